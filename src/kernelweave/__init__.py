@@ -1,0 +1,44 @@
+"""Multiple kernel learning for multi-view data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from kernelweave import kernels as kernels
+    from kernelweave import weights as weights
+    from kernelweave._estimators.fusion import KernelFusion as KernelFusion
+    from kernelweave._estimators.mkl import MKLClassifier as MKLClassifier
+    from kernelweave._estimators.mkmed import MKMEDClassifier as MKMEDClassifier
+    from kernelweave._estimators.one_class import MKLOneClass as MKLOneClass
+    from kernelweave._estimators.regressor import MKLRegressor as MKLRegressor
+    from kernelweave._io.model_file import load as load
+    from kernelweave._io.model_file import save as save
+    from kernelweave._views.join import join_views as join_views
+
+# Imported on first use, so that the command line answers --help without loading scikit-learn.
+_HOMES = {
+    "KernelFusion": "_estimators.fusion",
+    "MKLClassifier": "_estimators.mkl",
+    "MKLOneClass": "_estimators.one_class",
+    "MKLRegressor": "_estimators.regressor",
+    "MKMEDClassifier": "_estimators.mkmed",
+    "join_views": "_views.join",
+    "load": "_io.model_file",
+    "save": "_io.model_file",
+}
+_SUBMODULES = ("kernels", "weights")
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,59 @@
+"""Array types and small helpers that every layer shares."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+# A dense 2-D array or a CSR array. SciPy ships no types, so the union cannot be spelled out.
+Table: TypeAlias = Any
+Index: TypeAlias = slice | Array
+
+_CHUNK_ELEMENTS = 1 << 16
+
+
+def spans(size: int, step: int) -> list[slice]:
+    """Cut range(size) into slices of nearly equal length, none longer than step."""
+    count = -(-size // max(step, 1))
+    return [slice(size * k // count, size * (k + 1) // count) for k in range(count)]
+
+
+def row_chunks(table: Table) -> list[slice]:
+    """Slices of rows whose float64 copy stays in the processor's cache."""
+    n_rows, n_columns = table.shape
+    per_row = table.nnz // (16 * max(n_rows, 1)) if sparse.issparse(table) else n_columns
+    return spans(n_rows, _CHUNK_ELEMENTS // max(per_row, 1))
+
+
+def entries(table: Table) -> Array:
+    """The stored numbers of a table."""
+    return table.data if sparse.issparse(table) else table
+
+
+def with_entries(table: Table, values: Array) -> Table:
+    """A table of the same structure that stores other numbers."""
+    if sparse.issparse(table):
+        return sparse.csr_array((values, table.indices, table.indptr), shape=table.shape)
+    return values
+
+
+def per_entry(table: Table, by_column: Array) -> Array:
+    """One number per column, laid out to broadcast against entries(table)."""
+    return by_column[table.indices] if sparse.issparse(table) else by_column
+
+
+def dense(table: Table) -> Array:
+    return table.toarray() if sparse.issparse(table) else table
+
+
+def squared_norms(table: Table) -> Array:
+    if sparse.issparse(table):
+        return with_entries(table, table.data**2).sum(axis=1)
+    return np.vecdot(table, table)
+
+
+def reciprocal(values: Array) -> Array:
+    """1 / values, with 0 where a value is not positive."""
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)

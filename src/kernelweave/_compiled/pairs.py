@@ -1,0 +1,151 @@
+"""Pair steps on the dual that every loss shares:
+
+    minimise   ½ a'Ka − target'a + Σ φ_t(a_t)      lower ≤ a ≤ upper,  Σ a fixed
+    φ_t(a) = ε|a| + ½ ridge_t a² − barrier_t log(1 − a / pole_t)
+
+A row with a barrier has 0 as one bound and its pole as the other. `terms` is the (4, n) array of
+lower, upper, ridge and barrier, and `residual` is target − Ka.
+
+Raising a_t gains residual_t − φ'_t; lowering it loses the same. At the optimum no row that can
+rise gains more than a row that can fall loses, and the intercept lies between the two.
+"""
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._compiled.tools import compiled, pack, unpack
+
+LOWER, UPPER, RIDGE, BARRIER = range(4)
+BLOCKED = 1e30  # added to a slope, it rules a move out without a branch
+
+
+@compiled
+def smooth_derivatives(terms: Array, t: int, a: float) -> tuple[float, float]:
+    """The slope and curvature of φ_t at a, without the ε term."""
+    slope, curvature = terms[RIDGE, t] * a, terms[RIDGE, t]
+    if terms[BARRIER, t] > 0:
+        inverse = 1 / (terms[LOWER, t] + terms[UPPER, t] - a)
+        slope += terms[BARRIER, t] * inverse
+        curvature += terms[BARRIER, t] * inverse * inverse
+    return slope, curvature
+
+
+@compiled
+def _masks(terms: Array, epsilon: float, t: int, a: float) -> tuple[float, float, float]:
+    """What to add to row t's residual for a rise and for a fall, and φ's curvature."""
+    slope, curvature = smooth_derivatives(terms, t, a)
+    rise = -slope - (epsilon if a >= 0 else -epsilon) if a < terms[UPPER, t] else -BLOCKED
+    fall = -slope - (epsilon if a > 0 else -epsilon) if a > terms[LOWER, t] else BLOCKED
+    return rise, fall, curvature
+
+
+@compiled
+def slopes(terms: Array, epsilon: float, a: Array, residual: Array) -> tuple[Array, Array]:
+    """Each row's gain from a rise and loss from a fall; ∓BLOCKED where it is at that bound."""
+    rises, falls = np.empty(len(a)), np.empty(len(a))
+    for t in range(len(a)):
+        rise, fall, _ = _masks(terms, epsilon, t, a[t])
+        rises[t], falls[t] = residual[t] + rise, residual[t] + fall
+    return rises, falls
+
+
+@compiled
+def _stop(terms: Array, epsilon: float, t: int, a: float, side: int) -> float:
+    """Where a_t must halt on its way to one side: the bound, the kink at 0, or short of a pole."""
+    bound = terms[side, t]
+    if terms[BARRIER, t] > 0 and bound != 0:
+        return a + 0.999 * (bound - a)
+    return 0.0 if epsilon > 0 and a * bound < 0 else bound
+
+
+@compiled
+def _step_length(
+    terms: Array, i: int, j: int, a: Array, gain: float, distance: float, room: float
+) -> float:
+    """The best d in [0, room] for a_i += d, a_j -= d, by Newton's method within a bracket."""
+    slope_i, curvature_i = smooth_derivatives(terms, i, a[i])
+    slope_j, curvature_j = smooth_derivatives(terms, j, a[j])
+    step = min(gain / max(distance + curvature_i + curvature_j, 1e-300), room)
+    if terms[BARRIER, i] == 0 and terms[BARRIER, j] == 0:
+        return step
+    low, high = 0.0, room
+    for _ in range(50):
+        new_i, curvature_i = smooth_derivatives(terms, i, a[i] + step)
+        new_j, curvature_j = smooth_derivatives(terms, j, a[j] - step)
+        left = gain - distance * step - (new_i - slope_i) + (new_j - slope_j)
+        if abs(left) < 0.02 * gain or (left > 0 and step == room):
+            break
+        if left > 0:
+            low = step
+        else:
+            high = step
+        step = min(step + left / (distance + curvature_i + curvature_j), room)
+        if step <= low or (step >= high and high < room) or (step == room and left < 0):
+            step = 0.5 * (low + high)
+    return step
+
+
+@compiled
+def pair_steps(
+    kernel: Array, terms: Array, epsilon: float, a: Array, residual: Array, tol: float, limit: int
+) -> int:
+    """Improve a in place until no pair violates by tol, or for `limit` steps; return the count.
+
+    The loop runs in the kernel's precision, on its own copy of the residual. The caller keeps
+    the float64 one, so rounding does not build up from call to call.
+    """
+    real = kernel.dtype.type
+    n, zero, two, tiny = len(a), real(0), real(2), real(1e-12)
+    mask = 1
+    while mask < n:
+        mask = 2 * mask + 1
+    work = np.empty((4, n), kernel.dtype)
+    gains, rises, falls, curves = work[0], work[1], work[2], work[3]
+    i, best = 0, -np.inf
+    for t in range(n):
+        rises[t], falls[t], curvature = _masks(terms, epsilon, t, a[t])
+        curves[t] = kernel[t, t] + curvature
+        if residual[t] + rises[t] > best:
+            i, best = t, residual[t] + rises[t]
+    for t in range(n):
+        gains[t] = residual[t] - best  # only differences matter, and small numbers keep digits
+
+    for count in range(limit):
+        # The partner j that promises most, to second order.
+        row_i, top, curve_i = kernel[i], gains[i] + rises[i], curves[i]
+        choice = widest = pack(zero, 0, 0)
+        for t in range(n):
+            gain = max(top - gains[t] - falls[t], zero)
+            curve = max(curve_i + curves[t] - two * row_i[t], tiny)
+            choice = max(choice, pack(gain * gain / curve, t, mask))
+            widest = max(widest, pack(gain, 0, 0))
+        j, violation = choice & mask, unpack(widest)
+        gain = top - gains[j] - falls[j]
+        if violation < tol or gain <= 0:
+            return count
+
+        row_j = kernel[j]
+        distance = max(float(row_i[i]) + float(row_j[j]) - 2.0 * row_i[j], 0.0)
+        stop_i, stop_j = (
+            _stop(terms, epsilon, i, a[i], UPPER),
+            _stop(terms, epsilon, j, a[j], LOWER),
+        )
+        room_i, room_j = stop_i - a[i], a[j] - stop_j
+        step = _step_length(terms, i, j, a, float(gain), distance, min(room_i, room_j))
+        if step > 1e15:  # unbounded: the kernel is indefinite
+            return count
+        # Land exactly on a bound that is within rounding of the step.
+        a[i] = stop_i if step >= room_i * (1 - 1e-12) else a[i] + step
+        a[j] = stop_j if step >= room_j * (1 - 1e-12) else a[j] - step
+        for t in (i, j):
+            rises[t], falls[t], curvature = _masks(terms, epsilon, t, a[t])
+            curves[t] = kernel[t, t] + curvature
+
+        # Update the residual and find the next i in one pass.
+        length, floor = real(step), top - two * violation
+        choice = pack(zero, 0, 0)
+        for t in range(n):
+            gains[t] -= length * (row_i[t] - row_j[t])
+            choice = max(choice, pack(max(gains[t] + rises[t] - floor, zero), t, mask))
+        i = choice & mask
+    return limit

@@ -1,0 +1,129 @@
+"""Loops over kernel tiles and stored matrices."""
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._compiled.tools import compiled, fast_exp
+
+MANHATTAN, CHI_SQUARED, MINIMUM = range(3)
+
+
+@compiled
+def add_exp(
+    out: Array,
+    measure: Array,
+    slope: float,
+    row_offset: Array,
+    column_offset: Array,
+    row_scale: Array,
+    column_scale: Array,
+) -> None:
+    """out += row_scale column_scale exp(slope measure + row_offset + column_offset)."""
+    factor = out.dtype.type(slope)
+    for i in range(out.shape[0]):
+        offset, scale, source, target = row_offset[i], row_scale[i], measure[i], out[i]
+        for j in range(out.shape[1]):
+            exponent = factor * source[j] + offset + column_offset[j]
+            target[j] += scale * column_scale[j] * fast_exp(exponent)
+
+
+@compiled
+def add_column_terms(out: Array, left: Array, right_by_column: Array, term: int) -> None:
+    """out[i, j] += the sum over columns k of term(left[i, k], right_by_column[k, j])."""
+    width, size = right_by_column.shape
+    tiny = out.dtype.type(1e-30)
+    unrolled = width - width % 4 if term == MANHATTAN else 0
+    for i in range(len(left)):
+        row, target = left[i], out[i]
+        # Four columns a pass: the loads and stores of the target are the bottleneck.
+        for k in range(0, unrolled, 4):
+            x0, x1, x2, x3 = row[k], row[k + 1], row[k + 2], row[k + 3]
+            z0, z1 = right_by_column[k], right_by_column[k + 1]
+            z2, z3 = right_by_column[k + 2], right_by_column[k + 3]
+            for j in range(size):
+                first = abs(x0 - z0[j]) + abs(x1 - z1[j])
+                target[j] += first + (abs(x2 - z2[j]) + abs(x3 - z3[j]))
+        for k in range(unrolled, width):
+            x, z = row[k], right_by_column[k]
+            if term == MANHATTAN:
+                for j in range(size):
+                    target[j] += abs(x - z[j])
+            elif term == CHI_SQUARED:
+                for j in range(size):
+                    target[j] += (x - z[j]) * (x - z[j]) / max(x + z[j], tiny)
+            else:
+                for j in range(size):
+                    target[j] += min(x, z[j])
+
+
+@compiled
+def place_symmetric(matrix: Array, tile: Array, top: int, left: int) -> None:
+    """Write a tile into a symmetric matrix, and its mirror image too."""
+    height, width = tile.shape
+    for i in range(height):
+        source, target = tile[i], matrix[top + i, left : left + width]
+        for j in range(width):
+            target[j] = source[j]
+    if top == left:
+        return
+    for start in range(0, height, 64):
+        strip = tile[start : start + 64]
+        for j in range(width):
+            target = matrix[left + j, top + start : top + start + len(strip)]
+            for i in range(len(strip)):
+                target[i] = strip[i, j]
+
+
+@compiled
+def gather(out: Array, matrix: Array, rows: Array, columns: Array) -> None:
+    for i in range(len(rows)):
+        source, target = matrix[rows[i]], out[i]
+        for j in range(len(columns)):
+            target[j] = source[np.uint64(columns[j])]  # unsigned: no test for a negative index
+
+
+@compiled
+def add_rows(out: Array, matrix: Array, rows: Array, factors: Array) -> None:
+    """out += factors @ matrix[rows], in the precision of out and without copying the rows."""
+    unrolled = len(rows) - len(rows) % 4
+    for k in range(0, unrolled, 4):
+        r0, r1, r2, r3 = (
+            matrix[rows[k]],
+            matrix[rows[k + 1]],
+            matrix[rows[k + 2]],
+            matrix[rows[k + 3]],
+        )
+        f0, f1, f2, f3 = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+        for j in range(len(out)):
+            out[j] += (f0 * r0[j] + f1 * r1[j]) + (f2 * r2[j] + f3 * r3[j])
+    for k in range(unrolled, len(rows)):
+        row, factor = matrix[rows[k]], factors[k]
+        for j in range(len(out)):
+            out[j] += factor * row[j]
+
+
+@compiled
+def add_scaled(out: Array, values: Array, row_scale: Array, column_scale: Array) -> None:
+    for i in range(out.shape[0]):
+        scale, source, target = row_scale[i], values[i], out[i]
+        for j in range(out.shape[1]):
+            target[j] += scale * column_scale[j] * source[j]
+
+
+@compiled
+def interpolate_columns(table: Array, knots: Array, levels: Array) -> None:
+    """Replace each column by its level between that column's knots, which ascend but may tie."""
+    last = knots.shape[1] - 1
+    for k in range(table.shape[1]):
+        own_knots, own_levels = knots[k], levels[k]
+        for i in range(table.shape[0]):
+            x, low, size = table[i, k], 0, last + 1
+            while size > 1:
+                half = size // 2
+                low += half * (own_knots[low + half] <= x)
+                size -= half
+            level = own_levels[low]
+            if low < last and x > own_knots[low]:
+                share = (x - own_knots[low]) / (own_knots[low + 1] - own_knots[low])
+                level += share * (own_levels[low + 1] - level)
+            table[i, k] = level

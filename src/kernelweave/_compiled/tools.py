@@ -1,0 +1,77 @@
+"""The compiling decorator, and scalar operations that LLVM can vectorise."""
+
+from collections.abc import Callable
+from math import factorial, log
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic, overload
+
+# Not "reassoc": fast_exp rounds by adding and subtracting a large number.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # nowhere to write the cache: a read-only install and home
+        return njit(**_OPTIONS)(function)
+
+
+@intrinsic
+def pack(_: Any, value: Any, index: Any, mask: Any) -> Any:
+    """A non-negative float's bits, with index in those under mask.
+
+    Such integers order as the floats do, and their maximum vectorises where an argmax does not.
+    """
+    integer = ir.IntType(value.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        number, position, low = arguments
+        position, low = builder.trunc(position, integer), builder.trunc(low, integer)
+        return builder.or_(
+            builder.and_(builder.bitcast(number, integer), builder.not_(low)), position
+        )
+
+    return types.Integer.from_bitwidth(value.bitwidth)(value, types.int64, types.int64), generate
+
+
+@intrinsic
+def unpack(_: Any, packed: Any) -> Any:
+    """The float whose bits these are."""
+    real = types.float32 if packed.bitwidth == 32 else types.float64
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(real))
+
+    return real(packed), generate
+
+
+def fast_exp(x: float) -> float:
+    """exp(min(x, 0)) to the precision of x's type, without a call into libm."""
+    return float(np.exp(min(x, 0.0)))
+
+
+@overload(fast_exp, jit_options={**_OPTIONS, "forceinline": True}, strict=False)
+def _fast_exp(x: Any) -> Any:
+    # The floor keeps results, and their products with weights, clear of slow subnormal numbers.
+    real, integer, degree, floor = (
+        (np.float32, np.int32, 6, -60.0) if x.bitwidth == 32 else (np.float64, np.int64, 12, -600.0)
+    )
+    mantissa = np.finfo(real).nmant
+    lowest, zero, rounder = real(floor), real(0), real(1.5 * 2.0**mantissa)
+    log2_e, ln_2, one_bits = real(1 / log(2)), real(log(2)), real(1).view(integer)
+    taylor = np.array([1 / factorial(power) for power in range(degree, -1, -1)], real)
+
+    def implementation(x: Any) -> Any:
+        x = min(max(x, lowest), zero)
+        shifted = x * log2_e + rounder
+        rest = x - (shifted - rounder) * ln_2
+        total = taylor[0]
+        for k in range(1, degree + 1):
+            total = total * rest + taylor[k]
+        return total * unpack(integer((pack(shifted, 0, 0) << mantissa) + one_bits))
+
+    return implementation

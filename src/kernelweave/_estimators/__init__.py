@@ -1,0 +1,1 @@
+"""The estimators, which validate and compose; they hold no numerical code."""

@@ -1,0 +1,118 @@
+"""What every estimator shares: views, resources, and reading X."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_random_state
+
+from kernelweave._arrays import Array
+from kernelweave._estimators.inputs import Training, read_groups, read_weights
+from kernelweave._resources import Resources
+from kernelweave._views.join import align, check_paired
+from kernelweave._views.layout import Layout, refuse_empty_rows
+from kernelweave._views.sample import Sample
+
+
+# A dataclass writes the constructor that only stores, and lets each subclass add its parameters.
+@dataclass(eq=False, repr=False)
+class MultiViewEstimator(BaseEstimator):
+    views: Mapping[str, Any] | None = None
+    _: KW_ONLY
+    scale: Any = "auto"
+    rank: Any = "auto"
+    max_memory: Any = "auto"
+    n_jobs: int | None = -1
+    verbose: int = 0
+    random_state: Any = 0
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_layout")
+
+    def _resources(self, *, verbose: bool = False) -> Resources:
+        return Resources(self.n_jobs, self.max_memory, self.verbose if verbose else 0)
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _learn_layout(self, X: Any, resources: Resources) -> tuple[Layout, Sample]:
+        return Layout.learn(X, self.views)
+
+    def _read_training(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, resources: Resources
+    ) -> Training:
+        if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
+            raise ValueError(f"rank={self.rank!r} is not available: fits are exact. Use None.")
+        by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
+        if isinstance(X, Mapping) and not hasattr(X, "shape"):
+            X = align(X)
+            for name, values in by_row.items():
+                if np.ndim(values):
+                    by_row[name] = X.match(values, name)
+        for name, values in by_row.items():
+            check_paired(X, values, name)
+        layout, sample = self._learn_layout(X, resources)
+        weights = read_weights(by_row["sample_weight"], len(sample))
+        groups = read_groups(by_row["groups"], len(sample))
+        return Training(layout, sample, by_row["y"], weights, groups, np.arange(len(sample)))
+
+    def _scores(self, X: Any, view: str | None = None) -> Array:
+        """Each task's score, as (n_rows, n_tasks)."""
+        raise NotImplementedError
+
+    def _require_y(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+
+    def _keep_layout(self, training: Training) -> None:
+        """Called last in fit, as it is what marks the estimator as fitted."""
+        layout = training.layout
+        self.n_features_in_ = layout.width
+        self.__dict__.pop("feature_names_in_", None)
+        if layout.column_names is not None:
+            self.feature_names_in_ = np.array(layout.column_names, dtype=object)
+        self._always_present = training.sample.present.all(axis=1)
+        self._layout = layout
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
+
+    def _read(self, X: Any, view: str | None = None) -> Sample:
+        """New rows, cut into views; with `view`, as if they had that one alone."""
+        self._check_fitted()
+        layout = self._layout
+        if view is not None:
+            position = layout.index(view)
+            sample = layout.read(X, type(self).__name__)
+            sample = sample.only(np.flatnonzero(layout.table_views() == position))
+            refuse_empty_rows(sample.present, None, f"View {view!r}")
+            return sample
+        sample = layout.read(X, type(self).__name__)
+        if not sample.present[self._always_present].all():
+            counts = (~sample.present).sum(axis=1) * self._always_present
+            lacking = {
+                layout.names[v]: n for v, n in zip(layout.table_views(), counts, strict=True) if n
+            }
+            told = ", ".join(
+                f"{name!r} in {n} of {len(sample)} rows" for name, n in lacking.items()
+            )
+            warnings.warn(
+                f"Views that every training row had are missing: {told}. The other views decide "
+                "these rows, whose scores and probabilities are less reliable.",
+                stacklevel=4,
+            )
+        return sample

@@ -1,0 +1,215 @@
+"""Estimators that are built on a set of kernels."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from kernelweave._arrays import Array
+from kernelweave._checks import check_number
+from kernelweave._estimators.base import MultiViewEstimator
+from kernelweave._estimators.inputs import Training
+from kernelweave._expansion import Expansion
+from kernelweave._gram.build import KernelSettings, build_gram
+from kernelweave._gram.gram import Gram
+from kernelweave._kernels.specification import as_kernel, is_precomputed
+from kernelweave._resources import Resources
+from kernelweave._solvers.machine import Machine, Task
+from kernelweave._tuning.goals import Goal
+from kernelweave._tuning.search import Outcome, Search
+from kernelweave._tuning.trial import Trial
+from kernelweave._views.layout import Layout
+from kernelweave._views.precomputed import KernelLayout
+from kernelweave._views.sample import Sample
+from kernelweave.weights._base import Weighting
+from kernelweave.weights._resolve import resolve_weighting
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelEstimator(MultiViewEstimator):
+    kernels: Any = "auto"
+    normalize: str | None = "trace"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if is_precomputed(self.kernels):
+            tags.input_tags.pairwise = True
+            tags.input_tags.sparse = tags.input_tags.allow_nan = False
+        return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; with `deep`, also those such as ``kernels__mrna__gamma``."""
+        params = super().get_params(deep)
+        if deep and isinstance(self.kernels, Mapping | list | tuple):
+            params |= _nested_params("kernels", self.kernels)
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, reaching into `kernels` by view name or by position in a list."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("kernels__")}
+        super().set_params(**params)
+        for key in sorted(nested, key=len):
+            path, kernels = key.split("__")[1:], self.kernels
+            if not isinstance(kernels, Mapping) and path[0] in (self.views or ()):
+                kernels = dict.fromkeys(self.views or (), kernels)
+            self.kernels = _with_param(kernels, path, nested[key], key)
+        return self
+
+    def _learn_layout(self, X: Any, resources: Resources) -> tuple[Layout, Sample]:
+        if is_precomputed(self.kernels):
+            return KernelLayout.learn_kernels(X, self.views, resources)
+        return super()._learn_layout(X, resources)
+
+    def _build_gram(
+        self,
+        training: Training,
+        precision: float,
+        seed: int,
+        resources: Resources,
+        centred: bool = True,
+    ) -> Gram:
+        resources.announce("Building kernels")
+        settings = KernelSettings(
+            self.kernels, self.scale, self.normalize, precision, seed, centred
+        )
+        return build_gram(training.layout, training.sample, training.weights, settings, resources)
+
+    def _keep_weights(self, gram: Gram, weights: Array, layout: Layout) -> None:
+        """`weights` is (1, n_kernels), or has a row for each task."""
+        self.weights_ = weights[0] if len(weights) == 1 else weights
+        self.kernel_names_ = gram.kernels.names
+        by_view = weights @ gram.kernels.view_shares(len(layout.names))
+        shares = (by_view / by_view.sum(axis=1, keepdims=True)).mean(axis=0)
+        self.view_weights_ = dict(zip(layout.names, shares.tolist(), strict=True))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelMachine(KernelEstimator):
+    """Scores that are sums of kernel values against training rows."""
+
+    tol: float = 1e-3
+    max_iter: int | None = None
+    warm_start: bool = False
+
+    _centred = True
+
+    def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
+        raise NotImplementedError
+
+    def _weighting(self, layout: Layout, goal: Goal) -> tuple[Weighting, bool]:
+        """How kernel weights are chosen, and whether each task has its own."""
+        weighting = resolve_weighting(
+            getattr(self, "weights", "uniform"), layout.names, goal.offers
+        )
+        return weighting, bool(getattr(self, "per_class_weights", False))
+
+    def _search(
+        self,
+        training: Training,
+        goal: Goal,
+        strengths: list[float],
+        resources: Resources,
+        calibrate: bool = False,
+    ) -> Outcome:
+        """Fit the model, and set every fitted attribute that all kernel machines have."""
+        check_number("tol", self.tol, above=0)
+        if self.max_iter not in (None, -1):
+            check_number("max_iter", self.max_iter, at_least=1, whole=True)
+        weighting, per_task = self._weighting(training.layout, goal)
+        seed = self._seed()
+        # Scores are sums of kernel values times coefficients as large as the strength.
+        precision = min(self.tol, weighting._tolerance()) / max(
+            strengths[-1] * goal.weights.mean(), 8
+        )
+        gram = self._build_gram(training, precision, seed, resources, self._centred)
+        trial = Trial(gram, goal, self._machine, seed)
+        start = self._previous_coef(training, trial.machine) if self.warm_start else None
+        outcome = Search(trial, weighting, strengths, per_task).run(calibrate, start)
+
+        fit = outcome.fit
+        outcome.gram.release()
+        self._expansion, support = Expansion.of(
+            outcome.gram, fit.weights, fit.coef, fit.intercept, cancels=self._centred
+        )
+        self._keep_weights(outcome.gram, fit.weights, training.layout)
+        if per_task:
+            self.weights_ = np.broadcast_to(
+                fit.weights, (fit.coef.shape[1], fit.weights.shape[1])
+            ).copy()
+        self.support_ = training.rows[support]
+        self.dual_coef_, self.intercept_ = fit.coef[support].T, fit.intercept.copy()
+        self.objective_, self.duality_gap_ = float(fit.objective), float(fit.relative_gap)
+        self.n_iter_, self.converged_ = fit.steps, bool(fit.converged)
+        return outcome
+
+    def _finish(self, training: Training) -> Self:
+        self._keep_layout(training)
+        if not self.converged_:
+            warnings.warn(
+                f"The fit stopped early, after {self.n_iter_:,} steps, with a relative duality gap "
+                f"of {self.duality_gap_:.1e}. Raise max_iter or tol, lower c or C, or bring the "
+                "kernels to unit scale with scale='standard' and normalize='trace'.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _previous_coef(self, training: Training, machine: Machine) -> Array | None:
+        """The last fit's coefficients on the present rows. The solver discards infeasible ones."""
+        if not self.__sklearn_is_fitted__() or len(self.dual_coef_) != machine.n_scores:
+            return None
+        if not np.isin(self.support_, training.rows).all():
+            return None
+        coef = np.zeros((len(training.rows), machine.n_scores))
+        coef[training.rows.searchsorted(self.support_)] = self.dual_coef_.T
+        return coef
+
+    def _scores(self, X: Any, view: str | None = None) -> Array:
+        sample = self._read(X, view)
+        with self._resources() as resources:
+            return self._expansion.scores(sample, resources)
+
+    def view_contributions(self, X: Any) -> Array:
+        """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
+
+        Summed over views and added to `intercept_`, they give the tasks' scores.
+        """
+        sample = self._read(X)
+        with self._resources() as resources:
+            return self._expansion.contributions(sample, len(self._layout.names), resources)
+
+
+def _nested_params(prefix: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping | list | tuple):
+        children = dict(value) if isinstance(value, Mapping) else dict(enumerate(value))
+    else:
+        has_params = hasattr(value, "get_params") and not isinstance(value, type)
+        children = value.get_params(deep=False) if has_params else {}
+    params = {}
+    for key, child in children.items():
+        params[f"{prefix}__{key}"] = child
+        params |= _nested_params(f"{prefix}__{key}", child)
+    return params
+
+
+def _with_param(kernels: Any, path: list[str], value: Any, key: str) -> Any:
+    """A changed copy: the same dict or kernel object may be in use elsewhere."""
+    if not path:
+        return value
+    head, *rest = path
+    if isinstance(kernels, Mapping) and head in kernels:
+        return {**kernels, head: _with_param(kernels[head], rest, value, key)}
+    if isinstance(kernels, list | tuple) and head.isdigit() and int(head) < len(kernels):
+        changed = list(kernels)
+        changed[int(head)] = _with_param(kernels[int(head)], rest, value, key)
+        return changed
+    if isinstance(kernels, str) and kernels not in ("auto", "precomputed"):
+        kernels = as_kernel(kernels)
+    if not hasattr(kernels, "set_params"):
+        raise ValueError(f"Invalid parameter {key!r}: there is no {head!r} in {kernels!r}.")
+    return clone(kernels).set_params(**{"__".join(path): value})

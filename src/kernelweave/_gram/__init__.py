@@ -1,0 +1,1 @@
+"""Where the kernel matrices of the training rows live."""

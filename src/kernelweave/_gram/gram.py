@@ -1,0 +1,216 @@
+"""The kernel matrices of the training rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self, TypeVar
+
+import numpy as np
+
+from kernelweave import _compiled
+from kernelweave._arrays import Array
+from kernelweave._gram.matrix import Matrix, StoredMatrix, TiledMatrix, fill_symmetric
+from kernelweave._gram.tiling import Reference, row_means, tile_edge, upper_tiles
+from kernelweave._kernels.kernel_set import KernelSet, Rows
+from kernelweave._resources import Resources
+from kernelweave._views.sample import Lookup, Sample
+
+Result = TypeVar("Result")
+
+_STACK_SHARE = 0.5  # of the free memory: the rest is for the combined matrix and factorisations
+_MATRIX_SHARE = 0.6
+
+
+class Gram:
+    """m normalised kernels on n rows, none of which has to be in memory.
+
+    Operations on single kernels walk the upper tiles of all m. Those tiles are kept from the
+    first such walk on, if the budget allows; a fit at fixed weights never makes one.
+    """
+
+    def __init__(
+        self,
+        kernels: KernelSet,
+        sample: Sample,
+        reference: Reference,
+        dtype: np.dtype,
+        resources: Resources,
+        rows: Rows | None = None,
+        means: Array | None = None,
+    ) -> None:
+        self.kernels, self.sample, self.reference = kernels, sample, reference
+        self.dtype, self.resources = dtype, resources
+        self._rows, self.means = rows, means
+        self._ready = np.full(len(kernels.members), rows is not None)
+        self._stacks: dict[tuple[int, int], Array] | None = None
+        self._places: list[tuple[slice, slice]] = []
+        self._last: tuple[Array, Matrix] | None = None
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    @property
+    def n_kernels(self) -> int:
+        return len(self.kernels)
+
+    def take(self, rows: Array) -> Self:
+        """The same kernels on some of the rows."""
+        prepared = self._rows[rows] if self._rows is not None and self._ready.all() else None
+        means = None if prepared is None or self.means is None else self.means[:, rows]
+        sample = self.sample.take(rows)
+        return type(self)(
+            self.kernels, sample, self.reference, self.dtype, self.resources, prepared, means
+        )
+
+    def with_products(self, products: list[list[int]]) -> Self:
+        kernels = replace(self.kernels, products=products)
+        prepared = self._rows if self._ready.all() else None
+        return type(self)(
+            kernels, self.sample, self.reference, self.dtype, self.resources, prepared, self.means
+        )
+
+    def release(self) -> None:
+        """Give back the memory of stored kernels."""
+        self._stacks = self._last = None
+
+    def rows(self, used: Array) -> Rows:
+        """The rows, ready for at least these kernels."""
+        bases = self.kernels.bases_of(used)
+        if self._rows is None or not self._ready[bases].all():
+            self._rows, self._ready = None, self._ready | bases
+            operands = self.kernels.operands(self.sample, self.dtype, self._ready)
+            if self.kernels.centred or not self.sample.present.all():
+                reference = self.kernels.operands(self.reference.sample, self.dtype, self._ready)
+                shares = self.reference.shares(self.kernels)
+                self.means = row_means(
+                    self.kernels, operands, reference, shares, len(self), self.dtype, self.resources
+                )
+            self._rows = self.kernels.rows(self.sample, operands, self.means, self.dtype)
+        return self._rows
+
+    def combine(self, weights: Array) -> Matrix:
+        """Σ weights[k] K_k."""
+        if self._last is None or not np.array_equal(self._last[0], weights):
+            self._last = None  # free its memory first
+            self._last = weights.copy(), self._combine(weights)
+        return self._last[1]
+
+    def _combine(self, weights: Array) -> Matrix:
+        if (own := self._callers_matrix(weights)) is not None:
+            return StoredMatrix(own, self.resources)
+        tiled = TiledMatrix(self.kernels, self.rows(weights != 0), weights, self.resources)
+        if not self.resources.memory.allows(len(self) ** 2 * self.dtype.itemsize / _MATRIX_SHARE):
+            return tiled
+        if not (stacks := self._stacks):
+            return StoredMatrix(tiled.square(), self.resources)
+        used = np.flatnonzero(weights)
+        factors = weights[used].astype(self.dtype)
+
+        def tile(rows: slice, columns: slice) -> Array:
+            stack = stacks[rows.start, columns.start]
+            out = np.zeros(stack.shape[1:], self.dtype)
+            _compiled.tiles.add_rows(out.ravel(), stack.reshape(len(stack), -1), used, factors)
+            return out
+
+        out = self.resources.memory.empty((len(self), len(self)), self.dtype, "A kernel matrix")
+        return StoredMatrix(fill_symmetric(out, tile, self._places, self.resources), self.resources)
+
+    def _callers_matrix(self, weights: Array) -> Array | None:
+        """The caller's own array, where that already is the combined kernel."""
+        table = self.sample.tables[0]
+        if not isinstance(table, Lookup) or table.matrix is None or self.kernels.normalize:
+            return None
+        whole = np.array_equal(table.rows, np.arange(len(table.matrix)))
+        usable = whole and table.matrix.flags.c_contiguous and self.sample.present.all()
+        return table.matrix if usable and weights.tolist() == [1] else None
+
+    def keep(self) -> None:
+        """Store every kernel if the budget allows, as many mixes of them are about to be needed."""
+        if self._stacks is not None:
+            return
+        longest = 256 if len(self) > 1024 else max(len(self) // 3 + 1, 128)
+        self._places = upper_tiles(
+            len(self), tile_edge(self.resources, self.n_kernels + 4, longest)
+        )
+        sizes = [(a.stop - a.start) * (b.stop - b.start) * self.n_kernels for a, b in self._places]
+        self._stacks = {}
+        if self.resources.memory.allows(sum(sizes) * self.dtype.itemsize / _STACK_SHARE):
+            block = self.resources.memory.empty((sum(sizes),), self.dtype, "Storing the kernels")
+            jobs = list(zip(self._places, np.split(block, np.cumsum(sizes)[:-1]), strict=True))
+            self.rows(np.ones(self.n_kernels, bool))
+            stacks = self.resources.map(lambda job: self._stack(*job[0], job[1]), jobs)
+            self._stacks = {
+                (a.start, b.start): stack
+                for (a, b), stack in zip(self._places, stacks, strict=True)
+            }
+
+    def _stack(self, rows: slice, columns: slice, out: Array | None = None) -> Array:
+        everything = np.ones(self.n_kernels, bool)
+        left, right = self.rows(everything)[rows], self.rows(everything)[columns]
+        shape = (self.n_kernels, len(left), len(right))
+        out = np.empty(shape, self.dtype) if out is None else out.reshape(shape)
+        for k, tile in self.kernels.each(left, right, everything):
+            out[k] = tile
+        return out
+
+    def total(self, term: Callable[[Array, slice, slice], Array]) -> Array:
+        """The sum over all tiles of term(stack, rows, columns), where stack is (m, rows, columns).
+
+        The term must be the same for a tile and its mirror image, as only one of them is visited.
+        """
+
+        def mirrored(stack: Array, rows: slice, columns: slice) -> Array:
+            return np.asarray(term(stack, rows, columns), np.float64) * (1 + (rows != columns))
+
+        sums: list[Array] = []
+        self._walk(mirrored, lambda value, *_: sums.append(value + sums.pop() if sums else value))
+        return sums[0]
+
+    def _walk(
+        self,
+        compute: Callable[[Array, slice, slice], Result],
+        collect: Callable[[Result, slice, slice], None],
+    ) -> None:
+        """Compute on threads, and collect in a fixed order so that rounding is reproducible."""
+        self.keep()
+        self.rows(np.ones(self.n_kernels, bool))
+        stacks = self._stacks
+
+        def visit(place: tuple[slice, slice]) -> Result:
+            stack = stacks[place[0].start, place[1].start] if stacks else self._stack(*place)
+            return compute(stack, *place)
+
+        batch = 8 * self.resources.n_threads
+        for start in range(0, len(self._places), batch):
+            places = self._places[start : start + batch]
+            for place, value in zip(places, self.resources.map(visit, places), strict=True):
+                collect(value, *place)
+
+    def inner(self, other: Array) -> Array:
+        """<K_k, other> for each kernel, where other is a symmetric (n, n) array."""
+        return self.total(lambda stack, a, b: self._against(stack, other[a, b]))
+
+    def quadratic(self, coef: Array) -> Array:
+        """Σ over the columns a of coef of a'K_k a, for each kernel."""
+        return self.total(lambda stack, a, b: self._against(stack, coef[a] @ coef[b].T))
+
+    def _against(self, stack: Array, tile: Array) -> Array:
+        return stack.reshape(len(stack), -1) @ tile.astype(self.dtype).ravel()
+
+    def times(self, coef: Array) -> Array:
+        """K_k @ coef for each kernel, as (m, n, n_columns)."""
+        coef = coef.astype(self.dtype)
+        out = self.resources.memory.empty(
+            (self.n_kernels, *coef.shape), np.float64, "Learning weights"
+        )
+        out[:] = 0
+
+        def multiply(stack: Array, rows: slice, columns: slice) -> tuple[Array, Array | None]:
+            return stack @ coef[columns], None if rows == columns else coef[rows].T @ stack
+
+        def add(products: tuple[Array, Array | None], rows: slice, columns: slice) -> None:
+            out[:, rows] += products[0]
+            if products[1] is not None:
+                out[:, columns] += products[1].transpose(0, 2, 1)
+
+        self._walk(multiply, add)
+        return out

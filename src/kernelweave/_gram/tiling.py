@@ -1,0 +1,125 @@
+"""Cutting kernel matrices into tiles, and the passes over them that several layers share."""
+
+from dataclasses import dataclass
+from math import isqrt
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kernelweave._arrays import Array, spans
+from kernelweave._kernels.kernel_set import KernelSet, Rows
+from kernelweave._kernels.measures import Operand
+from kernelweave._resources import Resources
+from kernelweave._views.sample import Sample
+
+_EDGE = 384  # a measure's tile and the sum that it adds to stay in a core's own cache
+_SCRATCH_SHARE = 0.1
+
+
+def tile_edge(resources: Resources, depth: int = 4, longest: int = _EDGE) -> int:
+    """The side of a tile, such that `depth` of them on every thread fit the budget's scratch."""
+    per_entry = 8 * depth * resources.n_threads / _SCRATCH_SHARE
+    if resources.memory.allows(per_entry * longest**2):
+        return longest
+    return min(longest, max(isqrt(int(resources.memory.total / per_entry)), 32))
+
+
+def upper_tiles(size: int, edge: int) -> list[tuple[slice, slice]]:
+    blocks = spans(size, edge)
+    return [(rows, columns) for k, rows in enumerate(blocks) for columns in blocks[k:]]
+
+
+@dataclass
+class Reference:
+    """The training rows whose weighted mean in feature space is each kernel's centre."""
+
+    sample: Sample
+    weights: Array
+
+    def shares(self, kernels: KernelSet) -> Array:
+        """(n_base_kernels, n_rows): weights that sum to 1 over the rows that have the view."""
+        weights = self.sample.present[kernels.sources] * self.weights
+        return weights / weights.sum(axis=1, keepdims=True)
+
+
+def row_means(
+    kernels: KernelSet,
+    operands: list[Operand | None],
+    reference: list[Operand | None],
+    shares: Array,
+    n_rows: int,
+    dtype: DTypeLike,
+    resources: Resources,
+) -> Array:
+    """Each row's mean raw kernel value against the reference, as (n_base_kernels, n_rows)."""
+    edge, symmetric = tile_edge(resources), operands is reference
+    shares = shares.astype(dtype)
+    ones = np.ones(edge, dtype)
+
+    def sums(job: tuple[int, slice]) -> tuple[Array, Array]:
+        position, rows = job
+        group, left, right = kernels.groups[position], operands[position], reference[position]
+        assert left is not None
+        assert right is not None
+        left = left[rows]
+        across = np.zeros((len(group.members), len(left.own)))
+        down = np.zeros((len(group.members), shares.shape[1] * symmetric))
+        for columns in spans(shares.shape[1], edge):
+            if symmetric and columns.start < rows.start:
+                continue
+            block = right[columns]
+            measure = group.measure.pairs(left, block)
+            for slot, k in enumerate(group.members):
+                tile = np.zeros_like(measure)
+                formula = kernels.members[k].formula
+                formula._add(tile, measure, left, block, ones, ones)
+                across[slot] += tile @ shares[k, columns]
+                if symmetric and columns != rows:
+                    down[slot, columns] = shares[k, rows] @ tile
+        return across, down
+
+    needed = [position for position, operand in enumerate(operands) if operand is not None]
+    jobs = [(position, rows) for rows in spans(n_rows, edge) for position in needed]
+    means = np.zeros((len(kernels.members), n_rows))
+    results = resources.map(sums, jobs, threads=n_rows * shares.shape[1] > 1 << 15)
+    for (position, rows), (across, down) in zip(jobs, results, strict=True):
+        members = kernels.groups[position].members
+        means[members, rows] += across
+        if symmetric:
+            means[members] += down
+    return means
+
+
+def combined_block(
+    kernels: KernelSet, left: Rows, right: Rows, weights: Array, out: Array, resources: Resources
+) -> Array:
+    """Fill out with Σ weights[k] K_k between two sets of rows."""
+    edge = tile_edge(resources, 4 + len(kernels.products))
+
+    def fill(job: tuple[slice, slice]) -> None:
+        out[job] = kernels.combined(left[job[0]], right[job[1]], weights)
+
+    resources.map(fill, [(a, b) for a in spans(len(left), edge) for b in spans(len(right), edge)])
+    return out
+
+
+def combined_dot(
+    kernels: KernelSet, left: Rows, right: Rows, weights: Array, coef: Array, resources: Resources
+) -> Array:
+    """(Σ weights[k] K_k)(left, right) @ coef, without holding the matrix."""
+    edge = tile_edge(resources, 4 + len(kernels.products))
+    out = np.zeros((len(left), *coef.shape[1:]))
+    coef = coef.astype(left.terms.dtype)
+    blocks = [
+        (right[columns], coef[columns])
+        for columns in spans(len(right), edge * max(edge // max(len(left), 1), 1))
+    ]
+
+    def add(rows: slice) -> None:
+        block = left[rows]
+        for columns, factors in blocks:
+            resources.check()
+            out[rows] += kernels.combined(block, columns, weights) @ factors
+
+    resources.map(add, spans(len(left), edge))
+    return out

@@ -1,0 +1,1 @@
+"""Files: models, and the data that users bring."""

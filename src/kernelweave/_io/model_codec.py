@@ -1,0 +1,156 @@
+"""A model as JSON and arrays. Only the classes listed here are ever built from a file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from math import isfinite
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+import kernelweave
+from kernelweave import kernels, weights
+from kernelweave._arrays import Array
+from kernelweave._expansion import Basis, Expansion
+from kernelweave._gram.tiling import Reference
+from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.formulas import Function, Precomputed
+from kernelweave._kernels.kernel_set import KernelSet, Member
+from kernelweave._kernels.scaling import Quantile, Root, Scaling, Standard, TfIdf
+from kernelweave._tuning.schemes import Scheme
+from kernelweave._views.layout import Layout
+from kernelweave._views.precomputed import KernelLayout
+from kernelweave._views.sample import Lookup, Sample
+
+# These names and the classes' fields are the file format: changing either needs a migration.
+_RECORDS = [
+    Basis,
+    Channel,
+    Expansion,
+    KernelLayout,
+    KernelSet,
+    Layout,
+    Lookup,
+    Member,
+    Quantile,
+    Reference,
+    Root,
+    Sample,
+    Scaling,
+    Scheme,
+    Standard,
+    TfIdf,
+]
+_PUBLIC = [
+    getattr(module, name) for module in (kernelweave, kernels, weights) for name in module.__all__
+]
+_SETTINGS = [kind for kind in _PUBLIC if isinstance(kind, type) and issubclass(kind, BaseEstimator)]
+_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_SETTINGS, Precomputed)}
+
+
+class Encoder:
+    """Turns a value into JSON data, setting its arrays aside in `arrays`."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._positions: dict[int, int] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return self(value.item())
+        if isinstance(value, float) and not isfinite(value):
+            return {"float": repr(value)}
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            if id(value) not in self._positions:
+                self._positions[id(value)] = len(self.arrays)
+                self.arrays.append(value)
+            return {"array": self._positions[id(value)]}
+        tag, parts = _taken_apart(value)
+        if isinstance(parts, dict):
+            return {tag: {name: self(part) for name, part in parts.items()}}
+        return {tag: self(parts)}
+
+
+def _taken_apart(value: Any) -> tuple[str, Any]:
+    kind = type(value).__name__
+    if _CLASSES.get(kind) is type(value):
+        if not isinstance(value, BaseEstimator):
+            return kind, {field.name: getattr(value, field.name) for field in fields(value)}
+        # What scikit-learn's meta-estimators hang on an estimator is no part of the model.
+        return kind, {k: v for k, v in vars(value).items() if not k.startswith(_FOREIGN)}
+    if isinstance(value, slice | range):
+        return kind, [value.start, value.stop, value.step]
+    if isinstance(value, Mapping | pd.Series):
+        return "dict", [list(item) for item in value.items()]
+    if sparse.issparse(value):
+        return "csr", [value.data, value.indices, value.indptr, list(value.shape)]
+    if isinstance(value, np.random.RandomState):
+        return "random", list(value.get_state())
+    for tag, container in (("tuple", tuple), ("objects", np.ndarray), ("index", pd.Index)):
+        if isinstance(value, container):
+            return tag, list(value)
+    if isinstance(value, Function) or callable(value):
+        raise ValueError(
+            f"The model cannot be saved: it holds your own function {value!r}, and model files "
+            "hold no code, so that opening one is always safe. Pickle the model instead, or "
+            "compute the kernel yourself and use kernels='precomputed'."
+        )
+    raise ValueError(
+        f"The model cannot be saved: it holds a {kind}, which is not one of kernelweave's own "
+        "types, and model files hold no code. Pickle the model instead."
+    )
+
+
+_FOREIGN = ("_metadata_request", "_sklearn_", "_parent_", "_skl_")
+
+
+def _csr(parts: list[Any]) -> Any:
+    matrix = sparse.csr_array(tuple(parts[:3]), shape=tuple(parts[3]))
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _random(state: list[Any]) -> np.random.RandomState:
+    generator = np.random.RandomState()
+    generator.set_state(tuple(state))
+    return generator
+
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "float": float,
+    "tuple": tuple,
+    "dict": dict,
+    "slice": lambda parts: slice(*parts),
+    "range": lambda parts: range(*parts),
+    "objects": lambda items: np.array(items, dtype=object),
+    "index": pd.Index,
+    "csr": _csr,
+    "random": _random,
+}
+
+
+def decode(data: Any, array: Callable[[int], Array]) -> Any:
+    if isinstance(data, list):
+        return [decode(item, array) for item in data]
+    if not isinstance(data, dict):
+        return data
+    ((tag, parts),) = data.items()
+    if tag == "array":
+        return array(parts)
+    if tag in _BUILDERS:
+        return _BUILDERS[tag](decode(parts, array))
+    kind, state = _CLASSES[tag], {name: decode(part, array) for name, part in parts.items()}
+    if not issubclass(kind, BaseEstimator):
+        return kind(**state)
+    estimator = kind()
+    settings = estimator.get_params(deep=False)
+    if hidden := [name for name in state if name not in settings and hasattr(kind, name)]:
+        raise ValueError(f"{hidden[0]!r} is not an attribute that a file may set")
+    vars(estimator).update(state)
+    return estimator

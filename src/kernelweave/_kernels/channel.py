@@ -1,0 +1,65 @@
+"""The way from a view's raw rows to the operands of its kernels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from kernelweave._arrays import Array, Table, dense, entries, row_chunks
+from kernelweave._kernels.measures import Dot, Measure, Operand
+from kernelweave._kernels.scaling import Scaling, fill_gaps
+from kernelweave._views.sample import Lookup
+
+
+@dataclass
+class Channel:
+    """One representation of one view: gaps filled, scaled, then moved by `shift`.
+
+    `source` is the table's position in a sample. A precomputed kernel has no `fill`.
+    """
+
+    view: int
+    view_name: str
+    source: int
+    scaling: Scaling
+    fill: Array | None = None
+    shift: Array | None = None
+    is_sparse: bool = False
+    non_negative: bool = False
+
+    def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table | Lookup:
+        """New rows take the training rows' format, sparse or dense, whatever their own."""
+        if isinstance(table, Lookup):
+            return table
+        if self.is_sparse:
+            parts = [self._scaled(sparse.csr_array(table[rows])) for rows in row_chunks(table)]
+            return sparse.vstack(parts, format="csr", dtype=dtype)
+        out = np.empty(table.shape, dtype)
+        chunks = row_chunks(out)
+        for rows in chunks:
+            values = dense(self._scaled(table[rows] if len(chunks) > 1 else table))
+            # Shifting in float64, before the cast, is what keeps float32's digits.
+            if self.shift is not None:
+                values -= self.shift
+            with np.errstate(over="ignore"):
+                out[rows] = values
+        return out
+
+    def _scaled(self, rows: Table) -> Table:
+        assert self.fill is not None
+        rows = fill_gaps(rows, self.fill)
+        if self.non_negative and (entries(rows) < 0).any():
+            raise ValueError(
+                f"View {self.view_name!r} has a negative value, but chi-squared and histogram "
+                "intersection kernels need non-negative ones. Use another kernel, such as 'rbf'."
+            )
+        return self.scaling(rows)
+
+    def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
+        with np.errstate(over="ignore"):
+            own = np.array(measure.own(values), dtype)
+        if not (self.is_sparse and self.shift is not None and isinstance(measure, Dot)):
+            return Operand(values, own)
+        offsets = (values @ self.shift - self.shift @ self.shift / 2).astype(dtype)
+        return Operand(values, np.maximum(own - 2 * offsets, 0), offsets)

@@ -1,0 +1,217 @@
+"""The kernels, each a measure between rows and a formula applied to it."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from kernelweave import _compiled
+from kernelweave._arrays import Array, dense, entries, reciprocal
+from kernelweave._checks import check_number
+from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand, Stored, UserFunction
+from kernelweave._views.sample import as_table
+
+
+class Kernel(BaseEstimator):
+    """The base of all kernels."""
+
+    _name: str
+    _measure: Measure = Dot()
+    _shift_invariant: ClassVar[bool] = False
+    # Zero has a meaning for these kernels, so their rows are never centred.
+    _on_counts: ClassVar[bool] = False
+    _non_negative: ClassVar[bool] = False
+
+    def __call__(self, X: Any, Z: Any = None) -> Array:
+        """The matrix of k(x, z) between the rows of X and those of Z, which defaults to X."""
+        tables = [as_table(X, "X"), as_table(X if Z is None else Z, "Z")]
+        if not all(map(sparse.issparse, tables)):
+            shift = dense(tables[1]).mean(axis=0, dtype=np.float64) if self._shift_invariant else 0
+            tables = [dense(table) - shift for table in tables]
+        tables = [table.astype(np.float64) for table in tables]
+        if self._non_negative and any((entries(table) < 0).any() for table in tables):
+            raise ValueError(f"{self!r} is defined for non-negative values only.")
+        left, right = (Operand(table, self._measure.own(table)) for table in tables)
+        self._check()
+
+        def mean_distance() -> float:
+            mean = self._measure.mean(tables[1], np.full(len(right.own), 1 / len(right.own)))
+            return 2 * (right.own.mean() - mean) if isinstance(self._measure, Dot) else mean
+
+        kernel = self._resolved(tables[1].shape[1], mean_distance)
+        return kernel._values(self._measure.pairs(left, right), left.own[:, None], right.own)
+
+    def _check(self) -> None:
+        """Refuse parameters that are out of range."""
+
+    def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
+        """A copy in which every default has become a number."""
+        return copy(self)
+
+    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
+        return measure
+
+    def _add(
+        self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
+    ) -> None:
+        """out += the kernel's values, scaled by one factor for each row and each column."""
+        values = self._values(measure, left.own[:, None], right.own)
+        _compiled.tiles.add_scaled(out, values, rows, columns)
+
+    def _magnitude(self, own: Array) -> float:
+        """How many times the rounding unit an entry can be off by."""
+        return float(np.abs(self._values(own, own, own)).max())
+
+
+class Linear(Kernel):
+    """k(x, z) = x·z"""
+
+    _name = "linear"
+
+
+class Polynomial(Kernel):
+    """k(x, z) = (gamma x·z + coef0)^degree. By default gamma is 1 / the number of columns."""
+
+    _name = "polynomial"
+
+    def __init__(self, degree: int = 3, gamma: float | None = None, coef0: float = 1.0) -> None:
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+
+    def _check(self) -> None:
+        check_number("degree", self.degree, at_least=1, whole=True)
+        check_number("gamma", 1 if self.gamma is None else self.gamma, above=0)
+        check_number("coef0", self.coef0)
+
+    def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
+        return type(self)(int(self.degree), float(self.gamma or 1 / width), float(self.coef0))
+
+    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
+        with np.errstate(over="ignore"):  # the caller checks the size, and names the cause
+            base = self.gamma * measure + self.coef0
+            values = base.copy()
+            for _ in range(self.degree - 1):
+                values *= base
+        return values
+
+
+class Cosine(Kernel):
+    """k(x, z) = x·z / (‖x‖ ‖z‖), and 0 for a row of zeros."""
+
+    _name = "cosine"
+
+    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
+        return measure * reciprocal(np.sqrt(left_own)) * reciprocal(np.sqrt(right_own))
+
+
+class Tanimoto(Kernel):
+    """k(x, z) = x·z / (‖x‖² + ‖z‖² − x·z), and 0 for two rows of zeros."""
+
+    _name = "tanimoto"
+    _on_counts = True
+
+    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
+        return measure * reciprocal(left_own + right_own - measure)
+
+
+class HistogramIntersection(Kernel):
+    """k(x, z) = Σ min(x_i, z_i), for non-negative rows."""
+
+    _name = "intersection"
+    _measure = ColumnSum("MINIMUM")
+    _on_counts = _non_negative = True
+
+
+class Exponential(Kernel):
+    """k(x, z) = exp(−gamma d(x, z)). By default gamma is 1 / the mean of d over training rows."""
+
+    def __init__(self, gamma: float | None = None) -> None:
+        self.gamma = gamma
+
+    def _check(self) -> None:
+        check_number("gamma", 1 if self.gamma is None else self.gamma, above=0)
+
+    def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
+        return type(self)(float(self.gamma or 1 / (mean_distance() or 1)))
+
+    def _exponent(self, left_own: Array, right_own: Array) -> tuple[float, Array, Array]:
+        """The exponent is slope · measure + a number for the row + one for the column."""
+        assert self.gamma is not None
+        return -self.gamma, left_own, right_own  # a row's distance to itself: zeros
+
+    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
+        slope, rows, columns = self._exponent(left_own, right_own)
+        return np.exp(np.minimum(slope * measure + rows + columns, 0))
+
+    def _add(
+        self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
+    ) -> None:
+        _compiled.tiles.add_exp(out, measure, *self._exponent(left.own, right.own), rows, columns)
+
+    def _magnitude(self, own: Array) -> float:
+        return 1 + float(np.abs(self._exponent(own, own)[1]).max())
+
+
+class RBF(Exponential):
+    """k(x, z) = exp(−gamma ‖x − z‖²). By default gamma is 1 / the mean squared distance."""
+
+    _name = "rbf"
+    _shift_invariant = True
+
+    def _exponent(self, left_own: Array, right_own: Array) -> tuple[float, Array, Array]:
+        assert self.gamma is not None
+        return 2 * self.gamma, -self.gamma * left_own, -self.gamma * right_own
+
+
+class Laplacian(Exponential):
+    """k(x, z) = exp(−gamma ‖x − z‖₁). By default gamma is 1 / the mean of that distance."""
+
+    _name = "laplacian"
+    _measure = ColumnSum("MANHATTAN")
+    _shift_invariant = True
+
+
+class ChiSquared(Exponential):
+    """k(x, z) = exp(−gamma Σ (x_i − z_i)² / (x_i + z_i)), for non-negative rows; 0/0 is 0.
+
+    By default gamma is 1 / the mean of that sum.
+    """
+
+    _name = "chi2"
+    _measure = ColumnSum("CHI_SQUARED")
+    _on_counts = _non_negative = True
+
+
+class Function(Kernel):
+    """A user's function of two tables."""
+
+    def __init__(self, function: Callable[[Any, Any], Any]) -> None:
+        self.function = function
+        self._measure = UserFunction(function)
+        self._name = getattr(function, "__name__", type(function).__name__)
+
+
+class Precomputed(Kernel):
+    _name = "precomputed"
+    _measure = Stored()
+
+
+BY_NAME: dict[str, type[Kernel]] = {
+    kind._name: kind
+    for kind in (
+        Linear,
+        Polynomial,
+        RBF,
+        Laplacian,
+        Cosine,
+        ChiSquared,
+        HistogramIntersection,
+        Tanimoto,
+    )
+}
+BY_NAME |= {"poly": Polynomial, "chi_squared": ChiSquared}
+BY_NAME |= {"histogram_intersection": HistogramIntersection}

@@ -1,0 +1,147 @@
+"""The costly part of a kernel: one number for each pair of rows, which kernels then reshape."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import safe_sparse_dot
+
+from kernelweave import _compiled
+from kernelweave._arrays import Array, Index, Table, dense, spans, squared_norms, with_entries
+from kernelweave._views.sample import Lookup
+
+
+@dataclass
+class Operand:
+    """Rows ready for a measure, and the measure of each with itself.
+
+    Sparse rows cannot be centred, so they carry `offsets`: the dot product of two centred rows
+    is that of the stored ones less both offsets.
+    """
+
+    values: Table  # or a Lookup, for a precomputed kernel
+    own: Array
+    offsets: Array | None = None
+
+    def __getitem__(self, rows: Index) -> Self:
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return type(self)(self.values[rows], self.own[rows], offsets)
+
+
+class Measure:
+    """Kernels with equal measures share their tiles."""
+
+    def pairs(self, left: Operand, right: Operand) -> Array:
+        raise NotImplementedError
+
+    def own(self, values: Any) -> Array:
+        raise NotImplementedError
+
+    def mean(self, values: Table, share: Array) -> float:
+        """The measure's mean over all pairs of rows, whose weights sum to 1."""
+        operand = Operand(values, self.own(values))
+        blocks = spans(len(share), 256)
+        return sum(
+            float(share[rows] @ self.pairs(operand[rows], operand) @ share) for rows in blocks
+        )
+
+
+@dataclass(frozen=True)
+class Dot(Measure):
+    def pairs(self, left: Operand, right: Operand) -> Array:
+        if not sparse.issparse(left.values):
+            return left.values @ right.values.T
+        products = safe_sparse_dot(left.values, right.values.T, dense_output=True)
+        if left.offsets is not None and right.offsets is not None:
+            products -= left.offsets[:, None] + right.offsets
+        return np.ascontiguousarray(products)
+
+    def own(self, values: Table) -> Array:
+        return squared_norms(values)
+
+
+@dataclass(frozen=True)
+class ColumnSum(Measure):
+    """A sum over columns of a term that is no product: MANHATTAN, CHI_SQUARED or MINIMUM."""
+
+    term: str
+
+    def pairs(self, left: Operand, right: Operand) -> Array:
+        first, second = left.values, right.values
+        out = np.zeros((first.shape[0], second.shape[0]), first.dtype)
+        if sparse.issparse(first):
+            # A column that one side lacks adds |x| to a distance, and nothing to a minimum.
+            shared = np.intersect1d(first.indices, second.indices)
+            if self.term != "MINIMUM":
+                out += _mass_outside(first, shared)[:, None] + _mass_outside(second, shared)
+            first, second = first[:, shared], second[:, shared]
+        term = getattr(_compiled.tiles, self.term)
+        for columns in spans(first.shape[1], 128):
+            by_row = np.array(dense(first[:, columns]), order="C")
+            by_column = np.array(dense(second[:, columns]).T, order="C")
+            _compiled.tiles.add_column_terms(out, by_row, by_column, term)
+        return out
+
+    def own(self, values: Table) -> Array:
+        if self.term == "MINIMUM":
+            return values.sum(axis=1)
+        return np.zeros(values.shape[0], values.dtype)
+
+    def mean(self, values: Table, share: Array) -> float:
+        if self.term != "MANHATTAN" or sparse.issparse(values):
+            return super().mean(values, share)
+        # Each gap between neighbours in a sorted column is crossed by the pairs that it divides.
+        columns = np.ascontiguousarray(values.T)
+        order = np.argsort(columns, axis=1)
+        below = np.cumsum(share[order[:, :-1]], axis=1)
+        return float(2 * np.vdot(np.diff(np.sort(columns, axis=1)), below * (1 - below)))
+
+
+def _mass_outside(table: Table, columns: Array) -> Array:
+    return with_entries(table, np.abs(table.data) * ~np.isin(table.indices, columns)).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class UserFunction(Measure):
+    function: Callable[[Table, Table], Any]
+
+    def pairs(self, left: Operand, right: Operand) -> Array:
+        return self._call(left.values, right.values)
+
+    def own(self, values: Table) -> Array:
+        blocks = [values[rows] for rows in spans(values.shape[0], 64)]
+        return np.concatenate([self._call(block, block).diagonal() for block in blocks])
+
+    def _call(self, left: Table, right: Table) -> Array:
+        tile = np.array(dense(self.function(left, right)), left.dtype, order="C")
+        expected = (left.shape[0], right.shape[0])
+        if tile.shape != expected:
+            raise ValueError(
+                f"The kernel {self.function!r} returned the shape {tile.shape}. A kernel function "
+                f"takes two tables of rows and returns a value for each pair, here {expected}."
+            )
+        return tile
+
+
+@dataclass(frozen=True)
+class Stored(Measure):
+    def pairs(self, left: Operand, right: Operand) -> Array:
+        matrix, rows, columns = left.values.matrix, left.values.rows, right.values.rows
+        assert matrix is not None
+        if _is_range(rows) and _is_range(columns):
+            tile = matrix[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        else:
+            tile = matrix[np.ix_(rows, columns)]
+        return tile.astype(left.own.dtype, order="C")
+
+    def own(self, values: Lookup) -> Array:
+        if values.training and values.matrix is not None:
+            return values.matrix.diagonal()[values.rows]
+        # Unknown for new rows, and needed only by the "sphere" normalisation, which is refused.
+        return np.zeros(len(values.rows))
+
+
+def _is_range(rows: Array) -> bool:
+    return len(rows) > 0 and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()

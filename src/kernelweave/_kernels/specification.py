@@ -1,0 +1,158 @@
+"""From the `kernels` and `scale` arguments to channels and base kernels with every default set."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelweave._arrays import Array
+from kernelweave._checks import check_choice, listing
+from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.dictionary import Choice, automatic_choices, plain_scaling
+from kernelweave._kernels.formulas import BY_NAME, RBF, Function, Kernel, Linear, Precomputed
+from kernelweave._kernels.kernel_set import Member
+from kernelweave._kernels.scaling import Scaling, TrainingView
+from kernelweave._views.layout import Layout
+from kernelweave._views.precomputed import KernelLayout
+from kernelweave._views.sample import Sample
+
+# Above this share of nonzeros, dense products are faster and take little more memory.
+_DENSEST_SPARSE = 0.1
+_ROWS_FOR_MEAN_DISTANCE = 1000
+
+
+def is_precomputed(kernels: Any) -> bool:
+    return isinstance(kernels, str) and kernels == "precomputed"
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    if isinstance(kernel, str) and kernel in BY_NAME:
+        return BY_NAME[kernel]()
+    if isinstance(kernel, Kernel):
+        kernel._check()
+        return kernel
+    if callable(kernel) and not isinstance(kernel, type):
+        return Function(kernel)
+    raise ValueError(
+        f"kernels holds {kernel!r}, which is not a kernel. Use one of {listing(BY_NAME, 20)}, an "
+        "object such as RBF(), or a function; 'auto' and 'precomputed' stand alone."
+    )
+
+
+def by_view(argument: str, value: Any, layout: Layout, default: Any = "auto") -> list[Any]:
+    """An argument's value for each view, whether it is one value or a dict by view name."""
+    if not isinstance(value, Mapping):
+        return [value] * len(layout.names)
+    if unknown := [name for name in value if name not in layout.names]:
+        raise ValueError(
+            f"{argument} names {listing(unknown)}, but the views are {listing(layout.names, 20)}."
+        )
+    return [value.get(name, default) for name in layout.names]
+
+
+def precomputed_members(layout: KernelLayout) -> tuple[list[Channel], list[Member]]:
+    views = [view for view, _ in layout.sources()]
+    channels = [Channel(view, layout.names[view], k, Scaling()) for k, view in enumerate(views)]
+    formula = Precomputed()
+    return channels, _distinct([Member(layout.names[v], k, formula) for k, v in enumerate(views)])
+
+
+def feature_members(
+    layout: Layout,
+    sample: Sample,
+    views: list[TrainingView],
+    kernels: Any,
+    scale: Any,
+    centred: bool,
+    seed: int,
+) -> tuple[list[Channel], list[Member]]:
+    channels: list[Channel] = []
+    members = []
+    settings = zip(
+        by_view("kernels", kernels, layout), by_view("scale", scale, layout), strict=True
+    )
+    measured_rows = cache(lambda: sample.spread(_ROWS_FOR_MEAN_DISTANCE, seed))
+    for position, (view, (own_kernels, own_scale)) in enumerate(zip(views, settings, strict=True)):
+        check_choice("scale", own_scale, ("auto", "standard", None))
+        automatic = isinstance(own_kernels, str) and own_kernels == "auto"
+        if automatic:
+            choices = automatic_choices(view, own_scale)
+        else:
+            named = own_kernels if isinstance(own_kernels, list | tuple) else [own_kernels]
+            if not named:
+                raise ValueError(f"kernels lists no kernel for view {view.name!r}.")
+            choices = [Choice(plain_scaling(view, own_scale, k), k) for k in map(as_kernel, named)]
+        builder = _ViewChannels(view, position, channels, measured_rows)
+        for choice in choices:
+            channel, formula = builder.add(choice, centred)
+            name = f"{view.name}:{formula._name}"
+            if automatic:
+                width = f" x{choice.sharpness:g}" if choice.sharpness != 1 else ""
+                name += f"({choice.scaling.label}{width})"
+            members.append(Member(name, channel, formula, automatic))
+    return channels, _distinct(members)
+
+
+class _ViewChannels:
+    """Appends one view's channels to a list, learning each statistic once."""
+
+    def __init__(
+        self, view: TrainingView, position: int, channels: list[Channel], measured_rows: Any
+    ) -> None:
+        self._view, self._position = view, position
+        self._channels, self._measured_rows = channels, measured_rows
+        self._scalings: dict[type[Scaling], tuple[Scaling, Any]] = {}
+        self._positions: dict[tuple[Any, ...], int] = {}
+
+    def add(self, choice: Choice, centred: bool) -> tuple[int, Kernel]:
+        view, formula = self._view, choice.formula
+        if choice.scaling not in self._scalings:
+            scaling = choice.scaling.learn(view)
+            self._scalings[choice.scaling] = scaling, cache(partial(scaling.moments, view))
+        scaling, moments = self._scalings[choice.scaling]
+
+        must_shift = scaling.centred and not formula._on_counts and not formula._shift_invariant
+        must_shift |= centred and type(formula) is Linear
+        is_function = isinstance(formula, Function)
+        is_sparse = (
+            sparse.issparse(view.table)
+            and scaling.keeps_zeros
+            and (not must_shift if is_function else view.density <= _DENSEST_SPARSE)
+        )
+        shifted = must_shift or (formula._shift_invariant and not is_sparse)
+        key = (choice.scaling, shifted, is_sparse, formula._non_negative)
+        if key not in self._positions:
+            self._positions[key] = len(self._channels)
+            shift = moments()[0] if shifted else None
+            place = (self._position, view.name, self._position)
+            self._channels.append(Channel(*place, scaling, view.moments[0], shift, *key[2:]))
+
+        def mean_distance() -> float:
+            if isinstance(formula, RBF):
+                return 2 * moments()[1].sum() / choice.sharpness
+            return self._mean_distance(self._positions[key], formula) / choice.sharpness
+
+        return self._positions[key], formula._resolved(view.width, mean_distance)
+
+    def _mean_distance(self, position: int, formula: Kernel) -> float:
+        view, channel = self._view, self._channels[position]
+        rows: Array = self._measured_rows()
+        rows = rows[view.weights[rows] > 0]
+        if len(rows) < 2:  # a view that few rows have
+            rows = np.flatnonzero(view.weights)[:_ROWS_FOR_MEAN_DISTANCE]
+        values = channel.transform(view.table[rows], np.float64)
+        share = view.weights[rows] / view.weights[rows].sum()
+        return formula._measure.mean(values, share)
+
+
+def _distinct(members: list[Member]) -> list[Member]:
+    totals = Counter(member.name for member in members)
+    seen: Counter[str] = Counter()
+    for member in members:
+        seen[member.name] += 1
+        if totals[member.name] > 1:
+            member.name += f"#{seen[member.name]}"
+    return members

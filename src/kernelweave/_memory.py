@@ -1,0 +1,103 @@
+"""The one budget for working memory."""
+
+import re
+import threading
+import weakref
+from functools import cached_property
+from math import prod
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import DTypeLike
+
+from kernelweave._arrays import Array
+
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_UNITS |= {f"{prefix}I": 1024 ** (power + 1) for power, prefix in enumerate("KMGT")}
+_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP_FILES = (
+    ("memory.max", "memory.stat", "anon"),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+)
+# Under "auto", work below this size goes ahead without asking the operating system.
+_ALWAYS_AVAILABLE = 64 * 10**6
+
+
+class MemoryBudgetError(MemoryError, ValueError):
+    """The work needs more than max_memory."""
+
+
+class Budget:
+    """Counts the large arrays that are alive, so that each new one knows what is left."""
+
+    def __init__(self, max_memory: Any) -> None:
+        self._stated = _parse(max_memory)
+        self._held = 0
+        self._lock = threading.RLock()
+
+    @cached_property
+    def total(self) -> int:
+        return self._stated or available_memory() // 2
+
+    @property
+    def free(self) -> int:
+        return self.total - self._held
+
+    def allows(self, size: float) -> bool:
+        if self._stated is None and self._held + size < _ALWAYS_AVAILABLE:
+            return True
+        return size <= self.free
+
+    def require(self, size: float, what: str, remedy: str = "use fewer rows") -> None:
+        if not self.allows(size):
+            raise MemoryBudgetError(
+                f"{what} needs {(size + self._held) / 1e6:,.1f} MB, but max_memory allows "
+                f"{self.total / 1e6:,.1f} MB. Raise max_memory, or {remedy}."
+            )
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> Array:
+        """An array that counts against the budget for as long as it lives."""
+        size = prod(shape) * np.dtype(dtype).itemsize
+        with self._lock:
+            self.require(size, what)
+            array = np.empty(shape, dtype)
+            self._count(size)
+        weakref.finalize(array, self._count, -size)
+        return array
+
+    def _count(self, size: int) -> None:
+        with self._lock:
+            self._held += size
+
+
+def available_memory() -> int:
+    """Bytes that this process could still use, within its container's limit if it has one."""
+    available = psutil.virtual_memory().available
+    for limit_file, stat_file, used_key in _CGROUP_FILES:
+        try:
+            limit = int((_CGROUP / limit_file).read_text())
+            stats = dict(line.split() for line in (_CGROUP / stat_file).read_text().splitlines())
+            available = min(available, limit - int(stats[used_key]))
+        except (OSError, ValueError, KeyError):  # no such controller, or the limit is "max"
+            continue
+    return int(available)
+
+
+def _parse(max_memory: Any) -> int | None:
+    size = 0.0
+    if isinstance(max_memory, str):
+        if max_memory == "auto":
+            return None
+        if match := re.fullmatch(r"(\d+\.?\d*) *([KMGT]I?|)B?", max_memory.strip().upper()):
+            size = float(match[1]) * _UNITS[match[2]]
+    elif isinstance(max_memory, Real):
+        size = float(max_memory)
+    if not 1 <= size < np.inf:
+        raise ValueError(
+            f"max_memory={max_memory!r} is not a size; use 'auto', a number of bytes, "
+            "or a string such as '2GB'."
+        )
+    return int(size)

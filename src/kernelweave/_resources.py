@@ -1,0 +1,166 @@
+"""What one call of fit or predict may use: threads, memory and a progress bar."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any, Self, TypeVar
+
+from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from kernelweave._checks import check_number
+from kernelweave._memory import Budget
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _SerialBlas:
+    """Holds BLAS at one thread while any fit runs; the last one to leave restores it.
+
+    NumPy and SciPy each bring a BLAS whose idle threads spin, which slows our own threads down.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._original: list[int] = []
+
+    def enter(self) -> int:
+        """Return the number of threads that BLAS had, which joblib's workers lower."""
+        with self._lock:
+            if self._users == 0:
+                self._original = [library.num_threads for library in _blas_libraries()]
+                self.set_threads(1)
+            self._users += 1
+            return max(self._original, default=1 << 10)
+
+    def leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                for library, count in zip(_blas_libraries(), self._original, strict=True):
+                    library.set_num_threads(count)
+
+    def set_threads(self, count: int) -> None:
+        for library in _blas_libraries():
+            library.set_num_threads(count)
+
+    @property
+    def has_one_user(self) -> bool:
+        return self._users == 1
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@cache
+def _cores_for(n_jobs: int) -> int:
+    return effective_n_jobs(n_jobs)
+
+
+_BLAS = _SerialBlas()
+
+
+class Resources:
+    """A context within which work is spread over threads and kept to a memory budget."""
+
+    def __init__(self, n_jobs: int | None = -1, max_memory: Any = "auto", verbose: int = 0) -> None:
+        if n_jobs is not None:
+            check_number("n_jobs", n_jobs, whole=True)
+        if n_jobs == 0:
+            raise ValueError("n_jobs=0 leaves no thread to work; use -1 for every core.")
+        self.memory = Budget(max_memory)
+        self._n_jobs = n_jobs
+        self._verbose = verbose
+        self._cancelled = False
+        self._mapping = False
+        self._pool: ThreadPoolExecutor | None = None
+        self._bar: tqdm | None = None
+
+    def __enter__(self) -> Self:
+        self._blas_threads = _BLAS.enter()
+        if self._verbose:
+            self._bar = tqdm(bar_format="{desc}{n:,} steps [{elapsed}{postfix}]", miniters=0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown()
+        if self._bar is not None:
+            self._bar.close()
+        _BLAS.leave()
+
+    @cached_property
+    def n_threads(self) -> int:
+        if self._n_jobs is None or self._n_jobs > 0:
+            return effective_n_jobs(self._n_jobs)
+        return min(_cores_for(self._n_jobs), self._blas_threads)
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], *, threads: bool = True
+    ) -> list[Result]:
+        """Apply function to each item, in threads unless this call already runs in one."""
+        if not threads or len(items) < 2 or self._mapping or self.n_threads == 1:
+            return [function(item) for item in items]
+        results: dict[int, Result] = {}
+        pending = iter(range(len(items)))
+
+        def work() -> None:
+            try:
+                for position in pending:
+                    self.check()
+                    results[position] = function(items[position])
+            except CancelledError:
+                pass  # the thread that cancelled has the real error
+            except BaseException:
+                self._cancelled = True
+                raise
+
+        self._pool = self._pool or ThreadPoolExecutor(self.n_threads - 1)
+        self._mapping = True
+        helpers = [self._pool.submit(work) for _ in range(min(self.n_threads, len(items)) - 1)]
+        try:
+            work()
+            for helper in helpers:
+                helper.result()
+        finally:
+            self._cancelled = True
+            wait(helpers)
+            self._cancelled = self._mapping = False
+        return [results[position] for position in range(len(items))]
+
+    @contextmanager
+    def threaded_blas(self, size: int) -> Iterator[None]:
+        """Lend our threads to BLAS for one factorisation, if it is large enough to gain."""
+        lend = size >= 1000 and not self._mapping and _BLAS.has_one_user
+        if lend:
+            _BLAS.set_threads(self.n_threads)
+        try:
+            yield
+        finally:
+            if lend:
+                _BLAS.set_threads(1)
+
+    def check(self) -> None:
+        """End this thread's work if another has failed or met Ctrl-C."""
+        if self._cancelled:
+            raise CancelledError
+
+    @property
+    def shows_progress(self) -> bool:
+        return self._bar is not None
+
+    def announce(self, stage: str) -> None:
+        if self._bar is not None:
+            self._bar.set_description(stage)
+
+    def advance(self, steps: int, gap: float) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"gap {gap:.1e}", refresh=False)
+            self._bar.update(steps)

@@ -1,0 +1,1 @@
+"""What is optimised at fixed kernel weights."""

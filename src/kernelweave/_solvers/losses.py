@@ -1,0 +1,164 @@
+"""The losses. Each gives its primal value, and its dual as data for the one pair-step routine."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from kernelweave._arrays import Array, Index
+
+
+@dataclass
+class Dual:
+    """minimise ½ a'Ka − target'a + Σ φ_t(a_t), with lower ≤ a ≤ upper and Σ a = total.
+
+    φ_t(a) = epsilon |a| + ½ ridge_t a² − barrier_t log(1 − a / pole_t), where the pole is the
+    bound that is not 0. `terms` stacks lower, upper, ridge and barrier.
+    """
+
+    target: Array
+    terms: Array
+    epsilon: float = 0.0
+    total: float = 0.0
+
+    @classmethod
+    def of(
+        cls,
+        target: Array,
+        lower: Array | float,
+        upper: Array | float,
+        *,
+        ridge: Array | float = 0.0,
+        barrier: Array | float = 0.0,
+        epsilon: float = 0.0,
+        total: float = 0.0,
+    ) -> Self:
+        terms = np.empty((4, len(target)))
+        terms[0], terms[1], terms[2], terms[3] = lower, upper, ridge, barrier
+        return cls(target, terms, float(epsilon), total)
+
+    def take(self, rows: Index) -> Self:
+        return replace(
+            self, target=self.target[rows], terms=np.ascontiguousarray(self.terms[:, rows])
+        )
+
+    def penalty(self, a: Array) -> float:
+        """Σ φ_t(a_t)."""
+        lower, upper, ridge, barrier = self.terms
+        value = self.epsilon * np.abs(a).sum() + ridge @ (a * a) / 2
+        if (rows := np.flatnonzero(barrier * a)).size:
+            value -= barrier[rows] @ np.log1p(-a[rows] / (lower[rows] + upper[rows]))
+        return float(value)
+
+    def free(self, a: Array) -> Array:
+        """The rows that are at no bound and no kink."""
+        inside = (a > self.terms[0]) & (a < self.terms[1])
+        return np.flatnonzero(inside & (a != 0) if self.epsilon else inside)
+
+    def curvature(self, a: Array, rows: Array) -> Array:
+        """φ'' at these free rows."""
+        lower, upper, ridge, barrier = self.terms[:, rows]
+        return ridge + barrier / (lower + upper - a[rows]) ** 2 if barrier.any() else ridge
+
+    def feasible(self, start: Array | None) -> Array:
+        """A feasible point: `start`, shrunk to fit if it must be, or else a plain one."""
+        lower, upper, _, barrier = self.terms
+        if start is not None and abs(start.sum() - self.total) <= 1e-9 * np.abs(start).sum():
+            moved = start != 0
+            bounds = np.where(start > 0, upper, lower)[moved]
+            room = (bounds / start[moved]).min(initial=np.inf)
+            if room > 1 or (room == 1 and not barrier.any()):
+                return start.copy()
+            if room > 0 and self.total == 0:
+                return np.clip(start * room * (0.9 if barrier.any() else 1), lower, upper)
+        if self.total == 0:
+            return np.zeros(len(lower))
+        return np.clip(self.total - (np.cumsum(upper) - upper), 0, upper)
+
+
+@dataclass(frozen=True)
+class Loss(ABC):
+    """The primal is ½‖w‖² + Σ_t weight_t L(target_t, f(x_t)), and `strength` is c or C."""
+
+    strength: float
+    # Whether the optimum solves one linear system.
+    is_quadratic: ClassVar[bool] = False
+
+    @abstractmethod
+    def dual(self, target: Array, weights: Array) -> Dual: ...
+
+    @abstractmethod
+    def value(self, target: Array, scores: Array) -> Array:
+        """L at each row."""
+
+
+def _one_sided(labels: Array, caps: Array | float) -> tuple[Array, Array]:
+    return np.where(labels < 0, -caps, 0.0), np.where(labels > 0, caps, 0.0)
+
+
+class MED(Loss):
+    """L = cu − 1 − log(cu) for u = 1 − y f > 1/c, and 0 otherwise: a hinge with no corner."""
+
+    def dual(self, target: Array, weights: Array) -> Dual:
+        return Dual.of(target, *_one_sided(target, self.strength * weights), barrier=weights)
+
+    def value(self, target: Array, scores: Array) -> Array:
+        excess = np.maximum(self.strength * (1 - target * scores) - 1, 0)
+        return excess - np.log1p(excess)
+
+
+class Hinge(Loss):
+    """L = C max(0, 1 − y f)"""
+
+    def dual(self, target: Array, weights: Array) -> Dual:
+        return Dual.of(target, *_one_sided(target, self.strength * weights))
+
+    def value(self, target: Array, scores: Array) -> Array:
+        return self.strength * np.maximum(1 - target * scores, 0)
+
+
+class SquaredHinge(Loss):
+    """L = C max(0, 1 − y f)²"""
+
+    def dual(self, target: Array, weights: Array) -> Dual:
+        return Dual.of(target, *_one_sided(target, np.inf), ridge=0.5 / (self.strength * weights))
+
+    def value(self, target: Array, scores: Array) -> Array:
+        return self.strength * np.maximum(1 - target * scores, 0) ** 2
+
+
+class SquaredError(Loss):
+    """L = C (y − f)²: ridge regression with alpha = 1 / 2C."""
+
+    is_quadratic = True
+
+    def dual(self, target: Array, weights: Array) -> Dual:
+        return Dual.of(target, -np.inf, np.inf, ridge=0.5 / (self.strength * weights))
+
+    def value(self, target: Array, scores: Array) -> Array:
+        return self.strength * (target - scores) ** 2
+
+
+@dataclass(frozen=True)
+class EpsilonInsensitive(Loss):
+    """L = C max(0, |y − f| − ε)"""
+
+    epsilon: float
+
+    def dual(self, target: Array, weights: Array) -> Dual:
+        caps = self.strength * weights
+        return Dual.of(target, -caps, caps, epsilon=self.epsilon)
+
+    def value(self, target: Array, scores: Array) -> Array:
+        return self.strength * np.maximum(np.abs(target - scores) - self.epsilon, 0)
+
+
+class OneClass(Loss):
+    """L = max(0, −f) + ν b, scaled as in LIBSVM; `strength` is ν. The ν b term is `total` b."""
+
+    def dual(self, target: Array, weights: Array) -> Dual:
+        return Dual.of(target, 0.0, weights, total=self.strength * weights.sum())
+
+    def value(self, target: Array, scores: Array) -> Array:
+        return np.maximum(-scores, 0)

@@ -1,0 +1,98 @@
+"""The linear system that holds at the optimum, which says how the optimum moves.
+
+On the free rows S, with h the dual's curvature there, A = [[K_SS + diag(h), 1], [1', 0]].
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import LinAlgError, lapack
+
+from kernelweave._arrays import Array
+from kernelweave._gram.matrix import Matrix
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The lower triangular W with W'W = matrix⁻¹, for a positive definite matrix.
+
+    By halves, so that matrix products do the work: they release the GIL, which SciPy's LAPACK
+    wrappers do not, and run at twice the speed of its triangular inverse.
+    """
+    root = np.zeros_like(matrix)
+    _fill_inverse_root(matrix, root)
+    return root
+
+
+def _fill_inverse_root(matrix: Array, root: Array) -> None:
+    half = len(matrix) // 2
+    if half <= 32:
+        potrf, trtri = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
+        factor, failed = potrf(matrix, lower=True)
+        if failed:
+            raise LinAlgError("The matrix is not positive definite.")
+        root[:] = trtri(factor, lower=True, overwrite_c=True)[0]
+        return
+    first, second = root[:half, :half], root[half:, half:]
+    _fill_inverse_root(matrix[:half, :half], first)
+    below = matrix[half:, :half] @ first.T
+    _fill_inverse_root(matrix[half:, half:] - below @ below.T, second)
+    np.negative(second @ (below @ first), out=root[half:, :half])
+
+
+class NewtonSystem:
+    """A⁻¹, through W with W'W = (K_SS + diag(h) + shift 11')⁻¹.
+
+    Adding a multiple of 11' changes nothing where Σ a is fixed, and makes a centred kernel
+    invertible.
+    """
+
+    def __init__(self, matrix: Matrix, free: Array, curvature: Array) -> None:
+        self.free, size = free, len(free)
+        matrix.resources.memory.require(self.bytes_for(size), "A factorisation")
+        system = matrix.block(free, free).astype(np.float64, copy=False)
+        unit = max(np.abs(system.diagonal()).mean(), 1e-300)
+        self._shift = unit / size
+        system += self._shift
+        diagonal = system.diagonal().copy()
+        # Repeated rows make a hinge's system singular, and an indefinite kernel any system.
+        jitter = 0.0 if curvature.min() > 1e-6 * unit else 10 * np.finfo(matrix.dtype).eps * unit
+        jitter = jitter and max(jitter, 1e-10 * unit)
+        while True:
+            self.curvature = curvature + jitter
+            np.fill_diagonal(system, diagonal + self.curvature)
+            try:
+                with matrix.resources.threaded_blas(size):
+                    self._root = inverse_root(system)
+                break
+            except LinAlgError:
+                if not jitter < 10 * size * np.abs(system).max():
+                    raise ValueError("The combined kernel is not finite.") from None
+                jitter = max(30 * jitter, 1e-8 * unit)
+        self._ones = self._root.sum(axis=1)
+        self._mass = self._ones @ self._ones
+        self._pull = self._root.T @ self._ones
+
+    @staticmethod
+    def bytes_for(size: int) -> int:
+        return 24 * size**2
+
+    def solve(self, right: Array) -> Array:
+        """The a with Σ a = 0 for which (K_SS + diag(h)) a differs from `right` by a constant."""
+        return self._root.T @ self.whiten(right)
+
+    def whiten(self, right: Array) -> Array:
+        """Z with Z'Z = [right; 0]' A⁻¹ [right; 0], for a matrix `right`."""
+        product = self._root @ right
+        return product - np.outer(self._ones, self._ones @ product / self._mass)
+
+    @cached_property
+    def spans(self) -> Array:
+        """1 / (A⁻¹)_tt − h_t: how far a free row's score moves per unit of a_t taken away."""
+        diagonal = np.einsum("ij,ij->j", self._root, self._root) - self._pull**2 / self._mass
+        return 1 / np.maximum(diagonal, 1e-300) - self.curvature
+
+    def outside_spans(self, block: Array, diagonal: Array) -> Array:
+        """The same for rows at a bound, K_tt − [k_t; 1]'A⁻¹[k_t; 1], given K_St and K_tt."""
+        product = self._root @ (block + self._shift)
+        border = (1 - self._ones @ product) ** 2 / self._mass
+        return diagonal + self._shift - np.einsum("ij,ij->j", product, product) + border

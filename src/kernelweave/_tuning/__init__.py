@@ -1,0 +1,1 @@
+"""Which tasks, which c, and what probabilities."""

@@ -1,0 +1,49 @@
+"""Samples and folds of the training rows. They follow the rows' content, not their order."""
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._tuning.goals import Goal
+
+_LEAST_PER_CLASS = 20
+
+
+def distinct_rows(keys: Array, goal: Goal) -> tuple[Array, Array]:
+    """One row for each set of repeats, and the sets' total weights.
+
+    A repeat that stayed in would vouch for the row held out. Merging them also makes repeating a
+    row the same as weighting it.
+    """
+    columns = [keys, *goal.values.reshape(len(keys), -1).T]
+    if len(np.unique(keys)) == len(keys):
+        return np.arange(len(keys)), goal.weights
+    table = np.column_stack(columns if goal.groups is None else [*columns, goal.groups])
+    _, firsts, sets = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return firsts[order], np.bincount(sets.ravel(), goal.weights)[order]
+
+
+def stratified_sample(keys: Array, strata: Array, size: int) -> tuple[Array, Array]:
+    """About `size` rows, and factors on their weights that undo the favour shown to rare strata."""
+    counts = np.bincount(strata)
+    least = np.minimum(counts, min(_LEAST_PER_CLASS, max(size // len(counts), 2)))
+    quotas = np.maximum(counts * size // len(keys), least)
+    members = np.split(np.lexsort((keys, strata)), np.cumsum(counts)[:-1])
+    chosen = [
+        own[(2 * np.arange(quota) + 1) * len(own) // (2 * quota)]
+        for own, quota in zip(members, quotas, strict=True)
+        if quota
+    ]
+    rows = np.sort(np.concatenate(chosen))
+    factors = (counts / np.maximum(quotas, 1))[strata[rows]]
+    return rows, factors / factors.mean()
+
+
+def fold_numbers(keys: Array, goal: Goal, n_folds: int) -> Array:
+    """Each row's fold. A group stays whole, as do repeats, and strata are dealt out in turn."""
+    units = np.unique(keys if goal.groups is None else goal.groups, return_inverse=True)[1]
+    sizes = np.bincount(units)
+    order = np.lexsort((np.bincount(units, keys), np.bincount(units, goal.strata()) / sizes))
+    folds = np.empty(len(sizes), int)
+    folds[order] = np.arange(len(sizes)) % n_folds
+    return folds[units]

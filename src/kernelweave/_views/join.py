@@ -1,0 +1,214 @@
+"""Matching tables and labels by sample ID."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kernelweave._arrays import dense
+from kernelweave._checks import listing
+from kernelweave._views.sample import as_table
+
+# Marks a joined frame whose rows a y without IDs cannot be trusted to follow.
+_REORDERED = "kernelweave_reordered"
+_BY_POSITION = (
+    "The tables list their samples in different orders, and {0} has no IDs to match them by. "
+    "Pass {0} as a pandas Series indexed by sample ID."
+)
+
+
+@dataclass
+class Aligned:
+    """Tables whose rows stand in one order."""
+
+    tables: dict[str, Any]
+    ids: pd.Index | None
+    reordered: bool
+
+    def __len__(self) -> int:
+        return next(iter(self.tables.values())).shape[0]
+
+    @property
+    def views(self) -> dict[str, slice]:
+        stops = accumulate(table.shape[1] for table in self.tables.values())
+        return {
+            name: slice(stop - table.shape[1], stop)
+            for (name, table), stop in zip(self.tables.items(), stops, strict=True)
+        }
+
+    @property
+    def column_names(self) -> list[str] | None:
+        """`view:column` for every column, unless no table is a frame."""
+        if not any(isinstance(table, pd.DataFrame) for table in self.tables.values()):
+            return None
+        return [
+            f"{name}:{column}"
+            for name, table in self.tables.items()
+            for column in getattr(table, "columns", range(table.shape[1]))
+        ]
+
+    def match(self, values: Any, name: str) -> Any:
+        """Labels, or other values with one entry a sample, in the order of the rows."""
+        own_ids = ids_of(values)
+        if own_ids is None or self.ids is None:
+            if self.reordered:
+                raise ValueError(_BY_POSITION.format(name))
+            if len(values) != len(self):
+                raise ValueError(f"{name} has {len(values)} entries for {len(self)} samples.")
+            if self.ids is not None and isinstance(values, pd.Series | pd.DataFrame):
+                _check_same_order(self.ids, values.index, name)
+                return values.set_axis(self.ids)
+            return values
+        _refuse_repeats(own_ids, name)
+        unmatched = self.ids[~self.ids.isin(own_ids)]
+        if len(unmatched):
+            raise ValueError(
+                f"{name} has no entry for {len(unmatched)} of the tables' {len(self)} sample IDs: "
+                f"{listing(unmatched)}. Its own IDs are {listing(own_ids)}. Add the entries, or "
+                "drop those rows from the tables."
+            )
+        return values.reindex(self.ids)
+
+
+def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]:
+    """Join one table for each view into a single X.
+
+    Data frames are matched by their index, which holds the sample IDs. Every ID is kept, in
+    order of first appearance, and a sample that a table lacks gets NaN there. Arrays, sparse
+    matrices and frames with the default 0, 1, 2... index are joined by position.
+
+    Parameters
+    ----------
+    tables : dict of view name to array, sparse matrix or data frame
+    labels : Series indexed by sample ID, or array in the order of the rows; optional
+
+    Returns
+    -------
+    X : sparse if any table is; else a frame with columns ``view:column`` if any table is one;
+        else an array
+    y : the labels in the order of X, only if they were given
+    views : dict of view name to a slice of X's columns
+    """
+    aligned = align(tables)
+    parts = list(aligned.tables.values())
+    if any(map(sparse.issparse, parts)):
+        if aligned.reordered and labels is None:
+            raise ValueError(_BY_POSITION.format("labels"))
+        blocks = [as_table(table, f"view {name!r}") for name, table in aligned.tables.items()]
+        X = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    elif (names := aligned.column_names) is not None:
+        index = pd.RangeIndex(len(aligned)) if aligned.ids is None else aligned.ids
+        X = pd.concat([pd.DataFrame(part).set_axis(index) for part in parts], axis=1)
+        X.columns = names
+        if aligned.reordered and labels is None:
+            X.attrs[_REORDERED] = True
+    else:
+        X = np.hstack([dense(part) for part in parts])
+    if labels is None:
+        return X, aligned.views
+    return X, aligned.match(labels, "labels"), aligned.views
+
+
+def align(tables: Mapping[str, Any]) -> Aligned:
+    if not isinstance(tables, Mapping) or not tables:
+        raise ValueError("tables must be a dict of view name to table, with at least one view.")
+    tables = {
+        check_view_name(name): _two_dimensional(table, name) for name, table in tables.items()
+    }
+    own_ids = {name: ids for name, table in tables.items() if (ids := ids_of(table)) is not None}
+    if len(own_ids) < len(tables):
+        return _align_by_position(dict(tables), own_ids)
+
+    for name, ids in own_ids.items():
+        _refuse_repeats(ids, f"View {name!r}")
+    first, *others = own_ids.values()
+    joined = first.append(others).unique()
+    for name, ids in own_ids.items():
+        if others and not any(ids.isin(own_ids[other]).any() for other in own_ids if other != name):
+            raise ValueError(
+                f"View {name!r} shares no sample ID with any other view. Its IDs are "
+                f"{listing(ids)}; check that all tables write IDs the same way."
+            )
+    complete = [ids.equals(joined) for ids in own_ids.values() if len(ids) == len(joined)]
+    reindexed = {name: table.reindex(joined) for name, table in tables.items()}
+    return Aligned(reindexed, joined, reordered=not (complete and all(complete)))
+
+
+def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> Aligned:
+    lengths = {name: table.shape[0] for name, table in tables.items()}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+        raise ValueError(
+            f"The views differ in their number of rows: {counts}. Give each view the same rows, "
+            "or pass data frames indexed by sample ID."
+        )
+    ids = next(iter(own_ids.values()), None)
+    if ids is not None:
+        for name, table in tables.items():
+            if isinstance(table, pd.DataFrame):
+                _check_same_order(ids, table.index, f"view {name!r}")
+    return Aligned(tables, ids, reordered=False)
+
+
+def check_paired(X: Any, values: Any, name: str) -> None:
+    """Refuse labels, weights or groups that may not follow the rows of a joined X."""
+    if not isinstance(X, pd.DataFrame) or values is None:
+        return
+    if ids_of(values) is None and X.attrs.get(_REORDERED) and name == "y":
+        raise ValueError(_BY_POSITION.format(name) + " Or give the labels to join_views.")
+    if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(X):
+        _check_same_order(X.index, values.index, name)
+
+
+def _check_same_order(ids: pd.Index, other: pd.Index, name: str) -> None:
+    if ids.equals(other):
+        return
+    # A default index carries no IDs, unless the other side is a shuffle of those same numbers.
+    if (_is_default(ids) or _is_default(other)) and not ids.isin(other).all():
+        return
+    row = next(
+        row for row, (left, right) in enumerate(zip(ids, other, strict=True)) if left != right
+    )
+    raise ValueError(
+        f"The sample IDs of {name} disagree with those of the rows: row {row} is "
+        f"{listing([ids[row]])}, but {name} has {listing([other[row]])} there. Index every table "
+        "and the labels by sample ID, and match them with join_views(tables, labels)."
+    )
+
+
+def ids_of(data: Any) -> pd.Index | None:
+    if isinstance(data, pd.Series | pd.DataFrame) and not _is_default(data.index):
+        return data.index
+    return None
+
+
+def _is_default(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (
+        0,
+        1,
+        None,
+    )
+
+
+def _refuse_repeats(ids: pd.Index, owner: str) -> None:
+    if not ids.is_unique:
+        raise ValueError(
+            f"{owner} repeats the sample IDs {listing(ids[ids.duplicated()].unique())}. "
+            "Give each sample one row."
+        )
+
+
+def _two_dimensional(table: Any, name: str) -> Any:
+    if isinstance(table, pd.Series):
+        return table.to_frame()
+    return table if isinstance(table, pd.DataFrame) else as_table(table, f"view {name!r}")
+
+
+def check_view_name(name: Any) -> str:
+    if not isinstance(name, str) or not name or "__" in name:
+        raise ValueError(f"The view name {name!r} must be a non-empty string without '__'.")
+    return str(name)

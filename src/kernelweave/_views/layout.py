@@ -1,0 +1,205 @@
+"""Which columns make up each view, in training data and in new data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._arrays import Array, Index, Table
+from kernelweave._checks import listing
+from kernelweave._views.join import Aligned, align, check_view_name
+from kernelweave._views.sample import Sample, as_table, find_present
+
+SINGLE_VIEW = "all"
+
+
+@dataclass
+class Layout:
+    """The views' names and columns, out of `width` columns that may have names."""
+
+    names: list[str]
+    columns: list[Index]
+    width: int
+    column_names: list[str] | None
+
+    @classmethod
+    def learn(cls, X: Any, views: Mapping[str, Any] | None) -> tuple[Self, Sample]:
+        """The layout of training data, and that data cut into its views."""
+        if isinstance(X, Aligned):
+            layout = cls._of_tables(X, views)
+        else:
+            X = _as_frame_or_table(X)
+            labels = X.columns if isinstance(X, pd.DataFrame) else None
+            named = labels is not None and all(isinstance(label, str) for label in labels)
+            columns = resolve_views(views, X.shape[1], labels)
+            names = list(X.columns) if named else None
+            layout = cls(list(columns), list(columns.values()), X.shape[1], names)
+        return layout, layout.read(X, "fit")
+
+    @classmethod
+    def _of_tables(cls, X: Aligned, views: Mapping[str, Any] | None) -> Self:
+        columns = X.views
+        if views is not None and set(views) != set(columns):
+            raise ValueError(
+                f"The tables are named {listing(columns)}, but views names {listing(views)}. "
+                "With a dict of tables, leave views as None."
+            )
+        names = list(views or columns)
+        width = max(column.stop for column in columns.values())
+        return cls(names, [columns[name] for name in names], width, X.column_names)
+
+    def index(self, view: str) -> int:
+        if view not in self.names:
+            raise ValueError(f"There is no view {view!r}; the views are {listing(self.names, 20)}.")
+        return self.names.index(view)
+
+    def table_views(self) -> Array:
+        """The view that each of a sample's tables belongs to."""
+        return np.arange(len(self.names))
+
+    def feature_names(self, view: int) -> list[str]:
+        """A view's column names without the `view:` prefix, or else their positions in it."""
+        positions = np.arange(self.width)[self.columns[view]]
+        if self.column_names is None:
+            return [str(position) for position in range(len(positions))]
+        return [self.column_names[k].removeprefix(f"{self.names[view]}:") for k in positions]
+
+    def read(self, X: Any, reader: str) -> Sample:
+        """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width."""
+        if isinstance(X, Mapping) and not hasattr(X, "shape"):  # a DOK matrix is a dict too
+            X = align(X)
+        if isinstance(X, Aligned):
+            tables, ids = self._from_tables(X), X.ids
+        else:
+            X = _as_frame_or_table(X)
+            tables, ids = self._from_columns(X, reader), getattr(X, "index", None)
+        present = np.zeros((len(tables), len(X) if isinstance(X, Aligned) else X.shape[0]), bool)
+        for view, table in enumerate(tables):
+            if table is not None:
+                present[view] = find_present(table, self.names[view])
+        refuse_empty_rows(present, ids)
+        return Sample(tables, present)
+
+    def _from_tables(self, X: Aligned) -> list[Table | None]:
+        tables: list[Table | None] = [None] * len(self.names)
+        for name, table in X.tables.items():
+            view = self.index(name)
+            wanted = self.feature_names(view)
+            if isinstance(table, pd.DataFrame) and self.column_names is not None:
+                own = [str(column).removeprefix(f"{name}:") for column in table.columns]
+                unnamed = [str(position) for position in range(len(wanted))]
+                if unnamed not in (own, wanted) or set(own) == set(wanted):
+                    table = _by_name(table.set_axis(own, axis=1), wanted, name)
+            if table.shape[1] != len(wanted):
+                raise ValueError(
+                    f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
+                )
+            tables[view] = as_table(table, f"view {name!r}")
+        return tables
+
+    def _from_columns(self, X: Any, reader: str) -> list[Table | None]:
+        is_frame = isinstance(X, pd.DataFrame)
+        views = list(zip(self.names, self.columns, strict=True))
+        if is_frame and self.column_names not in (None, list(X.columns)):
+            names = np.array(self.column_names, dtype=object)
+            parts = [_by_name(X, list(names[columns]), name) for name, columns in views]
+        elif X.shape[1] != self.width:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {reader} is expecting {self.width} features "
+                f"as input: those of the views {listing(self.names)}."
+            )
+        else:
+            parts = [(X.iloc if is_frame else X)[:, columns] for _, columns in views]
+        return [
+            as_table(part, f"view {name!r}") for name, part in zip(self.names, parts, strict=True)
+        ]
+
+
+def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dict[str, Index]:
+    """Each view's columns as a slice or as positions."""
+    if views is None:
+        return {SINGLE_VIEW: slice(0, width)}
+    if not isinstance(views, Mapping) or not views:
+        raise ValueError(
+            "views must be None or a dict of view name to columns, such as "
+            f"{{'text': slice(0, 100), 'links': [100, 101]}}, not {views!r}."
+        )
+    return {
+        check_view_name(name): _positions(name, columns, width, labels)
+        for name, columns in views.items()
+    }
+
+
+def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> Index:
+    if isinstance(columns, slice):
+        ends = [end for end in (columns.start, columns.stop) if end is not None]
+        if any(isinstance(end, str) for end in ends):  # both ends count, as in DataFrame.loc
+            _named_positions(name, ends, labels)
+            assert labels is not None
+            columns = labels.slice_indexer(columns.start, columns.stop, columns.step)
+        elif any(abs(end) > width for end in ends):
+            raise ValueError(f"View {name!r} is {columns}, but X has only {width} columns.")
+        positions = np.arange(width)[columns]
+    else:
+        positions = np.atleast_1d(columns)
+        if positions.dtype.kind in "UOT":
+            positions = _named_positions(name, positions.tolist(), labels)
+        elif positions.dtype == bool and positions.shape == (width,):
+            positions = np.flatnonzero(positions)
+    if positions.size == 0:
+        raise ValueError(f"View {name!r} has no columns.")
+    if positions.ndim != 1 or positions.dtype.kind not in "iu":
+        raise ValueError(f"View {name!r} must be a slice, a list of positions or of column names.")
+    positions = positions.astype(np.int64)
+    if (outside := positions[(positions >= width) | (positions < -width)]).size:
+        raise ValueError(f"View {name!r} asks for column {outside[0]}, but X has only {width}.")
+    positions %= width
+    if (np.diff(positions) == 1).all():  # a slice reads the columns without copying them
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
+def _named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> Array:
+    if labels is None:
+        raise ValueError(
+            f"View {view!r} names the columns {listing(wanted)}, but X has no column names. "
+            "Pass a data frame, or give positions."
+        )
+    if absent := [column for column in wanted if column not in labels]:
+        raise ValueError(
+            f"View {view!r} needs the columns {listing(absent)}, which the data lacks."
+        )
+    positions = labels.get_indexer_for(wanted)
+    if len(positions) != len(wanted):
+        raise ValueError(
+            f"View {view!r} cannot be matched by name, as the data repeats the columns "
+            f"{listing(labels[labels.duplicated()].unique())}. Rename them."
+        )
+    return positions
+
+
+def _by_name(frame: pd.DataFrame, wanted: list[str], view: str) -> pd.DataFrame:
+    if list(frame.columns) == wanted:
+        return frame
+    return frame.iloc[:, _named_positions(view, wanted, frame.columns)]
+
+
+def _as_frame_or_table(X: Any) -> Any:
+    """Frames stay whole, as columns outside every view need not be numbers."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    if isinstance(X, list | tuple) and X and len(getattr(X[0], "shape", ())) == 2:
+        raise ValueError(
+            "X is a list of tables. Name them in a dict, or use X, views = join_views({...})."
+        )
+    return as_table(X, "X")
+
+
+def refuse_empty_rows(present: Array, ids: pd.Index | None, what: str = "Every view") -> None:
+    if not present.all() and (empty := np.flatnonzero(~present.any(axis=0))).size:
+        raise ValueError(
+            f"{what} is missing (all NaN) in {len(empty)} row(s): "
+            f"{listing(empty if ids is None else ids[empty])}. Drop them, or supply a view."
+        )

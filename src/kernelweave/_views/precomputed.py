@@ -1,0 +1,184 @@
+"""Precomputed kernels: their shapes, and whether they are kernels at all."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.linalg import lapack
+
+from kernelweave._arrays import Array, spans
+from kernelweave._resources import Resources
+from kernelweave._views.join import Aligned
+from kernelweave._views.layout import Layout, refuse_empty_rows, resolve_views
+from kernelweave._views.sample import Lookup, Sample, as_table
+
+_PROBED_ROWS = 96
+
+
+@dataclass
+class KernelLayout(Layout):
+    """Here `columns` holds each view's positions along the last axis, and `width` is n_train."""
+
+    n_kernels: int
+    # Training rows that lack each kernel, as (n_kernels, n_train); None if there are none.
+    absent: Array | None = None
+
+    @classmethod
+    def learn_kernels(cls, X: Any, views: Any, resources: Resources) -> tuple[Self, Sample]:
+        stack = _as_stack(X)
+        n_rows, width, n_kernels = stack.shape
+        if n_rows != width:
+            hint = " Stack kernels on the last axis: np.stack(kernels, axis=-1)."
+            raise ValueError(
+                "Precomputed kernels must be square at fit, shaped (n, n) or (n, n, n_kernels), "
+                f"but X is {np.shape(X)}." + (hint if width == n_kernels else "")
+            )
+        views = views or {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
+        columns = resolve_views(views, n_kernels)
+        absent = np.isnan(np.einsum("iik->ki", stack))
+        layout = cls(list(columns), list(columns.values()), width, None, n_kernels)
+        if isinstance(X, pd.DataFrame):
+            layout.column_names = _training_ids(X)
+        if absent.any():
+            layout.absent = absent
+            stack, present = layout._without_gaps(stack)
+        else:
+            present = ~absent
+        layout._check_training_kernels(stack, resources)
+        return layout, layout._sample(stack, present, training=True)
+
+    def sources(self) -> list[tuple[int, int]]:
+        """The view and the position in X of each table in a sample."""
+        positions = np.arange(self.n_kernels)
+        return [(view, int(k)) for view, own in enumerate(self.columns) for k in positions[own]]
+
+    def table_views(self) -> Array:
+        return np.array([view for view, _ in self.sources()])
+
+    def read(self, X: Any, reader: str) -> Sample:
+        if isinstance(X, pd.DataFrame) and set(X.columns) == set(self.column_names or ()):
+            X = X[self.column_names]
+        stack = _as_stack(X)
+        if stack.shape[1:] != (self.width, self.n_kernels):
+            expected = f"{self.width}" + (f", {self.n_kernels}" if self.n_kernels > 1 else "")
+            raise ValueError(
+                f"X has {stack.shape[1]} features, but {reader} is expecting {self.width} features "
+                f"as input: precomputed kernels need the shape (n_rows, {expected}), with a "
+                f"column for each training row, and X is {np.shape(X)}."
+            )
+        if np.isfinite(stack.min()) and np.isfinite(stack.max()):
+            return self._sample(stack, np.ones((self.n_kernels, len(stack)), bool))
+        return self._sample(*self._without_gaps(stack))
+
+    def _sample(self, stack: Array, present: Array, training: bool = False) -> Sample:
+        positions = [k for _, k in self.sources()]
+        rows = np.arange(len(stack))
+        return Sample(
+            [Lookup(stack[:, :, k], rows, training) for k in positions], present[positions]
+        )
+
+    def _name(self, kernel: int) -> str:
+        view = self._view_names.get(kernel)
+        return f"Precomputed kernel {kernel}" + (f" ({view!r})" if view else "")
+
+    @cached_property
+    def _view_names(self) -> dict[int, str]:
+        return {kernel: self.names[view] for view, kernel in self.sources()}
+
+    def _without_gaps(self, stack: Array) -> tuple[Array, Array]:
+        """Zeros in place of the NaN rows and columns of samples that lack a kernel."""
+        present = ~np.asarray(np.isnan(stack).all(axis=1)).T
+        gaps = ~present.T[:, None, :] | (False if self.absent is None else self.absent.T)
+        stack = np.where(gaps, 0, stack)
+        for kernel in np.flatnonzero(~np.isfinite(stack).all(axis=(0, 1))).tolist():
+            self._refuse_not_finite(kernel)
+        refuse_empty_rows(present, None)
+        return stack, present
+
+    def _refuse_not_finite(self, kernel: int) -> None:
+        raise ValueError(
+            f"{self._name(kernel)} holds NaN or infinity. Only the whole row and column of a "
+            "sample that lacks the kernel may be NaN."
+        )
+
+    def _check_training_kernels(self, stack: Array, resources: Resources) -> None:
+        by_row, by_column = _products_with_probe(stack, resources)
+        for kernel in np.flatnonzero(~np.isfinite(by_row + by_column).all(axis=0)).tolist():
+            self._refuse_not_finite(kernel)
+        rows = np.linspace(0, len(stack) - 1, min(len(stack), _PROBED_ROWS)).astype(int)
+        blocks = np.moveaxis(stack[rows[:, None], rows], 2, 0).astype(np.float64, order="C")
+        sizes = np.abs(blocks).max(axis=(1, 2))
+        allowed = 1e-4 * sizes * np.sqrt(len(stack)) + 1e-5 * np.abs(by_row).max(axis=0)
+        for kernel in np.flatnonzero(np.abs(by_row - by_column).max(axis=0) > allowed).tolist():
+            raise ValueError(
+                f"{self._name(kernel)} is not symmetric. Its rows and columns must list the same "
+                "samples in the same order; if they do, use (K + K.T) / 2."
+            )
+        for kernel in np.flatnonzero(sizes).tolist():
+            check_definite(blocks[kernel], self._name(kernel))
+
+
+def check_definite(block: Array, name: str) -> None:
+    """Refuse distances and warn of an indefinite kernel, from a square block on its diagonal."""
+    size = np.abs(block).max()
+    if size == 0:
+        return
+    if np.abs(block.diagonal()).max() < 1e-6 * size:
+        raise ValueError(
+            f"{name} has zeros on its diagonal, so it looks like distances. "
+            "Turn it into similarities, for example with exp(-D**2 / mean(D**2))."
+        )
+    if lapack.dpotrf(block + 1e-3 * size * np.eye(len(block)), overwrite_a=True, clean=False)[1]:
+        warnings.warn(
+            f"{name} is indefinite (it has negative eigenvalues), so the fit may not be the "
+            "optimum. Clip its eigenvalues at zero, or add to its diagonal.",
+            stacklevel=2,
+        )
+
+
+def _products_with_probe(stack: Array, resources: Resources) -> tuple[Array, Array]:
+    """Kv and K'v for one random v. They agree only if K is symmetric, and one pass gives both."""
+    n_rows = len(stack)
+    probe = np.sin(np.arange(1, n_rows + 1) ** 2).astype(stack.dtype)
+
+    def multiply(part: slice) -> tuple[Array, Array]:
+        by_row, by_column = [], np.zeros(stack.shape[1:], stack.dtype)
+        with np.errstate(all="ignore"):
+            for rows in spans(part.stop - part.start, (1 << 16) // stack[0].size):
+                block = stack[part][rows]
+                by_row.append(probe @ block)
+                by_column += np.tensordot(probe[part][rows], block, 1)
+        return np.concatenate(by_row), by_column
+
+    results = resources.map(multiply, spans(n_rows, (1 << 20) // stack[0].size))
+    with np.errstate(all="ignore"):
+        by_row, by_column = zip(*results, strict=True)
+        return np.concatenate(by_row), np.sum(by_column, axis=0)
+
+
+def _as_stack(X: Any) -> Array:
+    if isinstance(X, Aligned | Mapping) or sparse.issparse(X):
+        raise ValueError(
+            "Precomputed kernels must be one dense array, not sparse matrices or a dict. "
+            "Use np.stack(kernels, axis=-1), and name them with views."
+        )
+    stack = np.asarray(X)
+    if stack.ndim != 3:
+        stack = as_table(stack, "X")[:, :, None]
+    if stack.dtype.kind not in "fiubO" or not stack.size:
+        raise ValueError("Precomputed kernels must be a non-empty array of real numbers.")
+    return stack if stack.dtype in (np.float32, np.float64) else stack.astype(np.float64)
+
+
+def _training_ids(X: pd.DataFrame) -> list[str] | None:
+    if set(X.columns) == set(X.index) and not X.columns.equals(X.index):
+        raise ValueError(
+            "The precomputed kernel lists its rows and its columns in different orders. "
+            "Use K[K.index]."
+        )
+    return list(X.columns) if all(isinstance(name, str) for name in X.columns) else None

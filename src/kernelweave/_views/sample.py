@@ -1,0 +1,141 @@
+"""Some rows of data, held as one table for each view."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from kernelweave._arrays import Array, Index, Table, entries, row_chunks, with_entries
+
+
+@dataclass
+class Lookup:
+    """Rows of a precomputed kernel, left where they are.
+
+    A training row's number is also its column, so a fitted model keeps the numbers alone.
+    """
+
+    matrix: Array | None
+    rows: Array
+    training: bool = False
+
+    def __getitem__(self, index: Index) -> Self:
+        return type(self)(self.matrix, self.rows[index], self.training)
+
+
+@dataclass
+class Sample:
+    """A table for each view (None if no row has it), and which rows have it: (n_views, n_rows)."""
+
+    tables: list[Table | Lookup | None]
+    present: Array
+
+    def __len__(self) -> int:
+        return self.present.shape[1]
+
+    def take(self, rows: Index) -> Self:
+        tables = [None if table is None else table[rows] for table in self.tables]
+        return type(self)(tables, self.present[:, rows])
+
+    def only(self, views: Any) -> Self:
+        """The same rows, as if they lacked every other view."""
+        kept = np.isin(np.arange(len(self.tables)), list(views))
+        tables = [table if keep else None for table, keep in zip(self.tables, kept, strict=True)]
+        return type(self)(tables, self.present & kept[:, None])
+
+    def detached(self) -> Self:
+        """The rows as a model keeps them, sharing no memory with the caller's data."""
+        tables = [
+            Lookup(None, table.rows) if isinstance(table, Lookup) else table
+            for table in self.take(np.arange(len(self))).tables
+        ]
+        return type(self)(tables, self.present)
+
+    def keys(self, seed: int) -> Array:
+        """A number for each row that depends on its content alone: equal rows get equal keys."""
+        by_view = np.zeros(self.present.shape)
+        for keys, table in zip(by_view, self.tables, strict=True):
+            if isinstance(table, Lookup):
+                assert table.matrix is not None
+                keys[:] = _project(table.matrix[:, table.rows[:64]], seed)[table.rows]
+            elif table is not None:
+                keys[:] = _project(table, seed)
+        return np.sort(by_view, axis=0).sum(axis=0)  # the same sum in any order of views
+
+    def spread(self, size: int, seed: int) -> Array:
+        """At most `size` rows that cover the data evenly, whatever order it came in."""
+        if len(self) <= size:
+            return np.arange(len(self))
+        order = np.argsort(self.keys(seed), kind="stable")
+        return np.sort(order[(np.arange(size) * len(self) + len(self) // 2) // size])
+
+
+def _project(table: Table, seed: int) -> Array:
+    direction = np.random.default_rng(seed).standard_normal(table.shape[1])
+    parts = []
+    for rows in row_chunks(table):
+        chunk = table[rows]
+        values = entries(chunk).astype(np.float64, order="C")
+        values[np.isnan(values)] = np.pi
+        if sparse.issparse(chunk):
+            parts.append(with_entries(chunk, values) @ direction)
+        else:  # not BLAS, whose rounding depends on where a row stands
+            parts.append(np.einsum("ij,j->i", values, direction))
+    return np.concatenate(parts)
+
+
+def as_table(data: Any, name: str) -> Table:
+    """A dense array or canonical CSR array of real numbers; the input is never changed."""
+    if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
+        return data
+    if isinstance(data, pd.DataFrame):
+        for column, dtype in data.dtypes.items():
+            if not (pd.api.types.is_numeric_dtype(dtype) or pd.api.types.is_object_dtype(dtype)):
+                raise ValueError(
+                    f"Column {column!r} of {name} holds {dtype} values. Encode it as numbers, "
+                    "for example with pandas.get_dummies, or leave it out."
+                )
+        if data.size and all(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
+            data = _sparse_frame_values(data)
+    try:
+        table = check_array(data, accept_sparse="csr", ensure_all_finite=False)
+    except ValueError as error:
+        raise ValueError(f"Cannot use {name}: {error}") from None
+    if not sparse.issparse(table):
+        return table.astype(np.float64) if table.dtype == object else table
+    table = sparse.csr_array(table, dtype=np.float32 if table.dtype == np.float32 else np.float64)
+    if not table.has_canonical_format:
+        table = table.copy()
+        table.sum_duplicates()
+    return table
+
+
+def _sparse_frame_values(frame: pd.DataFrame) -> Table:
+    # pandas can leave any value unstored, but to_coo reads every one of them as 0.
+    if all(dtype.fill_value == 0 for dtype in frame.dtypes):
+        return frame.sparse.to_coo()
+    return frame.sparse.to_dense()
+
+
+def find_present(table: Table, name: str) -> Array:
+    """Which rows have this view: those that are not all NaN. Refuses infinities."""
+    n_rows, width = table.shape
+    present = np.ones(n_rows, bool)
+    values = entries(table)
+    if values.dtype.kind != "f" or not values.size:
+        return present
+    if np.isfinite(values.min()) and np.isfinite(values.max()):
+        return present
+    for rows in row_chunks(table):
+        chunk = table[rows]
+        infinite = with_entries(chunk, np.isinf(entries(chunk))).sum(axis=1)
+        if infinite.any():
+            raise ValueError(
+                f"View {name!r} holds infinity, first in row {rows.start + infinite.argmax()}. "
+                "Replace it with a number, or with NaN if the value is missing."
+            )
+        present[rows] = with_entries(chunk, np.isnan(entries(chunk))).sum(axis=1) < width
+    return present

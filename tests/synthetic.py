@@ -1,0 +1,18 @@
+"""Small seeded data sets."""
+
+import numpy as np
+
+
+def make_views(n_rows, n_classes=2, widths=(4, 3), gaps=None, seed=0):
+    """X, y and views named a, b, ...; `gaps` says how far apart each view puts the classes."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(n_rows) % n_classes)
+    tables, views = [], {}
+    for position, (width, gap) in enumerate(zip(widths, gaps or [1.5] * len(widths), strict=True)):
+        centres = rng.normal(size=(n_classes, width))
+        centres -= centres.mean(axis=0)
+        centres *= gap / np.sqrt((centres**2).sum(axis=1).mean())
+        start = sum(widths[:position])
+        views[chr(ord("a") + position)] = slice(start, start + width)
+        tables.append(centres[y] + rng.normal(size=(n_rows, width)))
+    return np.hstack(tables), y, views

@@ -1,0 +1,75 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import rbf_stack
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import kernelweave as kw
+from kernelweave.kernels import RBF, Linear
+
+EXCUSED = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "the solver stops at tol, as SVC does"
+    for kind in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(
+    [
+        kw.MKMEDClassifier(),
+        kw.MKLClassifier(kernels="rbf"),
+        kw.MKLRegressor(),
+        kw.MKLOneClass(),
+        kw.KernelFusion(),
+    ],
+    expected_failed_checks=lambda _: EXCUSED,
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipeline_clone_and_pickle(multiclass):
+    X, y, views = multiclass
+    pipeline = make_pipeline(StandardScaler(), kw.MKMEDClassifier(views=views))
+    assert cross_val_score(pipeline, X, y, cv=3).mean() > 0.6
+    fitted = clone(pipeline).fit(X, y)
+    assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(X), fitted.predict_proba(X))
+
+
+def test_grid_search_reaches_one_views_kernel(binary):
+    X, y, views = binary
+    kernels = {"a": RBF(), "b": [Linear(), RBF()]}
+    model = kw.MKMEDClassifier(views=views, kernels=kernels, weights=[1, 0], c=4)
+    assert {"kernels__a__gamma", "kernels__b__1__gamma"} <= set(model.get_params())
+    search = GridSearchCV(model, {"kernels__a__gamma": [1e4, 0.1]}, cv=3).fit(X, y)
+    assert search.best_estimator_.kernels["a"].gamma == 0.1
+    model.set_params(kernels__b__1__gamma=3.0)
+    assert model.kernels["b"][1].gamma == 3.0
+    assert kernels["b"][1].gamma is None
+    with pytest.raises(ValueError, match="kernels__c__gamma"):
+        model.set_params(kernels__c__gamma=1.0)
+
+
+def test_one_kernel_name_becomes_a_dict_when_a_view_is_set(binary):
+    model = kw.MKMEDClassifier(views=binary[2], kernels="rbf").set_params(kernels__a__gamma=2.0)
+    assert model.kernels["a"].gamma == 2.0
+    assert model.kernels["b"] == "rbf"
+
+
+def test_precomputed_kernels_in_nested_cross_validation_match_features(multiclass):
+    X, y, views = multiclass
+
+    def scores(model, data):
+        search = GridSearchCV(model, {"c": [2, 8]}, cv=2)
+        return cross_val_predict(search, data, y, cv=3, method="decision_function")
+
+    features = kw.MKMEDClassifier(views=views, kernels=RBF(0.2), scale=None, tol=1e-8)
+    stacked = kw.MKMEDClassifier(kernels="precomputed", tol=1e-8)
+    assert_allclose(scores(stacked, rbf_stack(X, views)), scores(features, X), atol=1e-5)
+    assert np.all(cross_val_score(stacked, rbf_stack(X, views)[:, :, 0], y, cv=3) > 0.4)
