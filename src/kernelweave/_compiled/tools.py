@@ -10,7 +10,8 @@ from numba import njit, types
 from numba.extending import intrinsic, overload
 
 # Not "reassoc": fast_exp rounds by adding and subtracting a large number.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
+_intrinsic: Any = intrinsic  # its stubs count the typing context as an argument
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -20,7 +21,7 @@ def compiled(function: Callable[..., Any]) -> Any:
         return njit(**_OPTIONS)(function)
 
 
-@intrinsic
+@_intrinsic
 def pack(_: Any, value: Any, index: Any, mask: Any) -> Any:
     """A non-negative float's bits, with index in those under mask.
 
@@ -38,7 +39,7 @@ def pack(_: Any, value: Any, index: Any, mask: Any) -> Any:
     return types.Integer.from_bitwidth(value.bitwidth)(value, types.int64, types.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def unpack(_: Any, packed: Any) -> Any:
     """The float whose bits these are."""
     real = types.float32 if packed.bitwidth == 32 else types.float64

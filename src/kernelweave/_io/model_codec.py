@@ -43,10 +43,12 @@ _RECORDS = [
     Standard,
     TfIdf,
 ]
-_PUBLIC = [
-    getattr(module, name) for module in (kernelweave, kernels, weights) for name in module.__all__
+_SETTINGS = [
+    getattr(module, name)
+    for module in (kernelweave, kernels, weights)
+    for name in module.__all__
+    if name[0].isupper() and issubclass(getattr(module, name), BaseEstimator)
 ]
-_SETTINGS = [kind for kind in _PUBLIC if isinstance(kind, type) and issubclass(kind, BaseEstimator)]
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_SETTINGS, Precomputed)}
 
 
