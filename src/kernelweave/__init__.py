@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from kernelweave._estimators.mkmed import MKMEDClassifier as MKMEDClassifier
     from kernelweave._estimators.one_class import MKLOneClass as MKLOneClass
     from kernelweave._estimators.regressor import MKLRegressor as MKLRegressor
+    from kernelweave._evaluation.run import evaluate as evaluate
     from kernelweave._io.model_file import load as load
     from kernelweave._io.model_file import save as save
+    from kernelweave._readers.read import read_data as read_data
+    from kernelweave._readers.read import read_table as read_table
     from kernelweave._views.join import join_views as join_views
 
 # Imported on first use, so that the command line answers --help without loading scikit-learn.
@@ -24,8 +27,11 @@ _HOMES = {
     "MKLOneClass": "_estimators.one_class",
     "MKLRegressor": "_estimators.regressor",
     "MKMEDClassifier": "_estimators.mkmed",
+    "evaluate": "_evaluation.run",
     "join_views": "_views.join",
     "load": "_io.model_file",
+    "read_data": "_readers.read",
+    "read_table": "_readers.read",
     "save": "_io.model_file",
 }
 _SUBMODULES = ("kernels", "weights")

@@ -1,0 +1,3 @@
+from kernelweave._cli import main
+
+main(prog_name="kernelweave")

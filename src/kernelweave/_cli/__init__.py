@@ -1,0 +1,93 @@
+"""The command line. Only click is imported here, so that --help answers at once."""
+
+from typing import Any
+
+import click
+
+from kernelweave import __version__
+from kernelweave._cli import flags
+from kernelweave._cli.console import Commands
+
+_MODEL = click.Path(exists=True, dir_okay=False)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="kernelweave")
+def main() -> None:
+    """Multiple kernel learning for multi-view data. Start with: kernelweave demo"""
+
+
+@main.command()
+@flags.quiet
+def demo(**given: Any) -> None:
+    """Compare MKMED with each view alone, on real data, offline."""
+    from kernelweave._cli.evaluate import run_demo
+
+    run_demo(given)
+
+
+@main.command()
+@click.option("-o", "--output", required=True, type=flags.Output(), help="The model file to write.")
+@flags.data
+@flags.labels
+@flags.method
+@flags.tables
+@flags.resources
+def fit(**given: Any) -> None:
+    """Fit a model on every labelled sample, and save it.
+
+    \b
+    kernelweave fit --view rna=rna.csv --view protein=protein.csv \\
+                    --labels labels.csv -o model.kw
+    """
+    from kernelweave._cli.models import run_fit
+
+    run_fit(given)
+
+
+@main.command()
+@click.argument("model", type=_MODEL)
+@click.option("-o", "--output", type=flags.Output(), help="Write here, not to standard output.")
+@flags.data
+@click.option("--label-column", metavar="COLUMN", help="A column of labels, to be passed over.")
+@flags.tables
+@flags.resources
+def predict(**given: Any) -> None:
+    """Predict new samples, as CSV. Views may be left out.
+
+    \b
+    kernelweave predict model.kw --view rna=new.csv -o predictions.csv
+    """
+    from kernelweave._cli.models import run_predict
+
+    run_predict(given)
+
+
+@main.command()
+@flags.data
+@flags.labels
+@flags.evaluation
+@flags.method
+@flags.tables
+@flags.resources
+def evaluate(**given: Any) -> None:
+    """Score methods on held-out samples, beside each view alone.
+
+    \b
+    kernelweave evaluate data.mat
+    kernelweave evaluate --view rna=rna.csv --view protein=protein.csv \\
+                         --labels labels.csv --report report.html
+    """
+    from kernelweave._cli.evaluate import run_evaluate
+
+    run_evaluate(given)
+
+
+@main.command()
+@click.argument("model", type=_MODEL)
+@flags.as_json
+def inspect(model: str, as_json: bool) -> None:
+    """Say what a saved model holds and what it chose."""
+    from kernelweave._cli.describe import run_inspect
+
+    run_inspect(model, as_json)

@@ -1,0 +1,68 @@
+"""Results to standard output; messages, warnings and errors to standard error."""
+
+import io
+import re
+import sys
+import warnings
+from typing import Any
+
+import click
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    """Turns errors into one message, and warnings into one line each."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = list(args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        shown = ctx.meta["warnings"] = []
+
+        def show(message: Warning | str, *_: Any, **__: Any) -> None:
+            line = " ".join(str(message).split())
+            # Every fold would repeat a warning, with other counts in it.
+            if all(re.sub(r"\d+", "", line) != re.sub(r"\d+", "", own) for own in shown):
+                shown.append(line)
+                tell(f"Warning: {line}")
+
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+                raise BadInput(_printable(cause)) from None
+            except (ValueError, ImportError, MemoryError) as error:
+                cause = " ".join(str(error).split()) or "There is not enough memory."
+                raise BadInput(_printable(cause)) from None
+
+
+def _printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def tell(message: object) -> None:
+    click.echo(_printable(str(message)), err=True)
+
+
+def show(result: object) -> None:
+    click.echo(_printable(str(result)))
+
+
+def shows_progress(given: dict[str, Any]) -> int:
+    return int(given["verbose"] if given["verbose"] is not None else sys.stderr.isatty())

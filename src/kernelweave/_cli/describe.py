@@ -1,0 +1,78 @@
+"""The command inspect: what a model holds, and what it chose."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from kernelweave._cli.console import show
+from kernelweave._io.model_file import load
+from kernelweave._views.precomputed import KernelLayout
+
+_SETTINGS = ("c", "C", "D", "epsilon", "bandwidth", "alpha", "delta", "rho", "rank")
+_LISTED_KERNELS = 20
+
+
+def run_inspect(path: str, as_json: bool) -> None:
+    model = load(path)
+    facts = _facts(model)
+    if as_json:
+        show(json.dumps(facts, indent=2, default=lambda value: np.asarray(value).tolist()))
+        return
+    lines = [facts["estimator"]]
+    if "classes" in facts:
+        lines.append(f"Classes: {', '.join(map(str, facts['classes']))}")
+    widths = (f"{name} ({width:,} columns)" for name, width in facts["views"].items())
+    lines += [f"Views: {', '.join(widths)}", *choices(model)]
+    if kernels := facts.get("kernel_weights"):
+        used = sorted((name for name in kernels if kernels[name]), key=kernels.get, reverse=True)
+        lines.append(f"Kernels: {len(used)} of {len(kernels)} in use, with these weights")
+        lines += [f"  {kernels[name]:<9.3g} {name}" for name in used[:_LISTED_KERNELS]]
+        if len(used) > _LISTED_KERNELS:
+            lines.append("  ... (--json lists them all)")
+    show("\n".join(lines))
+
+
+def choices(model: Any) -> list[str]:
+    facts, lines = _facts(model), []
+    if len(shares := facts.get("view_weights", {})) > 1:
+        lines.append(f"View weights: {', '.join(f'{n} {own:.2f}' for n, own in shares.items())}")
+    if settings := [f"{name} = {_short(facts[name])}" for name in _SETTINGS if name in facts]:
+        lines.append(f"Chosen: {', '.join(settings)}")
+    if "converged" in facts:
+        parts = ["converged" if facts["converged"] else "stopped early"]
+        if "duality_gap" in facts:
+            parts.append(f"relative duality gap {facts['duality_gap']:.1e}")
+        if "n_support" in facts:
+            parts.append(f"{facts['n_support']:,} training rows kept")
+        lines.append(f"Solver: {', '.join(parts)}")
+    return lines
+
+
+def _facts(model: Any) -> dict[str, Any]:
+    layout = model._layout
+    is_kernel = isinstance(layout, KernelLayout)
+    facts: dict[str, Any] = {
+        "estimator": type(model).__name__,
+        "views": {
+            name: layout.width if is_kernel else len(layout.feature_names(position))
+            for position, name in enumerate(layout.names)
+        },
+    }
+    for name in ("classes", "view_weights", *_SETTINGS, "converged", "duality_gap", "n_iter"):
+        if getattr(model, f"{name}_", None) is not None:
+            facts[name] = getattr(model, f"{name}_")
+    if hasattr(model, "support_"):
+        facts["n_support"] = len(model.support_)
+    if hasattr(model, "kernel_names_") and hasattr(model, "weights_"):
+        weights = np.atleast_2d(model.weights_).mean(axis=0).tolist()
+        facts["kernel_weights"] = dict(zip(model.kernel_names_, weights, strict=True))
+    return facts
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, dict):
+        return " / ".join(f"{_short(own)} ({name})" for name, own in value.items())
+    return " / ".join(
+        f"{own:.4g}" if isinstance(own, float) else str(own) for own in np.ravel(value).tolist()
+    )

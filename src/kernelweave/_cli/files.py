@@ -1,0 +1,141 @@
+"""From flags to data, and from results to CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from kernelweave._cli.console import tell
+from kernelweave._io.atomic import replacing
+from kernelweave._readers.dataset import Dataset
+from kernelweave._readers.files import Address
+from kernelweave._readers.numbers import is_number
+from kernelweave._readers.read import read_data
+
+_LISTS = ("drop", "categorical", "missing")
+_SINGLES = ("id_column", "header", "samples_in", "skip_rows", "separator", "decimal", "encoding")
+_INPUTS = (
+    "data",
+    "view",
+    "labels",
+    "groups",
+    "splits",
+    "model",
+    "test",
+    "test_view",
+    "test_labels",
+)
+_OUTPUTS = ("output", "scores", "predictions", "save_splits", "report")
+_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
+
+
+def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> Dataset:
+    """Read the files that the flags name, and say what was understood."""
+    _refuse_overwriting(given)
+    dataset = read_data(
+        given["data"],
+        views=named("view", given["view"]),
+        labels=given.get("labels"),
+        label_column=given["label_column"],
+        columns=named("columns", given["columns"]),
+        groups=given.get("groups"),
+        by_position=given["by_position"],
+        splits=given.get("splits"),
+        **_table_options(given),
+        **arguments,
+    )
+    if given["verbose"] is not False:
+        tell(f"{title} {dataset}")
+    return dataset
+
+
+def named(flag: str, values: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for value in values:
+        name, equals, rest = value.partition("=")
+        if not equals and flag == "view":
+            name, rest = Path(value).name.partition(".")[0], value
+        if not name or not rest:
+            raise ValueError(f"--{flag} {value} needs a name, as in --{flag} NAME={rest or name}.")
+        if name in pairs:
+            raise ValueError(f"--{flag} names {name!r} twice; give each view its own name.")
+        pairs[name] = rest
+    return pairs
+
+
+def scoped(values: Iterable[str]) -> dict[str | None, list[str]]:
+    """The values of a flag by the view that each names, with None for those that name none."""
+    by_view: dict[str | None, list[str]] = {}
+    for value in values:
+        match = re.fullmatch(r"([^=:]+)=(.+)", value)
+        by_view.setdefault(match[1] if match else None, []).append(match[2] if match else value)
+    return by_view
+
+
+def _table_options(given: dict[str, Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for name in _LISTS:
+        by_view = scoped(given[name])
+        shared = by_view.get(None, [])
+        options[name] = {view: own + shared * (view is not None) for view, own in by_view.items()}
+    for name in _SINGLES:
+        options[name] = {view: _value(name, own[-1]) for view, own in scoped(given[name]).items()}
+    return options
+
+
+def _value(option: str, text: str) -> Any:
+    if option == "header":
+        if text.lower() not in _ANSWERS:
+            raise ValueError(f"--header takes yes or no, not {text!r}.")
+        return _ANSWERS[text.lower()]
+    if option == "decimal":
+        return {",": "comma", ".": "point"}.get(text, text)
+    return int(text) if option == "skip_rows" and text.isdecimal() else text
+
+
+def _refuse_overwriting(given: dict[str, Any]) -> None:
+    taken = set()
+    for name in _INPUTS:
+        own = given.get(name) or ()
+        paths = [own] if isinstance(own, str) else named("view", own).values()
+        taken |= {found.path.resolve() for path in paths if (found := Address.find(path))}
+    for name in _OUTPUTS:
+        if given.get(name) and (path := Path(given[name]).resolve()) != Path("/dev/null"):
+            if path in taken:
+                raise ValueError(f"{given[name]} is named twice, and would be overwritten.")
+            taken.add(path)
+
+
+def write_csv(table: pd.DataFrame, path: str | None) -> None:
+    text = io.StringIO()
+    # With this line end, the csv module quotes both of its characters wherever a cell holds one.
+    writer = csv.writer(_Lines(text), lineterminator="\r\n")
+    writer.writerow(map(_inert, table.columns))
+    writer.writerows(map(_inert, row) for row in table.itertuples(index=False, name=None))
+    if path in (None, "-"):
+        click.echo(text.getvalue().encode(), nl=False)
+        return
+    with replacing(path) as file:
+        file.write(text.getvalue().encode())
+
+
+class _Lines:
+    def __init__(self, text: io.StringIO) -> None:
+        self._text = text
+
+    def write(self, row: str) -> None:
+        self._text.write(row.removesuffix("\r\n") + "\n")
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, float):
+        return "" if pd.isna(cell) else f"{cell:.10g}"
+    if isinstance(cell, str) and re.match(r"\s*[=+\-@].", cell, re.DOTALL) and not is_number(cell):
+        return f"'{cell}"
+    return cell

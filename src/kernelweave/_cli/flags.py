@@ -1,0 +1,127 @@
+"""The flags that several commands share."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click import option
+
+Decorator = Callable[[Any], Any]
+
+
+class Output(click.Path):
+    """Checked before any work, so that a long run does not end in a file that cannot be written."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, writable=True, readable=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        folder = Path(value).parent
+        if not Path(value).exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            self.fail(f"the folder {str(folder)!r} does not exist or is read-only.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+def _all(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _many(name: str, metavar: str, text: str) -> Decorator:
+    return option(name, metavar=metavar, multiple=True, help=text)
+
+
+as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+quiet = option(
+    "--verbose/--quiet", "-v/-q", default=None,
+    help="Show a progress bar, as at a terminal; or say nothing but warnings.",
+)  # fmt: skip
+
+data = _all(
+    click.argument("data", required=False),
+    _many("--view", "NAME=FILE", "One view's file; FILE:PART picks a sheet or variable. Repeat."),
+    _many("--columns", "NAME=COLUMNS", "A view within the table DATA: a prefix, 2-10, or a,b,c."),
+)
+
+labels = _all(
+    option("--labels", metavar="FILE", help="The file of labels or targets."),
+    option("--label-column", metavar="COLUMN", help="Their column: a name, a number or last."),
+    option("--groups", metavar="COLUMN|FILE", help="Samples of one group are held out together."),
+    option(
+        "--task",
+        type=click.Choice(["classification", "regression"]),
+        help="By default the labels decide.",
+    ),
+)
+
+tables = _all(
+    _many("--id-column", "[VIEW=]COLUMN", "The column of sample IDs, or none."),
+    _many("--drop", "[VIEW=]COLUMNS", "Columns to leave out."),
+    _many("--categorical", "[VIEW=]COLUMNS", "Columns to read as categories, as written."),
+    _many("--missing", "[VIEW=]TEXT", "Another spelling of a missing value, such as -999."),
+    _many("--header", "[VIEW=]yes|no", "Whether the first row holds names."),
+    _many("--samples-in", "[VIEW=]rows|columns", "Which way the table lies."),
+    _many("--skip-rows", "[VIEW=]N", "Lines to pass over at the top."),
+    _many("--separator", "[VIEW=]CHARACTER", "Also tab, comma, semicolon or space."),
+    _many("--decimal", "[VIEW=]point|comma", "The decimal mark."),
+    _many("--encoding", "[VIEW=]NAME", "Of text files.  [default: utf-8]"),
+    option("--by-position", is_flag=True, help="Match rows by position, ignoring IDs."),
+)
+
+method = _all(
+    _many(
+        "--method",
+        "NAME[:KEY=VALUE,...]",
+        "mkmed (the default for classes), mvmed, svm2k, mkl (the default for regression), emkl "
+        "or one-class; as in svm2k:D=1,epsilon=0.01. Repeat it to compare.",
+    ),
+    _many(
+        "--weights",
+        "NAME[:KEY=VALUE,...]",
+        "auto, uniform, evidence, grid, lpnorm, l1, l2, simplemkl, group_lasso, alignment, "
+        "easymkl or nonlinear, as in lpnorm:p=1.5; or numbers, as in 0.3,0.7. Repeat to compare.",
+    ),
+    _many(
+        "--kernel",
+        "[VIEW=]NAME[:KEY=VALUE,...]",
+        "auto, linear, polynomial, rbf, laplacian, cosine, chi2, intersection, tanimoto or "
+        "precomputed; as in rna=rbf:gamma=0.1. Repeat it for several.",
+    ),
+    option("-c", "-C", "--c", "--C", "c", metavar="NUMBERS", help="c or C, or a list such as 2,8."),
+    option("--loss", metavar="NAME", help="Of mkl: hinge, squared_hinge, squared_error, ..."),
+    _many("--scale", "[VIEW=]auto|standard|none", "Each view's preprocessing."),
+    option("--normalize", type=click.Choice(["trace", "sphere", "none"])),
+    option("--class-weight", type=click.Choice(["balanced"]), help="Weigh the classes equally."),
+    option("--multiclass", type=click.Choice(["auto", "ovr", "ovo"])),
+    option("--per-class-weights", is_flag=True, default=None, help="Kernel weights by class."),
+    option("--rank", metavar="auto|none|N", help="Landmarks for a low-rank fit; none is exact."),
+    option("--tol", type=float, help="The solver's tolerance."),
+    option("--max-iter", type=int, help="The most steps that the solver may take."),
+    option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
+)
+
+resources = _all(
+    option("--max-memory", metavar="SIZE", help="The budget for working memory, such as 2GB."),
+    option("--n-jobs", type=int, help="Threads.  [default: every core]"),
+    quiet,
+)
+
+evaluation = _all(
+    as_json,
+    option("--folds", type=click.IntRange(2), help="Of cross-validation.  [default: 5]"),
+    option("--repeats", type=click.IntRange(1), help="How often to draw the folds or splits."),
+    option("--train-size", type=float, help="Ten random splits, training on this share or number."),
+    option("--splits", metavar="COLUMN|FILE", help="Saved splits: train and test, or folds."),
+    option("--test", metavar="FILE", help="A separate test set, laid out as DATA is."),
+    _many("--test-view", "NAME=FILE", "A view of a separate test set."),
+    option("--test-labels", metavar="FILE", help="The labels of a separate test set."),
+    option("--scores", type=Output(), help="Write each split's scores, as CSV."),
+    option("--predictions", type=Output(), help="Write the held-out predictions, as CSV."),
+    option("--save-splits", type=Output(), help="Write the splits, for --splits."),
+)

@@ -1,0 +1,151 @@
+"""From --method, --kernel, --weights and their like to estimators."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+import kernelweave
+from kernelweave._checks import listing
+from kernelweave._cli.files import named, scoped
+from kernelweave._evaluation.baselines import method_name
+from kernelweave._kernels import formulas
+from kernelweave._readers.dataset import Dataset
+from kernelweave.weights import _resolve
+
+# Each method's classifier and regressor.
+_METHODS = {
+    "mkmed": ("MKMEDClassifier", None),
+    "mvmed": ("MVMEDClassifier", None),
+    "svm2k": ("SVM2KClassifier", None),
+    "mkl": ("MKLClassifier", "MKLRegressor"),
+    "emkl": ("EMKLClassifier", "EMKLRegressor"),
+    "one-class": ("MKLOneClass", "MKLOneClass"),
+}
+_PASSED_ON = (
+    *("loss", "normalize", "class_weight", "multiclass", "per_class_weights", "rank", "tol"),
+    *("max_iter", "max_memory", "n_jobs"),
+)
+_WORDS = {"none": None, "true": True, "false": False}
+
+
+def method_of(text: str) -> str:
+    given = text.partition(":")[0]
+    for name in _METHODS:
+        if name.replace("-", "") == given.lower().replace("-", "").replace("_", ""):
+            return name
+    raise ValueError(f"--method {given} is unknown; use one of {listing(_METHODS, 20)}.")
+
+
+def reading_hints(given: dict[str, Any]) -> dict[str, Any]:
+    """What the choice of method and kernel says of the files."""
+    methods = list(map(method_of, given["method"]))
+    kernels = [name.lower() for own in scoped(given["kernel"]).values() for name in own]
+    if "precomputed" in kernels and len(set(kernels)) > 1:
+        raise ValueError("--kernel precomputed applies to every view, and takes no other kernel.")
+    return {
+        "task": given["task"],
+        "precomputed": "precomputed" in kernels if set(kernels) - {"auto"} else None,
+        "labelled": methods != ["one-class"],
+    }
+
+
+def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """One estimator for each method and, where it takes weights, each weighting."""
+    regression = dataset.task == "regression"
+    settings = _settings(given, dataset)
+    estimators, used = {}, {"random_state"}
+    for text, weights in product(
+        given["method"] or ["mkl" if regression else "mkmed"], given["weights"] or [None]
+    ):
+        kind = _METHODS[method_of(text)][regression]
+        if kind is None:
+            raise ValueError(
+                f"--method {text} classifies, but the labels look like quantities. Use --method "
+                "mkl or emkl, or --task classification."
+            )
+        estimator = getattr(kernelweave, kind)(views=dataset.views)
+        known = estimator.get_params(deep=False)
+        own = settings if weights is None else settings | {"weights": _weights(weights)}
+        own = {"C" if key == "c" and "C" in known else key: value for key, value in own.items()}
+        used |= {key.lower() for key in own if key in known}
+        estimator.set_params(**{key: value for key, value in own.items() if key in known})
+        _configure(estimator, "--method", text)
+        details = [text.partition(":")[2], weights if "weights" in known else None]
+        suffix = f" ({'; '.join(filter(None, details))})" if any(details) else ""
+        estimators[method_name(estimator) + suffix] = estimator
+    for key in [*settings, *["weights"] * bool(given["weights"])]:
+        if key not in used:
+            flag = "kernel" if key == "kernels" else key.replace("_", "-")
+            raise ValueError(f"--{flag} does not apply to {listing(estimators)}.")
+    return estimators
+
+
+def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    settings = {name: _literal(given[name]) for name in _PASSED_ON if given[name] is not None}
+    settings["random_state"] = given["seed"]
+    if given["c"] is not None:
+        values = [_literal(part) for part in given["c"].split(",")]
+        settings["c"] = values if len(values) > 1 else values[0]
+    if given["scale"]:
+        settings["scale"] = _by_view(given["scale"], dataset, lambda own: _literal(own[-1]))
+    if dataset.precomputed:
+        settings["kernels"] = "precomputed"
+    elif given["kernel"]:
+        settings["kernels"] = _by_view(given["kernel"], dataset, _kernels)
+    return settings
+
+
+def _by_view(values: list[str], dataset: Dataset, convert: Callable[[list[str]], Any]) -> Any:
+    by_view = {view: convert(own) for view, own in scoped(values).items()}
+    shared = by_view.pop(None, "auto")
+    return dict.fromkeys(dataset.views, shared) | by_view if by_view else shared
+
+
+def _kernels(texts: list[str]) -> Any:
+    if texts == ["auto"]:
+        return "auto"
+    parts = [part for text in texts for part in ([text] if ":" in text else text.split(","))]
+    kernels = [_built(formulas.BY_NAME, "--kernel", part) for part in parts]
+    return kernels if len(kernels) > 1 else kernels[0]
+
+
+def _weights(text: str) -> Any:
+    if text.lower() in ("auto", "uniform"):
+        return text.lower()
+    if "=" in text.partition(":")[0]:
+        return {view: _literal(own) for view, own in named("weights", text.split(",")).items()}
+    numbers = [_literal(part) for part in text.split(",")]
+    if all(isinstance(number, int | float) for number in numbers):
+        return numbers
+    return _built(_resolve.BY_NAME, "--weights", text)
+
+
+def _built(makers: Mapping[str, Any], flag: str, text: str) -> Any:
+    name = text.partition(":")[0].strip().lower().replace("-", "_")
+    if name not in makers:
+        raise ValueError(f"{flag} {text} is unknown; use one of {listing(makers, 20)}.")
+    return _configure(makers[name](), flag, text)
+
+
+def _configure(target: Any, flag: str, text: str) -> Any:
+    """Set the parameters that follow the colon, as in lpnorm:p=2,tol=1e-4."""
+    known = [name for name in target.get_params(deep=False) if name != "views"]
+    for pair in filter(None, text.partition(":")[2].split(",")):
+        key, equals, value = pair.partition("=")
+        if not equals or (key := key.strip()) not in known:
+            raise ValueError(
+                f"{flag} {text}: {pair!r} must be KEY=VALUE, where the keys are "
+                f"{listing(known, 30) or 'none'}."
+            )
+        target.set_params(**{key: _literal(value.strip())})
+    return target
+
+
+def _literal(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return _WORDS.get(text.lower(), text)

@@ -1,0 +1,54 @@
+"""The commands fit and predict."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._cli.console import shows_progress, tell
+from kernelweave._cli.describe import choices
+from kernelweave._cli.files import read_given, write_csv
+from kernelweave._cli.methods import build_estimators, reading_hints
+from kernelweave._evaluation.missing import warn_if_missingness_predicts
+from kernelweave._evaluation.study import probability_names
+from kernelweave._io.model_file import load, save
+from kernelweave._views.sample import find_present
+
+
+def run_fit(given: dict[str, Any]) -> None:
+    if len(given["method"]) > 1 or len(given["weights"]) > 1:
+        raise ValueError("fit takes one --method and one --weights. To compare, use evaluate.")
+    dataset = read_given(given, **reading_hints(given))
+    (model,) = build_estimators(given, dataset).values()
+    model.set_params(verbose=shows_progress(given))
+    if dataset.y is None:
+        model.fit(dataset.X)
+    else:
+        present = np.array([find_present(table, name) for name, table in dataset._tables.items()])
+        warn_if_missingness_predicts(present, dataset.y, dataset.task == "regression")
+        model.fit(dataset.X, dataset.y, groups=dataset.groups)
+    # Sparse matrices and kernels cannot carry names, and predict matches columns by them.
+    model._layout.column_names = dataset._column_names
+    save(model.set_params(verbose=0), given["output"])
+    if given["verbose"] is not False:
+        tell("\n".join([*choices(model), f"Saved {given['output']}"]))
+
+
+def run_predict(given: dict[str, Any]) -> None:
+    model = load(given["model"])
+    # The machine that fitted the model may have had more memory, or more cores.
+    model.set_params(max_memory=given["max_memory"] or "auto", n_jobs=given["n_jobs"] or -1)
+    dataset = read_given(given, like=model, labelled=False)
+    X = dataset.X if dataset.precomputed else dataset._given()
+    columns = {"sample": dataset.ids}
+    if hasattr(model, "predict_proba"):
+        probabilities = model.predict_proba(X)
+        columns["prediction"] = model.classes_[probabilities.argmax(axis=1)]
+        columns |= zip(probability_names(model.classes_), probabilities.T.round(6), strict=True)
+    elif (predicted := model.predict(X)).ndim > 1:
+        columns |= {f"prediction{k}": own for k, own in enumerate(predicted.T, 1)}
+    else:
+        columns["prediction"] = predicted
+        if hasattr(model, "offset_"):
+            columns["score"] = model.decision_function(X)
+    write_csv(pd.DataFrame(columns), given["output"])

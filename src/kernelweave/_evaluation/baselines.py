@@ -1,0 +1,74 @@
+"""What a combination of views has to beat: each view alone, and their plain average."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+
+import kernelweave
+from kernelweave.weights._base import Weighting
+
+AVERAGE = "plain average"
+_SHARED = (
+    *("views", "kernels", "scale", "normalize", "rank", "max_memory", "n_jobs", "device"),
+    *("random_state", "class_weight", "calibrate", "multiclass", "c", "C"),
+)
+
+
+@dataclass
+class Entry:
+    """A row of the comparison. `view` is the position of the only view that it uses, if so."""
+
+    name: str
+    estimator: Any
+    view: int | None = None
+
+
+def method_name(estimator: Any) -> str:
+    name = type(estimator).__name__.removesuffix("Classifier").removesuffix("Regressor")
+    return name.replace("SVM2K", "SVM-2K")
+
+
+def alone(view: str) -> str:
+    return f"{view} alone"
+
+
+def baselines(estimator: Any, views: Mapping[str, Any]) -> list[Entry]:
+    """They tune themselves as the estimator does, so that only the use of views differs."""
+    if len(views) < 2:
+        return []
+    params = estimator.get_params(deep=False)
+    plain = estimator if "weights" in params else _nearest_with_weights(estimator)
+    single = plain if method_name(estimator) == "SVM-2K" else estimator
+    entries = [
+        Entry(alone(name), _on_one_view(single, name, columns), position)
+        for position, (name, columns) in enumerate(views.items())
+    ]
+    return [Entry(AVERAGE, clone(plain).set_params(weights="uniform")), *entries]
+
+
+def _nearest_with_weights(estimator: Any) -> Any:
+    if is_regressor(estimator):
+        plain: Any = kernelweave.MKLRegressor()
+    elif method_name(estimator) == "SVM-2K":
+        plain = kernelweave.MKLClassifier()
+    else:
+        plain = kernelweave.MKMEDClassifier()
+    own, known = estimator.get_params(deep=False), plain.get_params(deep=False)
+    shared = [name for name in _SHARED if name in own and name in known]
+    return plain.set_params(
+        **{name: own[name] for name in shared if name != "C" or np.isscalar(own[name])}
+    )
+
+
+def _on_one_view(estimator: Any, view: str, columns: Any) -> Any:
+    params = estimator.get_params(deep=False)
+    changes: dict[str, Any] = {"views": {view: columns}}
+    for name, value in params.items():
+        if name == "weights" and not isinstance(value, str | Weighting):
+            changes[name] = "uniform"
+        elif isinstance(value, Mapping) and name not in ("views", "class_weight"):
+            changes[name] = {view: value[view]} if view in value else "auto"
+    return clone(estimator).set_params(**changes)

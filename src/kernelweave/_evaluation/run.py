@@ -1,0 +1,46 @@
+"""The public function."""
+
+from typing import Any
+
+from kernelweave._evaluation.result import Evaluation
+from kernelweave._evaluation.study import Study
+
+
+def evaluate(
+    estimators: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    folds: int | None = None,
+    repeats: int | None = None,
+    train_size: float | None = None,
+    splits: Any = None,
+    test: tuple[Any, Any] | None = None,
+    random_state: int = 0,
+    verbose: int = 0,
+) -> Evaluation:
+    """Score estimators on held-out rows, beside each view alone and the views' plain average.
+
+    Every estimator is fitted, and so tuned, anew on the training rows of each split.
+
+    Parameters
+    ----------
+    estimators : a classifier or regressor, or a dict of name to estimator. The baselines are made
+        from the first.
+    X, y : as for `fit`, with X joined
+    groups : rows of one group stay on one side of every split; optional
+    folds : the number of folds of cross-validation; 5 unless one of the next three is given
+    train_size : random splits that train on this share of the rows, or on this many
+    splits : pairs of training and test positions, or one of scikit-learn's splitters
+    test : (X_test, y_test), a separate test set
+    repeats : how often to draw the folds (1 by default) or the random splits (10)
+
+    Returns
+    -------
+    An object with `summary`, `scores`, `predictions`, `view_weights`, `differences`, `splits` and
+    `to_dict()`. Printing it gives the comparison. docs/results.md explains the figures.
+    """
+    study = Study(estimators, X, y, groups)
+    study.plan(folds, repeats, train_size, splits, test, random_state)
+    return study.run(verbose)

@@ -1,0 +1,15 @@
+"""Libraries that only some features need."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        library = module.partition(".")[0]
+        raise ImportError(
+            f"{purpose} needs {library}. Install it with: pip install {library} "
+            f'(or pip install ".[{extra}]" in a clone of kernelweave).'
+        ) from None

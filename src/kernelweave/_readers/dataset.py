@@ -1,0 +1,110 @@
+"""Views, labels and groups whose rows stand in one order."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kernelweave._arrays import Array, Table, dense
+from kernelweave._views.sample import find_present
+
+_LISTED_CLASSES = 12
+
+
+@dataclass(repr=False)
+class Dataset:
+    """What `read_data` found. Printing it says what was understood.
+
+    Attributes
+    ----------
+    X : every view side by side, or (n_rows, n_train, n_views) for precomputed kernels
+    views : dict of view name to a slice of X's last axis
+    y, groups : an entry for each row, or None
+    splits : the positions of each saved split's training and test rows, or None
+    ids : the samples' IDs as text, or their row numbers, from 1, if the files have none
+    task : "classification", "regression", or None without labels
+    precomputed : whether the views are kernels
+    """
+
+    _tables: dict[str, Table]
+    _columns: dict[str, list[str] | None]
+    ids: pd.Index
+    y: Array | None = None
+    groups: Array | None = None
+    task: str | None = None
+    precomputed: bool = False
+    _positional: bool = False
+    splits: list[tuple[Array, Array]] | None = None
+    _notes: list[str] = field(default_factory=list)
+    # Views that the model has and these files lack; `_tables` holds no rows for them.
+    _absent: tuple[str, ...] = ()
+
+    @cached_property
+    def views(self) -> dict[str, slice]:
+        widths = [1 if self.precomputed else table.shape[1] for table in self._tables.values()]
+        return {
+            name: slice(stop - width, stop)
+            for name, width, stop in zip(self._tables, widths, accumulate(widths), strict=True)
+        }
+
+    @cached_property
+    def X(self) -> Any:
+        parts = [
+            np.full((len(self.ids), table.shape[1]), np.nan) if name in self._absent else table
+            for name, table in self._tables.items()
+        ]
+        if self.precomputed:
+            return np.stack([dense(part) for part in parts], axis=-1)
+        if any(map(sparse.issparse, parts)):
+            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+        joined = np.hstack(parts) if len(parts) > 1 else parts[0]
+        if self._column_names is None:
+            return joined
+        return pd.DataFrame(joined, self.ids, self._column_names, copy=False)
+
+    @cached_property
+    def _column_names(self) -> list[str] | None:
+        """As an estimator keeps them: `view:column`, or the training samples' IDs for kernels."""
+        if self.precomputed or not any(self._columns.values()):
+            return next(iter(self._columns.values()))
+        return [
+            f"{name}:{column}"
+            for name, table in self._tables.items()
+            for column in self._columns[name] or range(table.shape[1])
+        ]
+
+    def _given(self) -> dict[str, Table]:
+        return {name: table for name, table in self._tables.items() if name not in self._absent}
+
+    def __repr__(self) -> str:
+        lines = [f"{len(self.ids):,} samples"]
+        lines += [f"  view {name}: {self._describe(name)}" for name in self._tables]
+        if self.y is not None and self.task == "regression":
+            lines.append(f"  regression: targets from {self.y.min():.4g} to {self.y.max():.4g}")
+        elif self.y is not None:
+            classes, counts = np.unique(self.y, return_counts=True)
+            shown = [f"{name} ({count:,})" for name, count in zip(classes, counts, strict=True)]
+            more = ", ..." if len(shown) > _LISTED_CLASSES else ""
+            lines.append(f"  {len(classes)} classes: {', '.join(shown[:_LISTED_CLASSES])}{more}")
+        if self.groups is not None:
+            lines.append(f"  {len(pd.unique(self.groups)):,} groups")
+        return "\n".join(lines + [f"  {note}" for note in self._notes])
+
+    def _describe(self, name: str) -> str:
+        if name in self._absent:
+            return "not given"
+        table = self._tables[name]
+        width, lacking = table.shape[1], int((~find_present(table, name)).sum())
+        parts = ["a precomputed kernel" if self.precomputed else f"{width:,} columns"]
+        if sparse.issparse(table):
+            parts.append("sparse")
+        if lacking:
+            parts.append(f"missing for {lacking:,} of the samples")
+        gaps = np.isnan(table.data if sparse.issparse(table) else table).sum() - lacking * width
+        if gaps and not self.precomputed:
+            parts.append(f"missing values: {gaps:,}")
+        return ", ".join(parts)

@@ -1,0 +1,134 @@
+"""Opening files, within limits on their size."""
+
+import bz2
+import gzip
+import lzma
+import os
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+MOST_TABLE_BYTES = 2 * 10**9
+MOST_ARRAY_BYTES = 16 * 10**9
+MOST_CELLS = 250 * 10**6
+MOST_COLUMNS = 20 * 10**6
+# A table may unpack to this many times its size, or to the allowance if that is more.
+_MOST_EXPANSION, _ALLOWANCE = 200, 250 * 10**6
+
+
+class InputError(ValueError):
+    """A file cannot be read as it stands. The message names the file and says what to do."""
+
+
+def _only_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        members = [
+            member
+            for member in archive.infolist()
+            if not member.is_dir() and not member.filename.startswith("__MACOSX/")
+        ]
+        if len(members) != 1:
+            raise InputError(f"{path} holds {len(members)} files. Unpack it, and name each table.")
+        check_size(path, members[0].file_size, unpacked_limit(path))
+        return archive.open(members[0])
+
+
+_UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _only_member,
+}
+
+
+@dataclass(frozen=True)
+class Address:
+    """A file, or with `FILE:PART` one of its sheets, variables or modalities."""
+
+    path: Path
+    part: str | None = None
+
+    @classmethod
+    def find(cls, given: str | os.PathLike[str]) -> Self | None:
+        path, _, part = os.fspath(given).rpartition(":")
+        for address in (cls(Path(given).expanduser()), cls(Path(path).expanduser(), part)):
+            if address.path.exists() and not address.path.is_dir():
+                return address
+        return None
+
+    @classmethod
+    def of(cls, given: str | os.PathLike[str]) -> Self:
+        if (address := cls.find(given)) is None:
+            fault = "is a folder, not a file" if Path(given).is_dir() else "does not exist"
+            raise InputError(f"{given} {fault}.")
+        return address
+
+    @property
+    def suffix(self) -> str:
+        """The extension that tells the format, under any that tells the compression."""
+        packed = self.path.suffix.lower() in _UNPACKERS
+        return (self.path.with_suffix("") if packed else self.path).suffix.lower()
+
+
+def check_size(source: object, size: float, limit: int, unit: str = "bytes") -> None:
+    if size > limit:
+        raise InputError(
+            f"{source} is too large: it holds more than the limit of {limit:,} {unit}. Use fewer "
+            "samples or columns, or load it in Python and pass the arrays to an estimator."
+        )
+
+
+def unpacked_limit(path: Path) -> int:
+    return min(MOST_TABLE_BYTES, max(_ALLOWANCE, _MOST_EXPANSION * path.stat().st_size))
+
+
+def check_archive(path: Path, limit: int) -> None:
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    check_size(path, size, limit, "bytes when unpacked")
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Name the file in whatever a library raises on a damaged one."""
+    try:
+        yield
+    except (InputError, ImportError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged, or is not {kind} ({str(error).rstrip('.')}). Save it again."
+        ) from error
+
+
+def read_bytes(path: Path, first: int | None = None) -> bytes:
+    """The file's content, unpacked; or only its `first` bytes."""
+    check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
+    unpack = _UNPACKERS.get(path.suffix.lower())
+    limit = unpacked_limit(path) if unpack else MOST_TABLE_BYTES
+    with (
+        reading(path, f"a {path.suffix} file"),
+        unpack(path) if unpack else path.open("rb") as file,
+    ):
+        content = file.read(first or limit + 1)
+    check_size(path, len(content), limit, "bytes when unpacked")
+    return content
+
+
+def read_text(path: Path, encoding: str, flag: str) -> str:
+    content = read_bytes(path)
+    try:
+        text = content.decode(encoding)
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is not a known encoding.") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}, is not {encoding} text. Save it as CSV UTF-8, or name its "
+            f"encoding: {flag}cp1252 for Excel's plain CSV, {flag}utf-16 for its Unicode text."
+        ) from None
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))

@@ -1,0 +1,161 @@
+"""A table as cells of text, before anything is known of what they mean."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._readers.files import MOST_CELLS, InputError, check_size, read_text
+from kernelweave._readers.numbers import is_number
+from kernelweave._readers.options import TableOptions
+
+TEXT = np.dtypes.StringDType()
+# In order of preference, as commas and spaces also occur within the cells of the other kinds.
+_SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+_PROBED_LINES = 50
+
+
+@dataclass
+class Grid:
+    """The rows and columns that are not empty, with their numbers in the file, from 1.
+
+    `lengths` is how many fields each row had. `header` is whether the format says there is one.
+    """
+
+    source: str
+    cells: Array
+    rows: Array
+    columns: Array
+    lengths: Array
+    separator: str | None = None
+    header: bool | None = None
+    transposed: bool = False
+
+    @classmethod
+    def of(cls, source: str, rows: Iterable[tuple[int, list[str]]]) -> Self:
+        kept, width = {}, 0
+        for number, row in rows:
+            if any(row := [cell.strip() for cell in row]):
+                kept[number] = np.array(row, TEXT)
+                width = max(width, len(row))
+                check_size(source, len(kept) * width, MOST_CELLS, "cells")
+        if not kept:
+            raise InputError(f"{source} is empty.")
+        numbers, lengths = np.array(list(kept)), np.array([len(row) for row in kept.values()])
+        cells = np.zeros((len(kept), width), TEXT)
+        for target, number in zip(cells, numbers.tolist(), strict=True):
+            fields = kept.pop(number)
+            target[: len(fields)] = fields
+        return cls(source, cells, numbers, np.arange(1, width + 1), lengths)
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(
+            self, cells=self.cells[rows], rows=self.rows[rows], lengths=self.lengths[rows]
+        )
+
+    def trimmed(self) -> Self:
+        """Without the columns that are empty from top to bottom."""
+        blank = [k for k in np.flatnonzero(self.cells[0] == "") if (self.cells[:, k] == "").all()]
+        if not blank:
+            return self
+        cells, columns = np.delete(self.cells, blank, axis=1), np.delete(self.columns, blank)
+        return replace(self, cells=cells, columns=columns)
+
+    def turned(self) -> Self:
+        lengths = np.full(len(self.columns), len(self.rows))
+        return type(self)(
+            self.source, self.cells.T, self.columns, self.rows, lengths, self.separator, None, True
+        )
+
+    def place(self, row: int) -> str:
+        unit = "column" if self.transposed else "line" if self.separator else "row"
+        return f"{self.source}, {unit} {self.rows[row]}"
+
+
+def read_delimited(path: Path, options: TableOptions) -> Grid:
+    text = read_text(path, options.encoding, options.flag("encoding"))
+    skipped, separator = options.skip_rows, options.separator
+    if stated := re.match(r'"?sep=(.)"?[,;]*[\r\n]', text):  # a line that Excel obeys
+        skipped, separator = max(skipped, 1), separator or stated[1]
+    if separator is None:
+        lines = (line for line in islice(_lines(text), skipped, None) if line.strip())
+        separator = _find_separator(list(islice(lines, _PROBED_LINES)))
+    separator = (_SEPARATORS | {"\\t": "\t"}).get(separator, separator)
+    if len(separator) != 1:
+        raise InputError(f"--separator must be one character, or one of {', '.join(_SEPARATORS)}.")
+    reader = _reader(islice(_lines(text), skipped, None), separator)
+
+    def records() -> Iterator[tuple[int, list[str]]]:
+        start = 1
+        try:
+            for row in reader:
+                # A quote that is never closed swallows the rows below it.
+                if reader.line_num > start and _holds_rows(row, separator):
+                    raise csv.Error("a quote is not closed")
+                yield skipped + start, row
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{path}, line {skipped + start}, is not a row of a table ({error}). Mend its "
+                f"quotes, or name the separator with {options.flag('separator', 'CHARACTER')}."
+            ) from None
+
+    return replace(Grid.of(str(path), records()), separator=separator)
+
+
+def _holds_rows(row: list[str], separator: str) -> bool:
+    broken = (cell for cell in row if "\n" in cell or "\r" in cell)
+    return separator != " " and any(
+        cell.count(separator) >= max(len(row) - 1, 2) for cell in broken
+    )
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text))
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    if separator == " ":
+        lines = (line.strip().removeprefix("# ").replace("\t", " ") for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The one that cuts the most lines into the same number of fields."""
+    lines = list(dropwhile(lambda line: line.startswith("#"), lines)) or lines
+    best, most = "\t", len(lines) / 2 - 0.5
+    for separator in _SEPARATORS.values():
+        try:
+            rows = list(_reader(lines, separator))
+        except csv.Error:
+            continue
+        width, count = next(iter(Counter(map(len, rows[::-1])).most_common(1)), (0, 0))
+        fitting = [row for row in rows if len(row) == width]
+        if separator == " " and (best != "\t" or most >= len(lines) / 2 or _is_prose(fitting)):
+            continue
+        if separator == "," and width == 2 and len(rows[0]) == 1 and _are_decimals(lines[1:]):
+            continue
+        if width > 1 and count > most:
+            best, most = separator, count
+    if most < len(lines) / 2:  # no majority: one column, unless the rows are merely uneven
+        for separator in "\t;,":
+            if all(separator in line for line in lines):
+                return separator
+    return best
+
+
+def _is_prose(rows: list[list[str]]) -> bool:
+    """Whether these are labels such as "Luminal A", not fields with spaces between them."""
+    firsts = [row[0] for row in rows if row]
+    return len(set(firsts)) < len(firsts) and 2 * sum(map(is_number, rows[-1])) <= len(rows[-1])
+
+
+def _are_decimals(lines: list[str]) -> bool:
+    return all(re.fullmatch(r"-?\d+(,\d+)?|NA", line.strip()) for line in lines)

@@ -1,0 +1,185 @@
+"""Where a table starts, which way it lies, and whether its first row holds names."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._checks import listing
+from kernelweave._readers.files import InputError
+from kernelweave._readers.grid import Grid
+from kernelweave._readers.numbers import find_decimal, is_missing, is_number, to_numbers
+from kernelweave._readers.options import SIDE_FILES, TableOptions
+
+_PROBED_ROWS, _PROBED_COLUMNS = 80, 200
+_ID_NAME = re.compile(
+    r"(sample|specimen|subject|patient|case|cell|participant|obs)?(id|identifier|barcode)s?"
+    r"|samples?(name|no|number)?|rownames?|index|unnamed0|indexlevel0"
+)
+
+
+@dataclass
+class Hints:
+    """What the other files, the flags or a model lead us to expect of a table."""
+
+    ids: set[str] = field(default_factory=set)
+    claimed: Collection[str] = ()  # columns that flags name as labels, groups or splits
+    features: Collection[str] = ()  # the columns that a model was fitted on
+
+    @cached_property
+    def columns(self) -> set[str]:
+        return {*self.claimed, *self.features}
+
+
+def is_id_name(name: str) -> bool:
+    return _ID_NAME.fullmatch(re.sub(r"[\W_]", "", name.casefold())) is not None
+
+
+def lay_out(grid: Grid, options: TableOptions, hints: Hints) -> tuple[Grid, bool]:
+    """The table without its title and with samples in rows, and whether it has a header."""
+    named = grid.header
+    if named is None and not options.skip_rows:
+        grid = grid.take(slice(_title_rows(grid), None))
+    grid = _rectangular(grid, options).trimmed()
+    if (options.samples_in or _find_samples(grid, options, hints)) == "columns":
+        grid, named = grid.turned(), None
+    if options.header is not None:
+        return grid, options.header
+    return grid, _has_header(grid, options, hints) if named is None else named
+
+
+def _fits(grid: Grid) -> tuple[Array, Array]:
+    """For each of the first rows, how many cells are like those further down, and how many not."""
+    probe = grid.cells[:_PROBED_ROWS, :_PROBED_COLUMNS]
+    numeric = np.vectorize(is_number, [bool])(probe)
+    known = ~np.vectorize(is_missing, [bool])(probe)
+    lower = slice(len(probe) // 2, None)
+    telling = 2 * numeric[lower].sum(axis=0) > known[lower].sum(axis=0)
+    alike = numeric
+    if not telling.any():  # words alone: a category recurs, and a column's name does not
+        columns = grid.cells[:, :_PROBED_COLUMNS].T.tolist()
+        counts = [Counter(column) for column in columns]
+        alike = np.array(
+            [[own[cell] > 1 for own, cell in zip(counts, row, strict=True)] for row in probe]
+        )
+        telling = 2 * (alike & known)[lower].sum(axis=0) > known[lower].sum(axis=0)
+    return (alike & known)[:, telling].sum(axis=1), (~alike & known)[:, telling].sum(axis=1)
+
+
+def _title_rows(grid: Grid) -> int:
+    alike, unlike = _fits(grid)
+    filled = grid.cells[:_PROBED_ROWS] != ""
+    counts, width = filled.sum(axis=1), filled[len(filled) // 2 :].any(axis=0).sum()
+    wide = (2 * counts > width) | ((width == 2) & ~filled[:, 0])
+    if grid.separator and width == 2:  # R leaves out the name of the column of IDs
+        wide[0] |= grid.lengths[0] == 1 and " " not in grid.cells[0, 0] and not unlike[1:2].any()
+    is_data = (alike > unlike) & wide
+    first = int(is_data.argmax()) if is_data.any() else min(int(wide.argmax()) + 1, len(wide))
+    # Details of an export stand apart from the table, above an empty row.
+    breaks = np.flatnonzero(np.diff(grid.rows[:first]) > 1) + 1
+    start = max((row for row in breaks if wide[row:first].any()), default=0)
+    headers = [row for row in range(start, first) if wide[row]]
+    if headers:
+        return max(headers, key=lambda row: (is_id_name(grid.cells[row, 0]), counts[row]))
+    if _names_in_numbers(grid.take(slice(first, None))):
+        return first
+    # With no header, a row with few cells is a sample with gaps if they are like those below.
+    return next((row for row in range(first) if alike[row] > unlike[row]), first % len(wide))
+
+
+def _rectangular(grid: Grid, options: TableOptions) -> Grid:
+    """Refuse rows whose fields may have slipped out of their columns."""
+    lengths = grid.lengths
+    if (lengths == lengths[0]).all():
+        return grid
+    usual = Counter(lengths[1:].tolist()).most_common(1)[0][0]
+    one_short = lengths[0] == usual - 1 and (grid.cells[1:, usual - 1] != "").any()
+    if one_short and grid.cells[0, 0] and not is_id_name(grid.cells[0, 0]):  # R's header
+        cells, lengths = grid.cells.copy(), np.r_[usual, lengths[1:]]
+        cells[0] = np.roll(cells[0], 1)
+        grid = replace(grid, cells=cells, lengths=lengths)
+    width = min(lengths[0], usual if (grid.cells[0, usual:] == "").all() else lengths[0])
+    long = (grid.cells[:, width:] != "").any(axis=1)
+    for row in np.flatnonzero(long | ((lengths < width) & (lengths > 1))).tolist():
+        raise InputError(
+            f"{grid.place(row)}, has {lengths[row]} fields, where line {grid.rows[0]} has "
+            f"{lengths[0]}. Mend that line; or pass over a title with "
+            f"{options.flag('skip-rows', 'N')}; or name the separator with "
+            f"{options.flag('separator', 'CHARACTER')}."
+        )
+    return grid
+
+
+def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
+    top, left = grid.cells[0].tolist(), grid.cells[:, 0].tolist()
+    for names in (hints.ids, hints.columns):
+        known = {name.casefold() for name in names}
+        across, down = (_likeness(edge, known) for edge in (top, left))
+        if names is hints.columns:
+            across, down = down, across
+        if across != down:
+            return "columns" if across > down else "rows"
+    wanted = {name.casefold() for name in hints.columns if not is_number(name)}
+    if any(cell.casefold() in wanted for cell in top):
+        return "rows"
+    is_strip = options.scope in SIDE_FILES and len(left) <= 2 and len(top) > 3
+    is_listed = [cell.casefold() in wanted for cell in left[1:]].count(True) == 1
+    return "columns" if is_strip or is_listed else "rows"
+
+
+def _likeness(edge: list[str], known: set[str]) -> float:
+    """How well a first row or column matches known names; 0 if it could be chance."""
+    own = {cell.casefold() for cell in edge}
+    shared = own & known
+    by_chance = all(map(is_number, shared)) and (len(own) < len(edge) or 2 * len(shared) < len(own))
+    return 0 if by_chance else len(shared) / max(len(own | known), 1)
+
+
+def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
+    first = grid.cells[0].tolist()
+    if first[0] in hints.ids and not is_number(first[0]):
+        return False
+    if any(cell in hints.columns and not is_number(cell) for cell in first):
+        return True
+    alike, unlike = (count[0] for count in _fits(grid))
+    if alike <= unlike or _names_in_numbers(grid):
+        return len(grid.cells) > 1 or not any(map(is_number, first))
+    if unlike or _stands_apart(grid):
+        raise InputError(
+            f"{grid.place(0)}, could hold the columns' names or a sample: {listing(first)}. "
+            f"Say which, with {options.flag('header', 'yes')} or {options.flag('header', 'no')}."
+        )
+    return False
+
+
+def _names_in_numbers(grid: Grid) -> bool:
+    """Whether the first row is a header although it holds numbers, as pandas writes one."""
+    if len(grid.cells) < 2 or len(set(first := grid.cells[0].tolist())) < len(first):
+        return False
+    below = grid.cells[1:_PROBED_ROWS, 0].tolist()
+    over_ids = len(set(below)) == len(below) and not any(
+        "." in cell for cell in below if is_number(cell)
+    )
+    if is_id_name(first[0]) or (not first[0] and over_ids):
+        return True
+    numbers = [cell for cell in first if is_number(cell)]
+    counting = any(numbers == [str(k + start) for k in range(len(numbers))] for start in (0, 1))
+    return counting and len(numbers) > 1 and (len(numbers) > 4 or _stands_apart(grid))
+
+
+def _stands_apart(grid: Grid) -> bool:
+    """Whether the first row's numbers are ordered, or whole, as those of no other row are."""
+    probe = grid.cells[:20, :_PROBED_COLUMNS]
+    probe = probe[:, np.vectorize(is_number, [bool])(probe).all(axis=0)]
+    if len(probe) < 3 or probe.shape[1] < 2 or len(set(probe[0].tolist())) < probe.shape[1]:
+        return False
+    whole = np.strings.isdigit(probe)
+    if whole[0].all() and whole[1:].mean() < 0.2:
+        return True
+    values = np.nan_to_num(to_numbers(probe, find_decimal(probe, None)[0], ()), posinf=0)
+    ordered = np.abs(np.sign(np.diff(values)).sum(axis=1)) == probe.shape[1] - 1
+    return bool(probe.shape[1] > 7 and ordered[0] and not ordered[1:].any())

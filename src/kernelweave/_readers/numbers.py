@@ -1,0 +1,96 @@
+"""Numbers and missing values, as people write them."""
+
+import re
+from collections.abc import Callable, Collection
+from math import inf, nan
+
+import numpy as np
+
+from kernelweave._arrays import Array, spans
+
+MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
+# Among words these may be categories, such as no treatment or a negative test.
+_MISSING_NUMBER = MISSING_TEXT | {"none", "nil", "-", "–", "—", "nd", "n.d.", "n/d", "-nan"}
+_MISSING_NUMBER |= {"#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?", "#nv", "unknown"}
+_SPACES = "' \u2019\u00a0\u202f"
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+_GRAMMARS = {
+    name: re.compile(
+        rf"[-+−]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?"
+        rf"|[{mark}]\d+)(?:[eE][-+−]?\d+)?"
+    )
+    for name, (mark, group) in _MARKS.items()
+}
+_PLAIN = {
+    name: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(group + _SPACES))
+    for name, (mark, group) in _MARKS.items()
+}
+_DECORATED = re.compile(r"[<>≤≥~$€£(]? ?[-+−]?(\d[\d.,]*|inf|infinity) ?[%)€*-]?", re.IGNORECASE)
+_CHUNK_CELLS, _PROBED_CELLS = 1 << 15, 20_000
+
+
+def is_number(cell: str) -> bool:
+    return any(grammar.fullmatch(cell) for grammar in _GRAMMARS.values())
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING_NUMBER
+
+
+def resembles_number(cell: str) -> bool:
+    return is_number(cell) or _DECORATED.fullmatch(cell) is not None
+
+
+def find_decimal(cells: Array, separator: str | None) -> tuple[str, tuple[int, int] | None]:
+    """The decimal mark, and the place of a cell such as 1,234 if nothing settles how to read it."""
+    doubtful: dict[str, tuple[int, int]] = {}
+    seen, commas = 0, False
+    for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
+        chunk = cells[rows]
+        marked = (np.strings.find(chunk, ".") >= 0) | (np.strings.find(chunk, ",") >= 0)
+        for (row, column), cell in zip(np.argwhere(marked), chunk[marked].tolist(), strict=True):
+            point, comma = (grammar.fullmatch(cell) for grammar in _GRAMMARS.values())
+            if point and not comma:
+                return "point", None
+            if point:
+                doubtful.setdefault("," if "," in cell else ".", (rows.start + row, column))
+            commas |= bool(comma and not point)
+            seen += bool(comma)
+        if commas and seen > _PROBED_CELLS:
+            break
+    if commas:
+        return "comma", None
+    # Semicolons come from the lands where 1.234 is a thousand and more.
+    return "point", doubtful.get(",") or (doubtful.get(".") if separator == ";" else None)
+
+
+def to_numbers(cells: Array, decimal: str, missing: Collection[str]) -> Array:
+    """The cells' values: NaN where one is missing, and infinity where it is not a number."""
+    values = np.empty(cells.shape)
+    careful = _parser(decimal, missing)
+    # float() would read 1_2 as 12, and 1.234 among decimal commas as little more than 1.
+    traps = ("_", ".") if decimal == "comma" else ("_", "_")
+
+    def parse(cell: str) -> float:
+        if traps[0] in cell or traps[1] in cell:
+            return careful(cell)
+        try:
+            return float(cell.replace(",", ".") if decimal == "comma" else cell)
+        except ValueError:
+            return careful(cell)
+
+    for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
+        chunk = cells[rows].ravel().tolist()
+        values[rows] = np.fromiter(map(parse, chunk), float, len(chunk)).reshape(-1, cells.shape[1])
+    for code in filter(is_number, missing):
+        values[values == _parser(decimal, ())(code)] = nan
+    return values
+
+
+def _parser(decimal: str, missing: Collection[str]) -> Callable[[str], float]:
+    def parse(cell: str) -> float:
+        if is_missing(cell) or cell in missing:
+            return nan
+        return float(cell.translate(_PLAIN[decimal])) if _GRAMMARS[decimal].fullmatch(cell) else inf
+
+    return parse

@@ -1,0 +1,55 @@
+"""How one table is written, as far as the user has said."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from kernelweave._checks import check_choice, check_number
+
+# The labels are seldom laid out as the views are, so they take the rest only by name.
+_FOR_EVERY_FILE = ("id_column", "decimal", "encoding", "missing", "categorical")
+SIDE_FILES = ("labels", "groups", "splits")
+
+
+@dataclass
+class TableOptions:
+    """None leaves a matter to be read off the file. `scope` is the table's name in flags."""
+
+    scope: str
+    id_column: str | int | None = None
+    header: bool | None = None
+    samples_in: str | None = None
+    skip_rows: int = 0
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    missing: Any = ()
+    categorical: Any = ()
+    drop: Any = ()
+
+    @classmethod
+    def pick(cls, scope: str, options: Mapping[str, Any]) -> Self:
+        """Each option is one value, or a dict by table in which the key None means the others."""
+        own = {}
+        for name, value in options.items():
+            by_table = value if isinstance(value, Mapping) else {None: value}
+            shared = scope not in SIDE_FILES or name in _FOR_EVERY_FILE
+            if (value := by_table.get(scope, by_table.get(None) if shared else None)) is not None:
+                own[name] = value
+        return cls(scope, **own)
+
+    def __post_init__(self) -> None:
+        check_choice("samples_in", self.samples_in, (None, "rows", "columns"))
+        check_choice("decimal", self.decimal, (None, "point", "comma"))
+        check_number("skip_rows", self.skip_rows, at_least=0, whole=True)
+        self.missing, self.categorical, self.drop = map(
+            as_texts, (self.missing, self.categorical, self.drop)
+        )
+
+    def flag(self, name: str, value: object = "") -> str:
+        """The flag that sets an option for this table alone."""
+        return f"--{name} {value}" if self.scope == "data" else f"--{name} {self.scope}={value}"
+
+
+def as_texts(values: Any) -> list[str]:
+    return [str(value) for value in ([values] if isinstance(values, str | int | float) else values)]

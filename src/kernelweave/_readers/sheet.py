@@ -1,0 +1,200 @@
+"""A table whose header and sample IDs are known, and whose columns can be picked."""
+
+import re
+from collections import Counter
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._checks import listing
+from kernelweave._readers.block import Block
+from kernelweave._readers.files import InputError
+from kernelweave._readers.grid import Grid
+from kernelweave._readers.header import Hints, is_id_name, lay_out
+from kernelweave._readers.numbers import is_missing, is_number, resembles_number
+from kernelweave._readers.options import SIDE_FILES, TableOptions
+
+UNNAMED = "column "
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@])")
+
+
+class Sheet:
+    """`spent` holds the columns that are not features: IDs, labels, groups and those dropped."""
+
+    def __init__(self, grid: Grid, options: TableOptions, hints: Hints) -> None:
+        self.source, self.options, self.notes = grid.source, options, list[str]()
+        top = grid.rows[0]
+        grid, self.named = lay_out(grid, options, hints)
+        if (start := (grid.columns if grid.transposed else grid.rows)[0]) > top:
+            self.notes.append(f"the table starts in row {start}")
+        if grid.transposed:
+            self.notes.append("samples are in columns")
+        if not self.named:
+            self.notes.append("no header")
+        self.header = (
+            list(map(_unquoted, grid.cells[0])) if self.named else [""] * len(grid.columns)
+        )
+        self.names = distinct_names(
+            [name or f"{UNNAMED}{k}" for name, k in zip(self.header, grid.columns, strict=True)]
+        )
+        self._first_line = grid.rows[0] + 1 if self.named else 1
+        self.grid = self._samples(grid.take(slice(int(self.named), None)))
+        self.spent: set[int] = set()
+        self.ids: pd.Index | None = None
+        self.numbered = False
+        self.id_position = self._find_ids(hints)
+        if self.id_position is not None:
+            self._keep_ids(self.id_position)
+
+    def _samples(self, grid: Grid) -> Grid:
+        if len(grid.cells) > 2:
+            last = grid.cells[-1].tolist()
+            words = [k for k, cell in enumerate(last) if cell and not is_number(cell)]
+            word = last[words[0]] if len(words) == 1 < len(last) else ""
+            if _SUMMARY.fullmatch(word) and (grid.cells[:, words[0]] == word).sum() == 1:
+                self.notes.append(f"the last row, {word!r}, is left out")
+                grid = grid.take(slice(-1))
+        if not len(grid.cells):
+            raise InputError(f"{self.source} has a header but no samples.")
+        return grid
+
+    def text(self, position: int) -> list[str]:
+        return [_unquoted(cell) for cell in self.grid.cells[:, position].tolist()]
+
+    def place(self, row: int, position: int) -> str:
+        name = self.names[position]
+        unit = "row" if self.grid.transposed else "column"
+        own = repr(name) if self.header[position] else self.grid.columns[position]
+        return f"{self.grid.place(row)}, {unit} {own}"
+
+    def block(self, values: Any, columns: list[str] | None = None) -> Block:
+        slots = self.grid.rows - self._first_line
+        return Block(self.source, values, self.ids, columns, self.numbered, slots)
+
+    def position(self, column: str, by_number: bool = True) -> int | None:
+        """A column by its name, or by its number: from 1, or from -1 for the last."""
+        for fold in (str, str.casefold):
+            found = [k for k, name in enumerate(self.names) if fold(name) == fold(column.strip())]
+            if len(found) == 1:
+                return found[0]
+        number = {"first": "1", "last": "-1"}.get(column, column).strip()
+        if not by_number or not re.fullmatch(r"-?\d{1,9}", number):
+            return None
+        if -len(self.names) <= int(number) < 0:
+            return len(self.names) + int(number)
+        return next(iter(np.flatnonzero(self.grid.columns == int(number)).tolist()), None)
+
+    def select(self, columns: str) -> list[int]:
+        """The columns of a name, number, range or pattern, or of a list of them; [] if none."""
+        if (position := self.position(columns)) is not None:
+            return [position]
+        if "," in columns:
+            parts = [self.select(part) for part in columns.split(",")]
+            return list(dict.fromkeys(k for part in parts for k in part)) if all(parts) else []
+        for mark in re.finditer(r"[:-]|\.\.", columns):
+            first, last = map(self.position, (columns[: mark.start()], columns[mark.end() :]))
+            if first is not None and last is not None:
+                return list(range(min(first, last), max(first, last) + 1))
+        pattern = columns.strip().casefold()
+        return [k for k, name in enumerate(self.names) if fnmatchcase(name.casefold(), pattern)]
+
+    def unspent(self) -> list[int]:
+        return [k for k in range(len(self.names)) if k not in self.spent]
+
+    def _find_ids(self, hints: Hints) -> int | None:
+        stated = self.options.id_column
+        if isinstance(stated, str) and stated.casefold() == "none":
+            return None
+        if stated is not None and (position := self.position(str(stated))) is not None:
+            return position
+        claimed = {self.position(name) for name in hints.claimed}
+        claimed |= {
+            k for own in self.options.drop + self.options.categorical for k in self.select(own)
+        }
+        if hints.features and self.named:
+            features = {name.casefold() for name in hints.features}
+            claimed |= {k for k, name in enumerate(self.names) if name.casefold() in features}
+        free = [k for k in range(len(self.names)) if k not in claimed]
+        if len(self.names) == 1 or not free:
+            return None
+        # pandas and R write the rows' numbers under an empty name, even beside real IDs.
+        unnamed_first = free[0] == 0 and self.named and _is_blank_name(self.header[0])
+        named = [k for k in free[unnamed_first:] if is_id_name(self.header[k])]
+        probe = self.grid.cells[len(self.grid.cells) // 2].tolist()
+        worded = [k for k in free if not resembles_number(probe[k])]
+        found = [k for k in dict.fromkeys(named + worded) if _mostly_distinct(self.text(k))]
+        found = [k for k in found if k in named or k == 0 or len(self.grid.cells) > 4]
+        known = [k for k in found if hints.ids and any(cell in hints.ids for cell in self.text(k))]
+        if unnamed_first and (found or named) and all(map(str.isdigit, self.text(0))):
+            self.spent.add(0)
+        elif unnamed_first:
+            self.numbered = _counts_rows(self.text(0))
+            return 0
+        if best := known or found or named:
+            return best[0]
+        return self._whole_numbers_first(hints) if free[0] == 0 else None
+
+    def _whole_numbers_first(self, hints: Hints) -> int | None:
+        cells = self.text(0)
+        if not all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells):
+            return None
+        if len(set(cells)) < 0.95 * len(cells):
+            return None
+        matches = 2 * sum(cell in hints.ids for cell in cells) > len(cells)
+        if matches or self.options.scope in SIDE_FILES or (hints.features and self.named):
+            return 0
+        if self.names[0] in hints.features:
+            return None
+        raise InputError(
+            f"{self.place(0, 0)}, starts a column of distinct whole numbers ({listing(cells, 3)}). "
+            f"Use {self.options.flag('id-column', 1)} if they are sample IDs, or "
+            f"{self.options.flag('id-column', 'none')} if they are a feature."
+        )
+
+    def _keep_ids(self, position: int) -> None:
+        self.spent.add(position)
+        cells = self.grid.cells
+        nameless = np.flatnonzero(cells[:, position] == "").tolist()
+        for row in nameless:
+            if not all(map(is_missing, cells[row].tolist())):
+                raise InputError(
+                    f"{self.place(row, position)}, has no sample ID. Give it one or delete the "
+                    f"row; for other IDs, use {self.options.flag('id-column', 'COLUMN')}."
+                )
+        if nameless:
+            self.grid = self.grid.take(np.delete(np.arange(len(cells)), nameless))
+        self.ids = pd.Index(self.text(position), dtype=object)
+        for row in np.flatnonzero(self.ids.duplicated()).tolist():
+            raise InputError(
+                f"{self.place(row, position)}, repeats the sample ID {self.ids[row]!r}. Give each "
+                f"sample one row, or use {self.options.flag('id-column', 'COLUMN')} (or none)."
+            )
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    result = []
+    for name in names:
+        seen[name] += 1
+        result.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return result
+
+
+def _unquoted(cell: str) -> str:
+    """Undo the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    return _QUOTED_FORMULA.sub("", cell) if cell.startswith("'") else cell
+
+
+def _is_blank_name(name: str) -> bool:
+    return name in ("", "Unnamed: 0", "__index_level_0__")
+
+
+def _mostly_distinct(cells: list[str]) -> bool:
+    return len(set(cells)) > 0.8 * len(cells)
+
+
+def _counts_rows(cells: list[str]) -> bool:
+    return any(cells == [str(k + start) for k in range(len(cells))] for start in (0, 1))

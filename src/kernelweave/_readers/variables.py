@@ -1,0 +1,208 @@
+"""Which of a file's named arrays are views and which are labels, and which way they lie."""
+
+import re
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelweave._arrays import Array, dense
+from kernelweave._checks import listing
+from kernelweave._readers.block import Block, Bundle
+from kernelweave._readers.files import MOST_COLUMNS, Address, InputError, check_size
+from kernelweave._readers.options import SIDE_FILES, TableOptions
+
+# In order of preference: where there are both, Y is often a second view and `gt` the labels.
+_LABEL_NAMES = re.compile(
+    r"(gt|gnd|gnds|truth|groundtruth|truelabels?|labels?|lbls?|labs?|ytrue|truey|targets?)"
+    r"|(y|y0|class|classes|classid|classlabels?)"
+    r"|(.*(?:label|truth|gnd).*)"
+)
+_USUAL_VIEWS = ("x", "data", "fea", "feature", "features", "views", "xs")
+_NOT_VIEWS = re.compile(r"fold|split|mask|ind(ex|ices)|idx|label|^(train|test)(set|ids?)?$")
+
+
+def as_view(source: str, array: Any) -> Block:
+    if array.dtype.kind not in "fiub" or array.ndim not in (1, 2):
+        raise InputError(
+            f"{source} is {array.shape} of {array.dtype}, but a view is a table of real numbers "
+            "with one row for each sample."
+        )
+    array = array.reshape(-1, 1) if array.ndim == 1 else array
+    check_size(source, max(array.shape), MOST_COLUMNS, "rows or columns")
+    if not sparse.issparse(array):
+        return Block(source, array.astype(array.dtype.newbyteorder("="), copy=False))
+    with_indices = sparse.csc_array if array.format == "csc" else sparse.csr_array
+    array = with_indices(array)
+    try:
+        array.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"{source} is a damaged sparse matrix ({error}).") from None
+    return Block(source, sparse.csr_array(array, dtype=np.result_type(array.dtype, np.float32)))
+
+
+def as_annotation(value: Any, one_hot: bool = True) -> Array | None:
+    """One entry a sample: from a row, a column, a list of texts, copies of these, or indicators."""
+    if isinstance(value, list):  # a cell array
+        if value and all(isinstance(item, str) for item in value):
+            return np.array([item.strip() or None for item in value], object)
+        if value and all(np.size(item) == 1 and hasattr(item, "dtype") for item in value):
+            return as_annotation(np.array([item.item() for item in value]))
+        copies: list[Any] = [as_annotation(item, one_hot) for item in value]
+        same = all(own is not None and np.array_equal(own, copies[0]) for own in copies)
+        return copies[0] if copies and same else None
+    if not hasattr(value, "ndim") or value.ndim not in (1, 2) or value.dtype.kind not in "fiubUS":
+        return None
+    if value.ndim == 1 or 1 in value.shape:
+        flat = dense(value).ravel()
+        return flat.astype(str).astype(object) if flat.dtype.kind in "US" else flat
+    if not one_hot or value.dtype.kind in "US" or np.prod(value.shape, dtype=float) > 1e8:
+        return None
+    table = dense(value if value.shape[0] >= value.shape[1] else value.T)
+    if np.isin(table, (-1, 0, 1)).all() and ((table == 1).sum(axis=1) == 1).all():
+        return table.argmax(axis=1) + 1
+    return table[:, 0] if table.size and (table == table[:, :1]).all() else None
+
+
+def sort_variables(
+    address: Address, variables: dict[str, Any], options: TableOptions, label: str | None
+) -> Bundle:
+    """`variables` holds arrays, sparse matrices, texts, and lists of these for cell arrays."""
+    source, part = str(address.path), address.part
+    annotations = {
+        name: Block(f"{source}:{name}", values)
+        for name, value in variables.items()
+        if (values := as_annotation(value, name == label or _rank(name) > 0)) is not None
+        if len(values) > 1
+    }
+    if label not in annotations:
+        label = _find_label(source, variables, annotations)
+    if options.scope in SIDE_FILES:
+        return Bundle(source, {}, annotations, label)
+    candidates = {name: value for name, value in variables.items() if name not in annotations}
+    if part is not None and all(name in variables for name in part.split(",")):
+        candidates, part = {name: variables[name] for name in part.split(",")}, None
+    n_samples = None if label is None else len(annotations[label])
+    arrays, precomputed = _find_views(source, candidates, n_samples)
+    if not arrays:
+        need = f"{n_samples} rows or columns, as {label!r} has" if label else "two dimensions"
+        labelled = "" if label else ", and none of them is labels"
+        raise InputError(
+            f"{source} holds no view: none of its variables is a table of numbers with {need}"
+            f"{labelled}. It holds {_inventory(variables)}. Save each view as a matrix of samples "
+            "by features, with the labels as y."
+        )
+    views = {name: as_view(f"{source}:{name}", array) for name, array in arrays.items()}
+    _put_samples_in_rows(source, list(views.values()), n_samples, options, precomputed)
+    annotations = {n: own for n, own in annotations.items() if n_samples in (None, len(own))}
+    return Bundle(source, views, annotations, label, precomputed).only(part)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.rpartition(".")[2].casefold())
+
+
+def _rank(name: str) -> int:
+    match = _LABEL_NAMES.fullmatch(_plain(name))
+    return 0 if match is None else 4 - (match.lastindex or 4)
+
+
+def _find_label(
+    source: str, variables: dict[str, Any], annotations: dict[str, Block]
+) -> str | None:
+    sizes = {size for value in variables.values() for own in _tables(value) for size in own.shape}
+    fitting = [name for name, own in annotations.items() if len(own) in sizes]
+    named = [name for name in fitting if _rank(name)] or list(filter(_rank, annotations))
+    if not named:
+        for name in variables:
+            if _rank(name) > 2 and name not in annotations:
+                raise InputError(
+                    f"{source}:{name} is not one label for each sample: it differs between the "
+                    f"views, or gives a sample several. The file holds {_inventory(variables)}; "
+                    "name another variable with --label-column."
+                )
+        return None
+    best = [name for name in named if _rank(name) == max(map(_rank, named))]
+    if not all(np.array_equal(annotations[n].values, annotations[best[0]].values) for n in best):
+        raise InputError(f"{source} could have its labels in {listing(best)}. Use --label-column.")
+    return best[0]
+
+
+def _tables(value: Any) -> list[Any]:
+    items = value if isinstance(value, list) else [value]
+    return [own for own in items if getattr(own, "ndim", 0) > 1 and own.dtype.kind in "fiub"]
+
+
+def _find_views(
+    source: str, variables: dict[str, Any], n_samples: int | None
+) -> tuple[dict[str, Any], bool]:
+    def fits(table: Any) -> bool:
+        return table.ndim == 2 and (n_samples in table.shape if n_samples else min(table.shape) > 1)
+
+    variables = {n: value for n, value in variables.items() if not _NOT_VIEWS.search(_plain(n))}
+    cells = {
+        name: value
+        for name, value in variables.items()
+        if isinstance(value, list) and any(map(fits, _tables(value)))
+    }
+    if len(cells) > 1:
+        cells = {name: own for name, own in cells.items() if _plain(name) in _USUAL_VIEWS} or cells
+    if len(cells) > 1:
+        raise InputError(
+            f"{source} has several cell arrays that could be the views: {listing(cells)}. Name "
+            f"one, as in {source}:{next(iter(cells))}"
+        )
+    for name, items in cells.items():
+        if len(_tables(items)) < len(items):
+            raise InputError(f"{source}:{name} holds a cell that is not a table of numbers.")
+        return {f"view{k}": item for k, item in enumerate(items, 1)}, False
+    tables = {name: own[0] for name, value in variables.items() if len(own := _tables(value)) == 1}
+    for stack in tables.values():
+        if stack.ndim == 3 and stack.shape[0] == stack.shape[1] == (n_samples or stack.shape[0]):
+            return {f"kernel{k + 1}": stack[:, :, k] for k in range(stack.shape[2])}, True
+    names = sorted((name for name in tables if fits(tables[name])), key=_natural)
+    return {re.sub("__+", "_", name): tables[name] for name in names}, False
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _put_samples_in_rows(
+    source: str, views: list[Block], n_samples: int | None, options: TableOptions, kernels: bool
+) -> None:
+    shapes = [view.values.shape for view in views]
+    if n_samples is None:
+        shared = [size for size in shapes[0] if all(size in shape for shape in shapes)]
+        n_samples = (shared or shapes[0])[-(options.samples_in == "columns")]
+    for view, shape in zip(views, shapes, strict=True):
+        if n_samples not in shape:
+            raise InputError(f"{view.source} is {shape}, but there are {n_samples} samples.")
+    # A square view lies as the others do.
+    ways = {shape[0] != n_samples for shape in shapes if shape[0] != shape[1]}
+    if options.samples_in is not None:
+        ways = {options.samples_in == "columns"}
+    for view, (rows, columns) in zip(views, shapes, strict=True):
+        values = view.values
+        if rows == columns and len(ways) != 1 and not kernels and not _is_symmetric(values):
+            raise InputError(
+                f"{view.source} is square, so its samples could be rows or columns. Use "
+                "--samples-in rows or --samples-in columns."
+            )
+        if rows != n_samples or (rows == columns and ways == {True}):
+            view.values = values.T.tocsr() if sparse.issparse(values) else values.T
+
+
+def _is_symmetric(values: Any) -> bool:
+    values = values.astype(np.float64)
+    return bool(abs(values - values.T).max() <= 1e-6 * abs(values).max())
+
+
+def _inventory(variables: dict[str, Any]) -> str:
+    def describe(value: Any) -> str:
+        if isinstance(value, list):
+            return f"{len(value)} cells"
+        return " x ".join(map(str, getattr(value, "shape", ()))) or "text"
+
+    shown = [f"{name} ({describe(value)})" for name, value in list(variables.items())[:12]]
+    return ", ".join(shown) or "nothing"
