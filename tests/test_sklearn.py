@@ -23,6 +23,8 @@ EXCUSED = {
     [
         kw.MKMEDClassifier(),
         kw.MKLClassifier(kernels="rbf"),
+        kw.MVMEDClassifier(kernels="rbf", c=8),
+        kw.SVM2KClassifier({"all": slice(None), "first": slice(1)}, kernels="rbf", C=3),
         kw.MKLRegressor(),
         kw.MKLOneClass(),
         kw.KernelFusion(),

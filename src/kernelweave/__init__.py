@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from kernelweave._estimators.fusion import KernelFusion as KernelFusion
     from kernelweave._estimators.mkl import MKLClassifier as MKLClassifier
     from kernelweave._estimators.mkmed import MKMEDClassifier as MKMEDClassifier
+    from kernelweave._estimators.mvmed import MVMEDClassifier as MVMEDClassifier
     from kernelweave._estimators.one_class import MKLOneClass as MKLOneClass
     from kernelweave._estimators.regressor import MKLRegressor as MKLRegressor
+    from kernelweave._estimators.svm2k import SVM2KClassifier as SVM2KClassifier
     from kernelweave._evaluation.run import evaluate as evaluate
     from kernelweave._io.model_file import load as load
     from kernelweave._io.model_file import save as save
@@ -28,6 +30,8 @@ _HOMES = {
     "MKLRegressor": "_estimators.regressor",
     "MKMEDClassifier": "_estimators.mkmed",
     "evaluate": "_evaluation.run",
+    "MVMEDClassifier": "_estimators.mvmed",
+    "SVM2KClassifier": "_estimators.svm2k",
     "join_views": "_views.join",
     "load": "_io.model_file",
     "read_data": "_readers.read",

@@ -1,0 +1,171 @@
+"""Solving one coupled dual: rounds of compiled steps, each on the rows that can still move."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelweave import _compiled
+from kernelweave._arrays import Array
+from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._solvers.couplings import CoupledDual
+from kernelweave._solvers.cycle_set import CycleSet, spokes, with_sums
+
+_LARGEST_SET = 2048
+# A smaller set of rows pays for gathering its kernels if it is below this share, of enough rows.
+_SHRINK_SHARE, _SHRINK_ROWS = 0.75, 300
+
+
+@dataclass
+class CoupledPoint:
+    """`coef` and `fitted`, which holds K_v g_v, are (n_rows, n_views)."""
+
+    coef: Array
+    fitted: Array
+    intercepts: Array
+    violation: float = np.inf
+    steps: int = 0
+
+
+class CycleSolver:
+    """A dual on some `rows` (None for all) of one matrix for each view.
+
+    `at_once` is the number of solvers that may be drawing on the memory budget together.
+    """
+
+    def __init__(
+        self, matrices: list[Matrix], rows: Array | None, dual: CoupledDual, at_once: int
+    ) -> None:
+        self._matrices, self._rows, self._dual, self._at_once = matrices, rows, dual, at_once
+        self._resources = matrices[0].resources
+        # Without a reach, a move between views is two moves through node 0: faster, but not new.
+        self._edges = spokes(len(matrices))
+        if dual.reach.any():
+            self._edges = np.vstack([self._edges, [1, 2]])
+        self._set: CycleSet | None = None
+
+    def solve(
+        self,
+        start: Array | None,
+        tol: float,
+        limit: int,
+        watch: Callable[[CoupledPoint, int], None] | None = None,
+    ) -> CoupledPoint:
+        """Run until no cycle violates optimality by tol, or for `limit` steps."""
+        coef = self._dual.feasible(start)
+        point = CoupledPoint(coef, self._times(coef), np.zeros(len(self._matrices)))
+        gains = self._assess(point)
+        while point.violation >= tol and point.steps < limit:
+            self._resources.check()
+            goal, budget = self._plan_round(point, gains)
+            assert self._set is not None
+            rows = self._set.rows
+            moved, steps = self._set.improve(
+                coef[rows],
+                point.fitted[rows] + point.intercepts,
+                max(goal, 0.97 * tol),  # a margin for the compiled loop's rounding
+                min(budget, limit - point.steps),
+                point.steps,
+            )
+            change = np.zeros(coef.shape)
+            change[rows] = moved - coef[rows]
+            coef[rows] = moved
+            point.fitted += self._times(change)
+            point.steps += steps
+            gains = self._assess(point)
+            if watch is not None:
+                watch(point, steps)
+            if not change.any():
+                break
+        return point
+
+    def _times(self, coef: Array) -> Array:
+        out = np.zeros(coef.shape)
+        for view in np.flatnonzero(coef.any(axis=0)).tolist():
+            matrix = self._matrices[view]
+            padded = np.zeros(len(matrix))
+            padded[slice(None) if self._rows is None else self._rows] = coef[:, view]
+            out[:, view] = matrix.dot(padded, self._rows)
+        return out
+
+    def _assess(self, point: CoupledPoint) -> Array:
+        """Set the point's violation and intercepts. Return what each move gains at those
+        intercepts, with a row for each direction of each edge.
+        """
+        dual, (sources, sinks), signs = self._dual, self._edges.T, np.array([[1.0], [-1.0]])
+        gains = _compiled.moves.offsets(
+            dual.total.terms, dual.limits, dual.epsilon, with_sums(point.coef), self._edges
+        )
+        scores = np.vstack([np.zeros(len(point.fitted)), point.fitted.T])
+        gains += (scores[sources] - scores[sinks])[:, None] * signs
+        best = gains.max(axis=2)
+        best[best < -_compiled.pairs.BLOCKED / 2] = -np.inf
+        point.violation, point.intercepts = _potentials(best, len(self._matrices))
+        potentials = np.append(0, point.intercepts)
+        gains += (potentials[sources] - potentials[sinks])[:, None, None] * signs
+        return gains.reshape(-1, len(point.coef))
+
+    def _plan_round(self, point: CoupledPoint, gains: Array) -> tuple[float, int]:
+        """Choose the rows; return the violation to reach, and the most steps to take."""
+        n_rows = len(point.coef)
+        movable = gains.max(axis=0) > -point.violation / 2
+        movable[gains.argmax(axis=1)] = True
+        count = int(np.count_nonzero(movable))
+        worthwhile = max(count / _SHRINK_SHARE, _SHRINK_ROWS)
+        held = np.arange(0) if self._set is None else self._set.rows
+        if movable[held].sum() < count or len(held) > worthwhile:
+            self._set = None  # free its memory first
+            size = self._affordable_rows()
+            stored = all(isinstance(matrix, StoredMatrix) for matrix in self._matrices)
+            at_hand = n_rows <= size or (stored and self._rows is None)
+            if at_hand and (n_rows <= worthwhile or count > size):
+                held = np.arange(n_rows)
+            else:
+                held = np.flatnonzero(movable) if count <= size else _leading_rows(gains, size)
+            self._set = CycleSet(held, self._squares(held), self._dual.take(held), self._resources)
+        if len(held) == n_rows:
+            return 0.0, max(n_rows // 2, point.steps // 2, 10**6 // n_rows)
+        return point.violation / 10, max(20 * len(held), point.steps // 2 * (count <= len(held)))
+
+    def _affordable_rows(self) -> int:
+        per_entry = 1.5 * self._at_once * len(self._matrices) * self._matrices[0].dtype.itemsize
+        size = _LARGEST_SET
+        while size > 16 and not self._resources.memory.allows(per_entry * size**2):
+            size = size * 3 // 4
+        return size
+
+    def _squares(self, held: Array) -> list[Array]:
+        rows = held if self._rows is None else self._rows[held]
+        whole = len(rows) == len(self._matrices[0])
+        return [matrix.square(None if whole else rows) for matrix in self._matrices]
+
+
+def _potentials(best: Array, n_views: int) -> tuple[float, Array]:
+    """The violation and the intercepts, from the best gain along each edge and back.
+
+    No move u → v may gain more than b_v − b_u. A cycle's violation is twice its mean gain.
+    """
+    violation = best.sum(axis=1).max()
+    lowest, highest = best[:n_views, 0], -best[:n_views, 1]
+    if len(best) > n_views:
+        across = best[n_views]
+        violation = max(violation, (lowest + across - highest[::-1]).max() * 2 / 3)
+        lowest = np.maximum(lowest, (lowest + across)[::-1])
+        highest = np.minimum(highest, highest[::-1] - across)
+    # Where a view has only one class, only one of its ends exists.
+    ends = np.array([lowest, highest])
+    known = np.isfinite(ends)
+    return float(violation), ends.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+
+
+def _leading_rows(gains: Array, size: int) -> Array:
+    """The rows that gain most, taken from each direction of each edge in turn."""
+    leaders = np.argpartition(-gains, size - 1, axis=1)[:, :size]
+    values = np.take_along_axis(gains, leaders, axis=1)
+    order = np.argsort(-values, axis=1)
+    # The worst edge goes first, in case there are more directions than places.
+    edges = np.argsort(-values.max(axis=1).reshape(-1, 2).sum(axis=1), kind="stable")
+    directions = np.column_stack([2 * edges, 2 * edges + 1]).ravel()
+    queue = np.take_along_axis(leaders, order, axis=1)[directions].T.ravel()
+    firsts = np.unique(queue, return_index=True)[1]
+    return np.sort(queue[np.sort(firsts)[:size]])
