@@ -1,6 +1,7 @@
 """Loading, timing and printing for every benchmark."""
 
 import argparse
+import gzip
 import time
 from pathlib import Path
 
@@ -28,14 +29,26 @@ def load(folder, name):
     return kw.join_views(tables, others["y"])
 
 
-def median_seconds(contenders, repeats=5):
-    """Each function's median time after one warm-up. They take turns, so drift hits all alike."""
+def load_adult(folder):
+    """X with its numeric columns standardised on the training rows, y, and which are test rows."""
+    tables, others = load_tables(folder, "adult")
+    training = tables["numeric"][~others["is_test"]]
+    tables["numeric"] = (tables["numeric"] - training.mean(axis=0)) / training.std(axis=0)
+    return np.hstack(list(tables.values())), others["y"], others["is_test"]
+
+
+def median_seconds(contenders, repeats=5, burst=1):
+    """Each function's median time after one warm-up. They take turns, so drift hits all alike.
+
+    A turn is `burst` calls in a row, for work too short to time singly.
+    """
     times = {name: [] for name in contenders}
     for _ in range(repeats + 1):
         for name, run in contenders.items():
             start = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - start)
+            for _ in range(burst):
+                run()
+            times[name].append((time.perf_counter() - start) / burst)
             time.sleep(0.1)  # idle BLAS threads spin for a while, at the next contender's cost
     return {name: float(np.median(values[1:])) for name, values in times.items()}
 
@@ -46,3 +59,12 @@ def print_table(header, rows):
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def load_fashion(folder, part):
+    """Fashion-MNIST's "train" or "t10k" images as float32 from 0 to 1, and their labels."""
+    images, labels = (
+        np.frombuffer(gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes()), np.uint8)
+        for kind in ("images-idx3", "labels-idx1")
+    )
+    return images[16:].reshape(-1, 784) / np.float32(255), labels[8:]

@@ -1,5 +1,7 @@
 """Array types and small helpers that every layer shares."""
 
+import threading
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +14,30 @@ Table: TypeAlias = Any
 Index: TypeAlias = slice | Array
 
 _CHUNK_ELEMENTS = 1 << 16
+_LARGEST_SCRATCH = 1 << 22
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.buffers: dict[str, Array] = {}
+
+
+_SCRATCH = _Scratch()
+
+
+def scratch(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """An array that is valid until this thread next asks for the same name.
+
+    The allocator hands freed tiles back to the system, and faulting them in again costs as much
+    as filling them.
+    """
+    size = prod(shape) * dtype.itemsize
+    if size > _LARGEST_SCRATCH:
+        return np.empty(shape, dtype)
+    buffer = _SCRATCH.buffers.get(name)
+    if buffer is None or len(buffer) < size:
+        buffer = _SCRATCH.buffers[name] = np.empty(min(size * 9 // 8, _LARGEST_SCRATCH), np.uint8)
+    return np.ndarray(shape, dtype, buffer)
 
 
 def spans(size: int, step: int) -> list[slice]:
@@ -46,6 +72,13 @@ def per_entry(table: Table, by_column: Array) -> Array:
 
 def dense(table: Table) -> Array:
     return table.toarray() if sparse.issparse(table) else table
+
+
+def size_of(table: Table) -> int:
+    """The bytes that a table holds."""
+    if sparse.issparse(table):
+        return table.data.nbytes + table.indices.nbytes + table.indptr.nbytes
+    return getattr(table, "nbytes", 0)
 
 
 def squared_norms(table: Table) -> Array:

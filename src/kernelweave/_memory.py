@@ -3,17 +3,20 @@
 import re
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from math import prod
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
 from kernelweave._arrays import Array
+
+Value = TypeVar("Value")
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _UNITS |= {f"{prefix}I": 1024 ** (power + 1) for power, prefix in enumerate("KMGT")}
@@ -60,13 +63,22 @@ class Budget:
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> Array:
         """An array that counts against the budget for as long as it lives."""
-        size = prod(shape) * np.dtype(dtype).itemsize
+        return self.held(
+            prod(shape) * np.dtype(dtype).itemsize, what, lambda: np.empty(shape, dtype)
+        )
+
+    def held(self, size: int, what: str, make: Callable[[], Value]) -> Value:
+        """What `make` returns, counted as `size` bytes for as long as it lives."""
         with self._lock:
             self.require(size, what)
-            array = np.empty(shape, dtype)
             self._count(size)
-        weakref.finalize(array, self._count, -size)
-        return array
+        try:
+            value = make()
+        except BaseException:
+            self._count(-size)
+            raise
+        weakref.finalize(value, self._count, -size)
+        return value
 
     def _count(self, size: int) -> None:
         with self._lock:

@@ -102,6 +102,11 @@ class Resources:
             return effective_n_jobs(self._n_jobs)
         return min(_cores_for(self._n_jobs), self._blas_threads)
 
+    @property
+    def n_sharing(self) -> int:
+        """How many threads may be doing the same as the caller, each needing its own memory."""
+        return self.n_threads if self._mapping else 1
+
     def map(
         self, function: Callable[[Item], Result], items: Sequence[Item], *, threads: bool = True
     ) -> list[Result]:

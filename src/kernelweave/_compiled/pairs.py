@@ -13,9 +13,10 @@ rise gains more than a row that can fall loses, and the intercept lies between t
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._compiled.tools import compiled, pack, unpack
+from kernelweave._compiled.tools import compiled, pack, ranked, unpack
 
 LOWER, UPPER, RIDGE, BARRIER = range(4)
+DEPTH = 1e-4
 BLOCKED = 1e30  # added to a slope, it rules a move out without a branch
 
 
@@ -91,37 +92,41 @@ def pair_steps(
 ) -> int:
     """Improve a in place until no pair violates by tol, or for `limit` steps; return the count.
 
-    The loop runs in the kernel's precision, on its own copy of the residual. The caller keeps
-    the float64 one, so rounding does not build up from call to call.
+    The loop keeps float32 slopes, measured from where it began, so one call shrinks the violation
+    by DEPTH at most. The caller holds the float64 residual, and calls again to go further.
     """
-    real = kernel.dtype.type
-    n, zero, two, tiny = len(a), real(0), real(2), real(1e-12)
+    real, n = np.float32, len(a)
+    zero, two, tiny = real(0), real(2), real(1e-30)
     mask = 1
     while mask < n:
         mask = 2 * mask + 1
-    work = np.empty((4, n), kernel.dtype)
+    exact_rises, exact_falls = slopes(terms, epsilon, a, residual)
+    i, best, least = 0, -np.inf, np.inf
+    for t in range(n):
+        least = min(least, exact_falls[t])
+        if exact_rises[t] > best:
+            i, best = t, exact_rises[t]
+    tol = max(tol, DEPTH * (best - least))
+    slight = real(tol / 8)  # a gain that is only rounding must not win by a curve of zero
+    work = np.zeros((4, n), real)
     gains, rises, falls, curves = work[0], work[1], work[2], work[3]
-    i, best = 0, -np.inf
     for t in range(n):
-        rises[t], falls[t], curvature = _masks(terms, epsilon, t, a[t])
-        curves[t] = kernel[t, t] + curvature
-        if residual[t] + rises[t] > best:
-            i, best = t, residual[t] + rises[t]
-    for t in range(n):
-        gains[t] = residual[t] - best  # only differences matter, and small numbers keep digits
+        rises[t], falls[t] = exact_rises[t] - best, exact_falls[t] - best
+        curves[t] = kernel[t, t] + smooth_derivatives(terms, t, a[t])[1]
 
     for count in range(limit):
-        # The partner j that promises most, to second order.
-        row_i, top, curve_i = kernel[i], gains[i] + rises[i], curves[i]
-        choice = widest = pack(zero, 0, 0)
+        # The partner j with the largest gain² / curve. A float's bits are nearly its logarithm,
+        # which spares a division.
+        row_i, top, curve_i = kernel[i], gains[i] + rises[i] - slight, curves[i]
+        choice, widest = np.int32(-(2**31)), np.int32(0)
         for t in range(n):
-            gain = max(top - gains[t] - falls[t], zero)
-            curve = max(curve_i + curves[t] - two * row_i[t], tiny)
-            choice = max(choice, pack(gain * gain / curve, t, mask))
-            widest = max(widest, pack(gain, 0, 0))
-        j, violation = choice & mask, unpack(widest)
-        gain = top - gains[j] - falls[j]
-        if violation < tol or gain <= 0:
+            bits = pack(max(top - gains[t] - falls[t], zero), 0, 0)
+            curve = pack(max(curve_i + curves[t] - two * real(row_i[t]), tiny), 0, 0)
+            choice = max(choice, ranked(bits, curve, t, mask))
+            widest = max(widest, bits)
+        j, violation = choice & mask, unpack(widest) + slight
+        gain = top - gains[j] - falls[j] + slight
+        if violation < tol or gain <= 0 or i == j:
             return count
 
         row_j = kernel[j]
@@ -138,14 +143,15 @@ def pair_steps(
         a[i] = stop_i if step >= room_i * (1 - 1e-12) else a[i] + step
         a[j] = stop_j if step >= room_j * (1 - 1e-12) else a[j] - step
         for t in (i, j):
-            rises[t], falls[t], curvature = _masks(terms, epsilon, t, a[t])
+            rise, fall, curvature = _masks(terms, epsilon, t, a[t])
+            rises[t], falls[t] = residual[t] + rise - best, residual[t] + fall - best
             curves[t] = kernel[t, t] + curvature
 
         # Update the residual and find the next i in one pass.
         length, floor = real(step), top - two * violation
         choice = pack(zero, 0, 0)
         for t in range(n):
-            gains[t] -= length * (row_i[t] - row_j[t])
+            gains[t] -= length * real(row_i[t] - row_j[t])
             choice = max(choice, pack(max(gains[t] + rises[t] - floor, zero), t, mask))
         i = choice & mask
     return limit

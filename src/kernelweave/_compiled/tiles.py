@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._compiled.tools import compiled, fast_exp
+from kernelweave._compiled.tools import compiled, compiled_sums, fast_exp
 
 MANHATTAN, CHI_SQUARED, MINIMUM = range(3)
 
@@ -66,12 +66,10 @@ def place_symmetric(matrix: Array, tile: Array, top: int, left: int) -> None:
             target[j] = source[j]
     if top == left:
         return
-    for start in range(0, height, 64):
-        strip = tile[start : start + 64]
-        for j in range(width):
-            target = matrix[left + j, top + start : top + start + len(strip)]
-            for i in range(len(strip)):
-                target[i] = strip[i, j]
+    for j in range(width):
+        target = matrix[left + j, top : top + height]
+        for i in range(height):
+            target[i] = tile[i, j]
 
 
 @compiled
@@ -83,23 +81,40 @@ def gather(out: Array, matrix: Array, rows: Array, columns: Array) -> None:
 
 
 @compiled
-def add_rows(out: Array, matrix: Array, rows: Array, factors: Array) -> None:
-    """out += factors @ matrix[rows], in the precision of out and without copying the rows."""
+def add_rows(out: Array, matrix: Array, rows: Array, factors: Array, start: int) -> None:
+    """out += factors @ matrix[rows, start:], in the precision of out, without copying the rows."""
     unrolled = len(rows) - len(rows) % 4
     for k in range(0, unrolled, 4):
-        r0, r1, r2, r3 = (
-            matrix[rows[k]],
-            matrix[rows[k + 1]],
-            matrix[rows[k + 2]],
-            matrix[rows[k + 3]],
-        )
+        r0, r1 = matrix[rows[k], start:], matrix[rows[k + 1], start:]
+        r2, r3 = matrix[rows[k + 2], start:], matrix[rows[k + 3], start:]
         f0, f1, f2, f3 = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
         for j in range(len(out)):
             out[j] += (f0 * r0[j] + f1 * r1[j]) + (f2 * r2[j] + f3 * r3[j])
     for k in range(unrolled, len(rows)):
-        row, factor = matrix[rows[k]], factors[k]
+        row, factor = matrix[rows[k], start:], factors[k]
         for j in range(len(out)):
             out[j] += factor * row[j]
+
+
+@compiled_sums
+def multiply_both_sides(matrix: Array, left: Array, right: Array) -> tuple[Array, Array]:
+    """matrix @ right and left @ matrix, from one pass over the matrix."""
+    height, width = matrix.shape
+    by_row, by_column = np.zeros(height, matrix.dtype), np.zeros(width, matrix.dtype)
+    for i in range(0, height, 4):
+        # Past the end, the last row stands in with a factor of zero.
+        i1, i2, i3 = min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1)
+        r0, r1, r2, r3 = matrix[i], matrix[i1], matrix[i2], matrix[i3]
+        f0, f1, f2, f3 = left[i], left[i1] * (i1 > i), left[i2] * (i2 > i1), left[i3] * (i3 > i2)
+        s0 = s1 = s2 = s3 = matrix.dtype.type(0)
+        for j in range(width):
+            s0 += r0[j] * right[j]
+            s1 += r1[j] * right[j]
+            s2 += r2[j] * right[j]
+            s3 += r3[j] * right[j]
+            by_column[j] += f0 * r0[j] + f1 * r1[j] + f2 * r2[j] + f3 * r3[j]
+        by_row[i], by_row[i1], by_row[i2], by_row[i3] = s0, s1, s2, s3
+    return by_row, by_column
 
 
 @compiled

@@ -11,17 +11,22 @@ from numba.extending import intrinsic, overload
 
 # Not "reassoc": fast_exp rounds by adding and subtracting a large number.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
-_intrinsic: Any = intrinsic  # its stubs count the typing context as an argument
+typed_intrinsic: Any = intrinsic  # its stubs count the typing context as an argument
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **changes: Any) -> Any:
     try:
-        return njit(cache=True, **_OPTIONS)(function)
+        return njit(cache=True, **_OPTIONS | changes)(function)
     except RuntimeError:  # nowhere to write the cache: a read-only install and home
-        return njit(**_OPTIONS)(function)
+        return njit(**_OPTIONS | changes)(function)
 
 
-@_intrinsic
+def compiled_sums(function: Callable[..., Any]) -> Any:
+    """For loops whose sums may be taken in any order, and that must pass NaN on."""
+    return compiled(function, fastmath={"contract", "reassoc"})
+
+
+@typed_intrinsic
 def pack(_: Any, value: Any, index: Any, mask: Any) -> Any:
     """A non-negative float's bits, with index in those under mask.
 
@@ -39,7 +44,22 @@ def pack(_: Any, value: Any, index: Any, mask: Any) -> Any:
     return types.Integer.from_bitwidth(value.bitwidth)(value, types.int64, types.int64), generate
 
 
-@_intrinsic
+@typed_intrinsic
+def ranked(_: Any, gain: Any, curve: Any, index: Any, mask: Any) -> Any:
+    """As pack, for about log(gain² / curve), given the bits of two float32; least if gain is 0."""
+    integer = ir.IntType(32)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        gain, curve, position, low = arguments
+        position, low = builder.trunc(position, integer), builder.trunc(low, integer)
+        rank = builder.sub(gain, builder.lshr(curve, integer(1)))
+        rank = builder.select(builder.icmp_signed(">", gain, integer(0)), rank, integer(-(2**31)))
+        return builder.or_(builder.and_(rank, builder.not_(low)), position)
+
+    return types.int32(types.int32, types.int32, types.int64, types.int64), generate
+
+
+@typed_intrinsic
 def unpack(_: Any, packed: Any) -> Any:
     """The float whose bits these are."""
     real = types.float32 if packed.bitwidth == 32 else types.float64

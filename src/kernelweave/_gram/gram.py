@@ -7,8 +7,9 @@ from typing import Self, TypeVar
 import numpy as np
 
 from kernelweave import _compiled
-from kernelweave._arrays import Array
-from kernelweave._gram.matrix import Matrix, StoredMatrix, TiledMatrix, fill_symmetric
+from kernelweave._arrays import Array, scratch
+from kernelweave._gram.matrix import Matrix, StoredMatrix, fill_symmetric
+from kernelweave._gram.tiled import TiledMatrix
 from kernelweave._gram.tiling import Reference, row_means, tile_edge, upper_tiles
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 
 _STACK_SHARE = 0.5  # of the free memory: the rest is for the combined matrix and factorisations
 _MATRIX_SHARE = 0.6
+# Past this size, computing just the rows that the solver asks for beats computing them all.
+_MOST_STORED_ROWS = 5000
 
 
 class Gram:
@@ -77,15 +80,20 @@ class Gram:
         bases = self.kernels.bases_of(used)
         if self._rows is None or not self._ready[bases].all():
             self._rows, self._ready = None, self._ready | bases
-            operands = self.kernels.operands(self.sample, self.dtype, self._ready)
-            if self.kernels.centred or not self.sample.present.all():
-                reference = self.kernels.operands(self.reference.sample, self.dtype, self._ready)
-                shares = self.reference.shares(self.kernels)
-                self.means = row_means(
-                    self.kernels, operands, reference, shares, len(self), self.dtype, self.resources
-                )
-            self._rows = self.kernels.rows(self.sample, operands, self.means, self.dtype)
+            size = self.kernels.bytes_for(self.sample, self.dtype, self._ready)
+            self._rows = self.resources.memory.held(size, "The scaled views", self._prepare)
         return self._rows
+
+    def _prepare(self) -> Rows:
+        kernels, sample, dtype = self.kernels, self.sample, self.dtype
+        operands = kernels.operands(sample, dtype, self._ready)
+        if kernels.centred or not sample.present.all():
+            others = kernels.operands(self.reference.sample, dtype, self._ready)
+            shares = self.reference.shares(kernels)
+            self.means = row_means(
+                kernels, operands, others, shares, len(self), dtype, self.resources
+            )
+        return kernels.rows(sample, operands, self.means, dtype)
 
     def combine(self, weights: Array) -> Matrix:
         """Σ weights[k] K_k."""
@@ -98,7 +106,8 @@ class Gram:
         if (own := self._callers_matrix(weights)) is not None:
             return StoredMatrix(own, self.resources)
         tiled = TiledMatrix(self.kernels, self.rows(weights != 0), weights, self.resources)
-        if not self.resources.memory.allows(len(self) ** 2 * self.dtype.itemsize / _MATRIX_SHARE):
+        fits = self.resources.memory.allows(len(self) ** 2 * self.dtype.itemsize / _MATRIX_SHARE)
+        if not fits or (len(self) > _MOST_STORED_ROWS and not self._stacks):
             return tiled
         if not (stacks := self._stacks):
             return StoredMatrix(tiled.square(), self.resources)
@@ -107,8 +116,9 @@ class Gram:
 
         def tile(rows: slice, columns: slice) -> Array:
             stack = stacks[rows.start, columns.start]
-            out = np.zeros(stack.shape[1:], self.dtype)
-            _compiled.tiles.add_rows(out.ravel(), stack.reshape(len(stack), -1), used, factors)
+            out = scratch("combined", stack.shape[1:], self.dtype)
+            out.fill(0)
+            _compiled.tiles.add_rows(out.ravel(), stack.reshape(len(stack), -1), used, factors, 0)
             return out
 
         out = self.resources.memory.empty((len(self), len(self)), self.dtype, "A kernel matrix")

@@ -7,9 +7,9 @@ import numpy as np
 
 from kernelweave import _compiled
 from kernelweave._arrays import Array, spans
-from kernelweave._gram.tiling import combined_block, combined_dot, tile_edge, upper_tiles
-from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
+
+_ENTRIES_PER_JOB = 1 << 19
 
 
 class Matrix(ABC):
@@ -35,6 +35,15 @@ class Matrix(ABC):
     def take(self, rows: Array) -> "Matrix":
         """The matrix of these rows alone."""
 
+    def shrunk(self, rows: Array, error: float) -> "Matrix":
+        """As `take`, for a solver that is done with the other rows and can bear this error."""
+        return self.take(rows)
+
+    @property
+    def recomputes(self) -> bool:
+        """Whether a row that `dot` needs a second time is computed a second time."""
+        return False
+
     def diagonal(self, rows: Array) -> Array:
         parts = [self.square(rows[part]).diagonal().copy() for part in spans(len(rows), 64)]
         return np.concatenate(parts)
@@ -54,68 +63,89 @@ class StoredMatrix(Matrix):
         return self.array if rows is None else self.block(rows, rows)
 
     def block(self, rows: Array, columns: Array) -> Array:
-        out = self._empty(len(rows), len(columns))
-
-        def fill(part: slice) -> None:
-            _compiled.tiles.gather(out[part], self.array, rows[part], columns)
-
-        self.resources.map(fill, spans(len(rows), (1 << 20) // len(self)))
-        return out
+        return gather(
+            self._empty(len(rows), len(columns)), self.array, rows, columns, self.resources
+        )
 
     def dot(self, coef: Array, rows: Array | None = None) -> Array:
         if rows is not None:
             return self.dot(coef)[rows]
         if coef.ndim == 2:
             return np.column_stack(self.resources.map(self.dot, list(coef.T)))
-        used = np.flatnonzero(coef)
-
-        def add(part: slice) -> Array:
-            out = np.zeros(len(self))
-            _compiled.tiles.add_rows(out, self.array, used[part], coef[used[part]])
-            return out
-
-        parts = spans(len(used), max((1 << 21) // len(self), len(used) // 8))
-        return sum(self.resources.map(add, parts), np.zeros(len(self)))
+        out, used = np.zeros(len(self)), np.flatnonzero(coef)
+        add_rows(out, self.array, used, coef[used], self.resources)
+        return out
 
     def take(self, rows: Array) -> Matrix:
+        size = len(rows) ** 2 * self.dtype.itemsize
+        if not self.resources.memory.allows(2 * size * self.resources.n_sharing):
+            return PartOf(self, rows)
         return StoredMatrix(self.square(rows), self.resources)
 
+    def shrunk(self, rows: Array, error: float) -> Matrix:
+        precise = 1e-7 * self.array.diagonal().max() > error
+        if precise or not self.resources.memory.allows(
+            8 * len(rows) ** 2 * self.resources.n_sharing
+        ):
+            return self.take(rows)
+        out = self.resources.memory.empty((len(rows), len(rows)), np.float32, "A kernel matrix")
+        return StoredMatrix(gather(out, self.array, rows, rows, self.resources), self.resources)
 
-class TiledMatrix(Matrix):
-    def __init__(
-        self, kernels: KernelSet, rows: Rows, weights: Array, resources: Resources
-    ) -> None:
-        self._kernels, self._rows, self._weights = kernels, rows, weights
-        self.resources, self.dtype = resources, rows.terms.dtype
+
+class PartOf(Matrix):
+    """Some rows of another matrix, whose cache serves both."""
+
+    def __init__(self, whole: Matrix, rows: Array) -> None:
+        self._whole, self._rows = whole, rows
+        self.resources, self.dtype = whole.resources, whole.dtype
 
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def recomputes(self) -> bool:
+        return self._whole.recomputes
+
     def square(self, rows: Array | None = None) -> Array:
-        chosen = self._rows if rows is None else self._rows[rows]
-        edge = tile_edge(self.resources, 4 + len(self._kernels.products))
-
-        def tile(above: slice, beside: slice) -> Array:
-            return self._kernels.combined(chosen[above], chosen[beside], self._weights)
-
-        out = self._empty(len(chosen), len(chosen))
-        return fill_symmetric(out, tile, upper_tiles(len(chosen), edge), self.resources)
+        return self._whole.square(self._rows if rows is None else self._rows[rows])
 
     def block(self, rows: Array, columns: Array) -> Array:
-        out, left, right = (
-            self._empty(len(rows), len(columns)),
-            self._rows[rows],
-            self._rows[columns],
-        )
-        return combined_block(self._kernels, left, right, self._weights, out, self.resources)
+        return self._whole.block(self._rows[rows], self._rows[columns])
 
     def dot(self, coef: Array, rows: Array | None = None) -> Array:
-        used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
-        left, right = self._rows if rows is None else self._rows[rows], self._rows[used]
-        return combined_dot(self._kernels, left, right, self._weights, coef[used], self.resources)
+        padded = np.zeros((len(self._whole), *coef.shape[1:]))
+        padded[self._rows] = coef
+        return (
+            self._whole.dot(padded)[self._rows]
+            if rows is None
+            else self._whole.dot(padded, self._rows[rows])
+        )
 
     def take(self, rows: Array) -> Matrix:
-        return TiledMatrix(self._kernels, self._rows[rows], self._weights, self.resources)
+        return self._whole.take(self._rows[rows])
+
+    def shrunk(self, rows: Array, error: float) -> Matrix:
+        return self._whole.shrunk(self._rows[rows], error)
+
+
+def gather(out: Array, array: Array, rows: Array, columns: Array, resources: Resources) -> Array:
+    """Fill out with array[rows][:, columns]."""
+
+    def fill(part: slice) -> None:
+        _compiled.tiles.gather(out[part], array, rows[part], columns)
+
+    resources.map(fill, spans(len(rows), _ENTRIES_PER_JOB // array.shape[1]))
+    return out
+
+
+def add_rows(out: Array, array: Array, rows: Array, factors: Array, resources: Resources) -> None:
+    """out += factors @ array[rows]."""
+
+    def add(part: slice) -> None:
+        _compiled.tiles.add_rows(out[part], array, rows, factors, part.start)
+
+    threads = resources.n_threads if len(rows) * len(out) > _ENTRIES_PER_JOB else 1
+    resources.map(add, spans(len(out), -(-len(out) // threads)))
 
 
 def fill_symmetric(

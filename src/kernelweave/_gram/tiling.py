@@ -6,7 +6,7 @@ from math import isqrt
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernelweave._arrays import Array, spans
+from kernelweave._arrays import Array, scratch, spans
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._kernels.measures import Operand
 from kernelweave._resources import Resources
@@ -70,7 +70,8 @@ def row_means(
             block = right[columns]
             measure = group.measure.pairs(left, block)
             for slot, k in enumerate(group.members):
-                tile = np.zeros_like(measure)
+                tile = scratch("combined", measure.shape, measure.dtype)
+                tile.fill(0)
                 formula = kernels.members[k].formula
                 formula._add(tile, measure, left, block, ones, ones)
                 across[slot] += tile @ shares[k, columns]
@@ -110,10 +111,9 @@ def combined_dot(
     edge = tile_edge(resources, 4 + len(kernels.products))
     out = np.zeros((len(left), *coef.shape[1:]))
     coef = coef.astype(left.terms.dtype)
-    blocks = [
-        (right[columns], coef[columns])
-        for columns in spans(len(right), edge * max(edge // max(len(left), 1), 1))
-    ]
+    # Tiles that are wider than tall spread the cost of slicing and of calls further.
+    width = edge * max(edge // max(len(left), 1), 2)
+    blocks = [(right[columns], coef[columns]) for columns in spans(len(right), width)]
 
     def add(rows: slice) -> None:
         block = left[rows]

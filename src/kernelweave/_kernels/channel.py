@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from kernelweave import _compiled
 from kernelweave._arrays import Array, Table, dense, entries, row_chunks
 from kernelweave._kernels.measures import Dot, Measure, Operand
 from kernelweave._kernels.scaling import Scaling, fill_gaps
@@ -27,6 +28,22 @@ class Channel:
     shift: Array | None = None
     is_sparse: bool = False
     non_negative: bool = False
+    density: float = 1.0  # the share of nonzeros, once shifted
+
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether a dense table has so many zeros that skipping them beats BLAS."""
+        return not self.is_sparse and self.density <= 0.2
+
+    @property
+    def cost(self) -> float:
+        """The time of one kernel value, in columns of a dense product."""
+        if self.fill is None:
+            return 0.0
+        factor = (
+            100 * self.density if self.is_sparse else 1.5 * self.density if self.skips_zeros else 1
+        )
+        return factor * len(self.fill)
 
     def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table | Lookup:
         """New rows take the training rows' format, sparse or dense, whatever their own."""
@@ -59,6 +76,8 @@ class Channel:
     def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
         with np.errstate(over="ignore"):
             own = np.array(measure.own(values), dtype)
+        if self.skips_zeros and isinstance(measure, Dot) and len(own) > 1:
+            return Operand(values, own, nonzeros=_compiled.panels.nonzeros(values))
         if not (self.is_sparse and self.shift is not None and isinstance(measure, Dot)):
             return Operand(values, own)
         offsets = (values @ self.shift - self.shift @ self.shift / 2).astype(dtype)

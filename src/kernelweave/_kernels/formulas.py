@@ -42,7 +42,7 @@ class Kernel(BaseEstimator):
             return 2 * (right.own.mean() - mean) if isinstance(self._measure, Dot) else mean
 
         kernel = self._resolved(tables[1].shape[1], mean_distance)
-        return kernel._values(self._measure.pairs(left, right), left.own[:, None], right.own)
+        return kernel._values(self._measure.pairs(left, right).copy(), left.own[:, None], right.own)
 
     def _check(self) -> None:
         """Refuse parameters that are out of range."""

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernelweave._arrays import Array, Index, reciprocal
+from kernelweave._arrays import Array, Index, reciprocal, scratch, size_of
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Kernel
 from kernelweave._kernels.measures import Measure, Operand
@@ -47,14 +47,24 @@ class Rows:
 
     operands: list[Operand | None]
     terms: Array
+    # Whether the offsets matter: with no centring and no missing view they do not.
+    carries: bool
 
     def __len__(self) -> int:
         return self.terms.shape[2]
 
+    @property
+    def nbytes(self) -> int:
+        tables = {id(one.values): one.values for one in self.operands if one is not None}
+        return self.terms.nbytes + sum(map(size_of, tables.values()))
+
     def __getitem__(self, rows: Index) -> Self:
-        operands = [None if operand is None else operand[rows] for operand in self.operands]
+        taken: dict[int, Any] = {}  # groups on one channel go on sharing their values
+        operands = [
+            None if operand is None else operand.take(rows, taken) for operand in self.operands
+        ]
         terms = self.terms[:, :, rows] if isinstance(rows, slice) else self.terms.take(rows, axis=2)
-        return type(self)(operands, terms)
+        return type(self)(operands, terms, self.carries)
 
 
 @dataclass
@@ -159,6 +169,19 @@ class KernelSet:
             operands.append(channel.operand(values[group.channel], group.measure, dtype))
         return operands
 
+    def bytes_for(self, sample: Sample, dtype: np.dtype, bases: Array) -> int:
+        """What the sample's rows take once they are ready for these base kernels."""
+        size = 3 * len(self.members) * len(sample) * (dtype.itemsize + 8)
+        for position in {self.members[k].channel for k in np.flatnonzero(bases)}:
+            channel = self.channels[position]
+            table = sample.tables[channel.source]
+            if channel.fill is not None and table is not None:
+                dense_size = len(sample) * len(channel.fill) * dtype.itemsize
+                size += (
+                    size_of(table) if channel.is_sparse else dense_size * (1 + channel.skips_zeros)
+                )
+        return size
+
     def diagonals(self, operands: list[Operand | None], n_rows: int) -> Array:
         """k(x, x) before normalisation, as (n_base_kernels, n_rows)."""
         diagonals = np.zeros((len(self.members), n_rows))
@@ -191,7 +214,7 @@ class KernelSet:
         else:  # a missing view stands at the mean in feature space, which here is not the origin
             terms[1] = factors * np.where(present, scale * known_means, factors * halves)
             terms[2] = ~present
-        return Rows(operands, terms)
+        return Rows(operands, terms, self.centred or not present.all())
 
     def measures(
         self, left: Rows, right: Rows, bases: Array
@@ -205,20 +228,21 @@ class KernelSet:
                     yield k, measure, first, second
 
     def combined(self, left: Rows, right: Rows, weights: Array) -> Array:
-        """The tile of Σ weights[k] K_k between two sets of rows."""
+        """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""
         dtype, n_bases = left.terms.dtype, len(self.members)
         used = weights[:n_bases] != 0
         weighted = left.terms * weights[:n_bases, None].astype(dtype)
-        if left.terms[2].any() or right.terms[2].any():
+        out = scratch("combined", (len(left), len(right)), dtype)
+        if left.carries or right.carries:
             by_row, by_column = weighted[1:, used], right.terms[:0:-1, used]
-            out = by_row.reshape(-1, len(left)).T @ by_column.reshape(-1, len(right))
+            np.matmul(by_row.reshape(-1, len(left)).T, by_column.reshape(-1, len(right)), out=out)
         else:
-            out = np.zeros((len(left), len(right)), dtype)
+            out.fill(0)
         for k, measure, first, second in self.measures(left, right, used):
             self.members[k].formula._add(
                 out, measure, first, second, weighted[0, k], right.terms[0, k]
             )
-        if weights[n_bases:].any():
+        if self.products and weights[n_bases:].any():
             products = np.where(np.arange(len(self)) < n_bases, 0, weights)
             for k, tile in self.each(left, right, products != 0):
                 out += dtype.type(weights[k]) * tile

@@ -9,8 +9,19 @@ from scipy import sparse
 from sklearn.utils.extmath import safe_sparse_dot
 
 from kernelweave import _compiled
-from kernelweave._arrays import Array, Index, Table, dense, spans, squared_norms, with_entries
+from kernelweave._arrays import (
+    Array,
+    Index,
+    Table,
+    dense,
+    scratch,
+    spans,
+    squared_norms,
+    with_entries,
+)
 from kernelweave._views.sample import Lookup
+
+_PANEL_ROWS = 32  # fewer rows than this do not repay laying out the panels
 
 
 @dataclass
@@ -24,16 +35,35 @@ class Operand:
     values: Table  # or a Lookup, for a precomputed kernel
     own: Array
     offsets: Array | None = None
+    # A dense table that is mostly zeros comes in CSR form too, and is put in panels on demand.
+    nonzeros: tuple[Array, Array, Array] | None = None
+    panels: Array | None = None
 
     def __getitem__(self, rows: Index) -> Self:
+        return self.take(rows, {})
+
+    def take(self, rows: Index, taken: dict[int, Table]) -> Self:
+        """`taken` remembers these rows of each table, for other operands of the same one."""
+        if id(self.values) not in taken:
+            taken[id(self.values)] = self.values[rows]
         offsets = None if self.offsets is None else self.offsets[rows]
-        return type(self)(self.values[rows], self.own[rows], offsets)
+        values, nonzeros = taken[id(self.values)], self.nonzeros
+        if nonzeros is not None and isinstance(rows, slice) and rows.step is None:
+            nonzeros = nonzeros[0][rows.start :][: len(values) + 1], nonzeros[1], nonzeros[2]
+        elif nonzeros is not None:
+            nonzeros = _compiled.panels.nonzeros(values)
+        return type(self)(values, self.own[rows], offsets, nonzeros)
+
+
+def _tile(left: Operand, right: Operand, spare_rows: int = 0) -> Array:
+    return scratch("measure", (len(left.own) + spare_rows, len(right.own)), left.own.dtype)
 
 
 class Measure:
     """Kernels with equal measures share their tiles."""
 
     def pairs(self, left: Operand, right: Operand) -> Array:
+        """The measure's tile, valid until this thread asks for another."""
         raise NotImplementedError
 
     def own(self, values: Any) -> Array:
@@ -51,8 +81,14 @@ class Measure:
 @dataclass(frozen=True)
 class Dot(Measure):
     def pairs(self, left: Operand, right: Operand) -> Array:
+        if left.nonzeros is not None and len(left.own) >= _PANEL_ROWS:
+            if right.panels is None:
+                right.panels = _compiled.panels.as_panels(right.values)
+            out = _tile(left, right, spare_rows=_compiled.panels.PANEL // len(right.own) + 1)
+            _compiled.panels.multiply(out.ravel(), *left.nonzeros, right.panels, len(right.own))
+            return out[: len(left.own)]
         if not sparse.issparse(left.values):
-            return left.values @ right.values.T
+            return np.matmul(left.values, right.values.T, out=_tile(left, right))
         products = safe_sparse_dot(left.values, right.values.T, dense_output=True)
         if left.offsets is not None and right.offsets is not None:
             products -= left.offsets[:, None] + right.offsets
@@ -70,7 +106,8 @@ class ColumnSum(Measure):
 
     def pairs(self, left: Operand, right: Operand) -> Array:
         first, second = left.values, right.values
-        out = np.zeros((first.shape[0], second.shape[0]), first.dtype)
+        out = _tile(left, right)
+        out.fill(0)
         if sparse.issparse(first):
             # A column that one side lacks adds |x| to a distance, and nothing to a minimum.
             shared = np.intersect1d(first.indices, second.indices)
@@ -134,7 +171,9 @@ class Stored(Measure):
             tile = matrix[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         else:
             tile = matrix[np.ix_(rows, columns)]
-        return tile.astype(left.own.dtype, order="C")
+        out = _tile(left, right)
+        out[:] = tile
+        return out
 
     def own(self, values: Lookup) -> Array:
         if values.training and values.matrix is not None:

@@ -55,12 +55,21 @@ class TrainingView:
         return bool((entries(self.table) < 0).any())
 
     @cached_property
-    def density(self) -> float:
-        """The share of the known values that are not zero."""
+    def densities(self) -> Array:
+        """For each column, the share of its known values that are not zero."""
         rows, weights = self.table[self.reference], self.weights[self.reference]
-        gaps = weights @ with_entries(rows, np.isnan(entries(rows))).sum(axis=1)
-        nonzero = weights @ with_entries(rows, entries(rows) != 0).sum(axis=1)
-        return float((nonzero - gaps) / (weights.sum() * self.width - gaps))
+        gaps = weights @ with_entries(rows, np.isnan(entries(rows)))
+        nonzero = weights @ with_entries(rows, entries(rows) != 0)
+        return (nonzero - gaps) * reciprocal(weights.sum() * (1 - 1e-13) - gaps)
+
+    @property
+    def density(self) -> float:
+        return float(self.densities.mean())
+
+
+def occurs(rows: Table) -> Table:
+    """1 for a value that is not zero; NaN stays NaN."""
+    return with_entries(rows, np.sign(np.abs(entries(as_float(rows)))))
 
 
 def as_float(rows: Table) -> Table:
@@ -171,9 +180,6 @@ class TfIdf(Root):
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        def occurs(rows: Table) -> Table:
-            return with_entries(rows, np.sign(np.abs(entries(as_float(rows)))))
-
         total = view.weights.sum()
         share = column_moments(view.table, view.weights, occurs)[0]
         return cls(np.log((1 + total) / (1 + total * share)) + 1)

@@ -122,13 +122,19 @@ class _ViewChannels:
             and scaling.keeps_zeros
             and (not must_shift if is_function else view.density <= _DENSEST_SPARSE)
         )
-        shifted = must_shift or (formula._shift_invariant and not is_sparse)
-        key = (choice.scaling, shifted, is_sparse, formula._non_negative)
+        for_digits = formula._shift_invariant and not is_sparse
+        key = (choice.scaling, must_shift, for_digits, is_sparse, formula._non_negative)
         if key not in self._positions:
             self._positions[key] = len(self._channels)
-            shift = moments()[0] if shifted else None
+            shift, density = None, view.density if scaling.keeps_zeros else 1.0
+            if must_shift:
+                shift, density = moments()[0], density if is_sparse else 1.0
+            elif for_digits:  # a column that is mostly zeros is near enough to 0, and stays sparse
+                shifted = (view.densities > 0.5) | (not scaling.keeps_zeros)
+                shift, density = moments()[0] * shifted, np.maximum(view.densities, shifted).mean()
             place = (self._position, view.name, self._position)
-            self._channels.append(Channel(*place, scaling, view.moments[0], shift, *key[2:]))
+            channel = Channel(*place, scaling, view.moments[0], shift, *key[3:], float(density))
+            self._channels.append(channel)
 
         def mean_distance() -> float:
             if isinstance(formula, RBF):

@@ -12,7 +12,10 @@ from kernelweave._solvers.losses import Dual
 
 # Compiled code cannot see Ctrl-C, so one call does at most this many row visits.
 _WORK_PER_CALL = 10**8
-_WORKING_SET = 1024
+# Rows are set aside once the violation is this share of the targets' range.
+_SHRINK_AT = 0.3
+# A larger working set needs fewer passes over the kernel, and costs more to fill.
+_WORKING_SET, _LARGE_WORKING_SET = 750, 2000
 
 
 @dataclass
@@ -41,35 +44,116 @@ def solve_pairs(
     """Run until no pair violates optimality by tol, or for `limit` steps."""
     a = dual.feasible(start)
     point = Point(a, dual.target - matrix.dot(a) if a.any() else dual.target.astype(np.float64))
-    stalled = False
-    while True:
-        matrix.resources.check()
-        rises, falls = assess(dual, point)
-        if point.violation < tol or point.steps >= limit or stalled:
-            return point
-        rows, goal, budget = _plan_round(matrix, point, rises, falls, tol)
-        budget = min(
-            budget, _WORK_PER_CALL // len(a if rows is None else rows), limit - point.steps
+    _Rounds(matrix, dual, point, watch).run(tol, limit)
+    return point
+
+
+@dataclass
+class _Rounds:
+    matrix: Matrix
+    dual: Dual
+    point: Point
+    watch: Callable[[Point, int], None] | None
+
+    def run(self, tol: float, limit: int) -> None:
+        point, matrix = self.point, self.matrix
+        recent = np.arange(0)
+        goal = 0.97 * tol  # a margin for the compiled loop's rounding
+        while True:
+            matrix.resources.check()
+            rises, falls = assess(self.dual, point)
+            if point.violation < tol or point.steps >= limit:
+                return
+            before, left, known = point.steps, limit - point.steps, None
+            if (rows := self._worth_shrinking(rises, falls)) is not None:
+                moved, known = self._solve_part(rows, max(tol, point.violation / 1000), left)
+            elif isinstance(matrix, StoredMatrix):
+                rows, n_rows = np.arange(len(rises)), len(rises)
+                steps = max(n_rows, point.steps // 2, 2 * 10**6 // n_rows)
+                moved = self._step(None, goal, min(steps, left))
+            else:
+                rows = self._working_set(rises, falls, recent)
+                moved = self._step(
+                    rows, max(goal, 0.3 * point.violation), min(20 * len(rows), left)
+                )
+            change = np.zeros(len(rises))
+            change[rows] = moved - point.a[rows]
+            if not change.any():  # rounding, or an indefinite kernel, leaves no step to take
+                return
+            point.a[rows], recent = moved, np.flatnonzero(change)
+            if known is not None and matrix.recomputes:
+                others = np.delete(np.arange(len(change)), rows)
+                point.residual[rows] = known
+                point.residual[others] -= matrix.dot(change, others)
+            else:
+                point.residual -= matrix.dot(change)
+            if self.watch is not None:
+                self.watch(point, point.steps - before)
+
+    def _step(self, rows: Array | None, goal: float, steps: int) -> Array:
+        index, point = slice(None) if rows is None else rows, self.point
+        moved, terms = point.a[index].copy(), self.dual.take(index).terms
+        kernel, steps = self.matrix.square(rows), min(steps, _WORK_PER_CALL // len(moved))
+        point.steps += _compiled.pairs.pair_steps(
+            kernel, terms, self.dual.epsilon, moved, point.residual[index], goal, steps
         )
-        part = slice(None) if rows is None else rows
-        moved, terms = a[part].copy(), dual.take(part).terms
-        steps = _compiled.pairs.pair_steps(
-            matrix.square(rows),
-            terms,
-            dual.epsilon,
-            moved,
-            point.residual[part],
-            goal,
-            max(budget, 1),
+        return moved
+
+    def _worth_shrinking(self, rises: Array, falls: Array) -> Array | None:
+        """The rows that are free or near to moving, if a smaller problem on them would pay."""
+        point, n_rows = self.point, len(rises)
+        if n_rows <= 600 or point.violation > _SHRINK_AT * np.ptp(self.dual.target) > 0:
+            return None
+        reach = point.violation / 4
+        centre = np.clip(point.intercept, falls.min(), rises.max())
+        rows = np.flatnonzero((rises > centre - reach) | (falls < centre + reach))
+        if isinstance(self.matrix, StoredMatrix):
+            return rows if len(rows) < n_rows // 3 else None
+        return (
+            rows
+            if len(rows) < (0.7 * n_rows if self.matrix.recomputes else min(n_rows // 3, 1500))
+            else None
         )
-        change = np.zeros(len(a))
-        change[part] = moved - a[part]
-        a[part] = moved
-        point.residual -= matrix.dot(change)
-        point.steps += steps
-        stalled = not change.any()
-        if watch is not None:
-            watch(point, steps)
+
+    def _solve_part(self, rows: Array, tol: float, steps: int) -> tuple[Array, Array]:
+        """The new a and residual of these rows, the others held still."""
+        point = self.point
+        matrix = self.matrix.shrunk(rows, tol / max(np.abs(point.a).max(), 1e-300))
+        part = Point(point.a[rows], point.residual[rows])
+        _Rounds(matrix, self.dual.take(rows), part, None).run(tol, min(steps, 100 * len(rows)))
+        point.steps += part.steps
+        return part.a, part.residual
+
+    def _working_set(self, rises: Array, falls: Array, recent: Array) -> Array:
+        """The worst violators, a sample of free rows, and either a sample of the many rows that
+        wait at a bound or, later on, free rows that just moved.
+
+        The worst violators resemble each other. Alone they have no good partners, and the rounds
+        zigzag for ten times as long.
+        """
+        size, memory = min(_WORKING_SET, len(rises)), self.matrix.resources.memory
+        if self.matrix.recomputes:
+            size = max(size, min(_LARGE_WORKING_SET, len(rises) // 6))
+        while size > 16 and not memory.allows(24 * size**2 * self.matrix.resources.n_sharing):
+            size = size * 3 // 4
+        if size == len(rises):
+            return np.arange(size)
+        random = np.random.default_rng(self.point.steps)
+        chosen, free = np.zeros(len(rises), bool), rises == falls
+        centre, margin = self.point.intercept, self.point.violation / 20
+        waiting = np.flatnonzero(~free & ((rises > centre + margin) | (falls < centre - margin)))
+        if len(waiting) > size:
+            pools = [(np.flatnonzero(free), size // 8), (waiting, 2 * size // 3)]
+        else:
+            pools = [(np.flatnonzero(free), size // 3), (recent[free[recent]], size // 3)]
+        for pool, most in pools:
+            chosen[random.choice(pool, min(len(pool), most), replace=False, shuffle=False)] = True
+        half = (size - np.count_nonzero(chosen)) // 2
+        worst = [
+            np.argpartition(np.where(chosen, np.inf, key), half)[:half] for key in (-rises, falls)
+        ]
+        chosen[np.concatenate(worst)] = True
+        return np.flatnonzero(chosen)
 
 
 def assess(dual: Dual, point: Point) -> tuple[Array, Array]:
@@ -83,25 +167,3 @@ def assess(dual: Dual, point: Point) -> tuple[Array, Array]:
         ends = [end for end in (top, bottom) if abs(end) < _compiled.pairs.BLOCKED / 2]
         point.intercept = sum(ends) / max(len(ends), 1)
     return rises, falls
-
-
-def _plan_round(
-    matrix: Matrix, point: Point, rises: Array, falls: Array, tol: float
-) -> tuple[Array | None, float, int]:
-    """The rows to work on (None for all), the violation to reach, and the most steps to take."""
-    n_rows, goal = len(rises), 0.97 * tol  # a margin for the compiled loop's rounding
-    movable = np.flatnonzero((rises > falls.min()) | (falls < rises.max()))
-    if isinstance(matrix, StoredMatrix):
-        small = len(movable) < n_rows // 2 and n_rows > 600
-        if small and matrix.resources.memory.allows(2 * len(movable) ** 2 * matrix.dtype.itemsize):
-            return movable, max(goal, point.violation / 50), 50 * len(movable)
-        return None, goal, max(n_rows // 3, point.steps // 2, 2 * 10**6 // n_rows)
-    size = _WORKING_SET
-    while size > 16 and not matrix.resources.memory.allows(4 * size**2 * matrix.dtype.itemsize):
-        size //= 2
-    if len(movable) > size:
-        half = size // 2
-        movable = np.union1d(
-            np.argpartition(-rises, half)[:half], np.argpartition(falls, half)[:half]
-        )
-    return movable, max(goal, point.violation / 10), 20 * size

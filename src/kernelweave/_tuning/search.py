@@ -105,6 +105,8 @@ class Search:
             resources.announce("Learning weights")
             return trial.learn(weighting, strength, self._per_task, start)
 
+        if whole.gram.n_kernels == 1 and not isinstance(weighting, Fixed):
+            weighting = Fixed()
         weights = None
         if len(strengths) == 1 or not weighting.uses_model:
             weights = learn(self._small if weighting.on_sample else whole, strengths[0])

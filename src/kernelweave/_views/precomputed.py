@@ -11,13 +11,14 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg import lapack
 
-from kernelweave._arrays import Array, spans
+from kernelweave import _compiled
+from kernelweave._arrays import Array, Index, spans
 from kernelweave._resources import Resources
 from kernelweave._views.join import Aligned
 from kernelweave._views.layout import Layout, refuse_empty_rows, resolve_views
 from kernelweave._views.sample import Lookup, Sample, as_table
 
-_PROBED_ROWS = 96
+_PROBED_ROWS = 64
 
 
 @dataclass
@@ -38,8 +39,8 @@ class KernelLayout(Layout):
                 "Precomputed kernels must be square at fit, shaped (n, n) or (n, n, n_kernels), "
                 f"but X is {np.shape(X)}." + (hint if width == n_kernels else "")
             )
-        views = views or {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
-        columns = resolve_views(views, n_kernels)
+        alone: dict[str, Index] = {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
+        columns = alone if views is None else resolve_views(views, n_kernels)
         absent = np.isnan(np.einsum("iik->ki", stack))
         layout = cls(list(columns), list(columns.values()), width, None, n_kernels)
         if isinstance(X, pd.DataFrame):
@@ -110,8 +111,8 @@ class KernelLayout(Layout):
         by_row, by_column = _products_with_probe(stack, resources)
         for kernel in np.flatnonzero(~np.isfinite(by_row + by_column).all(axis=0)).tolist():
             self._refuse_not_finite(kernel)
-        rows = np.linspace(0, len(stack) - 1, min(len(stack), _PROBED_ROWS)).astype(int)
-        blocks = np.moveaxis(stack[rows[:, None], rows], 2, 0).astype(np.float64, order="C")
+        step = -(-len(stack) // _PROBED_ROWS)
+        blocks = stack[::step, ::step].transpose(2, 0, 1).astype(np.float64, order="C")
         sizes = np.abs(blocks).max(axis=(1, 2))
         allowed = 1e-4 * sizes * np.sqrt(len(stack)) + 1e-5 * np.abs(by_row).max(axis=0)
         for kernel in np.flatnonzero(np.abs(by_row - by_column).max(axis=0) > allowed).tolist():
@@ -144,9 +145,12 @@ def check_definite(block: Array, name: str) -> None:
 def _products_with_probe(stack: Array, resources: Resources) -> tuple[Array, Array]:
     """Kv and K'v for one random v. They agree only if K is symmetric, and one pass gives both."""
     n_rows = len(stack)
-    probe = np.sin(np.arange(1, n_rows + 1) ** 2).astype(stack.dtype)
+    probe = (np.arange(1, n_rows + 1) ** 2 * 0.6180339887 % 2 - 1).astype(stack.dtype)
 
     def multiply(part: slice) -> tuple[Array, Array]:
+        if stack.shape[2] == 1:
+            sides = _compiled.tiles.multiply_both_sides(stack[part, :, 0], probe[part], probe)
+            return sides[0][:, None], sides[1][:, None]
         by_row, by_column = [], np.zeros(stack.shape[1:], stack.dtype)
         with np.errstate(all="ignore"):
             for rows in spans(part.stop - part.start, (1 << 16) // stack[0].size):

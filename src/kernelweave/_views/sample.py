@@ -40,9 +40,10 @@ class Sample:
         tables = [None if table is None else table[rows] for table in self.tables]
         return type(self)(tables, self.present[:, rows])
 
-    def only(self, views: Any) -> Self:
+    def only(self, views: list[int] | Array) -> Self:
         """The same rows, as if they lacked every other view."""
-        kept = np.isin(np.arange(len(self.tables)), list(views))
+        kept = np.zeros(len(self.tables), bool)
+        kept[views] = True
         tables = [table if keep else None for table, keep in zip(self.tables, kept, strict=True)]
         return type(self)(tables, self.present & kept[:, None])
 

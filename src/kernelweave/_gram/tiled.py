@@ -1,0 +1,188 @@
+"""A combined kernel that is computed on demand, keeping the rows that were asked for."""
+
+import threading
+
+import numpy as np
+
+from kernelweave._arrays import Array, spans
+from kernelweave._gram.matrix import Matrix, PartOf, StoredMatrix, add_rows, fill_symmetric, gather
+from kernelweave._gram.tiling import combined_block, combined_dot, tile_edge, upper_tiles
+from kernelweave._kernels.kernel_set import KernelSet, Rows
+from kernelweave._resources import Resources
+
+_CACHE_SHARE = 0.7  # of the free memory
+_MOST_STORED_ROWS = 1500  # a subset this small costs less whole than row by row
+# In columns of a dense product. A cheaper value is computed again in about the time that it
+# takes to find fresh memory for it and to read it back.
+_EXP_COST, _LEAST_COST_TO_KEEP = 20, 64
+
+
+class RowCache:
+    """Whole rows of a matrix in a fixed store; the least recently used give way."""
+
+    def __init__(self, store: Array, n_rows: int) -> None:
+        self.store, self.slots = store, np.full(n_rows, -1)
+        self.evictions = 0
+        self._rows = np.full(len(store), -1)
+        self._used_at = np.zeros(len(store), int)
+        self._clock = self._filled = 0
+
+    def touch(self, slots: Array) -> None:
+        self._clock += 1
+        self._used_at[slots] = self._clock
+
+    def admit(self, rows: Array) -> Array:
+        """Slots for these rows, which the caller must fill."""
+        if self._filled + len(rows) <= len(self.store):
+            slots = np.arange(self._filled, self._filled + len(rows))
+        else:
+            slots = np.sort(np.argpartition(self._used_at, len(rows) - 1)[: len(rows)])
+            leaving = self._rows[slots]
+            self.slots[leaving[leaving >= 0]] = -1
+            self.evictions += len(rows)
+        self._filled += len(rows)
+        self._rows[slots], self.slots[rows] = rows, slots
+        self.touch(slots)
+        return slots
+
+
+class TiledMatrix(Matrix):
+    def __init__(
+        self, kernels: KernelSet, rows: Rows, weights: Array, resources: Resources
+    ) -> None:
+        self._kernels, self._rows, self._weights = kernels, rows, weights
+        self.resources, self.dtype = resources, rows.terms.dtype
+        self._edge = tile_edge(resources, 4 + len(kernels.products))
+        groups = [
+            group for group in kernels.groups if kernels.bases_of(weights != 0)[group.members].any()
+        ]
+        cost = sum(
+            kernels.channels[group.channel].cost + _EXP_COST * len(group.members)
+            for group in groups
+        )
+        self._keeps_rows = cost > _LEAST_COST_TO_KEEP
+        self._cache: RowCache | None = None
+        self._lock = threading.Lock()  # tasks on the same rows share the cache
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def recomputes(self) -> bool:
+        return not self._keeps_rows or (self._cache is not None and self._cache.evictions > 0)
+
+    def release(self) -> None:
+        with self._lock:
+            self._cache = None
+
+    def square(self, rows: Array | None = None) -> Array:
+        if rows is None:
+            return self._computed_square(self._rows)
+        with self._lock:
+            cache = self._cache
+            if cache is None or not (known := cache.slots[rows] >= 0).any():
+                return self._computed_square(self._rows[rows])
+            out, new = self._empty(len(rows), len(rows)), np.flatnonzero(~known)
+            slots = cache.slots[rows[known]]
+            stored = gather(
+                self._empty(len(slots), len(rows)), cache.store, slots, rows, self.resources
+            )
+        out[known] = stored
+        if len(new):
+            others = np.empty((len(new), len(rows)), self.dtype)
+            others[:, known], others[:, new] = (
+                stored[:, new].T,
+                self._computed_square(self._rows[rows[new]]),
+            )
+            out[new] = others
+        return out
+
+    def _computed_square(self, rows: Rows) -> Array:
+        edge = min(self._edge, max(len(rows) // 4 + 1, 128))  # small enough to skip the lower half
+        blocks = {part.start: rows[part] for part in spans(len(rows), edge)}
+
+        def tile(above: slice, beside: slice) -> Array:
+            return self._kernels.combined(blocks[above.start], blocks[beside.start], self._weights)
+
+        out = self._empty(len(rows), len(rows))
+        return fill_symmetric(out, tile, upper_tiles(len(rows), edge), self.resources)
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        if rows is columns:
+            return self.square(rows)
+        out, left, right = (
+            self._empty(len(rows), len(columns)),
+            self._rows[rows],
+            self._rows[columns],
+        )
+        return combined_block(self._kernels, left, right, self._weights, out, self.resources)
+
+    def dot(self, coef: Array, rows: Array | None = None) -> Array:
+        used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
+        if coef.ndim == 2 or rows is not None or not self._keeps_rows:
+            return self._uncached_dot(self._rows if rows is None else self._rows[rows], used, coef)
+        out = np.zeros(len(self))
+        with self._lock:
+            cache = self._cache = self._cache or self._new_cache()
+            slots = cache.slots[used]
+            known, missing = slots >= 0, used[slots < 0]
+            cache.touch(slots[known])
+            add_rows(out, cache.store, slots[known], coef[used[known]], self.resources)
+            if len(missing) > len(cache.store) // 2:  # keeping these would only push all else out
+                cache.evictions += len(missing)
+                return out + self._uncached_dot(self._rows, missing, coef)
+            for part in spans(len(missing), 4 * self._edge):
+                slots = cache.admit(missing[part])
+                self._compute_rows(self._rows[missing[part]], cache.store, slots)
+                add_rows(out, cache.store, slots, coef[missing[part]], self.resources)
+        return out
+
+    def _uncached_dot(self, left: Rows, used: Array, coef: Array) -> Array:
+        out = np.zeros((len(left), *coef.shape[1:]))
+        for part in spans(len(used), 8 * self._edge):
+            right, factors = self._rows[used[part]], coef[used[part]]
+            out += combined_dot(self._kernels, left, right, self._weights, factors, self.resources)
+        return out
+
+    def _new_cache(self) -> RowCache:
+        memory, row_size = self.resources.memory, len(self) * self.dtype.itemsize
+        room = memory.free * _CACHE_SHARE
+        capacity = int(min(max(room / self.resources.n_sharing, 0) // row_size, len(self)))
+        return RowCache(self._empty(capacity, len(self)), len(self))
+
+    def _compute_rows(self, left: Rows, store: Array, slots: Array) -> None:
+        blocks = [(slots[rows], left[rows]) for rows in spans(len(left), self._edge)]
+        width = self._edge * min(self._edge // len(blocks[0][0]), 8)
+
+        def fill(columns: slice) -> None:
+            right = self._rows[columns]
+            for own_slots, block in blocks:
+                store[own_slots, columns] = self._kernels.combined(block, right, self._weights)
+
+        self.resources.map(fill, spans(len(self), width))
+
+    def take(self, rows: Array) -> Matrix:
+        if len(rows) > 0.8 * len(self):
+            return PartOf(self, rows)
+        memory = self.resources.memory
+        if len(rows) <= _MOST_STORED_ROWS and memory.allows(
+            4 * len(rows) ** 2 * self.dtype.itemsize
+        ):
+            return StoredMatrix(self.square(rows), self.resources)
+        size = self._rows.nbytes * len(rows) // len(self)
+        if not memory.allows(2 * size):
+            self.release()
+        if not memory.allows(2 * size):
+            return PartOf(self, rows)
+        own = memory.held(size, "A task's rows", lambda: self._rows[rows])
+        return TiledMatrix(self._kernels, own, self._weights, self.resources)
+
+    def shrunk(self, rows: Array, error: float) -> Matrix:
+        if len(rows) > _MOST_STORED_ROWS:
+            self.release()  # shorter rows will make better use of the room
+        # The solver will need most of these rows, many times over.
+        size = len(rows) ** 2 * self.dtype.itemsize
+        fits = self.resources.memory.allows(size * self.resources.n_sharing / _CACHE_SHARE)
+        if fits and len(rows) <= 4 * _MOST_STORED_ROWS:
+            return StoredMatrix(self.square(rows), self.resources)
+        return self.take(rows)
