@@ -46,6 +46,8 @@ def assert_survives(model, X, tmp_path):
         kw.MKLRegressor(weights={"a": 1, "b": 2}),
         kw.MKLOneClass(),
         kw.KernelFusion(),
+        kw.EMKLClassifier(delta=[0, 1]),
+        kw.EMKLRegressor(rank=30),
     ],
 )
 def test_a_loaded_model_is_the_saved_one(model, multiclass, tmp_path):

@@ -28,8 +28,10 @@ EXCUSED = {
         kw.MKLRegressor(),
         kw.MKLOneClass(),
         kw.KernelFusion(),
+        kw.EMKLClassifier(),
+        kw.EMKLRegressor(),
     ],
-    expected_failed_checks=lambda _: EXCUSED,
+    expected_failed_checks=lambda estimator: EXCUSED if hasattr(estimator, "kernels") else {},
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_estimator_checks(estimator, check):

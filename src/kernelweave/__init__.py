@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from kernelweave import kernels as kernels
     from kernelweave import weights as weights
+    from kernelweave._estimators.emkl import EMKLClassifier as EMKLClassifier
+    from kernelweave._estimators.emkl import EMKLRegressor as EMKLRegressor
     from kernelweave._estimators.fusion import KernelFusion as KernelFusion
     from kernelweave._estimators.mkl import MKLClassifier as MKLClassifier
     from kernelweave._estimators.mkmed import MKMEDClassifier as MKMEDClassifier
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line answers --help without loading scikit-learn.
 _HOMES = {
+    "EMKLClassifier": "_estimators.emkl",
+    "EMKLRegressor": "_estimators.emkl",
     "KernelFusion": "_estimators.fusion",
     "MKLClassifier": "_estimators.mkl",
     "MKLOneClass": "_estimators.one_class",

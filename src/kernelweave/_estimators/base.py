@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from kernelweave._arrays import Array
+from kernelweave._checks import check_number
 from kernelweave._estimators.inputs import Training, read_groups, read_weights
 from kernelweave._resources import Resources
 from kernelweave._views.join import align, check_paired
@@ -53,7 +54,7 @@ class MultiViewEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, resources: Resources
     ) -> Training:
         if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
-            raise ValueError(f"rank={self.rank!r} is not available: fits are exact. Use None.")
+            check_number("rank", self.rank, at_least=1, whole=True)
         by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
         if isinstance(X, Mapping) and not hasattr(X, "shape"):
             X = align(X)

@@ -73,6 +73,8 @@ class KernelEstimator(MultiViewEstimator):
         resources: Resources,
         centred: bool = True,
     ) -> Gram:
+        if self.rank not in (None, "auto"):
+            raise ValueError(f"rank={self.rank!r} is not available: fits are exact. Use None.")
         resources.announce("Building kernels")
         settings = KernelSettings(
             self.kernels, self.scale, self.normalize, precision, seed, centred

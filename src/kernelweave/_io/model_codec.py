@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 import kernelweave
 from kernelweave import kernels, weights
 from kernelweave._arrays import Array
+from kernelweave._emkl.basis import RowBasis, RowExpansion
 from kernelweave._expansion import Basis, Expansion
 from kernelweave._gram.tiling import Reference
 from kernelweave._kernels.channel import Channel
@@ -37,6 +38,8 @@ _RECORDS = [
     Quantile,
     Reference,
     Root,
+    RowBasis,
+    RowExpansion,
     Sample,
     Scaling,
     Scheme,

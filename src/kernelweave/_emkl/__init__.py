@@ -1,0 +1,1 @@
+"""EMKL: least squares on basis functions that each have a kernel of their own."""

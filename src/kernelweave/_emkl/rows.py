@@ -1,0 +1,75 @@
+"""Which training rows are the same, and which of them carry a basis function."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._arrays import Array
+from kernelweave._tuning.goals import Goal
+from kernelweave._tuning.splits import distinct_rows, stratified_sample
+from kernelweave._views.sample import Sample
+
+
+def evenly(ordered: Array, count: int) -> Array:
+    """At most `count` entries at equal steps."""
+    if len(ordered) <= count:
+        return ordered
+    return ordered[(2 * np.arange(count) + 1) * len(ordered) // (2 * count)]
+
+
+@dataclass
+class DistinctRows:
+    """The training rows with repeats merged, which makes repeating a row the same as weighting it.
+
+    `rows` holds positions in the sample. Rows that differ only in label or group share a number
+    in `points`, and so a basis function. `view_keys`, (n_views, n_rows), depend on content alone.
+    """
+
+    rows: Array
+    goal: Goal
+    points: Array
+    view_keys: Array
+
+    @classmethod
+    def of(cls, sample: Sample, goal: Goal, widths: list[Array], seed: int) -> Self:
+        """Rows that the caller gave different `widths` are different points."""
+        views = zip(sample.tables, sample.present, strict=True)
+        keys = np.array([Sample([table], present[None]).keys(seed) for table, present in views])
+        points = np.zeros(len(sample), np.int64)
+        for column in (*keys, *widths):
+            points = pd.factorize(points * len(sample) + pd.factorize(column)[0])[0]
+        rows, weights = distinct_rows(points, goal)
+        return cls(rows, replace(goal.take(rows), weights=weights), points[rows], keys[:, rows])
+
+    @property
+    def keys(self) -> Array:
+        return self.view_keys.sum(axis=0)
+
+    @property
+    def n_points(self) -> int:
+        return int(self.points.max()) + 1
+
+    def sampled(self, size: int) -> Self:
+        if len(self.rows) <= size:
+            return self
+        which, factors = stratified_sample(self.keys, self.goal.strata(), size)
+        goal = replace(self.goal.take(which), weights=self.goal.weights[which] * factors)
+        points = pd.factorize(self.points[which])[0]
+        return type(self)(self.rows[which], goal, points, self.view_keys[:, which])
+
+    def centres(self, count: int) -> Array:
+        """A row for each of at most `count` points, spread over the strata and the data."""
+        ordered = np.lexsort((self.keys, self.goal.strata()))
+        firsts = np.sort(np.unique(self.points[ordered], return_index=True)[1])
+        return np.sort(evenly(ordered[firsts], count))
+
+
+def reference_rows(sample: Sample, count: int, seed: int) -> Array:
+    """About `count` rows to judge a view's kind by, and some more of a view that few rows have."""
+    chosen = sample.spread(count, seed)
+    for present in sample.present:
+        if present[chosen].sum() < count // 10:
+            chosen = np.union1d(chosen, evenly(np.flatnonzero(present), count // 10))
+    return chosen

@@ -1,0 +1,164 @@
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from kernelweave._arrays import Array
+from kernelweave._checks import check_number
+from kernelweave._emkl.search import Outcome, Search, Settings
+from kernelweave._emkl.widths import read_bandwidths
+from kernelweave._estimators.base import MultiViewEstimator
+from kernelweave._estimators.classifier import Classifier
+from kernelweave._estimators.inputs import Training, read_strengths, read_targets
+from kernelweave._resources import Resources
+from kernelweave._tuning.goals import Classification, Goal, Regression
+from kernelweave._tuning.schemes import Scheme
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class EMKLEstimator(MultiViewEstimator):
+    """Scores that are sums of Gaussians, each with a training row as centre and its own width."""
+
+    bandwidth: Any = "neighbor"
+    alpha: Any = "auto"
+    delta: Any = 0.0
+    rho: Any = "auto"
+
+    def _settings(self, training: Training, n_given: int, calibrate: bool) -> Settings:
+        deltas = list(self.delta) if np.ndim(self.delta) else [self.delta]
+        for delta in deltas or [self.delta]:
+            check_number("delta", delta, at_least=0)
+        rho = None
+        if not (isinstance(self.rho, str) and self.rho == "auto"):
+            check_number("rho", self.rho, at_least=0)
+            rho = float(self.rho)
+        return Settings(
+            read_bandwidths(self.bandwidth, training.layout, n_given, training.rows),
+            read_strengths("alpha", self.alpha, []) or None,
+            sorted({float(delta) for delta in deltas}),
+            rho,
+            self.rank,
+            self.scale,
+            calibrate,
+            self._seed(),
+        )
+
+    def _search(
+        self, training: Training, goal: Goal, settings: Settings, resources: Resources
+    ) -> Outcome:
+        """Fit the model, and set the fitted attributes that classifier and regressor share."""
+        search = Search(training.layout, training.sample, goal, settings, resources)
+        outcome = search.run()
+        self._expansion = expansion = outcome.expansion
+        names = training.layout.names
+        self.weights_, self.kernel_names_ = np.full(len(names), 1 / len(names)), search.kernel_names
+        self.view_weights_ = dict.fromkeys(names, 1 / len(names))
+        self.support_, self.rank_ = training.rows[outcome.support], outcome.rank
+        self.dual_coef_, self.intercept_ = expansion.coef.T.copy(), expansion.intercept.copy()
+        basis = expansion.basis
+        self.bandwidth_ = np.where(basis.centres.present, basis.widths, np.nan).T
+        self.alpha_, self.delta_, self.rho_ = outcome.alpha, outcome.delta, outcome.rho
+        self.objective_ = outcome.objective
+        self.n_iter_, self.converged_ = outcome.steps, outcome.converged
+        return outcome
+
+    def _finish(self, training: Training) -> Self:
+        self._keep_layout(training)
+        if not self.converged_:
+            warnings.warn(
+                f"The LogDet step stopped short of its optimum after {self.n_iter_} steps. Use a "
+                "smaller delta or a larger rho.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _scores(self, X: Any, view: str | None = None) -> Array:
+        sample = self._read(X, view)
+        with self._resources() as resources:
+            return self._expansion.scores(sample, resources)
+
+    def view_contributions(self, X: Any) -> Array:
+        """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
+
+        With `intercept_` they add up to the scores. A view that a row lacks gives its mean part.
+        """
+        sample = self._read(X)
+        with self._resources() as resources:
+            return self._expansion.contributions(sample, resources)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class EMKLClassifier(Classifier, EMKLEstimator):
+    """Least squares on a Gaussian kernel for each training row (Niu and Duan, 2019).
+
+    With S[j, i] = exp(−‖x_j − x_i‖² / t_i²), averaged over views, and y = ±1 for each class
+    against the rest, the coefficients are (S'S + alpha K)⁻¹ S'y. K is (S + S')/2 + rho I, drawn
+    towards the rows' distances as strongly as delta says.
+
+    Parameters
+    ----------
+    views : dict of view name to columns (a slice, positions or names), or None for one view
+    bandwidth : the widths t, in the units of the scaled view. "neighbor", the default, is the
+        distance to the 7th nearest distinct row; "auto" is the multiple of it that leave-one-out
+        prefers; "mean" and "median" are over a row's distances, and "global" is the mean of all.
+        Also a number, an array with a width for each training row, or a dict of these by view.
+    alpha : "auto", a positive number, or a list to choose from; the paper's γ
+    delta : a number of at least 0, or a list to choose from; 0 skips the LogDet step
+    rho : "auto", the least that lifts the eigenvalues of K to 0.01, or a number
+
+    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to a label for each row. A row of weight k counts k times; groups stay whole."""
+        self._require_y(y)
+        with self._resources(verbose=True) as resources:
+            given = self._read_training(X, y, sample_weight, groups, resources)
+            training, classes = self._with_classes(given)
+            settings = self._settings(training, len(given.sample), self.calibrate)
+            scheme = Scheme(len(classes), pairwise=False)
+            goal = Classification(training.y, training.weights, training.groups, scheme)
+            outcome = self._search(training, goal, settings, resources)
+        self._keep_classes(classes, scheme, outcome.sharpness)
+        return self._finish(training)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class EMKLRegressor(RegressorMixin, EMKLEstimator):
+    """Least squares on a Gaussian kernel for each training row, for one target or several.
+
+    The model and its parameters are those of `EMKLClassifier`, fitted to the targets less their
+    means, which become `intercept_`. All targets share the settings and one factorisation.
+    `bandwidth` is "auto" by default, as smooth targets need wider kernels than classes do.
+    """
+
+    bandwidth: Any = "auto"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to y, shaped (n_rows,) or (n_rows, n_targets). Tuning keeps groups whole."""
+        self._require_y(y)
+        with self._resources(verbose=True) as resources:
+            given = self._read_training(X, y, sample_weight, groups, resources)
+            n_given = len(given.sample)
+            training = replace(given, y=read_targets(given.y, n_given)).without_weightless()
+            settings = self._settings(training, n_given, calibrate=False)
+            targets = training.y.reshape(len(training.y), -1)
+            goal = Regression(targets, training.weights, training.groups)
+            self._search(training, goal, settings, resources)
+        self._flat = training.y.ndim == 1
+        return self._finish(training)
+
+    def predict(self, X: Any, view: str | None = None) -> Array:
+        """Predictions, shaped as y was; with `view`, from that view alone."""
+        scores = self._scores(X, view)
+        return scores[:, 0] if self._flat else scores
