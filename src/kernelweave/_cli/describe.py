@@ -9,7 +9,7 @@ from kernelweave._cli.console import show
 from kernelweave._io.model_file import load
 from kernelweave._views.precomputed import KernelLayout
 
-_SETTINGS = ("c", "C", "D", "epsilon", "bandwidth", "alpha", "delta", "rho", "rank")
+_SETTINGS = ("c", "C", "D", "epsilon", "alpha", "delta", "rho", "rank")
 _LISTED_KERNELS = 20
 
 
