@@ -259,3 +259,12 @@ def test_ctrl_c_ends_a_fit_that_would_run_for_hours():
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert not hasattr(model, "dual_coef_")
+
+
+def test_a_huge_c_stays_short_of_the_pole():
+    X, y, views = make_views(300, gaps=(0, 0))
+    model = classifier("mvmed", views, 1e6, kernels="linear", max_iter=50_000, calibrate=False)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, y)
+    assert np.abs(model.dual_coef_).sum(axis=0).max() < 1e6
+    assert np.isfinite(model.objective_)

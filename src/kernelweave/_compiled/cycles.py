@@ -21,15 +21,23 @@ _OVERSHOOT = 1.4
 
 
 @compiled
-def _best_gain(source: Array, sink: Array, offset: Array) -> float:
+def _best_gains(scores: Array, extra: Array, edges: Array, best: Array) -> None:
+    """Fill `best` with the largest gain along each edge and back."""
     # A maximum of floats does not vectorise, and their bits order only those of one sign.
-    zero = source.dtype.type(0)
-    above, below = pack(zero, 0, 0), pack(source.dtype.type(BLOCKED), 0, 0)
-    for t in range(len(offset)):
-        gain = source[t] - sink[t] + offset[t]
-        above = max(above, pack(max(gain, zero), 0, 0))
-        below = min(below, pack(max(-gain, zero), 0, 0))
-    return unpack(above) - unpack(below)
+    zero, blocked = scores.dtype.type(0), scores.dtype.type(BLOCKED)
+    for e in range(len(edges)):
+        u, v = edges[e, 0], edges[e, 1]
+        gain_along = gain_back = pack(zero, 0, 0)
+        loss_along = loss_back = pack(blocked, 0, 0)
+        for t in range(scores.shape[1]):
+            difference = scores[u, t] - scores[v, t]
+            along, back = extra[e, 0, t] + difference, extra[e, 1, t] - difference
+            gain_along = max(gain_along, pack(max(along, zero), 0, 0))
+            loss_along = min(loss_along, pack(max(-along, zero), 0, 0))
+            gain_back = max(gain_back, pack(max(back, zero), 0, 0))
+            loss_back = min(loss_back, pack(max(-back, zero), 0, 0))
+        best[e, 0] = unpack(gain_along) - unpack(loss_along)
+        best[e, 1] = unpack(gain_back) - unpack(loss_back)
 
 
 @compiled
@@ -79,7 +87,8 @@ def cycle_steps(
         return max(squares - 2.0 * kernel_row(node, i)[j], 0.0)
 
     def room(t: int, u: int, v: int) -> float:
-        return move(terms, limits, epsilon, coef, t, u, v)[1]
+        _, _, ahead, behind = move(terms, limits, epsilon, coef, t, min(u, v), max(u, v))
+        return ahead if u < v else behind
 
     def apply(t: int, u: int, v: int, step: float) -> None:
         shift(coef, t, u, v, step)
@@ -87,8 +96,7 @@ def cycle_steps(
         for e in range(len(edges)):
             p, q = edges[e, 0], edges[e, 1]
             if p == 0 or p in (u, v) or q in (u, v):
-                extra[e, 0, t] = move(terms, limits, epsilon, coef, t, p, q)[0]
-                extra[e, 1, t] = move(terms, limits, epsilon, coef, t, q, p)[0]
+                extra[e, 0, t], extra[e, 1, t], _, _ = move(terms, limits, epsilon, coef, t, p, q)
 
     def triangle(side: int, gain: float) -> bool:
         """One step along 0 → u → v → 0."""
@@ -133,11 +141,12 @@ def cycle_steps(
                 break
 
             apart = distance(v, i, j) + (distance(u, i, j) if u else 0.0)
-            step = min(room(i, u, v), room(j, v, u))
-            if u == 0 and terms[BARRIER, i] > 0:
-                step = _step_length(terms, i, j, coef[:, 0], slope, apart, step)
-            else:
-                step = min(_OVERSHOOT * slope / max(apart, 1e-300), step)
+            farthest = min(room(i, u, v), room(j, v, u))
+            bend = 0.0 if u else float(diagonals[0, i] + diagonals[0, j])
+            step = min(_OVERSHOOT * slope / max(apart + bend, 1e-300), farthest)
+            # Over more than a tenth of the way to its pole, a barrier is no longer a parabola.
+            if 100 * step * step * bend > min(terms[BARRIER, i], terms[BARRIER, j]):
+                step = _step_length(terms, i, j, coef[:, 0], slope, apart, farthest)
             for row, giver, taker in ((i, u, v), (j, v, u)):
                 apply(row, giver, taker, step)
                 curves[row] = diagonals[u, row] + diagonals[v, row]
@@ -167,10 +176,8 @@ def cycle_steps(
     count = 0
     while count < limit:
         worst, edge = -np.inf, 0
+        _best_gains(scores, extra, edges, best)
         for e in range(len(edges)):
-            first, second = scores[edges[e, 0]], scores[edges[e, 1]]
-            best[e, 0] = _best_gain(first, second, extra[e, 0])
-            best[e, 1] = _best_gain(second, first, extra[e, 1])
             if best[e, 0] + best[e, 1] > worst:
                 worst, edge = best[e, 0] + best[e, 1], e
         if has_triangles:

@@ -2,8 +2,8 @@
 
     minimise   ½ Σ_v g_v'K_v g_v + Σ_t [φ_t(s_t) − y_t s_t + ε e_t]      e_t ≤ reach_t
 
-Here s_t = Σ_v g_vt has the bounds and the φ_t of `pairs`, and e_t is the farthest that any g_vt
-lies outside its box. Only two views may have a reach above 0.
+Here s_t = Σ_v g_vt has the bounds and the barrier φ_t of `pairs`, and e_t is the farthest that
+any g_vt lies outside its box. Only two views may have a reach above 0.
 
 Think of a graph with a node for each view and a node 0 that holds nothing. A move along the edge
 u → v at row t takes from g_ut and adds to g_vt. It gains (K_u g_u − K_v g_v)_t, plus an offset
@@ -16,7 +16,7 @@ that depends on that row alone.
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._compiled.pairs import BARRIER, BLOCKED, LOWER, UPPER, smooth_derivatives
+from kernelweave._compiled.pairs import BARRIER, BLOCKED, LOWER, UPPER
 from kernelweave._compiled.tools import compiled
 
 LABEL, REACH = range(2)
@@ -24,37 +24,58 @@ _ROUNDING = 1e-13
 
 
 @compiled
+def _one_way(
+    rising: float, falling: float, level: float, reach: float, epsilon: float, tiny: float
+) -> tuple[float, float]:
+    """The gain from the ε term, and the room. e_t is the largest of some linear pieces; these are
+    the largest that the move raises, lowers and leaves alone.
+    """
+    if reach == 0:
+        return 0.0, -rising
+    if rising + tiny >= max(level, falling):
+        return -epsilon, reach - rising
+    if level + 2 * tiny >= falling:
+        return 0.0, level - rising
+    return epsilon, min(falling - level, (falling - rising) / 2)
+
+
+@compiled
 def move(
     terms: Array, limits: Array, epsilon: float, coef: Array, t: int, u: int, v: int
-) -> tuple[float, float]:
-    """The offset of u → v at row t, and how far that move goes before a bound or a kink."""
-    # e_t is the largest of some linear pieces, which this move raises, lowers or leaves alone.
-    rising, falling, level = -BLOCKED, -BLOCKED, 0.0
-    if v:
-        rising, falling = coef[t, v] - limits[t, 2 * v + 1], limits[t, 2 * v] - coef[t, v]
+) -> tuple[float, float, float, float]:
+    """At row t, for u < v: the offsets of u → v and of v → u, then how far each of them goes
+    before a bound or a kink.
+    """
+    # Reading every array before the first branch spares numba's counting of references.
+    w = min(abs(3 - v), coef.shape[1] - 1)  # the other view, where there are two
+    total, lower, upper, barrier = coef[t, 0], terms[LOWER, t], terms[UPPER, t], terms[BARRIER, t]
+    label, reach, at_u, at_v, at_w = (
+        limits[t, LABEL],
+        limits[t, REACH],
+        coef[t, u],
+        coef[t, v],
+        coef[t, w],
+    )
+    below_u, above_u = limits[t, 2 * u] - at_u, at_u - limits[t, 2 * u + 1]
+    below_v, above_v = limits[t, 2 * v] - at_v, at_v - limits[t, 2 * v + 1]
+    below_w, above_w = limits[t, 2 * w] - at_w, at_w - limits[t, 2 * w + 1]
+
+    tiny = _ROUNDING * (abs(at_u) + abs(at_v))
     if u:
-        rising = max(rising, limits[t, 2 * u] - coef[t, u])
-        falling = max(falling, coef[t, u] - limits[t, 2 * u + 1])
-    tiny = _ROUNDING * (abs(coef[t, u]) + abs(coef[t, v]))
-    if limits[t, REACH] == 0:
-        gain, room = 0.0, -rising
+        rising, falling, level = max(above_v, below_u), max(below_v, above_u), 0.0
     else:
-        if not (u and v):
-            w = 3 - u - v
-            level = max(level, limits[t, 2 * w] - coef[t, w], coef[t, w] - limits[t, 2 * w + 1])
-            tiny += _ROUNDING * abs(coef[t, w])
-        if rising + tiny >= max(level, falling):
-            gain, room = -epsilon, limits[t, REACH] - rising
-        elif level + 2 * tiny >= falling:
-            gain, room = 0.0, level - rising
-        else:
-            gain, room = epsilon, min(falling - level, (falling - rising) / 2)
-    if not (u and v):
-        sign, bound = (1.0, terms[UPPER, t]) if v else (-1.0, terms[LOWER, t])
-        gain += sign * (limits[t, LABEL] - smooth_derivatives(terms, t, coef[t, 0])[0])
-        at_pole = terms[BARRIER, t] > 0 and bound != 0
-        room = min(room, sign * (bound - coef[t, 0]) * (0.999 if at_pole else 1.0))
-    return (gain, room) if room > tiny / 4 else (-BLOCKED, 0.0)
+        rising, falling, level = above_v, below_v, max(below_w, above_w, 0.0)
+        tiny += _ROUNDING * abs(at_w)
+    along, ahead = _one_way(rising, falling, level, reach, epsilon, tiny)
+    back, behind = _one_way(falling, rising, level, reach, epsilon, tiny)
+    if not u:  # the sum changes too
+        slope = label - (barrier / (lower + upper - total) if barrier else 0.0)
+        along, back = along + slope, back - slope
+        # A barrier's pole is the bound that is not 0, and must not be reached.
+        ahead = min(ahead, (upper - total) * (0.999 if barrier and upper else 1.0))
+        behind = min(behind, (total - lower) * (0.999 if barrier and lower else 1.0))
+    tiny /= 4
+    return along if ahead > tiny else -BLOCKED, back if behind > tiny else -BLOCKED, ahead, behind
 
 
 @compiled
@@ -64,8 +85,7 @@ def offsets(terms: Array, limits: Array, epsilon: float, coef: Array, edges: Arr
     for e in range(len(edges)):
         u, v = edges[e, 0], edges[e, 1]
         for t in range(len(coef)):
-            out[e, 0, t] = move(terms, limits, epsilon, coef, t, u, v)[0]
-            out[e, 1, t] = move(terms, limits, epsilon, coef, t, v, u)[0]
+            out[e, 0, t], out[e, 1, t], _, _ = move(terms, limits, epsilon, coef, t, u, v)
     return out
 
 
@@ -99,9 +119,9 @@ def shorten(terms: Array, limits: Array, coef: Array, push: Array) -> None:
             rate += push[v, t]
             tiny += _ROUNDING * (abs(coef[t, v + 1]) + abs(push[v, t]))
         bound = terms[UPPER if rate > 0 else LOWER, t]
-        if terms[BARRIER, t] > 0 and bound != 0:
-            bound = (bound + coef[t, 0]) / 2
         share = min(_share_before(bound, coef[t, 0], rate, tiny), 1.0)
+        if terms[BARRIER, t] > 0 and bound != 0 and rate != 0:  # halfway to a pole, at most
+            share = min(max(abs(bound - coef[t, 0]) / 2 - tiny, 0.0) / abs(rate), 1.0)
         for v in range(len(push)):
             low, high = limits[t, 2 * v + 2], limits[t, 2 * v + 3]
             for wall in (low - reach, low, high, high + reach):

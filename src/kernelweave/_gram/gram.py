@@ -47,6 +47,7 @@ class Gram:
         self._stacks: dict[tuple[int, int], Array] | None = None
         self._places: list[tuple[slice, slice]] = []
         self._last: tuple[Array, Matrix] | None = None
+        self._several: tuple[Array, list[Matrix]] | None = None
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -73,7 +74,7 @@ class Gram:
 
     def release(self) -> None:
         """Give back the memory of stored kernels."""
-        self._stacks = self._last = None
+        self._stacks = self._last = self._several = None
 
     def rows(self, used: Array) -> Rows:
         """The rows, ready for at least these kernels."""
@@ -101,6 +102,14 @@ class Gram:
             self._last = None  # free its memory first
             self._last = weights.copy(), self._combine(weights)
         return self._last[1]
+
+    def combine_each(self, weights: Array) -> list[Matrix]:
+        """A combined kernel for each row of weights, all alive at once."""
+        if self._several is None or not np.array_equal(self._several[0], weights):
+            self._several = None
+            self.rows(weights.sum(axis=0) > 0)
+            self._several = weights.copy(), [self._combine(row) for row in weights]
+        return self._several[1]
 
     def _combine(self, weights: Array) -> Matrix:
         if (own := self._callers_matrix(weights)) is not None:

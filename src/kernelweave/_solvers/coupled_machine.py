@@ -6,9 +6,12 @@ import numpy as np
 
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._gram.gram import Gram
+from kernelweave._gram.matrix import StoredMatrix
 from kernelweave._solvers.couplings import CoupledDual, Coupling
 from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
 from kernelweave._solvers.machine import Fit, Machine, Task, relative
+
+_SCRATCH_SHARE = 0.35
 
 
 class CoupledMachine(Machine):
@@ -39,10 +42,9 @@ class CoupledMachine(Machine):
         coupling, resources, goal = self.coupling(strength), self.gram.resources, tol or self.tol
         mixes = self._membership.T * weights
         mixes /= mixes.sum(axis=1, keepdims=True)
-        matrices = [self.gram.combine(mix) for mix in mixes]
+        matrices = self.gram.combine_each(mixes)
         coef = np.zeros((len(self.gram), self.n_views, len(self.tasks)))
         intercepts = np.zeros(coef.shape[1:])
-        at_once = min(len(self.tasks), resources.n_threads) if len(coef) > 200 else 1
 
         def solve(k: int) -> tuple[float, float, int, bool]:
             task = self.tasks[k]
@@ -57,20 +59,25 @@ class CoupledMachine(Machine):
                 resources.advance(steps, relative(gap, objective))
 
             shown = watch if resources.shows_progress else None
-            solver = CycleSolver(matrices, task.rows, dual, at_once)
-            point = solver.solve(start, goal, self.limit, shown)
+            own = matrices if task.rows is None else [whole.take(task.rows) for whole in matrices]
+            point = CycleSolver(own, dual).solve(start, goal, self.limit, shown)
             coef[task.index, :, k], intercepts[:, k] = point.coef, point.intercepts
             objective, gap = _values(coupling, dual, task, present, point)
             return objective, gap, point.steps, point.violation < goal
 
-        results = np.array(resources.map(solve, range(len(self.tasks)), threads=at_once > 1))
+        # Each view's row cache takes most of what is free, so together they would leave no scratch.
+        cached = not all(isinstance(matrix, StoredMatrix) for matrix in matrices)
+        size = int(max(resources.memory.free, 0) * _SCRATCH_SHARE) if cached else 0
+        scratch = resources.memory.held(size, "Scratch space", lambda: np.empty(0))
+        results = np.array(resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200))
+        del scratch
         objective, gap, steps = results[:, :3].sum(axis=0)
         self.start, self.steps = coef.reshape(len(coef), -1), self.steps + int(steps)
         mixes, converged = mixes.repeat(len(self.tasks), axis=0), bool(results[:, 3].all())
         return Fit(mixes, self.start, intercepts.ravel(), objective, gap, int(steps), converged)
 
     def scores(self, fit: Fit, rows: Array) -> Array:
-        matrices = [self.gram.combine(mix) for mix in fit.weights[:: len(self.tasks)]]
+        matrices = self.gram.combine_each(fit.weights[:: len(self.tasks)])
         columns = np.split(fit.coef, self.n_views, axis=1)
         parts = [matrix.dot(coef, rows) for matrix, coef in zip(matrices, columns, strict=True)]
         return view_terms(np.hstack(parts) + fit.intercept, self._present[rows]).sum(axis=1)

@@ -13,7 +13,7 @@ from kernelweave._solvers.cycle_set import CycleSet, spokes, with_sums
 
 _LARGEST_SET = 2048
 # A smaller set of rows pays for gathering its kernels if it is below this share, of enough rows.
-_SHRINK_SHARE, _SHRINK_ROWS = 0.75, 300
+_SHRINK_SHARE, _SHRINK_ROWS = 0.5, 300
 
 
 @dataclass
@@ -28,15 +28,10 @@ class CoupledPoint:
 
 
 class CycleSolver:
-    """A dual on some `rows` (None for all) of one matrix for each view.
+    """A dual on one matrix for each view."""
 
-    `at_once` is the number of solvers that may be drawing on the memory budget together.
-    """
-
-    def __init__(
-        self, matrices: list[Matrix], rows: Array | None, dual: CoupledDual, at_once: int
-    ) -> None:
-        self._matrices, self._rows, self._dual, self._at_once = matrices, rows, dual, at_once
+    def __init__(self, matrices: list[Matrix], dual: CoupledDual) -> None:
+        self._matrices, self._dual = matrices, dual
         self._resources = matrices[0].resources
         # Without a reach, a move between views is two moves through node 0: faster, but not new.
         self._edges = spokes(len(matrices))
@@ -82,10 +77,7 @@ class CycleSolver:
     def _times(self, coef: Array) -> Array:
         out = np.zeros(coef.shape)
         for view in np.flatnonzero(coef.any(axis=0)).tolist():
-            matrix = self._matrices[view]
-            padded = np.zeros(len(matrix))
-            padded[slice(None) if self._rows is None else self._rows] = coef[:, view]
-            out[:, view] = matrix.dot(padded, self._rows)
+            out[:, view] = self._matrices[view].dot(coef[:, view])
         return out
 
     def _assess(self, point: CoupledPoint) -> Array:
@@ -117,27 +109,25 @@ class CycleSolver:
             self._set = None  # free its memory first
             size = self._affordable_rows()
             stored = all(isinstance(matrix, StoredMatrix) for matrix in self._matrices)
-            at_hand = n_rows <= size or (stored and self._rows is None)
-            if at_hand and (n_rows <= worthwhile or count > size):
+            if (stored or n_rows <= size) and (n_rows <= worthwhile or count > size):
                 held = np.arange(n_rows)
             else:
                 held = np.flatnonzero(movable) if count <= size else _leading_rows(gains, size)
-            self._set = CycleSet(held, self._squares(held), self._dual.take(held), self._resources)
+            squares = [m.square(None if len(held) == n_rows else held) for m in self._matrices]
+            self._set = CycleSet(held, squares, self._dual.take(held), self._resources)
         if len(held) == n_rows:
             return 0.0, max(n_rows // 2, point.steps // 2, 10**6 // n_rows)
-        return point.violation / 10, max(20 * len(held), point.steps // 2 * (count <= len(held)))
+        if count <= len(held):
+            return point.violation / 50, max(20 * len(held), point.steps // 2)
+        return point.violation / 10, 20 * len(held)
 
     def _affordable_rows(self) -> int:
-        per_entry = 1.5 * self._at_once * len(self._matrices) * self._matrices[0].dtype.itemsize
+        copies = (len(self._matrices) + 1.5) * self._resources.n_sharing  # gathering needs room too
+        per_entry = copies * self._matrices[0].dtype.itemsize
         size = _LARGEST_SET
         while size > 16 and not self._resources.memory.allows(per_entry * size**2):
             size = size * 3 // 4
         return size
-
-    def _squares(self, held: Array) -> list[Array]:
-        rows = held if self._rows is None else self._rows[held]
-        whole = len(rows) == len(self._matrices[0])
-        return [matrix.square(None if whole else rows) for matrix in self._matrices]
 
 
 def _potentials(best: Array, n_views: int) -> tuple[float, Array]:
