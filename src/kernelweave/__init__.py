@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from kernelweave import inspection as inspection
     from kernelweave import kernels as kernels
     from kernelweave import weights as weights
     from kernelweave._estimators.emkl import EMKLClassifier as EMKLClassifier
@@ -42,7 +43,7 @@ _HOMES = {
     "read_table": "_readers.read",
     "save": "_io.model_file",
 }
-_SUBMODULES = ("kernels", "weights")
+_SUBMODULES = ("inspection", "kernels", "weights")
 __all__ = [*_HOMES, *_SUBMODULES]
 
 

@@ -142,7 +142,7 @@ def pair_steps(
         # Land exactly on a bound that is within rounding of the step.
         a[i] = stop_i if step >= room_i * (1 - 1e-12) else a[i] + step
         a[j] = stop_j if step >= room_j * (1 - 1e-12) else a[j] - step
-        for t in (i, j):
+        for t in (i, int(j)):
             rise, fall, curvature = _masks(terms, epsilon, t, a[t])
             rises[t], falls[t] = residual[t] + rise - best, residual[t] + fall - best
             curves[t] = kernel[t, t] + curvature
@@ -153,5 +153,5 @@ def pair_steps(
         for t in range(n):
             gains[t] -= length * real(row_i[t] - row_j[t])
             choice = max(choice, pack(max(gains[t] + rises[t] - floor, zero), t, mask))
-        i = choice & mask
+        i = int(choice & mask)
     return limit

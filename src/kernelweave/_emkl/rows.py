@@ -35,12 +35,11 @@ class DistinctRows:
     @classmethod
     def of(cls, sample: Sample, goal: Goal, widths: list[Array], seed: int) -> Self:
         """Rows that the caller gave different `widths` are different points."""
-        views = zip(sample.tables, sample.present, strict=True)
-        keys = np.array([Sample([table], present[None]).keys(seed) for table, present in views])
+        keys = sample.view_keys(seed)
         points = np.zeros(len(sample), np.int64)
         for column in (*keys, *widths):
             points = pd.factorize(points * len(sample) + pd.factorize(column)[0])[0]
-        rows, weights = distinct_rows(points, goal)
+        rows, weights = distinct_rows(points[None], goal)
         return cls(rows, replace(goal.take(rows), weights=weights), points[rows], keys[:, rows])
 
     @property

@@ -14,7 +14,7 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.inputs import Training, read_groups, read_weights
 from kernelweave._resources import Resources
-from kernelweave._views.join import align, check_paired
+from kernelweave._views.join import align, check_paired, is_tables
 from kernelweave._views.layout import Layout, refuse_empty_rows
 from kernelweave._views.sample import Sample
 
@@ -56,7 +56,7 @@ class MultiViewEstimator(BaseEstimator):
         if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
             check_number("rank", self.rank, at_least=1, whole=True)
         by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
-        if isinstance(X, Mapping) and not hasattr(X, "shape"):
+        if is_tables(X):
             X = align(X)
             for name, values in by_row.items():
                 if np.ndim(values):
@@ -70,6 +70,9 @@ class MultiViewEstimator(BaseEstimator):
 
     def _scores(self, X: Any, view: str | None = None) -> Array:
         """Each task's score, as (n_rows, n_tasks)."""
+        raise NotImplementedError
+
+    def _contributions(self, sample: Sample) -> Array:
         raise NotImplementedError
 
     def _require_y(self, y: Any) -> None:

@@ -7,11 +7,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
+from kernelweave._calibration import softmax
 from kernelweave._checks import check_choice
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training, class_factors, encode_classes, read_labels
 from kernelweave._estimators.kernel_model import KernelMachine
-from kernelweave._tuning.calibration import softmax
 from kernelweave._tuning.goals import Classification
 from kernelweave._tuning.schemes import Scheme
 

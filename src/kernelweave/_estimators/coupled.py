@@ -29,15 +29,8 @@ class CoupledClassifier(KernelClassifier):
     def _scores(self, X: Any, view: str | None = None) -> Array:
         return self._contributions(self._read(X, view)).sum(axis=1) + self.intercept_
 
-    def view_contributions(self, X: Any) -> Array:
-        """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
-
-        A part is the view's own score less `intercept_`, divided by the number of views that the
-        row has; it is 0 for a view that the row lacks. With `intercept_` they add up to the score.
-        """
-        return self._contributions(self._read(X))
-
     def _contributions(self, sample: Sample) -> Array:
+        """A view's own score less `intercept_`, over the number of views that the row has."""
         with self._resources() as resources:
             scores = self._expansion.scores(sample, resources)
         n_views = len(self._layout.names)

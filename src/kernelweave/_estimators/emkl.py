@@ -17,6 +17,7 @@ from kernelweave._estimators.inputs import Training, read_strengths, read_target
 from kernelweave._resources import Resources
 from kernelweave._tuning.goals import Classification, Goal, Regression
 from kernelweave._tuning.schemes import Scheme
+from kernelweave._views.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -87,7 +88,9 @@ class EMKLEstimator(MultiViewEstimator):
 
         With `intercept_` they add up to the scores. A view that a row lacks gives its mean part.
         """
-        sample = self._read(X)
+        return self._contributions(self._read(X))
+
+    def _contributions(self, sample: Sample) -> Array:
         with self._resources() as resources:
             return self._expansion.contributions(sample, resources)
 

@@ -181,7 +181,9 @@ class KernelMachine(KernelEstimator):
 
         Summed over views and added to `intercept_`, they give the tasks' scores.
         """
-        sample = self._read(X)
+        return self._contributions(self._read(X))
+
+    def _contributions(self, sample: Sample) -> Array:
         with self._resources() as resources:
             return self._expansion.contributions(sample, len(self._layout.names), resources)
 

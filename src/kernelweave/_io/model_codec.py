@@ -19,7 +19,7 @@ from kernelweave._gram.tiling import Reference
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Function, Precomputed
 from kernelweave._kernels.kernel_set import KernelSet, Member
-from kernelweave._kernels.scaling import Quantile, Root, Scaling, Standard, TfIdf
+from kernelweave._kernels.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
 from kernelweave._tuning.schemes import Scheme
 from kernelweave._views.layout import Layout
 from kernelweave._views.precomputed import KernelLayout
@@ -35,6 +35,7 @@ _RECORDS = [
     Layout,
     Lookup,
     Member,
+    Profile,
     Quantile,
     Reference,
     Root,

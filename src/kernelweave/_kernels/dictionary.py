@@ -3,9 +3,18 @@
 from dataclasses import dataclass
 
 from kernelweave._kernels.formulas import RBF, Kernel, Laplacian
-from kernelweave._kernels.scaling import Quantile, Root, Scaling, Standard, TfIdf, TrainingView
+from kernelweave._kernels.scaling import (
+    Profile,
+    Quantile,
+    Root,
+    Scaling,
+    Standard,
+    TfIdf,
+    TrainingView,
+)
 
 _WIDEST_FOR_LAPLACIAN = 1000
+_NARROWEST_FOR_PROFILE = 10
 
 
 @dataclass
@@ -37,4 +46,6 @@ def automatic_choices(view: TrainingView, scale: str | None) -> list[Choice]:
         choices += [Choice(scaling, RBF(), sharpness) for sharpness in (0.25, 1, 4)]
         if view.width < _WIDEST_FOR_LAPLACIAN:
             choices.append(Choice(scaling, Laplacian()))
+    if Quantile in scalings and view.width >= _NARROWEST_FOR_PROFILE:
+        choices += [Choice(Profile, RBF(), sharpness) for sharpness in (0.25, 2)]
     return choices

@@ -131,9 +131,9 @@ class ColumnSum(Measure):
             return super().mean(values, share)
         # Each gap between neighbours in a sorted column is crossed by the pairs that it divides.
         columns = np.ascontiguousarray(values.T)
-        order = np.argsort(columns, axis=1)
-        below = np.cumsum(share[order[:, :-1]], axis=1)
-        return float(2 * np.vdot(np.diff(np.sort(columns, axis=1)), below * (1 - below)))
+        ordered = share[np.argsort(columns, axis=1)] if np.ptp(share) else share
+        below = np.cumsum(ordered, axis=-1)[..., :-1]
+        return float(2 * (np.diff(np.sort(columns, axis=1)) * (below * (1 - below))).sum())
 
 
 def _mass_outside(table: Table, columns: Array) -> Array:

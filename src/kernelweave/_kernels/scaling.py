@@ -195,6 +195,30 @@ class TfIdf(Root):
 
 
 @dataclass
+class Profile(Root):
+    """The shape of a row apart from its level and size, as a correlation between rows sees it:
+    standardised roots, centred along the row and scaled to unit length.
+    """
+
+    label = "profile"
+    keeps_zeros = False
+    means: Array
+    factors: Array
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        means, variances = Root().moments(view)
+        return cls(means, reciprocal(np.sqrt(variances)))
+
+    def __call__(self, rows: Table) -> Table:
+        rows = (super().__call__(dense(rows)) - self.means) * self.factors
+        varies = self.factors > 0
+        rows -= np.outer(rows.sum(axis=1) / max(varies.sum(), 1), varies)
+        norms = np.sqrt(squared_norms(rows))
+        return rows * reciprocal(norms * (norms > 1e-9))[:, None]
+
+
+@dataclass
 class Quantile(Scaling):
     """Each value's rank within its column, from 0 to 1; ties share their middle rank."""
 

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from kernelweave._arrays import Array, Index, reciprocal
+from kernelweave._calibration import fit_sharpness
 from kernelweave._solvers.machine import Task
-from kernelweave._tuning.calibration import fit_sharpness
 from kernelweave._tuning.schemes import Scheme
 
 

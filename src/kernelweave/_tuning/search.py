@@ -43,7 +43,7 @@ class Search:
     def _small(self) -> Trial:
         """The distinct rows, or a sample of them."""
         whole = self._whole
-        rows, weights = distinct_rows(whole.keys, whole.goal)
+        rows, weights = distinct_rows(whole.gram.sample.view_keys(whole.seed), whole.goal)
         size = self._affordable_rows()
         if len(rows) > size:
             chosen, factors = stratified_sample(whole.keys[rows], whole.goal.strata()[rows], size)

@@ -8,15 +8,16 @@ from kernelweave._tuning.goals import Goal
 _LEAST_PER_CLASS = 20
 
 
-def distinct_rows(keys: Array, goal: Goal) -> tuple[Array, Array]:
+def distinct_rows(view_keys: Array, goal: Goal) -> tuple[Array, Array]:
     """One row for each set of repeats, and the sets' total weights.
 
     A repeat that stayed in would vouch for the row held out. Merging them also makes repeating a
     row the same as weighting it.
     """
-    columns = [keys, *goal.values.reshape(len(keys), -1).T]
-    if len(np.unique(keys)) == len(keys):
-        return np.arange(len(keys)), goal.weights
+    n_rows = len(goal.weights)
+    if len(np.unique(view_keys.sum(axis=0))) == n_rows:
+        return np.arange(n_rows), goal.weights
+    columns = [*view_keys, *goal.values.reshape(n_rows, -1).T]
     table = np.column_stack(columns if goal.groups is None else [*columns, goal.groups])
     _, firsts, sets = np.unique(table, axis=0, return_index=True, return_inverse=True)
     order = np.argsort(firsts)

@@ -19,18 +19,18 @@ _FOLDS = 5
 
 class Trial:
     def __init__(self, gram: Gram, goal: Goal, make_machine: MakeMachine, seed: int) -> None:
-        self.gram, self.goal, self._make_machine, self._seed = gram, goal, make_machine, seed
+        self.gram, self.goal, self._make_machine, self.seed = gram, goal, make_machine, seed
         self.machine = make_machine(gram, goal.tasks())
         # How far the last weights learned here are from their optimum.
         self.weights_gap, self.weights_converged = 0.0, True
 
     @cached_property
     def keys(self) -> Array:
-        return self.gram.sample.keys(self._seed)
+        return self.gram.sample.keys(self.seed)
 
     def on(self, gram: Gram, goal: Goal) -> "Trial":
         """The same model on other rows or kernels."""
-        return Trial(gram, goal, self._make_machine, self._seed)
+        return Trial(gram, goal, self._make_machine, self.seed)
 
     def without(self, held_out: Array) -> Machine:
         """A machine on the same Gram whose tasks leave out these rows, given as a mask."""
@@ -63,8 +63,9 @@ class Trial:
 
         assert isinstance(self.machine, MarginMachine)
         goal = self.goal
+        classes = goal.values if "classes" in goal.offers else None
         return Problem(
-            goal.targets(), goal.weights, goal.groups, start, score, self.machine, strength
+            goal.targets(), classes, goal.weights, goal.groups, start, score, self.machine, strength
         )
 
     def learn(

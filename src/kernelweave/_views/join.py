@@ -180,6 +180,11 @@ def _check_same_order(ids: pd.Index, other: pd.Index, name: str) -> None:
     )
 
 
+def is_tables(X: Any) -> bool:
+    """Whether X is a dict of tables; SciPy's DOK matrices are dicts too."""
+    return isinstance(X, Mapping) and not sparse.issparse(X)
+
+
 def ids_of(data: Any) -> pd.Index | None:
     if isinstance(data, pd.Series | pd.DataFrame) and not _is_default(data.index):
         return data.index

@@ -9,7 +9,7 @@ import pandas as pd
 
 from kernelweave._arrays import Array, Index, Table
 from kernelweave._checks import listing
-from kernelweave._views.join import Aligned, align, check_view_name
+from kernelweave._views.join import Aligned, align, check_view_name, is_tables
 from kernelweave._views.sample import Sample, as_table, find_present
 
 SINGLE_VIEW = "all"
@@ -68,7 +68,7 @@ class Layout:
 
     def read(self, X: Any, reader: str) -> Sample:
         """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width."""
-        if isinstance(X, Mapping) and not hasattr(X, "shape"):  # a DOK matrix is a dict too
+        if is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
             tables, ids = self._from_tables(X), X.ids

@@ -56,7 +56,11 @@ class Sample:
         return type(self)(tables, self.present)
 
     def keys(self, seed: int) -> Array:
-        """A number for each row that depends on its content alone: equal rows get equal keys."""
+        """A number for each row to order it by, the same in any order of rows or of views."""
+        return np.sort(self.view_keys(seed), axis=0).sum(axis=0)
+
+    def view_keys(self, seed: int) -> Array:
+        """(n_views, n_rows): numbers that are equal just where a view's rows are."""
         by_view = np.zeros(self.present.shape)
         for keys, table in zip(by_view, self.tables, strict=True):
             if isinstance(table, Lookup):
@@ -64,7 +68,7 @@ class Sample:
                 keys[:] = _project(table.matrix[:, table.rows[:64]], seed)[table.rows]
             elif table is not None:
                 keys[:] = _project(table, seed)
-        return np.sort(by_view, axis=0).sum(axis=0)  # the same sum in any order of views
+        return by_view
 
     def spread(self, size: int, seed: int) -> Array:
         """At most `size` rows that cover the data evenly, whatever order it came in."""

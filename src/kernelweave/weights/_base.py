@@ -49,6 +49,7 @@ class Problem:
     Attributes
     ----------
     targets : (n_rows, n_outputs) one-hot classes or standardised targets; None without labels
+    classes : (n_rows,) class codes, or None
     row_weights : (n_rows,)
     groups : (n_rows,) integer codes, or None
     start : the weights chosen for a neighbouring c, or None
@@ -56,6 +57,7 @@ class Problem:
     """
 
     targets: Array | None
+    classes: Array | None
     row_weights: Array
     groups: Array | None
     start: Array | None

@@ -1,47 +1,58 @@
 import numpy as np
-from scipy.linalg import LinAlgError
-from scipy.optimize import minimize
 
-from kernelweave._arrays import Array, reciprocal
-from kernelweave._solvers.newton_system import inverse_root
-from kernelweave.weights._base import Problem, Weighting, summing_to_one
+from kernelweave._arrays import Array
+from kernelweave.weights._base import Problem, Weighting
+from kernelweave.weights._held_out import held_out_cost
+from kernelweave.weights._process import Cost, Process
+
+_TRIFLE = 0.04
 
 
 class Evidence(Weighting):
-    """The weights under which a Gaussian process finds the targets most likely."""
+    """The weights under which a Gaussian process finds the targets most likely.
+
+    It maximises the marginal likelihood of the centred targets (one-hot for classes) under the
+    covariance Σ β_k K_k + σ²I, and rescales the weights to sum to 1. That likelihood rewards a
+    kernel for recognising a group, so with `groups` the error on left-out groups replaces it.
+    """
 
     uses_model = False
     _needs = "targets"
 
     def learn(self, problem: Problem) -> Array:
-        gram, targets = problem.gram, problem.targets
-        assert targets is not None
-        if gram.n_kernels == 1:
-            return np.ones(1)
-        share = problem.row_weights / problem.row_weights.sum()
-        targets = targets - share @ targets
-        targets = targets / (np.sqrt((share @ targets**2).mean()) or 1)
-        n_rows, n_outputs = targets.shape
-        scales = reciprocal(gram.inner(np.diag(share) - np.outer(share, share)))
-        noise = 1 / (share * n_rows)
+        process = Process(problem)
+        cost = _surprise(process) if problem.groups is None else held_out_cost(process, problem)
+        return process.without_trifles(process.optimise(cost, 30), 1e-3)
 
-        def cost(logs: Array) -> tuple[float, Array]:
-            values = np.exp(logs)
-            covariance = gram.combine(values[:-1] * scales).square().astype(np.float64) + 1 / n_rows
-            covariance[np.diag_indices(n_rows)] += (values[-1] + 1e-4) * noise
-            try:
-                root = inverse_root(covariance)
-            except LinAlgError:
-                return 1e10, np.zeros_like(logs)
-            white = root @ targets
-            solved = root.T @ white
-            pull = root.T @ root - solved @ solved.T / n_outputs
-            value = np.vdot(white, white) / n_outputs - 2 * np.log(root.diagonal()).sum()
-            slopes = np.append(gram.inner(pull) * scales, pull.diagonal() @ noise)
-            return value / n_rows, slopes * values / n_rows
 
-        start = np.log(np.append(np.full(gram.n_kernels, 1 / gram.n_kernels), 0.1))
-        found = minimize(
-            cost, start, jac=True, method="L-BFGS-B", options={"maxfun": 20, "maxiter": 15}
-        )
-        return summing_to_one(np.exp(found.x[:-1]) * scales)
+class Automatic(Evidence):
+    """weights="auto": a blend of the most likely weights and those of least held-out error.
+
+    The first are the steadier; the second aim at the decision rather than at the targets' values.
+    """
+
+    def learn(self, problem: Problem) -> Array:
+        process = Process(problem)
+        held_out = held_out_cost(process, problem)
+        if problem.groups is not None:
+            return process.without_trifles(process.optimise(held_out, 20), _TRIFLE)
+        # Few steps suffice, and stopping early keeps the weights from fitting chance.
+        likely = process.optimise(_surprise(process), 15)
+        # From the square root, useless kernels start low and the merely redundant get a chance.
+        accurate = process.optimise(held_out, 6, np.sqrt(likely))
+        trust = process.size / (process.size + 100)  # on few rows, held-out error is noisy
+        return process.without_trifles(likely + trust * accurate, _TRIFLE)
+
+
+def _surprise(process: Process) -> Cost:
+    """Twice the negative log likelihood of one column of targets, on average."""
+    n_outputs = process.targets.shape[1]
+
+    def cost(root: Array) -> tuple[float, Array]:
+        white = root @ process.targets
+        solved = root.T @ white
+        misfit = np.square(white, dtype=np.float64).sum() / n_outputs
+        volume = -2 * np.log(root.diagonal(), dtype=np.float64).sum()
+        return misfit + volume, root.T @ root - (solved / n_outputs) @ solved.T
+
+    return cost

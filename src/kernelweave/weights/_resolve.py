@@ -14,7 +14,7 @@ from kernelweave._views.join import ids_of
 from kernelweave.weights._alignment import Alignment
 from kernelweave.weights._base import Problem, Weighting
 from kernelweave.weights._easymkl import EasyMKL
-from kernelweave.weights._evidence import Evidence
+from kernelweave.weights._evidence import Automatic, Evidence
 from kernelweave.weights._grid import Grid
 from kernelweave.weights._lp_norm import LpNorm
 from kernelweave.weights._nonlinear import Nonlinear
@@ -97,7 +97,7 @@ def resolve_weighting(weights: Any, views: list[str], offers: set[str]) -> Weigh
     elif not isinstance(weights, str):
         weighting = Fixed("None" if weights is None else weights, views)
     elif weights == "auto":
-        weighting = Evidence() if "targets" in offers else Fixed()
+        weighting = Automatic() if "targets" in offers else Fixed()
     elif weights in BY_NAME:
         weighting = BY_NAME[weights]()
     else:

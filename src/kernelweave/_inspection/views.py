@@ -1,0 +1,143 @@
+"""What each view is worth, found by fitting the model again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import config_context
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import (
+    GroupKFold,
+    GroupShuffleSplit,
+    KFold,
+    ShuffleSplit,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    StratifiedShuffleSplit,
+    check_cv,
+    cross_validate,
+)
+
+from kernelweave._checks import check_number
+from kernelweave._views.join import align, check_paired, is_tables, join_views
+
+
+def view_importance(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    cv: Any = 5,
+    scoring: Any = None,
+    random_state: Any = 0,
+) -> pd.DataFrame:
+    """The loss in held-out score when the model is fitted without each view.
+
+    A view that another can stand in for loses nothing, however large its weight.
+
+    Parameters
+    ----------
+    estimator : a kernelweave classifier or regressor with at least two views; it is cloned
+    X, y, groups : as for its `fit`; folds keep groups whole
+    cv : a number of shuffled folds, a scikit-learn splitter, or a list of splits
+    scoring : as in scikit-learn; by default accuracy or R²
+
+    Returns
+    -------
+    A frame with a row for each fold and a column for each view.
+    """
+    estimator, X, y, groups = _joined(estimator, X, y, groups)
+    with estimator._resources() as resources:
+        layout, sample = estimator._learn_layout(X, resources)
+    views = dict(estimator.views or zip(layout.names, layout.columns, strict=True))
+    if len(views) < 2:
+        raise ValueError("view_importance needs an estimator with at least two views.")
+    if isinstance(cv, int):
+        plain, grouped = (
+            (StratifiedKFold, StratifiedGroupKFold)
+            if is_classifier(estimator)
+            else (KFold, GroupKFold)
+        )
+        cv = (plain if groups is None else grouped)(cv, shuffle=True, random_state=random_state)
+    splits = [tuple(map(np.asarray, pair)) for pair in check_cv(cv).split(X, y, groups)]
+    scorer = check_scoring(estimator, scoring)
+
+    def scores(model: Any, folds: list[Any]) -> Any:
+        return _refit(model, X, y, groups, folds, scorer)["test_score"]
+
+    whole, losses = scores(estimator, splits), {}
+    for position, name in enumerate(views):
+        # A row that has only this view cannot be scored without it, so neither model sees it.
+        usable = sample.present[layout.table_views() != position].any(axis=0)
+        folds = [(train[usable[train]], test[usable[test]]) for train, test in splits]
+        before = whole if usable.all() else scores(estimator, folds)
+        losses[name] = before - scores(_without(estimator, views, name), folds)
+    return pd.DataFrame(losses)
+
+
+def weight_stability(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    n_resamples: int = 20,
+    fraction: float = 0.7,
+    random_state: Any = 0,
+) -> pd.DataFrame:
+    """`view_weights_` from fits on random parts of the rows, or of the groups if given.
+
+    The parts are drawn without replacement, each `fraction` of the whole.
+
+    Returns
+    -------
+    A frame with a row for each resample and a column for each view.
+    """
+    check_number("n_resamples", n_resamples, at_least=1, whole=True)
+    check_number("fraction", fraction, above=0, at_most=0.99)
+    estimator, X, y, groups = _joined(estimator, X, y, groups)
+    stratify = is_classifier(estimator) and np.unique(y, return_counts=True)[1].min() > 1
+    plain = StratifiedShuffleSplit if stratify else ShuffleSplit
+    splitter = (plain if groups is None else GroupShuffleSplit)(
+        n_resamples, train_size=float(fraction), random_state=random_state
+    )
+    splits = list(splitter.split(X, y, groups))
+    fits = _refit(estimator, X, y, groups, splits, lambda *_: 0.0, return_estimator=True)
+    return pd.DataFrame([model.view_weights_ for model in fits["estimator"]])
+
+
+def _refit(model: Any, X: Any, y: Any, groups: Any, splits: Any, scorer: Any, **more: Any) -> Any:
+    params = {} if groups is None else {"groups": np.asarray(groups)}
+    with config_context(enable_metadata_routing=False):  # so that groups goes straight to fit
+        return cross_validate(
+            model, X, y, cv=splits, scoring=scorer, params=params, error_score="raise", **more
+        )
+
+
+def _joined(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any, Any]:
+    if not is_tables(X):
+        check_paired(X, y, "y")
+        check_paired(X, groups, "groups")
+        return estimator, X, y, groups
+    aligned = align(X)
+    groups = None if groups is None else aligned.match(groups, "groups")
+    X, *labels, views = join_views(X, y)
+    return clone(estimator).set_params(views=views), X, labels[0] if labels else None, groups
+
+
+def _without(estimator: Any, views: dict[str, Any], dropped: str) -> Any:
+    """A clone that lacks one view, in `views` and in every other setting that goes by view."""
+    settings = {**estimator.get_params(deep=False), "views": views}
+    if np.ndim(weights := settings.get("weights", "auto")) == 1:
+        if len(weights) != len(views):
+            raise ValueError("To drop a view, weights must be learned, or given one for each view.")
+        settings["weights"] = dict(zip(views, weights, strict=True))
+    changes = {
+        name: {view: setting for view, setting in value.items() if view != dropped}
+        for name, value in settings.items()
+        if isinstance(value, Mapping) and name != "class_weight"
+    }
+    return clone(estimator).set_params(**changes)

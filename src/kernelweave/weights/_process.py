@@ -1,0 +1,98 @@
+"""A Gaussian process on the targets, whose covariance is Σ β_k K_k plus noise.
+
+It stands in for the real model when weights are chosen: it has one solution in closed form for
+all classes, and exact gradients in every weight at the cost of one pass over the kernels.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import LinAlgError
+from scipy.optimize import minimize
+
+from kernelweave._arrays import Array, reciprocal
+from kernelweave._solvers.newton_system import inverse_root
+from kernelweave.weights._base import Problem, summing_to_one
+
+# Given W, with W'W the inverse covariance: a cost in nats, and its gradient in the covariance.
+Cost = Callable[[Array], tuple[float, Array]]
+
+_LEAST_NOISE = 1e-4
+# The cost, in nats, of explaining all the variance by kernels. Without it, a kernel that is
+# nearly the identity is as good a home for the noise as the noise term.
+_KERNEL_PRICE = 2.0
+# A Dirichlet prior that draws one view's automatic kernels towards equal shares. It steadies the
+# choice among them on few rows, and keeps no useless view alive.
+_EVENNESS = 8.0
+
+
+class Process:
+    def __init__(self, problem: Problem) -> None:
+        assert problem.targets is not None
+        self.gram, self.size = problem.gram, len(problem.gram)
+        self.share = problem.row_weights / problem.row_weights.sum()
+        targets = problem.targets - self.share @ problem.targets
+        self.spread = np.sqrt((self.share @ targets**2).mean()) or 1.0
+        self.targets = (targets / self.spread).astype(self.gram.dtype)
+        # Each kernel starts at unit variance, whatever its normalisation.
+        variances = self.gram.inner(np.diag(self.share) - np.outer(self.share, self.share))
+        self._scales = reciprocal(variances * (variances > 1e-12 * variances.max()))
+        self._noise = np.minimum(1 / (self.share * self.size), 1e6)
+        self._units, groups = self.gram.kernels.units(), problem.groups
+        self._same_group = None if groups is None else groups[:, None] == groups
+
+    def optimise(self, cost: Cost, steps: int, start: Array | None = None) -> Array:
+        """Weights that sum to 1, by L-BFGS in their logarithms and those of the noise."""
+        count, dtype = self.gram.n_kernels, self.gram.dtype
+        floor = _LEAST_NOISE * (10 if dtype == np.float32 else 1)
+
+        def objective(logs: Array) -> tuple[float, Array]:
+            values = np.exp(logs)
+            matrix = self.gram.combine(values[:count] * self._scales).square()
+            covariance = matrix + dtype.type(1)  # the constant stands for the intercept
+            covariance[np.diag_indices(self.size)] += (values[count] + floor) * self._noise
+            if self._same_group is not None:
+                covariance += dtype.type(values[-1]) * self._same_group
+            try:
+                with self.gram.resources.threaded_blas(self.size):
+                    value, pull = cost(inverse_root(covariance))
+            except LinAlgError:  # an indefinite kernel: the line search will step back
+                return 1e3, np.zeros_like(logs)
+            slopes = [*self.gram.inner(pull) * self._scales, pull.diagonal() @ self._noise]
+            if self._same_group is not None:
+                slopes.append(pull.sum(where=self._same_group, dtype=np.float64))
+            price, prices = self._prior(logs, values)
+            return (value + price) / self.size, (slopes * values + prices) / self.size
+
+        shares = np.ones(count) if start is None else start * reciprocal(self._scales)
+        noises = [0.1] * (1 if self._same_group is None else 2)
+        logs = np.log(np.append(summing_to_one(shares) + 1e-9, noises))
+        limits = {"maxiter": steps, "maxfun": steps + 5, "ftol": 1e-5, "gtol": 1e-7}
+        found = minimize(
+            objective,
+            logs,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-25, 6)] * len(logs),
+            options=limits,
+        )
+        return summing_to_one(np.exp(found.x[:count]) * self._scales)
+
+    def _prior(self, logs: Array, values: Array) -> tuple[float, Array]:
+        """The cost of the weights themselves, and its gradient in their logarithms."""
+        count = self.gram.n_kernels
+        signal = values[:count].sum() / values.sum()
+        slopes = _KERNEL_PRICE * ((np.arange(len(logs)) < count) - signal) * values / values.sum()
+        means, pull = self._units @ values[:count], _EVENNESS / len(self._units)
+        slopes[:count] += pull * (
+            values[:count] * ((1 / means) @ self._units) - self._units.sum(axis=0)
+        )
+        uneven = (np.log(means) - self._units @ logs[:count]).sum()
+        return _KERNEL_PRICE * signal + pull * uneven, slopes
+
+    def without_trifles(self, weights: Array, share: float) -> Array:
+        """Zero for the lightest kernels that together hold this share, to speed up the model."""
+        shares = summing_to_one(weights * reciprocal(self._scales))
+        ordered = np.sort(shares)
+        least = ordered[np.cumsum(ordered).searchsorted(share)]
+        return summing_to_one(np.where(shares >= least * (1 - 1e-6), weights, 0))
