@@ -6,6 +6,7 @@ from kernelweave.weights._held_out import held_out_cost
 from kernelweave.weights._process import Cost, Process
 
 _TRIFLE = 0.04
+_FEW_ROWS = 75
 
 
 class Evidence(Weighting):
@@ -29,6 +30,7 @@ class Automatic(Evidence):
     """weights="auto": a blend of the most likely weights and those of least held-out error.
 
     The first are the steadier; the second aim at the decision rather than at the targets' values.
+    On few rows they are drawn towards the plain average of the kernels that show any signal.
     """
 
     def learn(self, problem: Problem) -> Array:
@@ -40,8 +42,10 @@ class Automatic(Evidence):
         likely = process.optimise(_surprise(process), 15)
         # From the square root, useless kernels start low and the merely redundant get a chance.
         accurate = process.optimise(held_out, 6, np.sqrt(likely))
-        trust = process.size / (process.size + 100)  # on few rows, held-out error is noisy
-        return process.without_trifles(likely + trust * accurate, _TRIFLE)
+        learned = (likely + accurate) / 2
+        # On few rows the best view wins partly by luck, and the plain average is the safer bet.
+        caution = (_FEW_ROWS / process.size) ** 2
+        return process.without_trifles(learned + caution * process.informative_average(), _TRIFLE)
 
 
 def _surprise(process: Process) -> Cost:

@@ -21,9 +21,6 @@ _LEAST_NOISE = 1e-4
 # The cost, in nats, of explaining all the variance by kernels. Without it, a kernel that is
 # nearly the identity is as good a home for the noise as the noise term.
 _KERNEL_PRICE = 2.0
-# A Dirichlet prior that draws one view's automatic kernels towards equal shares. It steadies the
-# choice among them on few rows, and keeps no useless view alive.
-_EVENNESS = 8.0
 
 
 class Process:
@@ -38,7 +35,7 @@ class Process:
         variances = self.gram.inner(np.diag(self.share) - np.outer(self.share, self.share))
         self._scales = reciprocal(variances * (variances > 1e-12 * variances.max()))
         self._noise = np.minimum(1 / (self.share * self.size), 1e6)
-        self._units, groups = self.gram.kernels.units(), problem.groups
+        groups = problem.groups
         self._same_group = None if groups is None else groups[:, None] == groups
 
     def optimise(self, cost: Cost, steps: int, start: Array | None = None) -> Array:
@@ -61,8 +58,11 @@ class Process:
             slopes = [*self.gram.inner(pull) * self._scales, pull.diagonal() @ self._noise]
             if self._same_group is not None:
                 slopes.append(pull.sum(where=self._same_group, dtype=np.float64))
-            price, prices = self._prior(logs, values)
-            return (value + price) / self.size, (slopes * values + prices) / self.size
+            signal = values[:count].sum() / values.sum()
+            prices = _KERNEL_PRICE * ((np.arange(len(logs)) < count) - signal) / values.sum()
+            return (value + _KERNEL_PRICE * signal) / self.size, (
+                slopes + prices
+            ) * values / self.size
 
         shares = np.ones(count) if start is None else start * reciprocal(self._scales)
         noises = [0.1] * (1 if self._same_group is None else 2)
@@ -78,17 +78,24 @@ class Process:
         )
         return summing_to_one(np.exp(found.x[:count]) * self._scales)
 
-    def _prior(self, logs: Array, values: Array) -> tuple[float, Array]:
-        """The cost of the weights themselves, and its gradient in their logarithms."""
-        count = self.gram.n_kernels
-        signal = values[:count].sum() / values.sum()
-        slopes = _KERNEL_PRICE * ((np.arange(len(logs)) < count) - signal) * values / values.sum()
-        means, pull = self._units @ values[:count], _EVENNESS / len(self._units)
-        slopes[:count] += pull * (
-            values[:count] * ((1 / means) @ self._units) - self._units.sum(axis=0)
-        )
-        uneven = (np.log(means) - self._units @ logs[:count]).sum()
-        return _KERNEL_PRICE * signal + pull * uneven, slopes
+    def informative_average(self) -> Array:
+        """Equal weights on the kernels that match the targets far better than shuffled targets."""
+        root = np.sqrt(self.share)
+        targets = self.targets * root[:, None]
+
+        def moments(stack: Array, rows: slice, columns: slice) -> Array:
+            mass = np.outer(root[rows], root[columns])
+            if rows == columns:  # a row's likeness to itself says nothing
+                np.fill_diagonal(mass, 0)
+            ideal, flat = mass * (targets[rows] @ targets[columns].T), stack.reshape(len(stack), -1)
+            return np.stack(
+                [flat @ ideal.ravel(), np.einsum("ij,ij,j->i", flat, flat, mass.ravel() ** 2)]
+            )
+
+        fits, sizes = self.gram.total(moments)
+        chance = np.sqrt(2 * sizes * ((targets.T @ targets) ** 2).sum()) / self.size
+        informative = fits > 4 * chance
+        return summing_to_one(informative * self._scales) * informative.any()
 
     def without_trifles(self, weights: Array, share: float) -> Array:
         """Zero for the lightest kernels that together hold this share, to speed up the model."""
