@@ -32,6 +32,10 @@ def check_number(
     raise ValueError(f"{name} must be a {kind} number {stated}".rstrip() + f", not {value!r}.")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def listing(items: Iterable[Any], most: int = 5) -> str:
     """The first few items, for an error message."""
     shown = [getattr(item, "item", lambda item=item: item)() for item in islice(items, most + 1)]

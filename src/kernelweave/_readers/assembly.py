@@ -72,7 +72,7 @@ def assemble(
             dataset, _tables=empty | tables, _columns=expected.columns, _absent=absent
         )
     if "labels" in values:
-        dataset.y, dataset.task = _targets(values.pop("labels"), task, annotations["labels"].source)
+        dataset.y, dataset.task = _targets(values.pop("labels"), task, annotations["labels"])
     if "groups" in values:
         dataset.groups = values.pop("groups")
         if (lacking := pd.isna(dataset.groups)).any():
@@ -102,7 +102,12 @@ def _note_left_out(notes: list[str], ids: pd.Index, reason: str) -> None:
 
 
 def _has_ids_on_both_sides(view: Block) -> bool:
-    return view.ids is not None and not view.numbered and set(view.ids) == set(view.columns or ())
+    if view.ids is None or view.numbered or view.columns is None:
+        return False
+    down, across = ({name.casefold() for name in own} for own in (view.ids, view.columns))
+    # Numbered samples and numbered features overlap by chance.
+    shared = [name for name in down & across if not name.isdigit()]
+    return down == across or 2 * len(shared) > min(len(down), len(across))
 
 
 def _are_kernels(views: dict[str, Block]) -> bool:
@@ -120,7 +125,10 @@ def _against_training(view: Block, table: Table, rows: Array) -> Array:
     """A kernel's columns in the order of its rows, with NaN for samples that it lacks."""
     positions = np.arange(len(view))
     if view.ids is not None and view.columns is not None and not view.numbered:
-        positions = pd.Index(view.columns).get_indexer(view.ids)
+        found = {name.casefold(): k for k, name in enumerate(view.columns)}
+        found |= {name: k for k, name in enumerate(view.columns)}
+        positions = np.array([found.get(name, found.get(name.casefold(), -1)) for name in view.ids])
+        positions[~np.isin(np.arange(len(view)), rows)] = 0  # rows left out need no column
         if (positions < 0).any():
             raise InputError(
                 f"{view.source} has no column for {listing(view.ids[positions < 0])}. "
@@ -131,7 +139,8 @@ def _against_training(view: Block, table: Table, rows: Array) -> Array:
     return np.where(rows < 0, np.nan, dense(table)[:, positions[rows]])
 
 
-def _targets(labels: Array, task: str | None, source: str) -> tuple[Array, str]:
+def _targets(labels: Array, task: str | None, block: Block) -> tuple[Array, str]:
+    source = block.source
     if labels.dtype.kind not in "fiu":
         if task == "regression":
             raise InputError(
@@ -142,21 +151,26 @@ def _targets(labels: Array, task: str | None, source: str) -> tuple[Array, str]:
     if not np.isfinite(labels).all():
         raise InputError(f"{source} holds infinity among its labels. Correct or remove it.")
     whole = bool((labels == np.round(labels)).all() and np.abs(labels).max() < 2.0**53)
-    task = task or (_task_of(labels, source) if whole else "regression")
+    task = task or (_task_of(labels, block) if whole else "regression")
     if task == "regression":
         return labels.astype(np.float64), task
     classes: Any = labels.astype(np.int64) if whole else labels.astype(str).astype(object)
     return classes, task
 
 
-def _task_of(labels: Array, source: str) -> str:
+def _task_of(labels: Array, block: Block) -> str:
     """Whole numbers are classes if they are few, or count up from 0 or 1 and recur."""
     distinct = np.unique(labels).astype(np.float64)
     if len(distinct) > max(len(labels) / 3, _FEW_CLASSES / 2):
         return "regression"
-    if len(distinct) <= _FEW_CLASSES or (distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()):
+    from_arrays = block.columns is None and block.ids is None  # where classes are the custom
+    if (
+        from_arrays
+        or len(distinct) <= _FEW_CLASSES
+        or (distinct[0] in (0, 1) and (np.diff(distinct) == 1).all())
+    ):
         return "classification"
     raise InputError(
-        f"{source} has {len(distinct)} different whole numbers as labels, from {distinct[0]:g} to "
+        f"{block.source} has {len(distinct)} different labels, from {distinct[0]:g} to "
         f"{distinct[-1]:g}. Say what they are, with --task classification or --task regression."
     )

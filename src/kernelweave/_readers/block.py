@@ -39,6 +39,7 @@ class Bundle:
     annotations: dict[str, Block] = field(default_factory=dict)
     label: str | None = None
     precomputed: bool = False
+    notes: list[str] = field(default_factory=list)
 
     def only(self, part: str | None) -> Self:
         """With just the views that `part` lists, between commas."""

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense
+from kernelweave._checks import counted
 from kernelweave._views.sample import find_present
 
 _LISTED_CLASSES = 12
@@ -81,7 +82,7 @@ class Dataset:
         return {name: table for name, table in self._tables.items() if name not in self._absent}
 
     def __repr__(self) -> str:
-        lines = [f"{len(self.ids):,} samples"]
+        lines = [counted(len(self.ids), "sample")]
         lines += [f"  view {name}: {self._describe(name)}" for name in self._tables]
         if self.y is not None and self.task == "regression":
             lines.append(f"  regression: targets from {self.y.min():.4g} to {self.y.max():.4g}")
@@ -99,7 +100,7 @@ class Dataset:
             return "not given"
         table = self._tables[name]
         width, lacking = table.shape[1], int((~find_present(table, name)).sum())
-        parts = ["a precomputed kernel" if self.precomputed else f"{width:,} columns"]
+        parts = ["a precomputed kernel" if self.precomputed else counted(width, "column")]
         if sparse.issparse(table):
             parts.append("sparse")
         if lacking:

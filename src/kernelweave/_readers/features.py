@@ -19,7 +19,7 @@ from kernelweave._readers.numbers import (
     resembles_number,
     to_numbers,
 )
-from kernelweave._readers.sheet import UNNAMED, Sheet
+from kernelweave._readers.sheet import UNNAMED, Sheet, counts_like_ids
 
 _FEW_CATEGORIES = 12
 
@@ -27,6 +27,7 @@ _FEW_CATEGORIES = 12
 def read_features(sheet: Sheet, positions: list[int]) -> Block:
     """A column of words becomes one column of 0 and 1 for each word, named `column=word`."""
     values = _numbers(sheet, positions)
+    _warn_of_ids(sheet, positions)
     stated = _stated_categories(sheet)
     worded = np.isinf(values).any(axis=0) | np.isin(positions, list(stated))
     names = [sheet.names[k] for k in positions]
@@ -46,11 +47,32 @@ def read_features(sheet: Sheet, positions: list[int]) -> Block:
                 f"texts ({listing(categories, 3)}). Leave it out with --drop {name!r}, or use "
                 f"--id-column or --categorical {name!r}."
             )
+        if len(categories) == 1:
+            sheet.notes.append(f"column {name!r} is left out, as it only says {categories[0]!r}")
+            worded[own] = False
+            continue
         check_size(sheet.source, len(words) * (len(columns) + len(categories)), MOST_CELLS, "cells")
         parts.append(_indicators(words, categories))
         columns += [f"{name}={category}" for category in categories]
-    sheet.notes.append(f"categories in {listing(np.array(names)[worded])}")
+    if not parts:
+        raise InputError(f"{sheet.source} has no column of numbers or of categories.")
+    if worded.any():
+        sheet.notes.append(f"categories in {listing(np.array(names)[worded])}")
     return sheet.block(np.hstack(parts), columns)
+
+
+def _warn_of_ids(sheet: Sheet, positions: list[int]) -> None:
+    suspects = [k for k in positions if re.search(r"(?i)(^|[\W_])id$", sheet.header[k])]
+    first, unsaid = positions[0], sheet.options.id_column is None
+    is_first = first == 0 or (sheet.ids is None and first <= len(sheet.spent))
+    if unsaid and is_first and counts_like_ids(sheet.text(first)):
+        suspects.append(first)
+    if names := [sheet.names[k] for k in sorted(set(suspects) - _stated_categories(sheet))]:
+        warnings.warn(
+            f"{sheet.source}: {listing(names)} may hold IDs, but is used as a feature. To change "
+            "that, use --drop, --id-column or --groups.",
+            stacklevel=2,
+        )
 
 
 def sources_of(columns: Sequence[str], known: dict[str, int]) -> list[tuple[str, str | None]]:
@@ -84,6 +106,9 @@ def read_known_features(sheet: Sheet, columns: list[str], positions: dict[str, i
         own = np.flatnonzero(~plain & (places == position))
         categories = [sources[k][1] for k in own]
         words = _words(sheet, position, values[:, 0], stated=True)
+        # Programs differ in how they write True and False.
+        spelt = {str(own).casefold(): own for own in categories} | {own: own for own in categories}
+        words = [own and spelt.get(own, spelt.get(own.casefold(), own)) for own in words]
         values[:, own] = _indicators(words, categories)
         if new := sorted(set(words) - {None, *categories}):
             warnings.warn(

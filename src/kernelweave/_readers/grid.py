@@ -42,7 +42,7 @@ class Grid:
     def of(cls, source: str, rows: Iterable[tuple[int, list[str]]]) -> Self:
         kept, width = {}, 0
         for number, row in rows:
-            if any(row := [cell.strip() for cell in row]):
+            if any(row := list(map(str.strip, row))):
                 kept[number] = np.array(row, TEXT)
                 width = max(width, len(row))
                 check_size(source, len(kept) * width, MOST_CELLS, "cells")
@@ -74,6 +74,11 @@ class Grid:
             self.source, self.cells.T, self.columns, self.rows, lengths, self.separator, None, True
         )
 
+    def mentions(self, name: str | None) -> bool:
+        """Whether a name stands along the top or down the side."""
+        edges = (self.cells[:_PROBED_LINES], self.cells[:, 0])
+        return name is not None and any((edge == name).any() for edge in edges)
+
     def place(self, row: int) -> str:
         unit = "column" if self.transposed else "line" if self.separator else "row"
         return f"{self.source}, {unit} {self.rows[row]}"
@@ -81,8 +86,9 @@ class Grid:
 
 def read_delimited(path: Path, options: TableOptions) -> Grid:
     text = read_text(path, options.encoding, options.flag("encoding"))
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     skipped, separator = options.skip_rows, options.separator
-    if stated := re.match(r'"?sep=(.)"?[,;]*[\r\n]', text):  # a line that Excel obeys
+    if stated := re.match(r'"?sep=(.)"?[,;]*\n', text):  # a line that Excel obeys
         skipped, separator = max(skipped, 1), separator or stated[1]
     if separator is None:
         lines = (line for line in islice(_lines(text), skipped, None) if line.strip())
@@ -111,14 +117,19 @@ def read_delimited(path: Path, options: TableOptions) -> Grid:
 
 
 def _holds_rows(row: list[str], separator: str) -> bool:
-    broken = (cell for cell in row if "\n" in cell or "\r" in cell)
+    broken = (cell for cell in row if "\n" in cell)
     return separator != " " and any(
         cell.count(separator) >= max(len(row) - 1, 2) for cell in broken
     )
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text))
+    """Unlike str.splitlines, this copies nothing ahead, and ends a line at a line feed only."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start) + 1 or len(text)
+        yield text[start:end]
+        start = end
 
 
 def _reader(lines: Iterable[str], separator: str) -> Any:

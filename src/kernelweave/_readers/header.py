@@ -46,10 +46,23 @@ def lay_out(grid: Grid, options: TableOptions, hints: Hints) -> tuple[Grid, bool
         grid = grid.take(slice(_title_rows(grid), None))
     grid = _rectangular(grid, options).trimmed()
     if (options.samples_in or _find_samples(grid, options, hints)) == "columns":
-        grid, named = grid.turned(), None
+        grid, named = _without_descriptions(grid.turned(), hints), None
     if options.header is not None:
         return grid, options.header
     return grid, _has_header(grid, options, hints) if named is None else named
+
+
+def _without_descriptions(grid: Grid, hints: Hints) -> Grid:
+    """Between the features' names and the first sample there may be more about each feature."""
+    names, first = grid.cells[:, 0].tolist(), 1
+    while first < len(names) - 1 and names[0] not in hints.ids and names[first] not in hints.ids:
+        cells = [
+            own for own in grid.cells[first, 1:_PROBED_COLUMNS].tolist() if not is_missing(own)
+        ]
+        if any(map(is_number, cells)) and not re.search(r"(?i)[\W_]id$", names[first]):
+            break
+        first += 1
+    return grid.take(np.r_[0, first : len(names)])
 
 
 def _fits(grid: Grid) -> tuple[Array, Array]:
@@ -84,7 +97,7 @@ def _title_rows(grid: Grid) -> int:
     start = max((row for row in breaks if wide[row:first].any()), default=0)
     headers = [row for row in range(start, first) if wide[row]]
     if headers:
-        return max(headers, key=lambda row: (is_id_name(grid.cells[row, 0]), counts[row]))
+        return max(headers, key=lambda row: (is_id_name(grid.cells[row, 0]), filled[row, 1:].sum()))
     if _names_in_numbers(grid.take(slice(first, None))):
         return first
     # With no header, a row with few cells is a sample with gaps if they are like those below.
@@ -116,19 +129,18 @@ def _rectangular(grid: Grid, options: TableOptions) -> Grid:
 
 def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
     top, left = grid.cells[0].tolist(), grid.cells[:, 0].tolist()
-    for names in (hints.ids, hints.columns):
-        known = {name.casefold() for name in names}
-        across, down = (_likeness(edge, known) for edge in (top, left))
-        if names is hints.columns:
-            across, down = down, across
-        if across != down:
-            return "columns" if across > down else "rows"
+    ids, names = ({name.casefold() for name in own} for own in (hints.ids, hints.columns))
+    across = _likeness(top[1:], ids)
+    down = max(_likeness(edge[1:], ids) for edge in (left, grid.cells[:, -1].tolist()))
+    if across or down:  # a kernel has IDs on both sides
+        return "columns" if across > down and down < 0.5 else "rows"
+    if (along := _likeness(top[1:], names)) != (beside := _likeness(left[1:], names)):
+        return "columns" if beside > along else "rows"
     wanted = {name.casefold() for name in hints.columns if not is_number(name)}
     if any(cell.casefold() in wanted for cell in top):
         return "rows"
     is_strip = options.scope in SIDE_FILES and len(left) <= 2 and len(top) > 3
-    is_listed = [cell.casefold() in wanted for cell in left[1:]].count(True) == 1
-    return "columns" if is_strip or is_listed else "rows"
+    return "columns" if is_strip else "rows"
 
 
 def _likeness(edge: list[str], known: set[str]) -> float:
@@ -148,7 +160,7 @@ def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
     alike, unlike = (count[0] for count in _fits(grid))
     if alike <= unlike or _names_in_numbers(grid):
         return len(grid.cells) > 1 or not any(map(is_number, first))
-    if unlike or _stands_apart(grid):
+    if unlike or _stands_apart(grid) or _names_a_category(grid):
         raise InputError(
             f"{grid.place(0)}, could hold the columns' names or a sample: {listing(first)}. "
             f"Say which, with {options.flag('header', 'yes')} or {options.flag('header', 'no')}."
@@ -171,6 +183,20 @@ def _names_in_numbers(grid: Grid) -> bool:
     return counting and len(numbers) > 1 and (len(numbers) > 4 or _stands_apart(grid))
 
 
+def _names_a_category(grid: Grid) -> bool:
+    """Whether the first row has a word of its own above a column of words that all recur."""
+    for column in grid.cells[:, [0, -1]].T.tolist():
+        counts = Counter(column)
+        lone = [cell for cell, count in counts.items() if count == 1]
+        if (
+            lone == column[:1]
+            and len(column) > 2
+            and not (is_number(lone[0]) or is_missing(lone[0]))
+        ):
+            return True
+    return False
+
+
 def _stands_apart(grid: Grid) -> bool:
     """Whether the first row's numbers are ordered, or whole, as those of no other row are."""
     probe = grid.cells[:20, :_PROBED_COLUMNS]
@@ -182,4 +208,5 @@ def _stands_apart(grid: Grid) -> bool:
         return True
     values = np.nan_to_num(to_numbers(probe, find_decimal(probe, None)[0], ()), posinf=0)
     ordered = np.abs(np.sign(np.diff(values)).sum(axis=1)) == probe.shape[1] - 1
-    return bool(probe.shape[1] > 7 and ordered[0] and not ordered[1:].any())
+    even = probe.shape[1] > 2 and np.allclose(np.diff(values[0], 2), 0)
+    return bool((even or probe.shape[1] > 7) and ordered[0] and not ordered[1:].any())

@@ -46,6 +46,12 @@ def _check_overlap(block: Block, others: list[Block]) -> None:
         theirs = _ids(other)
         if own is theirs or own.equals(theirs):
             continue
+        if block.numbered and len(own) == len(theirs) and 0 < own.isin(theirs).mean() < 1:
+            raise InputError(
+                f"{block.source} only numbers its rows, and {other.source} has as many, but with "
+                f"other IDs ({listing(theirs.difference(own), 3)}). Give both the same IDs, or "
+                "use --by-position if they list the samples in one order."
+            )
         unmatched = {_outline(name): name for name in theirs.difference(own)}
         for name in own.difference(theirs):
             if _outline(name) in unmatched:

@@ -1,8 +1,8 @@
 """Numbers and missing values, as people write them."""
 
 import re
-from collections.abc import Callable, Collection
-from math import inf, nan
+from collections.abc import Collection
+from math import inf, isnan, nan
 
 import numpy as np
 
@@ -67,30 +67,32 @@ def find_decimal(cells: Array, separator: str | None) -> tuple[str, tuple[int, i
 def to_numbers(cells: Array, decimal: str, missing: Collection[str]) -> Array:
     """The cells' values: NaN where one is missing, and infinity where it is not a number."""
     values = np.empty(cells.shape)
-    careful = _parser(decimal, missing)
-    # float() would read 1_2 as 12, and 1.234 among decimal commas as little more than 1.
-    traps = ("_", ".") if decimal == "comma" else ("_", "_")
-
-    def parse(cell: str) -> float:
-        if traps[0] in cell or traps[1] in cell:
-            return careful(cell)
-        try:
-            return float(cell.replace(",", ".") if decimal == "comma" else cell)
-        except ValueError:
-            return careful(cell)
-
+    gaps: dict[str, str] = {}  # the spellings of a missing value that have come up so far
     for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
         chunk = cells[rows].ravel().tolist()
-        values[rows] = np.fromiter(map(parse, chunk), float, len(chunk)).reshape(-1, cells.shape[1])
+        try:
+            numbers = _plain_numbers(list(map(gaps.get, chunk, chunk)) if gaps else chunk, decimal)
+        except ValueError:
+            parsed = {cell: _parse(cell, decimal, missing) for cell in set(chunk)}
+            gaps |= {cell: "nan" for cell, value in parsed.items() if isnan(value)}
+            numbers = np.array(list(map(parsed.get, chunk)))
+        values[rows] = numbers.reshape(-1, cells.shape[1])
     for code in filter(is_number, missing):
-        values[values == _parser(decimal, ())(code)] = nan
+        values[values == _parse(code, decimal, ())] = nan
     return values
 
 
-def _parser(decimal: str, missing: Collection[str]) -> Callable[[str], float]:
-    def parse(cell: str) -> float:
-        if is_missing(cell) or cell in missing:
-            return nan
-        return float(cell.translate(_PLAIN[decimal])) if _GRAMMARS[decimal].fullmatch(cell) else inf
+def _plain_numbers(cells: list[str], decimal: str) -> Array:
+    """Several times as fast as `_parse`, but raises ValueError at anything out of the ordinary."""
+    text = "\n".join(cells)
+    # float() would read 1_2 as 12, and 1.234 among decimal commas as little more than 1.
+    if "_" in text or (decimal == "comma" and ("." in text or text.count("\n") >= len(cells))):
+        raise ValueError
+    parts = text.replace(",", ".").split("\n") if decimal == "comma" else cells
+    return np.fromiter(map(float, parts), float, len(cells))
 
-    return parse
+
+def _parse(cell: str, decimal: str, missing: Collection[str]) -> float:
+    if _GRAMMARS[decimal].fullmatch(cell):
+        return float(cell.translate(_PLAIN[decimal]))
+    return nan if is_missing(cell) or cell in missing else inf

@@ -107,7 +107,8 @@ def read_data(
     if isinstance(like, Dataset):
         task = like.task
     dataset = assemble(blocks, annotations, task, precomputed, by_position, expected)
-    notes = [f"{own.source}: {'; '.join(own.notes)}" for own in sources.sheets if own.notes]
+    told: list[Any] = [*sources.sheets, *sources.bundles]
+    notes = [f"{own.source}: {'; '.join(own.notes)}" for own in told if own.notes]
     if groups is None and sources.whole is not None and "groups" in sources.whole.annotations:
         notes.append("the file's groups are not used; --groups groups keeps each one together")
     return replace(dataset, _notes=dataset._notes + notes)

@@ -123,6 +123,7 @@ class Sheet:
         # pandas and R write the rows' numbers under an empty name, even beside real IDs.
         unnamed_first = free[0] == 0 and self.named and _is_blank_name(self.header[0])
         named = [k for k in free[unnamed_first:] if is_id_name(self.header[k])]
+        named = [k for k in named if k == 0 or not all(map(_is_fraction, self.text(k)[1:3]))]
         probe = self.grid.cells[len(self.grid.cells) // 2].tolist()
         worded = [k for k in free if not resembles_number(probe[k])]
         found = [k for k in dict.fromkeys(named + worded) if _mostly_distinct(self.text(k))]
@@ -139,9 +140,7 @@ class Sheet:
 
     def _whole_numbers_first(self, hints: Hints) -> int | None:
         cells = self.text(0)
-        if not all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells):
-            return None
-        if len(set(cells)) < 0.95 * len(cells):
+        if not counts_like_ids(cells):
             return None
         matches = 2 * sum(cell in hints.ids for cell in cells) > len(cells)
         if matches or self.options.scope in SIDE_FILES or (hints.features and self.named):
@@ -186,6 +185,15 @@ def distinct_names(names: list[str]) -> list[str]:
 def _unquoted(cell: str) -> str:
     """Undo the apostrophe that keeps a spreadsheet from running a name as a formula."""
     return _QUOTED_FORMULA.sub("", cell) if cell.startswith("'") else cell
+
+
+def _is_fraction(cell: str) -> bool:
+    return is_number(cell) and re.search(r"[.,]\d*[1-9]", cell) is not None
+
+
+def counts_like_ids(cells: list[str]) -> bool:
+    whole = all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells)
+    return whole and len(set(cells)) >= 0.95 * len(cells)
 
 
 def _is_blank_name(name: str) -> bool:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from kernelweave._checks import listing
 from kernelweave._readers.block import Block, Bundle
 from kernelweave._readers.features import read_annotation
@@ -59,11 +61,12 @@ class Sources:
         if isinstance(labels := opened.get("labels"), Grid):
             hints.ids |= _ids_of(Sheet(labels, TableOptions.pick("labels", options), named))
         named.ids.update(*map(_ids_of, self.arrays.values()))
-        self.tables: dict[str, Sheet] = {}
-        for name, grid in grids.items():
+        sheets = {}
+        for name in sorted(grids, key=lambda name: not grids[name].mentions(label_column)):
             hints.ids |= named.ids
-            self.tables[name] = Sheet(grid, TableOptions.pick(name, options), hints)
-            named.ids |= _ids_of(self.tables[name])
+            sheets[name] = Sheet(grids[name], TableOptions.pick(name, options), hints)
+            named.ids |= _ids_of(sheets[name])
+        self.tables = {name: sheets[name] for name in grids}
         self.sides = {
             role: self._side(role, content, named if role == "labels" else Hints(named.ids))
             for role, content in opened.items()
@@ -166,6 +169,7 @@ class Sources:
         if isinstance(source, Bundle):
             return source.annotation(self._addresses[role].part)
         positions = source.unspent()
+        positions = [k for k in positions if len(set(source.text(k))) > 1] or positions
         usual = [k for k in positions if source.names[k].casefold() in _LABEL_NAMES]
         if len(positions) != 1 and (role != "labels" or len(usual) != 1):
             remedy = "Name one with --label-column" if role == "labels" else "Keep one beside IDs"
@@ -176,13 +180,22 @@ class Sources:
         return self._spend(source, (usual or positions)[0], numeric)
 
     def labels(self, numeric: bool) -> Block | None:
-        if self._label_column is not None:
+        is_named = isinstance(self.sides.get("labels"), Bundle) and self._addresses["labels"].part
+        if self._label_column is not None and not is_named:
             return self.column("label-column", self._label_column, numeric)
         if "labels" in self.sides:
             return self.side("labels", numeric)
-        for bundle in self.bundles:
-            if bundle.label is not None:
-                return bundle.annotation(bundle.label)
+        if own := [bundle.annotation(bundle.label) for bundle in self.bundles if bundle.label]:
+            for other in own[1:]:
+                if not np.array_equal(other.values, own[0].values):
+                    raise InputError(
+                        f"{own[0].source} and {other.source} hold different labels, so their rows "
+                        "cannot be the same samples. Put them in one order, or use --labels."
+                    )
+            first = next(bundle for bundle in self.bundles if bundle.label)
+            if first.notes:
+                first.notes.append(f"the labels are {first.label}")
+            return own[0]
         for sheet in self.tables.values():
             usual = [k for k in sheet.unspent() if sheet.names[k].casefold() in _LABEL_NAMES]
             if len(usual) == 1:

@@ -22,11 +22,12 @@ from kernelweave._readers.files import (
     unpacked_limit,
 )
 from kernelweave._readers.grid import TEXT, Grid
+from kernelweave._readers.numbers import is_number
 from kernelweave._readers.options import TableOptions
 
 
 def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[str, Grid]:
-    """The named sheet, or else every visible one that is not empty."""
+    """The named sheet, or else every visible one that holds a table."""
     check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
     grids = {}
     with reading(path, "a workbook"):
@@ -49,7 +50,16 @@ def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[
                     )
     if not grids:
         raise InputError(f"{path} is empty.")
-    return grids
+    return {name: grid for name, grid in grids.items() if not _is_prose(grid)} or grids
+
+
+def _is_prose(grid: Grid) -> bool:
+    """A sheet of notes has lines of text that never recur, where labels would."""
+    filled = grid.cells != ""
+    if (filled.sum(axis=1) > 1).any():
+        return False
+    lines = grid.cells[filled].tolist()
+    return len(set(lines)) == len(lines) and not is_number(lines[-1])
 
 
 def _check_extents(path: Path) -> None:

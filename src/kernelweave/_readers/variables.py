@@ -15,7 +15,7 @@ from kernelweave._readers.options import SIDE_FILES, TableOptions
 # In order of preference: where there are both, Y is often a second view and `gt` the labels.
 _LABEL_NAMES = re.compile(
     r"(gt|gnd|gnds|truth|groundtruth|truelabels?|labels?|lbls?|labs?|ytrue|truey|targets?)"
-    r"|(y|y0|class|classes|classid|classlabels?)"
+    r"|(y\d*|class|classes|classid|classlabels?)"
     r"|(.*(?:label|truth|gnd).*)"
 )
 _USUAL_VIEWS = ("x", "data", "fea", "feature", "features", "views", "xs")
@@ -95,7 +95,10 @@ def sort_variables(
     views = {name: as_view(f"{source}:{name}", array) for name, array in arrays.items()}
     _put_samples_in_rows(source, list(views.values()), n_samples, options, precomputed)
     annotations = {n: own for n, own in annotations.items() if n_samples in (None, len(own))}
-    return Bundle(source, views, annotations, label, precomputed).only(part)
+    bundle = Bundle(source, views, annotations, label, precomputed)
+    if address.part is None:
+        bundle.notes.append(f"it holds {_inventory(variables)}")
+    return bundle.only(part)
 
 
 def _plain(name: str) -> str:
@@ -143,7 +146,7 @@ def _find_views(
     cells = {
         name: value
         for name, value in variables.items()
-        if isinstance(value, list) and any(map(fits, _tables(value)))
+        if isinstance(value, list) and any(fits(_as_rows(own, n_samples)) for own in _tables(value))
     }
     if len(cells) > 1:
         cells = {name: own for name, own in cells.items() if _plain(name) in _USUAL_VIEWS} or cells
@@ -155,13 +158,22 @@ def _find_views(
     for name, items in cells.items():
         if len(_tables(items)) < len(items):
             raise InputError(f"{source}:{name} holds a cell that is not a table of numbers.")
-        return {f"view{k}": item for k, item in enumerate(items, 1)}, False
+        return {f"view{k}": _as_rows(item, n_samples) for k, item in enumerate(items, 1)}, False
     tables = {name: own[0] for name, value in variables.items() if len(own := _tables(value)) == 1}
     for stack in tables.values():
         if stack.ndim == 3 and stack.shape[0] == stack.shape[1] == (n_samples or stack.shape[0]):
             return {f"kernel{k + 1}": stack[:, :, k] for k in range(stack.shape[2])}, True
+    tables = {name: _as_rows(table, n_samples) for name, table in tables.items()}
     names = sorted((name for name in tables if fits(tables[name])), key=_natural)
     return {re.sub("__+", "_", name): tables[name] for name in names}, False
+
+
+def _as_rows(array: Any, n_samples: int | None) -> Any:
+    """A stack of images, with the samples first or last, as one row of pixels for each."""
+    if array.ndim < 3 or n_samples not in (array.shape[0], array.shape[-1]):
+        return array
+    stack = array if len(array) == n_samples else np.moveaxis(array, -1, 0)
+    return stack.reshape(n_samples, -1)
 
 
 def _natural(name: str) -> list[Any]:
