@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ import kernelweave as kw
 from kernelweave._cli import main
 from kernelweave._kernels.formulas import BY_NAME as KERNELS
 from kernelweave.weights._resolve import BY_NAME as WEIGHTINGS
+
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.fixture
@@ -141,3 +145,19 @@ def test_formulas_stay_text_in_predictions(tmp_path):
     table = table_of((tmp_path / "out.csv").read_text())
     assert list(table["sample"][:6]) == ["'=A1", "'@x", "007", "NA", "1e5", "-3"]
     assert set(table["prediction"]) == {"basal", "'+her2", "luminal"}
+
+
+def test_the_reference_lists_every_flag():
+    reference = (DOCS / "cli.md").read_text("utf-8")
+    flags = [flag for command in main.commands.values() for flag in command.params]
+    options = [flag.opts for flag in flags if flag.param_type_name == "option"]
+    assert [names for names in options if not any(n in reference for n in names)] == []
+
+
+@pytest.mark.filterwarnings("ignore:Views that every training row had")
+@pytest.mark.parametrize(("page", "name"), [("data.md", "new"), ("results.md", "result")])
+def test_the_manuals_examples_run(study, tmp_path, monkeypatch, page, name):
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    exec(code, names := {})
+    assert "rna" in str(names[name])

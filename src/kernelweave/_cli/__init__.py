@@ -18,6 +18,7 @@ def main() -> None:
 
 
 @main.command()
+@flags.report
 @flags.quiet
 def demo(**given: Any) -> None:
     """Compare MKMED with each view alone, on real data, offline."""

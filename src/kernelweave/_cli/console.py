@@ -1,5 +1,7 @@
 """Results to standard output; messages, warnings and errors to standard error."""
 
+import atexit
+import gc
 import io
 import re
 import sys
@@ -26,6 +28,9 @@ class Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Collecting among the libraries' many lasting objects costs most of a second a command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         shown = ctx.meta["warnings"] = []
 
         def show(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -1,9 +1,11 @@
 """The commands evaluate and demo."""
 
 import json
+import shlex
 import warnings
 from typing import Any
 
+import click
 import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
@@ -74,7 +76,19 @@ def _run(study: Study, dataset: Dataset, test: Dataset | None, given: dict[str, 
         if rows is not None and own is not None:
             rows.ids = own.ids.to_numpy()
     study.layout.column_names = dataset._column_names
-    return study.run(shows_progress(given))
+    if given["report"] is None:
+        return study.run(shows_progress(given))
+    from kernelweave._report.page import run_and_report
+
+    meta = click.get_current_context().meta
+    data = f"{dataset}" + ("" if test is None else f"\nTest set: {test}")
+    command = shlex.join(["kernelweave", *meta["arguments"]])
+    result = run_and_report(
+        study, given["report"], shows_progress(given), data, command, meta["warnings"]
+    )
+    if given["verbose"] is not False:
+        tell(f"Saved {given['report']}")
+    return result
 
 
 def _read_test(given: dict[str, Any], dataset: Dataset) -> Dataset | None:

@@ -37,6 +37,7 @@ def _many(name: str, metavar: str, text: str) -> Decorator:
     return option(name, metavar=metavar, multiple=True, help=text)
 
 
+report = option("--report", type=Output(), help="Write a report, as one HTML file.")
 as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 quiet = option(
     "--verbose/--quiet", "-v/-q", default=None,
@@ -114,6 +115,7 @@ resources = _all(
 
 evaluation = _all(
     as_json,
+    report,
     option("--folds", type=click.IntRange(2), help="Of cross-validation.  [default: 5]"),
     option("--repeats", type=click.IntRange(1), help="How often to draw the folds or splits."),
     option("--train-size", type=float, help="Ten random splits, training on this share or number."),

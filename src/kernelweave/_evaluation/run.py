@@ -1,5 +1,8 @@
 """The public function."""
 
+import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from kernelweave._evaluation.result import Evaluation
@@ -17,6 +20,7 @@ def evaluate(
     train_size: float | None = None,
     splits: Any = None,
     test: tuple[Any, Any] | None = None,
+    report: str | os.PathLike[str] | None = None,
     random_state: int = 0,
     verbose: int = 0,
 ) -> Evaluation:
@@ -35,6 +39,7 @@ def evaluate(
     splits : pairs of training and test positions, or one of scikit-learn's splitters
     test : (X_test, y_test), a separate test set
     repeats : how often to draw the folds (1 by default) or the random splits (10)
+    report : an HTML file to write; optional, and needs the extra `plot`
 
     Returns
     -------
@@ -43,4 +48,24 @@ def evaluate(
     """
     study = Study(estimators, X, y, groups)
     study.plan(folds, repeats, train_size, splits, test, random_state)
-    return study.run(verbose)
+    if report is None:
+        return study.run(verbose)
+    from kernelweave._report.page import run_and_report
+
+    if not Path(report).parent.is_dir():
+        raise FileNotFoundError(f"The folder for the report {os.fspath(report)!r} does not exist.")
+    settings = {"folds": folds, "repeats": repeats, "train_size": train_size}
+    written = [f"{name}={value}" for name, value in settings.items() if value is not None]
+    data = {"groups": groups, "splits": splits, "test": test}
+    written += [f"{name}={name}" for name, value in data.items() if value is not None]
+    call = ", ".join([_in_full(estimators), "X", "y", *written, f"{random_state=}"])
+    return run_and_report(study, report, verbose, study.describe(), f"evaluate({call})")
+
+
+def _in_full(estimators: Any) -> str:
+    if isinstance(estimators, Mapping):
+        return "{" + ", ".join(f"{n!r}: {_in_full(own)}" for n, own in estimators.items()) + "}"
+    defaults = type(estimators)().get_params(deep=False)
+    params = estimators.get_params(deep=False).items()
+    changed = [f"{name}={own!r}" for name, own in params if repr(own) != repr(defaults[name])]
+    return f"{type(estimators).__name__}({', '.join(changed)})"

@@ -1,7 +1,7 @@
 """One evaluation: its methods, its splits, and running every method on every split."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from tqdm import tqdm
 
 from kernelweave._arrays import Array
-from kernelweave._checks import check_number, listing
+from kernelweave._checks import check_number, counted, listing
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import encode_classes, read_groups, read_labels, read_targets
 from kernelweave._evaluation.baselines import Entry, baselines, method_name
@@ -22,8 +22,6 @@ from kernelweave._evaluation.splits import Split, checked, cross_validation, ran
 from kernelweave._views.join import check_paired
 
 _FOLDS, _RANDOM_SPLITS = 5, 10
-# Is shown each split's model of the first method, with its training and test rows.
-Observer = Callable[[Any, Rows, Rows], None]
 
 
 class Study:
@@ -48,6 +46,7 @@ class Study:
         self.test: Rows | None = None
         self.splits: list[Split] = []
         self.protocol = ""
+        self.first_model: Any = None
 
     def _read_y(self, y: Any, n_rows: int) -> Array:
         y = read_targets(y, n_rows) if self.regression else read_labels(y, n_rows)
@@ -82,12 +81,12 @@ class Study:
             if hasattr(splits, "split"):
                 splits = splits.split(np.zeros(n_rows), rows.y, rows.groups)
             self.splits = checked(splits, n_rows, rows.groups)
-            self.protocol = _counted(len(self.splits), "given split")
+            self.protocol = counted(len(self.splits), "given split")
         elif train_size is not None:
             repeats = repeats or _RANDOM_SPLITS
             self.splits = random_splits(strata, rows.groups, n_rows, train_size, repeats, seed)
             size = np.mean([len(train) for train, _ in self.splits])
-            self.protocol = f"{_counted(repeats, 'random split')} with {size:,.0f} training samples"
+            self.protocol = f"{counted(repeats, 'random split')} with {size:,.0f} training samples"
         else:
             folds = _FOLDS if folds is None else folds
             self.splits = cross_validation(strata, rows.groups, n_rows, folds, repeats or 1, seed)
@@ -95,8 +94,6 @@ class Study:
             self.protocol = f"{folds}-fold cross-validation{times}"
         if rows.groups is not None and test is None:
             self.protocol += ", groups kept whole"
-        if strata is not None:
-            self._check_classes(strata)
 
     def _keep_test(self, X: Any, y: Any) -> None:
         check_paired(X, y, "y")
@@ -111,7 +108,8 @@ class Study:
         offered = np.flatnonzero(self.test.present.any(axis=1)).tolist()
         self.entries = [own for own in self.entries if own.view in (None, *offered)]
 
-    def _check_classes(self, strata: Array) -> None:
+    def _check_classes(self) -> None:
+        strata = self.classes.searchsorted(self.rows.y)
         counts = np.array(
             [np.bincount(strata[t], minlength=len(self.classes)) for t, _ in self.splits]
         )
@@ -127,11 +125,25 @@ class Study:
                 stacklevel=2,
             )
 
+    def training_folds(self) -> list[Split]:
+        """For whatever needs several splits although the test set is separate."""
+        rows = self.rows
+        strata = None if self.regression else self.classes.searchsorted(rows.y)
+        folds = min(_FOLDS, len(rows.y) if rows.groups is None else rows.groups.max() + 1)
+        return cross_validation(strata, rows.groups, len(rows.y), folds, 1, 0)
+
+    def describe(self) -> str:
+        views = zip(self.layout.names, self.rows.present.sum(axis=1), strict=True)
+        lines = [f"  view {name}: present for {count:,}" for name, count in views]
+        return "\n".join([f"{len(self.rows.y):,} samples", *lines])
+
     def parts(self) -> Iterator[tuple[Rows, Rows]]:
         for train, test in self.splits:
             yield self.rows.take(train, train), self.test or self.rows.take(test, train)
 
-    def run(self, verbose: int, observer: Observer | None = None) -> Evaluation:
+    def run(self, verbose: int) -> Evaluation:
+        if not self.regression:
+            self._check_classes()
         warn_if_missingness_predicts(self.rows.present, self.rows.y, self.regression)
         scores, predictions, weights = [], [], []
         gained: dict[str, list[Array]] = {entry.name: [] for entry in self.entries}
@@ -151,8 +163,8 @@ class Study:
                     if entry is self.entries[0]:
                         predictions.append(self._predictions(number, test, outcome))
                         weights.append(getattr(outcome.model, "view_weights_", {}))
-                        if observer is not None:
-                            observer(outcome.model, train, test)
+                        if number == 1:
+                            self.first_model = outcome.model
                     bar.update()
         table = pd.DataFrame(scores)
         return Evaluation(
@@ -189,10 +201,6 @@ class Study:
 
 def probability_names(classes: Array) -> list[str]:
     return [f"p({name})" for name in classes]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _entries(estimators: Any) -> list[Entry]:

@@ -1,0 +1,173 @@
+"""The report's figures, as SVG in which text stays text."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix, roc_curve
+
+from kernelweave._arrays import Array
+from kernelweave._evaluation.metrics import area
+
+_BLUE, _GREY, _INK = "#1f63a8", "#8a929b", "#1d232a"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a name may hold dollar signs
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _GREY,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+_SQUARE, _WIDE = (4.5, 4.0), 9.0
+# Beyond these, a legend or the counts in a matrix cannot be read.
+_MOST_COLOURS, _MOST_COUNTED, _LONGEST_NAME, _MOST_POINTS = 10, 12, 28, 1500
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Figures are made and rendered within this, whatever the user's own settings."""
+    with mpl.rc_context(), warnings.catch_warnings():
+        mpl.rcdefaults()
+        mpl.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
+        yield
+
+
+def as_svg(axes: Axes, name: str) -> str:
+    text = io.StringIO()
+    with mpl.rc_context({"svg.hashsalt": name}):
+        metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        axes.figure.savefig(text, format="svg", metadata=metadata)  # type: ignore[union-attr]
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _axes(size: tuple[float, float], x_title: str, y_title: str = "") -> Axes:
+    return Figure(size, layout="constrained").add_subplot(xlabel=x_title, ylabel=y_title)
+
+
+def _short(names: Any) -> list[str]:
+    texts = ["".join(sign if sign.isprintable() else " " for sign in str(name)) for name in names]
+    return [own if len(own) <= _LONGEST_NAME else f"{own[: _LONGEST_NAME - 1]}…" for own in texts]
+
+
+def spread(by_split: pd.DataFrame, title: str, percent: bool, featured: int, zero: bool) -> Axes:
+    """A row for each column: a dot for each split, and a bar at their mean."""
+    axes = _axes((_WIDE, 0.9 + 0.33 * by_split.shape[1]), title)
+    offsets = np.linspace(-0.15, 0.15, len(by_split)) * (len(by_split) > 1)
+    for row, (_, values) in enumerate(by_split.items()):
+        colour = _BLUE if row < featured else _GREY
+        axes.plot(values, row + offsets, "o", color=colour, alpha=0.55, ms=5, mew=0)
+        axes.plot([values.mean()] * 2, [row - 0.3, row + 0.3], color=_INK, lw=2)
+    if zero:
+        axes.axvline(0, color=_GREY, lw=0.8)
+    if percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_yticks(range(by_split.shape[1]), _short(by_split.columns))
+    axes.set_ylim(by_split.shape[1] - 0.5, -0.5)
+    axes.tick_params(left=False)
+    axes.grid(axis="x", color="#e6e9ed")
+    return axes
+
+
+def bars(values: pd.Series, title: str) -> Axes:
+    axes = _axes((_SQUARE[0], 0.8 + 0.24 * len(values)), title)
+    axes.barh(range(len(values)), values, color=_BLUE, height=0.65)
+    axes.set_yticks(range(len(values)), _short(values.index))
+    axes.invert_yaxis()
+    axes.locator_params(axis="x", nbins=4)
+    axes.tick_params(left=False)
+    return axes
+
+
+def confusion(truth: Array, predicted: Array, classes: Array) -> Axes:
+    counts = confusion_matrix(truth, predicted, labels=np.arange(len(classes)))
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes = _axes(_SQUARE, "predicted", "true")
+    if len(classes) > _MOST_COUNTED:
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    else:
+        edges = np.arange(len(classes) + 1) - 0.5
+        axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1)
+        axes.invert_yaxis()
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.55 else _INK
+            size = 10 if len(classes) < 7 else 7
+            axes.text(column, row, str(count), ha="center", va="center", color=colour, size=size)
+    ticks = np.arange(0, len(classes), -(-len(classes) // 15))
+    names = _short(classes[ticks])
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len("".join(names)) > 30 else {}
+    axes.set_xticks(ticks, names, **slant)
+    axes.set_yticks(ticks, names)
+    return axes
+
+
+def roc(truth: Array, probabilities: Array, classes: Array) -> Axes:
+    axes = _unit_square("false positive rate", "true positive rate")
+    shown = [k for k in range(len(classes) == 2, len(classes)) if 0 < (truth == k).mean() < 1]
+    many: dict[str, Any] = {"color": _BLUE, "alpha": 0.3} if len(shown) > _MOST_COLOURS else {}
+    lines, names = [], []
+    for k, name in zip(shown, _short(classes[shown]), strict=True):
+        lines += axes.plot(*roc_curve(truth == k, probabilities[:, k])[:2], lw=1.5, **many)
+        names.append(f"{name} ({area(truth == k, probabilities[:, k]):.2f})")
+    if lines and not many:
+        axes.legend(lines, names, loc="lower right", title="class (AUC)")
+    return axes
+
+
+def calibration(truth: Array, probabilities: Array) -> Axes:
+    """With two classes, of the second one's probability; with more, of the chosen class's."""
+    if probabilities.shape[1] == 2:
+        happened, stated = truth == 1, probabilities[:, 1]
+    else:
+        happened, stated = truth == probabilities.argmax(axis=1), probabilities.max(axis=1)
+    bins = int(np.clip(len(truth) // 25, 2, 10))
+    observed, expected = calibration_curve(
+        happened, stated.clip(0, 1), pos_label=True, n_bins=bins, strategy="quantile"
+    )
+    axes = _unit_square("stated probability", "share that came true")
+    axes.plot(expected, observed, "o-", color=_BLUE)
+    return axes
+
+
+def _unit_square(x_title: str, y_title: str) -> Axes:
+    axes = _axes(_SQUARE, x_title, y_title)
+    axes.plot([0, 1], [0, 1], color=_GREY, lw=0.8, ls="--")
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return axes
+
+
+def agreement(truth: Array, predicted: Array) -> Axes:
+    axes = _axes(_SQUARE, "true", "predicted")
+    step = -(-len(truth) // _MOST_POINTS)
+    axes.plot([truth.min(), truth.max()], [truth.min(), truth.max()], color=_GREY, lw=0.8, ls="--")
+    axes.plot(truth[::step], predicted[::step], "o", color=_BLUE, alpha=0.5, ms=4, mew=0)
+    return axes
+
+
+def sample_map(points: Array, values: Array, classes: Sequence[Any] | Array) -> Axes:
+    """`values` holds class codes, or targets if there are no classes."""
+    axes = _axes(_SQUARE, "first component", "second component")
+    axes.set(xticks=[], yticks=[])
+    if 0 < len(classes) <= _MOST_COLOURS:
+        dots = [
+            axes.plot(*points[values == k].T, "o", ms=4, alpha=0.7, mew=0)[0]
+            for k in range(len(classes))
+        ]
+        axes.legend(dots, _short(classes), loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0)
+    else:
+        colours = "turbo" if len(classes) else "viridis"
+        cloud = axes.scatter(points[:, 0], points[:, 1], 16, values, cmap=colours, alpha=0.8, lw=0)
+        if not len(classes):
+            axes.figure.colorbar(cloud, label="target")
+    return axes

@@ -1,0 +1,182 @@
+"""Running a study, and writing its report as one HTML file that needs nothing else."""
+
+import os
+import sys
+import warnings
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata, resources
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from kernelweave import __version__
+from kernelweave._evaluation.metrics import TITLES
+from kernelweave._evaluation.result import Evaluation
+from kernelweave._evaluation.study import Study
+from kernelweave._io.atomic import replacing
+from kernelweave._report import answers, figures
+from kernelweave._report.explanation import leading_features, map_samples, view_losses
+
+
+@dataclass
+class Shown:
+    """A figure as the page has it."""
+
+    name: str
+    title: str
+    caption: str
+    axes: Any
+    wide: bool = False
+
+    def __post_init__(self) -> None:
+        self.svg = figures.as_svg(self.axes, self.name)
+        self.link = f"data:image/svg+xml;base64,{b64encode(self.svg.encode()).decode()}"
+
+
+def run_and_report(
+    study: Study,
+    path: str | os.PathLike[str],
+    verbose: int,
+    data: str,
+    command: str,
+    earlier_warnings: Sequence[str] = (),
+) -> Evaluation:
+    told = list(earlier_warnings)
+    with _noting_warnings(told):
+        result = study.run(verbose)
+    if verbose:
+        print("Refitting without each view, for the report", file=sys.stderr)
+    losses = view_losses(study, result)
+    verdicts = [answers.how_good(result), answers.does_combining_help(result)]
+    verdicts += filter(None, [answers.which_views(result, losses)])
+    with figures.styled():
+        comparison = [_comparison(study, result)]
+        sections = {
+            "The views": list(_views(study, result, losses)),
+            "Leading features": list(_features(study)),
+            "The predictions": [*_predictions(study, result), *_map(study)],
+        }
+    n_views = len(study.layout.names)
+    libraries = (f"{name} {metadata.version(name)}" for name in ("scikit-learn", "numpy"))
+    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        title=f"{study.entries[0].name} on {len(study.rows.y):,} samples"
+        + (f" with {n_views} views" if n_views > 1 else ""),
+        protocol=study.protocol,
+        answers=verdicts,
+        warnings=dict.fromkeys(told),
+        cells=result._cells(),
+        notes=list(_notes(study, result)),
+        comparison=comparison,
+        sections=sections,
+        data=data,
+        command=command,
+        versions=", ".join([f"kernelweave {__version__}", *libraries]),
+    )
+    with replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+    return result
+
+
+@contextmanager
+def _noting_warnings(told: list[str]) -> Iterator[None]:
+    """The report's reader should see what its author was told."""
+    with warnings.catch_warnings():
+        show, origins = warnings.showwarning, set()
+
+        def note(message: Any, category: Any, file: str, line: int, *rest: Any) -> None:
+            if (opening := str(message)[:40]) not in origins:  # each split may repeat it
+                origins.add(opening)
+                told.append(str(message))
+            show(message, category, file, line, *rest)
+
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield
+
+
+def _notes(study: Study, result: Evaluation) -> Iterator[str]:
+    if len(study.splits) > 1:
+        yield f"Mean ± standard deviation over {len(study.splits)} splits."
+    if result.differences:
+        yield "The plain average gives every kernel of every view the same weight."
+        for entry in study.entries[1 : study.n_methods]:
+            yield f"{result._comparison(entry.name)}: {result._answer(entry.name)}."
+    if not study.rows.present.all():
+        yield "Where a sample lacks a view, that view alone guesses from the training labels."
+
+
+def _comparison(study: Study, result: Evaluation) -> Shown:
+    metric = result._metrics[0]
+    table = result.scores.pivot(index="split", columns="method", values=metric)
+    axes = figures.spread(
+        table[result.summary.index], TITLES[metric], not study.regression, study.n_methods, False
+    )
+    caption = "A dot is one split, and the bar is the mean."
+    return Shown("comparison", "Scores by split", caption, axes, wide=True)
+
+
+def _views(study: Study, result: Evaluation, losses: pd.DataFrame) -> Iterator[Shown]:
+    weights = result.view_weights
+    if weights.shape[1] < 2:
+        return
+    caption = "Each view's share of the kernel weight. Dots that lie close mean a stable choice."
+    axes = figures.spread(weights, "share of the weight", True, weights.shape[1], True)
+    yield Shown("view-weights", "View weights by split", caption, axes, wide=True)
+    if losses.size:
+        caption = (
+            "What is lost on held-out samples when the model is fitted without that view. Views "
+            "that carry the same information cover for each other, and then each loses little."
+        )
+        if study.test is not None and weights.shape[1] > 2:
+            caption += " These are folds of the training set."
+        title = f"{TITLES[result._metrics[0]]} lost"
+        axes = figures.spread(losses, title, not study.regression, losses.shape[1], True)
+        yield Shown("view-losses", "The loss from dropping each view", caption, axes, wide=True)
+
+
+def _features(study: Study) -> Iterator[Shown]:
+    caption = "How far the first split's model moves its scores when a column is shuffled."
+    if study.layout.column_names is None:
+        caption += " Columns are numbered from 0."
+    for number, (view, own) in enumerate(leading_features(study, study.first_model).items(), 1):
+        yield Shown(f"features-{number}", view, caption, figures.bars(own, "change in the score"))
+
+
+def _predictions(study: Study, result: Evaluation) -> Iterator[Shown]:
+    table, classes = result.predictions, study.classes
+    if study.regression:
+        axes = figures.agreement(table["label"].to_numpy(), table["prediction"].to_numpy())
+        caption = "Held-out predictions. Perfect ones would lie on the dashed line."
+        yield Shown("agreement", "Predicted against true", caption, axes)
+        return
+    truth, predicted = (
+        pd.Index(classes).get_indexer(table[own]) for own in ("label", "prediction")
+    )
+    caption = "Held-out predictions of every split, shaded by their share of the true class."
+    yield Shown(
+        "confusion", "Confusion matrix", caption, figures.confusion(truth, predicted, classes)
+    )
+    if (probabilities := table.iloc[:, 4:].to_numpy()).size:
+        caption = "A class against the rest, over every split. The dashed line is chance."
+        yield Shown("roc", "ROC", caption, figures.roc(truth, probabilities, classes))
+        which = classes[1] if len(classes) == 2 else "the predicted class"
+        caption = f"The probability of {which}. On the dashed line, it can be taken as stated."
+        yield Shown(
+            "calibration", "Calibration", caption, figures.calibration(truth, probabilities)
+        )
+
+
+def _map(study: Study) -> Iterator[Shown]:
+    points, y = map_samples(study)
+    values = y if study.regression else study.classes.searchsorted(y)
+    caption = (
+        f"Kernel PCA of {len(y):,} samples under the combined kernel. Any learned weights saw "
+        "these labels, so this is a picture, not a test."
+    )
+    yield Shown(
+        "map", "Map of the samples", caption, figures.sample_map(points, values, study.classes)
+    )
