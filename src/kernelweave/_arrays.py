@@ -1,7 +1,7 @@
 """Array types and small helpers that every layer shares."""
 
 import threading
-from math import prod
+from math import isfinite, prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,6 +40,11 @@ def scratch(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     return np.ndarray(shape, dtype, buffer)
 
 
+def is_sparse(table: Table) -> bool:
+    """As scipy.sparse.issparse, whose abstract base class makes it slow on the common case."""
+    return type(table) is not np.ndarray and sparse.issparse(table)
+
+
 def spans(size: int, step: int) -> list[slice]:
     """Cut range(size) into slices of nearly equal length, none longer than step."""
     count = -(-size // max(step, 1))
@@ -49,40 +54,46 @@ def spans(size: int, step: int) -> list[slice]:
 def row_chunks(table: Table) -> list[slice]:
     """Slices of rows whose float64 copy stays in the processor's cache."""
     n_rows, n_columns = table.shape
-    per_row = table.nnz // (16 * max(n_rows, 1)) if sparse.issparse(table) else n_columns
+    per_row = table.nnz // (16 * max(n_rows, 1)) if is_sparse(table) else n_columns
     return spans(n_rows, _CHUNK_ELEMENTS // max(per_row, 1))
 
 
 def entries(table: Table) -> Array:
     """The stored numbers of a table."""
-    return table.data if sparse.issparse(table) else table
+    return table.data if is_sparse(table) else table
 
 
 def with_entries(table: Table, values: Array) -> Table:
     """A table of the same structure that stores other numbers."""
-    if sparse.issparse(table):
+    if is_sparse(table):
         return sparse.csr_array((values, table.indices, table.indptr), shape=table.shape)
     return values
 
 
 def per_entry(table: Table, by_column: Array) -> Array:
     """One number per column, laid out to broadcast against entries(table)."""
-    return by_column[table.indices] if sparse.issparse(table) else by_column
+    return by_column[table.indices] if is_sparse(table) else by_column
 
 
 def dense(table: Table) -> Array:
-    return table.toarray() if sparse.issparse(table) else table
+    return table.toarray() if is_sparse(table) else table
+
+
+def all_finite(values: Array) -> bool:
+    if values.size <= _CHUNK_ELEMENTS:
+        return bool(np.isfinite(values).all())
+    return isfinite(values.min()) and isfinite(values.max())  # with no array of flags
 
 
 def size_of(table: Table) -> int:
     """The bytes that a table holds."""
-    if sparse.issparse(table):
+    if is_sparse(table):
         return table.data.nbytes + table.indices.nbytes + table.indptr.nbytes
     return getattr(table, "nbytes", 0)
 
 
 def squared_norms(table: Table) -> Array:
-    if sparse.issparse(table):
+    if is_sparse(table):
         return with_entries(table, table.data**2).sum(axis=1)
     return np.vecdot(table, table)
 

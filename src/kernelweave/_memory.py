@@ -26,7 +26,7 @@ _CGROUP_FILES = (
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
 )
 # Under "auto", work below this size goes ahead without asking the operating system.
-_ALWAYS_AVAILABLE = 64 * 10**6
+_ALWAYS_AVAILABLE = 128 * 10**6
 
 
 class MemoryBudgetError(MemoryError, ValueError):
@@ -66,6 +66,10 @@ class Budget:
         return self.held(
             prod(shape) * np.dtype(dtype).itemsize, what, lambda: np.empty(shape, dtype)
         )
+
+    def reserve(self, size: int, what: str) -> object:
+        """Room for temporary arrays, set aside for as long as the result lives."""
+        return self.held(size, what, lambda: np.empty(0))
 
     def held(self, size: int, what: str, make: Callable[[], Value]) -> Value:
         """What `make` returns, counted as `size` bytes for as long as it lives."""

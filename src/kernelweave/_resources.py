@@ -43,15 +43,22 @@ class _SerialBlas:
             self._users -= 1
             if self._users == 0:
                 for library, count in zip(_blas_libraries(), self._original, strict=True):
-                    library.set_num_threads(count)
+                    _set_threads(library, count)
 
     def set_threads(self, count: int) -> None:
         for library in _blas_libraries():
-            library.set_num_threads(count)
+            _set_threads(library, count)
 
     @property
     def has_one_user(self) -> bool:
         return self._users == 1
+
+
+def _set_threads(library: Any, count: int) -> None:
+    library.set_num_threads(count)
+    # Recent threadpoolctl ignores every other thread until the one that set a limit lets go.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()
 
 
 @cache
@@ -127,7 +134,8 @@ class Resources:
                 self._cancelled = True
                 raise
 
-        self._pool = self._pool or ThreadPoolExecutor(self.n_threads - 1)
+        if self._pool is None:  # some BLAS builds keep a limit for each thread
+            self._pool = ThreadPoolExecutor(self.n_threads - 1, "", _BLAS.set_threads, (1,))
         self._mapping = True
         helpers = [self._pool.submit(work) for _ in range(min(self.n_threads, len(items)) - 1)]
         try:

@@ -9,6 +9,13 @@ MANHATTAN, CHI_SQUARED, MINIMUM = range(3)
 
 
 @compiled
+def _check_sizes(out: Array, tile: Array, by_row: Array, by_column: Array) -> None:
+    """Compiled loops check no bounds, and their arguments may come from a model file."""
+    if tile.shape != out.shape or len(by_row) < len(out) or len(by_column) < out.shape[1]:
+        raise ValueError("The parts of the model differ in size.")
+
+
+@compiled
 def add_exp(
     out: Array,
     measure: Array,
@@ -19,6 +26,8 @@ def add_exp(
     column_scale: Array,
 ) -> None:
     """out += row_scale column_scale exp(slope measure + row_offset + column_offset)."""
+    _check_sizes(out, measure, row_offset, column_offset)
+    _check_sizes(out, measure, row_scale, column_scale)
     factor = out.dtype.type(slope)
     for i in range(out.shape[0]):
         offset, scale, source, target = row_offset[i], row_scale[i], measure[i], out[i]
@@ -119,6 +128,7 @@ def multiply_both_sides(matrix: Array, left: Array, right: Array) -> tuple[Array
 
 @compiled
 def add_scaled(out: Array, values: Array, row_scale: Array, column_scale: Array) -> None:
+    _check_sizes(out, values, row_scale, column_scale)
     for i in range(out.shape[0]):
         scale, source, target = row_scale[i], values[i], out[i]
         for j in range(out.shape[1]):

@@ -8,7 +8,7 @@ from sklearn.utils.multiclass import type_of_target
 from kernelweave._arrays import Array
 from kernelweave._estimators.inputs import Training, read_labels, read_targets
 from kernelweave._estimators.kernel_model import KernelEstimator
-from kernelweave._expansion import Basis
+from kernelweave._expansion.basis import Basis
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import MED, SquaredError
 from kernelweave._solvers.machine import Machine, MarginMachine, Task

@@ -14,7 +14,7 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training
-from kernelweave._expansion import Expansion
+from kernelweave._expansion.expansion import Expansion
 from kernelweave._gram.build import KernelSettings, build_gram
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.specification import as_kernel, is_precomputed

@@ -5,8 +5,9 @@ from math import isqrt
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
-from kernelweave._arrays import Array, scratch, spans
+from kernelweave._arrays import Array, Table, scratch, spans
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._kernels.measures import Operand
 from kernelweave._resources import Resources
@@ -22,6 +23,18 @@ def tile_edge(resources: Resources, depth: int = 4, longest: int = _EDGE) -> int
     if resources.memory.allows(per_entry * longest**2):
         return longest
     return min(longest, max(isqrt(int(resources.memory.total / per_entry)), 32))
+
+
+def rows_at_once(sample: Sample, resources: Resources) -> int:
+    """How many of these rows a thread may scale at a time, in a few representations."""
+    if len(sample) == 1:
+        return 1
+    tables: list[Table] = [table for table in sample.tables if hasattr(table, "shape")]
+    per_row = sum(t.nnz / t.shape[0] if sparse.issparse(t) else t.shape[1] for t in tables)
+    size = 32 * (per_row + 1) * resources.n_threads / _SCRATCH_SHARE
+    if resources.memory.allows(size * len(sample)):
+        return len(sample)
+    return max(int(resources.memory.total / size), 1)
 
 
 def upper_tiles(size: int, edge: int) -> list[tuple[slice, slice]]:

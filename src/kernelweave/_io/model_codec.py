@@ -14,7 +14,9 @@ import kernelweave
 from kernelweave import kernels, weights
 from kernelweave._arrays import Array
 from kernelweave._emkl.basis import RowBasis, RowExpansion
-from kernelweave._expansion import Basis, Expansion
+from kernelweave._expansion.basis import Basis
+from kernelweave._expansion.expansion import Expansion
+from kernelweave._expansion.planes import Planes
 from kernelweave._gram.tiling import Reference
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Function, Precomputed
@@ -35,6 +37,7 @@ _RECORDS = [
     Layout,
     Lookup,
     Member,
+    Planes,
     Profile,
     Quantile,
     Reference,

@@ -45,23 +45,26 @@ class Channel:
         )
         return factor * len(self.fill)
 
-    def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table | Lookup:
+    def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table:
         """New rows take the training rows' format, sparse or dense, whatever their own."""
         if isinstance(table, Lookup):
             return table
         if self.is_sparse:
             parts = [self._scaled(sparse.csr_array(table[rows])) for rows in row_chunks(table)]
             return sparse.vstack(parts, format="csr", dtype=dtype)
+        if table.shape[0] == 1:
+            return self._shifted(table).astype(dtype, copy=False)
         out = np.empty(table.shape, dtype)
-        chunks = row_chunks(out)
-        for rows in chunks:
-            values = dense(self._scaled(table[rows] if len(chunks) > 1 else table))
-            # Shifting in float64, before the cast, is what keeps float32's digits.
-            if self.shift is not None:
-                values -= self.shift
-            with np.errstate(over="ignore"):
-                out[rows] = values
+        for rows in row_chunks(out):
+            out[rows] = self._shifted(table[rows])
         return out
+
+    def _shifted(self, rows: Table) -> Array:
+        """Shifting in float64, before any cast, is what keeps float32's digits."""
+        values = dense(self._scaled(rows))
+        if self.shift is not None:
+            values -= self.shift
+        return values
 
     def _scaled(self, rows: Table) -> Table:
         assert self.fill is not None
@@ -74,8 +77,7 @@ class Channel:
         return self.scaling(rows)
 
     def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
-        with np.errstate(over="ignore"):
-            own = np.array(measure.own(values), dtype)
+        own = np.array(measure.own(values), dtype)
         if self.skips_zeros and isinstance(measure, Dot) and len(own) > 1:
             return Operand(values, own, nonzeros=_compiled.panels.nonzeros(values))
         if not (self.is_sparse and self.shift is not None and isinstance(measure, Dot)):

@@ -68,7 +68,7 @@ class CoupledMachine(Machine):
         # Each view's row cache takes most of what is free, so together they would leave no scratch.
         cached = not all(isinstance(matrix, StoredMatrix) for matrix in matrices)
         size = int(max(resources.memory.free, 0) * _SCRATCH_SHARE) if cached else 0
-        scratch = resources.memory.held(size, "Scratch space", lambda: np.empty(0))
+        scratch = resources.memory.reserve(size, "Scratch space")
         results = np.array(resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200))
         del scratch
         objective, gap, steps = results[:, :3].sum(axis=0)

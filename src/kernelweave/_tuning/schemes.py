@@ -1,5 +1,6 @@
 """Many classes as binary tasks, and the tasks' scores as one score for each class."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,9 +46,10 @@ class Scheme:
             return scores[:, 0]
         if not self.pairwise:
             return scores
-        margins = self._margins(scores, 0.0)
-        sums = margins.sum(axis=2)
-        return (margins > 0).sum(axis=2) + sums / (3 * (np.abs(sums) + 1))
+        votes, sums = np.empty((2, len(scores), self.n_classes))
+        for code, margins in enumerate(self._margins(scores)):
+            votes[:, code], sums[:, code] = (margins > 0).sum(axis=1), margins.sum(axis=1)
+        return votes + sums / (3 * (np.abs(sums) + 1))
 
     def winners(self, scores: Array) -> Array:
         decision = self.decision(scores)
@@ -60,15 +62,14 @@ class Scheme:
         if not self.pairwise:
             return scores
         # Votes are too coarse; a class's worst margin says how near it came to losing.
-        logits = self._margins(scores, np.inf).min(axis=2)
+        logits = np.column_stack([margins.min(axis=1) for margins in self._margins(scores)])
         rows, winners = np.arange(len(scores)), self.winners(scores)
         overruled = logits.argmax(axis=1) != winners
         logits[rows[overruled], winners[overruled]] = logits[overruled].max(axis=1) + 1e-6
         return logits
 
-    def _margins(self, scores: Array, against_itself: float) -> Array:
-        """(n, n_classes, n_classes): the score of each class against each other."""
-        margins = np.full((len(scores), self.n_classes, self.n_classes), against_itself)
+    def _margins(self, scores: Array) -> Iterator[Array]:
+        """For each class in turn, its scores against each of the others."""
         first, second = self.pairs
-        margins[:, second, first], margins[:, first, second] = scores, -scores
-        return margins
+        for code in range(self.n_classes):
+            yield np.hstack([scores[:, second == code], -scores[:, first == code]])

@@ -1,7 +1,6 @@
 """The whole fit: kernel weights, then c, then the final model and its calibration."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -38,10 +37,15 @@ class Search:
         self._whole, self._weighting = whole, weighting
         self._strengths, self._per_task = strengths, per_task
         self._sampled = False
+        self._tuning_trial: Trial | None = None
 
-    @cached_property
+    @property
     def _small(self) -> Trial:
         """The distinct rows, or a sample of them."""
+        self._tuning_trial = self._tuning_trial or self._make_small()
+        return self._tuning_trial
+
+    def _make_small(self) -> Trial:
         whole = self._whole
         rows, weights = distinct_rows(whole.gram.sample.view_keys(whole.seed), whole.goal)
         size = self._affordable_rows()
@@ -72,7 +76,7 @@ class Search:
         if calibrate:
             resources.announce("Calibrating")
             sharpness = self._calibrate(weights, strength, scores)
-        if "_small" in vars(self) and self._small is not whole:
+        if self._tuning_trial not in (None, whole):
             self._small.gram.release()
         resources.announce("Fitting")
         fit = whole.machine.fit(weights, strength)
@@ -90,7 +94,7 @@ class Search:
             products = whole.gram.kernels.products + found
             small.gram.release()
             self._whole = whole.on(whole.gram.with_products(products), whole.goal)
-            del self._small
+            self._tuning_trial = None
         self._weighting = nonlinear.weights
         self._weighting._check(self._whole.gram.n_kernels)
 

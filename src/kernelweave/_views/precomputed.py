@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from kernelweave import _compiled
-from kernelweave._arrays import Array, Index, spans
+from kernelweave._arrays import Array, Index, all_finite, spans
 from kernelweave._resources import Resources
 from kernelweave._views.join import Aligned
 from kernelweave._views.layout import Layout, refuse_empty_rows, resolve_views
@@ -72,7 +72,7 @@ class KernelLayout(Layout):
                 f"as input: precomputed kernels need the shape (n_rows, {expected}), with a "
                 f"column for each training row, and X is {np.shape(X)}."
             )
-        if np.isfinite(stack.min()) and np.isfinite(stack.max()):
+        if all_finite(stack):
             return self._sample(stack, np.ones((self.n_kernels, len(stack)), bool))
         return self._sample(*self._without_gaps(stack))
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from kernelweave._arrays import Array, Index, Table, entries, row_chunks, with_entries
+from kernelweave._arrays import Array, Index, Table, all_finite, entries, row_chunks, with_entries
 
 
 @dataclass
@@ -47,11 +47,11 @@ class Sample:
         tables = [table if keep else None for table, keep in zip(self.tables, kept, strict=True)]
         return type(self)(tables, self.present & kept[:, None])
 
-    def detached(self) -> Self:
+    def detached(self, *, copy: bool = True) -> Self:
         """The rows as a model keeps them, sharing no memory with the caller's data."""
         tables = [
             Lookup(None, table.rows) if isinstance(table, Lookup) else table
-            for table in self.take(np.arange(len(self))).tables
+            for table in (self.take(np.arange(len(self))) if copy else self).tables
         ]
         return type(self)(tables, self.present)
 
@@ -132,7 +132,7 @@ def find_present(table: Table, name: str) -> Array:
     values = entries(table)
     if values.dtype.kind != "f" or not values.size:
         return present
-    if np.isfinite(values.min()) and np.isfinite(values.max()):
+    if all_finite(values):
         return present
     for rows in row_chunks(table):
         chunk = table[rows]

@@ -7,6 +7,7 @@ from kernelweave.weights._process import Cost, Process
 
 _TRIFLE = 0.04
 _FEW_ROWS = 75
+_SIGNIFICANT = 4.0
 
 
 class Evidence(Weighting):
@@ -38,14 +39,31 @@ class Automatic(Evidence):
         held_out = held_out_cost(process, problem)
         if problem.groups is not None:
             return process.without_trifles(process.optimise(held_out, 20), _TRIFLE)
-        # Few steps suffice, and stopping early keeps the weights from fitting chance.
-        likely = process.optimise(_surprise(process), 15)
+        informative = process.significance(process.targets) > _SIGNIFICANT
+        likely = _likely_among_relevant(process, informative)
         # From the square root, useless kernels start low and the merely redundant get a chance.
         accurate = process.optimise(held_out, 6, np.sqrt(likely))
-        learned = (likely + accurate) / 2
         # On few rows the best view wins partly by luck, and the plain average is the safer bet.
         caution = (_FEW_ROWS / process.size) ** 2
-        return process.without_trifles(learned + caution * process.informative_average(), _TRIFLE)
+        average = process.evenly(informative | (not informative.any()))
+        return process.without_trifles((likely + accurate) / 2 + caution * average, _TRIFLE)
+
+
+def _likely_among_relevant(process: Process, informative: Array) -> Array:
+    """The most likely weights of the views that explain the targets, or what those leave over.
+
+    Among many useless views, some would fit the noise by chance.
+    """
+    units, surprise = process.gram.kernels.units() > 0, _surprise(process)
+    relevant = units[units @ informative].any(axis=0) | (not informative.any())
+    # Few steps suffice, and stopping early also keeps the weights from fitting chance.
+    likely = process.optimise(surprise, 15, process.evenly(relevant))
+    if not relevant.all():
+        late = ~relevant & (process.significance(process.residuals()) > _SIGNIFICANT)
+        if late.any():
+            relevant |= units[units @ late].any(axis=0)
+            likely = process.optimise(surprise, 15, process.evenly(relevant))
+    return likely * relevant
 
 
 def _surprise(process: Process) -> Cost:

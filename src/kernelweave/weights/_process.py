@@ -27,15 +27,19 @@ class Process:
     def __init__(self, problem: Problem) -> None:
         assert problem.targets is not None
         self.gram, self.size = problem.gram, len(problem.gram)
+        self._room = self.gram.resources.memory.reserve(
+            5 * self.gram.dtype.itemsize * self.size**2, "Learning weights"
+        )
         self.share = problem.row_weights / problem.row_weights.sum()
         targets = problem.targets - self.share @ problem.targets
         self.spread = np.sqrt((self.share @ targets**2).mean()) or 1.0
         self.targets = (targets / self.spread).astype(self.gram.dtype)
         # Each kernel starts at unit variance, whatever its normalisation.
-        variances = self.gram.inner(np.diag(self.share) - np.outer(self.share, self.share))
+        share = self.share.astype(self.gram.dtype)
+        variances = self.gram.inner(np.diag(share) - np.outer(share, share))
         self._scales = reciprocal(variances * (variances > 1e-12 * variances.max()))
         self._noise = np.minimum(1 / (self.share * self.size), 1e6)
-        groups = problem.groups
+        self._root, groups = np.eye(self.size, dtype=self.gram.dtype), problem.groups
         self._same_group = None if groups is None else groups[:, None] == groups
 
     def optimise(self, cost: Cost, steps: int, start: Array | None = None) -> Array:
@@ -52,7 +56,8 @@ class Process:
                 covariance += dtype.type(values[-1]) * self._same_group
             try:
                 with self.gram.resources.threaded_blas(self.size):
-                    value, pull = cost(inverse_root(covariance))
+                    self._root = inverse_root(covariance)
+                    value, pull = cost(self._root)
             except LinAlgError:  # an indefinite kernel: the line search will step back
                 return 1e3, np.zeros_like(logs)
             slopes = [*self.gram.inner(pull) * self._scales, pull.diagonal() @ self._noise]
@@ -78,24 +83,32 @@ class Process:
         )
         return summing_to_one(np.exp(found.x[:count]) * self._scales)
 
-    def informative_average(self) -> Array:
-        """Equal weights on the kernels that match the targets far better than shuffled targets."""
+    def significance(self, targets: Array) -> Array:
+        """How much better each kernel matches these columns than it would shuffled ones, as z."""
         root = np.sqrt(self.share)
-        targets = self.targets * root[:, None]
+        targets = (targets - self.share @ targets) * root[:, None]
 
         def moments(stack: Array, rows: slice, columns: slice) -> Array:
             mass = np.outer(root[rows], root[columns])
             if rows == columns:  # a row's likeness to itself says nothing
                 np.fill_diagonal(mass, 0)
-            ideal, flat = mass * (targets[rows] @ targets[columns].T), stack.reshape(len(stack), -1)
-            return np.stack(
-                [flat @ ideal.ravel(), np.einsum("ij,ij,j->i", flat, flat, mass.ravel() ** 2)]
-            )
+            mass, flat = mass.astype(stack.dtype), stack.reshape(len(stack), -1)
+            ideal = (mass * (targets[rows] @ targets[columns].T)).astype(stack.dtype).ravel()
+            squares = np.square(mass).ravel()
+            return np.stack([flat @ ideal, [np.square(tile) @ squares for tile in flat]])
 
         fits, sizes = self.gram.total(moments)
         chance = np.sqrt(2 * sizes * ((targets.T @ targets) ** 2).sum()) / self.size
-        informative = fits > 4 * chance
-        return summing_to_one(informative * self._scales) * informative.any()
+        return fits * reciprocal(chance)
+
+    def evenly(self, kernels: Array) -> Array:
+        """Weights that sum to 1, and give the kernels in this mask equal variance."""
+        return summing_to_one(kernels * self._scales)
+
+    def residuals(self) -> Array:
+        """Each row's error if it were left out, at the weights last tried."""
+        root = self._root
+        return root.T @ (root @ self.targets) / np.einsum("ij,ij->j", root, root)[:, None]
 
     def without_trifles(self, weights: Array, share: float) -> Array:
         """Zero for the lightest kernels that together hold this share, to speed up the model."""

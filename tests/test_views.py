@@ -1,0 +1,134 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import kernelweave as kw
+
+
+@pytest.fixture
+def tables(binary):
+    X, y, views = binary
+    ids = pd.Index([f"s{k:03}" for k in range(len(y))])
+    frames = {name: pd.DataFrame(X[:, own], ids).add_prefix("x") for name, own in views.items()}
+    return frames, pd.Series(y, ids)
+
+
+def model(views=None):
+    return kw.MKMEDClassifier(views, kernels="rbf", weights="uniform", c=4, tol=1e-8)
+
+
+def test_join_keeps_every_id_in_order_of_first_appearance():
+    left = pd.DataFrame({"p": [1.0, 2.0]}, ["007", "NA"])
+    right = pd.DataFrame({"p": [3.0, 4.0], "q": [5.0, 6.0]}, ["1e5", "007"])
+    labels = pd.Series(["c", "b", "a", "spare"], ["1e5", "NA", "007", "7"])
+    X, y, views = kw.join_views({"left": left, "right": right}, labels)
+    assert list(X.index) == list(y.index) == ["007", "NA", "1e5"]
+    assert list(X.columns) == ["left:p", "right:p", "right:q"]
+    assert_array_equal(X, [[1, 4, 6], [2, np.nan, np.nan], [np.nan, 3, 5]])
+    assert list(y) == ["a", "b", "c"]
+    assert views == {"left": slice(0, 1), "right": slice(1, 3)}
+
+
+def test_join_by_position_keeps_sparse_views_sparse():
+    X, views = kw.join_views({"a": sparse.eye_array(3), "b": np.ones((3, 2))})
+    assert sparse.issparse(X)
+    assert_array_equal(X[:, views["b"]].toarray(), 1)
+    with pytest.raises(ValueError, match="'a' has 10, 'b' has 9"):
+        kw.join_views({"a": np.ones((10, 1)), "b": np.ones((9, 1))})
+
+
+def test_every_way_to_pass_views_gives_one_model(binary, tables):
+    X, y, views = binary
+    frames, labels = tables
+    expected = model(views).fit(X, y).decision_function(X)
+    joined, _ = kw.join_views(frames)
+    named = {"a": list(joined.columns[:4]), "b": slice("b:x0", "b:x2")}
+    shuffled = {"a": frames["a"], "b": frames["b"][::-1].iloc[:, ::-1]}
+    for fitted, data in [
+        (model({"a": [3, 1, 2, 0], "b": range(-3, 0)}).fit(X, y), X),
+        (model(named).fit(joined.assign(note="text"), labels), joined.iloc[:, ::-1]),
+        (model().fit(shuffled, labels[::-1]), frames),
+        (model().fit(frames, labels), joined),
+        (model(views).fit(joined, labels), shuffled),
+        (model(views).fit(X, y), frames),
+    ]:
+        assert_allclose(fitted.decision_function(data), expected, atol=1e-6)
+
+
+def test_labels_are_never_paired_with_the_wrong_row(tables):
+    frames, labels = tables
+    X, views = kw.join_views(frames)
+    reordered = {**frames, "b": frames["b"][::-1]}
+    with pytest.raises(ValueError, match="IDs of y disagree"):
+        model(views).fit(X, labels[::-1])
+    for data in (reordered, kw.join_views(reordered)[0]):
+        with pytest.raises(ValueError, match="different orders"):
+            model(views).fit(data, labels.to_numpy())
+    with pytest.raises(ValueError, match=r"no entry .* 's000'"):
+        kw.join_views(frames, labels[1:])
+    with pytest.raises(ValueError, match="'b' repeats the sample IDs 's000'"):
+        kw.join_views({**frames, "b": frames["b"].rename({"s001": "s000"})})
+
+
+def test_prediction_names_the_view_and_the_column(tables):
+    frames, labels = tables
+    fitted = model().fit(frames, labels)
+    with pytest.raises(ValueError, match="no view 'bb'"):
+        fitted.predict({"a": frames["a"], "bb": frames["b"]})
+    with pytest.raises(ValueError, match="'b' needs the columns 'x1'"):
+        fitted.predict({**frames, "b": frames["b"].drop(columns="x1")})
+    with pytest.raises(ValueError, match="'b' needs the columns 'b:x1'"):
+        fitted.predict(kw.join_views(frames)[0].drop(columns="b:x1"))
+
+
+def test_one_view_alone_is_the_others_missing(tables):
+    frames, labels = tables
+    fitted = model().fit(frames, labels)
+    alone = fitted.view_contributions(frames)[:, 0, 0] + fitted.intercept_
+    assert_allclose(fitted.decision_function(frames, view="a"), alone)
+    assert_array_equal(fitted.predict({"a": frames["a"]}, view="a"), alone > 0)
+    with pytest.warns(UserWarning, match="'b' in 80 of 80 rows"):
+        assert_allclose(fitted.decision_function({"a": frames["a"]}), alone)
+
+
+def test_gaps_are_filled_from_training_rows_but_an_empty_row_is_named(tables):
+    frames, labels = tables
+    X, views = kw.join_views(frames)
+    fitted, gappy, filled = model(views).fit(X, labels), X[:3].copy(), X[:3].copy()
+    gappy["a:x1"], filled["a:x1"] = np.nan, X["a:x1"].mean()
+    assert_allclose(fitted.decision_function(gappy), fitted.decision_function(filled))
+    X.loc["s005"] = np.nan
+    with pytest.raises(ValueError, match=r"Every view is missing .* 's005'"):
+        model(views).fit(X, labels)
+    X.loc["s005", "b:x0"] = np.inf
+    with pytest.raises(ValueError, match="'b' holds infinity, first in row 5"):
+        model(views).fit(X, labels)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"views": {"a": [0, 7]}}, "'a' asks for column 7"),
+        ({"views": {"a": slice(4, 9)}}, "only 7 columns"),
+        ({"views": {"a": []}}, "no columns"),
+        ({"views": {"a": ["x"]}}, "no column names"),
+        ({"views": {"a__b": [0]}}, "without '__'"),
+        ({"c": 1}, "c must be greater than 1"),
+        ({"c": [0.5, 1]}, "c must be greater than 1"),
+        ({"weights": [-1, 2]}, "non-negative"),
+        ({"weights": [1, 2, 3]}, "each of the 2 views"),
+        ({"weights": {"a": 1, "z": 1}}, "'z'"),
+        ({"weights": "best"}, "unknown"),
+        ({"kernels": {"z": "rbf"}}, "kernels names 'z'"),
+        ({"kernels": "gauss"}, "not a kernel"),
+        ({"scale": "unit"}, "scale='unit'"),
+        ({"max_memory": "lots"}, "max_memory"),
+        ({"tol": 0}, "tol"),
+    ],
+)
+def test_bad_arguments_are_named(binary, settings, message):
+    X, y, views = binary
+    with pytest.raises(ValueError, match=message):
+        kw.MKMEDClassifier(**{"views": views, **settings}).fit(X, y)
