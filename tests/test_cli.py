@@ -44,7 +44,7 @@ def test_help_names_every_weighting_and_kernel():
 def test_demo_compares_real_views():
     rows = {line[:13].strip(): line[13:].split() for line in run("demo").stdout.splitlines()[3:8]}
     assert list(rows) == ["MKMED", "plain average", "mean alone", "error alone", "worst alone"]
-    assert float(rows["MKMED"][0].rstrip("%")) > 95
+    assert float(rows["MKMED"][0].rstrip("%")) > 93
 
 
 def test_fit_and_predict_agree_with_the_library(study, tmp_path):

@@ -71,7 +71,7 @@ def figure_names(page):
 
 def test_the_answer_comes_first(page, facts):
     accuracy = f"{facts['accuracy']:.1%} accuracy"
-    assert texts(page, ".answers strong") == [accuracy, "No clear difference", "rna"]
+    assert texts(page, ".answers strong") == [accuracy, "No clear difference", "“rna”"]
     box = page.find_element("css selector", ".answers").rect
     assert box["y"] + box["height"] < 500
     assert texts(page, "tbody th") == list(facts["methods"])

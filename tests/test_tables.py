@@ -368,3 +368,16 @@ def test_input_past_a_limit_is_refused(monkeypatch):
         file.truncate(files.MOST_TABLE_BYTES + 1)
     with pytest.raises(ValueError, match="2,000,000,000 bytes"):
         kw.read_table("huge.csv")
+
+
+@pytest.mark.parametrize("style", ["%.5f", "%.13g", "%.8e", "%.17g"])
+@pytest.mark.parametrize("decimal", [".", ","])
+def test_a_large_table_is_read_to_the_last_bit(style, decimal):
+    rng = np.random.default_rng(0)
+    cells = np.char.mod(
+        style, rng.uniform(1, 9, (200, 200)) * 10.0 ** rng.integers(0, 6, (200, 200))
+    )
+    cells[::7, 5] = "NA"
+    write("t.csv", "\n".join(map(";".join, cells)).replace(".", decimal))
+    expected = [[np.nan if cell == "NA" else float(cell) for cell in row] for row in cells]
+    np.testing.assert_array_equal(kw.read_table("t.csv"), expected)

@@ -18,7 +18,9 @@ from kernelweave._evaluation.result import Evaluation
 from kernelweave._evaluation.study import Study
 from kernelweave._readers.dataset import Dataset
 
-_DEMO_VIEWS, _DEMO_FOLDS = ("mean", "error", "worst"), 3
+_DEMO_VIEWS = ("mean", "error", "worst")
+# Each split takes five self-tuning fits, and the demo should answer within a few seconds.
+_DEMO_SPLITS, _DEMO_TRAINING_ROWS = 3, 150
 
 
 def run_evaluate(given: dict[str, Any]) -> None:
@@ -67,7 +69,7 @@ def run_demo(given: dict[str, Any]) -> None:
     if given["verbose"] is not False:
         tell(f"Wisconsin breast cancer: three summaries of the cell nuclei in {dataset}")
     study = Study(MKMEDClassifier(views=dataset.views), dataset.X, dataset.y, None)
-    study.plan(_DEMO_FOLDS, None, None, None, None, 0)
+    study.plan(None, _DEMO_SPLITS, _DEMO_TRAINING_ROWS, None, None, 0)
     show(_run(study, dataset, None, given))
 
 

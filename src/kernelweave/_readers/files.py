@@ -7,7 +7,7 @@ import os
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
@@ -15,29 +15,31 @@ from typing import IO, Any, Self
 MOST_TABLE_BYTES = 2 * 10**9
 MOST_ARRAY_BYTES = 16 * 10**9
 MOST_CELLS = 250 * 10**6
-MOST_COLUMNS = 20 * 10**6
+MOST_ROWS = MOST_COLUMNS = 20 * 10**6
 # A table may unpack to this many times its size, or to the allowance if that is more.
 _MOST_EXPANSION, _ALLOWANCE = 200, 250 * 10**6
+_PIECE = 1 << 22
 
 
 class InputError(ValueError):
     """A file cannot be read as it stands. The message names the file and says what to do."""
 
 
-def _only_member(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
+def _only_member(packed: IO[bytes]) -> IO[bytes]:
+    with zipfile.ZipFile(packed) as archive:
         members = [
             member
             for member in archive.infolist()
             if not member.is_dir() and not member.filename.startswith("__MACOSX/")
         ]
         if len(members) != 1:
-            raise InputError(f"{path} holds {len(members)} files. Unpack it, and name each table.")
-        check_size(path, members[0].file_size, unpacked_limit(path))
+            raise InputError(
+                f"{packed.name} holds {len(members)} files. Unpack it, and name each table."
+            )
         return archive.open(members[0])
 
 
-_UNPACKERS: dict[str, Callable[[Path], Any]] = {
+_UNPACKERS: dict[str, Callable[[Any], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -82,8 +84,8 @@ def check_size(source: object, size: float, limit: int, unit: str = "bytes") -> 
         )
 
 
-def unpacked_limit(path: Path) -> int:
-    return min(MOST_TABLE_BYTES, max(_ALLOWANCE, _MOST_EXPANSION * path.stat().st_size))
+def unpacked_limit(packed_size: int) -> int:
+    return min(MOST_TABLE_BYTES, max(_ALLOWANCE, _MOST_EXPANSION * packed_size))
 
 
 def check_archive(path: Path, limit: int) -> None:
@@ -105,17 +107,15 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         ) from error
 
 
-def read_bytes(path: Path, first: int | None = None) -> bytes:
+def read_bytes(path: Path, first: int | None = None) -> bytearray:
     """The file's content, unpacked; or only its `first` bytes."""
     check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
-    unpack = _UNPACKERS.get(path.suffix.lower())
-    limit = unpacked_limit(path) if unpack else MOST_TABLE_BYTES
-    with (
-        reading(path, f"a {path.suffix} file"),
-        unpack(path) if unpack else path.open("rb") as file,
-    ):
-        content = file.read(first or limit + 1)
-    check_size(path, len(content), limit, "bytes when unpacked")
+    unpack = _UNPACKERS.get(path.suffix.lower(), nullcontext)
+    content = bytearray()
+    with path.open("rb") as packed, reading(path, f"a {path.suffix} file"), unpack(packed) as file:
+        while (first is None or not content) and (piece := file.read(first or _PIECE)):
+            content += piece
+            check_size(path, len(content), unpacked_limit(packed.tell()), "bytes when unpacked")
     return content
 
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._readers.files import MOST_CELLS, InputError, check_size, read_text
+from kernelweave._readers.files import MOST_CELLS, MOST_ROWS, InputError, check_size, read_text
 from kernelweave._readers.numbers import is_number
 from kernelweave._readers.options import TableOptions
 
@@ -39,21 +39,25 @@ class Grid:
     transposed: bool = False
 
     @classmethod
-    def of(cls, source: str, rows: Iterable[tuple[int, list[str]]]) -> Self:
-        kept, width = {}, 0
+    def of(cls, source: str, rows: Iterable[tuple[int, list[str]]], most_cells: int) -> Self:
+        """Room for `most_cells` is taken once, and each row is packed into it as it comes."""
+        check_size(source, most_cells, MOST_CELLS, "cells")
+        cells, numbers, lengths, used = np.empty(most_cells, TEXT), [], [], 0
         for number, row in rows:
             if any(row := list(map(str.strip, row))):
-                kept[number] = np.array(row, TEXT)
-                width = max(width, len(row))
-                check_size(source, len(kept) * width, MOST_CELLS, "cells")
-        if not kept:
+                numbers.append(number)
+                lengths.append(len(row))
+                cells[used : used + len(row)] = row
+                used += len(row)
+        if not numbers:
             raise InputError(f"{source} is empty.")
-        numbers, lengths = np.array(list(kept)), np.array([len(row) for row in kept.values()])
-        cells = np.zeros((len(kept), width), TEXT)
-        for target, number in zip(cells, numbers.tolist(), strict=True):
-            fields = kept.pop(number)
-            target[: len(fields)] = fields
-        return cls(source, cells, numbers, np.arange(1, width + 1), lengths)
+        cells, width = cells[:used], max(lengths)
+        if used < len(numbers) * width:
+            check_size(source, len(numbers) * width, MOST_CELLS, "cells")
+            fields, cells = cells, np.zeros((len(numbers), width), TEXT)
+            cells[np.arange(width) < np.array(lengths)[:, None]] = fields
+        columns = np.arange(1, width + 1)
+        return cls(source, cells.reshape(-1, width), np.array(numbers), columns, np.array(lengths))
 
     def take(self, rows: Array | slice) -> Self:
         return replace(
@@ -96,6 +100,8 @@ def read_delimited(path: Path, options: TableOptions) -> Grid:
     separator = (_SEPARATORS | {"\\t": "\t"}).get(separator, separator)
     if len(separator) != 1:
         raise InputError(f"--separator must be one character, or one of {', '.join(_SEPARATORS)}.")
+    check_size(path, n_lines := text.count("\n") + 1, MOST_ROWS, "lines")
+    most_cells = n_lines + sum(map(text.count, " \t" if separator == " " else separator))
     reader = _reader(islice(_lines(text), skipped, None), separator)
 
     def records() -> Iterator[tuple[int, list[str]]]:
@@ -113,7 +119,7 @@ def read_delimited(path: Path, options: TableOptions) -> Grid:
                 f"quotes, or name the separator with {options.flag('separator', 'CHARACTER')}."
             ) from None
 
-    return replace(Grid.of(str(path), records()), separator=separator)
+    return replace(Grid.of(str(path), records(), most_cells), separator=separator)
 
 
 def _holds_rows(row: list[str], separator: str) -> bool:

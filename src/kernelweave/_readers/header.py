@@ -154,7 +154,7 @@ def _likeness(edge: list[str], known: set[str]) -> float:
 def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
     first = grid.cells[0].tolist()
     if first[0] in hints.ids and not is_number(first[0]):
-        return False
+        return len(first) > 2 and first[1] in hints.ids  # as in a kernel
     if any(cell in hints.columns and not is_number(cell) for cell in first):
         return True
     alike, unlike = (count[0] for count in _fits(grid))

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Collection
-from math import inf, isnan, nan
+from contextlib import suppress
+from io import StringIO
+from math import inf, isfinite, nan
 
 import numpy as np
+import pandas as pd
 
 from kernelweave._arrays import Array, spans
 
@@ -67,14 +70,16 @@ def find_decimal(cells: Array, separator: str | None) -> tuple[str, tuple[int, i
 def to_numbers(cells: Array, decimal: str, missing: Collection[str]) -> Array:
     """The cells' values: NaN where one is missing, and infinity where it is not a number."""
     values = np.empty(cells.shape)
-    gaps: dict[str, str] = {}  # the spellings of a missing value that have come up so far
+    words: dict[str, str] = {}  # cells seen so far that are no numbers, as nan or inf
     for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
         chunk = cells[rows].ravel().tolist()
         try:
-            numbers = _plain_numbers(list(map(gaps.get, chunk, chunk)) if gaps else chunk, decimal)
+            numbers = _plain_numbers(
+                list(map(words.get, chunk, chunk)) if words else chunk, decimal
+            )
         except ValueError:
             parsed = {cell: _parse(cell, decimal, missing) for cell in set(chunk)}
-            gaps |= {cell: "nan" for cell, value in parsed.items() if isnan(value)}
+            words |= {cell: str(value) for cell, value in parsed.items() if not isfinite(value)}
             numbers = np.array(list(map(parsed.get, chunk)))
         values[rows] = numbers.reshape(-1, cells.shape[1])
     for code in filter(is_number, missing):
@@ -88,8 +93,20 @@ def _plain_numbers(cells: list[str], decimal: str) -> Array:
     # float() would read 1_2 as 12, and 1.234 among decimal commas as little more than 1.
     if "_" in text or (decimal == "comma" and ("." in text or text.count("\n") >= len(cells))):
         raise ValueError
-    parts = text.replace(",", ".").split("\n") if decimal == "comma" else cells
+    text = text.replace(",", ".") if decimal == "comma" else text
+    if len(cells) > _CHUNK_CELLS // 4 and _are_short(text):
+        with suppress(ValueError):
+            table = pd.read_csv(StringIO(text), header=None, dtype=float, skip_blank_lines=False)
+            return table.to_numpy().reshape(len(cells))
+    parts = text.split("\n") if decimal == "comma" else cells
     return np.fromiter(map(float, parts), float, len(cells))
+
+
+def _are_short(text: str) -> bool:
+    """pandas is faster than float(), and as exact up to 15 digits and for small exponents."""
+    ends = np.flatnonzero(np.frombuffer(f"\n{text}\n".encode(), np.uint8) == ord("\n"))
+    is_odd = any(sign in text for sign in 'E",') or re.search(r"e(?![-+]0\d\b)", text)
+    return bool(np.diff(ends).max() <= 16) and not is_odd
 
 
 def _parse(cell: str, decimal: str, missing: Collection[str]) -> float:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 import zipfile
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[
     grids = {}
     with reading(path, "a workbook"):
         if zipfile.is_zipfile(path):
-            check_archive(path, unpacked_limit(path))
+            check_archive(path, unpacked_limit(path.stat().st_size))
             _check_extents(path)
         with CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
@@ -46,7 +47,7 @@ def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[
                 if any(cell != "" for row in rows for cell in row):
                     texts = ((k, list(map(_as_text, row))) for k, row in enumerate(rows, 1))
                     grids[name] = Grid.of(
-                        source, (own for own in texts if own[0] > options.skip_rows)
+                        source, islice(texts, options.skip_rows, None), sum(map(len, rows))
                     )
     if not grids:
         raise InputError(f"{path} is empty.")

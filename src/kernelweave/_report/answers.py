@@ -59,5 +59,6 @@ def which_views(result: Evaluation, losses: pd.DataFrame) -> Answer | None:
         parts.append(f"Dropping {costs.index[0]} costs the most, {size}.")
         leading = leading if is_learned else costs.index[costs >= _LEADING * costs.iloc[0]]
     more = len(leading) - _NAMED_VIEWS
-    headline = ", ".join(leading[:_NAMED_VIEWS]) + (f" and {more} more" if more > 0 else "")
+    headline = ", ".join(f"“{view}”" for view in leading[:_NAMED_VIEWS])
+    headline += f" and {more} more" if more > 0 else ""
     return Answer("Which views matter?", headline or "None stands out", " ".join(parts))
