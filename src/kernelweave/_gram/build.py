@@ -21,8 +21,8 @@ from kernelweave._views.sample import Sample
 
 # A kernel's centre costs a pass over pairs of rows. Past the first size, a sample stands in.
 _EXACT_CENTRE_ROWS, _SAMPLED_CENTRE_ROWS = 4000, 1000
-# Below this many rows float32 saves too little to be worth its rounding.
-_FLOAT32_ROWS = 400
+# Below both these sizes float32 saves too little to be worth its rounding.
+_FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 2 * 10**7
 
 
 @dataclass
@@ -70,7 +70,8 @@ def build_gram(
             raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
 
     # Dividing by a small distance from the centre, as "sphere" does, magnifies rounding.
-    single = len(sample) > _FLOAT32_ROWS and settings.normalize != "sphere"
+    large = len(sample) > _FLOAT32_ROWS or len(sample) ** 2 * count > _FLOAT32_ENTRIES
+    single = large and settings.normalize != "sphere"
     single &= settings.precision > 1e-7
     for real in (np.float32, np.float64) if single else (np.float64,):
         dtype = np.dtype(real)

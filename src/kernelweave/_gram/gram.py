@@ -224,7 +224,9 @@ class Gram:
         out[:] = 0
 
         def multiply(stack: Array, rows: slice, columns: slice) -> tuple[Array, Array | None]:
-            return stack @ coef[columns], None if rows == columns else coef[rows].T @ stack
+            across = stack.reshape(-1, stack.shape[2]) @ coef[columns]  # one call, not one a kernel
+            down = None if rows == columns else coef[rows].T @ stack
+            return across.reshape(*stack.shape[:2], -1), down
 
         def add(products: tuple[Array, Array | None], rows: slice, columns: slice) -> None:
             out[:, rows] += products[0]

@@ -1,6 +1,7 @@
 """A combined kernel that is computed on demand, keeping the rows that were asked for."""
 
 import threading
+from functools import cached_property
 
 import numpy as np
 
@@ -53,19 +54,20 @@ class TiledMatrix(Matrix):
         self._kernels, self._rows, self._weights = kernels, rows, weights
         self.resources, self.dtype = resources, rows.terms.dtype
         self._edge = tile_edge(resources, 4 + len(kernels.products))
-        groups = [
-            group for group in kernels.groups if kernels.bases_of(weights != 0)[group.members].any()
-        ]
-        cost = sum(
-            kernels.channels[group.channel].cost + _EXP_COST * len(group.members)
-            for group in groups
-        )
-        self._keeps_rows = cost > _LEAST_COST_TO_KEEP
         self._cache: RowCache | None = None
         self._lock = threading.Lock()  # tasks on the same rows share the cache
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    @cached_property
+    def _keeps_rows(self) -> bool:
+        kernels, cost = self._kernels, 0.0
+        bases = kernels.bases_of(self._weights != 0)
+        for group in kernels.groups:
+            if count := np.count_nonzero(bases[group.members]):
+                cost += kernels.channels[group.channel].cost + _EXP_COST * count
+        return bool(cost > _LEAST_COST_TO_KEEP)
 
     @property
     def recomputes(self) -> bool:
