@@ -100,7 +100,9 @@ CASES = {
     "gigabyte": (
         partial(fashion, size=60000),
         {
-            "kernelweave, an RBF a view": in_one_gigabyte(kernels="rbf", scale=None, calibrate=False),
+            "kernelweave, an RBF a view": in_one_gigabyte(
+                kernels="rbf", scale=None, calibrate=False
+            ),
             "kernelweave, defaults": in_one_gigabyte(),
         },
     ),

@@ -134,3 +134,11 @@ def test_a_file_cut_short_is_refused(saved, length):
     saved[1].write_bytes(saved[1].read_bytes()[:length])
     with pytest.raises(ValueError, match="damaged"):
         kw.load(saved[1])
+
+
+def test_intervals_and_variable_width_strings_as_labels(binary, tmp_path):
+    X, y, _ = binary
+    for labels in (pd.qcut(pd.Series(X[:, 0]), 2), np.array(["a", "bc"], dtype="T")[y]):
+        model = kw.MKMEDClassifier(kernels="rbf").fit(X, labels)
+        assert set(model.predict(X)) == set(labels)
+        assert_survives(model, X, tmp_path)

@@ -77,3 +77,13 @@ def test_precomputed_kernels_in_nested_cross_validation_match_features(multiclas
     stacked = kw.MKMEDClassifier(kernels="precomputed", tol=1e-8)
     assert_allclose(scores(stacked, rbf_stack(X, views)), scores(features, X), atol=1e-5)
     assert np.all(cross_val_score(stacked, rbf_stack(X, views)[:, :, 0], y, cv=3) > 0.4)
+
+
+def test_tuning_by_folds_is_the_same_for_precomputed_kernels(binary):
+    X, y, views = binary
+    groups, K = np.arange(len(y)) // 2, rbf_stack(X, views)
+    features = kw.MVMEDClassifier(views, kernels=RBF(0.2), scale=None, tol=1e-6).fit(
+        X, y, groups=groups
+    )
+    stacked = kw.MVMEDClassifier(kernels="precomputed", tol=1e-6).fit(K, y, groups=groups)
+    assert_allclose(stacked.predict_proba(K), features.predict_proba(X), atol=1e-4)

@@ -124,3 +124,18 @@ def test_ctrl_c_ends_a_fit_that_would_run_for_hours():
     time.sleep(0.05)
     assert threading.active_count() <= threads
     assert not hasattr(model, "dual_coef_")
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "epsilon_insensitive"])
+@pytest.mark.parametrize("unit", [1e-6, 1e15])
+def test_the_targets_units_do_not_matter(binary, loss, unit):
+    X = binary[0]
+    model = kw.MKLRegressor(kernels="rbf", loss=loss, epsilon=0).fit(X, unit * X[:, 0])
+    assert model.score(X, unit * X[:, 0]) > 0.95
+    assert model.n_iter_ < 10**5
+
+
+def test_one_far_outlier_leaves_a_bounded_kernel_usable(binary):
+    X, y, _ = binary
+    X[0, 0] = 1e7
+    assert kw.MKLClassifier(kernels=RBF(0.2), scale=None).fit(X, y).score(X, y) > 0.9

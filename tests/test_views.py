@@ -132,3 +132,38 @@ def test_bad_arguments_are_named(binary, settings, message):
     X, y, views = binary
     with pytest.raises(ValueError, match=message):
         kw.MKMEDClassifier(**{"views": views, **settings}).fit(X, y)
+
+
+def test_score_matches_labels_by_id_or_refuses(tables):
+    frames, labels = tables
+    for fitted in (model().fit(frames, labels), kw.MKLRegressor().fit(frames, labels)):
+        assert fitted.score(frames, labels[::-1]) == fitted.score(frames, labels) > 0.7
+        with pytest.raises(ValueError, match="disagree"):
+            fitted.score(kw.join_views(frames)[0], labels[::-1])
+
+
+def test_numbers_as_column_labels_are_names_too(binary):
+    X, y, views = binary
+    frame = pd.DataFrame(X, columns=range(101, 108))
+    fitted = model(views).fit(frame, y)
+    expected = fitted.decision_function(X)
+    assert_allclose(fitted.decision_function(frame.iloc[:, ::-1]), expected)
+    assert_array_equal(fitted.predict(frame.iloc[:, :4], view="a"), fitted.predict(X, view="a"))
+    K = pd.DataFrame(X @ X.T, range(1, 81), range(1, 81))
+    stored = kw.MKMEDClassifier(kernels="precomputed").fit(K, y)
+    assert_allclose(stored.decision_function(K.iloc[:, ::-1]), stored.decision_function(K))
+
+
+def test_views_that_contradict_a_dict_of_tables_are_refused(tables):
+    with pytest.raises(ValueError, match="leave views as None"):
+        model({"a": [0], "b": [4]}).fit(*tables)
+
+
+def test_masked_values_are_missing_and_an_unseen_column_is_ignored(binary):
+    X, y, views = binary
+    X[:, 1] = X[:5, 2] = np.nan
+    masked = np.ma.masked_equal(np.nan_to_num(X, nan=-999), -999)
+    fitted = kw.MKMEDClassifier(views).fit(masked, y)
+    expected = kw.MKMEDClassifier(views).fit(X, y).decision_function(X)
+    X[:, 1] = 1000
+    assert_allclose(fitted.decision_function(X), expected)

@@ -8,7 +8,6 @@ from synthetic import make_views
 from test_solver import classifier
 
 import kernelweave as kw
-from kernelweave.kernels import RBF
 from kernelweave.weights import Alignment, EasyMKL, Grid, LpNorm, Nonlinear, Weighting
 
 STACKED = {"kernels": "precomputed", "normalize": None, "calibrate": False}
@@ -36,12 +35,12 @@ def test_three_solvers_reach_the_primal_optimum(stack, loss, p):
 
 @pytest.mark.parametrize("solver", ["newton", "simplemkl", "group_lasso"])
 def test_dropped_kernels_are_exactly_zero_and_never_read(solver):
-    X, y, views = make_views(90, 3, gaps=(3, 0))
-    settings = {"kernels": RBF(0.1), "c": 1.2, "weights": LpNorm(solver=solver)}
-    model = kw.MKMEDClassifier(views, **settings).fit(X, y)
-    assert model.weights_.tolist() == [1, 0]
+    X, y, views = make_views(90, widths=[2] * 8, gaps=[3] + [0] * 7)
+    model = kw.MKMEDClassifier(views, kernels="linear", c=1.5, weights=LpNorm(solver=solver))
+    dropped = np.repeat(model.fit(X, y).weights_ == 0, 2)
+    assert dropped.sum() >= 8
     scores = model.decision_function(X)
-    X[:, views["b"]] = 1e300
+    X[:, dropped] = 1e300
     assert_allclose(model.decision_function(X), scores)
 
 
@@ -159,3 +158,14 @@ def test_a_users_own_weighting():
     X, y, views = make_views(80, gaps=(0, 2))
     model = kw.MKLClassifier(views, kernels="rbf", weights=BestAlone()).fit(X, y)
     assert model.view_weights_ == {"a": 0, "b": 1}
+
+
+@pytest.mark.parametrize("other", ["noise", "constant"])
+@pytest.mark.parametrize("loss", ["med", "hinge"])
+def test_grid_prefers_the_separating_view_on_an_easy_problem(loss, other):
+    X, y, views = make_views(60, 3, gaps=(5, 0))
+    if other == "constant":
+        X[:, views["b"]] = 1
+    model = classifier(loss, "auto", views=views, kernels="rbf", weights="grid").fit(X, y)
+    assert model.score(X, y) == 1
+    assert model.view_weights_["a"] >= 0.7 or other == "constant"  # there, a weight only scales c

@@ -57,8 +57,8 @@ class Budget:
     def require(self, size: float, what: str, remedy: str = "use fewer rows") -> None:
         if not self.allows(size):
             raise MemoryBudgetError(
-                f"{what} needs {(size + self._held) / 1e6:,.1f} MB, but max_memory allows "
-                f"{self.total / 1e6:,.1f} MB. Raise max_memory, or {remedy}."
+                f"{what} needs {_megabytes(size + self._held)}, but max_memory allows "
+                f"{_megabytes(self.total)}. Raise max_memory, or {remedy}."
             )
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> Array:
@@ -100,6 +100,10 @@ def available_memory() -> int:
         except (OSError, ValueError, KeyError):  # no such controller, or the limit is "max"
             continue
     return int(available)
+
+
+def _megabytes(size: float) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e5 else f"{size:,.0f} bytes"
 
 
 def _parse(max_memory: Any) -> int | None:

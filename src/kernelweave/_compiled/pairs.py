@@ -137,7 +137,7 @@ def pair_steps(
         )
         room_i, room_j = stop_i - a[i], a[j] - stop_j
         step = _step_length(terms, i, j, a, float(gain), distance, min(room_i, room_j))
-        if step > 1e15:  # unbounded: the kernel is indefinite
+        if step > 1e15 and min(room_i, room_j) > 1e300:  # unbounded: the kernel is indefinite
             return count
         # Land exactly on a bound that is within rounding of the step.
         a[i] = stop_i if step >= room_i * (1 - 1e-12) else a[i] + step

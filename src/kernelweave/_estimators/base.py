@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
@@ -14,7 +14,7 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.inputs import Training, read_groups, read_weights
 from kernelweave._resources import Resources
-from kernelweave._views.join import align, check_paired, is_tables
+from kernelweave._views.join import match_rows
 from kernelweave._views.layout import Layout, refuse_empty_rows
 from kernelweave._views.sample import Sample
 
@@ -55,14 +55,8 @@ class MultiViewEstimator(BaseEstimator):
     ) -> Training:
         if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
             check_number("rank", self.rank, at_least=1, whole=True)
-        by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
-        if is_tables(X):
-            X = align(X)
-            for name, values in by_row.items():
-                if np.ndim(values):
-                    by_row[name] = X.match(values, name)
-        for name, values in by_row.items():
-            check_paired(X, values, name)
+        self._check_flags()
+        X, by_row = match_rows(X, y=y, sample_weight=sample_weight, groups=groups)
         layout, sample = self._learn_layout(X, resources)
         weights = read_weights(by_row["sample_weight"], len(sample))
         groups = read_groups(by_row["groups"], len(sample))
@@ -73,7 +67,12 @@ class MultiViewEstimator(BaseEstimator):
         raise NotImplementedError
 
     def _contributions(self, sample: Sample) -> Array:
-        raise NotImplementedError
+        raise TypeError(f"{type(self).__name__} has no scores to explain.")
+
+    def _check_flags(self) -> None:
+        for name in ("calibrate", "per_class_weights", "warm_start"):
+            if not isinstance(value := getattr(self, name, True), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {value!r}.")
 
     def _require_y(self, y: Any) -> None:
         if y is None:
@@ -86,7 +85,7 @@ class MultiViewEstimator(BaseEstimator):
         layout = training.layout
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
-        if layout.column_names is not None:
+        if layout.column_names is not None and layout.textual:
             self.feature_names_in_ = np.array(layout.column_names, dtype=object)
         self._always_present = training.sample.present.all(axis=1)
         self._layout = layout
@@ -101,7 +100,7 @@ class MultiViewEstimator(BaseEstimator):
         layout = self._layout
         if view is not None:
             position = layout.index(view)
-            sample = layout.read(X, type(self).__name__)
+            sample = layout.read(X, type(self).__name__, position)
             sample = sample.only(np.flatnonzero(layout.table_views() == position))
             refuse_empty_rows(sample.present, None, f"View {view!r}")
             return sample
@@ -120,3 +119,10 @@ class MultiViewEstimator(BaseEstimator):
                 stacklevel=4,
             )
         return sample
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions. Targets are matched to rows as in `fit`."""
+        X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
+        return super().score(X, **by_row)

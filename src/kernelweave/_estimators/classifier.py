@@ -7,13 +7,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
-from kernelweave._calibration import softmax
 from kernelweave._checks import check_choice
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training, class_factors, encode_classes, read_labels
 from kernelweave._estimators.kernel_model import KernelMachine
 from kernelweave._tuning.goals import Classification
 from kernelweave._tuning.schemes import Scheme
+from kernelweave._views.join import match_rows
 
 # Pairs of classes are much the faster on many rows, unless there are very many pairs.
 _PAIRWISE_ROWS, _PAIRWISE_CLASSES = 4000, 30
@@ -60,7 +60,12 @@ class Classifier(ClassifierMixin, MultiViewEstimator):
         scores = self._scores(X, view)
         if self._sharpness is None:
             raise ValueError("This model was fitted with calibrate=False; fit it again.")
-        return softmax(self._sharpness * self._scheme.logits(scores))
+        return self._scheme.probabilities(scores, self._sharpness)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. Labels are matched to rows as in `fit`."""
+        X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
+        return super().score(X, **by_row)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -3,7 +3,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
@@ -11,7 +10,7 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._emkl.search import Outcome, Search, Settings
 from kernelweave._emkl.widths import read_bandwidths
-from kernelweave._estimators.base import MultiViewEstimator
+from kernelweave._estimators.base import MultiViewEstimator, Regressor
 from kernelweave._estimators.classifier import Classifier
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
 from kernelweave._resources import Resources
@@ -64,6 +63,7 @@ class EMKLEstimator(MultiViewEstimator):
         self.bandwidth_ = np.where(basis.centres.present, basis.widths, np.nan).T
         self.alpha_, self.delta_, self.rho_ = outcome.alpha, outcome.delta, outcome.rho
         self.objective_ = outcome.objective
+        self.duality_gap_ = 0.0  # the coefficients are solved for in closed form
         self.n_iter_, self.converged_ = outcome.steps, outcome.converged
         return outcome
 
@@ -132,7 +132,7 @@ class EMKLClassifier(Classifier, EMKLEstimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class EMKLRegressor(RegressorMixin, EMKLEstimator):
+class EMKLRegressor(Regressor, EMKLEstimator):
     """Least squares on a Gaussian kernel for each training row, for one target or several.
 
     The model and its parameters are those of `EMKLClassifier`, fitted to the targets less their

@@ -66,7 +66,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array:
 def read_groups(groups: Any, n_rows: int) -> Array | None:
     if groups is None:
         return None
-    codes, names = pd.factorize(column_or_1d(groups))
+    if np.ndim(groups) != 1:
+        raise ValueError(f"groups must have one entry a row, not the shape {np.shape(groups)}.")
+    codes, names = pd.factorize(np.asarray(groups))
     check_length(codes, n_rows, "groups")
     if (codes < 0).any():
         raise ValueError(f"groups is missing in row {codes.argmin()}; give every row a group.")
@@ -78,6 +80,8 @@ def read_groups(groups: Any, n_rows: int) -> Array | None:
 def read_targets(y: Any, n_rows: int) -> Array:
     y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     check_length(y, n_rows, "y")
+    if np.abs(y).max() > 1e25:
+        raise ValueError("y is on too large a scale. Divide it by a power of ten.")
     return y
 
 
@@ -86,6 +90,8 @@ def read_labels(y: Any, n_rows: int) -> Array:
         raise ValueError("y must be one label for each row, not a sparse matrix.")
     if isinstance(y, pd.Series):
         y = y.to_numpy()
+    if isinstance(y, np.ndarray) and y.dtype.kind == "T":
+        y = y.astype(object)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
         y = column_or_1d(y, warn=True)
     check_length(y, n_rows, "y")
@@ -103,7 +109,7 @@ def read_labels(y: Any, n_rows: int) -> Array:
             )
         return (
             read_labels(np.array(y.tolist()), n_rows)
-            if kind.startswith(("i", "f", "m", "bo"))
+            if kind.startswith(("integer", "f", "m", "bo"))
             else y
         )
     return y

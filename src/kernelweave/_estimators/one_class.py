@@ -38,8 +38,8 @@ class MKLOneClass(OutlierMixin, KernelMachine):
     def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
         return MarginMachine(gram, tasks, OneClass, self.tol, self.max_iter)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn where the rows of X lie; y is ignored."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn where the rows of X lie; y and groups are ignored, as nothing is tuned."""
         check_number("nu", self.nu, above=0, at_most=1)
         with self._resources(verbose=True) as resources:
             training = self._read_training(X, None, sample_weight, None, resources)

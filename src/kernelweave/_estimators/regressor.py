@@ -2,11 +2,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from sklearn.base import RegressorMixin
+import numpy as np
 from sklearn.utils import Tags
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number
+from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.inputs import read_strengths, read_targets
 from kernelweave._estimators.kernel_model import KernelMachine
 from kernelweave._gram.gram import Gram
@@ -19,7 +20,7 @@ _SVR_C = [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]  # in standard deviations of the
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MKLRegressor(RegressorMixin, KernelMachine):
+class MKLRegressor(Regressor, KernelMachine):
     """Kernel ridge or support vector regression on a combined kernel, for one target or several.
 
     Each target minimises ½‖w‖² + C Σ L(y − f(x)), and all share the kernel weights.
@@ -49,7 +50,12 @@ class MKLRegressor(RegressorMixin, KernelMachine):
     def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
         tube = partial(EpsilonInsensitive, epsilon=self.epsilon)
         loss = SquaredError if self.loss == "squared_error" else tube
-        return MarginMachine(gram, tasks, loss, self.tol, self.max_iter)
+        # tol is in the target's units, as in LIBSVM, but follows a very small or large target.
+        spreads = [spread for task in tasks if len(task.target) and (spread := task.target.std())]
+        unit = max(
+            min([*spreads, 1]), max(np.abs(task.target).max(initial=0) for task in tasks) / 1e6
+        )
+        return MarginMachine(gram, tasks, loss, self.tol * unit, self.max_iter)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to y, shaped (n_rows,) or (n_rows, n_targets). Tuning keeps groups whole."""

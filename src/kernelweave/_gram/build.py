@@ -21,6 +21,7 @@ from kernelweave._views.sample import Sample
 
 # A kernel's centre costs a pass over pairs of rows. Past the first size, a sample stands in.
 _EXACT_CENTRE_ROWS, _SAMPLED_CENTRE_ROWS = 4000, 1000
+_WORST_ERROR = 1e-2  # in a normalised kernel value; beyond it a fit would be meaningless
 # Below both these sizes float32 saves too little to be worth its rounding.
 _FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 2 * 10**7
 
@@ -81,7 +82,7 @@ def build_gram(
             errors = _magnitudes(kernels, operands) * np.finfo(real).eps
         if (errors <= settings.precision).all():
             break
-    if not (errors <= max(settings.precision, 1e-5)).all():
+    if not (errors <= _WORST_ERROR).all():
         name = members[int(np.argmax(np.nan_to_num(errors, nan=np.inf)))].name
         raise ValueError(
             f"The values of kernel {name!r} are not finite, or are on too large a scale for the "

@@ -21,7 +21,8 @@ from sklearn.model_selection import (
 )
 
 from kernelweave._checks import check_number
-from kernelweave._views.join import align, check_paired, is_tables, join_views
+from kernelweave._estimators.svm2k import SVM2KClassifier
+from kernelweave._views.join import is_tables, join_views, match_rows
 
 
 def view_importance(
@@ -53,8 +54,8 @@ def view_importance(
     with estimator._resources() as resources:
         layout, sample = estimator._learn_layout(X, resources)
     views = dict(estimator.views or zip(layout.names, layout.columns, strict=True))
-    if len(views) < 2:
-        raise ValueError("view_importance needs an estimator with at least two views.")
+    if len(views) < 2 or isinstance(estimator, SVM2KClassifier):
+        raise ValueError("view_importance needs two or more views, and a model that can lose one.")
     if isinstance(cv, int):
         plain, grouped = (
             (StratifiedKFold, StratifiedGroupKFold)
@@ -118,14 +119,11 @@ def _refit(model: Any, X: Any, y: Any, groups: Any, splits: Any, scorer: Any, **
 
 
 def _joined(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any, Any]:
-    if not is_tables(X):
-        check_paired(X, y, "y")
-        check_paired(X, groups, "groups")
-        return estimator, X, y, groups
-    aligned = align(X)
-    groups = None if groups is None else aligned.match(groups, "groups")
-    X, *labels, views = join_views(X, y)
-    return clone(estimator).set_params(views=views), X, labels[0] if labels else None, groups
+    matched, by_row = match_rows(X, y=y, groups=groups)
+    if is_tables(X):
+        X, views = join_views(matched.tables)
+        estimator = clone(estimator).set_params(views=views)
+    return estimator, X, by_row["y"], by_row["groups"]
 
 
 def _without(estimator: Any, views: dict[str, Any], dropped: str) -> Any:

@@ -97,6 +97,8 @@ def _taken_apart(value: Any) -> tuple[str, Any]:
         return kind, [value.start, value.stop, value.step]
     if isinstance(value, Mapping | pd.Series):
         return "dict", [list(item) for item in value.items()]
+    if isinstance(value, pd.Interval):
+        return "interval", [value.left, value.right, value.closed]
     if sparse.issparse(value):
         return "csr", [value.data, value.indices, value.indptr, list(value.shape)]
     if isinstance(value, np.random.RandomState):
@@ -139,6 +141,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "range": lambda parts: range(*parts),
     "objects": lambda items: np.array(items, dtype=object),
     "index": pd.Index,
+    "interval": lambda parts: pd.Interval(*parts),
     "csr": _csr,
     "random": _random,
 }

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from kernelweave import _compiled
-from kernelweave._arrays import Array, Table, dense, entries, row_chunks
+from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks
 from kernelweave._kernels.measures import Dot, Measure, Operand
 from kernelweave._kernels.scaling import Scaling, fill_gaps
 from kernelweave._views.sample import Lookup
@@ -29,6 +29,7 @@ class Channel:
     is_sparse: bool = False
     non_negative: bool = False
     density: float = 1.0  # the share of nonzeros, once shifted
+    unseen: Array | None = None  # a mask of the columns that were NaN in every training row
 
     @property
     def skips_zeros(self) -> bool:
@@ -69,6 +70,8 @@ class Channel:
     def _scaled(self, rows: Table) -> Table:
         assert self.fill is not None
         rows = fill_gaps(rows, self.fill)
+        if self.unseen is not None:
+            np.copyto(entries(rows), 0, where=per_entry(rows, self.unseen))
         if self.non_negative and (entries(rows) < 0).any():
             raise ValueError(
                 f"View {self.view_name!r} has a negative value, but chi-squared and histogram "

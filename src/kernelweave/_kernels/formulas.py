@@ -153,7 +153,11 @@ class Exponential(Kernel):
         _compiled.tiles.add_exp(out, measure, *self._exponent(left.own, right.own), rows, columns)
 
     def _magnitude(self, own: Array) -> float:
-        return 1 + float(np.abs(self._exponent(own, own)[1]).max())
+        sizes = np.abs(self._exponent(own, own)[1])
+        # A far outlier blurs only its likeness to itself: a reason for float64, not for refusal.
+        return 1 + float(
+            np.median(sizes) + min(sizes.max(), 1e9) if np.isfinite(sizes).all() else np.inf
+        )
 
 
 class RBF(Exponential):

@@ -43,6 +43,16 @@ class TrainingView:
         """The mean and variance of each column, skipping NaN."""
         return column_moments(self.table, self.weights, as_float)
 
+    @cached_property
+    def unseen(self) -> Array | None:
+        """A mask of the columns that are NaN in every row, if there are any."""
+        first = dense(self.table[[int(self.weights.argmax())]])[0]
+        unseen = np.isnan(first)
+        for column in np.flatnonzero(unseen & (self.moments[0] == 0)):
+            unseen[column] = np.isnan(dense(self.table[:, [column]])).all()
+        unseen &= self.moments[0] == 0
+        return unseen if unseen.any() else None
+
     def filled(self, rows: Table) -> Table:
         return fill_gaps(rows, self.moments[0])
 

@@ -134,6 +134,7 @@ class _ViewChannels:
                 shift, density = moments()[0] * shifted, np.maximum(view.densities, shifted).mean()
             place = (self._position, view.name, self._position)
             channel = Channel(*place, scaling, view.moments[0], shift, *key[3:], float(density))
+            channel.unseen = view.unseen
             self._channels.append(channel)
 
         def mean_distance() -> float:

@@ -50,7 +50,7 @@ class NewtonSystem:
         self.free, size = free, len(free)
         matrix.resources.memory.require(self.bytes_for(size), "A factorisation")
         system = matrix.block(free, free).astype(np.float64, copy=False)
-        unit = max(np.abs(system.diagonal()).mean(), 1e-300)
+        unit = unit if (unit := np.abs(system.diagonal()).mean()) > 1e-100 else 1.0
         self._shift = unit / size
         system += self._shift
         diagonal = system.diagonal().copy()

@@ -43,6 +43,10 @@ class Goal:
         """How badly held-out scores, (n_rows, n_tasks), match the values."""
         raise ValueError("Without labels there is no held-out score to choose weights by.")
 
+    def merit(self, scores: Array) -> float:
+        """For comparing kernel weights at one strength; higher is better."""
+        return -self.loss(scores)
+
 
 @dataclass
 class Regression(Goal):
@@ -92,6 +96,15 @@ class Classification(Goal):
 
     def loss(self, scores: Array) -> float:
         return self.calibrate(scores)[1]
+
+    def merit(self, scores: Array) -> float:
+        # The log loss is blind to the size of margins, which is all that tells two mixes apart
+        # once both separate the classes.
+        shortfall = [
+            np.average(np.maximum(1 - task.target * scores[task.index, k], 0), weights=task.weights)
+            for k, task in enumerate(self.tasks())
+        ]
+        return -self.loss(scores) - float(np.mean(shortfall)) / 2
 
     def calibrate(self, scores: Array, rows: Index = slice(None)) -> tuple[float, float]:
         """The softmax's sharpness and its log loss, from held-out scores of these rows."""

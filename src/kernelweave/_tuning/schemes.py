@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from kernelweave._arrays import Array
+from kernelweave._calibration import softmax
 from kernelweave._solvers.machine import Task
 
 
@@ -67,6 +68,14 @@ class Scheme:
         overruled = logits.argmax(axis=1) != winners
         logits[rows[overruled], winners[overruled]] = logits[overruled].max(axis=1) + 1e-6
         return logits
+
+    def probabilities(self, scores: Array, sharpness: float) -> Array:
+        values = softmax(sharpness * self.logits(scores))
+        # Rounding can tie two classes that the scores tell apart.
+        winners = self.winners(scores)
+        tied = np.flatnonzero(values.argmax(axis=1) != winners)
+        values[tied, winners[tied]] = np.nextafter(values[tied].max(axis=1), 1)
+        return values
 
     def _margins(self, scores: Array) -> Iterator[Array]:
         """For each class in turn, its scores against each of the others."""

@@ -40,11 +40,18 @@ def stratified_sample(keys: Array, strata: Array, size: int) -> tuple[Array, Arr
     return rows, factors / factors.mean()
 
 
-def fold_numbers(keys: Array, goal: Goal, n_folds: int) -> Array:
-    """Each row's fold. A group stays whole, as do repeats, and strata are dealt out in turn."""
+def fold_numbers(keys: Array, goal: Goal, n_folds: int, ranks: Array | None = None) -> Array:
+    """Each row's fold. A group stays whole, as do repeats, and strata are dealt out in turn,
+    in the order of `ranks` or else of the keys.
+    """
     units = np.unique(keys if goal.groups is None else goal.groups, return_inverse=True)[1]
     sizes = np.bincount(units)
-    order = np.lexsort((np.bincount(units, keys), np.bincount(units, goal.strata()) / sizes))
+    order = np.lexsort(
+        (
+            np.bincount(units, keys if ranks is None else ranks),
+            np.bincount(units, goal.strata()) / sizes,
+        )
+    )
     folds = np.empty(len(sizes), int)
     folds[order] = np.arange(len(sizes)) % n_folds
     return folds[units]

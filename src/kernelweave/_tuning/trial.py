@@ -54,12 +54,15 @@ class Trial:
 
     @cached_property
     def _folds(self) -> list[tuple[Array, Machine]]:
-        numbers = fold_numbers(self.keys, self.goal, _FOLDS)
+        # Ranked by the kernel, the folds are the same whether it is precomputed or not.
+        matrix, size = self.gram.combine(np.ones(self.gram.n_kernels)), len(self.gram)
+        ranks = matrix.diagonal(np.arange(size)) + matrix.dot(np.ones(size)) / size
+        numbers = fold_numbers(self.keys, self.goal, _FOLDS, ranks)
         return [(numbers == fold, self.without(numbers == fold)) for fold in np.unique(numbers)]
 
     def problem(self, strength: float, start: Array | None = None) -> Problem:
         def score(weights: Array) -> float:
-            return -self.goal.loss(self.held_out(np.array([weights], np.float64), strength))
+            return self.goal.merit(self.held_out(np.array([weights], np.float64), strength))
 
         assert isinstance(self.machine, MarginMachine)
         goal = self.goal

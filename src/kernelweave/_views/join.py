@@ -154,11 +154,21 @@ def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> 
     return Aligned(tables, ids, reordered=False)
 
 
+def match_rows(X: Any, **by_row: Any) -> tuple[Any, dict[str, Any]]:
+    """X, aligned if it is a dict of tables, and labels or the like in the order of its rows."""
+    if is_tables(X):
+        X = align(X)
+        return X, {k: X.match(v, k) if np.ndim(v) else v for k, v in by_row.items()}
+    for name, values in by_row.items():
+        check_paired(X, values, name)
+    return X, by_row
+
+
 def check_paired(X: Any, values: Any, name: str) -> None:
     """Refuse labels, weights or groups that may not follow the rows of a joined X."""
     if not isinstance(X, pd.DataFrame) or values is None:
         return
-    if ids_of(values) is None and X.attrs.get(_REORDERED) and name == "y":
+    if ids_of(values) is None and X.attrs.get(_REORDERED) and np.ndim(values):
         raise ValueError(_BY_POSITION.format(name) + " Or give the labels to join_views.")
     if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(X):
         _check_same_order(X.index, values.index, name)

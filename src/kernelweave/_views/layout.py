@@ -23,6 +23,7 @@ class Layout:
     columns: list[Index]
     width: int
     column_names: list[str] | None
+    textual: bool  # False if the names stand for other labels, such as numbers
 
     @classmethod
     def learn(cls, X: Any, views: Mapping[str, Any] | None) -> tuple[Self, Sample]:
@@ -34,21 +35,27 @@ class Layout:
             labels = X.columns if isinstance(X, pd.DataFrame) else None
             named = labels is not None and all(isinstance(label, str) for label in labels)
             columns = resolve_views(views, X.shape[1], labels)
-            names = list(X.columns) if named else None
-            layout = cls(list(columns), list(columns.values()), X.shape[1], names)
+            names = None if labels is None else [str(label) for label in labels]
+            layout = cls(list(columns), list(columns.values()), X.shape[1], names, named)
         return layout, layout.read(X, "fit")
 
     @classmethod
     def _of_tables(cls, X: Aligned, views: Mapping[str, Any] | None) -> Self:
         columns = X.views
-        if views is not None and set(views) != set(columns):
+        given = {name: table.shape[1] for name, table in X.tables.items()}
+        named = (
+            given
+            if views is None
+            else {name: _count(own, sum(given.values())) for name, own in views.items()}
+        )
+        if named != given:
             raise ValueError(
-                f"The tables are named {listing(columns)}, but views names {listing(views)}. "
+                f"The tables and their widths are {given}, but views describes {named}. "
                 "With a dict of tables, leave views as None."
             )
         names = list(views or columns)
         width = max(column.stop for column in columns.values())
-        return cls(names, [columns[name] for name in names], width, X.column_names)
+        return cls(names, [columns[name] for name in names], width, X.column_names, True)
 
     def index(self, view: str) -> int:
         if view not in self.names:
@@ -66,20 +73,25 @@ class Layout:
             return [str(position) for position in range(len(positions))]
         return [self.column_names[k].removeprefix(f"{self.names[view]}:") for k in positions]
 
-    def read(self, X: Any, reader: str) -> Sample:
-        """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width."""
+    def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
+        """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width.
+
+        With `only`, a frame need not hold the other views' columns.
+        """
         if is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
             tables, ids = self._from_tables(X), X.ids
         else:
             X = _as_frame_or_table(X)
-            tables, ids = self._from_columns(X, reader), getattr(X, "index", None)
+            tables, ids = self._from_columns(X, reader, only), getattr(X, "index", None)
         present = np.zeros((len(tables), len(X) if isinstance(X, Aligned) else X.shape[0]), bool)
         for view, table in enumerate(tables):
             if table is not None:
                 present[view] = find_present(table, self.names[view])
-        refuse_empty_rows(present, ids)
+        refuse_empty_rows(
+            present, ids, "Every view" if only is None else f"View {self.names[only]!r}"
+        )
         return Sample(tables, present)
 
     def _from_tables(self, X: Aligned) -> list[Table | None]:
@@ -89,9 +101,8 @@ class Layout:
             wanted = self.feature_names(view)
             if isinstance(table, pd.DataFrame) and self.column_names is not None:
                 own = [str(column).removeprefix(f"{name}:") for column in table.columns]
-                unnamed = [str(position) for position in range(len(wanted))]
-                if unnamed not in (own, wanted) or set(own) == set(wanted):
-                    table = _by_name(table.set_axis(own, axis=1), wanted, name)
+                if goes_by_name(own, wanted):
+                    table = by_name(table.set_axis(own, axis=1), wanted, name)
             if table.shape[1] != len(wanted):
                 raise ValueError(
                     f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
@@ -99,22 +110,35 @@ class Layout:
             tables[view] = as_table(table, f"view {name!r}")
         return tables
 
-    def _from_columns(self, X: Any, reader: str) -> list[Table | None]:
+    def _from_columns(self, X: Any, reader: str, only: int | None) -> list[Table | None]:
         is_frame = isinstance(X, pd.DataFrame)
-        views = list(zip(self.names, self.columns, strict=True))
-        if is_frame and self.column_names not in (None, list(X.columns)):
-            names = np.array(self.column_names, dtype=object)
-            parts = [_by_name(X, list(names[columns]), name) for name, columns in views]
+        own = [str(column) for column in X.columns] if is_frame else None
+        renamed = own is not None and goes_by_name(own, self.column_names)
+        if renamed:
+            X, names = X.set_axis(own, axis=1), np.array(self.column_names, dtype=object)
         elif X.shape[1] != self.width:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {reader} is expecting {self.width} features "
                 f"as input: those of the views {listing(self.names)}."
             )
-        else:
-            parts = [(X.iloc if is_frame else X)[:, columns] for _, columns in views]
-        return [
-            as_table(part, f"view {name!r}") for name, part in zip(self.names, parts, strict=True)
-        ]
+        tables: list[Table | None] = [None] * len(self.names)
+        for view in range(len(self.names)) if only is None else [only]:
+            name, columns = self.names[view], self.columns[view]
+            part = (
+                by_name(X, list(names[columns]), name)
+                if renamed
+                else (X.iloc if is_frame else X)[:, columns]
+            )
+            tables[view] = as_table(part, f"view {name!r}")
+        return tables
+
+
+def goes_by_name(own: list[str], wanted: list[str] | None) -> bool:
+    """False if the names agree already, or if one side is only numbered 0, 1, 2, ..."""
+    if wanted is None or own == wanted:
+        return False
+    numbered = any(names == [str(k) for k in range(len(names))] for names in (own, wanted))
+    return not numbered or set(own) == set(wanted)
 
 
 def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dict[str, Index]:
@@ -130,6 +154,13 @@ def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dic
         check_view_name(name): _positions(name, columns, width, labels)
         for name, columns in views.items()
     }
+
+
+def _count(columns: Any, width: int) -> int | None:
+    if not isinstance(columns, slice):
+        return np.size(columns)
+    named = isinstance(columns.start, str) or isinstance(columns.stop, str)
+    return None if named else len(range(width)[columns])
 
 
 def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> Index:
@@ -180,7 +211,7 @@ def _named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> A
     return positions
 
 
-def _by_name(frame: pd.DataFrame, wanted: list[str], view: str) -> pd.DataFrame:
+def by_name(frame: pd.DataFrame, wanted: list[str], view: str) -> pd.DataFrame:
     if list(frame.columns) == wanted:
         return frame
     return frame.iloc[:, _named_positions(view, wanted, frame.columns)]

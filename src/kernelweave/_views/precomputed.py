@@ -15,7 +15,13 @@ from kernelweave import _compiled
 from kernelweave._arrays import Array, Index, all_finite, spans
 from kernelweave._resources import Resources
 from kernelweave._views.join import Aligned
-from kernelweave._views.layout import Layout, refuse_empty_rows, resolve_views
+from kernelweave._views.layout import (
+    Layout,
+    by_name,
+    goes_by_name,
+    refuse_empty_rows,
+    resolve_views,
+)
 from kernelweave._views.sample import Lookup, Sample, as_table
 
 _PROBED_ROWS = 64
@@ -42,9 +48,10 @@ class KernelLayout(Layout):
         alone: dict[str, Index] = {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
         columns = alone if views is None else resolve_views(views, n_kernels)
         absent = np.isnan(np.einsum("iik->ki", stack))
-        layout = cls(list(columns), list(columns.values()), width, None, n_kernels)
+        layout = cls(list(columns), list(columns.values()), width, None, False, n_kernels)
         if isinstance(X, pd.DataFrame):
             layout.column_names = _training_ids(X)
+            layout.textual = all(isinstance(name, str) for name in X.columns)
         if absent.any():
             layout.absent = absent
             stack, present = layout._without_gaps(stack)
@@ -61,9 +68,11 @@ class KernelLayout(Layout):
     def table_views(self) -> Array:
         return np.array([view for view, _ in self.sources()])
 
-    def read(self, X: Any, reader: str) -> Sample:
-        if isinstance(X, pd.DataFrame) and set(X.columns) == set(self.column_names or ()):
-            X = X[self.column_names]
+    def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
+        if isinstance(X, pd.DataFrame) and self.column_names is not None:
+            own = [str(name) for name in X.columns]
+            if goes_by_name(own, self.column_names):
+                X = by_name(X.set_axis(own, axis=1), self.column_names, self.names[0])
         stack = _as_stack(X)
         if stack.shape[1:] != (self.width, self.n_kernels):
             expected = f"{self.width}" + (f", {self.n_kernels}" if self.n_kernels > 1 else "")
@@ -179,10 +188,10 @@ def _as_stack(X: Any) -> Array:
     return stack if stack.dtype in (np.float32, np.float64) else stack.astype(np.float64)
 
 
-def _training_ids(X: pd.DataFrame) -> list[str] | None:
+def _training_ids(X: pd.DataFrame) -> list[str]:
     if set(X.columns) == set(X.index) and not X.columns.equals(X.index):
         raise ValueError(
             "The precomputed kernel lists its rows and its columns in different orders. "
             "Use K[K.index]."
         )
-    return list(X.columns) if all(isinstance(name, str) for name in X.columns) else None
+    return [str(name) for name in X.columns]

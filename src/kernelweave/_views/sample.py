@@ -96,6 +96,8 @@ def as_table(data: Any, name: str) -> Table:
     """A dense array or canonical CSR array of real numbers; the input is never changed."""
     if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
         return data
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if isinstance(data, pd.DataFrame):
         for column, dtype in data.dtypes.items():
             if not (pd.api.types.is_numeric_dtype(dtype) or pd.api.types.is_object_dtype(dtype)):

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from kernelweave._arrays import Array
@@ -55,7 +57,7 @@ def _likely_among_relevant(process: Process, informative: Array) -> Array:
     Among many useless views, some would fit the noise by chance.
     """
     units, surprise = process.gram.kernels.units() > 0, _surprise(process)
-    relevant = units[units @ informative].any(axis=0) | (not informative.any())
+    relevant: Any = units[units @ informative].any(axis=0) | (not informative.any())
     # Few steps suffice, and stopping early also keeps the weights from fitting chance.
     likely = process.optimise(surprise, 15, process.evenly(relevant))
     if not relevant.all():

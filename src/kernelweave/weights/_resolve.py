@@ -34,7 +34,8 @@ class Fixed(Weighting):
         if self.values is None:
             return
         given = list(self.values.values()) if isinstance(self.values, Mapping) else self.values
-        numbers = np.asarray(given)
+        flat = np.iterable(given) and all(np.ndim(item) == 0 for item in given)
+        numbers = np.asarray(given if flat else None)
         if numbers.ndim != 1 or numbers.dtype.kind not in "fiu":
             raise ValueError(
                 f"weights={self.values!r} is not a name, a weighting object, or a list or dict "
