@@ -119,3 +119,13 @@ def test_verbose_shows_the_gap_and_the_time(binary, capsys):
     assert not shown.out
     assert "gap" in shown.err
     assert "00:0" in shown.err
+
+
+def test_on_many_rows_the_default_keeps_one_representation_a_view():
+    X, y, views = make_views(12000, gaps=(2, 1.5))
+    model = kw.MKMEDClassifier(views, max_memory="50MB").fit(X[:10500], y[:10500])
+    kept = [
+        name for name, weight in zip(model.kernel_names_, model.weights_, strict=True) if weight
+    ]
+    assert len({name.rstrip(")").split()[0] for name in kept}) <= 2
+    assert model.score(X[10500:], y[10500:]) > 0.98

@@ -54,6 +54,10 @@ class Budget:
             return True
         return size <= self.free
 
+    def could_hold(self, size: float) -> bool:
+        """Whether the whole budget would do, whatever is held just now."""
+        return (self._stated is None and size < _ALWAYS_AVAILABLE) or size <= self.total
+
     def require(self, size: float, what: str, remedy: str = "use fewer rows") -> None:
         if not self.allows(size):
             raise MemoryBudgetError(

@@ -14,6 +14,9 @@ from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
 from kernelweave._views.sample import Sample
 
+# Where the mean only stands in for a view that a new row lacks, a rough one will do.
+_ROWS_FOR_STAND_IN = 500
+
 
 @dataclass
 class Basis:
@@ -46,13 +49,17 @@ class Basis:
         own = gram.reference
         reference = Reference(own.sample.only(kernels.sources), own.weights)
         if means is None and len(gram.sample.tables) > 1:  # a new row may lack a view
-            operands = kernels.operands(centres, gram.dtype)
-            others, shares = (
-                kernels.operands(reference.sample, gram.dtype),
-                reference.shares(kernels),
-            )
+            chosen = reference.sample.spread(_ROWS_FOR_STAND_IN, 0)
+            few = Reference(reference.sample.take(chosen), reference.weights[chosen])
+            operands, others = (kernels.operands(one, gram.dtype) for one in (centres, few.sample))
             means = row_means(
-                kernels, operands, others, shares, len(rows), gram.dtype, gram.resources
+                kernels,
+                operands,
+                others,
+                few.shares(kernels),
+                len(rows),
+                gram.dtype,
+                gram.resources,
             )
 
         complete = centres.present[kernels.sources].all()

@@ -11,7 +11,7 @@ from kernelweave._gram.tiling import combined_block, combined_dot, tile_edge, up
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
 
-_CACHE_SHARE = 0.7  # of the free memory
+_CACHE_SHARE = 0.6  # of the free memory
 _MOST_STORED_ROWS = 1500  # a subset this small costs less whole than row by row
 # In columns of a dense product. A cheaper value is computed again in about the time that it
 # takes to find fresh memory for it and to read it back.
@@ -141,7 +141,7 @@ class TiledMatrix(Matrix):
 
     def _uncached_dot(self, left: Rows, used: Array, coef: Array) -> Array:
         out = np.zeros((len(left), *coef.shape[1:]))
-        for part in spans(len(used), 8 * self._edge):
+        for part in spans(len(used), 8 * self._edge // self.resources.n_sharing):
             right, factors = self._rows[used[part]], coef[used[part]]
             out += combined_dot(self._kernels, left, right, self._weights, factors, self.resources)
         return out

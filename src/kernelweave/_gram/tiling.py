@@ -95,12 +95,13 @@ def row_means(
     needed = [position for position, operand in enumerate(operands) if operand is not None]
     jobs = [(position, rows) for rows in spans(n_rows, edge) for position in needed]
     means = np.zeros((len(kernels.members), n_rows))
-    results = resources.map(sums, jobs, threads=n_rows * shares.shape[1] > 1 << 15)
-    for (position, rows), (across, down) in zip(jobs, results, strict=True):
-        members = kernels.groups[position].members
-        means[members, rows] += across
-        if symmetric:
-            means[members] += down
+    for batch in spans(len(jobs), 16):  # the results of all jobs together could be large
+        results = resources.map(sums, jobs[batch], threads=n_rows * shares.shape[1] > 1 << 15)
+        for (position, rows), (across, down) in zip(jobs[batch], results, strict=True):
+            members = kernels.groups[position].members
+            means[members, rows] += across
+            if symmetric:
+                means[members] += down
     return means
 
 

@@ -14,8 +14,9 @@ from kernelweave.weights._base import Weighting
 from kernelweave.weights._nonlinear import Nonlinear
 from kernelweave.weights._resolve import Fixed
 
-# Tuning costs the cube of its rows, so past this many it runs on a sample.
-_TUNING_ROWS = 2000
+# Tuning costs the cube of its rows, so past these sizes it runs on a sample. Weights need fewer
+# rows than c does, and tens of factorisations.
+_TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
 
 
 @dataclass
@@ -36,31 +37,29 @@ class Search:
     ) -> None:
         self._whole, self._weighting = whole, weighting
         self._strengths, self._per_task = strengths, per_task
-        self._sampled = False
-        self._tuning_trial: Trial | None = None
+        self._samples: dict[int, Trial] = {}
+        self._distinct: tuple[Array, Array] | None = None
 
-    @property
-    def _small(self) -> Trial:
-        """The distinct rows, or a sample of them."""
-        self._tuning_trial = self._tuning_trial or self._make_small()
-        return self._tuning_trial
-
-    def _make_small(self) -> Trial:
+    def _sample(self, most: int = _TUNING_ROWS) -> Trial:
+        """The distinct rows, or a sample of them if they are more than `most` or the budget."""
         whole = self._whole
-        rows, weights = distinct_rows(whole.gram.sample.view_keys(whole.seed), whole.goal)
-        size = self._affordable_rows()
-        if len(rows) > size:
-            chosen, factors = stratified_sample(whole.keys[rows], whole.goal.strata()[rows], size)
-            rows, weights, self._sampled = rows[chosen], weights[chosen] * factors, True
-        if len(rows) == len(whole.gram):
-            return whole
-        return whole.on(whole.gram.take(rows), replace(whole.goal.take(rows), weights=weights))
-
-    def _affordable_rows(self) -> int:
-        size, memory = min(_TUNING_ROWS, len(self._whole.gram)), self._whole.gram.resources.memory
-        while size > 100 and not memory.allows(64 * size**2):
+        if self._distinct is None:
+            self._distinct = distinct_rows(whole.gram.sample.view_keys(whole.seed), whole.goal)
+        rows, weights = self._distinct
+        size, budget = min(most, len(rows)), whole.gram.resources.memory
+        while size > 100 and not budget.could_hold(80 * size**2):
             size = size * 9 // 10
-        return size
+        if size == len(whole.gram):
+            return whole
+        if size not in self._samples:
+            if size < len(rows):
+                chosen, factors = stratified_sample(
+                    whole.keys[rows], whole.goal.strata()[rows], size
+                )
+                rows, weights = rows[chosen], weights[chosen] * factors
+            goal = replace(whole.goal.take(rows), weights=weights)
+            self._samples[size] = whole.on(whole.gram.take(rows), goal)
+        return self._samples[size]
 
     def weights_alone(self) -> tuple[Gram, Array]:
         self._add_products()
@@ -76,8 +75,7 @@ class Search:
         if calibrate:
             resources.announce("Calibrating")
             sharpness = self._calibrate(weights, strength, scores)
-        if self._tuning_trial not in (None, whole):
-            self._small.gram.release()
+        self._samples.clear()
         resources.announce("Fitting")
         fit = whole.machine.fit(weights, strength)
         fit.gap += whole.weights_gap
@@ -89,12 +87,12 @@ class Search:
         if not isinstance(nonlinear := self._weighting, Nonlinear):
             return
         for _ in range(nonlinear.degree - 1):
-            small, whole = self._small, self._whole
+            small, whole = self._sample(_WEIGHTING_ROWS), self._whole
             found = nonlinear._next_products(small.problem(self._strengths[0]))
             products = whole.gram.kernels.products + found
             small.gram.release()
             self._whole = whole.on(whole.gram.with_products(products), whole.goal)
-            self._tuning_trial = None
+            self._samples.clear()
         self._weighting = nonlinear.weights
         self._weighting._check(self._whole.gram.n_kernels)
 
@@ -107,17 +105,21 @@ class Search:
             if isinstance(weighting, Fixed):
                 return weighting.of(trial.gram.kernels)[None]
             resources.announce("Learning weights")
-            return trial.learn(weighting, strength, self._per_task, start)
+            return trial.learn(weighting, strength, self._per_task, start, len(whole.gram))
 
         if whole.gram.n_kernels == 1 and not isinstance(weighting, Fixed):
             weighting = Fixed()
         weights = None
         if len(strengths) == 1 or not weighting.uses_model:
-            weights = learn(self._small if weighting.on_sample else whole, strengths[0])
+            most = _TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS
+            trial = self._sample(most) if weighting.on_sample else whole
+            weights = learn(trial, strengths[0])
+            if trial is not whole:
+                trial.gram.release()
             if len(strengths) == 1:
                 return weights, strengths[0], None
 
-        small, tried = self._small, []
+        small, tried = self._sample(), []
         for strength in strengths:
             if weights is None or weighting.uses_model:
                 weights = learn(small, strength, weights)
@@ -130,16 +132,18 @@ class Search:
         return weights, strength, scores
 
     def _calibrate(self, weights: Array, strength: float, scores: Array | None) -> float:
-        whole, small = self._whole, self._small
+        whole, small = self._whole, self._sample()
         assert isinstance(whole.goal, Classification)
         assert isinstance(small.goal, Classification)
-        if not self._sampled:
+        assert self._distinct is not None
+        if len(small.gram) == len(self._distinct[0]):
             if scores is None:
                 scores = small.held_out(weights, strength)
             return small.goal.calibrate(scores)[0]
         # A sample's model is less sure than the real one. This one lacks a tenth of the rows at
         # most, and the final fit starts from it.
-        small.gram.release()
+        del small
+        self._samples.clear()
         held_out = fold_numbers(whole.keys, whole.goal, max(10, len(whole.gram) // 2000)) == 1
         machine = whole.without(held_out)
         fit = machine.fit(weights, strength)

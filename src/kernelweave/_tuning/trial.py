@@ -72,7 +72,12 @@ class Trial:
         )
 
     def learn(
-        self, weighting: Weighting, strength: float, per_task: bool, start: Array | None = None
+        self,
+        weighting: Weighting,
+        strength: float,
+        per_task: bool,
+        start: Array | None,
+        n_rows: int,
     ) -> Array:
         """Kernel weights as (1, n_kernels), or with `per_task` as (n_tasks, n_kernels)."""
         trials = self._task_trials if per_task and len(self.machine.tasks) > 1 else [self]
@@ -80,6 +85,7 @@ class Trial:
         learned = np.empty((len(trials), self.gram.n_kernels))
         for k, trial in enumerate(trials):
             problem = trial.problem(strength, None if start is None else start[k])
+            problem._training_rows = n_rows
             learned[k] = _checked(weighting.learn(problem), weighting, self.gram.n_kernels)
             self.weights_gap += problem._gap
             self.weights_converged &= problem._converged

@@ -64,6 +64,7 @@ class Problem:
     held_out_score: Callable[[Array], float]
     _machine: MarginMachine
     _strength: float
+    _training_rows: int = 0  # of the final fit, of which these rows may be a sample
     # A weighting that optimises J says here how far from its optimum it stopped.
     _gap: float = 0.0
     _converged: bool = True

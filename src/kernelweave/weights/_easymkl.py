@@ -29,6 +29,7 @@ class EasyMKL(Weighting):
         gram, own = problem.gram, problem._machine
         # g is the squared hinge's solution, rescaled. The two ends of lam are limits of it.
         lam = np.clip(self.lam, 1e-5, 1 - 1e-12)
+        gram.keep()
         machine = MarginMachine(gram, problem._tasks, SquaredHinge, own.tol, own.limit)
         fit = machine.fit(np.ones((1, gram.n_kernels)), (1 - lam) / (2 * lam))
         problem._converged = fit.converged

@@ -8,7 +8,7 @@ from kernelweave.weights._held_out import held_out_cost
 from kernelweave.weights._process import Cost, Process
 
 _TRIFLE = 0.04
-_FEW_ROWS = 75
+_FEW_ROWS, _MANY_ROWS = 75, 10000
 _SIGNIFICANT = 4.0
 
 
@@ -39,16 +39,40 @@ class Automatic(Evidence):
     def learn(self, problem: Problem) -> Array:
         process = Process(problem)
         held_out = held_out_cost(process, problem)
-        if problem.groups is not None:
-            return process.without_trifles(process.optimise(held_out, 20), _TRIFLE)
-        informative = process.significance(process.targets) > _SIGNIFICANT
-        likely = _likely_among_relevant(process, informative)
-        # From the square root, useless kernels start low and the merely redundant get a chance.
-        accurate = process.optimise(held_out, 6, np.sqrt(likely))
-        # On few rows the best view wins partly by luck, and the plain average is the safer bet.
-        caution = (_FEW_ROWS / process.size) ** 2
-        average = process.evenly(informative | (not informative.any()))
-        return process.without_trifles((likely + accurate) / 2 + caution * average, _TRIFLE)
+        weights = (
+            _blend(process, held_out) if problem.groups is None else process.optimise(held_out, 20)
+        )
+        if (
+            problem._training_rows > _MANY_ROWS
+            and (cheap := _one_measure_a_view(problem, weights)) is not None
+        ):
+            weights = process.optimise(held_out, 6, cheap)
+        return process.without_trifles(weights, _TRIFLE)
+
+
+def _blend(process: Process, held_out: Cost) -> Array:
+    informative = process.significance(process.targets) > _SIGNIFICANT
+    likely = _likely_among_relevant(process, informative)
+    # From the square root, useless kernels start low and the merely redundant get a chance.
+    accurate = process.optimise(held_out, 6, np.sqrt(likely))
+    # On few rows the best view wins partly by luck, and the plain average is the safer bet.
+    caution = (_FEW_ROWS / process.size) ** 2
+    return (likely + accurate) / 2 + caution * process.evenly(informative | (not informative.any()))
+
+
+def _one_measure_a_view(problem: Problem, weights: Array) -> Array | None:
+    """Each view's automatic weight, moved to its leading representation and distance.
+
+    Every further one costs as much again on all rows. None if there is nothing to move.
+    """
+    kernels, moved = problem.gram.kernels, weights.copy()
+    for unit in kernels.units() > 0:
+        groups = [group.members for group in kernels.groups if unit[group.members].all()]
+        if len(groups) > 1 and weights[unit].any():
+            best = max(groups, key=lambda members: weights[members].sum())
+            moved[unit] = 0
+            moved[best] = weights[best] * weights[unit].sum() / weights[best].sum()
+    return None if np.array_equal(moved, weights) else moved
 
 
 def _likely_among_relevant(process: Process, informative: Array) -> Array:
