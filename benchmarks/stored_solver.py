@@ -5,11 +5,16 @@ from functools import partial
 
 import numpy as np
 from common import load, load_adult, median_seconds, parser, print_table
+from sklearn import config_context
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 import kernelweave as kw
+from kernelweave._gram.matrix import StoredMatrix
+from kernelweave._resources import Resources
+from kernelweave._solvers.losses import MED, Hinge
+from kernelweave._solvers.pairs import solve_pairs
 
 
 def stored_kernels(folder):
@@ -20,19 +25,37 @@ def stored_kernels(folder):
     yield "usps, odd against even", X[order] / 255, y[order] % 2, 0.02
 
 
+def solve(K, y, loss):
+    with Resources() as resources:
+        dual = loss(4.0).dual(2.0 * y - 1, np.ones(len(y)))
+        solve_pairs(StoredMatrix(K, resources), dual, None, 1e-3, 10**8)
+
+
+def unchecked(model, K, y):
+    with config_context(assume_finite=True):
+        model.fit(K, y)
+
+
 def stored_rows(folder):
+    """The solver alone, on the float32 that kernels are stored in and that LIBSVM caches; then
+    whole fits on the caller's float64, with each side's input checks.
+    """
     settings = {"kernels": "precomputed", "normalize": None, "calibrate": False}
-    models = {
-        "libsvm": SVC(kernel="precomputed", C=4, cache_size=2000),
-        "hinge": kw.MKLClassifier(C=4, **settings),
-        "med": kw.MKMEDClassifier(c=4, **settings),
-    }
-    for name, X, y, gamma in stored_kernels(folder):
+    svc = SVC(kernel="precomputed", C=4, cache_size=2000)
+    for name, X, labels, gamma in stored_kernels(folder):
         for size in (500, 1000, 2000, 4000, 8000):
-            K = rbf_kernel(X[:size], gamma=gamma)
-            fits = {key: partial(model.fit, K, y[:size]) for key, model in models.items()}
-            seconds = median_seconds(fits, burst=max(2000 // size, 1) ** 2)
-            ratios = [f"{seconds['libsvm'] / seconds[key]:.1f}" for key in ("hinge", "med")]
+            K, y = rbf_kernel(X[:size], gamma=gamma), labels[:size]
+            single = K.astype(np.float32)
+            fits = {
+                "libsvm": partial(unchecked, svc, K, y),
+                "hinge": partial(solve, single, y, Hinge),
+                "med": partial(solve, single, y, MED),
+                "svc": partial(svc.fit, K, y),
+                "estimator": partial(kw.MKLClassifier(C=4, **settings).fit, K, y),
+            }
+            seconds = median_seconds(fits, repeats=3, burst=max(2000 // size, 1) ** 2)
+            pairs = (("libsvm", "hinge"), ("libsvm", "med"), ("svc", "estimator"))
+            ratios = [f"{seconds[peer] / seconds[ours]:.1f}" for peer, ours in pairs]
             yield name, size, f"{1e3 * seconds['libsvm']:.1f}", *ratios
 
 
@@ -69,5 +92,8 @@ def six_views(folder):
 
 if __name__ == "__main__":
     data = parser(__doc__).parse_args().data
-    print_table(["Data", "Rows", "SVC, ms", "Hinge, times as fast", "MED"], stored_rows(data))
+    print_table(
+        ["Data", "Rows", "LIBSVM, ms", "Solver, hinge", "Solver, MED", "Whole fit, hinge"],
+        stored_rows(data),
+    )
     print_table(["mfeat", "SVC, ms", "MKMED, ms", "Times as fast"], list(six_views(data)))

@@ -75,10 +75,13 @@ def place_symmetric(matrix: Array, tile: Array, top: int, left: int) -> None:
             target[j] = source[j]
     if top == left:
         return
-    for j in range(width):
-        target = matrix[left + j, top : top + height]
+    for j in range(0, width, 4):  # four columns a pass; past the end, the last one repeats
+        j1, j2, j3 = min(j + 1, width - 1), min(j + 2, width - 1), min(j + 3, width - 1)
+        t0, t1 = matrix[left + j, top:], matrix[left + j1, top:]
+        t2, t3 = matrix[left + j2, top:], matrix[left + j3, top:]
         for i in range(height):
-            target[i] = tile[i, j]
+            row = tile[i]
+            t0[i], t1[i], t2[i], t3[i] = row[j], row[j1], row[j2], row[j3]
 
 
 @compiled

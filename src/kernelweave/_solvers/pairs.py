@@ -54,6 +54,7 @@ class _Rounds:
     dual: Dual
     point: Point
     watch: Callable[[Point, int], None] | None
+    shrunk: bool = False
 
     def run(self, tol: float, limit: int) -> None:
         point, matrix = self.point, self.matrix
@@ -68,9 +69,7 @@ class _Rounds:
             if (rows := self._worth_shrinking(rises, falls)) is not None:
                 moved, known = self._solve_part(rows, max(tol, point.violation / 1000), left)
             elif isinstance(matrix, StoredMatrix):
-                rows, n_rows = np.arange(len(rises)), len(rises)
-                steps = max(n_rows, point.steps // 2, 2 * 10**6 // n_rows)
-                moved = self._step(None, goal, min(steps, left))
+                rows, moved = np.arange(len(rises)), self._step_on_all(goal, left)
             else:
                 rows = self._working_set(rises, falls, recent)
                 moved = self._step(
@@ -90,6 +89,14 @@ class _Rounds:
             if self.watch is not None:
                 self.watch(point, point.steps - before)
 
+    def _step_on_all(self, goal: float, left: int) -> Array:
+        n_rows, pause = len(self.matrix), _SHRINK_AT * np.ptp(self.dual.target) / 2
+        if n_rows > 3000 and self.point.violation > pause and not self.shrunk:
+            goal = max(goal, pause)  # long rows come from slow memory, so look at shrinking early
+        return self._step(
+            None, goal, min(max(n_rows, self.point.steps // 2, 2 * 10**6 // n_rows), left)
+        )
+
     def _step(self, rows: Array | None, goal: float, steps: int) -> Array:
         index, point = slice(None) if rows is None else rows, self.point
         moved, terms = point.a[index].copy(), self.dual.take(index).terms
@@ -108,19 +115,19 @@ class _Rounds:
         centre = np.clip(point.intercept, falls.min(), rises.max())
         rows = np.flatnonzero((rises > centre - reach) | (falls < centre + reach))
         if isinstance(self.matrix, StoredMatrix):
-            return rows if len(rows) < n_rows // 3 else None
-        return (
-            rows
-            if len(rows) < (0.7 * n_rows if self.matrix.recomputes else min(n_rows // 3, 1500))
-            else None
-        )
+            most = n_rows // (3 if self.shrunk or n_rows <= 3000 else 2)
+        else:
+            most = 7 * n_rows // 10 if self.matrix.recomputes else min(n_rows // 3, 1500)
+        return rows if len(rows) < most else None
 
     def _solve_part(self, rows: Array, tol: float, steps: int) -> tuple[Array, Array]:
         """The new a and residual of these rows, the others held still."""
         point = self.point
         matrix = self.matrix.shrunk(rows, tol / max(np.abs(point.a).max(), 1e-300))
         part = Point(point.a[rows], point.residual[rows])
-        _Rounds(matrix, self.dual.take(rows), part, None).run(tol, min(steps, 100 * len(rows)))
+        _Rounds(matrix, self.dual.take(rows), part, None, True).run(
+            tol, min(steps, 100 * len(rows))
+        )
         point.steps += part.steps
         return part.a, part.residual
 
