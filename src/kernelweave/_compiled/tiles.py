@@ -36,6 +36,20 @@ def add_exp(
             target[j] += scale * column_scale[j] * fast_exp(exponent)
 
 
+@compiled_sums
+def exp_times(
+    measure: Array, slope: float, row_offset: Array, column_offset: Array, coef: Array
+) -> Array:
+    """exp(slope measure + row_offset + column_offset) @ coef, without writing the tile."""
+    factor, out = measure.dtype.type(slope), np.empty(len(measure), measure.dtype)
+    for i in range(len(measure)):
+        offset, source, total = row_offset[i], measure[i], measure.dtype.type(0)
+        for j in range(len(source)):
+            total += coef[j] * fast_exp(factor * source[j] + offset + column_offset[j])
+        out[i] = total
+    return out
+
+
 @compiled
 def add_column_terms(out: Array, left: Array, right_by_column: Array, term: int) -> None:
     """out[i, j] += the sum over columns k of term(left[i, k], right_by_column[k, j])."""

@@ -133,7 +133,7 @@ def combined_dot(
         block = left[rows]
         for columns, factors in blocks:
             resources.check()
-            out[rows] += kernels.combined(block, columns, weights) @ factors
+            out[rows] += kernels.times(block, columns, weights, factors)
 
     resources.map(add, spans(len(left), edge))
     return out

@@ -61,6 +61,10 @@ class Kernel(BaseEstimator):
         values = self._values(measure, left.own[:, None], right.own)
         _compiled.tiles.add_scaled(out, values, rows, columns)
 
+    def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
+        """The kernel's values times a vector."""
+        return self._values(measure, left.own[:, None], right.own) @ coef
+
     def _magnitude(self, own: Array) -> float:
         """How many times the rounding unit an entry can be off by."""
         return float(np.abs(self._values(own, own, own)).max())
@@ -151,6 +155,9 @@ class Exponential(Kernel):
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
         _compiled.tiles.add_exp(out, measure, *self._exponent(left.own, right.own), rows, columns)
+
+    def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
+        return _compiled.tiles.exp_times(measure, *self._exponent(left.own, right.own), coef)
 
     def _magnitude(self, own: Array) -> float:
         sizes = np.abs(self._exponent(own, own)[1])

@@ -248,6 +248,18 @@ class KernelSet:
                 out += dtype.type(weights[k]) * tile
         return out
 
+    def times(self, left: Rows, right: Rows, weights: Array, coef: Array) -> Array:
+        """The combined tile times coef. For a plain vector the tile is never formed."""
+        if coef.ndim > 1 or self.products:
+            return self.combined(left, right, weights) @ coef
+        out = np.zeros(len(left))
+        if left.carries or right.carries:
+            out += np.tensordot(right.terms[:0:-1] @ coef * weights, left.terms[1:], 2)
+        for k, measure, first, second in self.measures(left, right, weights != 0):
+            sums = self.members[k].formula._times(measure, first, second, right.terms[0, k] * coef)
+            out += weights[k] * left.terms[0, k] * sums
+        return out
+
     def each(self, left: Rows, right: Rows, used: Array) -> Iterator[tuple[int, Array]]:
         """The position and the tile of each used kernel."""
         n_bases, bases = len(self.members), self.bases_of(used)
