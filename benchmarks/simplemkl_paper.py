@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from common import load, median_seconds, parser, print_table
-from sklearn.model_selection import ShuffleSplit
+from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
@@ -43,7 +43,7 @@ def table(folder):
     for name, (accuracy, kept) in PUBLISHED.items():
         X, y, _ = load(folder, name)
         scores, counts = [], []
-        for train, test in ShuffleSplit(20, train_size=0.7, random_state=0).split(X):
+        for train, test in StratifiedShuffleSplit(20, train_size=0.7, random_state=0).split(X, y):
             K = kernel_stack(X[train], X[test])
             fitted = model().fit(K[: len(train)], y[train])
             scores.append(100 * fitted.score(K[len(train) :], y[test]))
