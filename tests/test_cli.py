@@ -161,3 +161,7 @@ def test_the_manuals_examples_run(study, tmp_path, monkeypatch, page, name):
     (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     exec(code, names := {})
     assert "rna" in str(names[name])
+
+
+def test_several_files_without_view_are_told_how():
+    assert "--view a.csv --view b.csv" in refusal("evaluate", "a.csv", "b.csv")

@@ -13,7 +13,7 @@ from commands import make_tables
 from pandas.testing import assert_frame_equal
 
 import kernelweave as kw
-from kernelweave._readers import files
+from kernelweave._readers import files, numbers
 
 RNA, PROTEIN, LABELS = make_tables(30)
 CLEAN = RNA.to_csv(lineterminator="\n")
@@ -262,10 +262,12 @@ def test_words_become_categories_here_and_in_new_data():
         (f"{HEADER}\nunit,mg,mg,g,g\n{BODY}", r"line 2, column 'TP53', holds 'mg'"),
         (RNA.assign(note=RNA.index + " seen").to_csv(), r"--drop 'note'"),
         (RNA.assign(sex=["male"] * 29 + ["Male"]).to_csv(), r"line 31.*--categorical 'sex'"),
+        ("\n".join([*LINES[:9], *LINES[:1], *LINES[9:]]), r"line 10, repeats the header"),
+        (CLEAN.encode("utf-16-le"), r"zero bytes.*--encoding rna=utf-16"),
         (HEADER, r"no samples"),
         ("", r"is empty"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_faults_name_the_file_and_the_place(text, message):
     with pytest.raises(ValueError, match=rf"bad\.csv.*{message}"):
@@ -381,3 +383,43 @@ def test_a_large_table_is_read_to_the_last_bit(style, decimal):
     write("t.csv", "\n".join(map(";".join, cells)).replace(".", decimal))
     expected = [[np.nan if cell == "NA" else float(cell) for cell in row] for row in cells]
     np.testing.assert_array_equal(kw.read_table("t.csv"), expected)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_large_table_keeps_its_words_and_gaps(turned, monkeypatch):
+    monkeypatch.setattr(numbers, "_CHUNK_CELLS", 3000)
+    rng = np.random.default_rng(0)
+    table = (
+        pd.DataFrame(rng.normal(size=(300, 60)).round(3)).add_prefix("g").add_prefix("s", axis=0)
+    )
+    table[rng.random(table.shape) < 0.02] = np.nan
+    treated = rng.random(300) < 0.5
+    saved = table.astype(object).mask(table.isna(), rng.choice(["", " ", "n/a"], table.shape))
+    saved.insert(30, "treated", treated)
+    (saved.T if turned else saved).to_csv("t.csv")
+    found = kw.read_table("t.csv", samples_in="columns" if turned else "rows")
+    np.testing.assert_array_equal(found[table.columns], table)
+    np.testing.assert_array_equal(found["treated=True"], treated)
+
+
+@pytest.mark.parametrize("cell", ["1_2", "1e", "0x1F", "1 2", "1d5", "True", "inf", '"1\n2"'])
+def test_a_slip_in_a_large_table_names_its_place(cell):
+    rows = [[f"s{row}", *["0.5"] * 50] for row in range(100)]
+    rows[90][7] = cell
+    write("t.csv", "\n".join(map(",".join, rows)))
+    with pytest.raises(ValueError, match=r"line 91, column 8, holds"):
+        kw.read_table("t.csv")
+
+
+def test_quoted_cells_may_hold_separators_and_line_breaks():
+    write("t.csv", 'id,"a,b",c\n"x,1",1,2\n"y\n2",3,"4"\n"z ""3""",5,6\n')
+    table = kw.read_table("t.csv")
+    assert list(table.index) == ["x,1", "y\n2", 'z "3"']
+    assert table.to_dict("list") == {"a,b": [1, 3, 5], "c": [2, 4, 6]}
+
+
+def test_rows_of_statistics_below_the_table_are_no_samples():
+    table = RNA.rename(index={RNA.index[-1]: "Max"})
+    summary = table.agg(["mean", "std", "min"]).set_axis(["Mean", "St. Dev.", "Min"])
+    pd.concat([table, summary]).to_csv("t.csv")
+    assert list(kw.read_table("t.csv").index) == list(table.index)

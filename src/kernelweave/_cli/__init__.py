@@ -6,7 +6,7 @@ import click
 
 from kernelweave import __version__
 from kernelweave._cli import flags
-from kernelweave._cli.console import Commands
+from kernelweave._cli.console import Commands, DataCommand
 
 _MODEL = click.Path(exists=True, dir_okay=False)
 
@@ -27,7 +27,7 @@ def demo(**given: Any) -> None:
     run_demo(given)
 
 
-@main.command()
+@main.command(cls=DataCommand)
 @click.option("-o", "--output", required=True, type=flags.Output(), help="The model file to write.")
 @flags.data
 @flags.labels
@@ -46,7 +46,7 @@ def fit(**given: Any) -> None:
     run_fit(given)
 
 
-@main.command()
+@main.command(cls=DataCommand)
 @click.argument("model", type=_MODEL)
 @click.option("-o", "--output", type=flags.Output(), help="Write here, not to standard output.")
 @flags.data
@@ -64,7 +64,7 @@ def predict(**given: Any) -> None:
     run_predict(given)
 
 
-@main.command()
+@main.command(cls=DataCommand)
 @flags.data
 @flags.labels
 @flags.evaluation

@@ -17,6 +17,21 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
+class DataCommand(click.Command):
+    """Says how to give several files, where click would only call them unexpected."""
+
+    allow_extra_args = True
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if ctx.args:
+            views = " ".join(f"--view {path}" for path in (ctx.params["data"], *ctx.args))
+            raise ValueError(
+                f"{ctx.args[0]!r} is one argument too many. If these are the views' files, write "
+                f"{views}; and put quotes around a name with spaces."
+            )
+        return super().invoke(ctx)
+
+
 class Commands(click.Group):
     """Turns errors into one message, and warnings into one line each."""
 

@@ -68,7 +68,9 @@ def run_demo(given: dict[str, Any]) -> None:
     )
     if given["verbose"] is not False:
         tell(f"Wisconsin breast cancer: three summaries of the cell nuclei in {dataset}")
-    study = Study(MKMEDClassifier(views=dataset.views), dataset.X, dataset.y, None)
+    # Fits this small lose more to starting threads and to pandas than they could gain.
+    model = MKMEDClassifier(views=dataset.views, n_jobs=1)
+    study = Study(model, cancer.data, dataset.y, None)
     study.plan(None, _DEMO_SPLITS, _DEMO_TRAINING_ROWS, None, None, 0)
     show(_run(study, dataset, None, given))
 

@@ -36,7 +36,7 @@ def read_features(sheet: Sheet, positions: list[int]) -> Block:
     parts, columns = [], []
     for own, (position, name) in enumerate(zip(positions, names, strict=True)):
         if not worded[own]:
-            parts.append(values[:, [own]])
+            parts.append(values[:, own : own + 1])
             columns.append(name)
             continue
         words = _words(sheet, position, values[:, own], position in stated)
@@ -155,7 +155,8 @@ def _stated_categories(sheet: Sheet) -> set[int]:
 
 def _numbers(sheet: Sheet, positions: list[int]) -> Array:
     adjacent = (np.diff(positions) == 1).all()
-    cells = sheet.grid.cells[:, slice(positions[0], positions[-1] + 1) if adjacent else positions]
+    columns = slice(positions[0], positions[-1] + 1) if adjacent else positions
+    cells = sheet.grid.cells.part(np.s_[:, columns])
     decimal = sheet.options.decimal
     if decimal is None:
         decimal, doubt = find_decimal(cells, sheet.grid.separator)
@@ -188,6 +189,11 @@ def _words(sheet: Sheet, position: int, values: Array | None, stated: bool) -> l
 
 def _refuse_cell(sheet: Sheet, row: int, position: int) -> None:
     cell, name = sheet.grid.cells[row, position], sheet.names[position]
+    if cell == sheet.header[position] and sheet.grid.cells[row, -1] == sheet.header[-1]:
+        raise InputError(
+            f"{sheet.grid.place(row)}, repeats the header, as when tables are pasted together. "
+            "Delete it there."
+        )
     raise InputError(
         f"{sheet.place(row, position)}, holds {cell[:60]!r} where a finite number is expected. "
         f"Correct it; or use --missing {cell[:60]!r} if it means no value, --drop {name!r} to "

@@ -131,4 +131,9 @@ def read_text(path: Path, encoding: str, flag: str) -> str:
             f"{path}, line {line}, is not {encoding} text. Save it as CSV UTF-8, or name its "
             f"encoding: {flag}cp1252 for Excel's plain CSV, {flag}utf-16 for its Unicode text."
         ) from None
+    if "\0" in text:
+        raise InputError(
+            f"{path} holds zero bytes, so it is not {encoding} text. Save it as CSV UTF-8, or "
+            f"name its encoding, such as {flag}utf-16."
+        )
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))

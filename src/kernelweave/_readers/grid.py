@@ -5,18 +5,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._readers.files import MOST_CELLS, MOST_ROWS, InputError, check_size, read_text
+from kernelweave._readers.cells import END, Cells, pack
+from kernelweave._readers.files import MOST_ROWS, InputError, check_size, read_text
 from kernelweave._readers.numbers import is_number
 from kernelweave._readers.options import TableOptions
 
-TEXT = np.dtypes.StringDType()
 # In order of preference, as commas and spaces also occur within the cells of the other kinds.
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 _PROBED_LINES = 50
@@ -30,7 +30,7 @@ class Grid:
     """
 
     source: str
-    cells: Array
+    cells: Cells
     rows: Array
     columns: Array
     lengths: Array
@@ -39,49 +39,45 @@ class Grid:
     transposed: bool = False
 
     @classmethod
-    def of(cls, source: str, rows: Iterable[tuple[int, list[str]]], most_cells: int) -> Self:
-        """Room for `most_cells` is taken once, and each row is packed into it as it comes."""
-        check_size(source, most_cells, MOST_CELLS, "cells")
-        cells, numbers, lengths, used = np.empty(most_cells, TEXT), [], [], 0
-        for number, row in rows:
-            if any(row := list(map(str.strip, row))):
-                numbers.append(number)
-                lengths.append(len(row))
-                cells[used : used + len(row)] = row
-                used += len(row)
+    def of(cls, source: str, rows: Iterable[tuple[int, str]]) -> Self:
+        """From each row's number in the file, and its packed cells."""
+        numbers = []
+
+        def with_text() -> Iterator[str]:
+            for number, row in rows:
+                if row and not row.isspace():
+                    numbers.append(number)
+                    yield row
+
+        cells, lengths = Cells.of(source, with_text())
         if not numbers:
             raise InputError(f"{source} is empty.")
-        cells, width = cells[:used], max(lengths)
-        if used < len(numbers) * width:
-            check_size(source, len(numbers) * width, MOST_CELLS, "cells")
-            fields, cells = cells, np.zeros((len(numbers), width), TEXT)
-            cells[np.arange(width) < np.array(lengths)[:, None]] = fields
-        columns = np.arange(1, width + 1)
-        return cls(source, cells.reshape(-1, width), np.array(numbers), columns, np.array(lengths))
+        return cls(source, cells, np.array(numbers), np.arange(1, cells.shape[1] + 1), lengths)
 
     def take(self, rows: Array | slice) -> Self:
         return replace(
-            self, cells=self.cells[rows], rows=self.rows[rows], lengths=self.lengths[rows]
+            self, cells=self.cells.part(rows), rows=self.rows[rows], lengths=self.lengths[rows]
         )
 
     def trimmed(self) -> Self:
         """Without the columns that are empty from top to bottom."""
-        blank = [k for k in np.flatnonzero(self.cells[0] == "") if (self.cells[:, k] == "").all()]
-        if not blank:
+        blank = np.flatnonzero(~self.cells.part(0).filled())
+        blank = blank[~self.cells.part(np.s_[:, blank]).filled().any(axis=0)]
+        if not len(blank):
             return self
-        cells, columns = np.delete(self.cells, blank, axis=1), np.delete(self.columns, blank)
-        return replace(self, cells=cells, columns=columns)
+        kept = np.delete(np.arange(len(self.columns)), blank)
+        return replace(self, cells=self.cells.part(np.s_[:, kept]), columns=self.columns[kept])
 
     def turned(self) -> Self:
-        lengths = np.full(len(self.columns), len(self.rows))
+        cells, lengths = self.cells.turned(), np.full(len(self.columns), len(self.rows))
         return type(self)(
-            self.source, self.cells.T, self.columns, self.rows, lengths, self.separator, None, True
+            self.source, cells, self.columns, self.rows, lengths, self.separator, None, True
         )
 
     def mentions(self, name: str | None) -> bool:
         """Whether a name stands along the top or down the side."""
-        edges = (self.cells[:_PROBED_LINES], self.cells[:, 0])
-        return name is not None and any((edge == name).any() for edge in edges)
+        edges = (np.s_[:_PROBED_LINES], np.s_[:, 0])
+        return name is not None and any(name in self.cells.part(own).texts() for own in edges)
 
     def place(self, row: int) -> str:
         unit = "column" if self.transposed else "line" if self.separator else "row"
@@ -95,31 +91,47 @@ def read_delimited(path: Path, options: TableOptions) -> Grid:
     if stated := re.match(r'"?sep=(.)"?[,;]*\n', text):  # a line that Excel obeys
         skipped, separator = max(skipped, 1), separator or stated[1]
     if separator is None:
-        lines = (line for line in islice(_lines(text), skipped, None) if line.strip())
-        separator = _find_separator(list(islice(lines, _PROBED_LINES)))
+        probed = filter(str.strip, islice(_lines(text), skipped, None))
+        separator = _find_separator(list(islice(probed, _PROBED_LINES)))
     separator = (_SEPARATORS | {"\\t": "\t"}).get(separator, separator)
     if len(separator) != 1:
         raise InputError(f"--separator must be one character, or one of {', '.join(_SEPARATORS)}.")
-    check_size(path, n_lines := text.count("\n") + 1, MOST_ROWS, "lines")
-    most_cells = n_lines + sum(map(text.count, " \t" if separator == " " else separator))
-    reader = _reader(islice(_lines(text), skipped, None), separator)
+    check_size(path, text.count("\n") + 1, MOST_ROWS, "lines")
+    lines = islice(_lines(text), skipped, None)
 
-    def records() -> Iterator[tuple[int, list[str]]]:
-        start = 1
+    def records() -> Iterator[tuple[int, str]]:
+        number = skipped + 1
         try:
-            for row in reader:
-                # A quote that is never closed swallows the rows below it.
-                if reader.line_num > start and _holds_rows(row, separator):
-                    raise csv.Error("a quote is not closed")
-                yield skipped + start, row
-                start = reader.line_num + 1
+            for line in lines:
+                row, n_lines = _record(line, lines, separator)
+                yield number, row
+                number += n_lines
         except csv.Error as error:
             raise InputError(
-                f"{path}, line {skipped + start}, is not a row of a table ({error}). Mend its "
+                f"{path}, line {number}, is not a row of a table ({error}). Mend its "
                 f"quotes, or name the separator with {options.flag('separator', 'CHARACTER')}."
             ) from None
 
-    return replace(Grid.of(str(path), records(), most_cells), separator=separator)
+    return replace(Grid.of(str(path), records()), separator=separator)
+
+
+def _record(line: str, later: Iterator[str], separator: str) -> tuple[str, int]:
+    """The packed row that starts with this line, and how many lines it takes."""
+    if separator != " ":
+        # Only quotes need a parser, and they seldom reach past the sample's ID.
+        plain = line.removesuffix("\n")
+        if (quote := plain.rfind('"')) < 0:
+            return plain.replace(separator, END), 1
+        if cut := plain.find(separator, quote) + 1:
+            *quoted, after = next(_reader([plain[:cut]], separator))
+            if not after:  # otherwise the quote is still open
+                return pack(quoted) + END + plain[cut:].replace(separator, END), 1
+    reader = _reader(chain([line], later), separator)
+    row = next(reader)
+    # A quote that is never closed swallows the rows below it.
+    if reader.line_num > 1 and _holds_rows(row, separator):
+        raise csv.Error("a quote is not closed")
+    return pack(row), reader.line_num
 
 
 def _holds_rows(row: list[str], separator: str) -> bool:
@@ -149,6 +161,8 @@ def _find_separator(lines: list[str]) -> str:
     lines = list(dropwhile(lambda line: line.startswith("#"), lines)) or lines
     best, most = "\t", len(lines) / 2 - 0.5
     for separator in _SEPARATORS.values():
+        if separator != " " and not any(separator in line for line in lines):
+            continue
         try:
             rows = list(_reader(lines, separator))
         except csv.Error:

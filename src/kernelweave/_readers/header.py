@@ -85,7 +85,7 @@ def _fits(grid: Grid) -> tuple[Array, Array]:
 
 def _title_rows(grid: Grid) -> int:
     alike, unlike = _fits(grid)
-    filled = grid.cells[:_PROBED_ROWS] != ""
+    filled = grid.cells.part(np.s_[:_PROBED_ROWS]).filled()
     counts, width = filled.sum(axis=1), filled[len(filled) // 2 :].any(axis=0).sum()
     wide = (2 * counts > width) | ((width == 2) & ~filled[:, 0])
     if grid.separator and width == 2:  # R leaves out the name of the column of IDs
@@ -112,11 +112,10 @@ def _rectangular(grid: Grid, options: TableOptions) -> Grid:
     usual = Counter(lengths[1:].tolist()).most_common(1)[0][0]
     one_short = lengths[0] == usual - 1 and (grid.cells[1:, usual - 1] != "").any()
     if one_short and grid.cells[0, 0] and not is_id_name(grid.cells[0, 0]):  # R's header
-        cells, lengths = grid.cells.copy(), np.r_[usual, lengths[1:]]
-        cells[0] = np.roll(cells[0], 1)
-        grid = replace(grid, cells=cells, lengths=lengths)
+        lengths = np.r_[usual, lengths[1:]]
+        grid = replace(grid, cells=grid.cells.with_first_row_shifted(), lengths=lengths)
     width = min(lengths[0], usual if (grid.cells[0, usual:] == "").all() else lengths[0])
-    long = (grid.cells[:, width:] != "").any(axis=1)
+    long = grid.cells.part(np.s_[:, width:]).filled().any(axis=1)
     for row in np.flatnonzero(long | ((lengths < width) & (lengths > 1))).tolist():
         raise InputError(
             f"{grid.place(row)}, has {lengths[row]} fields, where line {grid.rows[0]} has "
@@ -199,14 +198,15 @@ def _names_a_category(grid: Grid) -> bool:
 
 def _stands_apart(grid: Grid) -> bool:
     """Whether the first row's numbers are ordered, or whole, as those of no other row are."""
-    probe = grid.cells[:20, :_PROBED_COLUMNS]
-    probe = probe[:, np.vectorize(is_number, [bool])(probe).all(axis=0)]
+    cells = grid.cells.part(np.s_[:20, :_PROBED_COLUMNS])
+    cells = cells.part(np.s_[:, np.vectorize(is_number, [bool])(cells[:]).all(axis=0)])
+    probe = cells[:]
     if len(probe) < 3 or probe.shape[1] < 2 or len(set(probe[0].tolist())) < probe.shape[1]:
         return False
     whole = np.strings.isdigit(probe)
     if whole[0].all() and whole[1:].mean() < 0.2:
         return True
-    values = np.nan_to_num(to_numbers(probe, find_decimal(probe, None)[0], ()), posinf=0)
+    values = np.nan_to_num(to_numbers(cells, find_decimal(cells, None)[0], ()), posinf=0)
     ordered = np.abs(np.sign(np.diff(values)).sum(axis=1)) == probe.shape[1] - 1
     even = probe.shape[1] > 2 and np.allclose(np.diff(values[0], 2), 0)
     return bool((even or probe.shape[1] > 7) and ordered[0] and not ordered[1:].any())

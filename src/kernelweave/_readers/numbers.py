@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Collection
-from contextlib import suppress
-from io import StringIO
-from math import inf, isfinite, nan
+from csv import QUOTE_NONE
+from io import BytesIO
+from math import inf, isnan, nan
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, spans
+from kernelweave._readers.cells import END, Cells
 
 MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
 # Among words these may be categories, such as no treatment or a negative test.
@@ -29,7 +31,10 @@ _PLAIN = {
     for name, (mark, group) in _MARKS.items()
 }
 _DECORATED = re.compile(r"[<>≤≥~$€£(]? ?[-+−]?(\d[\d.,]*|inf|infinity) ?[%)€*-]?", re.IGNORECASE)
-_CHUNK_CELLS, _PROBED_CELLS = 1 << 15, 20_000
+_CHUNK_CELLS, _PROBED_CELLS = 1 << 17, 20_000
+_FEW_CELLS = 2_000  # too few to repay a call of pandas
+_ROUNDS_EXACTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_EXACT: dict[str, Any] = {} if _ROUNDS_EXACTLY else {"float_precision": "round_trip"}
 
 
 def is_number(cell: str) -> bool:
@@ -44,11 +49,13 @@ def resembles_number(cell: str) -> bool:
     return is_number(cell) or _DECORATED.fullmatch(cell) is not None
 
 
-def find_decimal(cells: Array, separator: str | None) -> tuple[str, tuple[int, int] | None]:
+def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, int] | None]:
     """The decimal mark, and the place of a cell such as 1,234 if nothing settles how to read it."""
     doubtful: dict[str, tuple[int, int]] = {}
     seen, commas = 0, False
-    for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
+    for rows in spans(len(cells), _PROBED_CELLS // cells.shape[1]):
+        if b"." not in (text := cells.part(rows).packed()) and b"," not in text:
+            continue
         chunk = cells[rows]
         marked = (np.strings.find(chunk, ".") >= 0) | (np.strings.find(chunk, ",") >= 0)
         for (row, column), cell in zip(np.argwhere(marked), chunk[marked].tolist(), strict=True):
@@ -67,46 +74,66 @@ def find_decimal(cells: Array, separator: str | None) -> tuple[str, tuple[int, i
     return "point", doubtful.get(",") or (doubtful.get(".") if separator == ";" else None)
 
 
-def to_numbers(cells: Array, decimal: str, missing: Collection[str]) -> Array:
+def to_numbers(cells: Cells, decimal: str, missing: Collection[str]) -> Array:
     """The cells' values: NaN where one is missing, and infinity where it is not a number."""
     values = np.empty(cells.shape)
-    words: dict[str, str] = {}  # cells seen so far that are no numbers, as nan or inf
-    for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
-        chunk = cells[rows].ravel().tolist()
-        try:
-            numbers = _plain_numbers(
-                list(map(words.get, chunk, chunk)) if words else chunk, decimal
-            )
-        except ValueError:
-            parsed = {cell: _parse(cell, decimal, missing) for cell in set(chunk)}
-            words |= {cell: str(value) for cell, value in parsed.items() if not isfinite(value)}
-            numbers = np.array(list(map(parsed.get, chunk)))
-        values[rows] = numbers.reshape(-1, cells.shape[1])
+    if cells.is_turned:
+        _fill(values.T, cells.turned(), decimal, missing)
+    else:
+        _fill(values, cells, decimal, missing)
     for code in filter(is_number, missing):
         values[values == _parse(code, decimal, ())] = nan
     return values
 
 
-def _plain_numbers(cells: list[str], decimal: str) -> Array:
-    """Several times as fast as `_parse`, but raises ValueError at anything out of the ordinary."""
-    text = "\n".join(cells)
-    # float() would read 1_2 as 12, and 1.234 among decimal commas as little more than 1.
-    if "_" in text or (decimal == "comma" and ("." in text or text.count("\n") >= len(cells))):
-        raise ValueError
-    text = text.replace(",", ".") if decimal == "comma" else text
-    if len(cells) > _CHUNK_CELLS // 4 and _are_short(text):
-        with suppress(ValueError):
-            table = pd.read_csv(StringIO(text), header=None, dtype=float, skip_blank_lines=False)
-            return table.to_numpy().reshape(len(cells))
-    parts = text.split("\n") if decimal == "comma" else cells
-    return np.fromiter(map(float, parts), float, len(cells))
+def _fill(values: Array, cells: Cells, decimal: str, missing: Collection[str]) -> None:
+    """What stops pandas in one chunk is kept out of its way in the next."""
+    gaps, worded = {"", "NA"}, np.zeros(cells.shape[1], bool)
+    for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
+        chunk = cells.part(rows)
+        columns = np.flatnonzero(~worded) if worded.any() else slice(None)
+        numbers = _plain_numbers(chunk.part(np.s_[:, columns]), decimal, gaps)
+        if numbers is not None:
+            values[rows, columns] = numbers
+        left = np.flatnonzero(worded | (numbers is None))
+        texts = chunk.part(np.s_[:, left]).texts()
+        parsed = {cell: _parse(cell, decimal, missing) for cell in set(texts)}
+        numbers = np.array(list(map(parsed.get, texts))).reshape(len(chunk), len(left))
+        values[rows, left] = numbers
+        gaps |= {cell for cell, value in parsed.items() if isnan(value)}
+        worded[left] = np.isinf(numbers).any(axis=0)
 
 
-def _are_short(text: str) -> bool:
-    """pandas is faster than float(), and as exact up to 15 digits and for small exponents."""
-    ends = np.flatnonzero(np.frombuffer(f"\n{text}\n".encode(), np.uint8) == ord("\n"))
-    is_odd = any(sign in text for sign in 'E",') or re.search(r"e(?![-+]0\d\b)", text)
-    return bool(np.diff(ends).max() <= 16) and not is_odd
+def _plain_numbers(cells: Cells, decimal: str, gaps: Collection[str]) -> Array | None:
+    """Many times as fast as `_parse`, but None at anything out of the ordinary."""
+    if cells.numbers.size < _FEW_CELLS:
+        return None
+    text = cells.packed()
+    # Among decimal commas, 1.234 is a thousand and more.
+    if b"\0" in text or (decimal == "comma" and b"." in text):
+        return None
+    try:
+        table = pd.read_csv(
+            BytesIO(text),
+            header=None,
+            names=["value"],
+            sep="\0",
+            lineterminator=END,
+            quoting=QUOTE_NONE,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            decimal=_MARKS[decimal][0],
+            na_values=gaps,
+            keep_default_na=False,
+            low_memory=False,
+            **_EXACT,
+        )
+    except ValueError:
+        return None
+    # Asked for floats, pandas would take True for 1.
+    numbers = table["value"].to_numpy()
+    is_complete = numbers.dtype.kind in "fiu" and numbers.size == cells.numbers.size
+    return numbers.reshape(cells.shape) if is_complete else None
 
 
 def _parse(cell: str, decimal: str, missing: Collection[str]) -> float:

@@ -123,7 +123,7 @@ def read_table(path: Path, **table_options: Any) -> pd.DataFrame:
     sources = Sources(None, {"data": path}, {}, table_options, Hints(), None)
     block = cut_views(sources, {}, None)["data"]
     values = block.values if isinstance(block.values, np.ndarray) else block.values.toarray()
-    return pd.DataFrame(values, block.ids, block.columns)
+    return pd.DataFrame(values, block.ids, block.columns, copy=False)
 
 
 def _read_splits(sources: Sources, name: str) -> dict[str, Block]:

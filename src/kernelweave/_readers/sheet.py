@@ -17,7 +17,9 @@ from kernelweave._readers.numbers import is_missing, is_number, resembles_number
 from kernelweave._readers.options import SIDE_FILES, TableOptions
 
 UNNAMED = "column "
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median):?")
+# These could be samples' names, and count only below one of the above.
+_SPREAD = re.compile(r"(?i)(sd|sem?|cv|n|count|min|max|std|st(d|andard)?\.? ?dev(iation|\.)?):?")
 _QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@])")
 
 
@@ -50,19 +52,25 @@ class Sheet:
             self._keep_ids(self.id_position)
 
     def _samples(self, grid: Grid) -> Grid:
-        if len(grid.cells) > 2:
-            last = grid.cells[-1].tolist()
-            words = [k for k, cell in enumerate(last) if cell and not is_number(cell)]
-            word = last[words[0]] if len(words) == 1 < len(last) else ""
-            if _SUMMARY.fullmatch(word) and (grid.cells[:, words[0]] == word).sum() == 1:
-                self.notes.append(f"the last row, {word!r}, is left out")
-                grid = grid.take(slice(-1))
+        words: list[str] = []
+        n_summaries = 0
+        for row in range(len(grid.cells) - 1, 1, -1):
+            word = _statistic_in(grid, row)
+            words.insert(0, word)
+            if _SUMMARY.fullmatch(word):
+                n_summaries = len(words)
+            elif not _SPREAD.fullmatch(word):
+                break
+        if n_summaries:
+            rows, are = ("row", "is") if n_summaries == 1 else ("rows", "are")
+            self.notes.append(f"the last {rows}, {listing(words[-n_summaries:])}, {are} left out")
+            grid = grid.take(slice(-n_summaries))
         if not len(grid.cells):
             raise InputError(f"{self.source} has a header but no samples.")
         return grid
 
     def text(self, position: int) -> list[str]:
-        return [_unquoted(cell) for cell in self.grid.cells[:, position].tolist()]
+        return [_unquoted(cell) for cell in self.grid.cells.part(np.s_[:, position]).texts()]
 
     def place(self, row: int, position: int) -> str:
         name = self.names[position]
@@ -180,6 +188,17 @@ def distinct_names(names: list[str]) -> list[str]:
         seen[name] += 1
         result.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return result
+
+
+def _statistic_in(grid: Grid, row: int) -> str:
+    """The name of a statistic, if it is the row's only word and no other row has it there."""
+    cells = grid.cells.part(row).texts()
+    words = [k for k, cell in enumerate(cells) if not (is_number(cell) or is_missing(cell))]
+    if len(words) != 1 or len(cells) == 1:
+        return ""
+    word = cells[words[0]]
+    is_summary = _SUMMARY.fullmatch(word) or _SPREAD.fullmatch(word)
+    return word if is_summary and (grid.cells[:, words[0]] == word).sum() == 1 else ""
 
 
 def _unquoted(cell: str) -> str:

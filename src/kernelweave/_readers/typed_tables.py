@@ -3,7 +3,6 @@
 import re
 import unicodedata
 import zipfile
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from kernelweave._checks import listing
 from kernelweave._extras import require
+from kernelweave._readers.cells import Cells, pack
 from kernelweave._readers.files import (
     MOST_CELLS,
     MOST_TABLE_BYTES,
@@ -22,7 +22,7 @@ from kernelweave._readers.files import (
     reading,
     unpacked_limit,
 )
-from kernelweave._readers.grid import TEXT, Grid
+from kernelweave._readers.grid import Grid
 from kernelweave._readers.numbers import is_number
 from kernelweave._readers.options import TableOptions
 
@@ -45,10 +45,8 @@ def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[
                 rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
                 source = f"{path}:{name}" if len(book.sheet_names) > 1 else str(path)
                 if any(cell != "" for row in rows for cell in row):
-                    texts = ((k, list(map(_as_text, row))) for k, row in enumerate(rows, 1))
-                    grids[name] = Grid.of(
-                        source, islice(texts, options.skip_rows, None), sum(map(len, rows))
-                    )
+                    texts = ((k, pack(list(map(_as_text, row)))) for k, row in enumerate(rows, 1))
+                    grids[name] = Grid.of(source, islice(texts, options.skip_rows, None))
     if not grids:
         raise InputError(f"{path} is empty.")
     return {name: grid for name, grid in grids.items() if not _is_prose(grid)} or grids
@@ -56,10 +54,10 @@ def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[
 
 def _is_prose(grid: Grid) -> bool:
     """A sheet of notes has lines of text that never recur, where labels would."""
-    filled = grid.cells != ""
+    filled = grid.cells.filled()
     if (filled.sum(axis=1) > 1).any():
         return False
-    lines = grid.cells[filled].tolist()
+    lines = grid.cells.part(filled).texts()
     return len(set(lines)) == len(lines) and not is_number(lines[-1])
 
 
@@ -89,13 +87,15 @@ def read_parquet(path: Path) -> Grid:
         size = sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups))
         check_size(path, size, MOST_TABLE_BYTES, "bytes when unpacked")
         table = file.read()
+        if not table.num_columns:
+            raise InputError(f"{path} is empty.")
         # pandas stores its index after the columns.
         index = (table.schema.pandas_metadata or {}).get("index_columns", [])
         order = sorted(range(table.num_columns), key=lambda k: table.column_names[k] not in index)
-        cells = np.empty((table.num_rows + 1, len(order)), TEXT)
-        for target, k in zip(cells.T, order, strict=True):
-            target[0] = table.column_names[k]
-            target[1:] = table.column(k).cast("string").fill_null("").to_pylist()
-    rows, columns = np.arange(len(cells)), np.arange(1, len(order) + 1)
-    grid = Grid(str(path), np.strings.strip(cells), rows, columns, np.full(len(rows), len(order)))
-    return replace(grid, header=True)
+        texts = (
+            pack([table.column_names[k], *table.column(k).cast("string").fill_null("").to_pylist()])
+            for k in order
+        )
+        cells = Cells.of(str(path), texts)[0].turned()
+    rows, columns = np.arange(table.num_rows + 1), np.arange(1, len(order) + 1)
+    return Grid(str(path), cells, rows, columns, np.full(len(rows), len(columns)), header=True)
