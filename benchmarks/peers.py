@@ -96,7 +96,10 @@ CASES = {
     "fashion": (partial(fashion, size=20000), one_kernel(0.01, 10)),
     "adult": (adult, one_kernel(0.05, 4)),
     "easymkl": (SHIRTS, {"MKLpy": mklpy, "kernelweave": on_thirds(weights=EasyMKL(0.1), C=10)}),
-    "ridge": (SHIRTS, {"himalaya": himalaya, "kernelweave": on_thirds(loss="squared_error")}),
+    "ridge": (
+        partial(SHIRTS, size=1000),
+        {"himalaya": himalaya, "kernelweave": on_thirds(loss="squared_error")},
+    ),
     "gigabyte": (
         partial(fashion, size=60000),
         {
@@ -170,8 +173,14 @@ if __name__ == "__main__":
     arguments.add_argument("--plot", type=Path, help="where to save a figure")
     chosen = arguments.parse_args()
     os.environ["PYTHONWARNINGS"] = "ignore::FutureWarning"
-    found = {case: run(case, chosen) for case in chosen.only}
+    found = {}
+
+    def as_they_come():
+        for case in chosen.only:
+            found[case] = run(case, chosen)
+            yield from rows(case, found[case])
+
     header = ["Case", "Contender", "Seconds", "Times the fastest peer", "Peak MB", "Accuracy, %"]
-    print_table(header, [row for case, own in found.items() for row in rows(case, own)])
+    print_table(header, as_they_come())
     if chosen.plot:
         plot(found, chosen.plot)

@@ -146,7 +146,7 @@ class Gram:
         """Store every kernel if the budget allows, as many mixes of them are about to be needed."""
         if self._stacks is not None:
             return
-        longest = 256 if len(self) > 1024 else max(len(self) // 3 + 1, 128)
+        longest = 384 if len(self) > 1200 else max(len(self) // 3 + 1, 128)
         self._places = upper_tiles(
             len(self), tile_edge(self.resources, self.n_kernels + 4, longest)
         )
@@ -167,8 +167,8 @@ class Gram:
         left, right = self.rows(everything)[rows], self.rows(everything)[columns]
         shape = (self.n_kernels, len(left), len(right))
         out = np.empty(shape, self.dtype) if out is None else out.reshape(shape)
-        for k, tile in self.kernels.each(left, right, everything):
-            out[k] = tile
+        for _ in self.kernels.each(left, right, everything, out):
+            self.resources.check()
         return out
 
     def total(self, term: Callable[[Array, slice, slice], Array]) -> Array:

@@ -260,8 +260,10 @@ class KernelSet:
             out += weights[k] * left.terms[0, k] * sums
         return out
 
-    def each(self, left: Rows, right: Rows, used: Array) -> Iterator[tuple[int, Array]]:
-        """The position and the tile of each used kernel."""
+    def each(
+        self, left: Rows, right: Rows, used: Array, out: Array | None = None
+    ) -> Iterator[tuple[int, Array]]:
+        """The position and the tile of each used kernel, made in out[position] if given."""
         n_bases, bases = len(self.members), self.bases_of(used)
         factors = self.bases_of(used & (np.arange(len(self)) >= n_bases))
         corrected = left.terms[2].any(axis=1) | right.terms[2].any(axis=1)
@@ -269,10 +271,13 @@ class KernelSet:
         kept = {}
         for group, first, second in zip(self.groups, left.operands, right.operands, strict=True):
             for k in (k for k in group.members if bases[k]):
+                tile = (
+                    np.empty((len(left), len(right)), left.terms.dtype) if out is None else out[k]
+                )
                 if corrected[k]:
-                    tile = left.terms[1:, k].T @ right.terms[:0:-1, k].copy()
+                    np.matmul(left.terms[1:, k].T, right.terms[:0:-1, k].copy(), out=tile)
                 else:
-                    tile = np.zeros((len(left), len(right)), left.terms.dtype)
+                    tile.fill(0)
                 if first is not None and second is not None:
                     measured = next(measures)[1:]
                     self.members[k].formula._add(
@@ -284,7 +289,8 @@ class KernelSet:
                     yield k, tile
         for position in np.flatnonzero(used[n_bases:]).tolist():
             first_base, *others = self.products[position]
-            tile = kept[first_base].copy()
+            tile = np.empty_like(kept[first_base]) if out is None else out[n_bases + position]
+            tile[:] = kept[first_base]
             for base in others:
                 tile *= kept[base]
             yield n_bases + position, tile
