@@ -9,7 +9,8 @@ from kernelweave._cli.console import show
 from kernelweave._io.model_file import load
 from kernelweave._views.precomputed import KernelLayout
 
-_SETTINGS = ("c", "C", "D", "epsilon", "alpha", "delta", "rho", "rank")
+_SETTINGS = ("c", "C", "D", "epsilon", "alpha", "delta", "rho")
+_SOLVER = ("rank", "converged", "duality_gap", "n_iter")
 _LISTED_KERNELS = 20
 
 
@@ -39,6 +40,8 @@ def choices(model: Any) -> list[str]:
         lines.append(f"View weights: {', '.join(f'{n} {own:.2f}' for n, own in shares.items())}")
     if settings := [f"{name} = {_short(facts[name])}" for name in _SETTINGS if name in facts]:
         lines.append(f"Chosen: {', '.join(settings)}")
+    if "rank" in facts:
+        lines.append(f"Low rank: an approximation on {facts['rank']:,} landmarks")
     if "converged" in facts:
         parts = ["converged" if facts["converged"] else "stopped early"]
         if "duality_gap" in facts:
@@ -59,7 +62,7 @@ def _facts(model: Any) -> dict[str, Any]:
             for position, name in enumerate(layout.names)
         },
     }
-    for name in ("classes", "view_weights", *_SETTINGS, "converged", "duality_gap", "n_iter"):
+    for name in ("classes", "view_weights", *_SETTINGS, *_SOLVER):
         if getattr(model, f"{name}_", None) is not None:
             facts[name] = getattr(model, f"{name}_")
     if hasattr(model, "support_"):

@@ -11,8 +11,9 @@ import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from kernelweave._cli.console import show, shows_progress, tell
-from kernelweave._cli.files import read_given, write_csv
+from kernelweave._cli.files import read_given
 from kernelweave._cli.methods import build_estimators, reading_hints
+from kernelweave._cli.output import write_csv
 from kernelweave._estimators.mkmed import MKMEDClassifier
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._evaluation.study import Study

@@ -1,34 +1,21 @@
-"""From flags to data, and from results to CSV."""
+"""From flags to data."""
 
-import csv
-import io
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import click
-import pandas as pd
-
 from kernelweave._cli.console import tell
-from kernelweave._io.atomic import replacing
 from kernelweave._readers.dataset import Dataset
 from kernelweave._readers.files import Address
-from kernelweave._readers.numbers import is_number
 from kernelweave._readers.read import read_data
 
 _LISTS = ("drop", "categorical", "missing")
 _SINGLES = ("id_column", "header", "samples_in", "skip_rows", "separator", "decimal", "encoding")
 _INPUTS = (
-    "data",
-    "view",
-    "labels",
-    "groups",
-    "splits",
-    "model",
-    "test",
-    "test_view",
-    "test_labels",
+    *("data", "view", "labels", "groups", "splits", "model"),
+    *("test", "test_view", "test_labels"),
 )
 _OUTPUTS = ("output", "scores", "predictions", "save_splits", "report")
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
@@ -105,37 +92,7 @@ def _refuse_overwriting(given: dict[str, Any]) -> None:
         paths = [own] if isinstance(own, str) else named("view", own).values()
         taken |= {found.path.resolve() for path in paths if (found := Address.find(path))}
     for name in _OUTPUTS:
-        if given.get(name) and (path := Path(given[name]).resolve()) != Path("/dev/null"):
+        if given.get(name) and (path := Path(given[name]).resolve()) != Path(os.devnull).resolve():
             if path in taken:
                 raise ValueError(f"{given[name]} is named twice, and would be overwritten.")
             taken.add(path)
-
-
-def write_csv(table: pd.DataFrame, path: str | None) -> None:
-    text = io.StringIO()
-    # With this line end, the csv module quotes both of its characters wherever a cell holds one.
-    writer = csv.writer(_Lines(text), lineterminator="\r\n")
-    writer.writerow(map(_inert, table.columns))
-    writer.writerows(map(_inert, row) for row in table.itertuples(index=False, name=None))
-    if path in (None, "-"):
-        click.echo(text.getvalue().encode(), nl=False)
-        return
-    with replacing(path) as file:
-        file.write(text.getvalue().encode())
-
-
-class _Lines:
-    def __init__(self, text: io.StringIO) -> None:
-        self._text = text
-
-    def write(self, row: str) -> None:
-        self._text.write(row.removesuffix("\r\n") + "\n")
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, float):
-        return "" if pd.isna(cell) else f"{cell:.10g}"
-    if isinstance(cell, str) and re.match(r"\s*[=+\-@].", cell, re.DOTALL) and not is_number(cell):
-        return f"'{cell}"
-    return cell

@@ -110,6 +110,7 @@ method = _all(
 resources = _all(
     option("--max-memory", metavar="SIZE", help="The budget for working memory, such as 2GB."),
     option("--n-jobs", type=int, help="Threads.  [default: every core]"),
+    option("--device", metavar="cpu|cuda", help="Where to compute; cuda needs the extra gpu."),
     quiet,
 )
 

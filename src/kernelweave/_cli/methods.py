@@ -22,9 +22,10 @@ _METHODS = {
     "emkl": ("EMKLClassifier", "EMKLRegressor"),
     "one-class": ("MKLOneClass", "MKLOneClass"),
 }
+RESOURCES = ("max_memory", "n_jobs", "device")
 _PASSED_ON = (
     *("loss", "normalize", "class_weight", "multiclass", "per_class_weights", "rank", "tol"),
-    *("max_iter", "max_memory", "n_jobs"),
+    *("max_iter", *RESOURCES),
 )
 _WORDS = {"none": None, "true": True, "false": False}
 

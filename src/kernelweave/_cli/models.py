@@ -7,8 +7,9 @@ import pandas as pd
 
 from kernelweave._cli.console import shows_progress, tell
 from kernelweave._cli.describe import choices
-from kernelweave._cli.files import read_given, write_csv
-from kernelweave._cli.methods import build_estimators, reading_hints
+from kernelweave._cli.files import read_given
+from kernelweave._cli.methods import RESOURCES, build_estimators, reading_hints
+from kernelweave._cli.output import write_csv
 from kernelweave._evaluation.missing import warn_if_missingness_predicts
 from kernelweave._evaluation.study import probability_names
 from kernelweave._io.model_file import load, save
@@ -36,8 +37,15 @@ def run_fit(given: dict[str, Any]) -> None:
 
 def run_predict(given: dict[str, Any]) -> None:
     model = load(given["model"])
-    # The machine that fitted the model may have had more memory, or more cores.
-    model.set_params(max_memory=given["max_memory"] or "auto", n_jobs=given["n_jobs"] or -1)
+    if not hasattr(model, "predict"):
+        raise ValueError(
+            f"{given['model']} holds a {type(model).__name__}, which makes no predictions. Load it "
+            "in Python, and call transform."
+        )
+    # The machine that fitted the model may have had more memory, more cores or a GPU.
+    for name, default in type(model)().get_params(deep=False).items():
+        if name in RESOURCES:
+            model.set_params(**{name: default if given[name] is None else given[name]})
     dataset = read_given(given, like=model, labelled=False)
     X = dataset.X if dataset.precomputed else dataset._given()
     columns = {"sample": dataset.ids}
