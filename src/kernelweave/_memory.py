@@ -39,6 +39,7 @@ class Budget:
     def __init__(self, max_memory: Any) -> None:
         self._stated = _parse(max_memory)
         self._held = 0
+        self._owner: str | None = None  # a device whose size, not max_memory, is the limit
         self._lock = threading.RLock()
 
     @cached_property
@@ -48,6 +49,12 @@ class Budget:
     @property
     def free(self) -> int:
         return self.total - self._held
+
+    def within(self, room: int, owner: str) -> "Budget":
+        """A separate budget for a device with this much room, under the same max_memory."""
+        budget = Budget(max(min(room, self._stated or room), 1))
+        budget._owner = None if budget.total == self._stated else owner
+        return budget
 
     def allows(self, size: float) -> bool:
         if self._stated is None and self._held + size < _ALWAYS_AVAILABLE:
@@ -60,9 +67,10 @@ class Budget:
 
     def require(self, size: float, what: str, remedy: str = "use fewer rows") -> None:
         if not self.allows(size):
+            way_out = "Use device='cpu'" if self._owner else "Raise max_memory"
             raise MemoryBudgetError(
-                f"{what} needs {_megabytes(size + self._held)}, but max_memory allows "
-                f"{_megabytes(self.total)}. Raise max_memory, or {remedy}."
+                f"{what} needs {_megabytes(size + self._held)}, but {self._owner or 'max_memory'} "
+                f"allows {_megabytes(self.total)}. {way_out}, or {remedy}."
             )
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> Array:

@@ -1,4 +1,4 @@
-"""What one call of fit or predict may use: threads, memory and a progress bar."""
+"""What one call of fit or predict may use: threads, memory, a device and a progress bar."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from kernelweave._checks import check_number
+from kernelweave._devices import open_device
 from kernelweave._memory import Budget
 
 Item = TypeVar("Item")
@@ -77,12 +78,19 @@ _BLAS = _SerialBlas()
 class Resources:
     """A context within which work is spread over threads and kept to a memory budget."""
 
-    def __init__(self, n_jobs: int | None = -1, max_memory: Any = "auto", verbose: int = 0) -> None:
+    def __init__(
+        self,
+        n_jobs: int | None = -1,
+        max_memory: Any = "auto",
+        verbose: int = 0,
+        device: Any = "cpu",
+    ) -> None:
         if n_jobs is not None:
             check_number("n_jobs", n_jobs, whole=True)
         if n_jobs == 0:
             raise ValueError("n_jobs=0 leaves no thread to work; use -1 for every core.")
         self.memory = Budget(max_memory)
+        self.device = open_device(device, self.memory)
         self._n_jobs = n_jobs
         self._verbose = verbose
         self._cancelled = False
@@ -92,6 +100,7 @@ class Resources:
 
     def __enter__(self) -> Self:
         self._blas_threads = _BLAS.enter()
+        self.device.n_threads = self.n_threads
         if self._verbose:
             self._bar = tqdm(bar_format="{desc}{n:,} steps [{elapsed}{postfix}]", miniters=0)
         return self

@@ -27,6 +27,7 @@ class MultiViewEstimator(BaseEstimator):
     scale: Any = "auto"
     rank: Any = "auto"
     max_memory: Any = "auto"
+    device: str = "cpu"
     n_jobs: int | None = -1
     verbose: int = 0
     random_state: Any = 0
@@ -40,7 +41,7 @@ class MultiViewEstimator(BaseEstimator):
         return hasattr(self, "_layout")
 
     def _resources(self, *, verbose: bool = False) -> Resources:
-        return Resources(self.n_jobs, self.max_memory, self.verbose if verbose else 0)
+        return Resources(self.n_jobs, self.max_memory, self.verbose if verbose else 0, self.device)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:

@@ -1,0 +1,53 @@
+"""PyTorch's devices. Nothing here changes any of its process-wide settings."""
+
+from math import prod
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+from kernelweave._arrays import Array
+from kernelweave._devices.host import Device, DeviceArray
+from kernelweave._memory import Budget
+
+_GPU_SHARE = 0.7  # of its free memory: the rest is for cuBLAS and the allocator's gaps
+
+
+class TorchDevice(Device):
+    is_host = False
+    _best_tile = 1 << 24  # large enough to hide the cost of launching each operation
+
+    def __init__(self, place: torch.device, memory: Budget) -> None:
+        super().__init__(memory)
+        self._place = place
+        # A program may let float32 products keep 10 bits or fewer (TF32, bfloat16). That cannot
+        # be switched off for one call, but it leaves float64 alone.
+        backend = torch.backends.cuda if place.type == "cuda" else torch.backends.mkldnn
+        coarse = backend.matmul.fp32_precision not in ("none", "ieee")
+        self._widens = coarse or torch.is_autocast_enabled(place.type)
+
+    @classmethod
+    def gpu(cls, index: int, host: Budget) -> Self:
+        # The driver counts as used what PyTorch has freed but keeps for itself.
+        idle = torch.cuda.memory_reserved(index) - torch.cuda.memory_allocated(index)
+        room = int(_GPU_SHARE * (torch.cuda.mem_get_info(index)[0] + idle))
+        return cls(torch.device("cuda", index), host.within(room, f"cuda:{index}"))
+
+    def real(self, dtype: DTypeLike) -> np.dtype:
+        dtype = np.dtype(dtype).newbyteorder("=")
+        return np.dtype(np.float64) if self._widens and dtype.kind == "f" else dtype
+
+    def put(self, array: Array, dtype: DTypeLike | None = None) -> DeviceArray:
+        array = np.asarray(array, self.real(array.dtype if dtype is None else dtype), order="C")
+        if min(array.strides, default=0) < 0:  # NumPy calls a reversed single row contiguous
+            array = array.copy()
+        return torch.tensor(array, device=self._place)  # a copy, so read-only arrays will do
+
+    def get(self, array: DeviceArray) -> Array:
+        return array.cpu().numpy()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> DeviceArray:
+        real = self.real(dtype)
+        like = self.put(np.empty(0, real))
+        return self.memory.held(prod(shape) * real.itemsize, what, lambda: like.new_empty(shape))

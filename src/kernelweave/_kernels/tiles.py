@@ -1,0 +1,123 @@
+"""Kernels evaluated a tile at a time, on the host.
+
+Centring, scaling and missing views all come down to three numbers for each row and kernel:
+
+    normalised k(x, z) = scale(x) scale(z) k(x, z) + offset(x) carrier(z) + carrier(x) offset(z)
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from kernelweave._arrays import Array, Index, scratch, size_of
+from kernelweave._kernels.measures import Operand
+from kernelweave._kernels.members import KernelList
+
+
+@dataclass
+class Rows:
+    """Rows ready for tiles: an operand for each group, or None if it is not needed, and
+    `terms`, shaped (3, n_base_kernels, n_rows): scale, offset and carrier.
+    """
+
+    operands: list[Operand | None]
+    terms: Array
+    # Whether the offsets matter: with no centring and no missing view they do not.
+    carries: bool
+
+    def __len__(self) -> int:
+        return self.terms.shape[2]
+
+    @property
+    def nbytes(self) -> int:
+        tables = {id(one.values): one.values for one in self.operands if one is not None}
+        return self.terms.nbytes + sum(map(size_of, tables.values()))
+
+    def __getitem__(self, rows: Index) -> Self:
+        taken: dict[int, Any] = {}  # groups on one channel go on sharing their values
+        operands = [
+            None if operand is None else operand.take(rows, taken) for operand in self.operands
+        ]
+        terms = self.terms[:, :, rows] if isinstance(rows, slice) else self.terms.take(rows, axis=2)
+        return type(self)(operands, terms, self.carries)
+
+
+def _measures(
+    kernels: KernelList, left: Rows, right: Rows, bases: Array
+) -> Iterator[tuple[int, Array, Operand, Operand]]:
+    """For each of these base kernels: its position, its measure's tile and both operands."""
+    for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
+        wanted = [k for k in group.members if bases[k]]
+        if wanted and first is not None and second is not None:
+            measure = group.measure.pairs(first, second)
+            for k in wanted:
+                yield k, measure, first, second
+
+
+def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Array:
+    """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""
+    dtype, n_bases = left.terms.dtype, len(kernels.members)
+    used = weights[:n_bases] != 0
+    weighted = left.terms * weights[:n_bases, None].astype(dtype)
+    out = scratch("combined", (len(left), len(right)), dtype)
+    if left.carries or right.carries:
+        by_row, by_column = weighted[1:, used], right.terms[:0:-1, used]
+        np.matmul(by_row.reshape(-1, len(left)).T, by_column.reshape(-1, len(right)), out=out)
+    else:
+        out.fill(0)
+    for k, measure, first, second in _measures(kernels, left, right, used):
+        kernels.members[k].formula._add(
+            out, measure, first, second, weighted[0, k], right.terms[0, k]
+        )
+    if kernels.products and weights[n_bases:].any():
+        products = np.where(np.arange(len(kernels)) < n_bases, 0, weights)
+        for k, tile in each(kernels, left, right, products != 0):
+            out += dtype.type(weights[k]) * tile
+    return out
+
+
+def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Array) -> Array:
+    """The combined tile of base kernels times a vector, without forming the tile."""
+    out = np.zeros(len(left))
+    if left.carries or right.carries:
+        out += np.tensordot(right.terms[:0:-1] @ coef * weights, left.terms[1:], 2)
+    for k, measure, first, second in _measures(kernels, left, right, weights != 0):
+        sums = kernels.members[k].formula._times(measure, first, second, right.terms[0, k] * coef)
+        out += weights[k] * left.terms[0, k] * sums
+    return out
+
+
+def each(
+    kernels: KernelList, left: Rows, right: Rows, used: Array, out: Array | None = None
+) -> Iterator[tuple[int, Array]]:
+    """The position and the tile of each used kernel, made in out[position] if given."""
+    n_bases, bases = len(kernels.members), kernels.bases_of(used)
+    factors = kernels.bases_of(used & (np.arange(len(kernels)) >= n_bases))
+    corrected = left.terms[2].any(axis=1) | right.terms[2].any(axis=1)
+    measures = _measures(kernels, left, right, bases)
+    kept = {}
+    for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
+        for k in (k for k in group.members if bases[k]):
+            tile = np.empty((len(left), len(right)), left.terms.dtype) if out is None else out[k]
+            if corrected[k]:
+                np.matmul(left.terms[1:, k].T, right.terms[:0:-1, k].copy(), out=tile)
+            else:
+                tile.fill(0)
+            if first is not None and second is not None:
+                measured = next(measures)[1:]
+                kernels.members[k].formula._add(
+                    tile, *measured, left.terms[0, k], right.terms[0, k]
+                )
+            if factors[k]:
+                kept[k] = tile
+            if used[k]:
+                yield k, tile
+    for position in np.flatnonzero(used[n_bases:]).tolist():
+        first_base, *others = kernels.products[position]
+        tile = np.empty_like(kept[first_base]) if out is None else out[n_bases + position]
+        tile[:] = kept[first_base]
+        for base in others:
+            tile *= kept[base]
+        yield n_bases + position, tile
