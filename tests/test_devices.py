@@ -1,15 +1,21 @@
 """One body of tests for NumPy, PyTorch on the CPU, and CUDA where there is one."""
 
 import operator
+import pickle
+import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.metrics import pairwise
 
+import kernelweave as kw
 from kernelweave._gram.build import KernelSettings, build_gram
 from kernelweave._resources import Resources
 from kernelweave._views.layout import Layout
+from kernelweave.weights import LpNorm, Nonlinear
 
 torch = pytest.importorskip("torch")
 from strict_device import Remote, make_strict  # noqa: E402
@@ -89,3 +95,114 @@ def test_tiles_equal_the_hosts(device, normalize, form):
             sum(weights[k] * tile for k, tile in expected.items()),
             atol=1e-9,
         )
+
+
+def both(model, device, X, y):
+    """The model fitted on the host and on the device."""
+    return (clone(model).set_params(device=name).fit(X, y) for name in ("cpu", device))
+
+
+FIXED = {"views": VIEWS, "kernels": ["rbf", "linear", "laplacian"], "tol": 1e-7}
+MODELS = {
+    "mkmed": kw.MKMEDClassifier(**FIXED, weights="uniform", c=4),
+    "learned": kw.MKLClassifier(**FIXED, weights=LpNorm(2, tol=1e-7), C=1, per_class_weights=True),
+    "products": kw.MKLRegressor(**FIXED, weights=Nonlinear(2), C=1),
+    "one_class": kw.MKLOneClass(**FIXED),
+    "mvmed": kw.MVMEDClassifier(**FIXED, c=4, calibrate=False),
+    "svm2k": kw.SVM2KClassifier(**FIXED, C=1, D=0.1, calibrate=False),
+    "fusion": kw.KernelFusion(VIEWS, weights="uniform"),
+}
+
+
+def outputs(model, X):
+    names = ("decision_function", "transform", "predict")
+    return next(getattr(model, name) for name in names if hasattr(model, name))(X)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_equal_the_hosts(device, name):
+    (X, y), new = counts(60), counts(20, seed=1)[0]
+    X[:5, :6] = new[:3, :6] = np.nan
+    start = Remote.products
+    host, model = both(MODELS[name], device, X, y)
+    fitted = Remote.products
+    np.testing.assert_allclose(outputs(model, new), outputs(host, new), atol=1e-4)
+    assert (start < fitted < Remote.products) == (device == "torch:cpu")
+    if name != "fusion":
+        parts = model.view_contributions(new)
+        np.testing.assert_allclose(parts, host.view_contributions(new), atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["float32", "wide", "sparse", "precomputed"])
+def test_the_exact_solver_works_without_room_for_the_matrix(device, form):
+    X, y = counts(600)
+    model = kw.MKMEDClassifier(kernels="rbf", c=2, calibrate=False, multiclass="ovo", n_jobs=2)
+    if form == "sparse":
+        X = sparse.csr_array(np.tile(X, 40) * (np.random.default_rng(0).random((600, 400)) < 0.08))
+    elif form == "precomputed":
+        X, model = pairwise.rbf_kernel(X), model.set_params(kernels="precomputed")
+    else:  # wide rows do not fit on the device beside the host's copy
+        X = np.tile(X, 25 if form == "wide" else 1).astype(np.float32)
+    expected = model.fit(X, y == 0).decision_function(X[:50])
+    model.set_params(device=device, max_memory="1.7MB").fit(X, y == 0)
+    np.testing.assert_allclose(model.decision_function(X[:50]), expected, atol=1e-2)
+
+
+def test_coarse_products_are_avoided_without_touching_the_setting(device):
+    X, y = counts(500)
+    X = np.tile(X, 8).astype(np.float32)
+    with torch.autocast("cuda" if device == "cuda" else "cpu", enabled=device != "cpu"):
+        assert (Resources(device=device).device.real("f4") == "f4") == (device == "cpu")
+    model = kw.MKLRegressor(kernels="rbf", C=1, tol=1e-2)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        host, there = both(model, device, X, y)
+        np.testing.assert_allclose(there.predict(X), host.predict(X), atol=1e-4)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_a_fitted_model_predicts_without_pytorch(device, tmp_path, monkeypatch):
+    X, y = counts(60)
+    model = kw.MKMEDClassifier(VIEWS, kernels="rbf", device=device).fit(X, y)
+    expected, pickled = model.predict_proba(X), pickle.dumps(model)
+    kw.save(model, tmp_path / "model.kw")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    for loaded in (kw.load(tmp_path / "model.kw"), pickle.loads(pickled)):
+        with nullcontext() if device == "cpu" else pytest.warns(match="the CPU predicts"):
+            np.testing.assert_allclose(loaded.predict_proba(X), expected, atol=1e-9)
+    with pytest.raises(ImportError, match=r"pip install torch.*\[gpu\]"):
+        model.set_params(device="cuda").fit(X, y)
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "CUDA", 0, None])
+def test_an_unknown_device_is_refused(name):
+    with pytest.raises(ValueError, match="use 'cpu', 'cuda'"):
+        kw.MKMEDClassifier(device=name).fit(*counts(9))
+
+
+@pytest.mark.parametrize(("built", "advice"), [(False, "pip install"), (True, "nvidia-smi")])
+def test_a_missing_gpu_stops_a_fit_but_not_a_prediction(built, advice, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
+    X, y = counts(30)
+    model = kw.MKLRegressor(kernels="rbf").fit(X, y)
+    expected = model.predict(X)
+    with pytest.warns(match="the CPU predicts"):
+        np.testing.assert_array_equal(model.set_params(device="cuda").predict(X), expected)
+    with pytest.raises(ValueError, match=advice):
+        model.fit(X, y)
+
+
+def test_a_gpus_budget_is_its_free_memory_under_max_memory(monkeypatch):
+    answers = {"is_available": True, "device_count": 2, "current_device": 1}
+    answers |= {"mem_get_info": (900, 5000), "memory_reserved": 300, "memory_allocated": 200}
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    with pytest.raises(MemoryError, match=r"cuda:1 allows 700 bytes. Use device='cpu'"):
+        Resources(device="cuda").device.memory.require(701, "This")
+    with pytest.raises(MemoryError, match="max_memory allows 500 bytes"):
+        Resources(max_memory=500, device="cuda:0").device.memory.require(501, "This")
+    with pytest.raises(ValueError, match="the last GPU here is 'cuda:1'"):
+        Resources(device="cuda:2")

@@ -136,9 +136,9 @@ class RowExpansion:
         """(n_rows, n_scores)."""
         return self._sums(sample, 1, resources)[:, 0] + self.intercept
 
-    def contributions(self, sample: Sample, resources: Resources) -> Array:
+    def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
         """(n_rows, n_views, n_scores), without the intercepts."""
-        return self._sums(sample, len(self.basis.channels), resources)
+        return self._sums(sample, n_views, resources)
 
     def _sums(self, sample: Sample, n_parts: int, resources: Resources) -> Array:
         out = np.zeros((len(sample), n_parts, self.coef.shape[1]))

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_random_state
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
+from kernelweave._devices import MissingDeviceError
 from kernelweave._estimators.inputs import Training, read_groups, read_weights
 from kernelweave._resources import Resources
 from kernelweave._views.join import match_rows
@@ -41,7 +42,18 @@ class MultiViewEstimator(BaseEstimator):
         return hasattr(self, "_layout")
 
     def _resources(self, *, verbose: bool = False) -> Resources:
-        return Resources(self.n_jobs, self.max_memory, self.verbose if verbose else 0, self.device)
+        """A fit, which passes `verbose`, needs its device. A fitted model can do without."""
+        try:
+            return Resources(self.n_jobs, self.max_memory, verbose and self.verbose, self.device)
+        except (ImportError, MissingDeviceError):
+            if verbose:
+                raise
+        warnings.warn(
+            f"device={self.device!r} is not available here, so the CPU predicts instead. "
+            "set_params(device='cpu') silences this.",
+            stacklevel=4,
+        )
+        return Resources(self.n_jobs, self.max_memory)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:

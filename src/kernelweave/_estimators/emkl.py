@@ -10,17 +10,17 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._emkl.search import Outcome, Search, Settings
 from kernelweave._emkl.widths import read_bandwidths
-from kernelweave._estimators.base import MultiViewEstimator, Regressor
+from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.classifier import Classifier
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
+from kernelweave._estimators.scoring import ExpansionEstimator
 from kernelweave._resources import Resources
 from kernelweave._tuning.goals import Classification, Goal, Regression
 from kernelweave._tuning.schemes import Scheme
-from kernelweave._views.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class EMKLEstimator(MultiViewEstimator):
+class EMKLEstimator(ExpansionEstimator):
     """Scores that are sums of Gaussians, each with a training row as centre and its own width."""
 
     bandwidth: Any = "neighbor"
@@ -77,22 +77,6 @@ class EMKLEstimator(MultiViewEstimator):
                 stacklevel=3,
             )
         return self
-
-    def _scores(self, X: Any, view: str | None = None) -> Array:
-        sample = self._read(X, view)
-        with self._resources() as resources:
-            return self._expansion.scores(sample, resources)
-
-    def view_contributions(self, X: Any) -> Array:
-        """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
-
-        With `intercept_` they add up to the scores. A view that a row lacks gives its mean part.
-        """
-        return self._contributions(self._read(X))
-
-    def _contributions(self, sample: Sample) -> Array:
-        with self._resources() as resources:
-            return self._expansion.contributions(sample, resources)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

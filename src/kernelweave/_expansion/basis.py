@@ -8,7 +8,8 @@ import numpy as np
 
 from kernelweave._arrays import Array, spans
 from kernelweave._gram.gram import Gram
-from kernelweave._gram.tiling import Reference, row_means, rows_at_once, tile_edge
+from kernelweave._gram.tiling import Reference, combined_tile, kernel_edge, row_means, rows_at_once
+from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.formulas import Linear
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
@@ -75,15 +76,19 @@ class Basis:
             kernels, centres.detached(copy=False), means, None if needless else reference
         ), kept
 
-    def prepare(self, dtype: np.dtype, resources: Resources) -> None:
-        """Scale the centres once for all later calls, if the budget has room to keep them so."""
-        if dtype in self._prepared:
-            return
+    def prepare(self, dtype: np.dtype, resources: Resources) -> Rows | None:
+        """Scale the centres once for all later calls, if the budget has room to keep them so.
+
+        Returns them for `blocks`. The model keeps nothing on a device between calls.
+        """
         kernels, reference = self.kernels, self.reference
-        size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.members), bool))
-        rows = self._rows(slice(None), dtype) if resources.memory.allows(2 * size) else None
-        others = None if reference is None else kernels.operands(reference.sample, dtype)
-        self._prepared[dtype] = rows, others
+        if dtype not in self._prepared:
+            size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.members), bool))
+            rows = self._rows(slice(None), dtype) if resources.memory.allows(2 * size) else None
+            others = None if reference is None else kernels.operands(reference.sample, dtype)
+            self._prepared[dtype] = rows, others
+        rows = self._prepared[dtype][0]
+        return None if rows is None else kernels.hold(rows, resources.device)
 
     def _rows(self, part: slice, dtype: np.dtype) -> Rows:
         centres, means = (
@@ -93,21 +98,18 @@ class Basis:
         return self.kernels.rows(centres, self.kernels.operands(centres, dtype), means, dtype)
 
     def blocks(
-        self, dtype: np.dtype, width: int, resources: Resources
+        self, prepared: Rows | None, dtype: np.dtype, width: int, resources: Resources
     ) -> Iterator[tuple[slice, Rows]]:
-        """The centres, ready for tiles, at most `width` at a time."""
-        rows = self._prepared[dtype][0]
-        if rows is None:
+        """The centres on the device, ready for tiles, at most `width` at a time."""
+        device = resources.device
+        if prepared is None or not (device.is_host or isinstance(prepared, DeviceRows)):
             width = min(width, rows_at_once(self.centres, resources))
         for part in spans(len(self.centres), width):
-            yield (
-                part,
-                self._rows(part, dtype)
-                if rows is None
-                else rows
-                if width >= len(rows)
-                else rows[part],
-            )
+            if prepared is None:
+                rows = self._rows(part, dtype)
+            else:
+                rows = prepared if width >= len(prepared) else prepared[part]
+            yield part, self.kernels.put(rows, device)
 
     def embed(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
         kernels, means = self.kernels, None
@@ -115,18 +117,18 @@ class Basis:
         if self.reference is not None:
             others, shares = self._prepared[dtype][1], self.reference.shares(kernels)
             means = row_means(kernels, operands, others, shares, len(sample), dtype, resources)
-        return kernels.rows(sample, operands, means, dtype)
+        return kernels.put(kernels.rows(sample, operands, means, dtype), resources.device)
 
     def combined(self, sample: Sample, weights: Array, resources: Resources) -> Array:
         """The weighted sum of the kernels between these rows and the centres."""
-        dtype, edge = np.dtype(np.float64), tile_edge(resources, 4 + len(self.kernels.products))
+        dtype, edge = np.dtype(np.float64), kernel_edge(self.kernels, resources)
         out = resources.memory.empty((len(sample), len(self.centres)), dtype, "The combined kernel")
+        prepared = self.prepare(dtype, resources)
 
         def fill(rows: slice) -> None:
             block = self.embed(sample.take(rows), dtype, resources)
-            for columns, centres in self.blocks(dtype, edge, resources):
-                out[rows, columns] = self.kernels.combined(block, centres, weights)
+            for columns, centres in self.blocks(prepared, dtype, edge, resources):
+                out[rows, columns] = combined_tile(self.kernels, block, centres, weights, resources)
 
-        self.prepare(dtype, resources)
         resources.map(fill, spans(len(sample), min(edge, rows_at_once(sample, resources))))
         return out

@@ -10,7 +10,8 @@ from kernelweave._arrays import Array, spans
 from kernelweave._expansion.basis import Basis
 from kernelweave._expansion.planes import Planes
 from kernelweave._gram.gram import Gram
-from kernelweave._gram.tiling import rows_at_once, tile_edge
+from kernelweave._gram.tiling import kernel_edge, rows_at_once, tile_edge
+from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
 from kernelweave._views.sample import Sample
 
@@ -71,10 +72,9 @@ class Expansion:
         single = self.single and all(dtype == np.float32 for dtype in given)
         dtype = np.dtype(np.float32 if single else np.float64)
         out = np.zeros((len(sample), n_views or 1, len(self.intercept)))
-        edge = tile_edge(resources, 4 + (len(basis.kernels.products) if basis else 0))
+        edge = tile_edge(resources) if basis is None else kernel_edge(basis.kernels, resources)
         height = min(edge, rows_at_once(sample, resources))
-        if basis is not None:
-            basis.prepare(dtype, resources)
+        prepared = None if basis is None else basis.prepare(dtype, resources)
 
         def spread(rows: slice, parts: Iterator[tuple[int, Array]], shares: Array | None) -> None:
             for k, part in parts:
@@ -91,7 +91,9 @@ class Expansion:
                         planes.kernels.view_shares(n_views) if n_views else None,
                     )
                 if basis is not None:
-                    parts = self._parts(basis, block, dtype, bool(n_views), edge, resources)
+                    centres = basis.blocks(prepared, dtype, 2 * edge**2 // len(block), resources)
+                    embedded = basis.embed(block, dtype, resources)
+                    parts = self._parts(basis.kernels, embedded, centres, bool(n_views), resources)
                     spread(rows, parts, basis.kernels.view_shares(n_views) if n_views else None)
 
         resources.map(add, spans(len(sample), height))
@@ -102,21 +104,19 @@ class Expansion:
 
     def _parts(
         self,
-        basis: Basis,
-        block: Sample,
-        dtype: np.dtype,
+        kernels: KernelSet,
+        rows: Rows,
+        blocks: Iterator[tuple[slice, Rows]],
         apart: bool,
-        edge: int,
         resources: Resources,
     ) -> Iterator[tuple[int, Array]]:
         """Parts of the scores that add up to them; each of one kernel, if they must be `apart`."""
-        kernels, rows = basis.kernels, basis.embed(block, dtype, resources)
-        used = self.weights.sum(axis=0) > 0
-        for columns, centres in basis.blocks(dtype, 2 * edge * edge // len(block), resources):
+        device, used = resources.device, self.weights.sum(axis=0) > 0
+        for columns, centres in blocks:
             resources.check()
-            coef = self.coef[columns].astype(dtype, copy=False)
+            coef = device.put(self.coef[columns], rows.dtype)
             if len(self.weights) == 1 and not apart:
-                yield 0, kernels.combined(rows, centres, self.weights[0]) @ coef
+                yield 0, device.get(kernels.combined(rows, centres, self.weights[0]) @ coef)
             else:
                 for k, tile in kernels.each(rows, centres, used):
-                    yield k, (tile @ coef) * self.weights[:, k]
+                    yield k, device.get(tile @ coef) * self.weights[:, k]

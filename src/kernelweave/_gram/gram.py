@@ -10,7 +10,7 @@ from kernelweave import _compiled
 from kernelweave._arrays import Array, scratch
 from kernelweave._gram.matrix import Matrix, StoredMatrix, fill_symmetric
 from kernelweave._gram.tiled import TiledMatrix
-from kernelweave._gram.tiling import Reference, row_means, tile_edge, upper_tiles
+from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
 from kernelweave._views.sample import Lookup, Sample
@@ -146,10 +146,10 @@ class Gram:
         """Store every kernel if the budget allows, as many mixes of them are about to be needed."""
         if self._stacks is not None:
             return
-        longest = 384 if len(self) > 1200 else max(len(self) // 3 + 1, 128)
-        self._places = upper_tiles(
-            len(self), tile_edge(self.resources, self.n_kernels + 4, longest)
-        )
+        edge = kernel_edge(self.kernels, self.resources, len(self.kernels.members) + 4)
+        if len(self) <= 1200:  # small enough to skip the lower half
+            edge = min(edge, max(len(self) // 3 + 1, 128))
+        self._places = upper_tiles(len(self), edge)
         sizes = [(a.stop - a.start) * (b.stop - b.start) * self.n_kernels for a, b in self._places]
         self._stacks = {}
         if self.resources.memory.allows(sum(sizes) * self.dtype.itemsize / _STACK_SHARE):
@@ -167,7 +167,11 @@ class Gram:
         left, right = self.rows(everything)[rows], self.rows(everything)[columns]
         shape = (self.n_kernels, len(left), len(right))
         out = np.empty(shape, self.dtype) if out is None else out.reshape(shape)
-        for _ in self.kernels.each(left, right, everything, out):
+        device = self.resources.device
+        right, in_place = self.kernels.put(right, device), out if device.is_host else None
+        for k, tile in self.kernels.each(left, right, everything, in_place):
+            if in_place is None:
+                out[k] = device.get(tile)
             self.resources.check()
         return out
 

@@ -7,7 +7,15 @@ import numpy as np
 
 from kernelweave._arrays import Array, spans
 from kernelweave._gram.matrix import Matrix, PartOf, StoredMatrix, add_rows, fill_symmetric, gather
-from kernelweave._gram.tiling import combined_block, combined_dot, tile_edge, upper_tiles
+from kernelweave._gram.tiling import (
+    combined_block,
+    combined_dot,
+    combined_tile,
+    kernel_edge,
+    upper_tiles,
+)
+from kernelweave._kernels.device_formulas import runs_on
+from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._resources import Resources
 
@@ -51,9 +59,10 @@ class TiledMatrix(Matrix):
     def __init__(
         self, kernels: KernelSet, rows: Rows, weights: Array, resources: Resources
     ) -> None:
-        self._kernels, self._rows, self._weights = kernels, rows, weights
-        self.resources, self.dtype = resources, rows.terms.dtype
-        self._edge = tile_edge(resources, 4 + len(kernels.products))
+        self._kernels, self._weights = kernels, weights
+        self._rows = kernels.hold(rows, resources.device)
+        self.resources, self.dtype = resources, rows.dtype
+        self._edge = kernel_edge(kernels, resources)
         self._cache: RowCache | None = None
         self._lock = threading.Lock()  # tasks on the same rows share the cache
 
@@ -65,7 +74,9 @@ class TiledMatrix(Matrix):
         kernels, cost = self._kernels, 0.0
         bases = kernels.bases_of(self._weights != 0)
         for group in kernels.groups:
-            if count := np.count_nonzero(bases[group.members]):
+            # A device computes a row again sooner than the host could read it back.
+            count = np.count_nonzero(bases[group.members])
+            if count and not runs_on(kernels, group, self.resources.device):
                 cost += kernels.channels[group.channel].cost + _EXP_COST * count
         return bool(cost > _LEAST_COST_TO_KEEP)
 
@@ -99,12 +110,15 @@ class TiledMatrix(Matrix):
             out[new] = others
         return out
 
+    def _tile(self, left: Rows, right: Rows) -> Array:
+        return combined_tile(self._kernels, left, right, self._weights, self.resources)
+
     def _computed_square(self, rows: Rows) -> Array:
         edge = min(self._edge, max(len(rows) // 4 + 1, 128))  # small enough to skip the lower half
         blocks = {part.start: rows[part] for part in spans(len(rows), edge)}
 
         def tile(above: slice, beside: slice) -> Array:
-            return self._kernels.combined(blocks[above.start], blocks[beside.start], self._weights)
+            return self._tile(blocks[above.start], blocks[beside.start])
 
         out = self._empty(len(rows), len(rows))
         return fill_symmetric(out, tile, upper_tiles(len(rows), edge), self.resources)
@@ -159,7 +173,7 @@ class TiledMatrix(Matrix):
         def fill(columns: slice) -> None:
             right = self._rows[columns]
             for own_slots, block in blocks:
-                store[own_slots, columns] = self._kernels.combined(block, right, self._weights)
+                store[own_slots, columns] = self._tile(block, right)
 
         self.resources.map(fill, spans(len(self), width))
 
@@ -171,6 +185,8 @@ class TiledMatrix(Matrix):
             4 * len(rows) ** 2 * self.dtype.itemsize
         ):
             return StoredMatrix(self.square(rows), self.resources)
+        if isinstance(self._rows, DeviceRows):
+            memory = self._rows.device.memory
         size = self._rows.nbytes * len(rows) // len(self)
         if not memory.allows(2 * size):
             self.release()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from kernelweave._arrays import Array, Table, scratch, spans
+from kernelweave._arrays import Array, Table, spans
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._kernels.measures import Operand
 from kernelweave._resources import Resources
@@ -25,6 +25,17 @@ def tile_edge(resources: Resources, depth: int = 4, longest: int = _EDGE) -> int
     return min(longest, max(isqrt(int(resources.memory.total / per_entry)), 32))
 
 
+def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int:
+    """The side of a tile of these kernels, on the device that makes it."""
+    device, depth = resources.device, depth + len(kernels.products)
+    if device.is_host:
+        return tile_edge(resources, depth)
+    # The rows of a tile are uploaded for it, and may be longer than it is wide.
+    dense = [one.fill for one in kernels.channels if one.fill is not None and not one.is_sparse]
+    edge = min(isqrt(device.tile_size(depth)), device.block_rows(sum(map(len, dense))))
+    return tile_edge(resources, depth, edge)
+
+
 def rows_at_once(sample: Sample, resources: Resources) -> int:
     """How many of these rows a thread may scale at a time, in a few representations."""
     if len(sample) == 1:
@@ -32,9 +43,10 @@ def rows_at_once(sample: Sample, resources: Resources) -> int:
     tables: list[Table] = [table for table in sample.tables if hasattr(table, "shape")]
     per_row = sum(t.nnz / t.shape[0] if sparse.issparse(t) else t.shape[1] for t in tables)
     size = 32 * (per_row + 1) * resources.n_threads / _SCRATCH_SHARE
-    if resources.memory.allows(size * len(sample)):
+    budgets = resources.memory, resources.device.memory
+    if all(budget.allows(size * len(sample)) for budget in budgets):
         return len(sample)
-    return max(int(resources.memory.total / size), 1)
+    return max(int(min(budget.total for budget in budgets) / size), 1)
 
 
 def upper_tiles(size: int, edge: int) -> list[tuple[slice, slice]]:
@@ -65,9 +77,9 @@ def row_means(
     resources: Resources,
 ) -> Array:
     """Each row's mean raw kernel value against the reference, as (n_base_kernels, n_rows)."""
-    edge, symmetric = tile_edge(resources), operands is reference
-    shares = shares.astype(dtype)
-    ones = np.ones(edge, dtype)
+    edge, symmetric = kernel_edge(kernels, resources), operands is reference
+    device = resources.device
+    shares = device.put(shares, dtype)
 
     def sums(job: tuple[int, slice]) -> tuple[Array, Array]:
         position, rows = job
@@ -80,16 +92,10 @@ def row_means(
         for columns in spans(shares.shape[1], edge):
             if symmetric and columns.start < rows.start:
                 continue
-            block = right[columns]
-            measure = group.measure.pairs(left, block)
-            for slot, k in enumerate(group.members):
-                tile = scratch("combined", measure.shape, measure.dtype)
-                tile.fill(0)
-                formula = kernels.members[k].formula
-                formula._add(tile, measure, left, block, ones, ones)
-                across[slot] += tile @ shares[k, columns]
+            for slot, (k, tile) in enumerate(kernels.raw(group, left, right[columns], device)):
+                across[slot] += device.get(tile @ shares[k, columns])
                 if symmetric and columns != rows:
-                    down[slot, columns] = shares[k, rows] @ tile
+                    down[slot, columns] = device.get(shares[k, rows] @ tile)
         return across, down
 
     needed = [position for position, operand in enumerate(operands) if operand is not None]
@@ -105,14 +111,22 @@ def row_means(
     return means
 
 
+def combined_tile(
+    kernels: KernelSet, left: Rows, right: Rows, weights: Array, resources: Resources
+) -> Array:
+    """One tile of Σ weights[k] K_k, made on the device and brought to the host."""
+    device = resources.device
+    return device.get(kernels.combined(left, kernels.put(right, device), weights))
+
+
 def combined_block(
     kernels: KernelSet, left: Rows, right: Rows, weights: Array, out: Array, resources: Resources
 ) -> Array:
     """Fill out with Σ weights[k] K_k between two sets of rows."""
-    edge = tile_edge(resources, 4 + len(kernels.products))
+    edge = kernel_edge(kernels, resources)
 
     def fill(job: tuple[slice, slice]) -> None:
-        out[job] = kernels.combined(left[job[0]], right[job[1]], weights)
+        out[job] = combined_tile(kernels, left[job[0]], right[job[1]], weights, resources)
 
     resources.map(fill, [(a, b) for a in spans(len(left), edge) for b in spans(len(right), edge)])
     return out
@@ -122,18 +136,20 @@ def combined_dot(
     kernels: KernelSet, left: Rows, right: Rows, weights: Array, coef: Array, resources: Resources
 ) -> Array:
     """(Σ weights[k] K_k)(left, right) @ coef, without holding the matrix."""
-    edge = tile_edge(resources, 4 + len(kernels.products))
+    edge, device = kernel_edge(kernels, resources), resources.device
     out = np.zeros((len(left), *coef.shape[1:]))
-    coef = coef.astype(left.terms.dtype)
+    right, coef = kernels.hold(right, device), device.put(coef, left.dtype)
     # Tiles that are wider than tall spread the cost of slicing and of calls further.
     width = edge * max(edge // max(len(left), 1), 2)
     blocks = [(right[columns], coef[columns]) for columns in spans(len(right), width)]
 
     def add(rows: slice) -> None:
-        block = left[rows]
+        block = kernels.put(left[rows], device)
         for columns, factors in blocks:
             resources.check()
-            out[rows] += kernels.times(block, columns, weights, factors)
+            out[rows] += device.get(
+                kernels.times(block, kernels.put(columns, device), weights, factors)
+            )
 
     resources.map(add, spans(len(left), edge))
     return out

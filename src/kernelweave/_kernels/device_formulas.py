@@ -72,21 +72,28 @@ def _measure(measure: Measure, left: Operand, right: Operand, device: Device) ->
     return out
 
 
-def put_operands(
-    kernels: KernelList, operands: list[Operand | None], device: Device
-) -> list[Operand | None]:
-    """Upload the operands that the device can work on, and leave the others as they are."""
-    tables: dict[int, DeviceArray] = {}  # groups on one channel go on sharing their values
-    moved = list(operands)
-    for position, (group, operand) in enumerate(zip(kernels.groups, operands, strict=True)):
-        known = type(group.measure) in (Dot, ColumnSum) and all(
-            type(kernels.members[k].formula) in _FORMULAS for k in group.members
-        )
-        if known and operand is not None and isinstance(operand.values, np.ndarray):
-            if id(operand.values) not in tables:
-                tables[id(operand.values)] = device.put(operand.values)
-            moved[position] = Operand(tables[id(operand.values)], device.put(operand.own))
-    return moved
+def runs_on(kernels: KernelList, group: Group, device: Device) -> bool:
+    """Whether this group's work leaves the host."""
+    return (
+        not (device.is_host or kernels.channels[group.channel].is_sparse)
+        and type(group.measure) in (Dot, ColumnSum)
+        and all(type(kernels.members[k].formula) in _FORMULAS for k in group.members)
+    )
+
+
+def put_operand(
+    kernels: KernelList,
+    group: Group,
+    operand: Operand,
+    device: Device,
+    tables: dict[int, DeviceArray],
+) -> Operand:
+    """The operand where its group's work is done. `tables` remembers what has been uploaded."""
+    if not runs_on(kernels, group, device):
+        return operand
+    if id(operand.values) not in tables:
+        tables[id(operand.values)] = device.put(operand.values)
+    return Operand(tables[id(operand.values)], device.put(operand.own))
 
 
 def is_on_host(operand: Operand) -> bool:

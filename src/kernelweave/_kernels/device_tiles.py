@@ -1,14 +1,14 @@
 """The tiles of `tiles.py`, made by PyTorch on a device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from kernelweave._arrays import Array, Index
 from kernelweave._devices import Device, DeviceArray
-from kernelweave._kernels.device_formulas import is_on_host, put_operands, raw_tiles
+from kernelweave._kernels.device_formulas import is_on_host, put_operand, raw_tiles
 from kernelweave._kernels.members import KernelList
 from kernelweave._kernels.tiles import Rows
 
@@ -19,6 +19,11 @@ class DeviceRows(Rows):
 
     terms: DeviceArray
     device: Device
+    host_dtype: np.dtype
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.host_dtype
 
     def __getitem__(self, rows: Index) -> Self:
         there = rows if isinstance(rows, slice) else self.device.put(rows, np.int64)
@@ -27,14 +32,18 @@ class DeviceRows(Rows):
             None if one is None else one.take(rows if is_on_host(one) else there, taken)
             for one in self.operands
         ]
-        return type(self)(operands, self.terms[:, :, there], self.carries, self.device)
+        return replace(self, operands=operands, terms=self.terms[:, :, there])
 
 
 def put(kernels: KernelList, rows: Rows, device: Device) -> DeviceRows:
     if isinstance(rows, DeviceRows):
         return rows
-    operands = put_operands(kernels, rows.operands, device)
-    return DeviceRows(operands, device.put(rows.terms), rows.carries, device)
+    tables: dict[int, DeviceArray] = {}  # groups on one channel go on sharing their values
+    operands = [
+        None if operand is None else put_operand(kernels, group, operand, device, tables)
+        for group, operand in zip(kernels.groups, rows.operands, strict=True)
+    ]
+    return DeviceRows(operands, device.put(rows.terms), rows.carries, device, rows.dtype)
 
 
 def _raw(
@@ -57,7 +66,7 @@ def _carried(left: DeviceArray, right: DeviceArray) -> DeviceArray:
 def combined(kernels: KernelList, left: Rows, right: DeviceRows, weights: Array) -> DeviceArray:
     device, n_bases = right.device, len(kernels.members)
     left, used = put(kernels, left, device), weights[:n_bases] != 0
-    weighted = left.terms * device.put(weights[:n_bases, None]).to(left.terms.dtype)
+    weighted = left.terms * device.put(weights[:n_bases, None], left.dtype)
     if left.carries or right.carries:
         chosen = device.put(np.flatnonzero(used))
         out = _carried(weighted[:, chosen], right.terms[:, chosen])

@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike
 
 from kernelweave._arrays import Array, reciprocal, size_of
 from kernelweave._devices import Device, DeviceArray
-from kernelweave._kernels import device_tiles, tiles
+from kernelweave._kernels import device_formulas, device_tiles, tiles
 from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.measures import Operand
-from kernelweave._kernels.members import KernelList, Member
+from kernelweave._kernels.members import Group, KernelList, Member
 from kernelweave._kernels.tiles import Rows
 from kernelweave._views.sample import Sample
 
@@ -116,6 +116,26 @@ class KernelSet(KernelList):
     def put(self, rows: Rows, device: Device) -> Rows:
         """The rows on a device, where they can be sliced and indexed as on the host."""
         return rows if device.is_host else device_tiles.put(self, rows, device)
+
+    def hold(self, rows: Rows, device: Device) -> Rows:
+        """As `put`, counted against the device's memory; rows too many for it stay as they are."""
+        if device.is_host or isinstance(rows, DeviceRows):
+            return rows
+        size = rows.nbytes * device.real(rows.dtype).itemsize // rows.dtype.itemsize
+        if not device.memory.allows(2 * size):
+            return rows
+        return device.memory.held(size, "The scaled views", lambda: self.put(rows, device))
+
+    def raw(
+        self, group: Group, left: Operand, right: Operand, device: Device
+    ) -> Iterator[tuple[int, DeviceArray]]:
+        """The position and the tile of each kernel of a group, before normalisation."""
+        if device.is_host:
+            return tiles.raw_tiles(self, group, left, right)
+        left, right = (
+            device_formulas.put_operand(self, group, one, device, {}) for one in (left, right)
+        )
+        return device_formulas.raw_tiles(self, group, group.members, left, right, device)
 
     def combined(self, left: Rows, right: Rows, weights: Array) -> DeviceArray:
         """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""

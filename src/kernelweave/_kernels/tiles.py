@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, Index, scratch, size_of
 from kernelweave._kernels.measures import Operand
-from kernelweave._kernels.members import KernelList
+from kernelweave._kernels.members import Group, KernelList
 
 
 @dataclass
@@ -31,6 +31,10 @@ class Rows:
         return self.terms.shape[2]
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.terms.dtype
+
+    @property
     def nbytes(self) -> int:
         tables = {id(one.values): one.values for one in self.operands if one is not None}
         return self.terms.nbytes + sum(map(size_of, tables.values()))
@@ -42,6 +46,19 @@ class Rows:
         ]
         terms = self.terms[:, :, rows] if isinstance(rows, slice) else self.terms.take(rows, axis=2)
         return type(self)(operands, terms, self.carries)
+
+
+def raw_tiles(
+    kernels: KernelList, group: Group, left: Operand, right: Operand
+) -> Iterator[tuple[int, Array]]:
+    """Each kernel of a group before normalisation: its position, and a tile valid till the next."""
+    measure = group.measure.pairs(left, right)
+    ones = np.ones(max(measure.shape), measure.dtype)
+    for k in group.members:
+        tile = scratch("combined", measure.shape, measure.dtype)
+        tile.fill(0)
+        kernels.members[k].formula._add(tile, measure, left, right, ones, ones)
+        yield k, tile
 
 
 def _measures(
