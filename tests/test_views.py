@@ -1,3 +1,6 @@
+import io
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,6 +73,26 @@ def test_labels_are_never_paired_with_the_wrong_row(tables):
         kw.join_views(frames, labels[1:])
     with pytest.raises(ValueError, match="'b' repeats the sample IDs 's000'"):
         kw.join_views({**frames, "b": frames["b"].rename({"s001": "s000"})})
+
+
+def test_a_y_without_ids_must_be_the_one_that_was_joined(tables):
+    frames, labels = tables
+    partial, views = kw.join_views({**frames, "b": frames["b"][:60][::-1]})
+    with pytest.raises(ValueError, match="different orders"):
+        model(views).fit(partial, labels.to_numpy())
+    for estimator, given in [(model(views), labels), (kw.MKLRegressor(views), frames["a"]["x0"])]:
+        X, y, _ = kw.join_views({**frames, "a": frames["a"][::-1]}, given)
+        with pytest.raises(ValueError, match="the y that join_views returned"):
+            estimator.fit(X[:50], given.to_numpy()[:50])
+        assert estimator.fit(X[:50], 5 - y.to_numpy()[:50]).score(X, 5 - y) > 0.7
+
+
+def test_a_reordered_frame_survives_pickle_and_parquet(tables):
+    frames, labels = tables
+    X, y, views = kw.join_views({**frames, "a": frames["a"][::-1]}, labels)
+    assert model(views).fit(pickle.loads(pickle.dumps(X)), y.to_numpy()).score(X, y) > 0.7
+    with pytest.raises(ValueError, match="different orders"):
+        model(views).fit(pd.read_parquet(io.BytesIO(X.to_parquet())), labels.to_numpy())
 
 
 def test_prediction_names_the_view_and_the_column(tables):

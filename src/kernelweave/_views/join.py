@@ -11,14 +11,15 @@ from scipy import sparse
 
 from kernelweave._arrays import dense
 from kernelweave._checks import listing
-from kernelweave._views.sample import as_table
-
-# Marks a joined frame whose rows a y without IDs cannot be trusted to follow.
-_REORDERED = "kernelweave_reordered"
-_BY_POSITION = (
-    "The tables list their samples in different orders, and {0} has no IDs to match them by. "
-    "Pass {0} as a pandas Series indexed by sample ID."
+from kernelweave._views.ids import (
+    BY_POSITION,
+    check_paired,
+    check_same_order,
+    ids_of,
+    mark_reordered,
+    refuse_repeats,
 )
+from kernelweave._views.sample import as_table
 
 
 @dataclass
@@ -56,14 +57,14 @@ class Aligned:
         own_ids = ids_of(values)
         if own_ids is None or self.ids is None:
             if self.reordered:
-                raise ValueError(_BY_POSITION.format(name))
+                raise ValueError(BY_POSITION.format(name))
             if len(values) != len(self):
                 raise ValueError(f"{name} has {len(values)} entries for {len(self)} samples.")
             if self.ids is not None and isinstance(values, pd.Series | pd.DataFrame):
-                _check_same_order(self.ids, values.index, name)
+                check_same_order(self.ids, values.index, name)
                 return values.set_axis(self.ids)
             return values
-        _refuse_repeats(own_ids, name)
+        refuse_repeats(own_ids, name)
         unmatched = self.ids[~self.ids.isin(own_ids)]
         if len(unmatched):
             raise ValueError(
@@ -95,22 +96,21 @@ def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]
     """
     aligned = align(tables)
     parts = list(aligned.tables.values())
+    y = None if labels is None else aligned.match(labels, "labels")
     if any(map(sparse.issparse, parts)):
         if aligned.reordered and labels is None:
-            raise ValueError(_BY_POSITION.format("labels"))
+            raise ValueError(BY_POSITION.format("labels"))
         blocks = [as_table(table, f"view {name!r}") for name, table in aligned.tables.items()]
         X = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
     elif (names := aligned.column_names) is not None:
         index = pd.RangeIndex(len(aligned)) if aligned.ids is None else aligned.ids
         X = pd.concat([pd.DataFrame(part).set_axis(index) for part in parts], axis=1)
         X.columns = names
-        if aligned.reordered and labels is None:
-            X.attrs[_REORDERED] = True
+        if aligned.reordered:
+            mark_reordered(X, y)
     else:
         X = np.hstack([dense(part) for part in parts])
-    if labels is None:
-        return X, aligned.views
-    return X, aligned.match(labels, "labels"), aligned.views
+    return (X, aligned.views) if y is None else (X, y, aligned.views)
 
 
 def align(tables: Mapping[str, Any]) -> Aligned:
@@ -124,7 +124,7 @@ def align(tables: Mapping[str, Any]) -> Aligned:
         return _align_by_position(dict(tables), own_ids)
 
     for name, ids in own_ids.items():
-        _refuse_repeats(ids, f"View {name!r}")
+        refuse_repeats(ids, f"View {name!r}")
     first, *others = own_ids.values()
     joined = first.append(others).unique()
     for name, ids in own_ids.items():
@@ -133,9 +133,10 @@ def align(tables: Mapping[str, Any]) -> Aligned:
                 f"View {name!r} shares no sample ID with any other view. Its IDs are "
                 f"{listing(ids)}; check that all tables write IDs the same way."
             )
-    complete = [ids.equals(joined) for ids in own_ids.values() if len(ids) == len(joined)]
+    complete = any(len(ids) == len(joined) for ids in own_ids.values())
+    in_order = all((np.diff(joined.get_indexer(ids)) > 0).all() for ids in own_ids.values())
     reindexed = {name: table.reindex(joined) for name, table in tables.items()}
-    return Aligned(reindexed, joined, reordered=not (complete and all(complete)))
+    return Aligned(reindexed, joined, reordered=not (complete and in_order))
 
 
 def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> Aligned:
@@ -150,7 +151,7 @@ def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> 
     if ids is not None:
         for name, table in tables.items():
             if isinstance(table, pd.DataFrame):
-                _check_same_order(ids, table.index, f"view {name!r}")
+                check_same_order(ids, table.index, f"view {name!r}")
     return Aligned(tables, ids, reordered=False)
 
 
@@ -164,57 +165,9 @@ def match_rows(X: Any, **by_row: Any) -> tuple[Any, dict[str, Any]]:
     return X, by_row
 
 
-def check_paired(X: Any, values: Any, name: str) -> None:
-    """Refuse labels, weights or groups that may not follow the rows of a joined X."""
-    if not isinstance(X, pd.DataFrame) or values is None:
-        return
-    if ids_of(values) is None and X.attrs.get(_REORDERED) and np.ndim(values):
-        raise ValueError(_BY_POSITION.format(name) + " Or give the labels to join_views.")
-    if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(X):
-        _check_same_order(X.index, values.index, name)
-
-
-def _check_same_order(ids: pd.Index, other: pd.Index, name: str) -> None:
-    if ids.equals(other):
-        return
-    # A default index carries no IDs, unless the other side is a shuffle of those same numbers.
-    if (_is_default(ids) or _is_default(other)) and not ids.isin(other).all():
-        return
-    row = next(
-        row for row, (left, right) in enumerate(zip(ids, other, strict=True)) if left != right
-    )
-    raise ValueError(
-        f"The sample IDs of {name} disagree with those of the rows: row {row} is "
-        f"{listing([ids[row]])}, but {name} has {listing([other[row]])} there. Index every table "
-        "and the labels by sample ID, and match them with join_views(tables, labels)."
-    )
-
-
 def is_tables(X: Any) -> bool:
     """Whether X is a dict of tables; SciPy's DOK matrices are dicts too."""
     return isinstance(X, Mapping) and not sparse.issparse(X)
-
-
-def ids_of(data: Any) -> pd.Index | None:
-    if isinstance(data, pd.Series | pd.DataFrame) and not _is_default(data.index):
-        return data.index
-    return None
-
-
-def _is_default(index: pd.Index) -> bool:
-    return isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (
-        0,
-        1,
-        None,
-    )
-
-
-def _refuse_repeats(ids: pd.Index, owner: str) -> None:
-    if not ids.is_unique:
-        raise ValueError(
-            f"{owner} repeats the sample IDs {listing(ids[ids.duplicated()].unique())}. "
-            "Give each sample one row."
-        )
 
 
 def _two_dimensional(table: Any, name: str) -> Any:

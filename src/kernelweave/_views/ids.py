@@ -1,0 +1,100 @@
+"""Sample IDs, and whether labels can be trusted to follow the rows."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._checks import listing
+
+_REORDERED = "kernelweave_reordered"
+BY_POSITION = (
+    "The tables list their samples in different orders, and {0} has no IDs to match them by. "
+    "Pass {0} as a pandas Series indexed by sample ID."
+)
+
+
+class _Mark(str):
+    """Sits in the `attrs` of a frame whose tables were reordered, with the labels joined to it.
+
+    It is a string because pandas writes `attrs` to Parquet as JSON.
+    """
+
+    labels: pd.DataFrame | None = None
+
+    def __deepcopy__(self, memo: Any) -> Self:  # pandas copies attrs at every step
+        return self
+
+
+def mark_reordered(X: pd.DataFrame, labels: Any) -> None:
+    X.attrs[_REORDERED] = mark = _Mark("yes")
+    mark.labels = None if labels is None else pd.DataFrame(labels, copy=True)
+
+
+def check_paired(X: Any, values: Any, name: str) -> None:
+    """Refuse labels, weights or groups that may not follow the rows of a joined X."""
+    if not isinstance(X, pd.DataFrame) or values is None:
+        return
+    if _REORDERED in X.attrs and ids_of(values) is None and np.ndim(values):
+        joined = getattr(X.attrs[_REORDERED], "labels", None)
+        if joined is None:
+            raise ValueError(BY_POSITION.format(name) + " Or give the labels to join_views.")
+        if name == "y" and not _come_from(joined.reindex(X.index), values):
+            raise ValueError(BY_POSITION.format(name) + " Or use the y that join_views returned.")
+    if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(X):
+        check_same_order(X.index, values.index, name)
+
+
+def _come_from(labels: pd.DataFrame, values: Any) -> bool:
+    """Whether each column of values recodes one of these labels, row for row.
+
+    scikit-learn's stacking, for one, drops the IDs and numbers the classes.
+    """
+    if len(values) != len(labels):
+        return False
+
+    def recodes(new: pd.Series, old: pd.Series) -> bool:
+        pairs = pd.DataFrame({"old": old.to_numpy(), "new": new.to_numpy()}).drop_duplicates()
+        if not pairs["old"].is_unique:
+            return False
+        # Any values at all are a function of labels that do not repeat.
+        ranked = pairs.sort_values("old")["new"] if len(pairs) > len(old) / 2 else new[:0]
+        return ranked.is_monotonic_increasing or ranked.is_monotonic_decreasing
+
+    columns = pd.DataFrame(np.asarray(values).reshape(len(labels), -1))
+    return all(any(recodes(new, old) for _, old in labels.items()) for _, new in columns.items())
+
+
+def check_same_order(ids: pd.Index, other: pd.Index, name: str) -> None:
+    if ids.equals(other):
+        return
+    # A default index carries no IDs, unless the other side is a shuffle of those same numbers.
+    if (_is_default(ids) or _is_default(other)) and not ids.isin(other).all():
+        return
+    row = next(
+        row for row, (left, right) in enumerate(zip(ids, other, strict=True)) if left != right
+    )
+    raise ValueError(
+        f"The sample IDs of {name} disagree with those of the rows: row {row} is "
+        f"{listing([ids[row]])}, but {name} has {listing([other[row]])} there. Index every table "
+        "and the labels by sample ID, and match them with join_views(tables, labels)."
+    )
+
+
+def ids_of(data: Any) -> pd.Index | None:
+    if isinstance(data, pd.Series | pd.DataFrame) and not _is_default(data.index):
+        return data.index
+    return None
+
+
+def _is_default(index: pd.Index) -> bool:
+    counts_from_zero = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+    return counts_from_zero and index.name is None
+
+
+def refuse_repeats(ids: pd.Index, owner: str) -> None:
+    if not ids.is_unique:
+        raise ValueError(
+            f"{owner} repeats the sample IDs {listing(ids[ids.duplicated()].unique())}. "
+            "Give each sample one row."
+        )
