@@ -17,6 +17,7 @@ from kernelweave._solvers.pairs import Point, assess, solve_pairs, step_limit
 Result = TypeVar("Result")
 
 _LARGEST_FACTORISATION = 6000
+_FEW_ROWS = 200
 
 
 @dataclass
@@ -199,9 +200,9 @@ class MarginMachine(Machine):
             return None
 
         def held_out(k: int, task: Task, matrix: Matrix) -> Array:
-            a = fit.coef[:, k]
-            scores = matrix.dot(a) + fit.intercept[k]
             dual = loss.dual(task.target, task.weights)
+            a, intercept = self._settled(matrix, task, dual, fit.coef[:, k], fit.intercept[k])
+            scores = matrix.dot(a) + intercept
             system = self._system(matrix, loss, dual, a[task.index], task.rows)
             free = np.arange(0) if system is None else system.free
             bounded = np.setdiff1d(np.flatnonzero(a), free, assume_unique=True)
@@ -219,6 +220,22 @@ class MarginMachine(Machine):
             return scores - np.clip(a * np.clip(shifts, 0, 1e100), -reach, reach)
 
         return np.column_stack(self._each_task(fit.weights, held_out, self._tasks_are_apart(loss)))
+
+    def _settled(
+        self, whole: Matrix, task: Task, dual: Dual, coef: Array, intercept: float
+    ) -> tuple[Array, float]:
+        """A tighter solution, where the spans hang on just which rows are free.
+
+        That is so on few rows, if the dual has no curvature. Within tol the free rows depend on
+        the solver's path, and so on the order of the rows.
+        """
+        if not 0 < len(task.target) <= _FEW_ROWS or dual.terms[2:].any():
+            return coef, intercept
+        matrix = whole if task.rows is None else whole.take(task.rows)
+        point = solve_pairs(matrix, dual, coef[task.index], self.tol / 1e4, 100 * len(matrix))
+        settled = np.zeros(len(coef))
+        settled[task.index] = point.a
+        return settled, point.intercept
 
     def hessian(self, fit: Fit, strength: float, kernels: Array) -> Array | None:
         """The objective's curvature in these kernels' weights; None if it would not fit."""

@@ -45,12 +45,13 @@ def fold_numbers(keys: Array, goal: Goal, n_folds: int, ranks: Array | None = No
     in the order of `ranks` or else of the keys.
     """
     units = np.unique(keys if goal.groups is None else goal.groups, return_inverse=True)[1]
-    sizes = np.bincount(units)
+    sizes, strata = np.bincount(units), goal.strata()
+    # Ranks that differ by rounding alone are ties, which the keys break.
+    ranks = keys if ranks is None else np.round(ranks / (np.abs(ranks).max() or 1) * 1e9)
+    # Strata take turns by their content too, as their numbers follow the classes' names.
+    turns = np.bincount(strata, ranks).argsort().argsort()[strata]
     order = np.lexsort(
-        (
-            np.bincount(units, keys if ranks is None else ranks),
-            np.bincount(units, goal.strata()) / sizes,
-        )
+        (np.bincount(units, keys), np.bincount(units, ranks), np.bincount(units, turns) / sizes)
     )
     folds = np.empty(len(sizes), int)
     folds[order] = np.arange(len(sizes)) % n_folds
