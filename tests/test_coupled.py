@@ -210,18 +210,26 @@ def test_an_early_stop_warns_and_reports_a_true_gap(method, binary):
 
 
 @both_methods
-@pytest.mark.parametrize("fault", ["opposite labels", "constant view", "twins", "one-sided view"])
+@pytest.mark.parametrize("fault", ["opposite labels", "constant view", "twins"])
 def test_degenerate_data_converges(method, fault, binary):
     X, y, views = binary
     if fault == "opposite labels":
         X, y = np.vstack([X, X, X]), np.r_[y, y, 1 - y]
     elif fault == "constant view":
         X[:, views["b"]] = 7
-    elif fault == "twins":
-        views = {"a": views["a"], "b": views["a"]}
     else:
-        X[y == 0, views["b"]] = np.nan
+        views = {"a": views["a"], "b": views["a"]}
     model = classifier(method, views, 30).fit(X, y)
+    assert model.duality_gap_ < 1e-2
+    assert np.isfinite(model.predict_proba(X)).all()
+
+
+@both_methods
+def test_a_view_that_a_whole_class_lacks_is_named(method, binary):
+    X, y, views = binary
+    X[y == 0, views["b"]] = np.nan
+    with pytest.warns(UserWarning, match="class 'no' has view 'b'"):
+        model = classifier(method, views, 30).fit(X, np.array(["no", "yes"])[y])
     assert model.duality_gap_ < 1e-2
     assert np.isfinite(model.predict_proba(X)).all()
 

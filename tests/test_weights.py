@@ -6,6 +6,7 @@ from reference import features, normalised, rbf_stack, solve_primal
 from scipy.optimize import minimize
 from synthetic import make_views
 from test_solver import classifier
+from threadpoolctl import threadpool_limits
 
 import kernelweave as kw
 from kernelweave.weights import Alignment, EasyMKL, Grid, LpNorm, Nonlinear, Weighting
@@ -77,7 +78,8 @@ def test_evidence_is_near_the_maximum_of_the_marginal_likelihood():
             covariance
         )[1]
 
-    best = np.exp(minimize(surprise, np.full(4, -2.0)).x[:3])
+    with threadpool_limits(1):  # threads only slow such small matrices down
+        best = np.exp(minimize(surprise, np.full(4, -2.0)).x[:3])
     model = kw.MKLRegressor(kernels="precomputed", weights="evidence").fit(K, y)
     assert_allclose(model.weights_, best / best.sum(), atol=0.03)
 
@@ -133,10 +135,9 @@ def test_twin_and_zero_kernels_get_finite_weights(stack, weights):
 
 @pytest.mark.parametrize("weights", ["l1", "alignment", "easymkl", "nonlinear", "auto"])
 def test_a_thousand_kernels(weights):
-    X, y, views = make_views(40, widths=[1] * 1000, gaps=[4] + [0] * 999)
-    model = kw.MKLClassifier(kernels="precomputed", weights=weights, C=1).fit(
-        rbf_stack(X, views), y
-    )
+    X, y, _ = make_views(40, widths=[1] * 1000, gaps=[4] + [0] * 999)
+    K = np.exp(-0.2 * (X[:, None] - X) ** 2)
+    model = kw.MKLClassifier(kernels="precomputed", weights=weights, C=1).fit(K, y)
     assert max(model.view_weights_, key=model.view_weights_.get) == "kernel0"
 
 
@@ -168,4 +169,4 @@ def test_grid_prefers_the_separating_view_on_an_easy_problem(loss, other):
         X[:, views["b"]] = 1
     model = classifier(loss, "auto", views=views, kernels="rbf", weights="grid").fit(X, y)
     assert model.score(X, y) > 0.9
-    assert model.view_weights_["a"] >= 0.7 or other == "constant"  # there, a weight only scales c
+    assert model.view_weights_["a"] >= (1 if other == "constant" else 0.7)

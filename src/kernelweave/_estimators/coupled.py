@@ -1,11 +1,13 @@
 """What the classifiers that learn a score for each view share."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from kernelweave._arrays import Array
+from kernelweave._checks import listing
 from kernelweave._estimators.classifier import KernelClassifier
 from kernelweave._estimators.inputs import Training
 from kernelweave._gram.gram import Gram
@@ -17,6 +19,19 @@ from kernelweave._views.sample import Sample
 @dataclass(eq=False, repr=False, kw_only=True)
 class CoupledClassifier(KernelClassifier):
     """A task's score is the mean of the scores of the views that the row has."""
+
+    def _with_classes(self, training: Training) -> tuple[Training, Array]:
+        training, classes = super()._with_classes(training)
+        present = _views_present(training.layout, training.sample)
+        for name, rows in zip(training.layout.names, present.T, strict=True):
+            if rows.any() and len(lacking := np.setdiff1d(training.y, training.y[rows])):
+                warnings.warn(
+                    f"No training row of class {listing(classes[lacking])} has view {name!r}, so "
+                    "that view's own score cannot learn the class, and misleads the others. Drop "
+                    "the view, or use MKMEDClassifier.",
+                    stacklevel=3,
+                )
+        return training, classes
 
     def _keep_weights(self, gram: Gram, weights: Array, layout: Layout) -> None:
         super()._keep_weights(gram, weights.mean(axis=0, keepdims=True), layout)
@@ -33,6 +48,10 @@ class CoupledClassifier(KernelClassifier):
         """A view's own score less `intercept_`, over the number of views that the row has."""
         with self._resources() as resources:
             scores = self._expansion.scores(sample, resources)
-        n_views = len(self._layout.names)
-        present = sample.present.T @ (self._layout.table_views()[:, None] == np.arange(n_views))
-        return view_terms(scores - np.tile(self.intercept_, n_views), present)
+        present = _views_present(self._layout, sample)
+        return view_terms(scores - np.tile(self.intercept_, present.shape[1]), present)
+
+
+def _views_present(layout: Layout, sample: Sample) -> Array:
+    """(n_rows, n_views): a view of several precomputed kernels needs only one of them."""
+    return sample.present.T @ (layout.table_views()[:, None] == np.arange(len(layout.names)))

@@ -24,7 +24,7 @@ class Alignment(Weighting):
             return rows @ rows.T
 
         sums = sum_over_pairs(problem, moments)
-        scales = reciprocal(np.sqrt(sums.diagonal()[:-1]))
+        scales = reciprocal(np.sqrt(sums.diagonal()[:-1])) * problem._varying()
         overlaps, fits = sums[:-1, :-1] * scales * scales[:, None], sums[-1, :-1] * scales
         values, vectors = np.linalg.eigh(overlaps)
         kept = values > 1e-13 * values[-1]

@@ -78,6 +78,17 @@ class Problem:
     def _tasks(self) -> list[Task]:
         return self._machine.tasks
 
+    def _varying(self) -> Array:
+        """A mask of the kernels that tell any two rows apart; all of them, if none does."""
+        gram, kernels = self.gram, self.gram.kernels
+        if kernels.centred:
+            varying = np.array([kernels.factors[part].all() for part in kernels.parts])
+        else:
+            sums = gram.times(np.random.default_rng(0).uniform(1, 2, (len(gram), 1)))[:, :, 0]
+            rounding = 30 * np.finfo(gram.dtype).eps * np.abs(sums).max(axis=1)
+            varying = np.ptp(sums, axis=1) > rounding
+        return varying | (not varying.any())
+
     def solve(self, weights: Array, tol: float = np.inf) -> Optimum:
         """Fit the model at these weights, to the estimator's tolerance or to `tol` if tighter."""
         self.gram.keep()

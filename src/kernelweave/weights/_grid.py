@@ -38,6 +38,7 @@ class Grid(Weighting):
 
     def learn(self, problem: Problem) -> Array:
         units = problem.gram.kernels.units()
+        units = units[units @ problem._varying() > 0]  # weight on a constant would only rescale c
         self._check(len(units))
         parts, slots = round(1 / self.step), round(1 / self.step) + len(units) - 1
         bars = combinations(range(slots), len(units) - 1)

@@ -50,6 +50,10 @@ class LpNorm(Weighting):
             return np.ones(count)
         stepper = _SOLVERS[self.solver](problem, self.p, self.tol)
         current = stepper.solve(np.ones(count) if problem.start is None else problem.start)
+        # The gap is too flat near zero to press these weights down, and they would look useful.
+        idle = current.squares < 1e-4 ** max(self.p - 1, 1) * current.squares.max()
+        if self.p > 1 and current.weights[idle].max(initial=0) > 1e-3:
+            current = stepper.solve(current.weights * ~idle)
         for _ in range(stepper.most_steps):
             outer = (dual_norm(current.squares, self.p) - current.weights @ current.squares) / 2
             problem._gap = max(outer, 0.0)
