@@ -1,0 +1,262 @@
+"""Inputs that trip kernel libraries, on every estimator that they apply to."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from estimators import each_classifier, each_estimator, each_with, make, scores
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import rbf_stack
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from synthetic import make_views
+
+from kernelweave.kernels import RBF, ChiSquared, Polynomial
+
+each_kernel_model = each_with("kernels")
+
+
+@pytest.fixture
+def data():
+    return make_views(30, 3)
+
+
+def frames_of(X, y, views):
+    ids = pd.Index(["007", "NA", "1e5", "=A1", "<b>", *map(str, range(len(y) - 5))])
+    frames = {name: pd.DataFrame(X[:, own], ids).add_prefix("x") for name, own in views.items()}
+    return frames, pd.Series(y, ids)
+
+
+@each_estimator
+def test_rows_and_columns_are_matched_by_name(name, data):
+    X, y, views = data
+    frames, labels = frames_of(*data)
+    weights = labels + 1.0
+    expected = scores(make(name, views).fit(X, y, sample_weight=y + 1), X)
+    shuffled = {"a": frames["a"], "b": frames["b"].iloc[::-1, ::-1]}
+    model = make(name).fit(shuffled, labels[::-1], sample_weight=weights.sort_index())
+    assert_allclose(scores(model, frames), expected, atol=1e-5)
+    for wrong, message in [
+        ({"a": frames["a"], "B": frames["b"]}, "no view 'B'"),
+        ({**frames, "b": frames["b"].drop(columns="x1")}, "'b' needs the columns 'x1'"),
+        ({"a": X[:10, :4], "b": X[:9, 4:]}, "'a' has 10, 'b' has 9"),
+        ({**frames, "a": frames["a"].rename({"NA": "007"})}, "repeats the sample IDs '007'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            scores(model, wrong)
+    with pytest.raises(ValueError, match="different orders"):
+        model.fit(shuffled, y, sample_weight=y + 1)
+
+
+@each_estimator
+@pytest.mark.parametrize("normalize", ["trace", "sphere"])
+def test_a_rows_score_does_not_depend_on_its_batch(name, normalize, data):
+    X, y, views = data
+    model = make(name, views, kernels=["rbf", "linear"], normalize=normalize).fit(X, y)
+    new = X[::-1] + 0.5
+    expected = scores(model, np.vstack([new, 10 * X]))
+    for size in (1, 3, len(X)):
+        assert_allclose(scores(model, new[:size]), expected[:size], atol=1e-9)
+
+
+@each_estimator
+@pytest.mark.parametrize("fault", ["zeros and means", "repeats", "all alike"])
+def test_degenerate_rows_give_finite_scores(name, fault, data):
+    X, y, views = data
+    if fault == "zeros and means":
+        X[:10], X[:, 1], X[:, views["b"]] = 0, 7, 0
+        X[10] = np.delete(X, 10, axis=0).mean(axis=0)
+    elif fault == "repeats":
+        X, y = np.vstack([X, X, X]), np.r_[y, y, (y + 1) % 3]
+    else:
+        X[:] = 0.1
+    model = make(name, views, tuned=True, tol=1e-3).fit(X, y)
+    assert getattr(model, "converged_", True)
+    assert len(scores(model, X)) == len(X)
+    assert np.isfinite(scores(model, X + 1)).all()
+    assert sum(model.view_weights_.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("normalize", ["trace", None])
+@pytest.mark.parametrize("weights", ["auto", "grid", "l1", "l2", "alignment", "easymkl"])
+def test_a_constant_view_earns_no_weight(weights, normalize):
+    X, y, views = make_views(450)  # enough rows for float32
+    X[:, views["b"]] = 3
+    model = make("mkmed", views, weights=weights, normalize=normalize, tol=1e-3, calibrate=False)
+    assert model.fit(X, y).view_weights_["b"] < 1e-3
+
+
+@each_kernel_model
+def test_precomputed_kernels_of_the_wrong_shape_or_kind_are_refused(name, data):
+    X, y, views = data
+    K, model = rbf_stack(X, views), make(name, kernels="precomputed")
+    for wrong, message in [
+        (np.moveaxis(K, 2, 0), "last axis"),
+        (np.dstack([K[:, :, 0], 1 - K[:, :, 1]]), "kernel 1 .* distances"),
+        (np.dstack([K[:, :, 0], np.triu(K[:, :, 1])]), "kernel 1 .* not symmetric"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(wrong, y)
+    model.fit(K, y)
+    for wrong in (K[:, :4], K[:4, :4], K[:, :, :1]):
+        with pytest.raises(ValueError, match=r"\(n_rows, 30, 2\)"):
+            scores(model, wrong)
+
+
+@each_kernel_model
+def test_precomputed_kernels_give_the_scores_of_features(name, data):
+    X, y, views = data
+    stacked = make(name, kernels="precomputed", weights="auto").fit(rbf_stack(X, views), y)
+    direct = make(name, views, kernels=RBF(0.2), scale=None, weights="auto").fit(X, y)
+    square = rbf_stack(X + 1, views, X)
+    assert_allclose(scores(stacked, square), scores(direct, X + 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["svm", "svm2k", "ridge"])
+def test_nested_cross_validation_cuts_precomputed_kernels_both_ways(name, data):
+    X, y, views = data
+
+    def predictions(model, given):
+        search = GridSearchCV(model, {"C": [0.3, 3]}, cv=KFold(2))
+        method = "decision_function" if is_classifier(model) else "predict"
+        return cross_val_predict(search, given, y, cv=KFold(2), method=method)
+
+    assert_allclose(
+        predictions(make(name, kernels="precomputed", calibrate=False), rbf_stack(X, views)),
+        predictions(make(name, views, kernels=RBF(0.2), scale=None, calibrate=False), X),
+        atol=1e-5,
+    )
+
+
+@each_kernel_model
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("change", [lambda K: K - 0.5 * np.eye(len(K)), np.negative])
+def test_an_indefinite_kernel_is_named_and_survived(name, change, data):
+    X, y, views = data
+    K = rbf_stack(X, views)
+    K[:, :, 1] = change(K[:, :, 1])
+    with pytest.warns(UserWarning, match="kernel 1 .* indefinite"):
+        model = make(name, kernels="precomputed", tuned=True, tol=1e-3).fit(K, y)
+    assert np.isfinite(scores(model, K)).all()
+    assert np.isfinite(model.weights_).all()
+
+
+@each_with("weights")
+@pytest.mark.parametrize("weights", ["auto", "l1"])
+def test_twin_and_zero_kernels_get_finite_weights(name, weights, data):
+    X, y, _ = data
+    K = rbf_stack(X, {"all": slice(None)}) * [1, 1, 0]
+    model = make(name, kernels="precomputed", weights=weights, tol=1e-3).fit(K, y)
+    assert (model.weights_ >= 0).all()
+    assert model.weights_[:2].sum() > 0.6
+    assert np.isfinite(scores(model, K)).all()
+
+
+@each_estimator
+def test_float32_far_from_zero_and_uint8_are_as_centred_float64(name, data):
+    X, y, views = data
+    X = np.round(20 * X + 128)
+    model = make(name, views, scale=None)
+    expected = scores(model.fit(X - 128, y), X - 128)
+    for given in ((X + 10**4).astype(np.float32), X.astype(np.uint8)):
+        assert_allclose(scores(model.fit(given, y), given), expected, atol=1e-5)
+
+
+@each_kernel_model
+@pytest.mark.parametrize("kernel", [Polynomial(), Polynomial(7, gamma=1e60)])
+def test_a_kernel_of_absurd_scale_is_named(name, kernel):
+    model = make(name, {"a": [0, 1], "b": [1, 0]}, kernels=kernel, scale=None, normalize=None)
+    with pytest.raises(ValueError, match="scale"):
+        model.fit([[1, 99999], [2, 99999]], [0, 1])
+
+
+@each_kernel_model
+def test_chi_squared_skips_empty_bins_and_refuses_negatives(name, data):
+    X, y, views = data
+    X = np.floor(np.abs(X))
+    model = make(name, views, kernels=ChiSquared(0.3))
+    expected = scores(model.fit(X, y), X)
+    padded = np.hstack([X, np.zeros((len(X), 2))])
+    model.set_params(views={**views, "b": slice(4, None)}).fit(padded, y)
+    assert_allclose(scores(model, padded), expected, atol=1e-6)
+    padded[3, 5] = -1
+    with pytest.raises(ValueError, match="'b' has a negative"):
+        scores(model, padded)
+
+
+@each_classifier
+def test_labels_of_any_kind_give_one_model(name):
+    X, y, views = make_views(30)
+    plain = make(name, views).fit(X, y)
+    for names in (np.array(["no", "yes"]), np.array([False, True]), np.array([1, 5])):
+        for labels in (list(names[y]), pd.Series(pd.Categorical(names[y], names[::-1]))):
+            model = make(name, views).fit(X, labels)
+            assert_array_equal(model.classes_, names)
+            assert_array_equal(model.predict(X), names[plain.predict(X)])
+            assert_array_equal(model.predict_proba(X), plain.predict_proba(X))
+
+
+@each_classifier
+def test_one_class_a_class_of_one_row_and_ids_as_labels(name, data):
+    X, y, views = data
+    with pytest.raises(ValueError, match="only one class"):
+        make(name, views).fit(X, y * 0)
+    y[0] = 7
+    assert make(name, views, tuned=True, tol=1e-3).fit(X, y).predict_proba(X).shape == (30, 4)
+    with pytest.warns(UserWarning, match="sample ID"):
+        make(name, views, calibrate=False, tol=0.1).fit(X, np.arange(30))
+
+
+@each_estimator
+def test_integer_weights_are_repeats_and_zero_is_absence(name):
+    X, y, views = make_views(40, 3)
+    counts = np.random.default_rng(0).integers(0, 4, len(y)) * (y != 2)
+    X[counts == 0] *= 100
+    weighted = make(name, views, tuned=True).fit(X, y, sample_weight=counts)
+    repeated = make(name, views, tuned=True).fit(X.repeat(counts, axis=0), y.repeat(counts))
+    found = scores(weighted, X[counts > 0] + 0.3)
+    if name == "fusion":
+        found = found.repeat(counts, axis=1)
+    else:
+        assert counts[weighted.support_].all()
+    assert_allclose(found, scores(repeated, X[counts > 0] + 0.3), atol=1e-4)
+
+
+@each_classifier
+@pytest.mark.parametrize("multiclass", ["ovr", "ovo"])
+def test_rare_classes_win_alike_in_labels_scores_and_probabilities(name, multiclass):
+    X, y, views = make_views(400, 10)
+    model = make(name, views, multiclass=multiclass).fit(X[:60], np.maximum(y[:60] - 7, 0))
+    assert len(set(model.predict(X))) > 1
+    assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
+    assert_array_equal(model.decision_function(X).argmax(axis=1), model.predict(X))
+
+
+@each_estimator
+def test_untidy_sparse_and_read_only_input_is_as_dense_and_unchanged(name):
+    rng, y = np.random.default_rng(0), np.arange(30) % 2
+    columns, values = rng.integers(80, size=(30, 6)), rng.uniform(1, 2, 180)
+    columns[:, 4] = columns[:, 1] = y
+    X = sparse.csr_array((values.copy(), columns.flatten(), np.arange(31) * 6), (30, 80))
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    dense, model = X.toarray(), make(name, {"a": slice(40), "b": slice(40, 80)})
+    for array in (X.data, X.indices, X.indptr, dense, y):
+        array.flags.writeable = False
+    expected = scores(model.fit(dense, y), dense)
+    for given in (X, sparse.coo_matrix(X)):
+        assert_allclose(scores(model.fit(given, y), given), expected, atol=1e-5)
+    assert_array_equal(X.indices, columns.ravel())
+    assert_array_equal(X.data, values)
+
+
+@each_estimator
+def test_a_model_is_unchanged_by_a_second_fit_or_a_change_to_its_data(name, data):
+    X, y, views = data
+    new, kernels = X + 0.5, {"a": RBF(), "b": RBF()}
+    first = make(name, views, kernels=kernels).fit(X, y)
+    expected = scores(first, new)
+    X *= 3
+    make(name, views, kernels=kernels).fit(X[::-1], y)
+    with pytest.raises(ValueError, match="infinity"):
+        first.fit(X * np.inf, y)
+    assert_array_equal(scores(first, new), expected)
