@@ -1,1 +1,1 @@
-"""Files: models, and the data that users bring."""
+"""Model files, and writing any file safely."""

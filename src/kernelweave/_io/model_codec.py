@@ -1,6 +1,6 @@
-"""A model as JSON and arrays. Only the classes listed here are ever built from a file."""
+"""A model as JSON and arrays, and the only classes that are ever built from a file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from math import isfinite
 from typing import Any
@@ -23,11 +23,12 @@ from kernelweave._kernels.formulas import Function, Precomputed
 from kernelweave._kernels.kernel_set import KernelSet, Member
 from kernelweave._kernels.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
 from kernelweave._tuning.schemes import Scheme
+from kernelweave._views.join import ids_of
 from kernelweave._views.layout import Layout
 from kernelweave._views.precomputed import KernelLayout
 from kernelweave._views.sample import Lookup, Sample
 
-# These names and the classes' fields are the file format: changing either needs a migration.
+# These names and the classes' fields are the file format: see docs/model-files.md before a change.
 _RECORDS = [
     Basis,
     Channel,
@@ -56,7 +57,9 @@ _SETTINGS = [
     for name in module.__all__
     if name[0].isupper() and issubclass(getattr(module, name), BaseEstimator)
 ]
-_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_SETTINGS, Precomputed)}
+CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_SETTINGS, Precomputed)}
+# What scikit-learn's meta-estimators hang on an estimator is no part of the model.
+FOREIGN = ("_metadata_request", "_sklearn_", "_parent_", "_skl_")
 
 
 class Encoder:
@@ -68,7 +71,7 @@ class Encoder:
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, np.generic):
-            return self(value.item())
+            return self(float(value) if isinstance(value, np.floating) else value.item())
         if isinstance(value, float) and not isfinite(value):
             return {"float": repr(value)}
         if value is None or isinstance(value, str | int | float):
@@ -88,20 +91,21 @@ class Encoder:
 
 def _taken_apart(value: Any) -> tuple[str, Any]:
     kind = type(value).__name__
-    if _CLASSES.get(kind) is type(value):
+    if CLASSES.get(kind) is type(value):
         if not isinstance(value, BaseEstimator):
             return kind, {field.name: getattr(value, field.name) for field in fields(value)}
-        # What scikit-learn's meta-estimators hang on an estimator is no part of the model.
-        return kind, {k: v for k, v in vars(value).items() if not k.startswith(_FOREIGN)}
+        return kind, {k: v for k, v in vars(value).items() if not k.startswith(FOREIGN)}
     if isinstance(value, slice | range):
         return kind, [value.start, value.stop, value.step]
-    if isinstance(value, Mapping | pd.Series):
+    if isinstance(value, pd.Series):
+        return "series", [list(value), None if ids_of(value) is None else list(value.index)]
+    if isinstance(value, Mapping):
         return "dict", [list(item) for item in value.items()]
     if isinstance(value, pd.Interval):
         return "interval", [value.left, value.right, value.closed]
     if sparse.issparse(value):
         return "csr", [value.data, value.indices, value.indptr, list(value.shape)]
-    if isinstance(value, np.random.RandomState):
+    if isinstance(value, np.random.RandomState) and "key" in value.get_state(False)["state"]:
         return "random", list(value.get_state())
     for tag, container in (("tuple", tuple), ("objects", np.ndarray), ("index", pd.Index)):
         if isinstance(value, container):
@@ -116,53 +120,3 @@ def _taken_apart(value: Any) -> tuple[str, Any]:
         f"The model cannot be saved: it holds a {kind}, which is not one of kernelweave's own "
         "types, and model files hold no code. Pickle the model instead."
     )
-
-
-_FOREIGN = ("_metadata_request", "_sklearn_", "_parent_", "_skl_")
-
-
-def _csr(parts: list[Any]) -> Any:
-    matrix = sparse.csr_array(tuple(parts[:3]), shape=tuple(parts[3]))
-    matrix.check_format(full_check=True)
-    return matrix
-
-
-def _random(state: list[Any]) -> np.random.RandomState:
-    generator = np.random.RandomState()
-    generator.set_state(tuple(state))
-    return generator
-
-
-_BUILDERS: dict[str, Callable[[Any], Any]] = {
-    "float": float,
-    "tuple": tuple,
-    "dict": dict,
-    "slice": lambda parts: slice(*parts),
-    "range": lambda parts: range(*parts),
-    "objects": lambda items: np.array(items, dtype=object),
-    "index": pd.Index,
-    "interval": lambda parts: pd.Interval(*parts),
-    "csr": _csr,
-    "random": _random,
-}
-
-
-def decode(data: Any, array: Callable[[int], Array]) -> Any:
-    if isinstance(data, list):
-        return [decode(item, array) for item in data]
-    if not isinstance(data, dict):
-        return data
-    ((tag, parts),) = data.items()
-    if tag == "array":
-        return array(parts)
-    if tag in _BUILDERS:
-        return _BUILDERS[tag](decode(parts, array))
-    kind, state = _CLASSES[tag], {name: decode(part, array) for name, part in parts.items()}
-    if not issubclass(kind, BaseEstimator):
-        return kind(**state)
-    estimator = kind()
-    settings = estimator.get_params(deep=False)
-    if hidden := [name for name in state if name not in settings and hasattr(kind, name)]:
-        raise ValueError(f"{hidden[0]!r} is not an attribute that a file may set")
-    vars(estimator).update(state)
-    return estimator

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import zipfile
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,13 @@ import kernelweave
 from kernelweave._arrays import Array
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._io.atomic import replacing
-from kernelweave._io.model_codec import Encoder, decode
+from kernelweave._io.model_codec import Encoder
+from kernelweave._io.model_decoder import decode
 
 FORMAT = 1
 _MANIFEST, _DIGEST = "model.json", "sha256"
+# Arrays hold flags, numbers, text or times, and never objects.
+_NPY_VERSION, _KINDS = (1, 0), "biufSUmM"
 # We write without compression, so a file that unpacks to much more than its size is not ours.
 _MOST_EXPANSION = 50
 
@@ -37,6 +39,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     model._check_fitted()
     encode = Encoder()
     manifest = {"format": FORMAT, "kernelweave": kernelweave.__version__, "model": encode(model)}
+    decode(manifest["model"], encode.arrays)  # never replace a file by one that cannot be opened
     digest = hashlib.sha256()
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
 
@@ -47,7 +50,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         add(_MANIFEST, json.dumps(manifest, allow_nan=False).encode())
         for position, array in enumerate(encode.arrays):
             buffer = io.BytesIO()
-            np.lib.format.write_array(buffer, np.asarray(array, order="C"), (1, 0), False)
+            np.lib.format.write_array(buffer, np.asarray(array, order="C"), _NPY_VERSION, False)
             add(f"{position}.npy", buffer.getvalue())
         add(_DIGEST, digest.hexdigest().encode())
 
@@ -62,47 +65,59 @@ def load(path: str | os.PathLike[str]) -> Any:
             return _read(zipfile.ZipFile(file), os.fstat(file.fileno()).st_size)
         except ModelFileError as error:
             raise ModelFileError(f"Cannot open {path}: {error}") from None
+        except MemoryError:  # sizes are checked first, so the model really is that large
+            raise
         except Exception as error:  # a damaged file can make any layer below raise anything
             raise ModelFileError(
-                f"Cannot open {path}: it is damaged, or is not a kernelweave model file ({error}). "
-                "Copy it again, or fit and save the model anew."
+                f"Cannot open {path}: it is damaged, or is not a kernelweave model file "
+                f"({error!s:.200}). Copy it again, or fit and save the model anew."
             ) from error
 
 
 def _read(archive: zipfile.ZipFile, size: int) -> Any:
-    if sum(member.file_size for member in archive.infolist()) > _MOST_EXPANSION * size + 10**6:
+    members = archive.infolist()
+    stated = sum(max(member.file_size, member.compress_size) for member in members)
+    if stated > _MOST_EXPANSION * size + 10**6:
         raise ValueError("it would unpack to far more than its own size")
+    if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise ValueError("it uses an unknown compression")
+    digest = hashlib.sha256()
 
     def content(name: str) -> bytes:
-        member = archive.getinfo(name)
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ValueError("it uses an unknown compression")
-        with archive.open(member) as stream:
-            return stream.read(member.file_size)
-
-    text = content(_MANIFEST)
-    manifest = json.loads(text)
-    if manifest["format"] > FORMAT:
-        raise ModelFileError(
-            f"it has format {manifest['format']}, from a newer release, and this one reads up to "
-            f"format {FORMAT}. Upgrade kernelweave."
-        )
-    blobs = [content(f"{position}.npy") for position in range(len(archive.infolist()) - 2)]
-    digest = hashlib.sha256(text)
-    for blob in blobs:
+        with archive.open(name) as stream:  # a bare read would unpack past the stated size
+            blob = stream.read(archive.getinfo(name).file_size)
         digest.update(blob)
+        return blob
+
+    manifest = json.loads(content(_MANIFEST))
+    if type(number := manifest["format"]) is not int or number < 1:
+        raise ValueError("it has no format number")
+    if number > FORMAT:
+        raise ModelFileError(
+            f"it has format {number}, from a newer release, and this one reads up to format "
+            f"{FORMAT}. Upgrade kernelweave."
+        )
+    arrays = [_array(content(f"{position}.npy")) for position in range(len(members) - 2)]
     if digest.hexdigest().encode() != content(_DIGEST):
         raise ValueError("its checksum does not match, so it has been altered")
-    model = decode(manifest["model"], cache(lambda position: _array(blobs[position])))
-    if not isinstance(model, MultiViewEstimator):
-        raise TypeError("it holds no estimator")
-    model._check_fitted()
-    return model
+    try:
+        return decode(manifest["model"], arrays)
+    except ValueError as error:
+        if (writer := manifest["kernelweave"]) == kernelweave.__version__:
+            raise
+        raise ModelFileError(
+            f"kernelweave {writer!s:.20} wrote it, and {kernelweave.__version__} cannot read all "
+            f"of it ({error!s:.200}). If that release is newer, upgrade kernelweave."
+        ) from error
 
 
 def _array(blob: bytes) -> Array:
     """Unlike np.load, this allocates no more than the bytes that are really there."""
     stream = io.BytesIO(blob)
-    np.lib.format.read_magic(stream)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    return np.frombuffer(blob, dtype, offset=stream.tell()).reshape(shape).copy()
+    if np.lib.format.read_magic(stream) != _NPY_VERSION:
+        raise ValueError("an array is in another format")
+    shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
+    if by_column or dtype.kind not in _KINDS or min(shape, default=0) < 0:
+        raise ValueError("an array is of another kind")
+    values = np.frombuffer(blob, dtype, offset=stream.tell()).reshape(shape)
+    return values.astype(dtype.newbyteorder("="))

@@ -1,0 +1,131 @@
+"""Write a small model file of each kind to model_files/, beside its input and its outputs.
+
+    python tests/frozen_models.py          the files that are missing
+    python tests/frozen_models.py NAME...  these again, which is only for files never released
+
+A released file is never written again: it stands for the files that users hold.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.metrics.pairwise import rbf_kernel
+
+import kernelweave as kw
+from kernelweave import kernels, weights
+
+FOLDER = Path(__file__).parent / "model_files"
+VIEWS = {"a": slice(0, 10), "b": slice(10, 22)}
+METHODS = ("predict", "predict_proba", "decision_function", "view_contributions", "transform")
+
+
+def make_rows(n_rows, seed):
+    """A view of measurements, a view of rare counts, and three classes."""
+    rng, y = np.random.default_rng(seed), np.arange(n_rows) % 3
+    measured = rng.normal(size=(n_rows, 10)) + (np.arange(10) % 3 == y[:, None])
+    counts = rng.poisson(0.03 + 0.2 * (np.arange(12) % 3 == y[:, None]))
+    return np.hstack([measured, counts]), y
+
+
+def recipes():
+    """By name: an estimator, the arguments of its fit, and the new rows that it is to score."""
+    (X, y), new = make_rows(24, 0), make_rows(6, 1)[0]
+    new[0, VIEWS["b"]] = new[1, 2] = np.nan
+    gaps = X.copy()
+    gaps[:3, VIEWS["b"]] = gaps[3:5, VIEWS["a"]] = gaps[:, 4] = np.nan
+    frame, targets = pd.DataFrame(X).add_prefix("x"), X[:, :2] + y[:, None]
+    stack, new_stack = (
+        np.dstack([rbf_kernel(own[:, view], X[:, view]) for view in VIEWS.values()])
+        for own in (X, np.nan_to_num(new))
+    )
+    stack[0, :, 1] = stack[:, 0, 1] = new_stack[:, 0, 1] = np.nan
+    formulas = {"a": [kernels.Polynomial(2), kernels.Cosine(), kernels.Laplacian()]}
+    formulas["b"] = [kernels.ChiSquared(), kernels.Tanimoto(), kernels.HistogramIntersection()]
+    rbf = {"views": VIEWS, "kernels": "rbf"}
+    named = {"a": frame.columns[:10], "b": np.array(["x12", "x10"], object), "c": range(9, 14)}
+    return {
+        "mkmed": (kw.MKMEDClassifier(VIEWS), (X, np.array(["x", "y", "z"])[y]), new),
+        "every_scaling": (kw.MKMEDClassifier(VIEWS, weights="uniform"), (X, y > 0), new),
+        "every_formula": (
+            kw.MKMEDClassifier(VIEWS, kernels=formulas, weights="uniform"),
+            (X, y),
+            new,
+        ),
+        "mvmed": (kw.MVMEDClassifier(**rbf, normalize="sphere"), (X, y), new),
+        "svm2k": (kw.SVM2KClassifier(**rbf, C={"a": 1, "b": 2}), (X, y), new),
+        "linear_sparse": (
+            kw.MKLClassifier(VIEWS, kernels="linear", weights=weights.Grid(0.25), multiclass="ovo"),
+            (sparse.csr_array(X), y),
+            new,
+        ),
+        "rbf_sparse": (
+            kw.MKLClassifier(**rbf, weights=weights.LpNorm(np.inf), calibrate=False),
+            (sparse.csr_array(X), y),
+            new,
+        ),
+        "per_class": (
+            kw.MKLClassifier(**rbf, weights=weights.LpNorm(2), per_class_weights=True, C=(1, 4)),
+            (X.astype(np.float32), y),
+            new,
+        ),
+        "products_missing": (
+            kw.MKMEDClassifier(**rbf, weights=weights.Nonlinear(2, weights.LpNorm(2))),
+            (gaps, y),
+            new,
+        ),
+        "precomputed": (
+            kw.MKMEDClassifier(kernels="precomputed", weights=weights.EasyMKL()),
+            (stack, y),
+            new_stack,
+        ),
+        "frame": (
+            kw.MKMEDClassifier(
+                named,
+                kernels="rbf",
+                weights=pd.Series({"c": 1, "a": 2, "b": 1}),
+                random_state=np.random.RandomState(0),
+            ),
+            (frame, pd.qcut(frame["x0"], 2)),
+            new,
+        ),
+        "regressor": (kw.MKLRegressor(**rbf, weights=weights.Evidence()), (X, targets), new),
+        "svr": (
+            kw.MKLRegressor(**rbf, loss="epsilon_insensitive", normalize=None, scale=None),
+            (X, targets[:, 0]),
+            new,
+        ),
+        "one_class": (kw.MKLOneClass(VIEWS, kernels=["linear", "rbf"]), (X,), new),
+        "fusion": (kw.KernelFusion(**rbf, weights=weights.Alignment()), (X, y), new),
+        "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),
+        "emkl_regressor": (kw.EMKLRegressor(VIEWS, rank=12), (gaps, targets[:, 0]), new),
+    }
+
+
+def outputs(model, X):
+    """What every method of the model makes of X. Labels are given as text."""
+    if hasattr(model, "feature_names_in_"):
+        X = pd.DataFrame(X, columns=model.feature_names_in_)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Views that every training row had")
+        found = {name: getattr(model, name)(X) for name in METHODS if hasattr(model, name)}
+    return {name: own if own.dtype.kind == "f" else own.astype(str) for name, own in found.items()}
+
+
+def main(again):
+    known = recipes()
+    if unknown := set(again) - set(known):
+        sys.exit(f"There is no recipe {sorted(unknown)}; they are {list(known)}.")
+    for name, (estimator, arguments, new) in known.items():
+        if name in again or not (FOLDER / f"{name}.kw").exists():
+            model = estimator.fit(*arguments)
+            np.savez(FOLDER / f"{name}.npz", X=new, **outputs(model, new))
+            kw.save(model, FOLDER / f"{name}.kw")
+            print("Wrote", name)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
