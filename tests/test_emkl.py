@@ -232,6 +232,7 @@ def test_full_rank_is_exact_and_low_rank_is_near_it():
     ("n_rows", "settings", "n_groups"),
     [(20000, {}, None), (9000, {}, 3), (500, {"delta": 1}, None)],
 )
+@pytest.mark.filterwarnings("ignore:An exact fit")
 def test_a_fit_keeps_to_its_budget_or_refuses(n_rows, settings, n_groups):
     X, y, views = make_views(n_rows)
     groups = n_groups and np.arange(n_rows) % n_groups

@@ -18,6 +18,8 @@ from kernelweave._memory import Budget
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_LARGE_MATRIX = 1000
+
 
 class _SerialBlas:
     """Holds BLAS at one thread while any fit runs; the last one to leave restores it.
@@ -160,7 +162,7 @@ class Resources:
     @contextmanager
     def threaded_blas(self, size: int) -> Iterator[None]:
         """Lend our threads to BLAS for one factorisation, if it is large enough to gain."""
-        lend = size >= 1000 and not self._mapping and _BLAS.has_one_user
+        lend = size >= _LARGE_MATRIX and not self._mapping and _BLAS.has_one_user
         if lend:
             _BLAS.set_threads(self.n_threads)
         try:
@@ -168,6 +170,28 @@ class Resources:
         finally:
             if lend:
                 _BLAS.set_threads(1)
+
+    def factorise(self, size: int, function: Callable[..., Result], *args: Any) -> Result:
+        """function(*args), for long work on matrices of this size that Ctrl-C must not wait for.
+
+        LAPACK cannot be interrupted, so it runs in a thread that is left to end by itself. The
+        function must release the GIL, as NumPy's linear algebra does and SciPy's does not.
+        """
+        if size < _LARGE_MATRIX or self._mapping:
+            return function(*args)
+        with self.threaded_blas(size):
+            threads = self.n_threads if _BLAS.has_one_user else 1
+            worker = ThreadPoolExecutor(1, "", _BLAS.set_threads, (threads,))
+            try:
+                future = worker.submit(function, *args)
+                while not wait([future], 0.1).done:  # on Windows an endless wait is deaf to Ctrl-C
+                    pass
+            except BaseException:
+                self._cancelled = True
+                raise
+            finally:
+                worker.shutdown(wait=not self._cancelled)
+        return future.result()
 
     def check(self) -> None:
         """End this thread's work if another has failed or met Ctrl-C."""

@@ -17,6 +17,7 @@ class Device:
     """NumPy. Arrays that stay on a device count against its `memory`."""
 
     is_host = True
+    xp: Any = np  # for the functions that NumPy and PyTorch spell alike
     n_threads = 1  # how many may be making tiles at once
     _best_tile = 2 * 384**2  # entries: a tile and the sum that it adds to stay in a core's cache
     _tile_share = 0.1  # of the budget
@@ -39,6 +40,10 @@ class Device:
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> DeviceArray:
         """An array that counts against `memory` for as long as it lives."""
         return self.memory.empty(shape, dtype, what)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
+        """An array that is not counted in `memory`."""
+        return np.zeros(shape, dtype)
 
     def tile_size(self, depth: int = 4) -> int:
         """The entries in a good tile, such that `depth` of them on every thread fit the budget."""

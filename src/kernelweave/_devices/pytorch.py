@@ -16,6 +16,7 @@ _GPU_SHARE = 0.7  # of its free memory: the rest is for cuBLAS and the allocator
 
 class TorchDevice(Device):
     is_host = False
+    xp = torch
     _best_tile = 1 << 24  # large enough to hide the cost of launching each operation
 
     def __init__(self, place: torch.device, memory: Budget) -> None:
@@ -51,3 +52,6 @@ class TorchDevice(Device):
         real = self.real(dtype)
         like = self.put(np.empty(0, real))
         return self.memory.held(prod(shape) * real.itemsize, what, lambda: like.new_empty(shape))
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
+        return self.put(np.empty(0, dtype)).new_zeros(shape)

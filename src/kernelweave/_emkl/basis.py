@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 
-from kernelweave._arrays import Array, Table, reciprocal, spans
+from kernelweave._arrays import Array, Table, reciprocal, size_of, spans
+from kernelweave._devices import Device, DeviceArray
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.measures import Dot, Operand
 from kernelweave._resources import Resources
@@ -25,24 +27,27 @@ def operand_of(channel: Channel, table: Table) -> Operand:
 
 
 def squared_distances(left: Operand, right: Operand) -> Array:
-    squares = Dot().pairs(left, right)
-    squares *= -2
-    squares += (1 - _ROUNDING) * left.own[:, None]
-    squares += (1 - _ROUNDING) * right.own
-    return np.maximum(squares, 0, out=squares)
+    return _from_products(Dot().pairs(left, right), left.own, right.own, np)
 
 
-def gaussian(squares: Array, widths: Array | float) -> Array:
+def _from_products(products: DeviceArray, left: DeviceArray, right: DeviceArray, xp: Any) -> Any:
+    products *= -2
+    products += (1 - _ROUNDING) * left[:, None]
+    products += (1 - _ROUNDING) * right
+    return xp.clip(products, 0, None, out=products)
+
+
+def gaussian(squares: DeviceArray, widths: DeviceArray | float, xp: Any = np) -> DeviceArray:
     """exp(−squares / widths²), in place."""
     with np.errstate(over="ignore"):
         squares /= widths
         squares /= -widths
-    return np.exp(np.maximum(squares, _LEAST_EXPONENT, out=squares), out=squares)
+    return xp.exp(xp.clip(squares, _LEAST_EXPONENT, None, out=squares), out=squares)
 
 
-def block_rows(resources: Resources, n_columns: int) -> int:
+def block_rows(resources: Resources, n_columns: int, rows: int = _BLOCK_ROWS) -> int:
     """How many rows of this many numbers each thread may work on at a time."""
-    rows, per_row = _BLOCK_ROWS, 32 * n_columns * resources.n_threads
+    per_row = 32 * n_columns * resources.n_threads
     while rows > 1 and not resources.memory.allows(rows * per_row / _SCRATCH_SHARE):
         rows //= 2
     return rows
@@ -78,32 +83,10 @@ class RowBasis:
         return wider
 
     def block_rows(self, resources: Resources) -> int:
-        widest = max(operand.values.shape[1] for operand in self.operands)
-        return block_rows(resources, len(self) + widest)
-
-    def terms(self, sample: Sample) -> Iterator[Array]:
-        """Each view's part in the basis functions' values, as (n_rows, n_centres)."""
-        for view, (channel, table) in enumerate(zip(self.channels, sample.tables, strict=True)):
-            if table is None:
-                term = np.empty((len(sample), len(self)))
-            else:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    squares = squared_distances(operand_of(channel, table), self.operands[view])
-                term = gaussian(squares, self.widths[view])
-                term *= self.centres.present[view] / len(self.channels)
-            term[~sample.present[view]] = self.means[view]
-            yield term
-
-    def values(self, sample: Sample, rows: Array, resources: Resources) -> Array:
-        """S, with S[j, i] = k_i(x_j), on these rows of the sample."""
-        out = np.zeros((len(rows), len(self)))
-
-        def fill(block: slice) -> None:
-            for term in self.terms(sample.take(rows[block])):
-                out[block] += term
-
-        resources.map(fill, spans(len(rows), self.block_rows(resources)))
-        return out
+        n_columns = len(self) + max(operand.values.shape[1] for operand in self.operands)
+        if resources.device.is_host:
+            return block_rows(resources, n_columns)
+        return block_rows(resources, n_columns, resources.device.block_rows(n_columns))
 
     def learn_means(
         self, sample: Sample, rows: Array, weights: Array, resources: Resources
@@ -111,10 +94,13 @@ class RowBasis:
         if len(self.channels) == 1:  # a row must have some view
             return
 
+        device = resources.device
+        placed = PlacedBasis(self, device)
+
         def sums(block: slice) -> Array:
             part = sample.take(rows[block])
-            pairs = zip(part.present, self.terms(part), strict=True)
-            return np.array([(weights[block] * present) @ term for present, term in pairs])
+            pairs = zip(device.put(weights[block] * part.present), placed.terms(part), strict=True)
+            return np.array([device.get(shares @ term) for shares, term in pairs])
 
         total = np.zeros_like(self.means)
         blocks = spans(len(rows), self.block_rows(resources))
@@ -122,6 +108,53 @@ class RowBasis:
             total += sum(resources.map(sums, blocks[batch]))
         masses = [weights[present[rows]].sum() for present in sample.present]
         self.means = total * reciprocal(np.array(masses))[:, None]
+
+
+class PlacedBasis:
+    """A basis on a device for the length of one call. Sparse views stay on the host."""
+
+    def __init__(self, basis: RowBasis, device: Device) -> None:
+        self._basis, self._device = basis, device
+        self._sent = [not (device.is_host or channel.is_sparse) for channel in basis.channels]
+        tables = [one.values for one in compress(basis.operands, self._sent)]
+        self._room = device.memory.reserve(sum(map(size_of, tables)), "EMKL's centres")
+        self._tables = dict(zip(np.flatnonzero(self._sent), map(device.put, tables), strict=True))
+        self._own = device.put(np.array([operand.own for operand in basis.operands]))
+        self._widths, self._means = device.put(basis.widths), device.put(basis.means)
+        self._shares = device.put(basis.centres.present / len(basis.channels))
+
+    def terms(self, sample: Sample) -> Iterator[DeviceArray]:
+        """Each view's part in the basis functions' values, as (n_rows, n_centres)."""
+        device = self._device
+        for view, (table, present) in enumerate(zip(sample.tables, sample.present, strict=True)):
+            if table is None:
+                yield self._means[np.full(len(sample), view)]
+                continue
+            with np.errstate(over="ignore", invalid="ignore"):
+                term = gaussian(self._squares(view, table), self._widths[view], device.xp)
+            term *= self._shares[view]
+            if not present.all():
+                term[np.flatnonzero(~present)] = self._means[view]
+            yield term
+
+    def _squares(self, view: int, table: Table) -> DeviceArray:
+        device, left = self._device, operand_of(self._basis.channels[view], table)
+        if self._sent[view]:
+            products = device.put(left.values) @ self._tables[view].T
+        else:
+            products = device.put(Dot().pairs(left, self._basis.operands[view]))
+        return _from_products(products, device.put(left.own), self._own[view], device.xp)
+
+    def values(self, sample: Sample, rows: Array, resources: Resources) -> DeviceArray:
+        """S, with S[j, i] = k_i(x_j), on these rows of the sample."""
+        out = self._device.zeros((len(rows), len(self._basis)))
+
+        def fill(block: slice) -> None:
+            for term in self.terms(sample.take(rows[block])):
+                out[block] += term
+
+        resources.map(fill, spans(len(rows), self._basis.block_rows(resources)))
+        return out
 
 
 @dataclass
@@ -142,10 +175,12 @@ class RowExpansion:
 
     def _sums(self, sample: Sample, n_parts: int, resources: Resources) -> Array:
         out = np.zeros((len(sample), n_parts, self.coef.shape[1]))
+        device = resources.device
+        placed, coef = PlacedBasis(self.basis, device), device.put(self.coef)
 
         def add(rows: slice) -> None:
-            for view, term in enumerate(self.basis.terms(sample.take(rows))):
-                out[rows, view % n_parts] += term @ self.coef
+            for view, term in enumerate(placed.terms(sample.take(rows))):
+                out[rows, view % n_parts] += device.get(term @ coef)
 
         resources.map(add, spans(len(sample), self.basis.block_rows(resources)))
         if not (finite := np.isfinite(out).all(axis=(1, 2))).all():

@@ -63,13 +63,16 @@ class HeldOut:
                 by_shape[len(unit.rows), len(unit.centres)].append(unit)
         if not by_shape:
             return scores
-        with design.resources.threaded_blas(len(penalty)):
-            spectrum = Spectrum.of(equations.gram, equations.moments, penalty)
+        resources = design.resources
+        spectrum = resources.factorise(
+            len(penalty), Spectrum.of, equations.gram, equations.moments, penalty
+        )
 
         def score(units: list[_Unit]) -> None:
             rows = np.concatenate([unit.rows for unit in units])
             values, targets = (
-                part.reshape(len(units), -1, part.shape[1]) for part in design.weighted(rows)
+                resources.device.get(part).reshape(len(units), -1, part.shape[1])
+                for part in design.weighted(rows)
             )
             centres = np.array([unit.centres for unit in units])
             fitted = targets - spectrum.held_out_residuals(values, targets, centres, alphas)
@@ -78,10 +81,10 @@ class HeldOut:
                 fitted.reshape(len(alphas), len(rows), -1) / roots
             )
 
-        step = min(_BATCH_ROWS, design.basis.block_rows(design.resources))
+        step = min(_BATCH_ROWS, design.basis.block_rows(resources))
         for (n_rows, _), units in by_shape.items():
             batches = [units[batch] for batch in spans(len(units), step // n_rows)]
-            design.resources.map(score, batches, threads=n_rows <= step and len(penalty) > 400)
+            resources.map(score, batches, threads=n_rows <= step and len(penalty) > 400)
         return scores
 
 
@@ -114,8 +117,7 @@ def _refitted(
     own, block = NormalEquations.of(design, unit.rows), np.ix_(kept, kept)
     gram, moments = (whole.gram - own.gram)[block], (whole.moments - own.moments)[kept]
     del own
-    with design.resources.threaded_blas(len(kept)):
-        spectrum = Spectrum.of(gram, moments, penalty[block])
+    spectrum = design.resources.factorise(len(kept), Spectrum.of, gram, moments, penalty[block])
     coef = np.array([spectrum.coef(alpha) for alpha in alphas])
     for rows in spans(len(unit.scored), design.basis.block_rows(design.resources)):
         scores[:, rows] = design.values(unit.scored[rows])[:, kept] @ coef

@@ -8,9 +8,12 @@ import numpy as np
 from scipy import linalg
 
 from kernelweave._arrays import Array, spans
-from kernelweave._emkl.basis import RowBasis
+from kernelweave._devices import DeviceArray
+from kernelweave._emkl.basis import PlacedBasis, RowBasis
 from kernelweave._resources import Resources
 from kernelweave._views.sample import Sample
+
+_STEP = 512  # rows or columns in one call of BLAS, which Ctrl-C has to wait for
 
 
 @dataclass
@@ -24,14 +27,19 @@ class Design:
     targets: Callable[[Array], Array]
     resources: Resources
 
-    def values(self, which: Array) -> Array:
-        return self.basis.values(self.sample, self.rows[which], self.resources)
+    def __post_init__(self) -> None:
+        self._placed = PlacedBasis(self.basis, self.resources.device)
 
-    def weighted(self, which: Array) -> tuple[Array, Array]:
-        """S and y, each row times the root of its weight."""
-        roots, values = np.sqrt(self.weights[which])[:, None], self.values(which)
-        values *= roots
-        return values, self.targets(which) * roots
+    def values(self, which: Array) -> Array:
+        values = self._placed.values(self.sample, self.rows[which], self.resources)
+        return self.resources.device.get(values)
+
+    def weighted(self, which: Array) -> tuple[DeviceArray, DeviceArray]:
+        """S and y on the device, each row times the root of its weight."""
+        device, roots = self.resources.device, np.sqrt(self.weights[which])[:, None]
+        values = self._placed.values(self.sample, self.rows[which], self.resources)
+        values *= device.put(roots)
+        return values, device.put(self.targets(which) * roots)
 
 
 @dataclass
@@ -46,25 +54,26 @@ class NormalEquations:
     def of(cls, design: Design, which: Array) -> Self:
         """Summed over blocks of these rows, so that no more than a block of S ever exists."""
         resources, size = design.resources, len(design.basis)
-        gram, energy = np.zeros((size, size)), 0.0
-        moments = np.zeros((size, design.targets(which[:1]).shape[1]))
-        step = max(size, resources.n_threads * design.basis.block_rows(resources))
+        device, energy = resources.device, 0.0
+        gram = device.zeros((size, size))
+        moments = device.zeros((size, design.targets(which[:1]).shape[1]))
+        step = max(min(size, 2 * _STEP), resources.n_threads * design.basis.block_rows(resources))
         for block in spans(len(which), step):
             values, targets = design.weighted(which[block])
             with resources.threaded_blas(size):
                 gram += values.T @ values
             moments += values.T @ targets
-            energy += float(np.vdot(targets, targets))
+            energy += float((targets * targets).sum())
             del values
-        return cls(gram, moments, energy)
+        return cls(device.get(gram), device.get(moments), energy)
 
     def solve(self, penalty: Array, alpha: float) -> Array:
         """The coefficients, as (n_centres, n_targets)."""
         try:
-            factor = linalg.cho_factor(self.gram + alpha * penalty, check_finite=False)
-        except linalg.LinAlgError:  # α is lost in the rounding of S'WS
+            factor = np.linalg.cholesky(self.gram + alpha * penalty)
+        except np.linalg.LinAlgError:  # α is lost in the rounding of S'WS
             return Spectrum.of(self.gram, self.moments, penalty).coef(alpha)
-        return linalg.cho_solve(factor, self.moments, check_finite=False)
+        return linalg.cho_solve((factor.T, False), self.moments, check_finite=False)
 
     def minimum(self, coef: Array) -> float:
         """The objective, summed over targets, given the coefficients that minimise it."""
@@ -81,7 +90,13 @@ class Spectrum:
 
     @classmethod
     def of(cls, gram: Array, moments: Array, penalty: Array) -> Self:
-        values, vectors = linalg.eigh(gram, penalty, check_finite=False)
+        # SciPy would do this in one call, during which no other thread could see Ctrl-C.
+        whitened, factor = gram.copy(), np.linalg.cholesky(penalty)
+        _divide(whitened, factor, "N")
+        _divide(whitened.T, factor, "N")
+        del factor  # making it again costs little, and the next step is the peak of memory
+        values, vectors = np.linalg.eigh(whitened)
+        _divide(vectors, np.linalg.cholesky(penalty), "T")
         # What rounding cannot tell from 0 must not be magnified by a tiny α.
         floor = np.finfo(np.float64).eps * values[-1]
         return cls(np.maximum(values, floor), vectors, vectors.T @ moments)
@@ -112,3 +127,11 @@ class Spectrum:
             fitted = (scaled.reshape(-1, size) @ self.moments).reshape(wanted.shape)
             out[:] = np.linalg.solve(is_row - scaled @ stacked.mT, wanted - fitted)[:, :n_rows]
         return residuals
+
+
+def _divide(matrix: Array, lower: Array, trans: str) -> None:
+    """Multiply the matrix, in place, by the inverse of a triangle ("N") or of its transpose."""
+    for columns in spans(matrix.shape[1], _STEP):
+        matrix[:, columns] = linalg.solve_triangular(
+            lower, matrix[:, columns], trans, lower=True, check_finite=False
+        )

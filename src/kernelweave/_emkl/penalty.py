@@ -4,6 +4,7 @@ K₀ = (S + S')/2 + ρI
 K  = argmin over K ≻ 0 of  tr(K K₀⁻¹) − logdet(K K₀⁻¹) + δ Σ_ij (K_ii + K_jj − 2K_ij − d_ij)²
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +32,7 @@ def symmetrised(values: Array, rho: float | None) -> tuple[Array, float]:
     """K₀ and ρ. Without a given ρ, the least that lifts every eigenvalue to 0.01."""
     matrix = values + values.T
     matrix /= 2
-    least = float(linalg.eigvalsh(matrix, subset_by_index=(0, 0), check_finite=False)[0])
+    least = float(np.linalg.eigvalsh(matrix)[0])
     if rho is None:
         rho = max(0.0, _LEAST_EIGENVALUE - least)
     elif least + rho <= 1e-13 * len(matrix):
@@ -59,11 +60,16 @@ def wanted_distances(basis: RowBasis) -> Array:
     return distances / len(basis.operands)
 
 
-def logdet_step(start: Array, distances: Array, delta: float) -> Penalty:
-    """K from K₀, by Newton's method on a dual with one variable for each row."""
+def logdet_step(
+    start: Array, distances: Array, delta: float, check: Callable[[], None] = lambda: None
+) -> Penalty:
+    """K from K₀, by Newton's method on a dual with one variable for each row.
+
+    `check` is called between costly steps, and may raise to end them.
+    """
     if delta == 0 or len(start) < 2:
         return Penalty(start)
-    dual = _Dual(start, distances, delta)
+    dual = _Dual(start, distances, delta, check)
     point, steps = dual.at(np.zeros(len(start))), 0
     while point.error > _TOLERANCE and steps < _MOST_STEPS:
         direction = dual.direction(point)
@@ -93,21 +99,24 @@ class _Dual:
     that diagonal a multiplier u leaves a problem that one eigendecomposition solves.
     """
 
-    def __init__(self, start: Array, distances: Array, delta: float) -> None:
-        self._start, self._kappa = start, 8 * delta
+    def __init__(
+        self, start: Array, distances: Array, delta: float, check: Callable[[], None]
+    ) -> None:
+        self._start, self._kappa, self._check = start, 8 * delta, check
         self._contrasts = contrasts = linalg.helmert(len(start)).T
         target = contrasts.T @ distances @ contrasts / -2
         self._diagonal = np.vecdot(contrasts @ target, contrasts)
-        self._fixed = self._kappa * target - linalg.inv(contrasts.T @ start @ contrasts)
+        self._fixed = self._kappa * target - np.linalg.inv(contrasts.T @ start @ contrasts)
         self._compliance = 1 / (4 * delta * len(start))
 
     def _slack(self, u: Array) -> Array:
         return self._compliance * (u - u.mean() / 2)
 
     def at(self, u: Array) -> _Point:
+        self._check()
         contrasts, kappa = self._contrasts, self._kappa
         shifted = self._fixed - (contrasts.T * u) @ contrasts
-        w, vectors = linalg.eigh(shifted, overwrite_a=True, check_finite=False, driver="evd")
+        w, vectors = np.linalg.eigh(shifted)
         vectors = contrasts @ vectors
         roots = np.sqrt(w**2 + 4 * kappa)
         # The positive root of κg² − wg − 1, in whichever form does not cancel.
@@ -123,6 +132,7 @@ class _Dual:
         diagonal = np.vecdot(vectors**2 @ slopes, vectors**2) + self._compliance
 
         def hessian_times(p: Array) -> Array:
+            self._check()
             rotated = (vectors.T * p) @ vectors
             rotated *= slopes
             return np.vecdot(vectors @ rotated, vectors) + self._slack(p)
@@ -135,6 +145,6 @@ class _Dual:
         """K₀ with G replaced; the part that distances cannot see stays as near K₀ as it can."""
         across = self._start @ self._contrasts
         inner = self._contrasts.T @ across
-        lift = linalg.solve(inner, across.T, assume_a="pos", check_finite=False).T
+        lift = np.linalg.solve(inner, across.T).T
         factor = lift @ (self._contrasts.T @ point.vectors * np.sqrt(point.values))
         return self._start - lift @ across.T + factor @ factor.T

@@ -50,7 +50,6 @@ class Outcome:
 
     expansion: RowExpansion
     support: Array
-    rank: int | None
     alpha: float
     delta: float
     rho: float
@@ -83,6 +82,11 @@ class Search:
         self._centres = self._distinct.centres(self._affordable_centres())
         self._stretchy = np.array([isinstance(b, str) and b == "auto" for b in settings.bandwidths])
 
+    @property
+    def rank(self) -> int | None:
+        """The number of landmarks, or None if every distinct row carries a basis function."""
+        return len(self._centres) if len(self._centres) < self._distinct.n_points else None
+
     def run(self) -> Outcome:
         settings, stretch = self._settings, 1.0
         if self._stretchy.any():
@@ -111,18 +115,23 @@ class Search:
         return small
 
     def _affordable_centres(self) -> int:
-        rank, memory, available = (
-            self._settings.rank,
-            self._resources.memory,
-            self._distinct.n_points,
-        )
+        rank, available = self._settings.rank, self._distinct.n_points
+        memory, device = self._resources.memory, self._resources.device
+
+        def fits(count: int) -> bool:
+            return memory.allows(self._bytes(count)) and device.memory.allows(self._sent(count))
+
         count = available if rank in (None, "auto") else min(int(rank), available)
-        if rank == "auto" and (count > _MOST_EXACT or not memory.allows(self._bytes(count))):
+        if rank == "auto" and (count > _MOST_EXACT or not fits(count)):
             count = min(count, _AUTOMATIC_RANK)
-            while count > _LEAST_AUTOMATIC_RANK and not memory.allows(self._bytes(count)):
+            while count > _LEAST_AUTOMATIC_RANK and not fits(count):
                 count = max(count * 9 // 10, _LEAST_AUTOMATIC_RANK)
-        remedy = "set rank to a smaller number of landmarks"
-        memory.require(self._bytes(count), f"EMKL with {count:,} basis functions", remedy)
+        what, remedy = (
+            f"EMKL with {count:,} basis functions",
+            "set rank to a smaller number of landmarks",
+        )
+        memory.require(self._bytes(count), what, remedy)
+        device.memory.require(self._sent(count), what, remedy)
         return count
 
     def _bytes(self, n_centres: int) -> float:
@@ -132,6 +141,11 @@ class Search:
         scored = min(len(self._distinct.rows), SCORED_ROWS) + n_centres
         scores = (len(self._alphas) + 6) * scored * len(self._intercept)
         return 8 * (n_centres * (matrices * n_centres + per_centre) + scores) / 0.9
+
+    def _sent(self, n_centres: int) -> float:
+        """The part of `_bytes` that is on the device: the centres, S'WS and a term of it."""
+        per_centre = sum(map(_numbers_per_row, self._channels, self._sample.tables))
+        return 8 * n_centres * (3 * n_centres + per_centre) / 0.8
 
     def _basis(self) -> RowBasis:
         rows = self._distinct.rows[self._centres]
@@ -155,20 +169,19 @@ class Search:
         """The best model on these basis functions."""
         settings, resources, size = self._settings, self._resources, len(basis)
         rows, weights = self._distinct.rows, self._distinct.goal.weights
-        rank = size if size < self._distinct.n_points else None
-        resources.announce(f"Fitting on {size:,} landmarks" if rank else "Fitting")
+        resources.announce(f"Fitting on {size:,} landmarks" if self.rank else "Fitting")
         basis.learn_means(self._sample, rows, weights, resources)
         design = Design(basis, self._sample, rows, weights, self._targets, resources)
         equations = NormalEquations.of(design, np.arange(len(rows)))
         values = design.values(self._centres)
-        with resources.threaded_blas(size):
-            start, rho = symmetrised(values, settings.rho)
+        start, rho = resources.factorise(size, symmetrised, values, settings.rho)
         del values
         distances = wanted_distances(basis) if any(settings.deltas) else np.empty(0)
 
         def with_delta(delta: float) -> Outcome:
-            with resources.threaded_blas(size):
-                penalty = logdet_step(start, distances, delta)
+            penalty = resources.factorise(
+                size, logdet_step, start, distances, delta, resources.check
+            )
             alpha, loss, sharpness = self._alphas[0], 0.0, None
             if held_out is not None:
                 scores = held_out.scores(design, equations, penalty.matrix, self._alphas)
@@ -178,12 +191,10 @@ class Search:
                 alpha, loss = self._alphas[best], losses[best]
                 if settings.calibrate and isinstance(held_out.goal, Classification):
                     sharpness = held_out.goal.calibrate(scores[best])[0]
-            with resources.threaded_blas(size):
-                coef = equations.solve(penalty.matrix, alpha)
+            coef = resources.factorise(size, equations.solve, penalty.matrix, alpha)
             return Outcome(
                 RowExpansion(basis, np.ascontiguousarray(coef), self._intercept),
                 rows[self._centres],
-                rank,
                 float(alpha),
                 delta,
                 rho,

@@ -52,12 +52,19 @@ class EMKLEstimator(ExpansionEstimator):
     ) -> Outcome:
         """Fit the model, and set the fitted attributes that classifier and regressor share."""
         search = Search(training.layout, training.sample, goal, settings, resources)
+        if self.rank == "auto" and search.rank is not None:
+            warnings.warn(
+                f"An exact fit on {len(training.sample):,} rows would take too long or too much "
+                f"memory, so rank='auto' uses {search.rank:,} landmarks (see rank_). Set rank to a "
+                "number to choose it and silence this, or to None for the exact fit.",
+                stacklevel=3,
+            )
         outcome = search.run()
         self._expansion = expansion = outcome.expansion
         names = training.layout.names
         self.weights_, self.kernel_names_ = np.full(len(names), 1 / len(names)), search.kernel_names
         self.view_weights_ = dict.fromkeys(names, 1 / len(names))
-        self.support_, self.rank_ = training.rows[outcome.support], outcome.rank
+        self.support_, self.rank_ = training.rows[outcome.support], search.rank
         self.dual_coef_, self.intercept_ = expansion.coef.T.copy(), expansion.intercept.copy()
         basis = expansion.basis
         self.bandwidth_ = np.where(basis.centres.present, basis.widths, np.nan).T

@@ -87,7 +87,7 @@ class Polynomial(Kernel):
         self.coef0 = coef0
 
     def _check(self) -> None:
-        check_number("degree", self.degree, at_least=1, whole=True)
+        check_number("degree", self.degree, at_least=1, at_most=1000, whole=True)
         check_number("gamma", 1 if self.gamma is None else self.gamma, above=0)
         check_number("coef0", self.coef0)
 
