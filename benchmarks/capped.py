@@ -3,6 +3,7 @@
 import multiprocessing
 import resource
 import time
+import traceback
 from collections import Counter
 
 import psutil
@@ -41,8 +42,9 @@ def _work(trial, numbers, writer):
     for number in numbers:
         try:
             writer.send(trial(number))
-        except Exception as error:
-            writer.send(f"FAULT: {error!r:.100}")
+        except BaseException as error:  # a panic in a Rust library is no Exception
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            writer.send(f"FAULT: {type(error).__name__} in {place.name}, line {place.lineno}")
 
 
 def report(trial, numbers):

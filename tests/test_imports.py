@@ -9,9 +9,12 @@ import kernelweave as kw
 LAYERS = [
     ["__init__", "__main__"],
     ["_cli"],
+    ["_evaluate"],
+    ["_report"],
     ["_evaluation"],
     ["inspection"],
-    ["_inspection", "_readers", "_io"],
+    ["_inspection", "_readers"],
+    ["_io"],
     ["_estimators"],
     ["_lowrank"],
     ["_emkl"],
@@ -35,7 +38,6 @@ def imports():
     """For each import statement in the source: the file's part, and the dotted name in pieces."""
     for path in ROOT.rglob("*.py"):
         part = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        part = "_evaluation" if part == "_report" else part  # evaluate writes the report
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = [node.module] if isinstance(node, ast.ImportFrom) else []

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kernelweave._estimators.one_class import MKLOneClass as MKLOneClass
     from kernelweave._estimators.regressor import MKLRegressor as MKLRegressor
     from kernelweave._estimators.svm2k import SVM2KClassifier as SVM2KClassifier
-    from kernelweave._evaluation.run import evaluate as evaluate
+    from kernelweave._evaluate import evaluate as evaluate
     from kernelweave._io.model_file import load as load
     from kernelweave._io.model_file import save as save
     from kernelweave._readers.read import read_data as read_data
@@ -34,7 +34,7 @@ _HOMES = {
     "MKLOneClass": "_estimators.one_class",
     "MKLRegressor": "_estimators.regressor",
     "MKMEDClassifier": "_estimators.mkmed",
-    "evaluate": "_evaluation.run",
+    "evaluate": "_evaluate",
     "MVMEDClassifier": "_estimators.mvmed",
     "SVM2KClassifier": "_estimators.svm2k",
     "join_views": "_views.join",

@@ -4,7 +4,9 @@ from kernelweave._arrays import Table
 
 
 def check_indices(matrix: Table) -> None:
-    """Raise ValueError unless a CSR, CSC or BSR matrix is safe to compute with."""
+    """Raise ValueError unless the matrix is safe to compute with."""
+    if not hasattr(matrix, "indptr"):  # the other formats are checked as they are built
+        return
     matrix.check_format(full_check=True)
     # SciPy's own check passes over the rest if the last pointer is 0.
     if (matrix.indptr[1:] < matrix.indptr[:-1]).any():

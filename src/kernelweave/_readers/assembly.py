@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelweave._arrays import Array, Table, dense, entries
+from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing
 from kernelweave._readers.block import Block
 from kernelweave._readers.dataset import Dataset
 from kernelweave._readers.files import InputError
-from kernelweave._readers.matching import match_rows, take_entries, take_rows
+from kernelweave._readers.matching import find_rows, take_entries, take_rows
 from kernelweave._readers.saved_splits import saved_splits
 from kernelweave._readers.views import Expected
 from kernelweave._views.sample import find_present
@@ -29,7 +29,7 @@ def assemble(
 ) -> Dataset:
     if precomputed is None:
         precomputed = _are_kernels(views)
-    ids, found = match_rows(list(views.values()), list(annotations.values()), by_position)
+    ids, found = find_rows(list(views.values()), list(annotations.values()), by_position)
     view_rows = dict(zip(views, found, strict=False))
     rows = dict(zip(annotations, found[len(views) :], strict=True))
     has_ids = ids is not None and not all(view.numbered for view in views.values())
@@ -88,8 +88,6 @@ def assemble(
 
 
 def _present(view: Block, name: str) -> Array:
-    if not entries(view.values).size and not view.open_ended and 0 in view.values.shape:
-        raise InputError(f"{view.source} is empty.")
     try:
         return find_present(view.values, name)
     except ValueError as error:

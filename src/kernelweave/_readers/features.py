@@ -1,9 +1,7 @@
-"""From a sheet's columns to numbers: features, with words as categories, and labels."""
+"""From a sheet's columns to numbers: features, with words as categories."""
 
 import re
-import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,26 +9,26 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._readers.block import Block
-from kernelweave._readers.files import MOST_CELLS, InputError, check_size
-from kernelweave._readers.numbers import (
-    MISSING_TEXT,
-    find_decimal,
-    is_missing,
-    resembles_number,
-    to_numbers,
+from kernelweave._readers.columns import (
+    FEW_CATEGORIES,
+    read_numbers,
+    read_words,
+    refuse_cell,
+    stated_categories,
 )
+from kernelweave._readers.files import MOST_CELLS, InputError, check_size
 from kernelweave._readers.sheet import UNNAMED, Sheet, counts_like_ids
-
-_FEW_CATEGORIES = 12
 
 
 def read_features(sheet: Sheet, positions: list[int]) -> Block:
     """A column of words becomes one column of 0 and 1 for each word, named `column=word`."""
-    values = _numbers(sheet, positions)
+    values = read_numbers(sheet, positions)
     _warn_of_ids(sheet, positions)
-    stated = _stated_categories(sheet)
+    stated = stated_categories(sheet)
     worded = np.isinf(values).any(axis=0) | np.isin(positions, list(stated))
     names = [sheet.names[k] for k in positions]
+    if (blank := np.isnan(values).all(axis=0) & ~worded).any():
+        sheet.notes.append(f"no values in {listing(np.array(names)[blank])}")
     if not worded.any():
         return sheet.block(values, names)
     parts, columns = [], []
@@ -39,16 +37,17 @@ def read_features(sheet: Sheet, positions: list[int]) -> Block:
             parts.append(values[:, own : own + 1])
             columns.append(name)
             continue
-        words = _words(sheet, position, values[:, own], position in stated)
+        words = read_words(sheet, position, values[:, own], position in stated)
         categories = sorted(set(words) - {None})
-        if position not in stated and len(categories) > max(len(words) / 2, _FEW_CATEGORIES):
+        if position not in stated and len(categories) > max(len(words) / 2, FEW_CATEGORIES):
             raise InputError(
                 f"{sheet.place(0, position)}, starts a column of {len(categories)} different "
                 f"texts ({listing(categories, 3)}). Leave it out with --drop {name!r}, or use "
                 f"--id-column or --categorical {name!r}."
             )
         if len(categories) == 1:
-            sheet.notes.append(f"column {name!r} is left out, as it only says {categories[0]!r}")
+            word = categories[0][:60]
+            sheet.notes.append(f"column {name!r} is left out, as it only says {word!r}")
             worded[own] = False
             continue
         check_size(sheet.source, len(words) * (len(columns) + len(categories)), MOST_CELLS, "cells")
@@ -67,7 +66,7 @@ def _warn_of_ids(sheet: Sheet, positions: list[int]) -> None:
     is_first = first == 0 or (sheet.ids is None and first <= len(sheet.spent))
     if unsaid and is_first and counts_like_ids(sheet.text(first)):
         suspects.append(first)
-    if names := [sheet.names[k] for k in sorted(set(suspects) - _stated_categories(sheet))]:
+    if names := [sheet.names[k] for k in sorted(set(suspects) - stated_categories(sheet))]:
         warnings.warn(
             f"{sheet.source}: {listing(names)} may hold IDs, but is used as a feature. To change "
             "that, use --drop, --id-column or --groups.",
@@ -101,11 +100,11 @@ def read_known_features(sheet: Sheet, columns: list[str], positions: dict[str, i
     plain = np.array([category is None for _, category in sources])
     values = np.empty((len(sheet.grid.cells), len(columns)))
     if plain.any():
-        values[:, plain] = _numbers(sheet, places[plain].tolist())
+        values[:, plain] = read_numbers(sheet, places[plain].tolist())
     for position in dict.fromkeys(places[~plain].tolist()):
         own = np.flatnonzero(~plain & (places == position))
         categories = [sources[k][1] for k in own]
-        words = _words(sheet, position, values[:, 0], stated=True)
+        words = read_words(sheet, position, values[:, 0], stated=True)
         # Programs differ in how they write True and False.
         spelt = {str(own).casefold(): own for own in categories} | {own: own for own in categories}
         words = [own and spelt.get(own, spelt.get(own.casefold(), own)) for own in words]
@@ -117,7 +116,7 @@ def read_known_features(sheet: Sheet, columns: list[str], positions: dict[str, i
                 stacklevel=2,
             )
     for row, own in np.argwhere(np.isinf(values))[:1]:
-        _refuse_cell(sheet, row, places[own])
+        refuse_cell(sheet, row, places[own])
     return sheet.block(values, columns)
 
 
@@ -132,85 +131,6 @@ def by_position(sheet: Sheet, positions: list[int], columns: list[str]) -> dict[
             "--label-column, --drop and --columns as when fitting."
         )
     return dict(zip(names, positions, strict=True))
-
-
-def read_annotation(sheet: Sheet, position: int, numeric: bool = True) -> Block:
-    """Labels or groups: numbers if all are, or else words, with None where one is missing."""
-    cells = sheet.text(position)
-    stated = position in _stated_categories(sheet)
-    if not numeric or stated or any(re.match(r"0\d", cell) for cell in cells):
-        words = _words(sheet, position, np.zeros(len(cells)), stated=True)
-    elif np.isinf(values := _numbers(sheet, [position])[:, 0]).any():
-        # Classes such as 1, 2 and 2b are words; a few words among many numbers are slips.
-        measured = len(np.unique(values)) > _FEW_CATEGORIES
-        words = _words(sheet, position, values if measured else None, stated=False)
-    else:
-        return sheet.block(values, [sheet.names[position]])
-    return sheet.block(np.array(words, object), [sheet.names[position]])
-
-
-def _stated_categories(sheet: Sheet) -> set[int]:
-    return {k for columns in sheet.options.categorical for k in sheet.select(columns)}
-
-
-def _numbers(sheet: Sheet, positions: list[int]) -> Array:
-    adjacent = (np.diff(positions) == 1).all()
-    columns = slice(positions[0], positions[-1] + 1) if adjacent else positions
-    cells = sheet.grid.cells.part(np.s_[:, columns])
-    decimal = sheet.options.decimal
-    if decimal is None:
-        decimal, doubt = find_decimal(cells, sheet.grid.separator)
-        if doubt is not None:  # the table's other columns may settle it
-            decimal, unsettled = find_decimal(sheet.grid.cells, sheet.grid.separator)
-            if unsettled is not None:
-                flag = sheet.options.flag
-                raise InputError(
-                    f"{sheet.place(doubt[0], positions[doubt[1]])}, holds {cells[doubt]!r}, whose "
-                    "mark could separate decimals or thousands. Name the decimal mark, with "
-                    f"{flag('decimal', 'comma')} or {flag('decimal', 'point')}."
-                )
-    return to_numbers(cells, decimal, sheet.options.missing)
-
-
-def _words(sheet: Sheet, position: int, values: Array | None, stated: bool) -> list:
-    cells = sheet.text(position)
-    counts = Counter(cells)
-    gaps = {cell for cell in counts if cell.casefold() in MISSING_TEXT} | {*sheet.options.missing}
-    if not any("+" in cell for cell in counts):
-        gaps.add("-")
-    if not stated:
-        known = {cell: count for cell, count in counts.items() if not is_missing(cell)}
-        numbers = sum(count for cell, count in known.items() if resembles_number(cell))
-        if values is not None and 2 * numbers >= sum(known.values()):
-            _refuse_cell(sheet, int(np.isinf(values).argmax()), position)
-        _refuse_respellings(sheet, position, [c for c, _ in counts.most_common() if c not in gaps])
-    return [None if cell in gaps else cell for cell in cells]
-
-
-def _refuse_cell(sheet: Sheet, row: int, position: int) -> None:
-    cell, name = sheet.grid.cells[row, position], sheet.names[position]
-    if cell == sheet.header[position] and sheet.grid.cells[row, -1] == sheet.header[-1]:
-        raise InputError(
-            f"{sheet.grid.place(row)}, repeats the header, as when tables are pasted together. "
-            "Delete it there."
-        )
-    raise InputError(
-        f"{sheet.place(row, position)}, holds {cell[:60]!r} where a finite number is expected. "
-        f"Correct it; or use --missing {cell[:60]!r} if it means no value, --drop {name!r} to "
-        f"leave the column out, or --categorical {name!r} if the column holds categories."
-    )
-
-
-def _refuse_respellings(sheet: Sheet, position: int, words: list[str]) -> None:
-    usual: dict[str, str] = {}
-    for word in words:
-        key = " ".join(unicodedata.normalize("NFKC", word).casefold().rstrip(".").split())
-        if usual.setdefault(key, word) != word and len(key) > 1:
-            raise InputError(
-                f"{sheet.place(sheet.text(position).index(word), position)}, holds {word!r}, and "
-                f"other rows hold {usual[key]!r}. Spell them alike, or keep them apart with "
-                f"--categorical {sheet.names[position]!r}."
-            )
 
 
 def _indicators(words: list, categories: list) -> Array:

@@ -57,15 +57,16 @@ class Address:
     @classmethod
     def find(cls, given: str | os.PathLike[str]) -> Self | None:
         path, _, part = os.fspath(given).rpartition(":")
-        for address in (cls(Path(given).expanduser()), cls(Path(path).expanduser(), part)):
-            if address.path.exists() and not address.path.is_dir():
-                return address
+        # Unlike Path's methods, these take any text, and `given` may be a column's name.
+        for name, own in ((os.path.expanduser(given), None), (os.path.expanduser(path), part)):
+            if os.path.exists(name) and not os.path.isdir(name):
+                return cls(Path(name), own)
         return None
 
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> Self:
         if (address := cls.find(given)) is None:
-            fault = "is a folder, not a file" if Path(given).is_dir() else "does not exist"
+            fault = "is a folder, not a file" if os.path.isdir(given) else "does not exist"
             raise InputError(f"{given} {fault}.")
         return address
 
@@ -95,15 +96,17 @@ def check_archive(path: Path, limit: int) -> None:
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, remedy: str = "Save it again") -> Iterator[None]:
     """Name the file in whatever a library raises on a damaged one."""
     try:
         yield
-    except (InputError, ImportError, MemoryError, PermissionError):
+    except (InputError, ImportError, PermissionError):
         raise
+    except MemoryError:
+        raise InputError(f"{path} needs more memory than there is, or is damaged.") from None
     except Exception as error:
         raise InputError(
-            f"{path} is damaged, or is not {kind} ({str(error).rstrip('.')}). Save it again."
+            f"{path} is damaged, or is not {kind} ({str(error).rstrip('.')}). {remedy}."
         ) from error
 
 
@@ -115,7 +118,8 @@ def read_bytes(path: Path, first: int | None = None) -> bytearray:
     with path.open("rb") as packed, reading(path, f"a {path.suffix} file"), unpack(packed) as file:
         while (first is None or not content) and (piece := file.read(first or _PIECE)):
             content += piece
-            check_size(path, len(content), unpacked_limit(packed.tell()), "bytes when unpacked")
+            limit = MOST_TABLE_BYTES if file is packed else unpacked_limit(packed.tell())
+            check_size(path, len(content), limit, "bytes when unpacked")
     return content
 
 

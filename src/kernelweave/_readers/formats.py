@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 from kernelweave._checks import listing
 from kernelweave._readers.annotated import read_anndata
-from kernelweave._readers.arrays import is_libsvm, read_libsvm, read_npy, read_npz
 from kernelweave._readers.block import Bundle
+from kernelweave._readers.delimited import read_delimited
 from kernelweave._readers.files import MOST_ARRAY_BYTES, Address, InputError, check_size
-from kernelweave._readers.grid import Grid, read_delimited
+from kernelweave._readers.grid import Grid
+from kernelweave._readers.libsvm import is_libsvm, read_libsvm
 from kernelweave._readers.matlab import read_matlab
+from kernelweave._readers.numpy_files import read_npy, read_npz
 from kernelweave._readers.options import TableOptions
-from kernelweave._readers.typed_tables import read_parquet, read_workbook
+from kernelweave._readers.parquet import read_parquet
+from kernelweave._readers.workbooks import read_workbook
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ARRAYS: dict[str, Callable[[Address, TableOptions, str | None], Bundle]] = {
@@ -20,7 +23,10 @@ _ARRAYS: dict[str, Callable[[Address, TableOptions, str | None], Bundle]] = {
     ".h5ad": read_anndata,
     ".h5mu": read_anndata,
 }
-_OTHER_PROGRAMS = (".rds", ".rdata", ".rda", ".pkl", ".pickle", ".json", ".sav", ".dta", ".arff")
+_OTHER_PROGRAMS = (
+    *(".rds", ".rdata", ".rda", ".pkl", ".pickle", ".json", ".jsonl", ".sav", ".dta", ".arff"),
+    *(".mtx", ".feather", ".h5", ".loom"),
+)
 
 
 def open_file(

@@ -12,7 +12,7 @@ from kernelweave._readers.block import Block
 from kernelweave._readers.files import MOST_CELLS, InputError, check_size
 
 
-def match_rows(
+def find_rows(
     views: list[Block], others: list[Block], by_position: bool
 ) -> tuple[pd.Index | None, list[Array]]:
     """The samples' IDs, and each sample's row in each block, or -1 where it has none."""

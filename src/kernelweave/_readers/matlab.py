@@ -12,6 +12,7 @@ from scipy.io import loadmat
 from scipy.io.matlab import matfile_version
 
 from kernelweave._extras import require
+from kernelweave._io.sparse_indices import check_indices
 from kernelweave._readers.block import Bundle
 from kernelweave._readers.files import MOST_ARRAY_BYTES, Address, InputError, check_size, reading
 from kernelweave._readers.hdf5 import Hdf5
@@ -71,6 +72,7 @@ def _end_of_variables(path: Path, content: bytes) -> int:
 
 def _plain(value: Any) -> Any:
     if sparse.issparse(value):
+        check_indices(value)
         return value
     if type(value) is not np.ndarray:  # an object, such as a table, that only MATLAB can read
         return None
@@ -99,7 +101,7 @@ def _node(store: Hdf5, node: Any) -> Any:
         if "data" not in node:
             return sparse.csc_array(shape)
         rows = store.read(node["ir"]).astype(np.int64)
-        return sparse.csc_array((store.read(node["data"]), rows, starts), shape=shape)
+        return _plain(sparse.csc_array((store.read(node["data"]), rows, starts), shape=shape))
     if not hasattr(node, "dtype"):
         return {name: _node(store, own) for name, own in node.items()}
     if node.attrs.get("MATLAB_empty") or "MATLAB_object_decode" in node.attrs:

@@ -33,6 +33,7 @@ _PLAIN = {
 _DECORATED = re.compile(r"[<>≤≥~$€£(]? ?[-+−]?(\d[\d.,]*|inf|infinity) ?[%)€*-]?", re.IGNORECASE)
 _CHUNK_CELLS, _PROBED_CELLS = 1 << 17, 20_000
 _FEW_CELLS = 2_000  # too few to repay a call of pandas
+# Before 3.1, pandas' parser can be off in the last digit unless asked; since, asking is deprecated.
 _ROUNDS_EXACTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _EXACT: dict[str, Any] = {} if _ROUNDS_EXACTLY else {"float_precision": "round_trip"}
 

@@ -10,11 +10,11 @@ import pandas as pd
 from kernelweave._checks import check_choice, listing
 from kernelweave._readers.assembly import assemble
 from kernelweave._readers.block import Block, Bundle
+from kernelweave._readers.columns import read_annotation
 from kernelweave._readers.dataset import Dataset
-from kernelweave._readers.features import read_annotation
 from kernelweave._readers.files import Address
 from kernelweave._readers.header import Hints
-from kernelweave._readers.sources import Path, Sources
+from kernelweave._readers.sources import FileName, Sources
 from kernelweave._readers.views import Expected, cut_views
 
 _TABLE_OPTIONS = (
@@ -24,14 +24,14 @@ _TABLE_OPTIONS = (
 
 
 def read_data(
-    data: Path | None = None,
+    data: FileName | None = None,
     *,
-    views: Mapping[str, Path] | None = None,
-    labels: Path | None = None,
+    views: Mapping[str, FileName] | None = None,
+    labels: FileName | None = None,
     label_column: str | int | None = None,
     columns: Mapping[str, str] | None = None,
-    groups: Path | int | None = None,
-    splits: Path | None = None,
+    groups: FileName | int | None = None,
+    splits: FileName | None = None,
     labelled: bool | None = None,
     task: str | None = None,
     precomputed: bool | None = None,
@@ -74,7 +74,7 @@ def read_data(
     label = None if label_column is None else str(label_column)
     extras = {"groups": groups, "splits": splits}
     wanted = {role: str(value) for role, value in extras.items() if value is not None}
-    files: dict[str, Path] = {role: own for role, own in wanted.items() if Address.find(own)}
+    files: dict[str, FileName] = {role: own for role, own in wanted.items() if Address.find(own)}
     named = [name for role, name in wanted.items() if role not in files]
     if labels is not None:
         files["labels"] = labels
@@ -108,13 +108,16 @@ def read_data(
         task = like.task
     dataset = assemble(blocks, annotations, task, precomputed, by_position, expected)
     told: list[Any] = [*sources.sheets, *sources.bundles]
-    notes = [f"{own.source}: {'; '.join(own.notes)}" for own in told if own.notes]
+    by_source: dict[str, dict[str, None]] = {}  # a file or a column may serve more than once
+    for own in told:
+        by_source.setdefault(own.source, {}).update(dict.fromkeys(own.notes))
+    notes = [f"{source}: {'; '.join(own)}" for source, own in by_source.items() if own]
     if groups is None and sources.whole is not None and "groups" in sources.whole.annotations:
         notes.append("the file's groups are not used; --groups groups keeps each one together")
     return replace(dataset, _notes=dataset._notes + notes)
 
 
-def read_table(path: Path, **table_options: Any) -> pd.DataFrame:
+def read_table(path: FileName, **table_options: Any) -> pd.DataFrame:
     """One file as a frame of numbers, in the file's order, indexed by sample ID if it has any.
 
     It takes the table options of `read_data`, and a column of words becomes columns of 0 and 1.

@@ -5,6 +5,7 @@ import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
+from kernelweave._readers.files import InputError
 
 _TRAIN, _TEST = ("train", "training"), ("test", "testing")
 
@@ -28,9 +29,10 @@ def saved_splits(columns: dict[str, Array]) -> list[tuple[Array, Array]]:
         else:
             found = []
         if not found or not all(part.any() for split in found for part in split):
-            raise ValueError(
-                f"The splits' column {name!r} holds {listing(marks)}. It must hold both train and "
-                "test and nothing else, or each sample's fold; an empty cell leaves a sample out."
+            raise InputError(
+                f"The splits' column {name!r} holds {listing(marks) or 'nothing'}. It must hold "
+                "both train and test and nothing else, or each sample's fold; an empty cell leaves "
+                "a sample out. Pass over other columns with --drop splits=COLUMN."
             )
         splits += [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in found]
     return splits

@@ -11,15 +11,13 @@ import pandas as pd
 from kernelweave._checks import listing
 from kernelweave._readers.block import Block
 from kernelweave._readers.files import InputError
+from kernelweave._readers.footer import last_statistics
 from kernelweave._readers.grid import Grid
 from kernelweave._readers.header import Hints, is_id_name, lay_out
 from kernelweave._readers.numbers import is_missing, is_number, resembles_number
 from kernelweave._readers.options import SIDE_FILES, TableOptions
 
 UNNAMED = "column "
-_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median):?")
-# These could be samples' names, and count only below one of the above.
-_SPREAD = re.compile(r"(?i)(sd|sem?|cv|n|count|min|max|std|st(d|andard)?\.? ?dev(iation|\.)?):?")
 _QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@])")
 
 
@@ -43,31 +41,18 @@ class Sheet:
             [name or f"{UNNAMED}{k}" for name, k in zip(self.header, grid.columns, strict=True)]
         )
         self._first_line = grid.rows[0] + 1 if self.named else 1
-        self.grid = self._samples(grid.take(slice(int(self.named), None)))
+        self.grid = grid.take(slice(int(self.named), None))
+        if words := last_statistics(self.grid):
+            rows, are = ("row", "is") if len(words) == 1 else ("rows", "are")
+            self.notes.append(f"the last {rows}, {listing(words)}, {are} left out")
+            self.grid = self.grid.take(slice(-len(words)))
+        if not len(self.grid.cells):
+            raise InputError(f"{self.source} has a header but no samples.")
         self.spent: set[int] = set()
         self.ids: pd.Index | None = None
         self.numbered = False
-        self.id_position = self._find_ids(hints)
-        if self.id_position is not None:
-            self._keep_ids(self.id_position)
-
-    def _samples(self, grid: Grid) -> Grid:
-        words: list[str] = []
-        n_summaries = 0
-        for row in range(len(grid.cells) - 1, 1, -1):
-            word = _statistic_in(grid, row)
-            words.insert(0, word)
-            if _SUMMARY.fullmatch(word):
-                n_summaries = len(words)
-            elif not _SPREAD.fullmatch(word):
-                break
-        if n_summaries:
-            rows, are = ("row", "is") if n_summaries == 1 else ("rows", "are")
-            self.notes.append(f"the last {rows}, {listing(words[-n_summaries:])}, {are} left out")
-            grid = grid.take(slice(-n_summaries))
-        if not len(grid.cells):
-            raise InputError(f"{self.source} has a header but no samples.")
-        return grid
+        if (position := self._find_ids(hints)) is not None:
+            self._keep_ids(position)
 
     def text(self, position: int) -> list[str]:
         return [_unquoted(cell) for cell in self.grid.cells.part(np.s_[:, position]).texts()]
@@ -188,17 +173,6 @@ def distinct_names(names: list[str]) -> list[str]:
         seen[name] += 1
         result.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return result
-
-
-def _statistic_in(grid: Grid, row: int) -> str:
-    """The name of a statistic, if it is the row's only word and no other row has it there."""
-    cells = grid.cells.part(row).texts()
-    words = [k for k, cell in enumerate(cells) if not (is_number(cell) or is_missing(cell))]
-    if len(words) != 1 or len(cells) == 1:
-        return ""
-    word = cells[words[0]]
-    is_summary = _SUMMARY.fullmatch(word) or _SPREAD.fullmatch(word)
-    return word if is_summary and (grid.cells[:, words[0]] == word).sum() == 1 else ""
 
 
 def _unquoted(cell: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelweave._checks import listing
 from kernelweave._readers.block import Block, Bundle
-from kernelweave._readers.features import read_annotation
+from kernelweave._readers.columns import read_annotation
 from kernelweave._readers.files import Address, InputError
 from kernelweave._readers.formats import open_file
 from kernelweave._readers.grid import Grid
@@ -17,7 +17,7 @@ from kernelweave._readers.options import SIDE_FILES, TableOptions
 from kernelweave._readers.sheet import Sheet
 from kernelweave._views.join import check_view_name
 
-Path = str | os.PathLike[str]
+FileName = str | os.PathLike[str]
 _LABEL_NAMES = ("label", "labels", "class", "target")
 
 
@@ -29,9 +29,9 @@ class Sources:
 
     def __init__(
         self,
-        data: Path | None,
-        views: Mapping[str, Path],
-        sides: Mapping[str, Path],
+        data: FileName | None,
+        views: Mapping[str, FileName],
+        sides: Mapping[str, FileName],
         options: Mapping[str, Any],
         hints: Hints,
         label_column: str | None,

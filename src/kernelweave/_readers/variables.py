@@ -8,6 +8,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, dense
 from kernelweave._checks import listing
+from kernelweave._io.sparse_indices import check_indices
 from kernelweave._readers.block import Block, Bundle
 from kernelweave._readers.files import MOST_COLUMNS, Address, InputError, check_size
 from kernelweave._readers.options import SIDE_FILES, TableOptions
@@ -29,13 +30,13 @@ def as_view(source: str, array: Any) -> Block:
             "with one row for each sample."
         )
     array = array.reshape(-1, 1) if array.ndim == 1 else array
+    if 0 in array.shape:
+        raise InputError(f"{source} is empty.")
     check_size(source, max(array.shape), MOST_COLUMNS, "rows or columns")
     if not sparse.issparse(array):
         return Block(source, array.astype(array.dtype.newbyteorder("="), copy=False))
-    with_indices = sparse.csc_array if array.format == "csc" else sparse.csr_array
-    array = with_indices(array)
     try:
-        array.check_format(full_check=True)
+        check_indices(array)
     except ValueError as error:
         raise InputError(f"{source} is a damaged sparse matrix ({error}).") from None
     return Block(source, sparse.csr_array(array, dtype=np.result_type(array.dtype, np.float32)))
@@ -53,6 +54,8 @@ def as_annotation(value: Any, one_hot: bool = True) -> Array | None:
         return copies[0] if copies and same else None
     if not hasattr(value, "ndim") or value.ndim not in (1, 2) or value.dtype.kind not in "fiubUS":
         return None
+    if 0 in value.shape:
+        return None
     if value.ndim == 1 or 1 in value.shape:
         flat = dense(value).ravel()
         return flat.astype(str).astype(object) if flat.dtype.kind in "US" else flat
@@ -61,7 +64,7 @@ def as_annotation(value: Any, one_hot: bool = True) -> Array | None:
     table = dense(value if value.shape[0] >= value.shape[1] else value.T)
     if np.isin(table, (-1, 0, 1)).all() and ((table == 1).sum(axis=1) == 1).all():
         return table.argmax(axis=1) + 1
-    return table[:, 0] if table.size and (table == table[:, :1]).all() else None
+    return table[:, 0] if (table == table[:, :1]).all() else None
 
 
 def sort_variables(
@@ -177,7 +180,7 @@ def _as_rows(array: Any, n_samples: int | None) -> Any:
 
 
 def _natural(name: str) -> list[Any]:
-    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def _put_samples_in_rows(

@@ -1,4 +1,4 @@
-"""The public function."""
+"""The public function `evaluate`: a study, and its report if one is asked for."""
 
 import os
 from collections.abc import Mapping

@@ -1,0 +1,43 @@
+"""LIBSVM's sparse text."""
+
+import io
+import re
+from pathlib import Path
+
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from kernelweave._readers.block import Block, Bundle
+from kernelweave._readers.files import (
+    MOST_COLUMNS,
+    Address,
+    InputError,
+    check_size,
+    read_bytes,
+    reading,
+)
+
+_SUFFIXES = (".libsvm", ".svm", ".svmlight")
+_LINE = re.compile(rb"^[-+]?[\d.]+(e[-+]?\d+)?[ \t]+(qid:\d+ +)?\d+:[-+]?[\d.]", re.MULTILINE)
+
+
+def is_libsvm(address: Address) -> bool:
+    """LIBSVM's own files have no extension, or one such as .t, so their first lines tell."""
+    if address.suffix in (".csv", ".tsv") or not address.path.is_file():
+        return False
+    if address.suffix in _SUFFIXES:
+        return True
+    return _LINE.search(read_bytes(address.path, 1 << 16)) is not None
+
+
+def read_libsvm(path: Path) -> Bundle:
+    content = read_bytes(path).removeprefix(b"\xef\xbb\xbf")
+    with reading(path, "in LIBSVM's format, with lines such as '1 3:0.5 7:2'"):
+        # Read from 0, so that a column keeps its place whichever columns this file happens to use.
+        lines = io.BytesIO(b"\n".join(content.splitlines()))
+        values, labels = load_svmlight_file(lines, zero_based=True)
+    if not len(labels):
+        raise InputError(f"{path} is empty.")
+    check_size(path, values.shape[1], MOST_COLUMNS, "columns")
+    view = Block(str(path), sparse.csr_array(values), open_ended=True)
+    return Bundle(str(path), {"data": view}, {"y": Block(str(path), labels)}, "y")

@@ -1,0 +1,69 @@
+"""Parquet files. Their cells become text, so one set of rules reads every table."""
+
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelweave._extras import require
+from kernelweave._readers.cells import Cells, pack
+from kernelweave._readers.files import MOST_CELLS, MOST_TABLE_BYTES, InputError, check_size, reading
+from kernelweave._readers.grid import Grid
+
+
+def read_parquet(path: Path) -> Grid:
+    parquet = require("pyarrow.parquet", "parquet", f"Reading {path}")
+    check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
+    with reading(path, "a Parquet file of numbers and text"):
+        layout = parquet.read_metadata(path)
+        check_size(path, layout.num_rows * layout.num_columns, MOST_CELLS, "cells")
+        size = sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups))
+        check_size(path, size, MOST_TABLE_BYTES, "bytes when unpacked")
+        # A text that recurs is stored once, so it stays so until its copies are counted.
+        with parquet.ParquetFile(path, read_dictionary=range(layout.num_columns)) as file:
+            table = file.read()
+        if not table.num_columns:
+            raise InputError(f"{path} is empty.")
+        size += sum(map(_text_bytes, table.columns))
+        check_size(path, size, MOST_TABLE_BYTES, "bytes when unpacked")
+        packed = (_packed(path, name, column) for name, column in _index_first(table))
+        cells = Cells.of(str(path), packed)[0].turned()
+    rows, columns = np.arange(len(cells)), np.arange(1, cells.shape[1] + 1)
+    return Grid(str(path), cells, rows, columns, np.full(len(rows), len(columns)), header=True)
+
+
+def _text_bytes(column: Any) -> int:
+    import pyarrow.compute as pc
+
+    if not hasattr(column.type, "index_type"):
+        return 0
+    lengths = (
+        pc.binary_length(own.dictionary.cast("string")).take(own.indices) for own in column.chunks
+    )
+    return sum(own.sum().as_py() or 0 for own in lengths)
+
+
+def _index_first(table: Any) -> list[tuple[str, Any]]:
+    """pandas stores its index after the columns, or as a note alone if it is evenly spaced."""
+    import pyarrow as pa
+
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    columns = list(zip(table.column_names, table.columns, strict=True))
+    columns.sort(key=lambda column: column[0] not in index)
+    for own in index:
+        if isinstance(own, dict) and (own["name"], own["start"], own["step"]) != (None, 0, 1):
+            ids = range(own["start"], own["stop"], own["step"])
+            if len(ids) == table.num_rows:  # the note outlives a choice of rows
+                columns.insert(0, (str(own["name"] or ""), pa.array(ids)))
+    return columns
+
+
+def _packed(path: Path, name: str, column: Any) -> str:
+    if column.type.num_fields:
+        raise InputError(
+            f"{path}, column {name!r}, holds lists or records. Give each of their entries a column "
+            "of its own, or save the table without it."
+        )
+    texts = column.cast("string").fill_null("").to_pylist()
+    return unicodedata.normalize("NFC", pack([name, *texts]))

@@ -1,0 +1,72 @@
+"""Workbooks. Their cells become text, so one set of rules reads every table."""
+
+import unicodedata
+import zipfile
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from kernelweave._checks import listing
+from kernelweave._readers.cells import pack
+from kernelweave._readers.files import (
+    MOST_CELLS,
+    MOST_TABLE_BYTES,
+    InputError,
+    check_archive,
+    check_size,
+    reading,
+    unpacked_limit,
+)
+from kernelweave._readers.grid import Grid
+from kernelweave._readers.numbers import is_number
+from kernelweave._readers.options import TableOptions
+
+
+def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[str, Grid]:
+    """The named sheet, or else every visible one that holds a table."""
+    check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
+    grids = {}
+    remedy = "If it is text under that name, rename it to .csv or .tsv; otherwise save it again"
+    with reading(path, "a workbook without a password", remedy), path.open("rb") as file:
+        if zipfile.is_zipfile(path):
+            check_archive(path, unpacked_limit(path.stat().st_size))
+        # Given a path, calamine would go by the extension, and .xls is often put on .xlsx.
+        with CalamineWorkbook.from_filelike(file) as book:
+            if sheet is not None and sheet not in book.sheet_names:
+                raise InputError(
+                    f"{path} has no sheet {sheet!r}, only {listing(book.sheet_names, 20)}."
+                )
+            shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+            for name in shown if sheet is None else [sheet]:
+                source = f"{path}:{name}" if len(book.sheet_names) > 1 else str(path)
+                rows = _rows(source, book.get_sheet_by_name(name))
+                if any(cell != "" for row in rows for cell in row):
+                    texts = ((k, pack(list(map(_as_text, row)))) for k, row in enumerate(rows, 1))
+                    grids[name] = Grid.of(source, islice(texts, options.skip_rows, None))
+    if not grids:
+        raise InputError(f"{path} is empty.")
+    return {name: grid for name, grid in grids.items() if not _is_prose(grid)} or grids
+
+
+def _rows(source: str, sheet: CalamineSheet) -> list[list[Any]]:
+    """From the first row and column, so that cells keep their numbers."""
+    last_row, last_column = sheet.end or (0, 0)
+    check_size(source, (last_row + 1) * (last_column + 1), MOST_CELLS, "cells")
+    return sheet.to_python(skip_empty_area=False)
+
+
+def _is_prose(grid: Grid) -> bool:
+    """A sheet of notes has lines of text that never recur, where labels would."""
+    filled = grid.cells.filled()
+    if (filled.sum(axis=1) > 1).any():
+        return False
+    lines = grid.cells.part(filled).texts()
+    return len(set(lines)) == len(lines) and not is_number(lines[-1])
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else repr(cell)
+    return unicodedata.normalize("NFC", str(cell))
