@@ -26,6 +26,8 @@ _ALPHAS = [10 ** (power / 2) for power in range(-10, 7)]  # for rows of weight 1
 _MOST_STRETCH, _STRETCH_CENTRES, _STRETCH_ROWS = 16, 1000, 4000
 _MOST_EXACT, _AUTOMATIC_RANK, _LEAST_AUTOMATIC_RANK = 4000, 2000, 100
 _REFERENCE_ROWS = 4000
+_STAND_IN_ROWS = 20_000  # where a mean stands in only for a view that new rows lack
+_VECTORS = 7  # with a number for each row, besides one for each view
 # Square matrices of the centres' size that are alive at once, without and with the LogDet step.
 _MATRICES, _LOGDET_MATRICES = 9, 15
 
@@ -117,9 +119,13 @@ class Search:
     def _affordable_centres(self) -> int:
         rank, available = self._settings.rank, self._distinct.n_points
         memory, device = self._resources.memory, self._resources.device
+        # These lower an automatic rank, but fewer landmarks could not make room for them.
+        vectors = 8 * (_VECTORS + len(self._channels)) * len(self._sample)
+        vectors = vectors if memory.could_hold(2 * vectors) else memory.total // 2
 
         def fits(count: int) -> bool:
-            return memory.allows(self._bytes(count)) and device.memory.allows(self._sent(count))
+            on_host = self._bytes(count) + vectors
+            return memory.allows(on_host) and device.memory.allows(self._sent(count))
 
         count = available if rank in (None, "auto") else min(int(rank), available)
         if rank == "auto" and (count > _MOST_EXACT or not fits(count)):
@@ -170,7 +176,8 @@ class Search:
         settings, resources, size = self._settings, self._resources, len(basis)
         rows, weights = self._distinct.rows, self._distinct.goal.weights
         resources.announce(f"Fitting on {size:,} landmarks" if self.rank else "Fitting")
-        basis.learn_means(self._sample, rows, weights, resources)
+        some = self._distinct.sampled(_STAND_IN_ROWS if self._sample.present.all() else len(rows))
+        basis.learn_means(self._sample, some.rows, some.goal.weights, resources)
         design = Design(basis, self._sample, rows, weights, self._targets, resources)
         equations = NormalEquations.of(design, np.arange(len(rows)))
         values = design.values(self._centres)
