@@ -4,6 +4,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from numbers import Real
@@ -33,12 +34,21 @@ class MemoryBudgetError(MemoryError, ValueError):
     """The work needs more than max_memory."""
 
 
+@dataclass
+class _Claim:
+    holder: weakref.ref[Any]
+    size: int
+
+    def is_alive(self) -> bool:
+        return self.holder() is not None
+
+
 class Budget:
     """Counts the large arrays that are alive, so that each new one knows what is left."""
 
     def __init__(self, max_memory: Any) -> None:
         self._stated = _parse(max_memory)
-        self._held = 0
+        self._claims: list[_Claim] = []
         self._owner: str | None = None  # a device whose size, not max_memory, is the limit
         self._lock = threading.RLock()
 
@@ -85,20 +95,25 @@ class Budget:
 
     def held(self, size: int, what: str, make: Callable[[], Value]) -> Value:
         """What `make` returns, counted as `size` bytes for as long as it lives."""
+        stand_in = np.empty(0)  # keeps the room until the value exists
+        claim = _Claim(weakref.ref(stand_in), size)
         with self._lock:
             self.require(size, what)
-            self._count(size)
+            self._claims.append(claim)
         try:
             value = make()
-        except BaseException:
-            self._count(-size)
-            raise
-        weakref.finalize(value, self._count, -size)
+            with self._lock:
+                claim.holder = weakref.ref(value)
+        finally:
+            del stand_in
         return value
 
-    def _count(self, size: int) -> None:
+    @property
+    def _held(self) -> int:
+        # No finalizers: Python drops a Ctrl-C that arrives in one, as when a large array is freed.
         with self._lock:
-            self._held += size
+            self._claims = [claim for claim in self._claims if claim.is_alive()]
+            return sum(claim.size for claim in self._claims)
 
 
 def available_memory() -> int:
