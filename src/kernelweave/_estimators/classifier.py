@@ -78,8 +78,12 @@ class KernelClassifier(Classifier, KernelMachine):
     def _keep_strength(self, strength: float) -> None:
         raise NotImplementedError
 
-    def _prefers_pairs(self, n_rows: int, n_classes: int) -> bool:
-        return n_rows > _PAIRWISE_ROWS and n_classes <= _PAIRWISE_CLASSES
+    def _most_exact_rows(self) -> int:
+        return 75_000
+
+    def _prefers_pairs(self, training: Training, n_classes: int) -> bool:
+        many = len(training.sample) > _PAIRWISE_ROWS and n_classes <= _PAIRWISE_CLASSES
+        return many and self._is_exact(training)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model, choosing whatever is "auto" from these rows alone.
@@ -97,9 +101,7 @@ class KernelClassifier(Classifier, KernelMachine):
         with self._resources(verbose=True) as resources:
             training = self._read_training(X, y, sample_weight, groups, resources)
             training, classes = self._with_classes(training)
-            automatic = self.multiclass == "auto" and self._prefers_pairs(
-                len(training.y), len(classes)
-            )
+            automatic = self.multiclass == "auto" and self._prefers_pairs(training, len(classes))
             scheme = Scheme(len(classes), automatic or self.multiclass == "ovo")
             goal = Classification(training.y, training.weights, training.groups, scheme)
             outcome = self._search(training, goal, strengths, resources, self.calibrate)

@@ -33,6 +33,12 @@ class CoupledClassifier(KernelClassifier):
                 )
         return training, classes
 
+    def _most_exact_rows(self) -> int:
+        return 30_000
+
+    def _n_mixes(self, layout: Layout) -> int:
+        return len(layout.names)
+
     def _keep_weights(self, gram: Gram, weights: Array, layout: Layout) -> None:
         super()._keep_weights(gram, weights.mean(axis=0, keepdims=True), layout)
 

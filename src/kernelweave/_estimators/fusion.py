@@ -10,6 +10,10 @@ from kernelweave._estimators.inputs import Training, read_labels, read_targets
 from kernelweave._estimators.kernel_model import KernelEstimator
 from kernelweave._expansion.basis import Basis
 from kernelweave._gram.gram import Gram
+from kernelweave._lowrank.features import Features
+from kernelweave._lowrank.fit import draw_pool
+from kernelweave._lowrank.landmarks import choose_landmarks
+from kernelweave._lowrank.shards import LocalShards, Shard
 from kernelweave._solvers.losses import MED, SquaredError
 from kernelweave._solvers.machine import Machine, MarginMachine, Task
 from kernelweave._tuning.goals import Classification, Goal, Regression
@@ -53,15 +57,30 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEsti
                 return MarginMachine(gram, tasks, loss, _TOL, None)
 
             seed = self._seed()
-            gram = self._build_gram(training, 0.0, seed, resources)
+            if self.rank is not None and not isinstance(self.rank, str):
+                n_rows = len(training.rows)
+                whole = LocalShards(Shard(training.sample, goal, training.rows), n_rows, resources)
+                pool = draw_pool(whole, self.rank, seed)[1]
+                training, goal = replace(training, sample=pool.sample), pool.goal
+            gram = self._build_gram(replace(training, weights=goal.weights), 0.0, seed, resources)
             search = Search(Trial(gram, goal, machine, seed), weighting, [_STRENGTH], False)
-            gram, weights = search.weights_alone()
+            trial, weights, _ = search.weights_alone()
+            gram, mix = trial.gram, weights[0]
             gram.release()
-            if len(training.rows) < len(everyone.rows):  # rows of weight 0 keep their columns
-                gram = Gram(gram.kernels, everyone.sample, gram.reference, gram.dtype, resources)
-            gram.rows(weights[0] != 0)
-            self._basis, kept = Basis.of(gram, everyone.rows, weights[0] != 0, cancels=False)
-        self._mix, self._n_features_out = weights[0, kept], len(everyone.rows)
+            if self.rank is None or isinstance(self.rank, str):
+                if len(training.rows) < len(everyone.rows):  # rows of weight 0 keep their columns
+                    gram = Gram(
+                        gram.kernels, everyone.sample, gram.reference, gram.dtype, resources
+                    )
+                gram.rows(mix != 0)
+                self._basis, kept = Basis.of(gram, everyone.rows, mix != 0, cancels=False)
+                self._mix, self._onto, self.rank_ = mix[kept], None, None
+            else:
+                chosen = choose_landmarks(gram, mix, goal.weights, self.rank, seed)
+                features = Features.of(gram.take(chosen), weights, intercept=False)
+                self._basis, self._mix, self.rank_ = features.basis, features.mixes[0], len(chosen)
+                self._onto = features.onto(everyone.sample, resources)
+        self._n_features_out = len(everyone.rows)
         self._keep_weights(gram, weights, training.layout)
         self._keep_layout(training)
         return self
@@ -70,7 +89,12 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEsti
         """Σ weights_[k] K_k between the rows of X and the training rows."""
         sample = self._read(X)
         with self._resources() as resources:
-            return self._basis.combined(sample, self._mix, resources)
+            values = self._basis.combined(sample, self._mix, resources)
+            if self._onto is None:
+                return values
+            shape = (len(sample), self._n_features_out)
+            out = resources.memory.empty(shape, np.float64, "The combined kernel")
+        return np.matmul(values, self._onto, out=out)
 
 
 def _goal(training: Training) -> tuple[Training, Goal]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +14,13 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training
+from kernelweave._estimators.scoring import ExpansionEstimator
 from kernelweave._expansion.expansion import Expansion
 from kernelweave._gram.build import KernelSettings, build_gram
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.specification import as_kernel, is_precomputed
+from kernelweave._lowrank.fit import LowRankSearch, automatic_rank, draw_pool
+from kernelweave._lowrank.shards import LocalShards, Shard
 from kernelweave._resources import Resources
 from kernelweave._solvers.machine import Machine, Task
 from kernelweave._tuning.goals import Goal
@@ -28,6 +31,9 @@ from kernelweave._views.precomputed import KernelLayout
 from kernelweave._views.sample import Sample
 from kernelweave.weights._base import Weighting
 from kernelweave.weights._resolve import resolve_weighting
+
+# With fewer low-rank features than this in all, float32 saves too little to be worth its rounding.
+_FLOAT32_ENTRIES = 4 * 10**6
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -73,8 +79,6 @@ class KernelEstimator(MultiViewEstimator):
         resources: Resources,
         centred: bool = True,
     ) -> Gram:
-        if self.rank not in (None, "auto"):
-            raise ValueError(f"rank={self.rank!r} is not available: fits are exact. Use None.")
         resources.announce("Building kernels")
         settings = KernelSettings(
             self.kernels, self.scale, self.normalize, precision, seed, centred
@@ -91,7 +95,7 @@ class KernelEstimator(MultiViewEstimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class KernelMachine(KernelEstimator):
+class KernelMachine(KernelEstimator, ExpansionEstimator):
     """Scores that are sums of kernel values against training rows."""
 
     tol: float = 1e-3
@@ -102,6 +106,19 @@ class KernelMachine(KernelEstimator):
 
     def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
         raise NotImplementedError
+
+    def _most_exact_rows(self) -> int:
+        """Up to here rank="auto" is exact. Most rows of a regression are support rows, and cost."""
+        return 20_000
+
+    def _n_mixes(self, layout: Layout) -> int:
+        return 1
+
+    def _is_exact(self, training: Training) -> bool:
+        if not isinstance(self.rank, str):
+            return self.rank is None
+        few = len(training.sample) <= self._most_exact_rows()
+        return few or isinstance(training.layout, KernelLayout)
 
     def _weighting(self, layout: Layout, goal: Goal) -> tuple[Weighting, bool]:
         """How kernel weights are chosen, and whether each task has its own."""
@@ -128,10 +145,16 @@ class KernelMachine(KernelEstimator):
         precision = min(self.tol, weighting._tolerance()) / max(
             strengths[-1] * goal.weights.mean(), 8
         )
-        gram = self._build_gram(training, precision, seed, resources, self._centred)
-        trial = Trial(gram, goal, self._machine, seed)
-        start = self._previous_coef(training, trial.machine) if self.warm_start else None
-        outcome = Search(trial, weighting, strengths, per_task).run(calibrate, start)
+        if self._is_exact(training):
+            gram = self._build_gram(training, precision, seed, resources, self._centred)
+            trial = Trial(gram, goal, self._machine, seed)
+            start = self._previous_coef(training, trial.machine) if self.warm_start else None
+            outcome = Search(trial, weighting, strengths, per_task).run(calibrate, start)
+            rows, rank = training.rows, None
+        else:
+            search = self._low_rank_search(training, goal, precision, seed, resources)
+            outcome, rows = search.run(weighting, strengths, per_task, calibrate)
+            rank = len(rows)
 
         fit = outcome.fit
         outcome.gram.release()
@@ -143,14 +166,35 @@ class KernelMachine(KernelEstimator):
             self.weights_ = np.broadcast_to(
                 fit.weights, (fit.coef.shape[1], fit.weights.shape[1])
             ).copy()
-        self.support_ = training.rows[support]
+        self.support_, self.rank_ = rows[support], rank
         self.dual_coef_, self.intercept_ = fit.coef[support].T, fit.intercept.copy()
         self.objective_, self.duality_gap_ = float(fit.objective), float(fit.relative_gap)
         self.n_iter_, self.converged_ = fit.steps, bool(fit.converged)
         return outcome
 
+    def _low_rank_search(
+        self, training: Training, goal: Goal, precision: float, seed: int, resources: Resources
+    ) -> LowRankSearch:
+        rank, n_rows = self.rank, len(training.rows)
+        if isinstance(rank, str):
+            rank = automatic_rank(self._n_mixes(training.layout), resources.memory)
+        whole = LocalShards(Shard(training.sample, goal, training.rows), n_rows, resources)
+        shards, pool = draw_pool(whole, int(rank), seed)
+        pooled = replace(training, sample=pool.sample, weights=pool.goal.weights)
+        precision *= n_rows * min(rank, n_rows) > _FLOAT32_ENTRIES
+        gram = self._build_gram(pooled, precision, seed, resources, self._centred)
+        trial = Trial(gram, pool.goal, self._machine, seed)
+        return LowRankSearch(shards, pool, trial, int(rank), self._centred, self.tol, self.max_iter)
+
     def _finish(self, training: Training) -> Self:
         self._keep_layout(training)
+        if self.rank_ is not None and isinstance(self.rank, str):
+            warnings.warn(
+                f"With so many rows, rank='auto' fitted a low-rank model on {self.rank_:,} "
+                "landmarks. A higher rank is slower and often more accurate, and rank=None is "
+                "exact. Set either to silence this.",
+                stacklevel=3,
+            )
         if not self.converged_:
             warnings.warn(
                 f"The fit stopped early, after {self.n_iter_:,} steps, with a relative duality gap "
@@ -170,22 +214,6 @@ class KernelMachine(KernelEstimator):
         coef = np.zeros((len(training.rows), machine.n_scores))
         coef[training.rows.searchsorted(self.support_)] = self.dual_coef_.T
         return coef
-
-    def _scores(self, X: Any, view: str | None = None) -> Array:
-        sample = self._read(X, view)
-        with self._resources() as resources:
-            return self._expansion.scores(sample, resources)
-
-    def view_contributions(self, X: Any) -> Array:
-        """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
-
-        Summed over views and added to `intercept_`, they give the tasks' scores.
-        """
-        return self._contributions(self._read(X))
-
-    def _contributions(self, sample: Sample) -> Array:
-        with self._resources() as resources:
-            return self._expansion.contributions(sample, len(self._layout.names), resources)
 
 
 def _nested_params(prefix: str, value: Any) -> dict[str, Any]:

@@ -42,6 +42,9 @@ class MKLClassifier(KernelClassifier):
         check_choice("loss", self.loss, _LOSSES)
         return read_strengths("C", self.C, AUTOMATIC_C)
 
+    def _most_exact_rows(self) -> int:
+        return 20_000 if self.loss == "squared_error" else super()._most_exact_rows()
+
     def _keep_strength(self, strength: float) -> None:
         self.C_ = strength
 

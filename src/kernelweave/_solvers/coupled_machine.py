@@ -20,6 +20,8 @@ class CoupledMachine(Machine):
     The weights that `fit` is given mix the kernels within each view, where they come to sum to 1.
     """
 
+    loss: Callable[[float], Coupling]
+
     def __init__(
         self,
         gram: Gram,
@@ -29,7 +31,7 @@ class CoupledMachine(Machine):
         max_iter: int | None,
     ) -> None:
         super().__init__(gram, tasks, tol, max_iter)
-        self.coupling, kernels = coupling, gram.kernels
+        self.loss, kernels = coupling, gram.kernels
         self.n_views = 1 + max(channel.view for channel in kernels.channels)
         self._membership = kernels.view_shares(self.n_views)
         self._present = gram.sample.present[kernels.sources].T @ self._membership > 0
@@ -38,10 +40,13 @@ class CoupledMachine(Machine):
     def n_scores(self) -> int:
         return self.n_views * len(self.tasks)
 
-    def fit(self, weights: Array, strength: float, tol: float | None = None) -> Fit:
-        coupling, resources, goal = self.coupling(strength), self.gram.resources, tol or self.tol
+    def mixes(self, weights: Array) -> Array:
         mixes = self._membership.T * weights
-        mixes /= mixes.sum(axis=1, keepdims=True)
+        return mixes / mixes.sum(axis=1, keepdims=True)
+
+    def fit(self, weights: Array, strength: float, tol: float | None = None) -> Fit:
+        coupling, resources, goal = self.loss(strength), self.gram.resources, tol or self.tol
+        mixes = self.mixes(weights)
         matrices = self.gram.combine_each(mixes)
         coef = np.zeros((len(self.gram), self.n_views, len(self.tasks)))
         intercepts = np.zeros(coef.shape[1:])

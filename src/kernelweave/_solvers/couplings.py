@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._solvers.losses import MED, Dual, Hinge
+from kernelweave._solvers.losses import MED, Dual, EpsilonInsensitive, Hinge, Response
 
 
 @dataclass
@@ -81,6 +81,11 @@ class Coupling(ABC):
     def value(self, labels: Array, scores: Array, present: Array) -> Array:
         """L at each row."""
 
+    @abstractmethod
+    def respond(
+        self, labels: Array, weights: Array, scores: Array, present: Array, smoothing: float
+    ) -> Response: ...
+
 
 @dataclass(frozen=True)
 class SharedMargin(Coupling):
@@ -96,6 +101,23 @@ class SharedMargin(Coupling):
     def value(self, labels: Array, scores: Array, present: Array) -> Array:
         margins = (labels[:, None] * scores).min(axis=1, where=present, initial=1)
         return MED(self.c).value(labels, labels * margins)
+
+    def respond(
+        self, labels: Array, weights: Array, scores: Array, present: Array, smoothing: float
+    ) -> Response:
+        """The smallest margin is rounded to −t log Σ exp(−margin / t), whose slopes sum to 1."""
+        margins, temperature = np.where(present, labels[:, None] * scores, np.inf), smoothing / 4
+        least = margins.min(axis=1)
+        shares = np.exp((least[:, None] - margins) / temperature)
+        sums = shares.sum(axis=1)
+        shares /= sums[:, None]
+        soft = labels * (least - temperature * np.log(sums))
+        a, bend, rounded, bound = MED(self.c).dual(labels, weights).best(soft, smoothing)
+        coef, switching = a[:, None] * shares, np.abs(a) / temperature
+        curvature = (bend - switching)[:, None, None] * shares[:, :, None] * shares[:, None]
+        np.einsum("tvv->tv", curvature)[:] += switching[:, None] * shares
+        true = float(weights @ self.value(labels, scores, present))
+        return Response(coef, curvature, rounded, true, bound + a @ soft - np.vdot(coef, scores))
 
 
 @dataclass(frozen=True)
@@ -119,3 +141,26 @@ class Agreement(Coupling):
         hinges = (Hinge(1.0).value(labels[:, None], scores) * present) @ self.C
         apart = np.maximum(abs(scores[:, 0] - scores[:, 1]) - self.epsilon, 0)
         return hinges + self.D * apart * present.all(axis=1)
+
+    def respond(
+        self, labels: Array, weights: Array, scores: Array, present: Array, smoothing: float
+    ) -> Response:
+        terms = [
+            (Hinge(self.C[0]), labels, [1.0, 0.0], present[:, 0]),
+            (Hinge(self.C[1]), labels, [0.0, 1.0], present[:, 1]),
+            (
+                EpsilonInsensitive(self.D, self.epsilon),
+                0 * labels,
+                [1.0, -1.0],
+                present.all(axis=1),
+            ),
+        ]
+        true = float(weights @ self.value(labels, scores, present))
+        whole = Response(np.zeros(scores.shape), np.zeros((len(scores), 2, 2)), 0.0, true, 0.0)
+        for loss, target, along, rows in terms[: 3 if self.D else 2]:
+            dual = loss.dual(target[rows], weights[rows])
+            a, curvature, rounded, bound = dual.best(scores[rows] @ along, smoothing)
+            whole.coef[rows] += np.outer(a, along)
+            whole.curvature[rows] += curvature[:, None, None] * np.outer(along, along)
+            whole.rounded, whole.bound = whole.rounded + rounded, whole.bound + bound
+        return whole

@@ -1,4 +1,7 @@
-"""The losses. Each gives its primal value, and its dual as data for the one pair-step routine."""
+"""The losses. Each gives its primal value, and its dual as data for the one pair-step routine.
+
+The slope and curvature that the low-rank solver needs follow from the same data.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -7,6 +10,24 @@ from typing import ClassVar, Self
 import numpy as np
 
 from kernelweave._arrays import Array, Index
+
+
+@dataclass
+class Response:
+    """A loss on some rows, with its corners rounded off, at given scores.
+
+    `coef`, (n_rows, n_scores), is minus the slope, and a feasible value of the dual variables.
+    `curvature` is (n_rows, n_scores, n_scores). `rounded` is the sum of the rounded loss, `true`
+    that of the loss itself, and `bound` what `coef` proves `true` to be at least. The objective
+    also has the term `total` times the intercept.
+    """
+
+    coef: Array
+    curvature: Array
+    rounded: float
+    true: float
+    bound: float
+    total: float = 0.0
 
 
 @dataclass
@@ -61,6 +82,35 @@ class Dual:
         lower, upper, ridge, barrier = self.terms[:, rows]
         return ridge + barrier / (lower + upper - a[rows]) ** 2 if barrier.any() else ridge
 
+    def best(self, scores: Array, smoothing: float) -> tuple[Array, Array, float, float]:
+        """The a that maximises a (target − scores) − φ(a) − ½ extra a² at each row, where `extra`
+        spreads any corner of the loss over scores `smoothing` apart.
+
+        Returns a, minus its derivative in the scores, the maximum, and that without `extra`.
+        """
+        lower, upper, ridge, barrier = self.terms
+        residual, reach = self.target - scores, np.maximum(upper, -lower)
+        if barrier.any():  # its own corner is already barrier / reach wide
+            sides = np.sign(lower + upper)
+            extra = np.maximum(smoothing - barrier / reach, 0) / reach
+            stiffness = ridge + extra
+            pull = np.maximum(sides * residual, barrier / reach) - stiffness * reach
+            room = 2 * barrier / (pull + np.sqrt(pull * pull + 4 * stiffness * barrier))
+            free = sides * residual > barrier / reach
+            a = sides * np.maximum(reach - room, 0) * free
+            curvature = free / (stiffness + barrier / (room * room))
+        else:
+            extra = smoothing / reach
+            stiffness, pull = ridge + extra, residual
+            if self.epsilon:
+                pull = residual - np.clip(residual, -self.epsilon, self.epsilon)
+            unbounded = pull / stiffness
+            a = np.clip(unbounded, lower, upper)
+            free = a == unbounded
+            curvature = (free & (a != 0) if self.epsilon else free) / stiffness
+        bound = float(a @ residual - self.penalty(a))
+        return a, curvature, bound - float(extra @ (a * a)) / 2, bound
+
     def feasible(self, start: Array | None) -> Array:
         """A feasible point: `start`, shrunk to fit if it must be, or else a plain one."""
         lower, upper, _, barrier = self.terms
@@ -91,6 +141,15 @@ class Loss(ABC):
     @abstractmethod
     def value(self, target: Array, scores: Array) -> Array:
         """L at each row."""
+
+    def respond(
+        self, target: Array, weights: Array, scores: Array, present: Array, smoothing: float
+    ) -> Response:
+        """`scores` has one column. Only a coupling of views has a use for `present`."""
+        dual = self.dual(target, weights)
+        a, curvature, rounded, bound = dual.best(scores[:, 0], smoothing)
+        true = float(weights @ self.value(target, scores[:, 0]))
+        return Response(a[:, None], curvature[:, None, None], rounded, true, bound, dual.total)
 
 
 def _one_sided(labels: Array, caps: Array | float) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from kernelweave._arrays import Array, Index
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import Matrix
+from kernelweave._solvers.couplings import Coupling
 from kernelweave._solvers.losses import Dual, Loss
 from kernelweave._solvers.newton_system import NewtonSystem
 from kernelweave._solvers.pairs import Point, assess, solve_pairs, step_limit
@@ -60,6 +61,7 @@ class Machine(ABC):
     """Solves its tasks for any kernel weights and strength, starting from its last solution."""
 
     knows_leave_one_out = False
+    loss: Callable[[float], Loss | Coupling]  # of the strength
 
     def __init__(self, gram: Gram, tasks: list[Task], tol: float, max_iter: int | None) -> None:
         self.gram, self.tasks, self.tol = gram, tasks, tol
@@ -71,6 +73,10 @@ class Machine(ABC):
     def n_scores(self) -> int:
         """The number of columns in a fit."""
         return len(self.tasks)
+
+    def mixes(self, weights: Array) -> Array:
+        """The weights of the combined kernels that a task has a score on, given one row of them."""
+        return weights
 
     @abstractmethod
     def fit(self, weights: Array, strength: float, tol: float | None = None) -> Fit: ...
@@ -88,6 +94,7 @@ class MarginMachine(Machine):
     """Any loss on one combined kernel."""
 
     knows_leave_one_out = True
+    loss: Callable[[float], Loss]
 
     def __init__(
         self,

@@ -33,9 +33,15 @@ class Search:
     """Chooses among `strengths`, which ascend, so that each fit starts from the one before."""
 
     def __init__(
-        self, whole: Trial, weighting: Weighting, strengths: list[float], per_task: bool
+        self,
+        whole: Trial,
+        weighting: Weighting,
+        strengths: list[float],
+        per_task: bool,
+        n_rows: int | None = None,
     ) -> None:
-        self._whole, self._weighting = whole, weighting
+        """`n_rows` is the size of the training set, if `whole` is only a sample of it."""
+        self._whole, self._weighting, self._n_rows = whole, weighting, n_rows or len(whole.gram)
         self._strengths, self._per_task = strengths, per_task
         self._samples: dict[int, Trial] = {}
         self._distinct: tuple[Array, Array] | None = None
@@ -61,20 +67,27 @@ class Search:
             self._samples[size] = whole.on(whole.gram.take(rows), goal)
         return self._samples[size]
 
-    def weights_alone(self) -> tuple[Gram, Array]:
+    def weights_alone(self) -> tuple[Trial, Array, list[float]]:
+        """The trial with any product kernels, the weights, and the strengths that remain: one,
+        if it had to be chosen together with the weights.
+        """
         self._add_products()
-        return self._whole.gram, self._choose()[0]
+        if not self._weighting.uses_model or self._whole.gram.n_kernels == 1:
+            return self._whole, self._learn_once(), self._strengths
+        weights, strength, _ = self.choose()
+        return self._whole, weights, [strength]
 
     def run(self, calibrate: bool, start: Array | None = None) -> Outcome:
         self._add_products()
         whole, resources = self._whole, self._whole.gram.resources
         whole.machine.start = start
-        weights, strength, scores = self._choose()
+        weights, strength, scores = self.choose()
 
         sharpness = None
         if calibrate:
             resources.announce("Calibrating")
-            sharpness = self._calibrate(weights, strength, scores)
+            sharpness = self.calibrate_on_sample(weights, strength, scores)
+            sharpness = sharpness or self._calibrate_on_fold(weights, strength)
         self._samples.clear()
         resources.announce("Fitting")
         fit = whole.machine.fit(weights, strength)
@@ -96,53 +109,61 @@ class Search:
         self._weighting = nonlinear.weights
         self._weighting._check(self._whole.gram.n_kernels)
 
-    def _choose(self) -> tuple[Array, float, Array | None]:
-        """The weights, the strength and, if they were needed on the way, held-out scores."""
+    def _learn(self, trial: Trial, strength: float, start: Array | None = None) -> Array:
+        weighting, gram = self._weighting, trial.gram
+        if isinstance(weighting, Fixed) or gram.n_kernels == 1:
+            return (weighting if isinstance(weighting, Fixed) else Fixed()).of(gram.kernels)[None]
+        gram.resources.announce("Learning weights")
+        return trial.learn(weighting, strength, self._per_task, start, self._n_rows)
+
+    def _learn_once(self) -> Array:
+        weighting, trial = self._weighting, self._whole
+        if weighting.on_sample and trial.gram.n_kernels > 1:
+            trial = self._sample(_TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS)
+        weights = self._learn(trial, self._strengths[0])
+        if trial is not self._whole:
+            trial.gram.release()
+        return weights
+
+    def choose(self, weights: Array | None = None) -> tuple[Array, float, Array | None]:
+        """The weights unless given, the strength and, if needed on the way, held-out scores."""
         weighting, whole, strengths = self._weighting, self._whole, self._strengths
-        resources = whole.gram.resources
-
-        def learn(trial: Trial, strength: float, start: Array | None = None) -> Array:
-            if isinstance(weighting, Fixed):
-                return weighting.of(trial.gram.kernels)[None]
-            resources.announce("Learning weights")
-            return trial.learn(weighting, strength, self._per_task, start, len(whole.gram))
-
-        if whole.gram.n_kernels == 1 and not isinstance(weighting, Fixed):
-            weighting = Fixed()
-        weights = None
-        if len(strengths) == 1 or not weighting.uses_model:
-            most = _TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS
-            trial = self._sample(most) if weighting.on_sample else whole
-            weights = learn(trial, strengths[0])
-            if trial is not whole:
-                trial.gram.release()
-            if len(strengths) == 1:
-                return weights, strengths[0], None
+        for_each = weights is None and weighting.uses_model and whole.gram.n_kernels > 1
+        if weights is None and (len(strengths) == 1 or not for_each):
+            weights = self._learn_once()
+        if weights is not None and len(strengths) == 1:
+            return weights, strengths[0], None
 
         small, tried = self._sample(), []
         for strength in strengths:
-            if weights is None or weighting.uses_model:
-                weights = learn(small, strength, weights)
-            resources.announce(f"Trying {strength:g}")
+            if weights is None or for_each:
+                weights = self._learn(small, strength, weights)
+            whole.gram.resources.announce(f"Trying {strength:g}")
             scores = small.held_out(weights, strength)
             tried.append((small.goal.loss(scores), weights, strength, scores, small.machine.start))
         _, weights, strength, scores, small.machine.start = min(tried, key=lambda entry: entry[0])
-        if weighting.uses_model and not weighting.on_sample:
-            weights = learn(whole, strength, weights)
+        if for_each and not weighting.on_sample:
+            weights = self._learn(whole, strength, weights)
         return weights, strength, scores
 
-    def _calibrate(self, weights: Array, strength: float, scores: Array | None) -> float:
-        whole, small = self._whole, self._sample()
-        assert isinstance(whole.goal, Classification)
+    def calibrate_on_sample(
+        self, weights: Array, strength: float, scores: Array | None
+    ) -> float | None:
+        """The sharpness, if the rows that tuning uses are all the distinct ones."""
+        small = self._sample()
         assert isinstance(small.goal, Classification)
         assert self._distinct is not None
-        if len(small.gram) == len(self._distinct[0]):
-            if scores is None:
-                scores = small.held_out(weights, strength)
-            return small.goal.calibrate(scores)[0]
+        if len(small.gram) < len(self._distinct[0]):
+            return None
+        if scores is None:
+            scores = small.held_out(weights, strength)
+        return small.goal.calibrate(scores)[0]
+
+    def _calibrate_on_fold(self, weights: Array, strength: float) -> float:
+        whole = self._whole
+        assert isinstance(whole.goal, Classification)
         # A sample's model is less sure than the real one. This one lacks a tenth of the rows at
         # most, and the final fit starts from it.
-        del small
         self._samples.clear()
         held_out = fold_numbers(whole.keys, whole.goal, max(10, len(whole.gram) // 2000)) == 1
         machine = whole.without(held_out)

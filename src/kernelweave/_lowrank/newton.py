@@ -1,0 +1,168 @@
+"""Newton's method on the primal, for one task:  minimise ½‖w‖² + Σ weight L(Φw + b).
+
+Corners of the loss are rounded, less and less. The Hessian comes from a sample of rows, and
+L-BFGS corrects it until a new one is worth its cost. Every point also gives a lower bound through
+the dual variables that it implies, so the gap is on the true loss.
+
+A task is a generator that yields the points it wants evaluated, so that many tasks share a pass.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._lowrank.passes import Bends, Probe
+from kernelweave._solvers.machine import relative
+
+_MEMORY = 20
+_MOST_TRIALS = 30  # in one line search
+_MOST_IDLE = 25  # steps that leave the gap as it was, as happens once rounding dominates
+
+
+@dataclass
+class Point:
+    """`value` and `gradient` are those of the rounded objective. The true one is `upper` here and
+    at least `lower` everywhere; `rounding` is the part of that gap that the rounding causes, and
+    `settled` how near the rounded objective's optimum is near enough to round less.
+    """
+
+    probe: Probe
+    value: float
+    gradient: Array
+    upper: float
+    lower: float
+    rounding: float
+    settled: float
+    bends: Bends
+
+
+@dataclass
+class Solution:
+    point: Array
+    smoothing: float
+    upper: float = np.inf
+    lower: float = -np.inf
+    steps: int = 0
+
+    @property
+    def gap(self) -> float:
+        return relative(self.upper - self.lower, self.lower) if np.isfinite(self.upper) else np.inf
+
+
+Search: TypeAlias = Generator[Probe, Point, "tuple[Point | None, int]"]
+
+
+def descend(
+    start: Probe,
+    goal: float,
+    limit: int,
+    factorise: Callable[[Point], Array],
+    patience: Callable[[Bends], float],
+) -> Generator[Probe, Point, Solution]:
+    """`factorise` gives R with R'R near the inverse Hessian, at the cost of `patience` passes."""
+    here = yield start
+    best, idle, passes, age = Solution(start.point, start.smoothing), 0, 0, np.inf
+    root: Array | None = None
+    memory: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
+    earlier: tuple[Array, float] | None = None
+    while True:
+        gap, smoothing = best.gap, here.probe.smoothing
+        best.lower = max(best.lower, here.lower)
+        if here.upper < best.upper:
+            best.point, best.smoothing, best.upper = here.probe.point, smoothing, here.upper
+        idle = 0 if best.gap < 0.99 * gap else idle + 1
+        if best.gap <= goal or best.steps >= limit or idle > _MOST_IDLE:
+            return best
+        best.steps += 1
+
+        stale = root is None or age >= patience(here.bends)
+        if root is None or (stale and patience(here.bends) < 1):
+            root, age = factorise(here), 0
+            memory.clear()
+        direction, allowed = _direction(here.gradient, root, memory), goal * abs(best.upper) / 2
+        # While Hessians are cheap, each rounding is solved to the end: that finds the rows at the
+        # corners, which an approximate solution loses as the corners narrow.
+        settled = here.settled * (1e-4 if age == 0 else 1 if memory and passes == 1 else 0)
+        if here.rounding > allowed and -here.gradient @ direction < settled:
+            # The optimum moves almost linearly with the smoothing.
+            guess = optimum = here.probe.point + direction
+            less = smoothing * np.clip(np.sqrt(allowed / here.rounding / 2), 0.25, 0.6)
+            if age == 0:
+                near = yield replace(here.probe, smoothing=0.999 * smoothing)
+                drift = _direction(near.gradient - here.gradient, root, memory)
+                earlier = optimum + drift, near.probe.smoothing
+            if earlier is not None:
+                ahead = (smoothing - less) / (earlier[1] - smoothing)
+                guess = optimum + ahead * (optimum - earlier[0])
+            here = yield Probe(start.task, guess, less, here.bends.threshold / 8)
+            earlier, age, idle = (optimum, smoothing), age + 2, 0
+            memory.clear()
+            continue
+
+        if stale and age > 0:
+            root = None  # free its memory first
+            root, age = factorise(here), 0
+            memory.clear()
+            direction = _direction(here.gradient, root, memory)
+        there, passes = yield from _search(here, direction)
+        if there is None:
+            if age == 0:
+                return best
+            age = np.inf
+            continue
+        memory.append((there.probe.point - here.probe.point, there.gradient - here.gradient))
+        if not memory[-1][0] @ memory[-1][1] > 0:
+            memory.pop()
+        idle *= there.value > here.value - 1e-3 * (best.upper - best.lower)
+        here, age = there, age + passes
+
+
+def _direction(gradient: Array, root: Array, memory: deque[tuple[Array, Array]]) -> Array:
+    """Minus the L-BFGS estimate of the inverse Hessian times the gradient."""
+    rest, shares = -gradient, []
+    for step, change in reversed(memory):
+        shares.append(step @ rest / (step @ change))
+        rest = rest - shares[-1] * change
+    direction = ((root @ rest.astype(root.dtype)) @ root).astype(np.float64)
+    if memory:
+        step, change = memory[-1]
+        direction *= step @ change / np.square(root @ change.astype(root.dtype)).sum(dtype=float)
+    for (step, change), share in zip(memory, reversed(shares), strict=True):
+        direction += (share - change @ direction / (step @ change)) * step
+    return direction
+
+
+def _search(here: Point, direction: Array) -> Search:
+    """A point along the direction that is lower by enough, and the passes that it took.
+
+    Slopes decide where they can, as differences of values drown in rounding first.
+    """
+    first, probe = float(here.gradient @ direction), here.probe
+    low, high, length, found = (0.0, here.value, first), None, 1.0, None
+    for passes in range(1, _MOST_TRIALS + 1):
+        point = probe.point + length * direction
+        there = yield Probe(probe.task, point, probe.smoothing, here.bends.threshold / 8)
+        slope = float(there.gradient @ direction)
+        if slope > 0:
+            if slope < -0.1 * first or there.value <= here.value + 0.2 * length * first:
+                return there, passes
+            high = (length, there.value, slope)
+        elif slope > 0.8 * first:
+            return there, passes
+        else:
+            low, found = (length, there.value, slope), there
+        length = 4 * length if high is None else _between(low, high)
+    return found, _MOST_TRIALS
+
+
+def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:
+    """Where the cubic through two (length, value, slope) is least, kept away from both."""
+    width = high[0] - low[0]
+    bulge = low[2] + high[2] - 3 * np.clip((high[1] - low[1]) / width, low[2], high[2])
+    root = np.sqrt(max(bulge * bulge - low[2] * high[2], 0))
+    share = 1 - (high[2] + root - bulge) / max(high[2] - low[2] + 2 * root, 1e-300)
+    return low[0] + width * float(np.clip(share, 0.02, 0.9))
