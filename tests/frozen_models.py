@@ -100,6 +100,8 @@ def recipes():
         ),
         "one_class": (kw.MKLOneClass(VIEWS, kernels=["linear", "rbf"]), (X,), new),
         "fusion": (kw.KernelFusion(**rbf, weights=weights.Alignment()), (X, y), new),
+        "fusion_low_rank": (kw.KernelFusion(**rbf, rank=8), (gaps,), new),
+        "low_rank": (kw.MKMEDClassifier(VIEWS, rank=8), (X, y), new),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),
         "emkl_regressor": (kw.EMKLRegressor(VIEWS, rank=12), (gaps, targets[:, 0]), new),
     }

@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,6 +48,12 @@ class MKLOneClass(OutlierMixin, KernelMachine):
             goal = Goal(np.zeros(len(training.weights)), training.weights, None)
             self._search(training, goal, [float(self.nu)], resources)
         self.offset_ = -self.intercept_
+        if self.offset_[0] <= self.tol:
+            warnings.warn(
+                "The rows surround the origin in feature space, so the model cannot tell novel "
+                "rows from familiar ones. Use kernels='rbf'.",
+                stacklevel=2,
+            )
         return self._finish(training)
 
     def decision_function(self, X: Any, view: str | None = None) -> Array:

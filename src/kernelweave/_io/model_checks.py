@@ -38,6 +38,7 @@ _ATTRIBUTES: list[tuple[Any, str, Any]] = [
     (EMKLEstimator, "_expansion", RowExpansion),
     (KernelFusion, "_basis", Basis),
     (KernelFusion, "_mix", np.ndarray),
+    (KernelFusion, "_onto", np.ndarray | None),
     (Classifier, "_scheme", Scheme),
     (Classifier, "_sharpness", float | None),
     (Regressor, "_flat", bool),

@@ -7,7 +7,7 @@ covers small clusters, which uniform draws miss, and never takes a repeat.
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, spans
 from kernelweave._gram.gram import Gram
 
 _ROUNDS = 12  # rows are drawn many at a time, so that matrix products do the work
@@ -37,8 +37,10 @@ def choose_landmarks(gram: Gram, mix: Array, weights: Array, rank: int, seed: in
     matrix = gram.combine(mix)
     diagonal = matrix.diagonal(rows).astype(np.float64)
     # Ordered by the kernel, the draws do not depend on the rows' order, units or format.
-    order = np.argsort(diagonal + matrix.dot(weights / weights.sum())[rows], kind="stable")
-    rows, weights, diagonal = rows[order], np.bincount(sets, weights)[order], diagonal[order]
+    weights = np.bincount(sets, weights / weights.sum())
+    means = [matrix.block(rows[part], rows) @ weights for part in spans(len(rows), 64)]
+    order = np.argsort(diagonal + np.concatenate(means), kind="stable")
+    rows, weights, diagonal = rows[order], weights[order], diagonal[order]
 
     # The constant stands for the intercept, which costs a centred kernel one landmark.
     constant = float(np.abs(diagonal).mean()) or 1.0

@@ -20,7 +20,7 @@ from kernelweave._solvers.machine import relative
 
 _MEMORY = 20
 _MOST_TRIALS = 30  # in one line search
-_MOST_IDLE = 25  # steps that leave the gap as it was, as happens once rounding dominates
+_MOST_IDLE = 40  # steps that leave the gap as it was, as happens once rounding dominates
 
 
 @dataclass
@@ -79,19 +79,22 @@ def descend(
             return best
         best.steps += 1
 
-        stale = root is None or age >= patience(here.bends)
-        if root is None or (stale and patience(here.bends) < 1):
+        worth = patience(here.bends) if idle < _MOST_IDLE // 8 else 0
+        stale = age >= worth
+        if root is None or (stale and worth < 1):
             root, age = factorise(here), 0
             memory.clear()
         direction, allowed = _direction(here.gradient, root, memory), goal * abs(best.upper) / 2
-        # While Hessians are cheap, each rounding is solved to the end: that finds the rows at the
-        # corners, which an approximate solution loses as the corners narrow.
-        settled = here.settled * (1e-4 if age == 0 else 1 if memory and passes == 1 else 0)
-        if here.rounding > allowed and -here.gradient @ direction < settled:
+        # While Hessians are cheap and whole, each rounding is solved to the end: that finds the
+        # rows at the corners, which an approximate solution loses as the corners narrow.
+        thorough = age == 0 and here.bends.threshold == 0
+        settled = here.settled * (1e-4 if thorough else 1 if age == 0 or passes == 1 else 0)
+        stuck = idle > _MOST_IDLE // 8 and 2 * here.rounding > here.upper - here.lower
+        if here.rounding > allowed and (stuck or -here.gradient @ direction < settled):
             # The optimum moves almost linearly with the smoothing.
             guess = optimum = here.probe.point + direction
             less = smoothing * np.clip(np.sqrt(allowed / here.rounding / 2), 0.25, 0.6)
-            if age == 0:
+            if thorough:
                 near = yield replace(here.probe, smoothing=0.999 * smoothing)
                 drift = _direction(near.gradient - here.gradient, root, memory)
                 earlier = optimum + drift, near.probe.smoothing
@@ -99,7 +102,7 @@ def descend(
                 ahead = (smoothing - less) / (earlier[1] - smoothing)
                 guess = optimum + ahead * (optimum - earlier[0])
             here = yield Probe(start.task, guess, less, here.bends.threshold / 8)
-            earlier, age, idle = (optimum, smoothing), age + 2, 0
+            earlier, age, idle, passes = (optimum, smoothing), age + 2, 0, 0
             memory.clear()
             continue
 
