@@ -9,7 +9,7 @@ import numpy as np
 from numba import carray
 
 from kernelweave._arrays import Array
-from kernelweave._compiled.moves import REACH, move, offsets, shift
+from kernelweave._compiled.moves import REACH, fill_offsets, move, shift
 from kernelweave._compiled.pairs import BARRIER, BLOCKED, _step_length, smooth_derivatives
 from kernelweave._compiled.pointers import pointer_like
 from kernelweave._compiled.tools import compiled, pack, unpack
@@ -75,7 +75,8 @@ def cycle_steps(
     while mask < n:
         mask = 2 * mask + 1
     has_triangles = limits[:, REACH].max() > 0
-    extra = offsets(terms, limits, epsilon, coef, edges).astype(scores.dtype)
+    extra = np.empty((len(edges), 2, len(coef)), scores.dtype)
+    fill_offsets(extra, terms, limits, epsilon, coef, edges)
     best = np.empty((len(edges), 2))
     gains, curves, diagonals = np.empty_like(scores[0]), np.empty_like(scores[0]), scores.copy()
 

@@ -13,8 +13,6 @@ that depends on that row alone.
 (n_rows, n_nodes) and holds s in the place of node 0.
 """
 
-import numpy as np
-
 from kernelweave._arrays import Array
 from kernelweave._compiled.pairs import BARRIER, BLOCKED, LOWER, UPPER
 from kernelweave._compiled.tools import compiled
@@ -79,14 +77,14 @@ def move(
 
 
 @compiled
-def offsets(terms: Array, limits: Array, epsilon: float, coef: Array, edges: Array) -> Array:
-    """(n_edges, 2, n_rows): the offsets along each edge and back."""
-    out = np.empty((len(edges), 2, len(coef)))
+def fill_offsets(
+    out: Array, terms: Array, limits: Array, epsilon: float, coef: Array, edges: Array
+) -> None:
+    """`out` is (n_edges, 2, n_rows): the offsets along each edge and back."""
     for e in range(len(edges)):
         u, v = edges[e, 0], edges[e, 1]
         for t in range(len(coef)):
             out[e, 0, t], out[e, 1, t], _, _ = move(terms, limits, epsilon, coef, t, u, v)
-    return out
 
 
 @compiled

@@ -40,14 +40,20 @@ def _masks(terms: Array, epsilon: float, t: int, a: float) -> tuple[float, float
     return rise, fall, curvature
 
 
-@compiled
 def slopes(terms: Array, epsilon: float, a: Array, residual: Array) -> tuple[Array, Array]:
     """Each row's gain from a rise and loss from a fall; ∓BLOCKED where it is at that bound."""
     rises, falls = np.empty(len(a)), np.empty(len(a))
+    _fill_slopes(rises, falls, terms, epsilon, a, residual)
+    return rises, falls
+
+
+@compiled
+def _fill_slopes(
+    rises: Array, falls: Array, terms: Array, epsilon: float, a: Array, residual: Array
+) -> None:
     for t in range(len(a)):
         rise, fall, _ = _masks(terms, epsilon, t, a[t])
         rises[t], falls[t] = residual[t] + rise, residual[t] + fall
-    return rises, falls
 
 
 @compiled
@@ -100,7 +106,8 @@ def pair_steps(
     mask = 1
     while mask < n:
         mask = 2 * mask + 1
-    exact_rises, exact_falls = slopes(terms, epsilon, a, residual)
+    exact_rises, exact_falls = np.empty(n), np.empty(n)
+    _fill_slopes(exact_rises, exact_falls, terms, epsilon, a, residual)
     i, best, least = 0, -np.inf, np.inf
     for t in range(n):
         least = min(least, exact_falls[t])

@@ -17,20 +17,24 @@ from kernelweave._compiled.tools import compiled, typed_intrinsic
 PANEL = 64
 
 
-@compiled
 def as_panels(rows: Array) -> Array:
     """(n_panels, n_columns, PANEL), padded with zeros and starting on a cache line."""
     n_rows, width = rows.shape
     count = (n_rows + PANEL - 1) // PANEL
     size = count * width * PANEL
     memory = np.zeros(size + PANEL, rows.dtype)
-    start = (-np.int64(memory.ctypes.data) % 64) // memory.itemsize
+    start = (-memory.ctypes.data % 64) // memory.itemsize
     panels = memory[start : start + size].reshape((count, width, PANEL))
-    for i in range(n_rows):
-        row, panel = rows[i], panels[i // PANEL]
-        for k in range(width):
-            panel[k, i % PANEL] = row[k]
+    _fill_panels(panels, rows)
     return panels
+
+
+@compiled
+def _fill_panels(panels: Array, rows: Array) -> None:
+    for i in range(len(rows)):
+        row, panel = rows[i], panels[i // PANEL]
+        for k in range(len(row)):
+            panel[k, i % PANEL] = row[k]
 
 
 @typed_intrinsic
@@ -61,13 +65,24 @@ def _mix(_: Any, out: Any, at: Any, panel: Any, columns: Any, factors: Any, ends
     return types.none(out, types.int64, panel, columns, factors, pair), generate
 
 
-@compiled
 def nonzeros(rows: Array) -> tuple[Array, Array, Array]:
     """The rows in CSR form: where each starts, and its nonzeros' columns and values."""
-    starts, count = np.zeros(len(rows) + 1, np.int64), 0
+    starts, size = np.zeros(len(rows) + 1, np.int64), _count_nonzeros(rows) + 1
+    columns, values = np.empty(size, np.int32), np.empty(size, rows.dtype)
+    _fill_nonzeros(starts, columns, values, rows)
+    return starts, columns, values
+
+
+@compiled
+def _count_nonzeros(rows: Array) -> int:
+    count = 0
     for value in rows.flat:
         count += value != 0
-    columns, values = np.empty(count + 1, np.int32), np.empty(count + 1, rows.dtype)
+    return count
+
+
+@compiled
+def _fill_nonzeros(starts: Array, columns: Array, values: Array, rows: Array) -> None:
     count = 0
     for i in range(len(rows)):
         row = rows[i]
@@ -75,7 +90,6 @@ def nonzeros(rows: Array) -> tuple[Array, Array, Array]:
             columns[np.uint64(count)], values[np.uint64(count)] = k, row[k]
             count += row[k] != 0
         starts[i + 1] = count
-    return starts, columns, values
 
 
 @compiled

@@ -36,18 +36,25 @@ def add_exp(
             target[j] += scale * column_scale[j] * fast_exp(exponent)
 
 
-@compiled_sums
 def exp_times(
     measure: Array, slope: float, row_offset: Array, column_offset: Array, coef: Array
 ) -> Array:
     """exp(slope measure + row_offset + column_offset) @ coef, without writing the tile."""
-    factor, out = measure.dtype.type(slope), np.empty(len(measure), measure.dtype)
+    out = np.empty(len(measure), measure.dtype)
+    _fill_exp_times(out, measure, slope, row_offset, column_offset, coef)
+    return out
+
+
+@compiled_sums
+def _fill_exp_times(
+    out: Array, measure: Array, slope: float, row_offset: Array, column_offset: Array, coef: Array
+) -> None:
+    factor = measure.dtype.type(slope)
     for i in range(len(measure)):
         offset, source, total = row_offset[i], measure[i], measure.dtype.type(0)
         for j in range(len(source)):
             total += coef[j] * fast_exp(factor * source[j] + offset + column_offset[j])
         out[i] = total
-    return out
 
 
 @compiled
@@ -122,11 +129,18 @@ def add_rows(out: Array, matrix: Array, rows: Array, factors: Array, start: int)
             out[j] += factor * row[j]
 
 
-@compiled_sums
 def multiply_both_sides(matrix: Array, left: Array, right: Array) -> tuple[Array, Array]:
     """matrix @ right and left @ matrix, from one pass over the matrix."""
+    by_row, by_column = (np.zeros(size, matrix.dtype) for size in matrix.shape)
+    _fill_both_sides(by_row, by_column, matrix, left, right)
+    return by_row, by_column
+
+
+@compiled_sums
+def _fill_both_sides(
+    by_row: Array, by_column: Array, matrix: Array, left: Array, right: Array
+) -> None:
     height, width = matrix.shape
-    by_row, by_column = np.zeros(height, matrix.dtype), np.zeros(width, matrix.dtype)
     for i in range(0, height, 4):
         # Past the end, the last row stands in with a factor of zero.
         i1, i2, i3 = min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1)
@@ -140,7 +154,6 @@ def multiply_both_sides(matrix: Array, left: Array, right: Array) -> tuple[Array
             s3 += r3[j] * right[j]
             by_column[j] += f0 * r0[j] + f1 * r1[j] + f2 * r2[j] + f3 * r3[j]
         by_row[i], by_row[i1], by_row[i2], by_row[i3] = s0, s1, s2, s3
-    return by_row, by_column
 
 
 @compiled

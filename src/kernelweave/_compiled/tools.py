@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from math import factorial, log
+from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from llvmlite import ir
@@ -12,9 +14,13 @@ from numba.extending import intrinsic, overload
 # Not "reassoc": fast_exp rounds by adding and subtracting a large number.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
 typed_intrinsic: Any = intrinsic  # its stubs count the typing context as an argument
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_EDITION = f"{crc32(_SOURCES):08x}"
 
 
 def compiled(function: Callable[..., Any], **changes: Any) -> Any:
+    # numba names its cache after the function, and misses a change to a callee in another file.
+    function.__qualname__ += f"_{_EDITION}"
     try:
         return njit(cache=True, **_OPTIONS | changes)(function)
     except RuntimeError:  # nowhere to write the cache: a read-only install and home

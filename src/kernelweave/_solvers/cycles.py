@@ -85,8 +85,9 @@ class CycleSolver:
         intercepts, with a row for each direction of each edge.
         """
         dual, (sources, sinks), signs = self._dual, self._edges.T, np.array([[1.0], [-1.0]])
-        gains = _compiled.moves.offsets(
-            dual.total.terms, dual.limits, dual.epsilon, with_sums(point.coef), self._edges
+        gains = np.empty((len(self._edges), 2, len(point.coef)))
+        _compiled.moves.fill_offsets(
+            gains, dual.total.terms, dual.limits, dual.epsilon, with_sums(point.coef), self._edges
         )
         scores = np.vstack([np.zeros(len(point.fitted)), point.fitted.T])
         gains += (scores[sources] - scores[sinks])[:, None] * signs

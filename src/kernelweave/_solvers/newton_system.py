@@ -3,27 +3,30 @@
 On the free rows S, with h the dual's curvature there, A = [[K_SS + diag(h), 1], [1', 0]].
 """
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import LinAlgError, lapack
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, spans
 from kernelweave._gram.matrix import Matrix
 
+_BAND = 256
 
-def inverse_root(matrix: Array) -> Array:
+
+def inverse_root(matrix: Array, check: Callable[[], None] = lambda: None) -> Array:
     """The lower triangular W with W'W = matrix⁻¹, for a positive definite matrix.
 
     By halves, so that matrix products do the work: they release the GIL, which SciPy's LAPACK
     wrappers do not, and run at twice the speed of its triangular inverse.
     """
     root = np.zeros_like(matrix)
-    _fill_inverse_root(matrix, root)
+    _fill_inverse_root(matrix, root, check)
     return root
 
 
-def _fill_inverse_root(matrix: Array, root: Array) -> None:
+def _fill_inverse_root(matrix: Array, root: Array, check: Callable[[], None]) -> None:
     half = len(matrix) // 2
     if half <= 32:
         potrf, trtri = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
@@ -33,10 +36,25 @@ def _fill_inverse_root(matrix: Array, root: Array) -> None:
         root[:] = trtri(factor, lower=True, overwrite_c=True)[0]
         return
     first, second = root[:half, :half], root[half:, half:]
-    _fill_inverse_root(matrix[:half, :half], first)
-    below = matrix[half:, :half] @ first.T
-    _fill_inverse_root(matrix[half:, half:] - below @ below.T, second)
-    np.negative(second @ (below @ first), out=root[half:, :half])
+    _fill_inverse_root(matrix[:half, :half], first, check)
+    below = root[half:, :half]
+    for band in _bands(half, check):
+        below[:, band] = matrix[half:, : band.stop] @ first[band, : band.stop].T
+    rest = matrix[half:, half:].copy()
+    for band in _bands(len(rest), check):
+        rest[band, : band.stop] -= below[band] @ below[: band.stop].T
+    _fill_inverse_root(rest, second, check)
+    for band in _bands(half, check):
+        below[:, band] = below[:, band.start :] @ first[band.start :, band]
+    for band in _bands(len(rest), check, backwards=True):
+        np.negative(second[band, : band.stop] @ below[: band.stop], out=below[band])
+
+
+def _bands(size: int, check: Callable[[], None], backwards: bool = False) -> Iterator[slice]:
+    """Products go a band at a time, to skip a triangle's zeros and to let Ctrl-C through."""
+    for band in spans(size, _BAND)[:: -1 if backwards else 1]:
+        check()
+        yield band
 
 
 class NewtonSystem:
@@ -62,7 +80,7 @@ class NewtonSystem:
             np.fill_diagonal(system, diagonal + self.curvature)
             try:
                 with matrix.resources.threaded_blas(size):
-                    self._root = inverse_root(system)
+                    self._root = inverse_root(system, matrix.resources.check)
                 break
             except LinAlgError:
                 if not jitter < 10 * size * np.abs(system).max():
