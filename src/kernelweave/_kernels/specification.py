@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cache, partial
 from typing import Any
 
@@ -35,7 +36,8 @@ def as_kernel(kernel: Any) -> Kernel:
         kernel._check()
         return kernel
     if callable(kernel) and not isinstance(kernel, type):
-        return Function(kernel)
+        # A later set_params on the user's object must not change a fitted model.
+        return Function(deepcopy(kernel) if hasattr(kernel, "set_params") else kernel)
     raise ValueError(
         f"kernels holds {kernel!r}, which is not a kernel. Use one of {listing(BY_NAME, 20)}, an "
         "object such as RBF(), or a function; 'auto' and 'precomputed' stand alone."
