@@ -18,7 +18,7 @@ from kernelweave._views.layout import Layout
 from kernelweave.weights import LpNorm, Nonlinear
 
 torch = pytest.importorskip("torch")
-from strict_device import Remote, make_strict  # noqa: E402
+from strict_device import Remote, make_small, make_strict  # noqa: E402
 
 VIEWS = {"a": slice(0, 6), "b": slice(6, 10)}
 KERNELS = ["linear", "poly", "rbf", "laplacian", "cosine", "chi2", "intersection", "tanimoto"]
@@ -114,6 +114,10 @@ MODELS = {
     "emkl_landmarks": kw.EMKLRegressor(VIEWS, rank=20),
     "fusion": kw.KernelFusion(VIEWS, weights="uniform"),
 }
+MODELS |= {
+    f"{name}_low_rank": clone(MODELS[name]).set_params(rank=15)
+    for name in ("mkmed", "one_class", "svm2k", "fusion")
+}
 
 
 def outputs(model, X):
@@ -130,12 +134,12 @@ def test_models_equal_the_hosts(device, name):
     fitted = Remote.products
     np.testing.assert_allclose(outputs(model, new), outputs(host, new), atol=1e-4)
     assert (start < fitted < Remote.products) == (device == "torch:cpu")
-    if name != "fusion":
+    if "fusion" not in name:
         parts = model.view_contributions(new)
         np.testing.assert_allclose(parts, host.view_contributions(new), atol=1e-4)
 
 
-@pytest.mark.parametrize("form", ["float32", "wide", "sparse", "precomputed"])
+@pytest.mark.parametrize("form", ["float32", "sparse", "precomputed"])
 def test_the_exact_solver_works_without_room_for_the_matrix(device, form):
     X, y = counts(600)
     model = kw.MKMEDClassifier(kernels="rbf", c=2, calibrate=False, multiclass="ovo", n_jobs=2)
@@ -143,11 +147,35 @@ def test_the_exact_solver_works_without_room_for_the_matrix(device, form):
         X = sparse.csr_array(np.tile(X, 40) * (np.random.default_rng(0).random((600, 400)) < 0.08))
     elif form == "precomputed":
         X, model = pairwise.rbf_kernel(X), model.set_params(kernels="precomputed")
-    else:  # wide rows do not fit on the device beside the host's copy
-        X = np.tile(X, 25 if form == "wide" else 1).astype(np.float32)
+    else:
+        X = X.astype(np.float32)
     expected = model.fit(X, y == 0).decision_function(X[:50])
     model.set_params(device=device, max_memory="1.7MB").fit(X, y == 0)
     np.testing.assert_allclose(model.decision_function(X[:50]), expected, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        kw.MKLRegressor(kernels="rbf", C=1, normalize=None),
+        kw.MKLRegressor(kernels="rbf", C=1, normalize=None, rank=20),
+        kw.EMKLRegressor(rank=40, bandwidth="mean", alpha=1),
+    ],
+    ids=["exact", "low_rank", "emkl"],
+)
+def test_rows_that_outgrow_the_device_pass_through_it(model, monkeypatch):
+    X, y = counts(300)
+    X, meter = np.tile(X, 32), make_small(monkeypatch, room := 750_000)
+    host, there = both(clone(model).set_params(n_jobs=1), "torch:cpu", X, y)
+    np.testing.assert_allclose(there.predict(X[:50]), host.predict(X[:50]), atol=1e-2)
+    assert 0 < meter.peak < room < X.nbytes
+
+
+def test_threads_can_fill_arrays_made_in_inference_mode(device):
+    with torch.inference_mode():
+        out = Resources(device=device).device.empty((2,), float, "This")
+    out[:] = 1.0
+    assert float(out.sum()) == 2
 
 
 def test_coarse_products_are_avoided_without_touching_the_setting(device):

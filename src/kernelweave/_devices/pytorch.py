@@ -43,15 +43,17 @@ class TorchDevice(Device):
         array = np.asarray(array, self.real(array.dtype if dtype is None else dtype), order="C")
         if min(array.strides, default=0) < 0:  # NumPy calls a reversed single row contiguous
             array = array.copy()
-        return torch.tensor(array, device=self._place)  # a copy, so read-only arrays will do
+        # In the caller's inference mode, a tensor could not be written to by our other threads.
+        with torch.inference_mode(False):
+            return torch.tensor(array, device=self._place)  # a copy, so read-only arrays will do
 
     def get(self, array: DeviceArray) -> Array:
         return array.cpu().numpy()
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> DeviceArray:
-        real = self.real(dtype)
-        like = self.put(np.empty(0, real))
-        return self.memory.held(prod(shape) * real.itemsize, what, lambda: like.new_empty(shape))
+        size = prod(shape) * self.real(dtype).itemsize
+        return self.memory.held(size, what, lambda: self.zeros(shape, dtype))
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
-        return self.put(np.empty(0, dtype)).new_zeros(shape)
+        with torch.inference_mode(False):
+            return self.put(np.empty(0, dtype)).new_zeros(shape)

@@ -32,8 +32,8 @@ def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int
         return tile_edge(resources, depth)
     # The rows of a tile are uploaded for it, and may be longer than it is wide.
     dense = [one.fill for one in kernels.channels if one.fill is not None and not one.is_sparse]
-    edge = min(isqrt(device.tile_size(depth)), device.block_rows(sum(map(len, dense))))
-    return tile_edge(resources, depth, edge)
+    most_rows = 2 * device.block_rows(sum(map(len, dense)))
+    return tile_edge(resources, depth, min(isqrt(device.tile_size(depth)), most_rows))
 
 
 def rows_at_once(sample: Sample, resources: Resources) -> int:
@@ -140,7 +140,7 @@ def combined_dot(
     out = np.zeros((len(left), *coef.shape[1:]))
     right, coef = kernels.hold(right, device), device.put(coef, left.dtype)
     # Tiles that are wider than tall spread the cost of slicing and of calls further.
-    width = edge * max(edge // max(len(left), 1), 2)
+    width = edge * min(max(edge // max(len(left), 1), 2), 8)
     blocks = [(right[columns], coef[columns]) for columns in spans(len(right), width)]
 
     def add(rows: slice) -> None:
