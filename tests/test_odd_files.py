@@ -5,13 +5,14 @@ import re
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from alterations import zipped
-from commands import make_tables
+from commands import QUICK, make_tables, run, table_of
 from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 from scipy import sparse
@@ -149,3 +150,54 @@ def test_a_table_may_come_through_a_pipe():
         with open(sink, "w") as writer:
             RNA.to_csv(writer)
         assert_frame_equal(kw.read_table(f"/dev/fd/{source}"), kw.read_table("rna.csv"))
+
+
+@pytest.mark.parametrize(("offset", "byte"), [(176, 99), (176, 14), (145, 8)])
+def test_matlab_elements_that_would_crash_scipy_are_refused(offset, byte, tmp_path):
+    """The type of X's data, and the flag that says that it is complex."""
+    savemat(path := tmp_path / "data.mat", {"X": RNA.to_numpy(), "y": np.arange(12) % 2})
+    content = bytearray(path.read_bytes())
+    content[offset] = byte
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"wrong type|lacks its data"):
+        kw.read_data(path)
+
+
+def test_numbered_columns_beside_any_word_are_a_header():
+    view = (RNA.iloc[:, :2] > 0).astype(int).set_axis([0, 1], axis=1)
+    view.to_csv("view.csv", index_label="tumour")
+    LABELS.to_csv("labels.csv", index_label="tumour")
+    data = kw.read_data(views={"view": "view.csv"}, labels="labels.csv")
+    np.testing.assert_array_equal(data.X, view)
+
+
+def test_keys_that_look_like_measurements_are_not_paired_by_position():
+    visits = pd.Index([f"{k}.1" for k in range(12)], name="visit")
+    RNA.set_axis(visits).to_csv("rna.csv")
+    LABELS.set_axis(visits).rename("label")[::-1].to_csv("labels.csv")
+    with pytest.raises(ValueError, match="--id-column 'visit'"):
+        kw.read_data("rna.csv", labels="labels.csv")
+    data = kw.read_data("rna.csv", labels="labels.csv", id_column="visit")
+    assert dict(zip(data.ids, data.y, strict=True)) == dict(zip(visits, LABELS, strict=True))
+
+
+ODD_IDS = ["007", "7.5", "NA", "1e5", "=A1", "<b>", "a,b", "null", "-3", "x", "y", "z"]
+
+
+@pytest.mark.parametrize("name", ["rna.csv", "turned.csv", "rna.xlsx", "rna.parquet"])
+def test_ids_stay_text_through_every_table_and_every_output(name):
+    rna = RNA.set_axis(pd.Index(ODD_IDS, name="sample"))
+    pd.Series(["a", "b"] * 6, rna.index, name="label")[::-1].to_csv("labels.csv")
+    {
+        "rna.csv": rna.to_csv,
+        "turned.csv": rna.T.to_csv,
+        "rna.xlsx": rna.rename(index={"=A1": "'=A1"}).to_excel,  # openpyxl would write a formula
+        "rna.parquet": rna.to_parquet,
+    }[name](name)
+    flags = [f"--view=rna={name}", "--labels=labels.csv", *QUICK]
+    run("evaluate", *flags, "--folds=2", "--save-splits=splits.csv", "--predictions=first.csv")
+    run("evaluate", *flags, "--splits=splits.csv", "--predictions=second.csv")
+    first, second = (table_of(Path(own).read_text()) for own in ("first.csv", "second.csv"))
+    assert_frame_equal(first, second)
+    expected = {own.replace("=", "'="): "ab"[k % 2] for k, own in enumerate(ODD_IDS)}
+    assert dict(zip(first["sample"], first["label"], strict=True)) == expected

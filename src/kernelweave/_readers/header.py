@@ -156,6 +156,9 @@ def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
         return len(first) > 2 and first[1] in hints.ids  # as in a kernel
     if any(cell in hints.columns and not is_number(cell) for cell in first):
         return True
+    over_ids = first[0] not in hints.ids and not hints.features and len(first) > 1
+    if over_ids and counts_up(first[1:]) and not hints.ids.isdisjoint(grid.cells[1:, 0].tolist()):
+        return True  # numbered columns, beside a word that is no sample's ID
     alike, unlike = (count[0] for count in _fits(grid))
     if alike <= unlike or _names_in_numbers(grid):
         return len(grid.cells) > 1 or not any(map(is_number, first))
@@ -178,8 +181,12 @@ def _names_in_numbers(grid: Grid) -> bool:
     if is_id_name(first[0]) or (not first[0] and over_ids):
         return True
     numbers = [cell for cell in first if is_number(cell)]
-    counting = any(numbers == [str(k + start) for k in range(len(numbers))] for start in (0, 1))
-    return counting and len(numbers) > 1 and (len(numbers) > 4 or _stands_apart(grid))
+    return counts_up(numbers) and len(numbers) > 1 and (len(numbers) > 4 or _stands_apart(grid))
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether these count up from 0 or from 1."""
+    return any(cells == [str(k + start) for k in range(len(cells))] for start in (0, 1))
 
 
 def _names_a_category(grid: Grid) -> bool:

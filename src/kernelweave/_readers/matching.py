@@ -1,6 +1,7 @@
 """Matching the rows of several files, by ID or else by position."""
 
 import re
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ from kernelweave._arrays import Array, Table
 from kernelweave._checks import listing
 from kernelweave._readers.block import Block
 from kernelweave._readers.files import MOST_CELLS, InputError, check_size
+from kernelweave._readers.sheet import Sheet
+
+_PROBED_COLUMNS = 5
 
 
 def find_rows(
@@ -33,6 +37,21 @@ def find_rows(
     for block in blocks:
         _check_overlap(block, [other for other in blocks if other is not block])
     return ids, [_ids(block).get_indexer(ids) for block in blocks]
+
+
+def refuse_unnoticed_ids(sheets: list[Sheet]) -> None:
+    """Tables that will be matched by position must not list the same keys in different orders."""
+    plain = [s for s in sheets if s.named and s.ids is None and s.options.id_column is None]
+    for sheet, other in permutations(plain, 2):
+        for position, name in enumerate(sheet.header[:_PROBED_COLUMNS]):
+            if name and name in other.header:
+                own, theirs = sheet.text(position), other.text(other.header.index(name))
+                if own != theirs and len(set(own)) == len(own) and sorted(own) == sorted(theirs):
+                    raise InputError(
+                        f"{sheet.source} and {other.source} list the same values of {name!r} in "
+                        f"different orders. Use --id-column {name!r} if these are sample IDs, or "
+                        "--by-position if the rows already correspond."
+                    )
 
 
 def _ids(block: Block) -> pd.Index:

@@ -1,8 +1,5 @@
 """MATLAB files, as arrays, sparse matrices, texts, and lists for cell arrays."""
 
-import io
-import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +11,11 @@ from scipy.io.matlab import matfile_version
 from kernelweave._extras import require
 from kernelweave._io.sparse_indices import check_indices
 from kernelweave._readers.block import Bundle
-from kernelweave._readers.files import MOST_ARRAY_BYTES, Address, InputError, check_size, reading
+from kernelweave._readers.files import Address, reading
 from kernelweave._readers.hdf5 import Hdf5
+from kernelweave._readers.matlab_elements import checked_variables
 from kernelweave._readers.options import TableOptions
 from kernelweave._readers.variables import sort_variables
-
-_HEADER_BYTES, _MATRIX, _COMPRESSED = 128, 14, 15
 
 
 def read_matlab(address: Address, options: TableOptions, label: str | None) -> Bundle:
@@ -45,29 +41,9 @@ def _flattened(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_classic(path: Path, version: int) -> dict[str, Any]:
-    content = path.read_bytes()
-    if version == 1:
-        content = content[: _end_of_variables(path, content)]
-    variables = loadmat(io.BytesIO(content))
+    with checked_variables(path) if version == 1 else path.open("rb") as file:
+        variables = loadmat(file)
     return {name: _plain(value) for name, value in variables.items() if not name.startswith("__")}
-
-
-def _end_of_variables(path: Path, content: bytes) -> int:
-    """Some published files end in stray bytes, at which SciPy gives up on the whole file."""
-    tag = struct.Struct("<II" if content[126:128] == b"IM" else ">II")
-    end, unpacked = _HEADER_BYTES, 0
-    while end + tag.size <= len(content):
-        kind, size = tag.unpack_from(content, end)
-        if kind not in (_MATRIX, _COMPRESSED):
-            break
-        start, end = end + tag.size, end + tag.size + size
-        if end > len(content):
-            raise InputError(f"{path} is cut short. Copy or download it again.")
-        if kind == _COMPRESSED:
-            size = tag.unpack(zlib.decompressobj().decompress(content[start : start + 1024], 8))[1]
-        unpacked += size
-        check_size(path, unpacked, MOST_ARRAY_BYTES, "bytes when unpacked")
-    return end
 
 
 def _plain(value: Any) -> Any:

@@ -14,6 +14,7 @@ from kernelweave._readers.columns import read_annotation
 from kernelweave._readers.dataset import Dataset
 from kernelweave._readers.files import Address
 from kernelweave._readers.header import Hints
+from kernelweave._readers.matching import refuse_unnoticed_ids
 from kernelweave._readers.sources import FileName, Sources
 from kernelweave._readers.views import Expected, cut_views
 
@@ -82,6 +83,8 @@ def read_data(
         named.append(label)
     hints = Hints(claimed=named, features=() if expected is None else expected.source_names())
     sources = Sources(data, views or {}, files, table_options, hints, label)
+    if not by_position:
+        refuse_unnoticed_ids(sources.sheets)
 
     annotations: dict[str, Block] = {}
     if "groups" in wanted:

@@ -13,7 +13,7 @@ from kernelweave._readers.block import Block
 from kernelweave._readers.files import InputError
 from kernelweave._readers.footer import last_statistics
 from kernelweave._readers.grid import Grid
-from kernelweave._readers.header import Hints, is_id_name, lay_out
+from kernelweave._readers.header import Hints, counts_up, is_id_name, lay_out
 from kernelweave._readers.numbers import is_missing, is_number, resembles_number
 from kernelweave._readers.options import SIDE_FILES, TableOptions
 
@@ -125,7 +125,7 @@ class Sheet:
         if unnamed_first and (found or named) and all(map(str.isdigit, self.text(0))):
             self.spent.add(0)
         elif unnamed_first:
-            self.numbered = _counts_rows(self.text(0))
+            self.numbered = counts_up(self.text(0))
             return 0
         if best := known or found or named:
             return best[0]
@@ -195,7 +195,3 @@ def _is_blank_name(name: str) -> bool:
 
 def _mostly_distinct(cells: list[str]) -> bool:
     return len(set(cells)) > 0.8 * len(cells)
-
-
-def _counts_rows(cells: list[str]) -> bool:
-    return any(cells == [str(k + start) for k in range(len(cells))] for start in (0, 1))
