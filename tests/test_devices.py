@@ -171,21 +171,24 @@ def test_rows_that_outgrow_the_device_pass_through_it(model, monkeypatch):
     assert 0 < meter.peak < room < X.nbytes
 
 
-def test_threads_can_fill_arrays_made_in_inference_mode(device):
-    with torch.inference_mode():
-        out = Resources(device=device).device.empty((2,), float, "This")
-    out[:] = 1.0
-    assert float(out.sum()) == 2
+def test_the_callers_modes_are_set_aside_and_restored(device):
+    kind = "cuda" if device == "cuda" else "cpu"
+    with torch.autocast(kind), torch.inference_mode():
+        with Resources(device=device) as resources:
+            ones = resources.device.put(np.ones((2, 2), np.float32))
+            assert resources.device.get(ones @ ones).dtype == np.float32
+        assert torch.is_autocast_enabled(kind)
+        assert torch.is_inference_mode_enabled()
+    ones[:] = 2.0  # as another thread would, which an inference tensor refuses
 
 
 def test_coarse_products_are_avoided_without_touching_the_setting(device):
     X, y = counts(500)
     X = np.tile(X, 8).astype(np.float32)
-    with torch.autocast("cuda" if device == "cuda" else "cpu", enabled=device != "cpu"):
-        assert (Resources(device=device).device.real("f4") == "f4") == (device == "cpu")
     model = kw.MKLRegressor(kernels="rbf", C=1, tol=1e-2)
     torch.set_float32_matmul_precision("medium")
     try:
+        assert Resources(device=device).device.real("f4") == ("f4" if device == "cpu" else "f8")
         host, there = both(model, device, X, y)
         np.testing.assert_allclose(there.predict(X), host.predict(X), atol=1e-4)
         assert torch.get_float32_matmul_precision() == "medium"

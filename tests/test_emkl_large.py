@@ -44,6 +44,6 @@ def test_ctrl_c_does_not_wait_for_a_factorisation():
         ended.append(release.wait(30))
 
     with pytest.raises(KeyboardInterrupt), Resources() as resources:
-        resources.factorise(5000, factorisation)
+        resources.interruptibly(5000, factorisation)
     assert not ended
     release.set()

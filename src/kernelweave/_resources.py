@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Any, Self, TypeVar
 
@@ -101,18 +101,22 @@ class Resources:
         self._bar: tqdm | None = None
 
     def __enter__(self) -> Self:
-        self._blas_threads = _BLAS.enter()
-        self.device.n_threads = self.n_threads
-        if self._verbose:
-            self._bar = tqdm(bar_format="{desc}{n:,} steps [{elapsed}{postfix}]", miniters=0)
+        with ExitStack() as stack:
+            self._blas_threads = _BLAS.enter()
+            stack.callback(_BLAS.leave)
+            self.device.n_threads = self.n_threads
+            self.device.use(stack)
+            if self._verbose:
+                bar_format = "{desc}{n:,} steps [{elapsed}{postfix}]"
+                self._bar = stack.enter_context(tqdm(bar_format=bar_format, miniters=0))
+            self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._pool is not None:
-            self._pool.shutdown()
-        if self._bar is not None:
-            self._bar.close()
-        _BLAS.leave()
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._cancelled |= failure is not None
+        with self._stack:
+            if self._pool is not None:
+                self._pool.shutdown()
 
     @cached_property
     def n_threads(self) -> int:
@@ -129,16 +133,20 @@ class Resources:
         self, function: Callable[[Item], Result], items: Sequence[Item], *, threads: bool = True
     ) -> list[Result]:
         """Apply function to each item, in threads unless this call already runs in one."""
+
+        def checked(item: Item) -> Result:
+            self.check()
+            return function(item)
+
         if not threads or len(items) < 2 or self._mapping or self.n_threads == 1:
-            return [function(item) for item in items]
+            return list(map(checked, items))
         results: dict[int, Result] = {}
         pending = iter(range(len(items)))
 
         def work() -> None:
             try:
                 for position in pending:
-                    self.check()
-                    results[position] = function(items[position])
+                    results[position] = checked(items[position])
             except CancelledError:
                 pass  # the thread that cancelled has the real error
             except BaseException:
@@ -171,7 +179,7 @@ class Resources:
             if lend:
                 _BLAS.set_threads(1)
 
-    def factorise(self, size: int, function: Callable[..., Result], *args: Any) -> Result:
+    def interruptibly(self, size: int, function: Callable[..., Result], *args: Any) -> Result:
         """function(*args), for long work on matrices of this size that Ctrl-C must not wait for.
 
         LAPACK cannot be interrupted, so it runs in a thread that is left to end by itself. The

@@ -1,5 +1,6 @@
 """The interface of a device, which on the host has next to nothing to do."""
 
+from contextlib import ExitStack
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,9 @@ class Device:
 
     def __init__(self, memory: Budget) -> None:
         self.memory = memory
+
+    def use(self, stack: ExitStack) -> None:
+        """Make the calling thread ready for the device, until the stack closes."""
 
     def real(self, dtype: DTypeLike) -> np.dtype:
         """The type in which the device holds numbers of this one, so as to keep their digits."""

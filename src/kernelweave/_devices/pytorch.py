@@ -1,5 +1,6 @@
 """PyTorch's devices. Nothing here changes any of its process-wide settings."""
 
+from contextlib import ExitStack
 from math import prod
 from typing import Self
 
@@ -25,8 +26,7 @@ class TorchDevice(Device):
         # A program may let float32 products keep 10 bits or fewer (TF32, bfloat16). That cannot
         # be switched off for one call, but it leaves float64 alone.
         backend = torch.backends.cuda if place.type == "cuda" else torch.backends.mkldnn
-        coarse = backend.matmul.fp32_precision not in ("none", "ieee")
-        self._widens = coarse or torch.is_autocast_enabled(place.type)
+        self._widens = backend.matmul.fp32_precision not in ("none", "ieee")
 
     @classmethod
     def gpu(cls, index: int, host: Budget) -> Self:
@@ -34,6 +34,14 @@ class TorchDevice(Device):
         idle = torch.cuda.memory_reserved(index) - torch.cuda.memory_allocated(index)
         room = int(_GPU_SHARE * (torch.cuda.mem_get_info(index)[0] + idle))
         return cls(torch.device("cuda", index), host.within(room, f"cuda:{index}"))
+
+    def use(self, stack: ExitStack) -> None:
+        # These modes belong to a thread, and ours have the defaults. Under autocast digits would be
+        # lost, in inference mode writes refused, and work on two streams could overtake itself.
+        stack.enter_context(torch.autocast(self._place.type, enabled=False))
+        stack.enter_context(torch.inference_mode(False))
+        if self._place.type == "cuda":
+            stack.enter_context(torch.cuda.stream(torch.cuda.default_stream(self._place)))
 
     def real(self, dtype: DTypeLike) -> np.dtype:
         dtype = np.dtype(dtype).newbyteorder("=")
@@ -43,9 +51,7 @@ class TorchDevice(Device):
         array = np.asarray(array, self.real(array.dtype if dtype is None else dtype), order="C")
         if min(array.strides, default=0) < 0:  # NumPy calls a reversed single row contiguous
             array = array.copy()
-        # In the caller's inference mode, a tensor could not be written to by our other threads.
-        with torch.inference_mode(False):
-            return torch.tensor(array, device=self._place)  # a copy, so read-only arrays will do
+        return torch.tensor(array, device=self._place)  # a copy, so read-only arrays will do
 
     def get(self, array: DeviceArray) -> Array:
         return array.cpu().numpy()
@@ -55,5 +61,4 @@ class TorchDevice(Device):
         return self.memory.held(size, what, lambda: self.zeros(shape, dtype))
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
-        with torch.inference_mode(False):
-            return self.put(np.empty(0, dtype)).new_zeros(shape)
+        return self.put(np.empty(0, dtype)).new_zeros(shape)

@@ -64,7 +64,7 @@ class HeldOut:
         if not by_shape:
             return scores
         resources = design.resources
-        spectrum = resources.factorise(
+        spectrum = resources.interruptibly(
             len(penalty), Spectrum.of, equations.gram, equations.moments, penalty
         )
 
@@ -117,7 +117,7 @@ def _refitted(
     own, block = NormalEquations.of(design, unit.rows), np.ix_(kept, kept)
     gram, moments = (whole.gram - own.gram)[block], (whole.moments - own.moments)[kept]
     del own
-    spectrum = design.resources.factorise(len(kept), Spectrum.of, gram, moments, penalty[block])
+    spectrum = design.resources.interruptibly(len(kept), Spectrum.of, gram, moments, penalty[block])
     coef = np.array([spectrum.coef(alpha) for alpha in alphas])
     for rows in spans(len(unit.scored), design.basis.block_rows(design.resources)):
         scores[:, rows] = design.values(unit.scored[rows])[:, kept] @ coef

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import matmul
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from kernelweave._emkl.basis import PlacedBasis, RowBasis
 from kernelweave._resources import Resources
 from kernelweave._views.sample import Sample
 
-_STEP = 512  # rows or columns in one call of BLAS, which Ctrl-C has to wait for
+_STEP = 512  # columns in one call of SciPy, which Ctrl-C has to wait for
 
 
 @dataclass
@@ -57,11 +58,10 @@ class NormalEquations:
         device, energy = resources.device, 0.0
         gram = device.zeros((size, size))
         moments = device.zeros((size, design.targets(which[:1]).shape[1]))
-        step = max(min(size, 2 * _STEP), resources.n_threads * design.basis.block_rows(resources))
+        step = max(size, resources.n_threads * design.basis.block_rows(resources))
         for block in spans(len(which), step):
             values, targets = design.weighted(which[block])
-            with resources.threaded_blas(size):
-                gram += values.T @ values
+            gram += resources.interruptibly(size, matmul, values.T, values)
             moments += values.T @ targets
             energy += float((targets * targets).sum())
             del values

@@ -181,12 +181,12 @@ class Search:
         design = Design(basis, self._sample, rows, weights, self._targets, resources)
         equations = NormalEquations.of(design, np.arange(len(rows)))
         values = design.values(self._centres)
-        start, rho = resources.factorise(size, symmetrised, values, settings.rho)
+        start, rho = resources.interruptibly(size, symmetrised, values, settings.rho)
         del values
         distances = wanted_distances(basis) if any(settings.deltas) else np.empty(0)
 
         def with_delta(delta: float) -> Outcome:
-            penalty = resources.factorise(
+            penalty = resources.interruptibly(
                 size, logdet_step, start, distances, delta, resources.check
             )
             alpha, loss, sharpness = self._alphas[0], 0.0, None
@@ -198,7 +198,7 @@ class Search:
                 alpha, loss = self._alphas[best], losses[best]
                 if settings.calibrate and isinstance(held_out.goal, Classification):
                     sharpness = held_out.goal.calibrate(scores[best])[0]
-            coef = resources.factorise(size, equations.solve, penalty.matrix, alpha)
+            coef = resources.interruptibly(size, equations.solve, penalty.matrix, alpha)
             return Outcome(
                 RowExpansion(basis, np.ascontiguousarray(coef), self._intercept),
                 rows[self._centres],
