@@ -32,7 +32,9 @@ def make_rows(n_rows, seed):
 
 
 def recipes():
-    """By name: an estimator, the arguments of its fit, and the new rows that it is to score."""
+    """By name: an estimator, the arguments of its fit (or a list, of its partial fits), and the
+    new rows that it is to score.
+    """
     (X, y), new = make_rows(24, 0), make_rows(6, 1)[0]
     new[0, VIEWS["b"]] = new[1, 2] = np.nan
     gaps = X.copy()
@@ -102,9 +104,22 @@ def recipes():
         "fusion": (kw.KernelFusion(**rbf, weights=weights.Alignment()), (X, y), new),
         "fusion_low_rank": (kw.KernelFusion(**rbf, rank=8), (gaps,), new),
         "low_rank": (kw.MKMEDClassifier(VIEWS, rank=8), (X, y), new),
+        "batches": (
+            kw.MKLClassifier(**rbf, rank=8),
+            [(X[:18], y[:18], [0, 1, 2]), (X[18:], y[18:])],
+            new,
+        ),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),
         "emkl_regressor": (kw.EMKLRegressor(VIEWS, rank=12), (gaps, targets[:, 0]), new),
     }
+
+
+def fitted(estimator, arguments):
+    if isinstance(arguments, tuple):
+        return estimator.fit(*arguments)
+    for batch in arguments:
+        estimator.partial_fit(*batch)
+    return estimator
 
 
 def outputs(model, X):
@@ -123,7 +138,7 @@ def main(again):
         sys.exit(f"There is no recipe {sorted(unknown)}; they are {list(known)}.")
     for name, (estimator, arguments, new) in known.items():
         if name in again or not (FOLDER / f"{name}.kw").exists():
-            model = estimator.fit(*arguments)
+            model = fitted(estimator, arguments)
             np.savez(FOLDER / f"{name}.npz", X=new, **outputs(model, new))
             kw.save(model, FOLDER / f"{name}.kw")
             print("Wrote", name)

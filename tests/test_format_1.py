@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import run
-from frozen_models import FOLDER, outputs, recipes
+from frozen_models import FOLDER, make_rows, outputs, recipes
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone
 
@@ -47,6 +47,12 @@ def test_an_old_file_is_a_whole_estimator(path, tmp_path):
     assert clone(model).get_params().keys() == model.get_params().keys()
     kw.save(pickle.loads(pickle.dumps(model)), tmp_path / "again.kw")
     assert_scores_as_recorded(kw.load(tmp_path / "again.kw"), path)
+
+
+@pytest.mark.parametrize("name", ["batches", "low_rank"])
+def test_an_old_file_goes_on_learning(name):
+    model, (X, y) = kw.load(FOLDER / f"{name}.kw"), make_rows(300, 2)
+    assert model.partial_fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.6
 
 
 def test_every_recipe_and_every_stored_type_has_a_file():

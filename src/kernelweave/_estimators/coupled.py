@@ -10,7 +10,7 @@ from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._estimators.classifier import KernelClassifier
 from kernelweave._estimators.inputs import Training
-from kernelweave._gram.gram import Gram
+from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._solvers.coupled_machine import view_terms
 from kernelweave._views.layout import Layout
 from kernelweave._views.sample import Sample
@@ -39,8 +39,8 @@ class CoupledClassifier(KernelClassifier):
     def _n_mixes(self, layout: Layout) -> int:
         return len(layout.names)
 
-    def _keep_weights(self, gram: Gram, weights: Array, layout: Layout) -> None:
-        super()._keep_weights(gram, weights.mean(axis=0, keepdims=True), layout)
+    def _keep_weights(self, kernels: KernelSet, weights: Array, layout: Layout) -> None:
+        super()._keep_weights(kernels, weights.mean(axis=0, keepdims=True), layout)
 
     def _finish(self, training: Training) -> Self:
         self.view_intercepts_ = self.intercept_.reshape(len(training.layout.names), -1)

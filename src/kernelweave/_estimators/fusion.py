@@ -81,7 +81,7 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEsti
                 self._basis, self._mix, self.rank_ = features.basis, features.mixes[0], len(chosen)
                 self._onto = features.onto(everyone.sample, resources)
         self._n_features_out = len(everyone.rows)
-        self._keep_weights(gram, weights, training.layout)
+        self._keep_weights(gram.kernels, weights, training.layout)
         self._keep_layout(training)
         return self
 

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -18,6 +18,7 @@ from kernelweave._estimators.scoring import ExpansionEstimator
 from kernelweave._expansion.expansion import Expansion
 from kernelweave._gram.build import KernelSettings, build_gram
 from kernelweave._gram.gram import Gram
+from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.specification import as_kernel, is_precomputed
 from kernelweave._lowrank.fit import LowRankSearch, automatic_rank, draw_pool
 from kernelweave._lowrank.shards import LocalShards, Shard
@@ -85,11 +86,11 @@ class KernelEstimator(MultiViewEstimator):
         )
         return build_gram(training.layout, training.sample, training.weights, settings, resources)
 
-    def _keep_weights(self, gram: Gram, weights: Array, layout: Layout) -> None:
+    def _keep_weights(self, kernels: KernelSet, weights: Array, layout: Layout) -> None:
         """`weights` is (1, n_kernels), or has a row for each task."""
         self.weights_ = weights[0] if len(weights) == 1 else weights
-        self.kernel_names_ = gram.kernels.names
-        by_view = weights @ gram.kernels.view_shares(len(layout.names))
+        self.kernel_names_ = kernels.names
+        by_view = weights @ kernels.view_shares(len(layout.names))
         shares = (by_view / by_view.sum(axis=1, keepdims=True)).mean(axis=0)
         self.view_weights_ = dict(zip(layout.names, shares.tolist(), strict=True))
 
@@ -103,6 +104,8 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
     warm_start: bool = False
 
     _centred = True
+    if TYPE_CHECKING:  # not a parameter
+        _expansion: Expansion = field(init=False)
 
     def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
         raise NotImplementedError
@@ -120,8 +123,15 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
         few = len(training.sample) <= self._most_exact_rows()
         return few or isinstance(training.layout, KernelLayout)
 
-    def _weighting(self, layout: Layout, goal: Goal) -> tuple[Weighting, bool]:
+    def _precision(self, weighting: Weighting, strengths: list[float], goal: Goal) -> float:
+        """Scores are sums of kernel values times coefficients as large as the strength."""
+        return min(self.tol, weighting._tolerance()) / max(strengths[-1] * goal.weights.mean(), 8)
+
+    def _checked_weighting(self, layout: Layout, goal: Goal) -> tuple[Weighting, bool]:
         """How kernel weights are chosen, and whether each task has its own."""
+        check_number("tol", self.tol, above=0)
+        if self.max_iter not in (None, -1):
+            check_number("max_iter", self.max_iter, at_least=1, whole=True)
         weighting = resolve_weighting(
             getattr(self, "weights", "uniform"), layout.names, goal.offers
         )
@@ -136,15 +146,8 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
         calibrate: bool = False,
     ) -> Outcome:
         """Fit the model, and set every fitted attribute that all kernel machines have."""
-        check_number("tol", self.tol, above=0)
-        if self.max_iter not in (None, -1):
-            check_number("max_iter", self.max_iter, at_least=1, whole=True)
-        weighting, per_task = self._weighting(training.layout, goal)
-        seed = self._seed()
-        # Scores are sums of kernel values times coefficients as large as the strength.
-        precision = min(self.tol, weighting._tolerance()) / max(
-            strengths[-1] * goal.weights.mean(), 8
-        )
+        weighting, per_task = self._checked_weighting(training.layout, goal)
+        seed, precision = self._seed(), self._precision(weighting, strengths, goal)
         if self._is_exact(training):
             gram = self._build_gram(training, precision, seed, resources, self._centred)
             trial = Trial(gram, goal, self._machine, seed)
@@ -159,9 +162,14 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
         fit = outcome.fit
         outcome.gram.release()
         self._expansion, support = Expansion.of(
-            outcome.gram, fit.weights, fit.coef, fit.intercept, cancels=self._centred
+            outcome.gram,
+            fit.weights,
+            fit.coef,
+            fit.intercept,
+            cancels=self._centred,
+            collapse=rank is None,
         )
-        self._keep_weights(outcome.gram, fit.weights, training.layout)
+        self._keep_weights(outcome.gram.kernels, fit.weights, training.layout)
         if per_task:
             self.weights_ = np.broadcast_to(
                 fit.weights, (fit.coef.shape[1], fit.weights.shape[1])

@@ -2,11 +2,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelweave._checks import check_choice
-from kernelweave._estimators.classifier import KernelClassifier
+from kernelweave._estimators.incremental import IncrementalClassifier
 from kernelweave._estimators.inputs import read_strengths
-from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import Hinge, Loss, SquaredError, SquaredHinge
-from kernelweave._solvers.machine import Machine, MarginMachine, Task
 
 AUTOMATIC_C = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0]
 _LOSSES: dict[str, type[Loss]] = {
@@ -17,7 +15,7 @@ _LOSSES: dict[str, type[Loss]] = {
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MKLClassifier(KernelClassifier):
+class MKLClassifier(IncrementalClassifier):
     """A support vector machine, or least squares, on a combined kernel.
 
     Each binary task minimises ½‖w‖² + C Σ L(y f(x)).
@@ -48,5 +46,5 @@ class MKLClassifier(KernelClassifier):
     def _keep_strength(self, strength: float) -> None:
         self.C_ = strength
 
-    def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
-        return MarginMachine(gram, tasks, _LOSSES[self.loss], self.tol, self.max_iter)
+    def _loss(self, strength: float) -> Loss:
+        return _LOSSES[self.loss](strength)

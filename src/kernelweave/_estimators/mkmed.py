@@ -1,17 +1,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernelweave._estimators.classifier import KernelClassifier
+from kernelweave._estimators.incremental import IncrementalClassifier
 from kernelweave._estimators.inputs import read_strengths
-from kernelweave._gram.gram import Gram
-from kernelweave._solvers.losses import MED
-from kernelweave._solvers.machine import Machine, MarginMachine, Task
+from kernelweave._solvers.losses import MED, Loss
 
 AUTOMATIC_C = [1.25, 2.0, 4.0, 8.0, 32.0]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MKMEDClassifier(KernelClassifier):
+class MKMEDClassifier(IncrementalClassifier):
     """Multi-kernel maximum entropy discrimination (Chao and Sun); plain MED on one view.
 
     With K = Σ β_k K_k and Q = diag(y) K diag(y), each binary task solves
@@ -40,5 +38,5 @@ class MKMEDClassifier(KernelClassifier):
     def _keep_strength(self, strength: float) -> None:
         self.c_ = strength
 
-    def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
-        return MarginMachine(gram, tasks, MED, self.tol, self.max_iter)
+    def _loss(self, strength: float) -> Loss:
+        return MED(strength)

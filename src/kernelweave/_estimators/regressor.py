@@ -1,18 +1,17 @@
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number
 from kernelweave._estimators.base import Regressor
-from kernelweave._estimators.inputs import read_strengths, read_targets
-from kernelweave._estimators.kernel_model import KernelMachine
+from kernelweave._estimators.incremental import IncrementalMachine, takes_batches
+from kernelweave._estimators.inputs import Training, read_strengths, read_targets
 from kernelweave._gram.gram import Gram
-from kernelweave._solvers.losses import EpsilonInsensitive, SquaredError
-from kernelweave._solvers.machine import Machine, MarginMachine, Task
+from kernelweave._solvers.losses import EpsilonInsensitive, Loss, SquaredError
+from kernelweave._solvers.machine import Machine, MarginMachine, Task, target_unit
 from kernelweave._tuning.goals import Regression
 
 _RIDGE_C = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4]
@@ -20,7 +19,7 @@ _SVR_C = [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]  # in standard deviations of the
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MKLRegressor(Regressor, KernelMachine):
+class MKLRegressor(Regressor, IncrementalMachine):
     """Kernel ridge or support vector regression on a combined kernel, for one target or several.
 
     Each target minimises ½‖w‖² + C Σ L(y − f(x)), and all share the kernel weights.
@@ -47,35 +46,58 @@ class MKLRegressor(Regressor, KernelMachine):
         tags.target_tags.multi_output = True
         return tags
 
+    def _loss(self, strength: float) -> Loss:
+        if self.loss == "squared_error":
+            return SquaredError(strength)
+        return EpsilonInsensitive(strength, self.epsilon)
+
     def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
-        tube = partial(EpsilonInsensitive, epsilon=self.epsilon)
-        loss = SquaredError if self.loss == "squared_error" else tube
-        # tol is in the target's units, as in LIBSVM, but follows a very small or large target.
-        spreads = [spread for task in tasks if len(task.target) and (spread := task.target.std())]
-        unit = max(
-            min([*spreads, 1]), max(np.abs(task.target).max(initial=0) for task in tasks) / 1e6
+        return MarginMachine(gram, tasks, self._loss, self.tol * target_unit(tasks), self.max_iter)
+
+    def _check_loss(self) -> None:
+        check_choice("loss", self.loss, ("squared_error", "epsilon_insensitive"))
+        check_number("epsilon", self.epsilon, at_least=0)
+
+    def _with_targets(self, training: Training) -> tuple[Training, Regression, list[float]]:
+        """The rows of nonzero weight, their goal, and the values of C to try."""
+        training = replace(training, y=read_targets(training.y, len(training.sample)))
+        training = training.without_weightless()
+        goal = Regression(
+            training.y.reshape(len(training.y), -1), training.weights, training.groups
         )
-        return MarginMachine(gram, tasks, loss, self.tol * unit, self.max_iter)
+        automatic = _RIDGE_C
+        if self.loss == "epsilon_insensitive":
+            automatic = [float(goal.spreads().mean() or 1) * factor for factor in _SVR_C]
+        return training, goal, read_strengths("C", self.C, automatic)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to y, shaped (n_rows,) or (n_rows, n_targets). Tuning keeps groups whole."""
         self._require_y(y)
-        check_choice("loss", self.loss, ("squared_error", "epsilon_insensitive"))
-        check_number("epsilon", self.epsilon, at_least=0)
+        self._check_loss()
         with self._resources(verbose=True) as resources:
             training = self._read_training(X, y, sample_weight, groups, resources)
-            training = replace(training, y=read_targets(training.y, len(training.sample)))
-            training = training.without_weightless()
-            targets = training.y.reshape(len(training.y), -1)
-            goal = Regression(targets, training.weights, training.groups)
-            automatic = _RIDGE_C
-            if self.loss == "epsilon_insensitive":
-                automatic = [float(goal.spreads().mean() or 1) * factor for factor in _SVR_C]
-            outcome = self._search(
-                training, goal, read_strengths("C", self.C, automatic), resources
-            )
+            training, goal, strengths = self._with_targets(training)
+            outcome = self._search(training, goal, strengths, resources)
         self.C_, self._flat = outcome.strength, training.y.ndim == 1
         return self._finish(training)
+
+    @available_if(takes_batches)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of rows, which should come in random order.
+
+        The model has `rank` landmarks. It goes on from a low-rank `fit`, and after `load`.
+        """
+        self._check_loss()
+        with self._resources(verbose=True) as resources:
+            training = self._read_batch(X, y, sample_weight, resources)
+            training, goal, strengths = self._with_targets(training)
+            if self._goes_on() and (count := goal.values.shape[1]) != len(self.intercept_):
+                raise ValueError(
+                    f"y has {count} targets, but the model has {len(self.intercept_)}."
+                )
+            stream = self._learn_batch(training, goal, strengths, resources)
+        self.C_, self._flat = stream.strength, training.y.ndim == 1
+        return self
 
     def predict(self, X: Any, view: str | None = None) -> Array:
         """Predictions, shaped as y was; with `view`, from that view alone."""

@@ -42,11 +42,21 @@ class Expansion:
 
     @classmethod
     def of(
-        cls, gram: Gram, weights: Array, coef: Array, intercept: Array, *, cancels: bool = True
+        cls,
+        gram: Gram,
+        weights: Array,
+        coef: Array,
+        intercept: Array,
+        *,
+        cancels: bool = True,
+        collapse: bool = True,
     ) -> tuple[Self, Array]:
-        """The model with these (n_rows, n_scores) coefficients, and its support rows."""
+        """The model with these (n_rows, n_scores) coefficients, and its support rows.
+
+        With `collapse`, linear kernels become planes, and no longer need those rows.
+        """
         support, used = np.flatnonzero(coef.any(axis=1)), weights.sum(axis=0) > 0
-        linear, single = Planes.collapsible(gram, used, coef), gram.dtype == np.float32
+        linear, single = Planes.collapsible(gram, used & collapse, coef), gram.dtype == np.float32
         planes = Planes.of(gram, linear, weights, coef) if linear.any() else None
         if not (len(support) and (used & ~linear).any()):
             return cls(None, weights[:, :0], coef[:0], planes, intercept, single), support

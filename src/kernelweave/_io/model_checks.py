@@ -25,6 +25,8 @@ from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Precomputed
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.scaling import Quantile
+from kernelweave._lowrank.features import Features
+from kernelweave._lowrank.reservoir import Reservoir
 from kernelweave._tuning.schemes import Scheme
 from kernelweave._views.layout import Layout
 from kernelweave._views.precomputed import KernelLayout
@@ -99,6 +101,12 @@ class _Checker:
                     _shaped(values, (len(sources), len(part)), _REAL, "widths and means")
             case RowExpansion():
                 _shaped(part.coef, (len(part.basis), len(part.intercept)), _REAL, "coefficients")
+            case Features():
+                _shaped(part.mixes, (1, len(part.basis.kernels)), _REAL, "kernel weights")
+                _need([len(own) for own in part.whiteners] == [part.n_landmarks], "whiteners")
+            case Reservoir():
+                rows = (part.values, part.rows, part.hashes, part.shown, part.once)
+                _need(all(len(own) == len(part.sample) for own in rows), "reservoir")
             case Scheme():
                 _need(self.model.classes_.shape == (part.n_classes,), "classes")
             case Layout():

@@ -22,6 +22,10 @@ from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Function, Precomputed
 from kernelweave._kernels.kernel_set import KernelSet, Member
 from kernelweave._kernels.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
+from kernelweave._lowrank.descent import Descent
+from kernelweave._lowrank.features import Features
+from kernelweave._lowrank.reservoir import Reservoir
+from kernelweave._lowrank.stream import Stream
 from kernelweave._tuning.schemes import Scheme
 from kernelweave._views.join import ids_of
 from kernelweave._views.layout import Layout
@@ -32,7 +36,9 @@ from kernelweave._views.sample import Lookup, Sample
 _RECORDS = [
     Basis,
     Channel,
+    Descent,
     Expansion,
+    Features,
     KernelLayout,
     KernelSet,
     Layout,
@@ -42,6 +48,7 @@ _RECORDS = [
     Profile,
     Quantile,
     Reference,
+    Reservoir,
     Root,
     RowBasis,
     RowExpansion,
@@ -49,6 +56,7 @@ _RECORDS = [
     Scaling,
     Scheme,
     Standard,
+    Stream,
     TfIdf,
 ]
 _SETTINGS = [

@@ -31,9 +31,11 @@ class Features:
     single: bool
 
     @classmethod
-    def of(cls, landmarks: Gram, mixes: Array, *, intercept: bool) -> Self:
-        """The features on all rows of a Gram, with only the kernels that `mixes` uses."""
-        used = mixes.sum(axis=0) > 0
+    def of(
+        cls, landmarks: Gram, mixes: Array, *, intercept: bool, every_kernel: bool = False
+    ) -> Self:
+        """The features on all rows of a Gram, by default with only the kernels in use."""
+        used = (mixes.sum(axis=0) > 0) | every_kernel
         landmarks.rows(used)
         cancels = intercept and len(landmarks) > 1
         basis, kept = Basis.of(landmarks, np.arange(len(landmarks)), used, cancels=cancels)

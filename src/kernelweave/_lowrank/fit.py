@@ -11,7 +11,7 @@ import numpy as np
 from kernelweave._arrays import Array, spans
 from kernelweave._lowrank.features import Features, NystromGram
 from kernelweave._lowrank.landmarks import choose_landmarks
-from kernelweave._lowrank.machine import PrimalMachine, working_bytes
+from kernelweave._lowrank.machine import PrimalMachine, require_room, working_bytes
 from kernelweave._lowrank.newton import Solution
 from kernelweave._lowrank.shards import Shard, Shards
 from kernelweave._memory import Budget
@@ -66,9 +66,7 @@ class LowRankSearch:
         """The outcome, whose Gram is that of the landmarks, and their positions in the data."""
         resources, n_rows = self.trial.gram.resources, self.shards.n_rows
         size = min(self.rank, n_rows) * self.trial.machine.n_scores // len(self.trial.machine.tasks)
-        resources.memory.require(
-            working_bytes(size, self.trial.gram.dtype), f"rank={self.rank}", "lower the rank"
-        )
+        require_room(self.rank, size, self.trial.gram.dtype, resources.memory)
         search = Search(self.trial, weighting, strengths, per_task, n_rows)
         trial, weights, strengths = search.weights_alone()
         trial.gram.release()

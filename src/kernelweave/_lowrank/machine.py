@@ -11,6 +11,7 @@ from kernelweave._lowrank.features import Features
 from kernelweave._lowrank.newton import Point, Solution, descend
 from kernelweave._lowrank.passes import Bends, Probe, Query
 from kernelweave._lowrank.shards import Shard, Shards
+from kernelweave._memory import Budget
 from kernelweave._resources import Resources
 from kernelweave._solvers.couplings import Coupling
 from kernelweave._solvers.losses import Loss, OneClass
@@ -23,6 +24,10 @@ _STEP_LIMIT = 1000
 def working_bytes(size: int, dtype: np.dtype) -> int:
     """For the whiteners, a Hessian and its factorisation, given the number of features."""
     return (24 + 2 * dtype.itemsize) * size**2
+
+
+def require_room(rank: int, size: int, dtype: np.dtype, memory: Budget) -> None:
+    memory.require(working_bytes(size, dtype), f"rank={rank}", "lower the rank")
 
 
 class PrimalMachine:

@@ -34,6 +34,14 @@ class Task:
         return slice(None) if self.rows is None else self.rows
 
 
+def target_unit(tasks: list[Task]) -> float:
+    """A regression's tol is in the target's units, as in LIBSVM, but follows a very small or
+    large target by this factor.
+    """
+    spreads = [spread for task in tasks if len(task.target) and (spread := task.target.std())]
+    return max(min([*spreads, 1]), max(np.abs(task.target).max(initial=0) for task in tasks) / 1e6)
+
+
 @dataclass
 class Fit:
     """A solution, with one column for each score: `coef` is (n_rows, n_scores), and `weights`
