@@ -40,16 +40,20 @@ def stratified_sample(keys: Array, strata: Array, size: int) -> tuple[Array, Arr
     return rows, factors / factors.mean()
 
 
+def by_content(strata: Array, keys: Array) -> Array:
+    """The strata numbered in the order of their rows' keys, and not of the classes' names."""
+    return np.bincount(strata, keys).argsort().argsort()[strata]
+
+
 def fold_numbers(keys: Array, goal: Goal, n_folds: int, ranks: Array | None = None) -> Array:
     """Each row's fold. A group stays whole, as do repeats, and strata are dealt out in turn,
     in the order of `ranks` or else of the keys.
     """
     units = np.unique(keys if goal.groups is None else goal.groups, return_inverse=True)[1]
-    sizes, strata = np.bincount(units), goal.strata()
+    sizes = np.bincount(units)
     # Ranks that differ by rounding alone are ties, which the keys break.
     ranks = keys if ranks is None else np.round(ranks / (np.abs(ranks).max() or 1) * 1e9)
-    # Strata take turns by their content too, as their numbers follow the classes' names.
-    turns = np.bincount(strata, ranks).argsort().argsort()[strata]
+    turns = by_content(goal.strata(), ranks)
     order = np.lexsort(
         (np.bincount(units, keys), np.bincount(units, ranks), np.bincount(units, turns) / sizes)
     )

@@ -26,7 +26,7 @@ class Trial:
 
     @cached_property
     def keys(self) -> Array:
-        return self.gram.sample.keys(self.seed)
+        return self.gram.sample.places(self.seed)
 
     def on(self, gram: Gram, goal: Goal) -> "Trial":
         """The same model on other rows or kernels."""

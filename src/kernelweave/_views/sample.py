@@ -8,7 +8,16 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from kernelweave._arrays import Array, Index, Table, all_finite, entries, row_chunks, with_entries
+from kernelweave._arrays import (
+    Array,
+    Index,
+    Table,
+    all_finite,
+    entries,
+    reciprocal,
+    row_chunks,
+    with_entries,
+)
 
 
 @dataclass
@@ -59,6 +68,10 @@ class Sample:
         """A number for each row to order it by, the same in any order of rows or of views."""
         return np.sort(self.view_keys(seed), axis=0).sum(axis=0)
 
+    def places(self, seed: int) -> Array:
+        """As `keys`, and the same in any units of each view, but relative to these rows."""
+        return places_from(self.view_keys(seed), self.present)
+
     def view_keys(self, seed: int) -> Array:
         """(n_views, n_rows): numbers that are equal just where a view's rows are."""
         by_view = np.zeros(self.present.shape)
@@ -74,8 +87,16 @@ class Sample:
         """At most `size` rows that cover the data evenly, whatever order it came in."""
         if len(self) <= size:
             return np.arange(len(self))
-        order = np.argsort(self.keys(seed), kind="stable")
+        order = np.argsort(self.places(seed), kind="stable")
         return np.sort(order[(np.arange(size) * len(self) + len(self) // 2) // size])
+
+
+def places_from(view_keys: Array, present: Array) -> Array:
+    """The sum over views of each row's place in the range of that view's keys."""
+    above = view_keys - view_keys.min(axis=1, keepdims=True, where=present, initial=1e300)
+    above *= present
+    above *= reciprocal(above.max(axis=1, keepdims=True))
+    return np.sort(np.where(present, above, -np.pi), axis=0).sum(axis=0)
 
 
 def _project(table: Table, seed: int) -> Array:
