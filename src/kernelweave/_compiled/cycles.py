@@ -11,8 +11,7 @@ from numba import carray
 from kernelweave._arrays import Array
 from kernelweave._compiled.moves import REACH, fill_offsets, move, shift
 from kernelweave._compiled.pairs import BARRIER, BLOCKED, _step_length, smooth_derivatives
-from kernelweave._compiled.pointers import pointer_like
-from kernelweave._compiled.tools import compiled, pack, unpack
+from kernelweave._compiled.tools import compiled, pack, pointer_like, unpack
 
 # Finding the worst edge costs a pass for each edge, so several steps follow on the same one.
 _BURST, _STILL_WORST = 32, 0.75

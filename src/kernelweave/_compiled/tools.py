@@ -76,6 +76,17 @@ def unpack(_: Any, packed: Any) -> Any:
     return real(packed), generate
 
 
+@typed_intrinsic
+def pointer_like(_: Any, array: Any, address: Any) -> Any:
+    """An address as a pointer to this array's type of element."""
+    pointer = types.CPointer(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[1], context.get_value_type(pointer))
+
+    return pointer(array, types.intp), generate
+
+
 def fast_exp(x: float) -> float:
     """exp(min(x, 0)) to the precision of x's type, without a call into libm."""
     return float(np.exp(min(x, 0.0)))

@@ -9,7 +9,8 @@ from scipy import sparse
 from kernelweave import _compiled
 from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks
 from kernelweave._kernels.measures import Dot, Measure, Operand
-from kernelweave._kernels.scaling import Scaling, fill_gaps
+from kernelweave._kernels.scaling import Scaling
+from kernelweave._kernels.training_view import fill_gaps
 from kernelweave._views.sample import Lookup
 
 

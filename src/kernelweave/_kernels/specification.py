@@ -15,7 +15,8 @@ from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, automatic_choices, plain_scaling
 from kernelweave._kernels.formulas import BY_NAME, RBF, Function, Kernel, Linear, Precomputed
 from kernelweave._kernels.kernel_set import Member
-from kernelweave._kernels.scaling import Scaling, TrainingView
+from kernelweave._kernels.scaling import Scaling
+from kernelweave._kernels.training_view import TrainingView
 from kernelweave._views.layout import Layout
 from kernelweave._views.precomputed import KernelLayout
 from kernelweave._views.sample import Sample
@@ -134,9 +135,18 @@ class _ViewChannels:
             elif for_digits:  # a column that is mostly zeros is near enough to 0, and stays sparse
                 shifted = (view.densities > 0.5) | (not scaling.keeps_zeros)
                 shift, density = moments()[0] * shifted, np.maximum(view.densities, shifted).mean()
-            place = (self._position, view.name, self._position)
-            channel = Channel(*place, scaling, view.moments[0], shift, *key[3:], float(density))
-            channel.unseen = view.unseen
+            channel = Channel(
+                view=self._position,
+                view_name=view.name,
+                source=self._position,
+                scaling=scaling,
+                fill=view.moments[0],
+                shift=shift,
+                is_sparse=is_sparse,
+                non_negative=formula._non_negative,
+                density=float(density),
+                unseen=view.unseen,
+            )
             self._channels.append(channel)
 
         def mean_distance() -> float:

@@ -14,14 +14,9 @@ from scipy.linalg import lapack
 from kernelweave import _compiled
 from kernelweave._arrays import Array, Index, all_finite, spans
 from kernelweave._resources import Resources
+from kernelweave._views.columns import by_name, goes_by_name, resolve_views
 from kernelweave._views.join import Aligned
-from kernelweave._views.layout import (
-    Layout,
-    by_name,
-    goes_by_name,
-    refuse_empty_rows,
-    resolve_views,
-)
+from kernelweave._views.layout import Layout, refuse_empty_rows
 from kernelweave._views.sample import Lookup, Sample, as_table
 
 _PROBED_ROWS = 64

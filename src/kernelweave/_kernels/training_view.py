@@ -1,0 +1,118 @@
+"""What scalings and kernels need to know of a view's training rows."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from kernelweave._arrays import (
+    Array,
+    Table,
+    dense,
+    entries,
+    per_entry,
+    reciprocal,
+    row_chunks,
+    with_entries,
+)
+
+
+class TrainingView:
+    """A view's training rows, with the statistics that scalings and kernels are built from.
+
+    `weights` is 0 for rows that lack the view. `reference` picks the rows that stand in for all
+    of them where a statistic would be costly.
+    """
+
+    def __init__(self, name: str, table: Table, weights: Array, reference: Array) -> None:
+        self.name, self.table, self.weights = name, table, weights
+        self.reference = reference[weights[reference] > 0]
+        self.width: int = table.shape[1]
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and variance of each column, skipping NaN."""
+        return column_moments(self.table, self.weights, as_float)
+
+    @cached_property
+    def unseen(self) -> Array | None:
+        """A mask of the columns that are NaN in every row, if there are any."""
+        first = dense(self.table[[int(self.weights.argmax())]])[0]
+        unseen = np.isnan(first)
+        for column in np.flatnonzero(unseen & (self.moments[0] == 0)):
+            unseen[column] = np.isnan(dense(self.table[:, [column]])).all()
+        unseen &= self.moments[0] == 0
+        return unseen if unseen.any() else None
+
+    def filled(self, rows: Table) -> Table:
+        return fill_gaps(rows, self.moments[0])
+
+    @cached_property
+    def excerpt(self) -> Table:
+        return self.filled(self.table[self.reference])
+
+    @cached_property
+    def has_negatives(self) -> bool:
+        return bool((entries(self.table) < 0).any())
+
+    @cached_property
+    def densities(self) -> Array:
+        """For each column, the share of its known values that are not zero."""
+        rows, weights = self.table[self.reference], self.weights[self.reference]
+        gaps = weights @ with_entries(rows, np.isnan(entries(rows)))
+        nonzero = weights @ with_entries(rows, entries(rows) != 0)
+        return (nonzero - gaps) * reciprocal(weights.sum() * (1 - 1e-13) - gaps)
+
+    @property
+    def density(self) -> float:
+        return float(self.densities.mean())
+
+
+def occurs(rows: Table) -> Table:
+    """1 for a value that is not zero; NaN stays NaN."""
+    return with_entries(rows, np.sign(np.abs(entries(as_float(rows)))))
+
+
+def as_float(rows: Table) -> Table:
+    return with_entries(rows, entries(rows).astype(np.float64, order="C"))
+
+
+def fill_gaps(rows: Table, fill: Array) -> Table:
+    """A float64 copy with each NaN replaced by its column's fill."""
+    rows = as_float(rows)
+    values = entries(rows)
+    np.copyto(values, per_entry(rows, fill), where=np.isnan(values))
+    return rows
+
+
+def column_moments(
+    table: Table, weights: Array, transform: Callable[[Table], Table]
+) -> tuple[Array, Array]:
+    """Weighted means and variances of the columns of transform(table), skipping NaN."""
+    mass, first, second = np.zeros((3, table.shape[1]))
+    pivot = np.zeros(table.shape[1])
+    for rows in row_chunks(table):
+        chunk, share = transform(table[rows]), weights[rows]
+        values = entries(chunk)
+        gaps = np.isnan(values)
+        if not sparse.issparse(chunk):
+            if not mass.all():  # sums about one of a column's own values keep their digits
+                top = np.fmax.reduce(values[share > 0], axis=0, initial=-np.inf)
+                pivot = np.where((mass == 0) & np.isfinite(top), top, pivot)
+            values -= pivot
+        if gaps.any():
+            values[gaps] = 0
+            mass += np.maximum(share.sum() * (1 - 1e-13) - share @ with_entries(chunk, gaps), 0)
+        else:
+            mass += share.sum()
+        first += share @ chunk
+        with np.errstate(over="ignore", invalid="ignore"):
+            values *= values
+            second += share @ chunk
+    if not np.isfinite(second).all():
+        raise ValueError("The data's scale is too large to square. Divide it by a power of ten.")
+    first, second = first * reciprocal(mass), second * reciprocal(mass)
+    mean, variance = pivot + first, second - first**2
+    variance[variance <= 1e-13 * second + (1e-14 * mean) ** 2] = 0  # constant but for rounding
+    return mean, variance
