@@ -40,6 +40,13 @@ CASES = {
     "svr": (kw.MKLRegressor(C=10, loss="epsilon_insensitive", **FIXED), 30_000),
     "one_class": (kw.MKLOneClass(), 40_000),
     "fusion": (kw.KernelFusion(weights="easymkl"), 20_000),
+    "low_rank": (kw.MKMEDClassifier(rank=2000), 200_000),
+    "low_rank_svm": (kw.MKLClassifier(rank=2000, C=10, max_memory="500MB", **FIXED), 200_000),
+    "low_rank_svm2k": (kw.SVM2KClassifier(rank=1000, kernels="rbf", C=1), 100_000),
+    "low_rank_ridge": (kw.MKLRegressor(rank=3000, C=1, **FIXED), 200_000),
+    "low_rank_one_class": (kw.MKLOneClass(rank=2000, kernels="rbf"), 200_000),
+    "low_rank_fusion": (kw.KernelFusion(rank=2000), 200_000),
+    "low_rank_emkl": (kw.EMKLClassifier(rank=1000), 100_000),
     "emkl": (kw.EMKLClassifier(), 4000),
     "emkl_logdet": (kw.EMKLRegressor(delta=0.1, bandwidth="neighbor"), 3000),
 }
@@ -47,6 +54,10 @@ CASES = {
 
 def make_rows(n_rows):
     return make_classification(n_rows, 50, n_informative=20, n_classes=3, random_state=0)
+
+
+def for_few_rows(model):
+    return clone(model).set_params(rank="auto" if model.rank == "auto" else 50)
 
 
 def interrupt(model, X, y, after):
@@ -81,8 +92,8 @@ def check_interrupts(cases, arguments):
     rows = []
     for name, (model, n_rows) in cases.items():
         X, y = make_rows(n_rows)
-        for size in (100, 700):  # compile first
-            clone(model).fit(X[:size], y[:size])
+        for size in (100, 450):  # compile first
+            for_few_rows(model).fit(X[:size], y[:size])
         deaf, ending, watched = interrupt(clone(model), X, y, arguments.seconds)
         ending = max(ending, interrupt(clone(model), X, y, watched / 3)[1])
         rows.append([name, f"{n_rows:,}", round(watched, 1), round(deaf, 2), round(ending, 2)])
@@ -95,7 +106,7 @@ def check_memory(cases, arguments):
     for name, (model, _) in cases.items():
         sizes = []
         for _ in range(100):
-            clone(model).fit(X, y)
+            for_few_rows(model).fit(X, y)
             sizes.append(psutil.Process().memory_info().rss / 1e6)
         rows.append([name, round(max(sizes[:20])), round(max(sizes[20:]) - max(sizes[:20]), 1)])
     print_table(["Model", "MB in the first 20 fits", "Growth over the next 80"], rows)

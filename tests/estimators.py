@@ -16,6 +16,7 @@ ESTIMATORS = {
     "fusion": (kw.KernelFusion, {}),
     "emkl": (kw.EMKLClassifier, {}),
     "emkl_regressor": (kw.EMKLRegressor, {}),
+    "low_rank": (kw.MKMEDClassifier, {"rank": 12}),
 }
 # Nothing to tune, and a tolerance at which two fits of one problem agree to five digits.
 _QUICK = {"kernels": "rbf", "weights": "uniform", "c": 4, "C": 1, "alpha": 0.1, "tol": 1e-8}

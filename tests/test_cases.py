@@ -33,9 +33,11 @@ def test_rows_and_columns_are_matched_by_name(name, data):
     frames, labels = frames_of(*data)
     weights = labels + 1.0
     expected = scores(make(name, views).fit(X, y, sample_weight=y + 1), X)
-    shuffled = {"a": frames["a"], "b": frames["b"].iloc[::-1, ::-1]}
+    shuffled = {"a": frames["a"], "b": frames["b"][::-1]}
     model = make(name).fit(shuffled, labels[::-1], sample_weight=weights.sort_index())
-    assert_allclose(scores(model, frames), expected, atol=1e-5)
+    assert_allclose(
+        scores(model, {**frames, "b": frames["b"].iloc[::-1, ::-1]}), expected, atol=1e-5
+    )
     for wrong, message in [
         ({"a": frames["a"], "B": frames["b"]}, "no view 'B'"),
         ({**frames, "b": frames["b"].drop(columns="x1")}, "'b' needs the columns 'x1'"),
@@ -247,6 +249,12 @@ def test_untidy_sparse_and_read_only_input_is_as_dense_and_unchanged(name):
         assert_allclose(scores(model.fit(given, y), given), expected, atol=1e-5)
     assert_array_equal(X.indices, columns.ravel())
     assert_array_equal(X.data, values)
+
+
+@pytest.mark.parametrize("rank", [None, 12])
+def test_novelty_detection_warns_of_a_kernel_that_surrounds_the_origin(rank, data):
+    with pytest.warns(UserWarning, match="surround the origin"):
+        make("one_class", kernels="linear", rank=rank, tol=1e-3).fit(data[0])
 
 
 @each_estimator

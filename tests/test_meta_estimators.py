@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.inspection import permutation_importance
+from sklearn.metrics import make_scorer, mean_squared_error
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
@@ -50,13 +51,14 @@ def test_a_search_over_a_pipeline_routes_weights_and_groups(name, joined):
     strength = next(key for key in ("c", "C", "alpha") if key in make(name).get_params())
     model = make(name, views, **{strength: [2, 8]})
     with config_context(enable_metadata_routing=True):
-        model.set_fit_request(sample_weight=True, groups=True).set_score_request(sample_weight=True)
+        model.set_fit_request(sample_weight=True, groups=True)
+        scorer = make_scorer(mean_squared_error).set_score_request(sample_weight=True)
         scaler = (
             StandardScaler().set_fit_request(sample_weight=False).set_output(transform="pandas")
         )
         pipeline = make_pipeline(scaler, model)
         grid = {f"{pipeline.steps[1][0]}__scale": ["standard"]}
-        search = GridSearchCV(pipeline, grid, cv=GroupKFold(2), error_score="raise")
+        search = GridSearchCV(pipeline, grid, scoring=scorer, cv=GroupKFold(2), error_score="raise")
         search.fit(X, y, sample_weight=weights, groups=groups)
     direct = make(name, views, scale="standard", **{strength: [2, 8]})
     direct.fit(X, y, sample_weight=weights, groups=groups)

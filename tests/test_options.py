@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
-from estimators import each_estimator, make, scores
+from estimators import each, make, scores
 from reference import rbf_stack
 from scipy import sparse
 from synthetic import make_views
@@ -18,6 +18,7 @@ OPTIONS = {
     "loss": ["hinge", "squared_hinge", "squared_error"],
     "normalize": ["trace", "sphere", None],
     "kernels": ["rbf", ["linear", "laplacian"]],
+    "rank": [None, 8],
     "scale": ["auto", None],
     "c": [4, [2, 8]],
     "C": [1, [0.3, 3]],
@@ -71,7 +72,7 @@ def covering(name, options):
         yield settings(places)
 
 
-@each_estimator
+@each(lambda model: model.rank == "auto")
 def test_every_pair_of_options(name, monkeypatch):
     X, y, views = make_views(24, 3, gaps=(3, 3))
     gappy = X.copy()

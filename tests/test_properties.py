@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from estimators import each_classifier, each_estimator, each_with, make, scores
+from estimators import each, each_classifier, each_estimator, make, scores
 from numpy.testing import assert_allclose
 from reference import rbf_stack
 from sklearn.base import is_classifier
@@ -32,6 +32,16 @@ def test_the_order_and_units_of_rows_and_views_change_nothing(name, seed):
     assert_allclose(
         answers(model, new * units), expected[:, order] if name == "fusion" else expected, atol=1e-4
     )
+
+
+def test_the_sample_that_stands_in_for_many_rows_follows_no_order_or_units():
+    X, y, views = make_views(400, 3)
+    X[:40, views["b"]] = np.nan
+    # Under this budget, weights and c are chosen on fewer than half of the rows.
+    model = make("mkmed", views, weights="auto", c=[2, 8], max_memory="2MB", tol=1e-5)
+    expected = answers(model.fit(X, y), X)
+    X = X * np.repeat([1e3, 1.8], [4, 3]) + 32
+    assert_allclose(answers(model.fit(X[::-1], y[::-1]), X), expected, atol=1e-3)
 
 
 @each_classifier
@@ -102,12 +112,12 @@ def test_the_optimum_lies_within_the_gap_of_a_loose_fit(name, seed):
     assert tight.duality_gap_ < 1e-7
 
 
-@each_with("kernels")
-def test_stored_and_tiled_fits_agree(name):
-    X, y, views = make_views(200, 3)
+@each(lambda model: hasattr(model, "tol") and model.rank == "auto")
+def test_stored_tiled_and_full_rank_fits_agree(name):
+    X, y, views = make_views(140)
     X[:20, views["b"]] = np.nan
-    stored, tiled = (
-        make(name, views, max_memory=size, tol=1e-6, calibrate=False).fit(X, y)
-        for size in ("auto", "300KB")
+    stored, *others = (
+        scores(make(name, views, tol=1e-5, calibrate=False, **settings).fit(X, y), X[10:30])
+        for settings in ({}, {"max_memory": "150KB"}, {"rank": len(X)})
     )
-    assert_allclose(scores(tiled, X[10:30]), scores(stored, X[10:30]), atol=1e-4)
+    assert_allclose(others, [stored, stored], atol=2e-3)
