@@ -16,15 +16,15 @@ ESTIMATORS = {
     "fusion": (kw.KernelFusion, {}),
     "emkl": (kw.EMKLClassifier, {}),
     "emkl_regressor": (kw.EMKLRegressor, {}),
-    "low_rank": (kw.MKMEDClassifier, {"rank": 12}),
 }
+WITH_LOW_RANK = ESTIMATORS | {"low_rank": (kw.MKMEDClassifier, {"rank": 12})}
 # Nothing to tune, and a tolerance at which two fits of one problem agree to five digits.
 _QUICK = {"kernels": "rbf", "weights": "uniform", "c": 4, "C": 1, "alpha": 0.1, "tol": 1e-8}
 
 
 def make(name, views=None, *, tuned=False, **settings):
     """The estimator, with those of the settings that it has."""
-    kind, own = ESTIMATORS[name]
+    kind, own = WITH_LOW_RANK[name]
     model = kind(views, **own)
     settings = ({"tol": 1e-8} if tuned else _QUICK) | settings
     known = model.get_params()
@@ -37,7 +37,9 @@ def scores(model, X):
 
 
 def each(condition):
-    return pytest.mark.parametrize("name", [name for name in ESTIMATORS if condition(make(name))])
+    return pytest.mark.parametrize(
+        "name", [name for name in WITH_LOW_RANK if condition(make(name))]
+    )
 
 
 def each_with(parameter):

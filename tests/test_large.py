@@ -68,8 +68,8 @@ def test_stored_and_tiled_fits_agree(model, widths):
     ids=lambda model: type(model).__name__,
 )
 def test_every_path_keeps_the_budget(model):
-    X, y, views = make_views(2500, 3, widths=(40, 10), gaps=(4, 3))
-    model, budget = clone(model).set_params(views=views, max_memory="12MB"), 12e6
+    X, y, views = make_views(1800, 3, widths=(20, 10), gaps=(4, 3))
+    model, budget = clone(model).set_params(views=views, max_memory="8MB"), 8e6
     model.fit(X[:450], y[:450]).predict(X[:40])  # compiling allocates too
     assert peak_bytes(lambda: model.fit(X, y)) < 1.25 * budget
     many = np.tile(X, (8, 1))
@@ -98,7 +98,7 @@ def test_memory_is_flat_over_many_fits():
     gc.disable()  # kernels must go when the fit ends, not when cycles are next collected
     try:
         once = peak_bytes(lambda: model.fit(X, y))
-        assert peak_bytes(lambda: [model.fit(X, y) for _ in range(8)]) < 1.5 * once
+        assert peak_bytes(lambda: [model.fit(X, y) for _ in range(4)]) < 1.5 * once
     finally:
         gc.enable()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 
 import pytest
-from estimators import ESTIMATORS, make, scores
+from estimators import WITH_LOW_RANK, make, scores
 from numba.extending import is_jitted
 from numpy.testing import assert_allclose, assert_array_equal
 from synthetic import make_views
@@ -28,12 +28,12 @@ def fitted(name):
 
 @pytest.fixture(scope="module")
 def models():
-    return [fitted(name) for name in ESTIMATORS]
+    return [fitted(name) for name in WITH_LOW_RANK]
 
 
 def test_fits_and_predictions_in_threads(models):
     with ThreadPoolExecutor(3) as pool:
-        for model, twin in zip(models, pool.map(fitted, ESTIMATORS), strict=True):
+        for model, twin in zip(models, pool.map(fitted, WITH_LOW_RANK), strict=True):
             found = list(pool.map(scores, [twin] * 3, [X[:50], X[50:100], X[100:150]]))
             assert_array_equal(found, [scores(model, X[k : k + 50]) for k in (0, 50, 100)])
 
@@ -44,7 +44,7 @@ def test_fits_and_predictions_in_threads(models):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_fits_in_a_worker_process(method, models):
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
-        for model, twin in zip(models, pool.map(fitted, ESTIMATORS), strict=True):
+        for model, twin in zip(models, pool.map(fitted, WITH_LOW_RANK), strict=True):
             assert_allclose(scores(twin, X), scores(model, X), atol=1e-9)
 
 

@@ -118,7 +118,7 @@ def test_ctrl_c_ends_a_fit_that_would_run_for_hours():
     X, y, _ = make_views(1500, 3, gaps=(0, 0))
     model = kw.MKLClassifier(kernels="linear", C=1e7, tol=1e-9, max_iter=10**12, calibrate=False)
     threads = threading.active_count()
-    threading.Timer(1.0, _thread.interrupt_main).start()
+    threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     time.sleep(0.05)
