@@ -16,6 +16,7 @@ LAYERS = [
     ["_inspection", "_readers"],
     ["_io"],
     ["_estimators"],
+    ["_dask"],
     ["_lowrank"],
     ["_emkl"],
     ["_tuning"],

@@ -12,8 +12,10 @@ from sklearn.utils import Tags, check_random_state
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
+from kernelweave._dask import is_lazy, refuse_lazy
 from kernelweave._devices import MissingDeviceError
 from kernelweave._estimators.inputs import Training, read_groups, read_weights
+from kernelweave._estimators.lazy import lazy_r2
 from kernelweave._resources import Resources
 from kernelweave._views.join import match_rows
 from kernelweave._views.layout import Layout, refuse_empty_rows
@@ -51,7 +53,7 @@ class MultiViewEstimator(BaseEstimator):
         warnings.warn(
             f"device={self.device!r} is not available here, so the CPU predicts instead. "
             "set_params(device='cpu') silences this.",
-            stacklevel=4,
+            stacklevel=5,
         )
         return Resources(self.n_jobs, self.max_memory)
 
@@ -66,8 +68,7 @@ class MultiViewEstimator(BaseEstimator):
     def _read_training(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, resources: Resources
     ) -> Training:
-        if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
-            check_number("rank", self.rank, at_least=1, whole=True)
+        refuse_lazy(X, type(self).__name__)
         self._check_flags()
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight, groups=groups)
         layout, sample = self._learn_layout(X, resources)
@@ -83,6 +84,8 @@ class MultiViewEstimator(BaseEstimator):
         raise TypeError(f"{type(self).__name__} has no scores to explain.")
 
     def _check_flags(self) -> None:
+        if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
+            check_number("rank", self.rank, at_least=1, whole=True)
         for name in ("calibrate", "per_class_weights", "warm_start"):
             if not isinstance(value := getattr(self, name, True), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {value!r}.")
@@ -110,6 +113,7 @@ class MultiViewEstimator(BaseEstimator):
     def _read(self, X: Any, view: str | None = None) -> Sample:
         """New rows, cut into views; with `view`, as if they had that one alone."""
         self._check_fitted()
+        refuse_lazy(X, type(self).__name__)
         layout = self._layout
         if view is not None:
             position = layout.index(view)
@@ -129,7 +133,7 @@ class MultiViewEstimator(BaseEstimator):
             warnings.warn(
                 f"Views that every training row had are missing: {told}. The other views decide "
                 "these rows, whose scores and probabilities are less reliable.",
-                stacklevel=4,
+                stacklevel=5,
             )
         return sample
 
@@ -137,5 +141,7 @@ class MultiViewEstimator(BaseEstimator):
 class Regressor(RegressorMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions. Targets are matched to rows as in `fit`."""
+        if is_lazy(X):
+            return lazy_r2(self, X, y, sample_weight)
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
         return super().score(X, **by_row)

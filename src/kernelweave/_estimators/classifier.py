@@ -8,9 +8,11 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice
+from kernelweave._dask import is_lazy
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training, class_factors, encode_classes, read_labels
 from kernelweave._estimators.kernel_model import KernelMachine
+from kernelweave._estimators.lazy import lazy_accuracy, lazy_on_dask
 from kernelweave._tuning.goals import Classification
 from kernelweave._tuning.schemes import Scheme
 from kernelweave._views.join import match_rows
@@ -35,7 +37,7 @@ class Classifier(ClassifierMixin, MultiViewEstimator):
     def _with_classes(self, training: Training) -> tuple[Training, Array]:
         """The rows of nonzero weight, with class codes as y and class weights applied."""
         labels, weights = read_labels(training.y, len(training.sample)), training.weights
-        if self.class_weight is not None and weights.any():
+        if self.class_weight is not None and weights.any() and training.shards is None:
             weights = weights * class_factors(self.class_weight, labels, weights)
         training = replace(training, y=labels, weights=weights).without_weightless()
         classes, codes = encode_classes(training.y)
@@ -44,17 +46,20 @@ class Classifier(ClassifierMixin, MultiViewEstimator):
     def _keep_classes(self, classes: Array, scheme: Scheme, sharpness: float | None) -> None:
         self.classes_, self._scheme, self._sharpness = classes, scheme, sharpness
 
+    @lazy_on_dask
     def decision_function(self, X: Any, view: str | None = None) -> Array:
         """Raw scores: (n_rows,), positive for `classes_[1]`, or else (n_rows, n_classes)."""
         scores = self._scores(X, view)
         return self._scheme.decision(scores)
 
+    @lazy_on_dask
     def predict(self, X: Any, view: str | None = None) -> Array:
         """The class of each row; with `view`, from that view alone."""
         scores = self._scores(X, view)
         return self.classes_[self._scheme.winners(scores)]
 
     @available_if(_calibrates)
+    @lazy_on_dask
     def predict_proba(self, X: Any, view: str | None = None) -> Array:
         """Probabilities in the order of `classes_`, calibrated on held-out training scores."""
         scores = self._scores(X, view)
@@ -64,6 +69,8 @@ class Classifier(ClassifierMixin, MultiViewEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. Labels are matched to rows as in `fit`."""
+        if is_lazy(X):
+            return lazy_accuracy(self, X, y, sample_weight)
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
         return super().score(X, **by_row)
 
@@ -90,7 +97,8 @@ class KernelClassifier(Classifier, KernelMachine):
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, dict of one table a view, or precomputed kernels
+        X : array, sparse matrix, data frame, dict of one table a view, or precomputed kernels;
+            or a Dask array or frame, to fit on the active cluster
         y : a label for each row
         sample_weight : a row of weight k counts as k copies of it; optional
         groups : rows of one group, such as one patient's, are held out together; optional
@@ -98,8 +106,7 @@ class KernelClassifier(Classifier, KernelMachine):
         self._require_y(y)
         check_choice("multiclass", self.multiclass, ("auto", "ovr", "ovo"))
         strengths = self._strengths()
-        with self._resources(verbose=True) as resources:
-            training = self._read_training(X, y, sample_weight, groups, resources)
+        with self._fitting(X, y, sample_weight, groups) as (training, resources):
             training, classes = self._with_classes(training)
             automatic = self.multiclass == "auto" and self._prefers_pairs(training, len(classes))
             scheme = Scheme(len(classes), automatic or self.multiclass == "ovo")

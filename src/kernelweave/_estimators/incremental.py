@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, listing
+from kernelweave._dask import refuse_lazy
 from kernelweave._estimators.classifier import KernelClassifier
 from kernelweave._estimators.inputs import Training, class_factors, read_labels, read_weights
 from kernelweave._estimators.kernel_model import KernelMachine
@@ -46,7 +47,8 @@ class IncrementalMachine(KernelMachine):
     def _search(self, training: Training, goal: Goal, *args: Any, **kwargs: Any) -> Outcome:
         outcome = super()._search(training, goal, *args, **kwargs)
         self._stream: Stream | None = None
-        self._n_rows, self._mass = int(training.rows[-1]) + 1, float(goal.weights.sum())
+        here = int(training.rows[-1]) + 1, float(goal.weights.sum())
+        self._n_rows, self._mass = training.extent or here
         return outcome
 
     def _goes_on(self) -> bool:
@@ -60,6 +62,7 @@ class IncrementalMachine(KernelMachine):
 
     def _read_batch(self, X: Any, y: Any, sample_weight: Any, resources: Resources) -> Training:
         self._require_y(y)
+        refuse_lazy(X, "partial_fit")
         if self.rank is None or getattr(self, "per_class_weights", False):
             raise ValueError(
                 "partial_fit learns one low-rank model for all tasks, so it needs a number or "

@@ -12,13 +12,18 @@ from sklearn.utils import check_array, column_or_1d
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number, listing
+from kernelweave._lowrank.shards import Shard, Shards
 from kernelweave._views.layout import Layout
 from kernelweave._views.sample import Sample
 
 
 @dataclass
 class Training:
-    """The rows to learn from. `rows` holds their positions in the caller's data."""
+    """The rows to learn from. `rows` holds their positions in the caller's data.
+
+    With Dask input they are only a pool, class weights included. `shards` then has all the rows,
+    and `extent` their number as given and their total weight.
+    """
 
     layout: Layout
     sample: Sample
@@ -26,6 +31,8 @@ class Training:
     weights: Array
     groups: Array | None
     rows: Array
+    shards: Shards[Shard] | None = None
+    extent: tuple[int, float] | None = None
 
     def without_weightless(self) -> "Training":
         if self.weights.all():

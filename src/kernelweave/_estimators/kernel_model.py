@@ -1,7 +1,8 @@
 """Estimators that are built on a set of kernels."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,10 +13,12 @@ from sklearn.utils import Tags
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
+from kernelweave._dask import is_lazy
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training
 from kernelweave._estimators.scoring import ExpansionEstimator
 from kernelweave._expansion.expansion import Expansion
+from kernelweave._extras import require
 from kernelweave._gram.build import KernelSettings, build_gram
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.kernel_set import KernelSet
@@ -117,7 +120,29 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
     def _n_mixes(self, layout: Layout) -> int:
         return 1
 
+    def _rank(self, layout: Layout, resources: Resources) -> int:
+        if isinstance(self.rank, str):
+            return automatic_rank(self._n_mixes(layout), resources.memory)
+        return int(self.rank)
+
+    @contextmanager
+    def _fitting(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> Iterator[tuple[Training, Resources]]:
+        with self._resources(verbose=True) as resources:
+            if not is_lazy(X):
+                yield self._read_training(X, y, sample_weight, groups, resources), resources
+                return
+            require("distributed", "dask", "Dask input")
+            from kernelweave._estimators.partitions import read_partitions
+
+            by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
+            with read_partitions(self, X, by_row, resources) as training:
+                yield training, resources
+
     def _is_exact(self, training: Training) -> bool:
+        if training.shards is not None:
+            return False
         if not isinstance(self.rank, str):
             return self.rank is None
         few = len(training.sample) <= self._most_exact_rows()
@@ -183,20 +208,26 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
     def _low_rank_search(
         self, training: Training, goal: Goal, precision: float, seed: int, resources: Resources
     ) -> LowRankSearch:
-        rank, n_rows = self.rank, len(training.rows)
-        if isinstance(rank, str):
-            rank = automatic_rank(self._n_mixes(training.layout), resources.memory)
-        whole = LocalShards(Shard(training.sample, goal, training.rows), n_rows, resources)
-        shards, pool = draw_pool(whole, int(rank), seed)
+        rank, here = (
+            self._rank(training.layout, resources),
+            Shard(training.sample, goal, training.rows),
+        )
+        if training.shards is None:
+            shards, pool = draw_pool(LocalShards(here, len(here), resources), rank, seed)
+        else:
+            shards = training.shards.derive(Shard.with_goal, goal.take(slice(0)))
+            shards, pool = shards.derive(Shard.with_keys, seed), here.with_keys(resources, seed)
         pooled = replace(training, sample=pool.sample, weights=pool.goal.weights)
-        precision *= n_rows * min(rank, n_rows) > _FLOAT32_ENTRIES
+        precision *= shards.n_rows * min(rank, shards.n_rows) > _FLOAT32_ENTRIES
         gram = self._build_gram(pooled, precision, seed, resources, self._centred)
-        trial = Trial(gram, pool.goal, self._machine, seed)
-        return LowRankSearch(shards, pool, trial, int(rank), self._centred, self.tol, self.max_iter)
+        # Weightings count groups by their codes, which in shards can be huge.
+        groups = None if goal.groups is None else np.unique(pool.units, return_inverse=True)[1]
+        trial = Trial(gram, replace(pool.goal, groups=groups), self._machine, seed)
+        return LowRankSearch(shards, pool, trial, rank, self._centred, self.tol, self.max_iter)
 
     def _finish(self, training: Training) -> Self:
         self._keep_layout(training)
-        if self.rank_ is not None and isinstance(self.rank, str):
+        if self.rank_ is not None and isinstance(self.rank, str) and training.shards is None:
             warnings.warn(
                 f"With so many rows, rank='auto' fitted a low-rank model on {self.rank_:,} "
                 "landmarks. A higher rank is slower and often more accurate, and rank=None is "

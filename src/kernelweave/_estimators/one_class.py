@@ -8,6 +8,7 @@ from sklearn.base import OutlierMixin
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.kernel_model import KernelMachine
+from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import OneClass
 from kernelweave._solvers.machine import Machine, MarginMachine, Task
@@ -42,8 +43,7 @@ class MKLOneClass(OutlierMixin, KernelMachine):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn where the rows of X lie; y and groups are ignored, as nothing is tuned."""
         check_number("nu", self.nu, above=0, at_most=1)
-        with self._resources(verbose=True) as resources:
-            training = self._read_training(X, None, sample_weight, None, resources)
+        with self._fitting(X, None, sample_weight, None) as (training, resources):
             training = training.without_weightless()
             goal = Goal(np.zeros(len(training.weights)), training.weights, None)
             self._search(training, goal, [float(self.nu)], resources)
@@ -56,14 +56,17 @@ class MKLOneClass(OutlierMixin, KernelMachine):
             )
         return self._finish(training)
 
+    @lazy_on_dask
     def decision_function(self, X: Any, view: str | None = None) -> Array:
         """Negative for novel rows, positive for familiar ones."""
         return self._scores(X, view)[:, 0]
 
+    @lazy_on_dask
     def score_samples(self, X: Any) -> Array:
         """The decision function without its offset."""
         return self._scores(X)[:, 0] + self.offset_
 
+    @lazy_on_dask
     def predict(self, X: Any, view: str | None = None) -> Array:
         """−1 for novel rows and 1 for the others; with `view`, from that view alone."""
         return np.where(self._scores(X, view)[:, 0] < 0, -1, 1)

@@ -9,6 +9,7 @@ from kernelweave._checks import check_choice, check_number
 from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.incremental import IncrementalMachine, takes_batches
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
+from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import EpsilonInsensitive, Loss, SquaredError
 from kernelweave._solvers.machine import Machine, MarginMachine, Task, target_unit
@@ -74,8 +75,7 @@ class MKLRegressor(Regressor, IncrementalMachine):
         """Fit to y, shaped (n_rows,) or (n_rows, n_targets). Tuning keeps groups whole."""
         self._require_y(y)
         self._check_loss()
-        with self._resources(verbose=True) as resources:
-            training = self._read_training(X, y, sample_weight, groups, resources)
+        with self._fitting(X, y, sample_weight, groups) as (training, resources):
             training, goal, strengths = self._with_targets(training)
             outcome = self._search(training, goal, strengths, resources)
         self.C_, self._flat = outcome.strength, training.y.ndim == 1
@@ -99,6 +99,7 @@ class MKLRegressor(Regressor, IncrementalMachine):
         self.C_, self._flat = stream.strength, training.y.ndim == 1
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any, view: str | None = None) -> Array:
         """Predictions, shaped as y was; with `view`, from that view alone."""
         scores = self._scores(X, view)

@@ -5,6 +5,7 @@ from typing import Any
 from kernelweave._arrays import Array
 from kernelweave._emkl.basis import RowExpansion
 from kernelweave._estimators.base import MultiViewEstimator
+from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._expansion.expansion import Expansion
 from kernelweave._views.sample import Sample
 
@@ -19,6 +20,7 @@ class ExpansionEstimator(MultiViewEstimator):
         with self._resources() as resources:
             return self._expansion.scores(sample, resources)
 
+    @lazy_on_dask
     def view_contributions(self, X: Any) -> Array:
         """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
 

@@ -27,7 +27,6 @@ class Embedded:
     ) -> None:
         self._shard, self._features, device = shard, features, resources.device
         dtype = features.dtype
-        self._whiteners = [device.put(whitener, dtype) for whitener in features.whiteners]
         self._ends = np.cumsum([whitener.shape[1] + 1 for whitener in features.whiteners])
 
         width = len(features.mixes) * features.n_landmarks
@@ -47,13 +46,22 @@ class Embedded:
         shape = (len(features.mixes), n_stored, features.n_landmarks)
         self._stored = device.empty(shape, dtype, "The low-rank features")
         features.basis.prepare(dtype, resources)
-        resources.map(lambda rows: self._store(rows, resources), self._blocks[:n_kept])
+        whiteners = self._whiteners(resources) if self._white else []
+        resources.map(lambda rows: self._store(rows, whiteners, resources), self._blocks[:n_kept])
 
-    def _store(self, rows: slice, resources: Resources) -> None:
+    def __sizeof__(self) -> int:
+        return int(self._stored.nbytes)
+
+    def _whiteners(self, resources: Resources) -> list[DeviceArray]:
+        """Not kept, as a worker may hold thousands of shards."""
+        features = self._features
+        return [resources.device.put(whitener, features.dtype) for whitener in features.whiteners]
+
+    def _store(self, rows: slice, whiteners: list[DeviceArray], resources: Resources) -> None:
         features, out = self._features, self._stored[:, rows]
         features.fill(out, self._shard.sample.take(rows), features.dtype, resources)
         if self._white:
-            for part, whitener in zip(out, self._whiteners, strict=True):
+            for part, whitener in zip(out, whiteners, strict=True):
                 part[:, : whitener.shape[1]] = part @ whitener
 
     def _values(self, rows: Any, resources: Resources) -> list[DeviceArray]:
@@ -66,7 +74,7 @@ class Embedded:
             shape = (len(features.mixes), len(sample), features.n_landmarks)
             values = resources.device.empty(shape, features.dtype, "The low-rank features")
             features.fill(values, sample, features.dtype, resources)
-        widths = [whitener.shape[1 if self._white else 0] for whitener in self._whiteners]
+        widths = [whitener.shape[1 if self._white else 0] for whitener in features.whiteners]
         return [part[:, :width] for part, width in zip(values, widths, strict=True)]
 
     def sums(self, resources: Resources, query: Query) -> Sums:
@@ -135,12 +143,13 @@ class Embedded:
         here = here[np.argsort(positions[here])]
         places = [slice(a, b) for a, b in zip([0, *self._ends[:-1]], self._ends, strict=True)]
         total = np.zeros((self._ends[-1],) * 2)
+        whiteners = [] if self._white else self._whiteners(resources)
 
         def products(some: Array) -> list[tuple[slice, slice, Array]]:
             bends, scaled, found = curvature[some], [], []
             roots = np.sqrt(np.maximum(np.einsum("tvv->vt", bends), 1e-30))
             for v, part in enumerate(self._values(positions[some], resources)):
-                part = part if self._white else part @ self._whiteners[v]
+                part = part if self._white else part @ whiteners[v]
                 shape = (len(some), part.shape[1] + 1)
                 scaled.append(device.empty(shape, dtype, "The low-rank features"))
                 scaled[v][:, :-1], scaled[v][:, -1] = part, 1.0

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from kernelweave._arrays import Array, Index, Table, dense, is_sparse
+from kernelweave._arrays import Array, Index, Table, dense, is_sparse, size_of
 from kernelweave._resources import Resources
 from kernelweave._tuning.goals import Goal
 from kernelweave._tuning.splits import stratified_sample
@@ -65,6 +65,9 @@ class Shard:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __sizeof__(self) -> int:
+        return sum(map(size_of, [*self.sample.tables, *vars(self.goal).values(), self.rows]))
+
     def __add__(self, other: Self) -> Self:
         """The rows of both, in the order of `rows`."""
         pairs = zip(self.sample.tables, other.sample.tables, strict=True)
@@ -92,6 +95,14 @@ class Shard:
 
     def with_keys(self, resources: Resources, seed: int) -> Self:
         return replace(self, keys=self.sample.keys(seed))
+
+    def with_goal(self, resources: Resources, kind: Goal) -> Self:
+        """The same values, weights and groups, in a goal like `kind`."""
+        own, shape = self.goal, (len(self), *kind.values.shape[1:])
+        values = own.values.reshape(shape)
+        return replace(
+            self, goal=replace(kind, values=values, weights=own.weights, groups=own.groups)
+        )
 
     def draw(self, resources: Resources, share: float) -> Self:
         """About this share of the rows, whatever their order, with some of every class and view."""

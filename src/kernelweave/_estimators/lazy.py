@@ -1,0 +1,79 @@
+"""Predicting and scoring on Dask input."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from sklearn.metrics import accuracy_score
+
+from kernelweave._arrays import Array
+from kernelweave._dask import is_lazy
+from kernelweave._estimators.inputs import read_targets, read_weights
+from kernelweave._extras import require
+from kernelweave._views.precomputed import KernelLayout
+
+Method = TypeVar("Method", bound=Callable[..., Array])
+
+
+def lazy_on_dask(method: Method) -> Method:
+    """Lets a method of X answer Dask input with a Dask array."""
+
+    @wraps(method)
+    def either(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_lazy(X):
+            return method(self, X, *args, **kwargs)
+        return _predictions(self).lazy_result(self, method.__name__, X, *args, **kwargs)
+
+    return cast(Method, either)
+
+
+def _predictions(model: Any) -> Any:
+    model._check_fitted()
+    if isinstance(model._layout, KernelLayout):
+        raise ValueError("Precomputed kernels cannot be Dask input; pass X.compute().")
+    require("distributed", "dask", "Dask input")
+    from kernelweave._dask import predictions
+
+    return predictions
+
+
+def lazy_accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    masses, hits = _summaries(model, _hits, X, y, sample_weight)
+    return float(hits.sum() / masses.sum())
+
+
+def lazy_r2(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    masses, means, within, errors = _summaries(model, _squares, X, y, sample_weight)
+    between = masses @ (means - np.average(means, axis=0, weights=masses)) ** 2
+    spread, error = within.sum(axis=0) + between, errors.sum(axis=0)
+    # As in scikit-learn, a constant target scores 1 if it is met exactly, and otherwise 0.
+    return float(1 - np.divide(error, spread, out=np.sign(error), where=spread > 0).mean())
+
+
+def _summaries(
+    model: Any, summarise: Callable[..., tuple | None], X: Any, y: Any, sample_weight: Any
+) -> list[Array]:
+    """Each of the quantities that `summarise` returns, for the partitions that have weight."""
+    found = _predictions(model).summaries(model, summarise, X, y, sample_weight)
+    if not any(found):
+        raise ValueError("Every row has a weight of zero; at least one must be positive.")
+    return [np.array(own) for own in zip(*filter(None, found), strict=True)]
+
+
+def _hits(y: Any, predicted: Array, sample_weight: Any) -> tuple | None:
+    if not (weights := read_weights(sample_weight, len(predicted))).any():
+        return None
+    return weights.sum(), accuracy_score(y, predicted, normalize=False, sample_weight=weights)
+
+
+def _squares(y: Any, predicted: Array, sample_weight: Any) -> tuple | None:
+    if not (weights := read_weights(sample_weight, len(predicted))).any():
+        return None
+    y, predicted = (
+        own.reshape(len(weights), -1) for own in (read_targets(y, len(weights)), predicted)
+    )
+    if y.shape != predicted.shape:
+        raise ValueError(f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}.")
+    mean = np.average(y, axis=0, weights=weights)
+    return weights.sum(), mean, weights @ (y - mean) ** 2, weights @ (y - predicted) ** 2
