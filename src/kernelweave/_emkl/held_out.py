@@ -8,7 +8,7 @@ import numpy as np
 from kernelweave._arrays import Array, spans
 from kernelweave._emkl.least_squares import Design, NormalEquations, Spectrum
 from kernelweave._emkl.rows import DistinctRows, evenly
-from kernelweave._tuning.splits import stratified_sample
+from kernelweave._tuning.splits import by_content, stratified_sample
 
 SCORED_ROWS = 3000
 _SCORED_PER_GROUP = 600
@@ -99,7 +99,8 @@ def _groups(distinct: DistinctRows) -> tuple[list[Array], Array]:
     """The rows of some groups, and how many rows each of a group's scored rows stands for."""
     assert distinct.goal.groups is not None
     groups = np.unique(distinct.goal.groups, return_inverse=True)[1]
-    keys, strata, sizes = distinct.keys, distinct.goal.strata(), np.bincount(groups)
+    keys, sizes = distinct.keys, np.bincount(groups)
+    strata = by_content(distinct.goal.strata(), keys)
     scored = np.minimum(sizes, _SCORED_PER_GROUP)
     ordered = np.lexsort((np.bincount(groups, keys), np.bincount(groups, strata) / sizes))
     chosen = evenly(ordered, -(-len(sizes) * SCORED_ROWS // scored.sum()))

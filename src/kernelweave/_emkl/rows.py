@@ -8,8 +8,8 @@ import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._tuning.goals import Goal
-from kernelweave._tuning.splits import distinct_rows, stratified_sample
-from kernelweave._views.sample import Sample
+from kernelweave._tuning.splits import by_content, distinct_rows, stratified_sample
+from kernelweave._views.sample import Sample, places_from
 
 
 def evenly(ordered: Array, count: int) -> Array:
@@ -24,27 +24,28 @@ class DistinctRows:
     """The training rows with repeats merged, which makes repeating a row the same as weighting it.
 
     `rows` holds positions in the sample. Rows that differ only in label or group share a number
-    in `points`, and so a basis function. `view_keys`, (n_views, n_rows), depend on content alone.
+    in `points`, and so a basis function. `view_keys`, (n_views, n_rows), depend on content alone;
+    `keys`, by which rows are ordered, do not depend on the views' units either.
     """
 
     rows: Array
     goal: Goal
     points: Array
     view_keys: Array
+    keys: Array
 
     @classmethod
     def of(cls, sample: Sample, goal: Goal, widths: list[Array], seed: int) -> Self:
         """Rows that the caller gave different `widths` are different points."""
         keys = sample.view_keys(seed)
-        points = np.zeros(len(sample), np.int64)
+        places, points = places_from(keys, sample.present), np.zeros(len(sample), np.int64)
         for column in (*keys, *widths):
             points = pd.factorize(points * len(sample) + pd.factorize(column)[0])[0]
         rows, weights = distinct_rows(points[None], goal)
-        return cls(rows, replace(goal.take(rows), weights=weights), points[rows], keys[:, rows])
-
-    @property
-    def keys(self) -> Array:
-        return self.view_keys.sum(axis=0)
+        if len(rows) == len(sample):  # copies would set the peak of memory on many rows
+            return cls(rows, goal, points, keys, places)
+        goal = replace(goal.take(rows), weights=weights)
+        return cls(rows, goal, points[rows], keys[:, rows], places[rows])
 
     @property
     def n_points(self) -> int:
@@ -56,11 +57,13 @@ class DistinctRows:
         which, factors = stratified_sample(self.keys, self.goal.strata(), size)
         goal = replace(self.goal.take(which), weights=self.goal.weights[which] * factors)
         points = pd.factorize(self.points[which])[0]
-        return type(self)(self.rows[which], goal, points, self.view_keys[:, which])
+        return type(self)(
+            self.rows[which], goal, points, self.view_keys[:, which], self.keys[which]
+        )
 
     def centres(self, count: int) -> Array:
         """A row for each of at most `count` points, spread over the strata and the data."""
-        ordered = np.lexsort((self.keys, self.goal.strata()))
+        ordered = np.lexsort((self.keys, by_content(self.goal.strata(), self.keys)))
         firsts = np.sort(np.unique(self.points[ordered], return_index=True)[1])
         return np.sort(evenly(ordered[firsts], count))
 
@@ -70,5 +73,6 @@ def reference_rows(sample: Sample, count: int, seed: int) -> Array:
     chosen = sample.spread(count, seed)
     for present in sample.present:
         if present[chosen].sum() < count // 10:
-            chosen = np.union1d(chosen, evenly(np.flatnonzero(present), count // 10))
+            rows = np.flatnonzero(present)
+            chosen = np.union1d(chosen, rows[sample.take(rows).spread(count // 10, seed)])
     return chosen

@@ -27,7 +27,7 @@ _MOST_STRETCH, _STRETCH_CENTRES, _STRETCH_ROWS = 16, 1000, 4000
 _MOST_EXACT, _AUTOMATIC_RANK, _LEAST_AUTOMATIC_RANK = 4000, 2000, 100
 _REFERENCE_ROWS = 4000
 _STAND_IN_ROWS = 20_000  # where a mean stands in only for a view that new rows lack
-_VECTORS = 7  # with a number for each row, besides one for each view
+_VECTORS = 8  # with a number for each row, besides one for each view
 # Square matrices of the centres' size that are alive at once, without and with the LogDet step.
 _MATRICES, _LOGDET_MATRICES = 9, 15
 
