@@ -1,7 +1,8 @@
 """Choosing landmarks by randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber).
 
 Each row is drawn in proportion to how much of it the landmarks so far leave unexplained. That
-covers small clusters, which uniform draws miss, and never takes a repeat.
+covers small clusters, which uniform draws miss, and never takes a repeat. It also favours lone
+outliers, which explain no other row, so rows far from the centre are drawn less often.
 """
 
 import numpy as np
@@ -45,6 +46,7 @@ def choose_landmarks(gram: Gram, mix: Array, weights: Array, rank: int, seed: in
     # The constant stands for the intercept, which costs a centred kernel one landmark.
     constant = float(np.abs(diagonal).mean()) or 1.0
     unexplained, least = diagonal + constant, negligible(gram.dtype) * constant
+    weights = weights / (np.abs(diagonal) + constant / 10) ** 2
     factor = gram.resources.memory.empty((rank, len(rows)), gram.dtype, "Choosing landmarks")
     chosen, random = np.arange(0), np.random.default_rng(seed)
     for _ in range(4 * _ROUNDS):
