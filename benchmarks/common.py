@@ -6,8 +6,20 @@ import time
 from pathlib import Path
 
 import numpy as np
+from sklearn.datasets import make_classification
+from sklearn.preprocessing import scale
 
 import kernelweave as kw
+
+# The model for the rows of `make_synthetic`.
+SYNTHETIC = {
+    "views": {"first": slice(0, 50), "second": slice(50, 100)},
+    "kernels": "rbf",
+    "weights": "uniform",
+    "c": 16,
+    "rank": 1000,
+    "calibrate": False,
+}
 
 
 def parser(description):
@@ -35,6 +47,15 @@ def load_adult(folder):
     training = tables["numeric"][~others["is_test"]]
     tables["numeric"] = (tables["numeric"] - training.mean(axis=0)) / training.std(axis=0)
     return np.hstack(list(tables.values())), others["y"], others["is_test"]
+
+
+def make_synthetic(n_rows):
+    """Training rows and their labels, then 20,000 test rows and theirs."""
+    X, y = make_classification(
+        n_rows + 20_000, 100, n_informative=20, n_clusters_per_class=8, flip_y=0.02, random_state=0
+    )
+    X = scale(X, copy=False).astype(np.float32)
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
 
 
 def median_seconds(contenders, repeats=5, burst=1):

@@ -3,15 +3,9 @@
 import argparse
 from functools import partial
 
-import numpy as np
-from common import median_seconds, print_table
-from sklearn.datasets import make_classification
-from sklearn.preprocessing import scale
+from common import SYNTHETIC, make_synthetic, median_seconds, print_table
 
 import kernelweave as kw
-
-VIEWS = {"first": slice(0, 50), "second": slice(50, 100)}
-TEST_ROWS = 20_000
 
 
 def main():
@@ -22,26 +16,16 @@ def main():
     options.add_argument("--repeats", type=int, default=3)
     given = options.parse_args()
 
-    X, y = make_classification(
-        given.rows + TEST_ROWS,
-        n_features=100,
-        n_informative=20,
-        n_clusters_per_class=8,
-        flip_y=0.02,
-        random_state=0,
-    )
-    X = scale(X).astype(np.float32)
-    train, test = slice(given.rows), slice(given.rows, None)
-    settings = {"kernels": "rbf", "weights": "uniform", "c": 16, "calibrate": False}
+    X, y, X_test, y_test = make_synthetic(given.rows)
     # The device goes first, so that a missing one is reported at once.
     models = {
-        device: kw.MKMEDClassifier(VIEWS, rank=given.rank, device=device, **settings)
+        device: kw.MKMEDClassifier(**SYNTHETIC | {"rank": given.rank}, device=device)
         for device in (given.device, "cpu")
     }
     # Both calls end by copying their results to the host, so no work is left queued on a GPU.
-    fits = {name: partial(model.fit, X[train], y[train]) for name, model in models.items()}
+    fits = {name: partial(model.fit, X, y) for name, model in models.items()}
     fit = median_seconds(fits, given.repeats)
-    predictions = {name: partial(model.predict, X[test]) for name, model in models.items()}
+    predictions = {name: partial(model.predict, X_test) for name, model in models.items()}
     predict = median_seconds(predictions, given.repeats)
     print_table(
         ["Device", "Fit (s)", "Times as fast as the CPU", "Predict (s)", "Test accuracy"],
@@ -51,7 +35,7 @@ def main():
                 f"{fit[name]:.2f}",
                 f"{fit['cpu'] / fit[name]:.1f}",
                 f"{predict[name]:.3f}",
-                f"{model.score(X[test], y[test]):.4f}",
+                f"{model.score(X_test, y_test):.4f}",
             ]
             for name, model in models.items()
         ],

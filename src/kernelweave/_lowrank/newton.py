@@ -75,7 +75,9 @@ def descend(
         if here.upper < best.upper:
             best.point, best.smoothing, best.upper = here.probe.point, smoothing, here.upper
         idle = 0 if best.gap < 0.99 * gap else idle + 1
-        if best.gap <= goal or best.steps >= limit or idle > _MOST_IDLE:
+        # A relative gap never closes on an optimum of zero, but the smoothing runs out.
+        hopeless = idle > _MOST_IDLE or smoothing < 1e-15 * start.smoothing
+        if best.gap <= goal or best.steps >= limit or hopeless:
             return best
         best.steps += 1
 
