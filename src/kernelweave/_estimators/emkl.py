@@ -13,6 +13,7 @@ from kernelweave._emkl.widths import read_bandwidths
 from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.classifier import Classifier
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
+from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._estimators.scoring import ExpansionEstimator
 from kernelweave._resources import Resources
 from kernelweave._tuning.goals import Classification, Goal, Regression
@@ -152,6 +153,7 @@ class EMKLRegressor(Regressor, EMKLEstimator):
         self._flat = training.y.ndim == 1
         return self._finish(training)
 
+    @lazy_on_dask
     def predict(self, X: Any, view: str | None = None) -> Array:
         """Predictions, shaped as y was; with `view`, from that view alone."""
         scores = self._scores(X, view)
