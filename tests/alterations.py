@@ -119,6 +119,8 @@ def array_values(parts, rng):
     kind = rng.choice(sorted(by_kind.keys() & set("bif")))
     array = parts.array(position := rng.choice(by_kind[kind]))
     odd = {"b": [0, 1], "i": [0, -1, 99, 2**31 - 1], "f": [0, -1, np.nan, np.inf, 1e38]}[kind]
+    if rng.random() < 0.3:  # row pointers that end in 0 get past SciPy's own check
+        array[...] = 0
     if array.size:
         array.flat[rng.choice([slice(None), -1, rng.randrange(array.size)])] = rng.choice(odd)
     parts.put(position, array)
