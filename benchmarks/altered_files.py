@@ -1,4 +1,4 @@
-"""Load altered copies of the model files under test, and predict with those that load.
+"""Load altered copies of the model files under test, and use those that load.
 
 Each must load or get our own error, within 1 GB and 20 seconds. Compiled loops run with bounds
 checks, so that a stray read is a fault even where it would not crash.
@@ -23,6 +23,11 @@ from alterations import altered
 from frozen_models import FOLDER, outputs
 
 
+def learn_on(model, X):
+    if getattr(model, "rank_", None) and hasattr(model, "partial_fit"):
+        model.partial_fit(X, np.roll(model.predict(X), 1))
+
+
 def main(numbers, scratch):
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(scratch))
     warnings.simplefilter("ignore")
@@ -32,7 +37,8 @@ def main(numbers, scratch):
     # Enough rows for the product that skips zeros.
     originals = [(path, np.concatenate([X] * 6)) for path, X in originals]
     for path, X in originals:  # compile before any clock runs
-        outputs(kw.load(path), X)
+        outputs(model := kw.load(path), X)
+        learn_on(model, X)
 
     def trial(number):
         rng = random.Random(number)
@@ -44,13 +50,14 @@ def main(numbers, scratch):
             return "refused"
         try:
             outputs(model, X)
+            learn_on(model, X)
         except Exception as error:
             if isinstance(error, MemoryError) and not isinstance(error, ValueError):
                 raise
             if str(error) == "index is out of bounds":  # numba's words
                 raise
-            return f"loaded; predicting raised {type(error).__name__}"
-        return "loaded and predicted"
+            return f"loaded; using it raised {type(error).__name__}"
+        return "loaded and used"
 
     return report(trial, numbers)
 

@@ -75,3 +75,8 @@ def test_the_manual_states_every_record():
         if is_dataclass(kind) and not issubclass(kind, BaseEstimator)
     }
     assert [tag for tag in _BUILDERS if f"`{tag}`" not in PAGE] == []
+
+
+def test_the_manual_states_every_private_attribute():
+    names = {name for path in PATHS for name in vars(kw.load(path)) if name.startswith("_")}
+    assert names == set(re.findall(r"`(_\w+)`", PAGE))

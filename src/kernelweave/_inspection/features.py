@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from kernelweave._arrays import dense, reciprocal, spans
 from kernelweave._checks import check_number
 from kernelweave._estimators.base import MultiViewEstimator
-from kernelweave._kernels.scaling import as_float, column_moments, fill_gaps
+from kernelweave._kernels.training_view import as_float, column_moments, fill_gaps
 from kernelweave._views.sample import Lookup, Sample
 
 _MOST_COLUMNS = 500

@@ -18,11 +18,9 @@ from kernelweave._arrays import (
     reciprocal,
     squared_norms,
 )
-from kernelweave._kernels.training_view import (  # noqa: F401
+from kernelweave._kernels.training_view import (
     TrainingView,
-    as_float,
     column_moments,
-    fill_gaps,
     occurs,
 )
 
