@@ -94,6 +94,7 @@ def test_precomputed_kernels_of_the_wrong_shape_or_kind_are_refused(name, data):
     K, model = rbf_stack(X, views), make(name, kernels="precomputed")
     for wrong, message in [
         (np.moveaxis(K, 2, 0), "last axis"),
+        ([K[:, :, 0], K[:9, :9, 1]], "differ in shape"),
         (np.dstack([K[:, :, 0], 1 - K[:, :, 1]]), "kernel 1 .* distances"),
         (np.dstack([K[:, :, 0], np.triu(K[:, :, 1])]), "kernel 1 .* not symmetric"),
     ]:
@@ -207,6 +208,38 @@ def test_one_class_a_class_of_one_row_and_ids_as_labels(name, data):
     assert make(name, views, tuned=True, tol=1e-3).fit(X, y).predict_proba(X).shape == (30, 4)
     with pytest.warns(UserWarning, match="sample ID"):
         make(name, views, calibrate=False, tol=0.1).fit(X, np.arange(30))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X, y: {"y": [np.nan, *map(str, y[1:])]}, "no label .* row 0"),
+        (lambda X, y: {"y": [1, *map(str, y[1:])]}, "mixes text"),
+        (lambda X, y: {"y": np.ma.masked_equal(y, 2)}, "no label"),
+        (lambda X, y: {"y": dict(enumerate(y))}, "pandas.Series"),
+        (lambda X, y: {"sample_weight": "balanced"}, "sample_weight must"),
+        (lambda X, y: {"sample_weight": y + 1e300}, "Divide them"),
+        (lambda X, y: {"sample_weight": y * 1e-300}, "Divide them"),
+        (lambda X, y: {"X": X * 1e200}, "too large"),
+        (lambda X, y: {"X": X * 1e-200}, "too small"),
+        (lambda X, y: {"X": pd.DataFrame(X).assign(site="x").astype(object)}, "Column 'site'"),
+        (lambda X, y: {"X": {"a": pd.DataFrame(X, [np.nan, *range(29)])}}, "no sample ID in row 0"),
+        (lambda X, y: {"X": {"a": pd.DataFrame(X)[:0]}}, "'a' has no rows"),
+    ],
+)
+def test_what_would_be_misread_is_refused(change, message, data):
+    X, y, _ = data
+    for name in ("mkmed", "emkl"):
+        with pytest.raises(ValueError, match=message):
+            make(name).fit(**{"X": X, "y": y} | change(X, y))
+
+
+def test_gaps_in_columns_of_objects_are_gaps(data):
+    X, y, views = data
+    objects = pd.DataFrame(X).astype(object).mask(X > 2, pd.NA)
+    expected = scores(make("mkmed", views).fit(np.where(X > 2, np.nan, X), y), X)
+    assert_allclose(scores(make("mkmed", views).fit(objects, y), X), expected)
+    assert (objects.dtypes == "object").all()
 
 
 @each_estimator

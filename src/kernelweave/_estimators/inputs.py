@@ -16,6 +16,8 @@ from kernelweave._lowrank.shards import Shard, Shards
 from kernelweave._views.layout import Layout
 from kernelweave._views.sample import Sample
 
+_HEAVIEST = 1e15
+
 
 @dataclass
 class Training:
@@ -57,7 +59,10 @@ def check_length(values: Array, n_rows: int, name: str) -> None:
 def read_weights(sample_weight: Any, n_rows: int) -> Array:
     if sample_weight is None:
         return np.ones(n_rows)
-    weights = np.array(np.asarray(sample_weight), np.float64)
+    try:
+        weights = np.array(np.asarray(_unmasked(sample_weight)), np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must have one number a row: {error}") from None
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.ndim != 1:
@@ -67,7 +72,19 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array:
     check_length(weights, n_rows, "sample_weight")
     if not (np.isfinite(weights).all() and (weights >= 0).all()):
         raise ValueError("sample_weight must be finite and non-negative. Use 0 to leave a row out.")
-    return weights
+    if weights.max() > _HEAVIEST or 0 < weights.max() < 1 / _HEAVIEST:
+        raise ValueError(
+            f"sample_weight reaches {weights.max():.3g}, but weights count as copies of a row. "
+            "Divide them by their mean."
+        )
+    return weights * (weights > weights.max() * 1e-100)  # any less would underflow in the solvers
+
+
+def _unmasked(values: Any) -> Any:
+    """NaN in place of masked entries, which NumPy's conversions would read as values."""
+    if not np.ma.is_masked(values):
+        return values
+    return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
 
 
 def read_groups(groups: Any, n_rows: int) -> Array | None:
@@ -85,7 +102,10 @@ def read_groups(groups: Any, n_rows: int) -> Array | None:
 
 
 def read_targets(y: Any, n_rows: int) -> Array:
-    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    try:
+        y = check_array(_unmasked(y), ensure_2d=False, dtype=np.float64, input_name="y")
+    except ValueError as error:
+        raise ValueError(f"Cannot use y as numeric targets: {error}") from None
     check_length(y, n_rows, "y")
     if np.abs(y).max() > 1e25:
         raise ValueError("y is on too large a scale. Divide it by a power of ten.")
@@ -95,8 +115,11 @@ def read_targets(y: Any, n_rows: int) -> Array:
 def read_labels(y: Any, n_rows: int) -> Array:
     if sparse.issparse(y):
         raise ValueError("y must be one label for each row, not a sparse matrix.")
-    if isinstance(y, pd.Series):
-        y = y.to_numpy()
+    y = y.to_numpy() if isinstance(y, pd.Series) else _unmasked(y)
+    if isinstance(y, list | tuple) and pd.api.types.infer_dtype(y, skipna=False).startswith(
+        "mixed"
+    ):
+        y = np.array(y, dtype=object)  # NumPy would turn a NaN among strings into the class "nan"
     if isinstance(y, np.ndarray) and y.dtype.kind == "T":
         y = y.astype(object)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):

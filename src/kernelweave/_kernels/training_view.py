@@ -112,6 +112,8 @@ def column_moments(
             second += share @ chunk
     if not np.isfinite(second).all():
         raise ValueError("The data's scale is too large to square. Divide it by a power of ten.")
+    if first.any() and second.max() < 1e-300:
+        raise ValueError("The data's scale is too small to square. Multiply it by a power of ten.")
     first, second = first * reciprocal(mass), second * reciprocal(mass)
     mean, variance = pivot + first, second - first**2
     variance[variance <= 1e-13 * second + (1e-14 * mean) ** 2] = 0  # constant but for rounding

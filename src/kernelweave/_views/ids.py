@@ -92,7 +92,9 @@ def _is_default(index: pd.Index) -> bool:
     return counts_from_zero and index.name is None
 
 
-def refuse_repeats(ids: pd.Index, owner: str) -> None:
+def check_ids(ids: pd.Index, owner: str) -> None:
+    if ids.nlevels == 1 and ids.hasnans:
+        raise ValueError(f"{owner} has no sample ID in row {ids.isna().argmax()}. Give it one.")
     if not ids.is_unique:
         raise ValueError(
             f"{owner} repeats the sample IDs {listing(ids[ids.duplicated()].unique())}. "

@@ -13,11 +13,11 @@ from kernelweave._arrays import dense
 from kernelweave._checks import listing
 from kernelweave._views.ids import (
     BY_POSITION,
+    check_ids,
     check_paired,
     check_same_order,
     ids_of,
     mark_reordered,
-    refuse_repeats,
 )
 from kernelweave._views.sample import as_table
 
@@ -64,7 +64,7 @@ class Aligned:
                 check_same_order(self.ids, values.index, name)
                 return values.set_axis(self.ids)
             return values
-        refuse_repeats(own_ids, name)
+        check_ids(own_ids, name)
         unmatched = self.ids[~self.ids.isin(own_ids)]
         if len(unmatched):
             raise ValueError(
@@ -124,7 +124,7 @@ def align(tables: Mapping[str, Any]) -> Aligned:
         return _align_by_position(dict(tables), own_ids)
 
     for name, ids in own_ids.items():
-        refuse_repeats(ids, f"View {name!r}")
+        check_ids(ids, f"View {name!r}")
     first, *others = own_ids.values()
     joined = first.append(others).unique()
     for name, ids in own_ids.items():
@@ -157,6 +157,9 @@ def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> 
 
 def match_rows(X: Any, **by_row: Any) -> tuple[Any, dict[str, Any]]:
     """X, aligned if it is a dict of tables, and labels or the like in the order of its rows."""
+    for name, values in by_row.items():
+        if is_tables(values):
+            raise ValueError(f"{name} is a dict. Pass pandas.Series({name}), to match it by ID.")
     if is_tables(X):
         X = align(X)
         return X, {k: X.match(v, k) if np.ndim(v) else v for k, v in by_row.items()}
@@ -172,7 +175,9 @@ def is_tables(X: Any) -> bool:
 
 def _two_dimensional(table: Any, name: str) -> Any:
     if isinstance(table, pd.Series):
-        return table.to_frame()
+        table = table.to_frame()
+    if isinstance(table, pd.DataFrame) and not len(table):
+        raise ValueError(f"View {name!r} has no rows. Leave it out if no sample has it.")
     return table if isinstance(table, pd.DataFrame) else as_table(table, f"view {name!r}")
 
 

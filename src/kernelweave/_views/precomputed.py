@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 
 from kernelweave import _compiled
 from kernelweave._arrays import Array, Index, all_finite, spans
+from kernelweave._checks import listing
 from kernelweave._resources import Resources
 from kernelweave._views.columns import by_name, goes_by_name, resolve_views
 from kernelweave._views.join import Aligned
@@ -20,6 +21,7 @@ from kernelweave._views.layout import Layout, refuse_empty_rows
 from kernelweave._views.sample import Lookup, Sample, as_table
 
 _PROBED_ROWS = 64
+_STACKING = " Stack kernels on the last axis: np.stack(kernels, axis=-1)."
 
 
 @dataclass
@@ -35,10 +37,9 @@ class KernelLayout(Layout):
         stack = _as_stack(X)
         n_rows, width, n_kernels = stack.shape
         if n_rows != width:
-            hint = " Stack kernels on the last axis: np.stack(kernels, axis=-1)."
             raise ValueError(
                 "Precomputed kernels must be square at fit, shaped (n, n) or (n, n, n_kernels), "
-                f"but X is {np.shape(X)}." + (hint if width == n_kernels else "")
+                f"but X is {np.shape(X)}." + _STACKING * (width == n_kernels)
             )
         alone: dict[str, Index] = {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
         columns = alone if views is None else resolve_views(views, n_kernels)
@@ -123,6 +124,8 @@ class KernelLayout(Layout):
             raise ValueError(
                 f"{self._name(kernel)} is not symmetric. Its rows and columns must list the same "
                 "samples in the same order; if they do, use (K + K.T) / 2."
+                + _STACKING
+                * (stack.shape[2] == len(stack))
             )
         for kernel in np.flatnonzero(sizes).tolist():
             check_definite(blocks[kernel], self._name(kernel))
@@ -175,6 +178,8 @@ def _as_stack(X: Any) -> Array:
             "Precomputed kernels must be one dense array, not sparse matrices or a dict. "
             "Use np.stack(kernels, axis=-1), and name them with views."
         )
+    if isinstance(X, list | tuple) and len(shapes := {np.shape(part) for part in X}) > 1:
+        raise ValueError(f"The precomputed kernels differ in shape: {listing(sorted(shapes))}.")
     stack = np.asarray(X)
     if stack.ndim != 3:
         stack = as_table(stack, "X")[:, :, None]

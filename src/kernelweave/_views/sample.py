@@ -120,12 +120,7 @@ def as_table(data: Any, name: str) -> Table:
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if isinstance(data, pd.DataFrame):
-        for column, dtype in data.dtypes.items():
-            if not (pd.api.types.is_numeric_dtype(dtype) or pd.api.types.is_object_dtype(dtype)):
-                raise ValueError(
-                    f"Column {column!r} of {name} holds {dtype} values. Encode it as numbers, "
-                    "for example with pandas.get_dummies, or leave it out."
-                )
+        data = _with_numbers(data, name)
         if data.size and all(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
             data = _sparse_frame_values(data)
     try:
@@ -139,6 +134,25 @@ def as_table(data: Any, name: str) -> Table:
         table = table.copy()
         table.sum_duplicates()
     return table
+
+
+def _with_numbers(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The frame with its columns of Python objects as floats. Names a column that has none."""
+    for position, (column, dtype) in enumerate(frame.dtypes.items()):
+        if pd.api.types.is_numeric_dtype(dtype):
+            continue
+        try:
+            if not pd.api.types.is_object_dtype(dtype):
+                raise ValueError(dtype)
+            values = frame.iloc[:, position].to_numpy(np.float64, na_value=np.nan)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Column {column!r} of {name} holds {dtype} values. Encode it as numbers, "
+                "for example with pandas.get_dummies, or leave it out."
+            ) from None
+        frame = frame.copy(deep=False)
+        frame.isetitem(position, values)
+    return frame
 
 
 def _sparse_frame_values(frame: pd.DataFrame) -> Table:
