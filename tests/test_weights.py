@@ -109,6 +109,13 @@ def test_nonlinear_solves_what_no_sum_of_views_can(inner):
     assert_allclose(parts.sum(axis=(1, 2)) + product.intercept_, product.decision_function(X))
 
 
+@pytest.mark.parametrize(("degree", "count"), [(1, 2), (2, 5), (3, 9)])
+def test_nonlinear_offers_every_product_up_to_its_degree(binary, degree, count):
+    X, y, views = binary
+    model = kw.MKMEDClassifier(views, kernels="rbf", weights=Nonlinear(degree, "l2"), c=4)
+    assert len(set(model.fit(X, y).kernel_names_)) == count
+
+
 @pytest.mark.parametrize("weights", ["auto", "l1", "l2", "alignment", "easymkl", "grid"])
 def test_each_class_weights_its_own_view(weights):
     y = np.arange(160) % 4

@@ -11,7 +11,6 @@ from kernelweave._tuning.goals import Classification
 from kernelweave._tuning.splits import distinct_rows, fold_numbers, stratified_sample
 from kernelweave._tuning.trial import Trial
 from kernelweave.weights._base import Weighting
-from kernelweave.weights._nonlinear import Nonlinear
 from kernelweave.weights._resolve import Fixed
 
 # Tuning costs the cube of its rows, so past these sizes it runs on a sample. Weights need fewer
@@ -97,17 +96,13 @@ class Search:
         return Outcome(whole.gram, fit, strength, sharpness)
 
     def _add_products(self) -> None:
-        if not isinstance(nonlinear := self._weighting, Nonlinear):
-            return
-        for _ in range(nonlinear.degree - 1):
+        while self._weighting._adds_products:
             small, whole = self._sample(_WEIGHTING_ROWS), self._whole
-            found = nonlinear._next_products(small.problem(self._strengths[0]))
+            found, self._weighting = self._weighting._products(small.problem(self._strengths[0]))
             products = whole.gram.kernels.products + found
             small.gram.release()
             self._whole = whole.on(whole.gram.with_products(products), whole.goal)
             self._samples.clear()
-        self._weighting = nonlinear.weights
-        self._weighting._check(self._whole.gram.n_kernels)
 
     def _learn(self, trial: Trial, strength: float, start: Array | None = None) -> Array:
         weighting, gram = self._weighting, trial.gram

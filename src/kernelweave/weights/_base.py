@@ -105,9 +105,14 @@ class Weighting(BaseEstimator):
     # Whether a sample of a few thousand distinct rows may stand in for a larger training set.
     on_sample: ClassVar[bool] = True
     _needs: ClassVar[str | None] = None  # "targets" or "classes"
+    _adds_products: ClassVar[bool] = False
 
     def learn(self, problem: Problem) -> Array:
         """One non-negative weight for each kernel."""
+        raise NotImplementedError
+
+    def _products(self, problem: Problem) -> tuple[list[list[int]], "Weighting"]:
+        """Products of base kernels to add, and the weighting that takes over with them."""
         raise NotImplementedError
 
     def _check(self, n_units: int) -> None:

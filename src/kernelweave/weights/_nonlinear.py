@@ -23,6 +23,7 @@ class Nonlinear(Weighting):
     """
 
     _needs = "targets"
+    _adds_products = True
 
     def __init__(self, degree: int = 2, weights: Any = "auto") -> None:
         self.degree = degree
@@ -31,7 +32,10 @@ class Nonlinear(Weighting):
     def _check(self, n_units: int) -> None:
         check_number("Nonlinear's degree", self.degree, at_least=1, at_most=10, whole=True)
 
-    def _next_products(self, problem: Problem) -> list[list[int]]:
+    def _tolerance(self) -> float:
+        return self.weights._tolerance()
+
+    def _products(self, problem: Problem) -> tuple[list[list[int]], Weighting]:
         """The best products of a base kernel with one of the highest degree so far."""
         parts, n_bases = problem.gram.kernels.parts, len(problem.gram.kernels.members)
         highest = [k for k, part in enumerate(parts) if len(part) == len(parts[-1])]
@@ -47,4 +51,6 @@ class Nonlinear(Weighting):
             chosen.add(tuple(sorted([*parts[highest[left]], int(right)])))
             if len(chosen) == _MOST_PRODUCTS:
                 break
-        return [list(product) for product in sorted(chosen)]
+        self.weights._check(len(parts) + len(chosen))
+        successor = Nonlinear(self.degree - 1, self.weights) if self.degree > 2 else self.weights
+        return [list(product) for product in sorted(chosen)], successor

@@ -108,12 +108,12 @@ def resolve_weighting(weights: Any, views: list[str], offers: set[str]) -> Weigh
             f"{type(weighting).__name__} needs {weighting._needs} to learn from, which this task "
             "lacks. Use weights='auto', 'uniform' or numbers."
         )
+    weighting._check(len(views))
     if isinstance(weighting, Nonlinear):
         if not isinstance(weighting.weights, str | Weighting):
             raise ValueError("Nonlinear's weights must be a weighting or its name, not numbers.")
         inner = resolve_weighting(weighting.weights, views, offers)
         if isinstance(inner, Nonlinear):
             raise ValueError("Nonlinear cannot hold another Nonlinear; raise its degree instead.")
-        weighting = Nonlinear(weighting.degree, inner)
-    weighting._check(len(views))
+        return Nonlinear(weighting.degree, inner) if weighting.degree > 1 else inner
     return weighting
