@@ -168,18 +168,32 @@ def is_ours(error):
     return "kernelweave" in Path(frame.filename).parts and frame.line.startswith("raise")
 
 
+def in_batches(model, X, by_row):
+    """Two passes of partial_fit, over batches of uneven sizes."""
+    classes = {"classes": np.unique(by_row["y"])} if is_classifier(model) else {}
+    batches = np.split(np.arange(X.shape[0]), [X.shape[0] // 3, X.shape[0] - 1])
+    for rows in filter(len, batches * 2):
+        own = {name: values[rows] for name, values in by_row.items() if name != "groups"}
+        model.partial_fit(X[rows], **own, **classes)
+    return model
+
+
 def outcome_of(seed, folder):
     """How the problem ended, and the message if it had one."""
     model, X, by_row, new = draw_problem(seed)
+    batched = hasattr(model, "partial_fit") and seed % 4 == 0
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error")
         warnings.simplefilter("always", UserWarning)
         try:
-            check_fitted(model.fit(X, **by_row), new, folder)
+            fitted = in_batches(model, X, by_row) if batched else model.fit(X, **by_row)
+            check_fitted(fitted, new, folder)
         except Exception as error:
             if isinstance(error, ValueError) and is_ours(error):
                 return "refused", str(error)
             return "fault", traceback.format_exc(-3)
+    if batched:
+        return "learned in batches", str(caught[0].message) if caught else ""
     stops = [entry for entry in caught if entry.category is ConvergenceWarning]
     if bool(stops) == getattr(model, "converged_", not stops):
         return "fault", "converged_ and the warning disagree"

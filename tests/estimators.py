@@ -17,7 +17,10 @@ ESTIMATORS = {
     "emkl": (kw.EMKLClassifier, {}),
     "emkl_regressor": (kw.EMKLRegressor, {}),
 }
-WITH_LOW_RANK = ESTIMATORS | {"low_rank": (kw.MKMEDClassifier, {"rank": 12})}
+WITH_LOW_RANK = ESTIMATORS | {
+    "low_rank": (kw.MKMEDClassifier, {"rank": 12}),
+    "low_rank_emkl": (kw.EMKLClassifier, {"rank": 12}),
+}
 # Nothing to tune, and a tolerance at which two fits of one problem agree to five digits.
 _QUICK = {"kernels": "rbf", "weights": "uniform", "c": 4, "C": 1, "alpha": 0.1, "tol": 1e-8}
 

@@ -61,9 +61,10 @@ def test_a_search_over_a_pipeline_routes_weights_and_groups(name, joined):
         search = GridSearchCV(pipeline, grid, scoring=scorer, cv=GroupKFold(2), error_score="raise")
         search.fit(X, y, sample_weight=weights, groups=groups)
     direct = make(name, views, scale="standard", **{strength: [2, 8]})
-    direct.fit(X, y, sample_weight=weights, groups=groups)
+    scaled = scaler.fit_transform(X)
+    direct.fit(scaled, y, sample_weight=weights, groups=groups)
     method = "predict_proba" if is_classifier(model) else "predict"
-    assert_allclose(getattr(search, method)(X), getattr(direct, method)(X), atol=1e-5)
+    assert_allclose(getattr(search, method)(X), getattr(direct, method)(scaled), atol=1e-5)
 
 
 def test_a_view_can_be_routed_to_predict(joined):

@@ -117,6 +117,11 @@ def as_table(data: Any, name: str) -> Table:
     """A dense array or canonical CSR array of real numbers; the input is never changed."""
     if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
         return data
+    if type(data).__module__.startswith("dask."):
+        raise ValueError(
+            f"{name} is a Dask collection, which would be loaded whole here. Pass its .compute() "
+            "if it fits in memory."
+        )
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if isinstance(data, pd.DataFrame):
