@@ -16,6 +16,7 @@ mpl.use("agg")
         ("README.md", "worst"),
         ("docs/choosing.md", "levels"),
         ("docs/explaining.md", "color_intensity"),
+        ("docs/large-data.md", "Accuracy: 0."),
         ("docs/architecture.md", "'petal': 1.0"),
     ],
 )
