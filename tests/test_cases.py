@@ -13,7 +13,7 @@ from synthetic import make_views
 
 from kernelweave.kernels import RBF, ChiSquared, Polynomial
 
-each_kernel_model = each_with("kernels")
+each_kernel_machine = each_with("kernels")
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_a_constant_view_earns_no_weight(weights, normalize):
     assert model.fit(X, y).view_weights_["b"] < 1e-3
 
 
-@each_kernel_model
+@each_kernel_machine
 def test_precomputed_kernels_of_the_wrong_shape_or_kind_are_refused(name, data):
     X, y, views = data
     K, model = rbf_stack(X, views), make(name, kernels="precomputed")
@@ -106,7 +106,7 @@ def test_precomputed_kernels_of_the_wrong_shape_or_kind_are_refused(name, data):
             scores(model, wrong)
 
 
-@each_kernel_model
+@each_kernel_machine
 def test_precomputed_kernels_give_the_scores_of_features(name, data):
     X, y, views = data
     stacked = make(name, kernels="precomputed", weights="auto").fit(rbf_stack(X, views), y)
@@ -131,7 +131,7 @@ def test_nested_cross_validation_cuts_precomputed_kernels_both_ways(name, data):
     )
 
 
-@each_kernel_model
+@each_kernel_machine
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("change", [lambda K: K - 0.5 * np.eye(len(K)), np.negative])
 def test_an_indefinite_kernel_is_named_and_survived(name, change, data):
@@ -165,7 +165,7 @@ def test_float32_far_from_zero_and_uint8_are_as_centred_float64(name, data):
         assert_allclose(scores(model.fit(given, y), given), expected, atol=1e-5)
 
 
-@each_kernel_model
+@each_kernel_machine
 @pytest.mark.parametrize("kernel", [Polynomial(), Polynomial(7, gamma=1e60)])
 def test_a_kernel_of_absurd_scale_is_named(name, kernel):
     model = make(name, {"a": [0, 1], "b": [1, 0]}, kernels=kernel, scale=None, normalize=None)
@@ -173,7 +173,7 @@ def test_a_kernel_of_absurd_scale_is_named(name, kernel):
         model.fit([[1, 99999], [2, 99999]], [0, 1])
 
 
-@each_kernel_model
+@each_kernel_machine
 def test_chi_squared_skips_empty_bins_and_refuses_negatives(name, data):
     X, y, views = data
     X = np.floor(np.abs(X))

@@ -11,7 +11,7 @@ from kernelweave._checks import check_choice
 from kernelweave._dask import is_lazy
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training, class_factors, encode_classes, read_labels
-from kernelweave._estimators.kernel_model import KernelMachine
+from kernelweave._estimators.kernel_machine import KernelMachine
 from kernelweave._estimators.lazy import lazy_accuracy, lazy_on_dask
 from kernelweave._tuning.goals import Classification
 from kernelweave._tuning.schemes import Scheme

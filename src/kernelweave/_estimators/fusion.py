@@ -1,4 +1,5 @@
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from kernelweave._arrays import Array
 from kernelweave._estimators.inputs import Training, read_labels, read_targets
-from kernelweave._estimators.kernel_model import KernelEstimator
+from kernelweave._estimators.kernel_estimator import KernelEstimator
 from kernelweave._expansion.basis import Basis
 from kernelweave._gram.gram import Gram
 from kernelweave._lowrank.features import Features
@@ -15,7 +16,7 @@ from kernelweave._lowrank.fit import draw_pool
 from kernelweave._lowrank.landmarks import choose_landmarks
 from kernelweave._lowrank.shards import LocalShards, Shard
 from kernelweave._solvers.losses import MED, SquaredError
-from kernelweave._solvers.machine import Machine, MarginMachine, Task
+from kernelweave._solvers.machine import MarginMachine
 from kernelweave._tuning.goals import Classification, Goal, Regression
 from kernelweave._tuning.schemes import Scheme
 from kernelweave._tuning.search import Search
@@ -51,39 +52,39 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEsti
             weighting = resolve_weighting(self.weights, training.layout.names, goal.offers)
             if weighting.uses_model and not goal.offers and weighting._needs is None:
                 raise ValueError(f"{type(weighting).__name__} needs y. Use weights='uniform'.")
-
-            def machine(gram: Gram, tasks: list[Task]) -> Machine:
-                loss = MED if isinstance(goal, Classification) else SquaredError
-                return MarginMachine(gram, tasks, loss, _TOL, None)
-
-            seed = self._seed()
-            if self.rank is not None and not isinstance(self.rank, str):
-                n_rows = len(training.rows)
-                whole = LocalShards(Shard(training.sample, goal, training.rows), n_rows, resources)
-                pool = draw_pool(whole, self.rank, seed)[1]
-                training, goal = replace(training, sample=pool.sample), pool.goal
-            gram = self._build_gram(replace(training, weights=goal.weights), 0.0, seed, resources)
-            search = Search(Trial(gram, goal, machine, seed), weighting, [_STRENGTH], False)
+            seed, rank = self._seed(), None if isinstance(self.rank, str) else self.rank
+            pool = Shard(training.sample, goal, training.rows)
+            if rank is not None:
+                pool = draw_pool(LocalShards(pool, len(pool), resources), rank, seed)[1]
+            gram = self._build_gram(training.layout, pool, 0.0, seed, resources)
+            loss = MED if isinstance(goal, Classification) else SquaredError
+            machine = partial(MarginMachine, loss=loss, tol=_TOL, max_iter=None)
+            search = Search(Trial(gram, pool.goal, machine, seed), weighting, [_STRENGTH], False)
             trial, weights, _ = search.weights_alone()
-            gram, mix = trial.gram, weights[0]
-            gram.release()
-            if self.rank is None or isinstance(self.rank, str):
-                if len(training.rows) < len(everyone.rows):  # rows of weight 0 keep their columns
-                    gram = Gram(
-                        gram.kernels, everyone.sample, gram.reference, gram.dtype, resources
-                    )
-                gram.rows(mix != 0)
-                self._basis, kept = Basis.of(gram, everyone.rows, mix != 0, cancels=False)
-                self._mix, self._onto, self.rank_ = mix[kept], None, None
+            trial.gram.release()
+            if rank is None:
+                self._keep_rows(trial.gram, weights[0], everyone)
             else:
-                chosen = choose_landmarks(gram, mix, goal.weights, self.rank, seed)
-                features = Features.of(gram.take(chosen), weights, intercept=False)
-                self._basis, self._mix, self.rank_ = features.basis, features.mixes[0], len(chosen)
-                self._onto = features.onto(everyone.sample, resources)
+                self._keep_landmarks(trial, weights[0], rank, everyone)
         self._n_features_out = len(everyone.rows)
-        self._keep_weights(gram.kernels, weights, training.layout)
+        self._keep_weights(trial.gram.kernels, weights, training.layout)
         self._keep_layout(training)
         return self
+
+    def _keep_rows(self, gram: Gram, mix: Array, everyone: Training) -> None:
+        if len(gram) < len(everyone.rows):  # rows of weight 0 keep their columns
+            gram = Gram(gram.kernels, everyone.sample, gram.reference, gram.dtype, gram.resources)
+        gram.rows(mix != 0)
+        self._basis, kept = Basis.of(gram, everyone.rows, mix != 0, cancels=False)
+        self._mix = mix[kept]
+        self._onto: Array | None = None
+        self.rank_: int | None = None
+
+    def _keep_landmarks(self, trial: Trial, mix: Array, rank: int, everyone: Training) -> None:
+        chosen = choose_landmarks(trial.gram, mix, trial.goal.weights, rank, trial.seed)
+        features = Features.of(trial.gram.take(chosen), mix[None], intercept=False)
+        self._onto = features.onto(everyone.sample, trial.gram.resources)
+        self._basis, self._mix, self.rank_ = features.basis, features.mixes[0], len(chosen)
 
     def transform(self, X: Any) -> Array:
         """Σ weights_[k] K_k between the rows of X and the training rows."""

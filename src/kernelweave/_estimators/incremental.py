@@ -13,10 +13,9 @@ from kernelweave._checks import check_choice, listing
 from kernelweave._dask import refuse_lazy
 from kernelweave._estimators.classifier import KernelClassifier
 from kernelweave._estimators.inputs import Training, class_factors, read_labels, read_weights
-from kernelweave._estimators.kernel_model import KernelMachine
+from kernelweave._estimators.kernel_machine import KernelMachine
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.specification import is_precomputed
-from kernelweave._lowrank.fit import automatic_rank
 from kernelweave._lowrank.shards import Shard
 from kernelweave._lowrank.stream import Learner, Stream
 from kernelweave._resources import Resources
@@ -107,12 +106,11 @@ class IncrementalMachine(KernelMachine):
         seed = self._seed() if stream is None else stream.seed
 
         def trial(pool: Shard) -> Trial:
-            pooled = replace(training, sample=pool.sample, weights=pool.goal.weights)
             precision = self._precision(weighting, strengths, pool.goal)
-            gram = self._build_gram(pooled, precision, seed, resources)
+            gram = self._build_gram(training.layout, pool, precision, seed, resources)
             return Trial(gram, pool.goal, self._machine, seed)
 
-        rank = automatic_rank(1, resources.memory) if self.rank == "auto" else int(self.rank)
+        rank = self._rank(training.layout, resources)
         learner = Learner(trial, self._loss, weighting, strengths, rank, calibrate, seed, resources)
         stream = learner.learn(stream, batch)
 

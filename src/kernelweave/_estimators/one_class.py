@@ -7,7 +7,7 @@ from sklearn.base import OutlierMixin
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
-from kernelweave._estimators.kernel_model import KernelMachine
+from kernelweave._estimators.kernel_machine import KernelMachine
 from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import OneClass

@@ -4,15 +4,17 @@ from typing import Any
 
 from kernelweave._checks import check_number, listing
 from kernelweave._estimators.coupled import CoupledClassifier
-from kernelweave._estimators.inputs import Training, read_strengths
+from kernelweave._estimators.inputs import read_strengths
 from kernelweave._estimators.mkl import AUTOMATIC_C
 from kernelweave._gram.gram import Gram
 from kernelweave._resources import Resources
 from kernelweave._solvers.coupled_machine import CoupledMachine
 from kernelweave._solvers.couplings import Agreement
 from kernelweave._solvers.machine import Machine, Task
+from kernelweave._tuning.goals import Goal
 from kernelweave._views.layout import Layout
 from kernelweave._views.sample import Sample
+from kernelweave.weights._base import Weighting
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -64,10 +66,9 @@ class SVM2KClassifier(CoupledClassifier):
             )
         return layout, sample
 
-    def _build_gram(self, training: Training, precision: float, *args: Any, **kwargs: Any) -> Gram:
+    def _precision(self, weighting: Weighting, strengths: list[float], goal: Goal) -> float:
         # D bounds the coefficients as C does, so it too magnifies the kernels' rounding.
-        needed = self.tol / max(self.D * training.weights.mean(), 1)
-        return super()._build_gram(training, min(precision, needed), *args, **kwargs)
+        return super()._precision(weighting, [max(strengths[-1], self.D)], goal)
 
     def _keep_strength(self, strength: float) -> None:
         self.C_ = dict(self.C) if isinstance(self.C, Mapping) else strength

@@ -16,7 +16,7 @@ from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.classifier import Classifier
 from kernelweave._estimators.emkl import EMKLEstimator
 from kernelweave._estimators.fusion import KernelFusion
-from kernelweave._estimators.kernel_model import KernelMachine
+from kernelweave._estimators.kernel_machine import KernelMachine
 from kernelweave._expansion.basis import Basis
 from kernelweave._expansion.expansion import Expansion
 from kernelweave._expansion.planes import Planes

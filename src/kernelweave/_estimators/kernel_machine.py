@@ -1,28 +1,23 @@
-"""Estimators that are built on a set of kernels."""
+"""The fit that every kernel machine shares, exact or of low rank."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._dask import is_lazy
-from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training
+from kernelweave._estimators.kernel_estimator import KernelEstimator
 from kernelweave._estimators.scoring import ExpansionEstimator
 from kernelweave._expansion.expansion import Expansion
 from kernelweave._extras import require
-from kernelweave._gram.build import KernelSettings, build_gram
 from kernelweave._gram.gram import Gram
-from kernelweave._kernels.kernel_set import KernelSet
-from kernelweave._kernels.specification import as_kernel, is_precomputed
 from kernelweave._lowrank.fit import LowRankSearch, automatic_rank, draw_pool
 from kernelweave._lowrank.shards import LocalShards, Shard
 from kernelweave._resources import Resources
@@ -32,70 +27,11 @@ from kernelweave._tuning.search import Outcome, Search
 from kernelweave._tuning.trial import Trial
 from kernelweave._views.layout import Layout
 from kernelweave._views.precomputed import KernelLayout
-from kernelweave._views.sample import Sample
 from kernelweave.weights._base import Weighting
 from kernelweave.weights._resolve import resolve_weighting
 
 # With fewer low-rank features than this in all, float32 saves too little to be worth its rounding.
 _FLOAT32_ENTRIES = 4 * 10**6
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class KernelEstimator(MultiViewEstimator):
-    kernels: Any = "auto"
-    normalize: str | None = "trace"
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        if is_precomputed(self.kernels):
-            tags.input_tags.pairwise = True
-            tags.input_tags.sparse = tags.input_tags.allow_nan = False
-        return tags
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; with `deep`, also those such as ``kernels__mrna__gamma``."""
-        params = super().get_params(deep)
-        if deep and isinstance(self.kernels, Mapping | list | tuple):
-            params |= _nested_params("kernels", self.kernels)
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, reaching into `kernels` by view name or by position in a list."""
-        nested = {key: params.pop(key) for key in list(params) if key.startswith("kernels__")}
-        super().set_params(**params)
-        for key in sorted(nested, key=len):
-            path, kernels = key.split("__")[1:], self.kernels
-            if not isinstance(kernels, Mapping) and path[0] in (self.views or ()):
-                kernels = dict.fromkeys(self.views or (), kernels)
-            self.kernels = _with_param(kernels, path, nested[key], key)
-        return self
-
-    def _learn_layout(self, X: Any, resources: Resources) -> tuple[Layout, Sample]:
-        if is_precomputed(self.kernels):
-            return KernelLayout.learn_kernels(X, self.views, resources)
-        return super()._learn_layout(X, resources)
-
-    def _build_gram(
-        self,
-        training: Training,
-        precision: float,
-        seed: int,
-        resources: Resources,
-        centred: bool = True,
-    ) -> Gram:
-        resources.announce("Building kernels")
-        settings = KernelSettings(
-            self.kernels, self.scale, self.normalize, precision, seed, centred
-        )
-        return build_gram(training.layout, training.sample, training.weights, settings, resources)
-
-    def _keep_weights(self, kernels: KernelSet, weights: Array, layout: Layout) -> None:
-        """`weights` is (1, n_kernels), or has a row for each task."""
-        self.weights_ = weights[0] if len(weights) == 1 else weights
-        self.kernel_names_ = kernels.names
-        by_view = weights @ kernels.view_shares(len(layout.names))
-        shares = (by_view / by_view.sum(axis=1, keepdims=True)).mean(axis=0)
-        self.view_weights_ = dict(zip(layout.names, shares.tolist(), strict=True))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -106,7 +42,6 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
     max_iter: int | None = None
     warm_start: bool = False
 
-    _centred = True
     if TYPE_CHECKING:  # not a parameter
         _expansion: Expansion = field(init=False)
 
@@ -173,14 +108,15 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
         """Fit the model, and set every fitted attribute that all kernel machines have."""
         weighting, per_task = self._checked_weighting(training.layout, goal)
         seed, precision = self._seed(), self._precision(weighting, strengths, goal)
+        here = Shard(training.sample, goal, training.rows)
         if self._is_exact(training):
-            gram = self._build_gram(training, precision, seed, resources, self._centred)
+            gram = self._build_gram(training.layout, here, precision, seed, resources)
             trial = Trial(gram, goal, self._machine, seed)
             start = self._previous_coef(training, trial.machine) if self.warm_start else None
             outcome = Search(trial, weighting, strengths, per_task).run(calibrate, start)
             rows, rank = training.rows, None
         else:
-            search = self._low_rank_search(training, goal, precision, seed, resources)
+            search = self._low_rank_search(training, here, precision, seed, resources)
             outcome, rows = search.run(weighting, strengths, per_task, calibrate)
             rank = len(rows)
 
@@ -206,20 +142,16 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
         return outcome
 
     def _low_rank_search(
-        self, training: Training, goal: Goal, precision: float, seed: int, resources: Resources
+        self, training: Training, here: Shard, precision: float, seed: int, resources: Resources
     ) -> LowRankSearch:
-        rank, here = (
-            self._rank(training.layout, resources),
-            Shard(training.sample, goal, training.rows),
-        )
+        rank, goal = self._rank(training.layout, resources), here.goal
         if training.shards is None:
             shards, pool = draw_pool(LocalShards(here, len(here), resources), rank, seed)
         else:
             shards = training.shards.derive(Shard.with_goal, goal.take(slice(0)))
             shards, pool = shards.derive(Shard.with_keys, seed), here.with_keys(resources, seed)
-        pooled = replace(training, sample=pool.sample, weights=pool.goal.weights)
         precision *= shards.n_rows * min(rank, shards.n_rows) > _FLOAT32_ENTRIES
-        gram = self._build_gram(pooled, precision, seed, resources, self._centred)
+        gram = self._build_gram(training.layout, pool, precision, seed, resources)
         # Weightings count groups by their codes, which in shards can be huge.
         groups = None if goal.groups is None else np.unique(pool.units, return_inverse=True)[1]
         trial = Trial(gram, replace(pool.goal, groups=groups), self._machine, seed)
@@ -253,34 +185,3 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
         coef = np.zeros((len(training.rows), machine.n_scores))
         coef[training.rows.searchsorted(self.support_)] = self.dual_coef_.T
         return coef
-
-
-def _nested_params(prefix: str, value: Any) -> dict[str, Any]:
-    if isinstance(value, Mapping | list | tuple):
-        children = dict(value) if isinstance(value, Mapping) else dict(enumerate(value))
-    else:
-        has_params = hasattr(value, "get_params") and not isinstance(value, type)
-        children = value.get_params(deep=False) if has_params else {}
-    params = {}
-    for key, child in children.items():
-        params[f"{prefix}__{key}"] = child
-        params |= _nested_params(f"{prefix}__{key}", child)
-    return params
-
-
-def _with_param(kernels: Any, path: list[str], value: Any, key: str) -> Any:
-    """A changed copy: the same dict or kernel object may be in use elsewhere."""
-    if not path:
-        return value
-    head, *rest = path
-    if isinstance(kernels, Mapping) and head in kernels:
-        return {**kernels, head: _with_param(kernels[head], rest, value, key)}
-    if isinstance(kernels, list | tuple) and head.isdigit() and int(head) < len(kernels):
-        changed = list(kernels)
-        changed[int(head)] = _with_param(kernels[int(head)], rest, value, key)
-        return changed
-    if isinstance(kernels, str) and kernels not in ("auto", "precomputed"):
-        kernels = as_kernel(kernels)
-    if not hasattr(kernels, "set_params"):
-        raise ValueError(f"Invalid parameter {key!r}: there is no {head!r} in {kernels!r}.")
-    return clone(kernels).set_params(**{"__".join(path): value})
