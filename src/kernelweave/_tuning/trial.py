@@ -58,7 +58,11 @@ class Trial:
         matrix, size = self.gram.combine(np.ones(self.gram.n_kernels)), len(self.gram)
         ranks = matrix.diagonal(np.arange(size)) + matrix.dot(np.ones(size)) / size
         numbers = fold_numbers(self.keys, self.goal, _FOLDS, ranks)
-        return [(numbers == fold, self.without(numbers == fold)) for fold in np.unique(numbers)]
+        folds = [(numbers == fold, self.without(numbers == fold)) for fold in np.unique(numbers)]
+        # A problem that will not converge must not cost the whole limit in every fold.
+        for _, machine in folds:
+            machine.limit = min(machine.limit, max(10**5, 500 * size))
+        return folds
 
     def problem(self, strength: float, start: Array | None = None) -> Problem:
         def score(weights: Array) -> float:

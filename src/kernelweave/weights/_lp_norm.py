@@ -3,6 +3,7 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number
 from kernelweave._solvers.machine import relative
+from kernelweave._solvers.pairs import step_limit
 from kernelweave.weights._base import Problem, Weighting
 from kernelweave.weights._lp_steps import GroupLasso, Newton, ReducedGradient, Stepper, dual_norm
 
@@ -59,7 +60,9 @@ class LpNorm(Weighting):
             problem._gap = max(outer, 0.0)
             gap = relative(problem._gap + current.gap, current.objective)
             problem._converged = gap <= self.tol
-            if problem._converged:
+            # Where the model itself will not converge, each further step would take as long.
+            hopeless = current._fit.steps >= step_limit(None, len(problem.gram))
+            if problem._converged or (hopeless and not current._fit.converged):
                 break
             # The model needs to be solved only a little better than the weights are known.
             stepper.tighten(gap / 10)
