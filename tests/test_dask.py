@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from copy import copy
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -20,6 +20,7 @@ from synthetic import make_views
 
 import kernelweave as kw
 from kernelweave._dask.cluster import Cluster, DaskShards
+from kernelweave._dask.graph import Graph
 from kernelweave._dask.pool import draw_across
 from kernelweave._dask.worker import Allowance
 from kernelweave._lowrank.embedded import Embedded
@@ -189,8 +190,9 @@ def test_the_pool_is_bounded_and_the_same_for_any_partitions(client):
     pools = []
     for size in (30_000, 1000):
         with Cluster(Allowance("test", -1, "auto", "cpu")) as cluster:
-            parts = [dask.delayed(whole.take)(slice(k, k + size)) for k in rows[::size]]
-            pools.append(draw_across(cluster.shards(parts, [size] * len(parts)), 2, 500, 0))
+            graph = Graph()
+            parts = [graph.add(copy, whole.take(slice(k, k + size))) for k in rows[::size]]
+            pools.append(draw_across(cluster.shards(graph, parts, [size] * len(parts)), 2, 500, 0))
     pool = pools[0]
     assert pool.rows.tolist() == pools[1].rows.tolist()
     assert len(pool) <= 500 + 20 + 100 + 2

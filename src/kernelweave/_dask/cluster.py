@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any, Self
 from weakref import WeakSet
 
 import cloudpickle
 import dask
-from dask.delayed import Delayed
+from dask.task_spec import TaskRef
 from distributed import Future, get_client, wait
 
 from kernelweave._dask import worker
+from kernelweave._dask.graph import Graph
 from kernelweave._lowrank.shards import Made, Part, Shards
 
 _FAN_IN = 8
@@ -30,6 +32,7 @@ class Cluster:
             ) from None
         self._allowance = allowance
         self._futures = WeakSet[Future]()
+        self._held: list[Future] = []
 
     def __enter__(self) -> Self:
         return self
@@ -39,10 +42,22 @@ class Cluster:
         for future in list(self._futures):
             future.release()
 
-    def shards(self, parts: list[Delayed], sizes: list[int]) -> "DaskShards[Any]":
-        futures = self.client.compute(parts)
+    def hold(self, graph: Graph, results: list[TaskRef]) -> None:
+        """Compute these, and let them stand for all of the graph so far."""
+        self._held = self._start(graph, results)
+        graph.tasks = {future.key: future for future in self._held}
+
+    def shards(self, graph: Graph, parts: list[TaskRef], sizes: list[int]) -> "DaskShards[Any]":
+        """What was held goes as soon as the parts are made."""
+        shards = DaskShards[Any](self, self._start(graph, parts), sizes)
+        for future in self._held:
+            future.release()
+        return shards
+
+    def _start(self, graph: Graph, results: list[TaskRef]) -> list[Future]:
+        futures = self.client.get(graph.tasks, [own.key for own in results], sync=False)
         self._futures.update(futures)
-        return DaskShards(self, futures, sizes)
+        return futures
 
     def job(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future:
         """A task, as scattered data would be lost with the worker that holds it."""
@@ -55,14 +70,16 @@ class Cluster:
         self,
         name: str,
         function: Callable[..., Any],
-        items: list[Any],
+        *items: list[Any],
         home: str | None = None,
         **options: Any,
     ) -> list[Future]:
         """The tasks run on the worker `home`, if it still lives."""
         if home is not None:
             options |= {"workers": [home], "allow_other_workers": True}
-        futures = self.client.map(function, items, key=f"kernelweave-{name}", pure=False, **options)
+        futures = self.client.map(
+            function, *items, key=f"kernelweave-{name}", pure=False, **options
+        )
         self._futures.update(futures)
         return futures
 
@@ -70,46 +87,49 @@ class Cluster:
         while len(terms) > 1:
             batches = [terms[start : start + _FAN_IN] for start in range(0, len(terms), _FAN_IN)]
             # Sums go first, so that terms do not pile up.
-            terms = self.map("sum", worker.add, batches, home, priority=1)
+            terms = self.map("sum", worker.add, batches, home=home, priority=1)
         return terms[0]
 
 
 @dataclass
 class DaskShards(Shards[Part]):
-    """`sizes` holds the parts' numbers of rows, and `make` the job that made them."""
+    """`sizes` holds the parts' numbers of rows, and `makers` the job that made each."""
 
     cluster: Cluster
     parts: list[Future]
     sizes: list[int]
-    make: Future | None = None
+    makers: dict[int, Future] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.n_rows = sum(self.sizes)
 
     def derive(self, make: Callable[..., Made], *arguments: Any) -> "DaskShards[Made]":
-        job, made = self.cluster.job(make, arguments), dict[int, Future]()
+        cluster, made, makers = self.cluster, dict[int, Future](), dict[int, Future]()
+        job = cluster.job(make, arguments)
         for home, own in self._homes(balanced=True).items():
-            parts = [self.parts[k] for k in own]
-            futures = self.cluster.map(make.__name__, worker.derive, parts, home, job=job)
+            # Dask drops spare copies of a result, which would then travel again for each pass.
+            makers |= dict.fromkeys(own, cluster.map("copy", copy, [job], home=home)[0])
+            parts, jobs = [self.parts[k] for k in own], [makers[k] for k in own]
+            futures = cluster.map(make.__name__, worker.derive, parts, jobs, home=home)
             made.update(zip(own, futures, strict=True))
-        return DaskShards(self.cluster, [made[k] for k in sorted(made)], self.sizes, job)
+        return DaskShards(cluster, [made[k] for k in sorted(made)], self.sizes, makers)
 
     def total(self, term: Callable[..., Made], *arguments: Any) -> Made:
         cluster, sums = self.cluster, []
         job = cluster.job(term, arguments)
         for home, own in self._homes(balanced=False).items():
-            parts = [self.parts[k] for k in own]
-            terms = cluster.map(term.__name__, worker.term, parts, home, job=job, make=self.make)
+            parts, makers = [self.parts[k] for k in own], [self.makers.get(k) for k in own]
+            terms = cluster.map(term.__name__, worker.term, parts, makers, home=home, job=job)
             sums.append(cluster.sum(terms, home))
-            del terms
+            del terms  # or they would outlive their sum
         return cluster.sum(sums).result()
 
-    def without_empty(self) -> Self:
-        """After a `derive` that drops rows."""
+    def without_empty(self) -> "DaskShards[Part]":
+        """For parts that are `Shard`s, after a `derive` that drops rows."""
         client = self.cluster.client
         sizes = client.gather(self.cluster.map("size", len, self.parts))
         parts = [part for part, size in zip(self.parts, sizes, strict=True) if size]
-        return replace(self, parts=parts, sizes=[size for size in sizes if size])
+        return DaskShards(self.cluster, parts, [size for size in sizes if size])
 
     def _homes(self, balanced: bool) -> dict[str | None, list[int]]:
         """The parts by the worker that holds them. If `balanced`, one that holds well over its

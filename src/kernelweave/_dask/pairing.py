@@ -3,20 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed
-from distributed import futures_of
+from dask.task_spec import List, Task, TaskRef
 from scipy import sparse
 
 from kernelweave._checks import listing
 from kernelweave._dask import is_lazy
+from kernelweave._dask.graph import Graph
 from kernelweave._views.join import is_tables
 
 _PANDAS = (pd.Series, pd.DataFrame)
@@ -52,75 +49,64 @@ class _Source:
     ends: list[int]
     numbered: bool
 
-    def between(self, start: int, stop: int) -> list[Any]:
+    def between(self, start: int, stop: int, graph: Graph) -> List:
         first, last = np.searchsorted(self.ends, [start, stop - 1], "right") - 1
         found = []
         for k in range(first, last + 1):
             piece, begins, ends = self.pieces[k], self.ends[k], self.ends[k + 1]
             rows = slice(max(start, begins) - begins, min(stop, ends) - begins)
-            if not isinstance(piece, Delayed):
+            if not isinstance(piece, TaskRef):
                 found.append(_cut(piece, rows, ends - begins))
-            elif ends > begins:
-                found.append(dask.delayed(_cut)(piece, rows, ends - begins))
-        return found
+            elif rows == slice(0, ends - begins) and ends > begins:
+                found.append(Task(None, _cut, piece, rows, ends - begins))
+            elif ends > begins:  # a task of its own, so that only these rows travel
+                found.append(graph.add(_cut, piece, rows, ends - begins))
+        return List(*found)
 
 
-def pieces_of(data: Any, name: str) -> list[Delayed]:
-    """A Dask array's or frame's partitions, each with all of its columns."""
-    # Optimised one by one, X and y would each run the shuffle that they share, in its own order.
-    if isinstance(data, da.Array) and data.ndim:
-        whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-        return list(whole_rows.to_delayed(optimize_graph=False).ravel())
-    if not hasattr(data, "divisions") or not getattr(data, "ndim", 0):
-        raise ValueError(f"{name} must be a Dask array or data frame, not {type(data).__name__}.")
-    return data.to_delayed(optimize_graph=False)
+def pair(
+    graph: Graph,
+    X: Any,
+    by_row: dict[str, Any],
+    hold: Callable[[Graph, list[TaskRef]], None] | None = None,
+) -> tuple[list[TaskRef], list[int]]:
+    """A task that gives a `Partition` for each of X's that has rows, and their sizes.
 
-
-@contextmanager
-def paired(X: Any, **by_row: Any) -> Iterator[tuple[list[Delayed], list[int]]]:
-    """A lazy `Partition` for each of X's that has rows, and their sizes.
-
-    The input is computed once, and held until the context ends.
+    Rows are counted first, and so computed twice, unless `hold` keeps them.
     """
-    tables = {f"view {name!r}": own for name, own in X.items()} if is_tables(X) else {"X": X}
-    given = tables | {name: own for name, own in by_row.items() if is_lazy(own) or np.ndim(own)}
-    lazy = {name: pieces_of(own, name) for name, own in given.items() if is_lazy(own)}
-    held = iter(dask.persist(*(piece for own in lazy.values() for piece in own)))
-    lazy = {name: [next(held) for _ in own] for name, own in lazy.items()}
-    try:
-        sources = _sources(given, lazy)
-        leader = sources[next(iter(lazy))]
-        for source in sources.values():
-            _check_beside(source, leader, given)
-        if not leader.ends[-1]:
-            raise ValueError("X has no rows.")
-        join = partial(
-            _join,
-            views=dict(zip(tables, X, strict=True)) if is_tables(X) else None,
-            constants={name: by_row[name] for name in by_row if name not in given},
-            compared=not all(source.numbered for source in sources.values()),
-        )
-        spans = [(start, stop) for start, stop in pairwise(leader.ends) if stop > start]
-        partitions = [
-            dask.delayed(join)({name: own.between(*span) for name, own in sources.items()}, *span)
-            for span in spans
-        ]
-        yield partitions, [stop - start for start, stop in spans]
-    finally:
-        for future in futures_of(list(lazy.values())):
-            future.release()
+    views = {f"view {name!r}": name for name in X} if is_tables(X) else None
+    given = {"X": X} if views is None else {name: X[view] for name, view in views.items()}
+    given |= {name: own for name, own in by_row.items() if is_lazy(own) or np.ndim(own)}
+    constants = {name: own for name, own in by_row.items() if name not in given}
+    lazy = {name: graph.pieces(own, name) for name, own in given.items() if is_lazy(own)}
+    if hold is not None:
+        hold(graph, [piece for own in lazy.values() for piece in own])
+    sources = _sources(graph, given, lazy)
+    leader = sources[next(iter(lazy))]
+    for source in sources.values():
+        _check_beside(source, leader, given)
+    if not leader.ends[-1]:
+        raise ValueError("X has no rows.")
+
+    compared, partitions = not all(source.numbered for source in sources.values()), []
+    spans = [(start, stop) for start, stop in pairwise(leader.ends) if stop > start]
+    for span in spans:
+        pieces = [source.between(*span, graph) for source in sources.values()]
+        partitions.append(graph.add(_join, list(given), views, constants, compared, *span, *pieces))
+    return partitions, [stop - start for start, stop in spans]
 
 
-def _sources(given: dict[str, Any], lazy: dict[str, list[Delayed]]) -> dict[str, _Source]:
-    measure: Callable[..., Any] = dask.delayed(_measure)
-    (measured,) = dask.compute({name: list(map(measure, own)) for name, own in lazy.items()})
-    sources = {}
+def _sources(
+    graph: Graph, given: dict[str, Any], lazy: dict[str, list[TaskRef]]
+) -> dict[str, _Source]:
+    pieces = [piece for own in lazy.values() for piece in own]
+    measured, sources = iter(graph.compute([graph.add(_measure, own) for own in pieces])), {}
     for name, data in given.items():
         if name not in lazy and not isinstance(data, _PANDAS):
             data = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(data)
-        lengths, firsts = zip(*measured.get(name) or [_measure(data)], strict=True)
-        ends = [0, *np.cumsum(lengths).tolist()]
-        numbered = all(first in (0, start) for first, start in zip(firsts, ends, strict=False))
+        own = [next(measured) for _ in lazy[name]] if name in lazy else [_measure(data)]
+        ends = [0, *np.cumsum([length for length, _ in own]).tolist()]
+        numbered = all(first in (0, start) for (_, first), start in zip(own, ends, strict=False))
         sources[name] = _Source(name, lazy.get(name, [data]), ends, numbered)
     return sources
 
@@ -159,14 +145,15 @@ def _cut(piece: Any, rows: slice, n_rows: int) -> Any:
 
 
 def _join(
-    pieces: dict[str, list[Any]],
-    start: int,
-    stop: int,
+    names: list[str],
     views: dict[str, str] | None,
     constants: dict[str, Any],
     compared: bool,
+    start: int,
+    stop: int,
+    *pieces: list[Any],
 ) -> Partition:
-    whole = {name: _stacked(own) for name, own in pieces.items()}
+    whole = dict(zip(names, map(_stacked, pieces), strict=True))
     if compared:
         check_same_ids(whole)
     X = whole.pop("X") if views is None else {views[name]: whole.pop(name) for name in views}

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import cloudpickle
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed
+from dask.task_spec import Task, TaskRef
 
 from kernelweave._arrays import Array
 from kernelweave._dask import is_lazy
-from kernelweave._dask.pairing import Partition, check_same_ids, paired, pieces_of, without_ids
+from kernelweave._dask.graph import Graph
+from kernelweave._dask.pairing import Partition, check_same_ids, pair, without_ids
 from kernelweave._views.join import is_tables
 
 _ALIKE = (
@@ -34,25 +34,21 @@ def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> d
         if any(len(own) != sum(rows) for own in tables.values()):
             raise ValueError(f"The views differ in their number of rows. {_ALIKE}")
         tables = {name: own.rechunk({0: rows}) for name, own in tables.items()}
-    pieces = [pieces_of(own, name) for name, own in tables.items()]
+    graph = Graph()
+    pieces = [graph.pieces(own, name) for name, own in tables.items()]
     if len(set(map(len, pieces))) > 1:
         raise ValueError(_ALIKE)
 
     # One made-up row gives the result's type and shape, and any error about the columns, now.
     blank = {name: _blank_row(own) for name, own in tables.items()}
     empty = getattr(model, method)(blank if named else blank["X"], *args, **kwargs)[:0]
-    call = dask.delayed(partial(_call, method, args, kwargs, named, empty), name=method)
-    shipped, first = _shipped(model), next(iter(tables.values()))
-    lengths = first.chunks[0] if isinstance(first, da.Array) else [np.nan] * len(pieces[0])
-    chunks = [
-        da.from_delayed(
-            call(shipped, dict(zip(tables, own, strict=True))),
-            (length, *empty.shape[1:]),
-            meta=empty,
-        )
-        for length, *own in zip(lengths, *pieces, strict=True)
-    ]
-    return da.concatenate(chunks)
+    shipped, views = _shipped(graph, model), list(tables) if named else None
+    name, first = f"{method}-{uuid4().hex}", next(iter(tables.values()))
+    for k, own in enumerate(zip(*pieces, strict=True)):
+        key = name, k, *[0] * (empty.ndim - 1)
+        graph.tasks[key] = Task(key, _call, shipped, method, args, kwargs, empty, views, *own)
+    lengths = first.chunks[0] if isinstance(first, da.Array) else (np.nan,) * len(pieces[0])
+    return da.Array(graph.tasks, name, (lengths, *zip(empty.shape[1:])), meta=empty)
 
 
 def _blank_row(table: Any) -> Any:
@@ -62,28 +58,31 @@ def _blank_row(table: Any) -> Any:
     return pd.DataFrame(np.zeros((1, len(columns))), columns=columns)
 
 
-def _shipped(model: Any) -> Delayed:
+def _shipped(graph: Graph, model: Any) -> TaskRef:
     """The model as it is now, on one thread, as Dask runs a task on each of its own."""
     pickled = cloudpickle.dumps(copy(model).set_params(n_jobs=1))
-    return dask.delayed(cloudpickle.loads)(pickled)
+    return graph.add(cloudpickle.loads, pickled)
 
 
 def _call(
-    method: str, args: Any, kwargs: Any, named: bool, empty: Array, model: Any, tables: Any
+    model: Any, method: str, args: Any, kwargs: Any, empty: Array, views: Any, *tables: Any
 ) -> Array:
-    check_same_ids(tables)
-    if not any(table.shape[0] for table in tables.values()):
+    if not any(table.shape[0] for table in tables):
         return empty
-    return getattr(model, method)(without_ids(tables) if named else tables["X"], *args, **kwargs)
+    if views is None:
+        return getattr(model, method)(*tables, *args, **kwargs)
+    check_same_ids(X := dict(zip(views, tables, strict=True)))
+    return getattr(model, method)(without_ids(X), *args, **kwargs)
 
 
 def summaries(
     model: Any, summarise: Callable[[Any, Array, Any], Any], X: Any, y: Any, sample_weight: Any
 ) -> list[Any]:
     """summarise(y, predictions, sample_weight) of each partition."""
-    summary, shipped = dask.delayed(partial(_summary, summarise)), _shipped(model)
-    with paired(X, y=y, sample_weight=sample_weight) as (partitions, _):
-        return list(dask.compute(*(summary(shipped, own) for own in partitions)))
+    graph = Graph()
+    partitions = pair(graph, X, {"y": y, "sample_weight": sample_weight})[0]
+    shipped = _shipped(graph, model)
+    return graph.compute([graph.add(_summary, summarise, shipped, own) for own in partitions])
 
 
 def _summary(summarise: Callable[..., Any], model: Any, partition: Partition) -> Any:

@@ -106,7 +106,7 @@ def derive(shard: Shard, job: Job) -> Shard | Cached:
     return made if isinstance(made, Shard) else Cached(shard, made, bench)
 
 
-def term(part: Shard | Cached, job: Job, make: Job | None) -> Any:
+def term(part: Shard | Cached, make: Job | None, job: Job) -> Any:
     bench = _bench(job.allowance)
     with bench.turn() as resources:
         if isinstance(part, Cached):

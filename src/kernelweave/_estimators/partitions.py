@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 from uuid import uuid4
 
-import dask
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 from kernelweave._arrays import Array
 from kernelweave._dask.cluster import Cluster
-from kernelweave._dask.pairing import Partition, paired
+from kernelweave._dask.graph import Graph
+from kernelweave._dask.pairing import Partition, pair
 from kernelweave._dask.pool import draw_across
 from kernelweave._dask.worker import Allowance
 from kernelweave._estimators.inputs import (
@@ -53,12 +52,13 @@ def _read(model: Any, cluster: Cluster, X: Any, resources: Resources, by_row: An
     resources.announce("Reading partitions")
     labelled = is_classifier(model)
     read_y = read_labels if labelled else read_targets if is_regressor(model) else _no_labels
-    with paired(X, **by_row) as (partitions, sizes):
-        head = dask.delayed(_head)(partitions[0]).compute()
-        layout = model._learn_layout(match_rows(head)[0], resources)[0]
-        read = dask.delayed(partial(_shard, layout, read_y), name="kernelweave-read")
-        shards = cluster.shards([read(own) for own in partitions], sizes)
-        census = shards.total(_Census.of, labelled)
+    graph = Graph()
+    partitions, sizes = pair(graph, X, by_row, cluster.hold)
+    (head,) = graph.compute([graph.add(_head, partitions[0])])
+    layout = model._learn_layout(match_rows(head)[0], resources)[0]
+    parts = [graph.add(_shard, layout, read_y, partition) for partition in partitions]
+    shards = cluster.shards(graph, parts, sizes)
+    census = shards.total(_Census.of, labelled)
 
     if len(census.groups) == 1:
         raise ValueError("groups puts every row in one group, so none can be held out. Omit it.")
