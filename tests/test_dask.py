@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from commands import make_tables, refusal, run, table_of, write_study
 from distributed import Client, LocalCluster, wait
 from scipy import sparse
 from sklearn.base import clone
@@ -200,6 +201,32 @@ def test_the_pool_is_bounded_and_the_same_for_any_partitions(client):
     assert pool.sample.present[1].sum() >= 100
     for share, values in ((0.001, pool.goal.values), (0.01, pool.sample.present[1])):
         assert np.average(values, weights=pool.goal.weights) == pytest.approx(share, rel=0.1)
+
+
+def test_the_command_line_matches_parquet_tables_by_id(client, tmp_path):
+    rna, protein, labels = make_tables()
+    protein, labels = protein[::-1][5:], labels.sample(frac=1, random_state=0)[3:]
+    dd.from_pandas(rna, npartitions=2).to_parquet(tmp_path / "rna")
+    protein.reset_index().to_parquet(tmp_path / "protein.parquet")
+    labels.to_frame().to_parquet(tmp_path / "labels.parquet")
+    files = [f"--view=rna={tmp_path}/rna", f"--view=protein={tmp_path}/protein.parquet"]
+    files += [f"--labels={tmp_path}/labels.parquet", "--scheduler", client.scheduler.address]
+    settings = ["--method=mkl", "--loss=squared_error", "--kernel=rbf", "-C1", "--weights=uniform"]
+    told = run("fit", *files, *settings, "-o", tmp_path / "cluster.kw").stderr
+    assert "42 samples" in told
+    assert "no label or no view: 3" in told
+
+    study = write_study(tmp_path, rna, protein, labels)
+    run("fit", *study, *settings, "-o", tmp_path / "here.kw")
+    found, expected = (
+        table_of(run("predict", tmp_path / name, *study[:2]).stdout)
+        for name in ("cluster.kw", "here.kw")
+    )
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
+    pd.concat([labels, labels[:1]]).to_frame().to_parquet(tmp_path / "labels.parquet")
+    assert "only 42 different sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
+    protein.reset_index(drop=True).to_parquet(tmp_path / "protein.parquet")
+    assert "shows no sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
 
 
 def after_first_pass(monkeypatch, action):

@@ -34,6 +34,7 @@ def demo(**given: Any) -> None:
 @flags.method
 @flags.tables
 @flags.resources
+@click.option("--scheduler", metavar="ADDRESS", help="Fit Parquet tables on this Dask cluster.")
 def fit(**given: Any) -> None:
     """Fit a model on every labelled sample, and save it.
 

@@ -23,7 +23,7 @@ _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 
 def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> Dataset:
     """Read the files that the flags name, and say what was understood."""
-    _refuse_overwriting(given)
+    refuse_overwriting(given)
     dataset = read_data(
         given["data"],
         views=named("view", given["view"]),
@@ -33,7 +33,7 @@ def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> 
         groups=given.get("groups"),
         by_position=given["by_position"],
         splits=given.get("splits"),
-        **_table_options(given),
+        **table_options(given),
         **arguments,
     )
     if given["verbose"] is not False:
@@ -64,7 +64,7 @@ def scoped(values: Iterable[str]) -> dict[str | None, list[str]]:
     return by_view
 
 
-def _table_options(given: dict[str, Any]) -> dict[str, Any]:
+def table_options(given: dict[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name in _LISTS:
         by_view = scoped(given[name])
@@ -85,7 +85,7 @@ def _value(option: str, text: str) -> Any:
     return int(text) if option == "skip_rows" and text.isdecimal() else text
 
 
-def _refuse_overwriting(given: dict[str, Any]) -> None:
+def refuse_overwriting(given: dict[str, Any]) -> None:
     taken = set()
     for name in _INPUTS:
         own = given.get(name) or ()

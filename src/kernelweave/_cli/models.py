@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kernelweave._cli.cluster import fit_on_cluster
 from kernelweave._cli.console import shows_progress, tell
 from kernelweave._cli.describe import choices
 from kernelweave._cli.files import read_given
@@ -19,6 +20,13 @@ from kernelweave._views.sample import find_present
 def run_fit(given: dict[str, Any]) -> None:
     if len(given["method"]) > 1 or len(given["weights"]) > 1:
         raise ValueError("fit takes one --method and one --weights. To compare, use evaluate.")
+    model = _fit_here(given) if given["scheduler"] is None else fit_on_cluster(given)
+    save(model.set_params(verbose=0), given["output"])
+    if given["verbose"] is not False:
+        tell("\n".join([*choices(model), f"Saved {given['output']}"]))
+
+
+def _fit_here(given: dict[str, Any]) -> Any:
     dataset = read_given(given, **reading_hints(given))
     (model,) = build_estimators(given, dataset).values()
     model.set_params(verbose=shows_progress(given))
@@ -30,9 +38,7 @@ def run_fit(given: dict[str, Any]) -> None:
         model.fit(dataset.X, dataset.y, groups=dataset.groups)
     # Sparse matrices and kernels cannot carry names, and predict matches columns by them.
     model._layout.column_names = dataset._column_names
-    save(model.set_params(verbose=0), given["output"])
-    if given["verbose"] is not False:
-        tell("\n".join([*choices(model), f"Saved {given['output']}"]))
+    return model
 
 
 def run_predict(given: dict[str, Any]) -> None:

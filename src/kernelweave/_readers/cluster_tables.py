@@ -1,0 +1,212 @@
+"""Parquet files and folders, read and matched by sample ID on a Dask cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from kernelweave._checks import counted, listing
+from kernelweave._readers.files import InputError, reading
+from kernelweave._readers.header import is_id_name
+from kernelweave._readers.options import TableOptions
+from kernelweave._views.join import check_view_name
+
+# Features are named view:column, so none can be mistaken for these.
+_ID, _LABEL, _GROUP = "id", "label", "group"
+_UNNAMED_INDEXES = ("__index_level_0__", "__null_dask_index__")
+_FEW_CLASSES = 20
+
+
+@dataclass
+class ClusterDataset:
+    """As `Dataset`, with Dask's frames and series."""
+
+    X: Any
+    y: Any
+    groups: Any
+    views: dict[str, list[str]]
+    task: str | None
+    summary: str
+    precomputed = False
+
+
+class _Table:
+    """`free` holds the columns that have no use yet, and `kept` those that have, by new name."""
+
+    def __init__(self, path: str, options: TableOptions) -> None:
+        self.path, self.kept, self._options = path, dict[str, str](), options
+        location = Path(path).resolve(strict=True)  # workers have other working directories
+        with reading(Path(path), "a Parquet file or a folder of them, which --scheduler needs"):
+            self._frame = dd.read_parquet(location, index=False)
+            self._index = dd.read_parquet(location).index.name
+        self.free = list(self._frame.columns)
+        for columns in options.drop:
+            dropped = self.select(columns, "--drop")
+            self.free = [name for name in self.free if name not in dropped]
+
+    def select(self, columns: str, flag: str) -> list[str]:
+        """By name, pattern or prefix, or a list of those."""
+        found = []
+        for part in [columns] if columns in self.free else columns.split(","):
+            patterns = (part, f"{part}*") if flag == "--columns" else (part,)
+            matches = [[name for name in self.free if fnmatchcase(name, own)] for own in patterns]
+            if not (own := [part] if part in self.free else next(filter(None, matches), None)):
+                raise InputError(
+                    f"{flag} {part} matches none of the columns of {self.path}: "
+                    f"{listing(self.free, 8)}. With --scheduler, columns go by name."
+                )
+            found += own
+        return list(dict.fromkeys(found))
+
+    def claim(self, role: str, column: str, flag: str) -> None:
+        name, *others = self.select(column, flag)
+        if others:
+            raise InputError(f"{flag} {column} must name one column of {self.path}.")
+        self.kept[role] = name
+        self.free.remove(name)
+
+    def claim_ids(self) -> None:
+        stated = self._options.id_column
+        names = [name for name in self.free if name == self._index] or [
+            name for name in self.free if is_id_name(name)
+        ]
+        names = names or [name for name in self.free if name in _UNNAMED_INDEXES]
+        if stated != "none" and (stated is not None or names):
+            self.claim(_ID, str(stated or names[0]), "--id-column")
+        self.free = [name for name in self.free if name not in _UNNAMED_INDEXES]
+
+    def view(self, view: str, columns: list[str]) -> list[str]:
+        if not columns:
+            raise InputError(f"{self.path} has no columns left to use as features.")
+        for name in columns:
+            if not pd.api.types.is_numeric_dtype(dtype := self._frame.dtypes[name]):
+                raise InputError(
+                    f"{self.path}, column {name!r}, holds {dtype} values, and with --scheduler "
+                    f"features must be numbers. Encode it, or use --drop {name!r}."
+                )
+        own = {f"{check_view_name(view)}:{name}": name for name in columns}
+        self.kept |= own
+        return list(own)
+
+    def frame(self) -> Any:
+        used = self._frame[list(dict.fromkeys(self.kept.values()))]
+        return used.map_partitions(_renamed, self.kept)
+
+
+def _renamed(part: pd.DataFrame, kept: dict[str, str]) -> pd.DataFrame:
+    """IDs become text, and features floats, so that a gap changes no column's type."""
+    part = part[list(kept.values())].set_axis(list(kept), axis=1)
+    types: dict[str, Any] = {}
+    for name, dtype in part.dtypes.items():
+        if ":" in name:
+            types[name] = np.float32 if dtype == np.float32 else np.float64
+        elif name != _LABEL or dtype.kind not in "fiu":
+            types[name] = "string[pyarrow]"
+    return part.astype(types)
+
+
+def read_on_cluster(
+    data: str | None,
+    views: Mapping[str, str],
+    columns: Mapping[str, str],
+    labels: str | None,
+    label_column: str | None,
+    groups: str | None,
+    task: str | None,
+    labelled: bool,
+    **options: Any,
+) -> ClusterDataset:
+    """The arguments are those of `read_data`, but for `groups`, which is a column."""
+    if bool(data) == bool(views) or (columns and not data):
+        raise InputError("Give either one table, with any --columns, or --view NAME=FILE for each.")
+    paths = {"data": data} if data else views
+    tables = {name: _Table(path, TableOptions.pick(name, options)) for name, path in paths.items()}
+    holder = next(iter(tables.values()))
+    if labelled and labels:
+        holder = _Table(labels, TableOptions.pick("labels", options))
+    sources = list(dict.fromkeys([*tables.values(), holder]))
+    if label_column is not None:
+        holder.claim(_LABEL, label_column, "--label-column")
+    if groups is not None:
+        owner = next((table for table in sources if groups in table.free), holder)
+        owner.claim(_GROUP, groups, "--groups")
+    for table in sources:
+        table.claim_ids()
+    if labelled and label_column is None:
+        if not labels or len(holder.free) != 1:
+            raise InputError(
+                f"Name the labels with --label-column; {holder.path} has {listing(holder.free, 8)}."
+            )
+        holder.claim(_LABEL, holder.free[0], "--label-column")
+
+    first = sources[0]
+    chosen = {
+        name: first.view(name, first.select(own, "--columns")) for name, own in columns.items()
+    }
+    chosen = chosen or {name: table.view(name, table.free) for name, table in tables.items()}
+    features = [name for own in chosen.values() for name in own]
+    joined = _joined(sources)
+    kept = joined.dropna(how="all", subset=features)
+    kept = (kept.dropna(subset=[_LABEL]) if labelled else kept).persist()
+    n_kept, n_samples = len(kept), len(joined)
+    if not n_kept:
+        raise InputError(
+            f"No sample of {listing([table.path for table in sources])} has both a label and a "
+            "view. Check that the files write their IDs alike."
+        )
+
+    y, task = _targets(kept[_LABEL], task, holder.path) if labelled else (None, None)
+    lines = [f"{counted(n_kept, 'sample')} in {counted(kept.npartitions, 'partition')}"]
+    lines += [f"view {name}: {counted(len(own), 'column')}" for name, own in chosen.items()]
+    lines += [f"{task}: column {holder.kept[_LABEL]!r}"] if labelled else []
+    lines += [f"{t.path}: IDs in column {t.kept[_ID]!r}" for t in sources if _ID in t.kept]
+    if n_kept < n_samples:
+        lines.append(f"left out, with no label or no view: {n_samples - n_kept:,}")
+    own_groups = None if groups is None else kept[_GROUP]
+    return ClusterDataset(kept[features], y, own_groups, chosen, task, "\n  ".join(lines))
+
+
+def _joined(tables: list[_Table]) -> Any:
+    """One row for each sample, held on the workers."""
+    frames = [table.frame() for table in tables]
+    for table, frame in zip(tables, frames, strict=True):
+        if _ID in table.kept:
+            n_rows, n_ids = dask.compute(frame[_ID].size, frame[_ID].nunique())
+            if n_ids < n_rows:
+                raise InputError(
+                    f"{table.path} has {n_rows:,} rows, but only {n_ids:,} different sample IDs in "
+                    f"{table.kept[_ID]!r}. Give each sample one row, and each row an ID."
+                )
+        elif len(tables) > 1:
+            raise InputError(
+                f"{table.path} shows no sample IDs, and with --scheduler rows are matched by ID "
+                "alone. Name their column with --id-column, or put everything in one table."
+            )
+    if len(frames) == 1:
+        return frames[0].persist()
+    joined = reduce(lambda left, right: left.merge(right, "outer", _ID), frames)
+    # A merge leaves each partition's rows in whatever order they arrived.
+    return joined.map_partitions(pd.DataFrame.sort_values, _ID, ignore_index=True).persist()
+
+
+def _targets(labels: Any, task: str | None, source: str) -> tuple[Any, str]:
+    if labels.dtype.kind not in "fiu":
+        if task == "regression":
+            raise InputError(f"The labels of {source} are text, but regression needs numbers.")
+        return labels, "classification"
+    if task == "regression" or (task is None and (labels % 1 != 0).any().compute()):
+        return labels, "regression"
+    if task is None and (count := labels.nunique().compute()) > _FEW_CLASSES:
+        raise InputError(
+            f"{source} has {count:,} different labels. Say what they are, with --task "
+            "classification or --task regression."
+        )
+    whole = (labels % 1 == 0).all().compute()
+    return labels.astype(np.int64 if whole else "string[pyarrow]"), "classification"
