@@ -97,7 +97,7 @@ class Embedded:
             return Sums(np.column_stack(pulls), totals, bends)
 
         # Merged in a fixed order, so that the number of threads does not change the rounding.
-        blocks, parts = self._blocks[:: query.stride], list[Sums]()
+        blocks, parts = self._blocks, list[Sums]()
         with np.errstate(all="ignore"):
             for batch in spans(len(blocks), 32):
                 parts = [Sums.merged(parts + resources.map(block_sums, blocks[batch]))]

@@ -83,7 +83,7 @@ class PrimalMachine:
             # Timed on a CPU: a pass is worth 100 operations an entry, shared among the tasks.
             size, share = self._ends[-1], 1 / len(tasks) + 0.05
             cost = (2 * len(bends.rows) + 3 * size) * size**2
-            return min(cost / (100 * share * size * self._n_rows / query.stride + 1e8), 15)
+            return min(cost / (100 * share * size * self._n_rows + 1e8), 15)
 
         runs, probes = {}, {}
         for k in tasks:

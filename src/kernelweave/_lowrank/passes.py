@@ -24,15 +24,12 @@ class Probe:
 
 @dataclass
 class Query:
-    """`left_out` holds units (see `Shard`) that do not count. With a `stride` above 1, only one
-    block of rows in that many does.
-    """
+    """`left_out` holds units (see `Shard`) that do not count."""
 
     loss: Loss | Coupling
     probes: list[Probe]
     sample_size: int
     left_out: Array | None = None
-    stride: int = 1
 
 
 @dataclass
