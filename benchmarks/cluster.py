@@ -15,18 +15,14 @@ import dask
 import dask.array as da
 import numpy as np
 import psutil
-from common import print_table
+from common import SYNTHETIC, make_synthetic, print_table
 from distributed import Client, LocalCluster, wait
-from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.preprocessing import scale
 
 import kernelweave as kw
 from kernelweave._dask.cluster import DaskShards
 
-VIEWS = {"first": slice(0, 50), "second": slice(50, 100)}
-SETTINGS = {"kernels": "rbf", "weights": "uniform", "c": 16, "rank": 1000, "calibrate": False}
-TEST_ROWS, PARTITIONS, MANY_PARTITIONS = 50_000, 8, 200
+PARTITIONS, MANY_PARTITIONS = 8, 100
 # The cluster of the estimate.
 ROWS, WORKERS, CORES, ROWS_A_PARTITION = 100_000_000, 25, 8, 200_000
 
@@ -65,7 +61,7 @@ class Recorder:
 
     def fit(self, X, y, **changes):
         self.rounds.clear()
-        before, model = spent(), kw.MKMEDClassifier(VIEWS, **SETTINGS, **changes).fit(X, y)
+        before, model = spent(), kw.MKMEDClassifier(**SYNTHETIC, **changes).fit(X, y)
         return model, Cost(*spent() - before)
 
     def mean(self, name):
@@ -88,25 +84,16 @@ def workers_cpu(client):
 
 def main():
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--rows", type=int, default=500_000)
+    options.add_argument("--rows", type=int, default=400_000)
     n_rows = options.parse_args().rows
-    X, y = make_classification(
-        n_rows + TEST_ROWS,
-        n_features=100,
-        n_informative=20,
-        n_clusters_per_class=8,
-        flip_y=0.02,
-        random_state=0,
-    )
-    X = scale(X, copy=False).astype(np.float32)
-    (X, X_test), (y, y_test) = (np.split(own, [n_rows]) for own in (X, y))
+    X, y, X_test, y_test = make_synthetic(n_rows)
     recorder, fits = Recorder(), []
 
     def report(name, model, cost, share=""):
         accuracy = f"{100 * model.score(X_test, y_test):.2f}%"
         fits.append([name, f"{cost.seconds:.1f}", accuracy, f"{model.duality_gap_:.0e}", share])
 
-    kw.MKMEDClassifier(VIEWS, **SETTINGS).fit(X[:5000], y[:5000])  # loads the compiled code
+    kw.MKMEDClassifier(**SYNTHETIC).fit(X[:5000], y[:5000])  # loads the compiled code
     report("One process, two threads", *recorder.fit(X, y, n_jobs=2))
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -135,7 +122,7 @@ def main():
         recorder.fit(rows, labels, max_memory="100MB", max_iter=1)
         streamed = recorder.mean("sums")
         # Partitions of so few rows leave only what each costs whatever its size.
-        recorder.fit(*(stored(own[:40_000], folder, MANY_PARTITIONS) for own in (X, y)), max_iter=1)
+        recorder.fit(*(stored(own[:20_000], folder, MANY_PARTITIONS) for own in (X, y)), max_iter=1)
         fixed = {name: recorder.mean(name) for name in costs}
         fixed["rest"] = Cost(
             *sum(own[0] for name, own in recorder.rounds.items() if name not in costs)
@@ -152,7 +139,7 @@ def main():
         report("The same, with one killed in the fifth pass", *recorder.fit(rows, labels))
         assert not victim.is_running()
 
-    print(f"{n_rows:,} rows in {PARTITIONS} partitions; accuracy on {TEST_ROWS:,} others\n")
+    print(f"{n_rows:,} rows in {PARTITIONS} partitions; accuracy on {len(y_test):,} others\n")
     print_table(["Fit", "Seconds", "Accuracy", "Duality gap", "CPU time on workers"], fits)
     steps = [
         ("Computing the features", "Embedded", costs["Embedded"]),
@@ -185,8 +172,8 @@ def print_estimate(n_rows, counts, costs, fixed, streamed, serial):
     sent = sum(counts[name] * cost.sent for name, cost in costs.items()) * WORKERS / 2
     scheduling = sum(counts.get(name, 1) * cost.client_seconds for name, cost in fixed.items())
     # A Hessian takes a sample of rows of fixed size, but each partition makes its own matrix.
-    hessians = counts["hessian"] * fixed["hessian"].seconds * more * 2 / WORKERS
-    others = serial + scheduling * more + hessians + sent / 1e9
+    hessian = costs["hessian"].seconds + fixed["hessian"].seconds * more
+    others = serial + scheduling * more + counts["hessian"] * hessian * 2 / WORKERS + sent / 1e9
     kept = costs["Embedded"].seconds + counts["sums"] * costs["sums"].seconds
     passes = {"Features kept": kept, "Features recomputed": counts["sums"] * streamed.seconds}
     print(f"An estimate for {ROWS:,} rows on {WORKERS} workers of {CORES} cores\n")
