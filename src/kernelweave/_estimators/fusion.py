@@ -16,7 +16,7 @@ from kernelweave._lowrank.fit import draw_pool
 from kernelweave._lowrank.landmarks import choose_landmarks
 from kernelweave._lowrank.shards import LocalShards, Shard
 from kernelweave._solvers.losses import MED, SquaredError
-from kernelweave._solvers.machine import MarginMachine
+from kernelweave._solvers.margin_machine import MarginMachine
 from kernelweave._tuning.goals import Classification, Goal, Regression
 from kernelweave._tuning.schemes import Scheme
 from kernelweave._tuning.search import Search

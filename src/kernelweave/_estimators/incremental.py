@@ -20,7 +20,8 @@ from kernelweave._lowrank.shards import Shard
 from kernelweave._lowrank.stream import Learner, Stream
 from kernelweave._resources import Resources
 from kernelweave._solvers.losses import Loss
-from kernelweave._solvers.machine import Machine, MarginMachine, Task
+from kernelweave._solvers.machine import Machine, Task
+from kernelweave._solvers.margin_machine import MarginMachine
 from kernelweave._tuning.goals import Classification, Goal
 from kernelweave._tuning.schemes import Scheme
 from kernelweave._tuning.search import Outcome

@@ -11,7 +11,8 @@ from kernelweave._estimators.kernel_machine import KernelMachine
 from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import OneClass
-from kernelweave._solvers.machine import Machine, MarginMachine, Task
+from kernelweave._solvers.machine import Machine, Task
+from kernelweave._solvers.margin_machine import MarginMachine
 from kernelweave._tuning.goals import Goal
 
 

@@ -12,7 +12,8 @@ from kernelweave._estimators.inputs import Training, read_strengths, read_target
 from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import EpsilonInsensitive, Loss, SquaredError
-from kernelweave._solvers.machine import Machine, MarginMachine, Task, target_unit
+from kernelweave._solvers.machine import Machine, Task, target_unit
+from kernelweave._solvers.margin_machine import MarginMachine
 from kernelweave._tuning.goals import Regression
 
 _RIDGE_C = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4]

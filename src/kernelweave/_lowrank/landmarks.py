@@ -2,7 +2,7 @@
 
 Each row is drawn in proportion to how much of it the landmarks so far leave unexplained. That
 covers small clusters, which uniform draws miss, and never takes a repeat. It also favours lone
-outliers, which explain no other row, so rows far from the centre are drawn less often.
+outliers, so twice as many are drawn as needed, and those that explain the most rows are kept.
 """
 
 import numpy as np
@@ -46,18 +46,20 @@ def choose_landmarks(gram: Gram, mix: Array, weights: Array, rank: int, seed: in
     # The constant stands for the intercept, which costs a centred kernel one landmark.
     constant = float(np.abs(diagonal).mean()) or 1.0
     unexplained, least = diagonal + constant, negligible(gram.dtype) * constant
-    weights = weights / (np.abs(diagonal) + constant / 10) ** 2
     factor = gram.resources.memory.empty((rank, len(rows)), gram.dtype, "Choosing landmarks")
     chosen, random = np.arange(0), np.random.default_rng(seed)
     for _ in range(4 * _ROUNDS):
         odds = weights * unexplained * (unexplained > least)
-        count = min(rank - len(chosen), -(-rank // _ROUNDS), np.count_nonzero(odds))
-        if not count:
+        count = min(rank - len(chosen), -(-rank // _ROUNDS))
+        if not (count and odds.any()):
             break
-        drawn = np.argsort(-odds / random.exponential(size=len(rows)), kind="stable")[:count]
-        known = factor[: len(chosen)]
+        drawn = np.argsort(-odds / random.exponential(size=len(rows)), kind="stable")
+        drawn, known = drawn[: min(2 * count, np.count_nonzero(odds))], factor[: len(chosen)]
         with gram.resources.threaded_blas(rank):
             block = matrix.block(rows[drawn], rows) + constant - known[:, drawn].T @ known
+        gains = np.einsum("ij,ij,j->i", block, block, weights) / unexplained[drawn]
+        best = np.argsort(-gains, kind="stable")[:count]
+        drawn, block = drawn[best], block[best]
         kept, root = pivoted_factor(block[:, drawn].astype(np.float64), least)
         added = solve_triangular(root, np.eye(len(kept)), lower=True) @ block[kept]
         factor[len(chosen) :][: len(kept)] = added

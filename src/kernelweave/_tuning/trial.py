@@ -7,7 +7,8 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._gram.gram import Gram
-from kernelweave._solvers.machine import Machine, MarginMachine, Task
+from kernelweave._solvers.machine import Machine, Task
+from kernelweave._solvers.margin_machine import MarginMachine
 from kernelweave._tuning.goals import Goal
 from kernelweave._tuning.splits import fold_numbers
 from kernelweave.weights._base import Problem, Weighting

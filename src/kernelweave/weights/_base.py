@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array
 from kernelweave._gram.gram import Gram
-from kernelweave._solvers.machine import Fit, MarginMachine, Task
+from kernelweave._solvers.machine import Fit, Task
+from kernelweave._solvers.margin_machine import MarginMachine
 
 
 @dataclass

@@ -3,7 +3,7 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._solvers.losses import SquaredHinge
-from kernelweave._solvers.machine import MarginMachine
+from kernelweave._solvers.margin_machine import MarginMachine
 from kernelweave.weights._base import Problem, Weighting, summing_to_one
 
 
