@@ -165,3 +165,15 @@ def test_the_manuals_examples_run(study, tmp_path, monkeypatch, page, name):
 
 def test_several_files_without_view_are_told_how():
     assert "--view a.csv --view b.csv" in refusal("evaluate", "a.csv", "b.csv")
+
+
+def test_inspect_claims_no_optimum_for_batches(tmp_path):
+    rna, _, labels = make_tables()
+    model = kw.MKMEDClassifier(kernels="rbf", c=4).partial_fit(rna, labels, labels.unique())
+    kw.save(model, path := tmp_path / "batches.kw")
+    assert "1 call of partial_fit" in run("inspect", path).stdout
+    assert json.loads(run("inspect", path, "--json").stdout, parse_constant=pytest.fail)["rank"]
+
+
+def test_only_predictions_go_to_standard_output():
+    assert "name a file" in refusal("fit", "data.csv", "-o", "-")

@@ -283,3 +283,11 @@ def test_rho_must_make_the_inner_product_definite(binary):
     assert model.set_params(rho=2 * needed).fit(X, y).rho_ == 2 * needed > 0
     with pytest.raises(ValueError, match=f"rho='auto', or {needed:.3g}"):
         model.set_params(rho=needed / 2).fit(X, y)
+
+
+def test_a_view_that_the_bandwidths_leave_out_has_the_default(binary):
+    X, y, views = binary
+    partly, default = (
+        kw.EMKLClassifier(views, **own).fit(X, y) for own in ({"bandwidth": {"a": 2}}, {})
+    )
+    assert partly.bandwidth_[:, 1] == pytest.approx(default.bandwidth_[:, 1])

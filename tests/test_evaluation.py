@@ -230,3 +230,14 @@ def test_headerless_files_and_novelty_detection(tmp_path):
 
 def test_two_ways_of_splitting_are_refused(study):
     assert "Give one" in refusal("evaluate", *study, "--folds", 3, "--train-size", 0.5)
+
+
+def test_a_test_kernels_columns_are_matched_by_id():
+    X, y, _ = make_views(60, gaps=(4, 4))
+    ids = [f"s{k}" for k in range(60)]
+    kernel = pd.DataFrame(X @ X.T, ids, ids).iloc[:, :40]
+    model, test = kw.MKMEDClassifier(kernels="precomputed", c=4), kernel.iloc[40:, ::-1]
+    result = kw.evaluate(model, kernel[:40], y[:40], test=(test, y[40:]))
+    assert result.to_dict()["accuracy"] == 1
+    with pytest.raises(ValueError, match="needs one X"):
+        kw.evaluate(quick(None), X, y, test=({"all": X}, y))

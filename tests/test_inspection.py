@@ -74,3 +74,11 @@ def test_displays_draw_the_values(binary):
     for display, values in zip((dropped, stable, leading), expected, strict=True):
         assert [bar.get_width() for bar in display.bars_] == pytest.approx(sorted(values)[::-1])
         assert display.ax_.get_yticklabels()[0].get_text() == values.idxmax()
+
+
+def test_the_only_view_with_weight_can_be_dropped():
+    X, y, views = make_views(60, widths=(2, 2, 2), gaps=(3, 0, 0))
+    model = kw.MKMEDClassifier(views, kernels="rbf", weights=[1, 0, 0], c=4)
+    losses = view_importance(model, X, y, cv=2).mean()
+    assert losses["a"] > 0.2
+    assert losses["b"] == losses["c"] == 0

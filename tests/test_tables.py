@@ -423,3 +423,20 @@ def test_rows_of_statistics_below_the_table_are_no_samples():
     summary = table.agg(["mean", "std", "min"]).set_axis(["Mean", "St. Dev.", "Min"])
     pd.concat([table, summary]).to_csv("t.csv")
     assert list(kw.read_table("t.csv").index) == list(table.index)
+
+
+@pytest.mark.parametrize("as_given", [lambda frame: frame, np.asarray], ids=["frame", "array"])
+def test_files_read_for_a_model_have_its_columns_in_its_places(as_given):
+    frame = pd.concat([PROTEIN, LABELS.rank().rename("unused"), RNA], axis=1)
+    views = {"rna": [4, 5, 6, 7], "protein": slice(0, 3)}
+    model = kw.MKMEDClassifier(views, kernels="rbf", c=4).fit(as_given(frame), LABELS)
+    new = kw.read_data(views={"rna": "rna.csv", "protein": "protein.csv"}, like=model)
+    np.testing.assert_allclose(new.X, frame.assign(unused=np.nan))
+    np.testing.assert_allclose(model.predict_proba(new.X), model.predict_proba(as_given(frame)))
+
+
+def test_options_from_python():
+    found = kw.read_data("rna.csv", columns={"two": ["MYC", "TP53"]})
+    assert list(found.X.columns) == ["two:MYC", "two:TP53"]
+    with pytest.raises(ValueError, match="header must be True or False"):
+        kw.read_data("rna.csv", header="yes")

@@ -190,3 +190,25 @@ def test_masked_values_are_missing_and_an_unseen_column_is_ignored(binary):
     expected = kw.MKMEDClassifier(views).fit(X, y).decision_function(X)
     X[:, 1] = 1000
     assert_allclose(fitted.decision_function(X), expected)
+
+
+def test_shuffled_labels_are_refused_beside_frames_that_only_count_their_rows(tables):
+    frames = {name: own.reset_index(drop=True) for name, own in tables[0].items()}
+    labels = tables[1].reset_index(drop=True).sample(frac=1, random_state=0)
+    for pairing in (model().fit, kw.join_views):
+        with pytest.raises(ValueError, match="disagree with those of the rows"):
+            pairing(frames, labels)
+
+
+@pytest.mark.parametrize(
+    "views", [{"a": slice(0, 4), "b": slice(4, 7)}, {"a": [6, 0, 2, 4], "b": [1, 3, 5]}]
+)
+def test_views_place_the_columns_whatever_the_order_of_a_dict(tables, views):
+    frames, labels = tables
+    fitted = model(views).fit({"b": frames["b"], "a": frames["a"]}, labels)
+    X = np.zeros((len(labels), 7))
+    for name, own in views.items():
+        X[:, own] = frames[name]
+    expected = model(views).fit(X, labels).decision_function(X)
+    for given in (X, frames):
+        assert_allclose(fitted.decision_function(given), expected, atol=1e-6)

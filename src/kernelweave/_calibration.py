@@ -5,11 +5,6 @@ import numpy as np
 from kernelweave._arrays import Array
 
 
-def softmax(logits: Array) -> Array:
-    values = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return values / values.sum(axis=1, keepdims=True)
-
-
 def fit_sharpness(logits: Array, codes: Array, weights: Array) -> tuple[float, float]:
     """The factor on held-out logits that minimises their log loss, and that loss.
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Any, Self, TypeVar
 
-from joblib import effective_n_jobs
+from joblib import cpu_count, effective_n_jobs
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
@@ -69,11 +69,7 @@ def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@cache
-def _cores_for(n_jobs: int) -> int:
-    return effective_n_jobs(n_jobs)
-
-
+_n_cores = cache(cpu_count)  # counting takes longer than predicting a row
 _BLAS = _SerialBlas()
 
 
@@ -122,7 +118,7 @@ class Resources:
     def n_threads(self) -> int:
         if self._n_jobs is None or self._n_jobs > 0:
             return effective_n_jobs(self._n_jobs)
-        return min(_cores_for(self._n_jobs), self._blas_threads)
+        return min(max(_n_cores() + 1 + self._n_jobs, 1), self._blas_threads)
 
     @property
     def n_sharing(self) -> int:

@@ -49,7 +49,9 @@ def fit(**given: Any) -> None:
 
 @main.command(cls=DataCommand)
 @click.argument("model", type=_MODEL)
-@click.option("-o", "--output", type=flags.Output(), help="Write here, not to standard output.")
+@click.option(
+    "-o", "--output", type=flags.Output(allow_dash=True), help="Write here, not to standard output."
+)
 @flags.data
 @click.option("--label-column", metavar="COLUMN", help="A column of labels, to be passed over.")
 @flags.tables

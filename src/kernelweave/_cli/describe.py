@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelweave._checks import counted
 from kernelweave._cli.console import show
 from kernelweave._io.model_file import load
 from kernelweave._views.precomputed import KernelLayout
@@ -42,13 +43,13 @@ def choices(model: Any) -> list[str]:
         lines.append(f"Chosen: {', '.join(settings)}")
     if "rank" in facts:
         lines.append(f"Low rank: an approximation on {facts['rank']:,} landmarks")
-    if "converged" in facts:
-        parts = ["converged" if facts["converged"] else "stopped early"]
-        if "duality_gap" in facts:
-            parts.append(f"relative duality gap {facts['duality_gap']:.1e}")
-        if "n_support" in facts:
-            parts.append(f"{facts['n_support']:,} training rows kept")
-        lines.append(f"Solver: {', '.join(parts)}")
+    if "n_batches" in facts:
+        lines.append(f"Solver: learned from {counted(facts['n_batches'], 'call')} of partial_fit")
+    elif "converged" in facts:
+        lines.append(
+            f"Solver: {'converged' if facts['converged'] else 'stopped early'}, relative duality "
+            f"gap {facts['duality_gap']:.1e}, {counted(facts['n_support'], 'support row')}"
+        )
     return lines
 
 
@@ -65,11 +66,13 @@ def _facts(model: Any) -> dict[str, Any]:
     for name in ("classes", "view_weights", *_SETTINGS, *_SOLVER):
         if getattr(model, f"{name}_", None) is not None:
             facts[name] = getattr(model, f"{name}_")
+    if np.isnan(facts.get("duality_gap", 0)):  # partial_fit checks no optimum
+        facts["n_batches"] = facts.pop("n_iter")
+        del facts["duality_gap"], facts["converged"]
     if hasattr(model, "support_"):
         facts["n_support"] = len(model.support_)
-    if hasattr(model, "kernel_names_") and hasattr(model, "weights_"):
-        weights = np.atleast_2d(model.weights_).mean(axis=0).tolist()
-        facts["kernel_weights"] = dict(zip(model.kernel_names_, weights, strict=True))
+    weights = np.atleast_2d(model.weights_).mean(axis=0).tolist()
+    facts["kernel_weights"] = dict(zip(model.kernel_names_, weights, strict=True))
     return facts
 
 

@@ -14,10 +14,12 @@ Decorator = Callable[[Any], Any]
 class Output(click.Path):
     """Checked before any work, so that a long run does not end in a file that cannot be written."""
 
-    def __init__(self) -> None:
-        super().__init__(dir_okay=False, writable=True, readable=False)
+    def __init__(self, allow_dash: bool = False) -> None:
+        super().__init__(dir_okay=False, writable=True, readable=False, allow_dash=allow_dash)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "-" and not self.allow_dash:
+            self.fail("this cannot go to standard output; name a file.", param, ctx)
         folder = Path(value).parent
         if not Path(value).exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
             self.fail(f"the folder {str(folder)!r} does not exist or is read-only.", param, ctx)

@@ -20,7 +20,7 @@ class Graph:
         if isinstance(data, da.Array) and data.ndim:
             whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
             pieces = list(whole_rows.to_delayed(optimize_graph=False).ravel())
-        elif hasattr(data, "divisions") and getattr(data, "ndim", 0):
+        elif hasattr(data, "divisions") and getattr(data, "ndim", 0) > 0:
             pieces = data.to_delayed(optimize_graph=False)
         else:
             raise ValueError(f"{name} must be a Dask array or frame, not {type(data).__name__}.")

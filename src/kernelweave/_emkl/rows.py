@@ -66,13 +66,3 @@ class DistinctRows:
         ordered = np.lexsort((self.keys, by_content(self.goal.strata(), self.keys)))
         firsts = np.sort(np.unique(self.points[ordered], return_index=True)[1])
         return np.sort(evenly(ordered[firsts], count))
-
-
-def reference_rows(sample: Sample, count: int, seed: int) -> Array:
-    """About `count` rows to judge a view's kind by, and some more of a view that few rows have."""
-    chosen = sample.spread(count, seed)
-    for present in sample.present:
-        if present[chosen].sum() < count // 10:
-            rows = np.flatnonzero(present)
-            chosen = np.union1d(chosen, rows[sample.take(rows).spread(count // 10, seed)])
-    return chosen

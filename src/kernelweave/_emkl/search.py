@@ -11,7 +11,7 @@ from kernelweave._emkl.basis import RowBasis, RowExpansion
 from kernelweave._emkl.held_out import SCORED_ROWS, HeldOut
 from kernelweave._emkl.least_squares import Design, NormalEquations
 from kernelweave._emkl.penalty import logdet_step, symmetrised, wanted_distances
-from kernelweave._emkl.rows import DistinctRows, reference_rows
+from kernelweave._emkl.rows import DistinctRows
 from kernelweave._emkl.widths import Bandwidth, rule_widths
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.channel import Channel
@@ -67,7 +67,7 @@ class Search:
         self, layout: Layout, sample: Sample, goal: Goal, settings: Settings, resources: Resources
     ) -> None:
         self._sample, self._settings, self._resources = sample, settings, resources
-        reference = reference_rows(sample, _REFERENCE_ROWS, settings.seed)
+        reference = sample.spread_over_views(_REFERENCE_ROWS, settings.seed)
         views = training_views(layout, sample, goal.weights, reference)
         self._channels, members = feature_members(
             layout, sample, views, "rbf", settings.scale, False, settings.seed

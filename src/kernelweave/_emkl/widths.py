@@ -38,11 +38,15 @@ _RULES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def read_bandwidths(bandwidth: Any, layout: Layout, n_rows: int, kept: Array) -> list[Bandwidth]:
+def read_bandwidths(
+    bandwidth: Any, default: str, layout: Layout, n_rows: int, kept: Array
+) -> list[Bandwidth]:
     """One for each view. An array covers the caller's `n_rows`, and is cut down to those kept."""
     if not isinstance(bandwidth, Mapping) and np.shape(bandwidth) == (n_rows, len(layout.names)):
         bandwidth = dict(zip(layout.names, np.asarray(bandwidth).T, strict=True))
-    return [_read(value, n_rows, kept) for value in by_view("bandwidth", bandwidth, layout)]
+    return [
+        _read(value, n_rows, kept) for value in by_view("bandwidth", bandwidth, layout, default)
+    ]
 
 
 def _read(value: Any, n_rows: int, kept: Array) -> Bandwidth:

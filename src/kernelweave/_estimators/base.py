@@ -1,7 +1,7 @@
 """What every estimator shares: views, resources, and reading X."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from kernelweave._checks import check_number
 from kernelweave._dask import is_lazy, refuse_lazy
 from kernelweave._devices import MissingDeviceError
 from kernelweave._estimators.inputs import Training, read_groups, read_weights
-from kernelweave._estimators.lazy import lazy_r2
+from kernelweave._estimators.lazy import lazy_on_dask, lazy_r2
 from kernelweave._resources import Resources
 from kernelweave._views.join import match_rows
 from kernelweave._views.layout import Layout, refuse_empty_rows
@@ -139,6 +139,20 @@ class MultiViewEstimator(BaseEstimator):
 
 
 class Regressor(RegressorMixin):
+    _flat: bool  # whether y had one dimension
+    _scores: Callable[..., Array]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @lazy_on_dask
+    def predict(self, X: Any, view: str | None = None) -> Array:
+        """Predictions, shaped as y was; with `view`, from that view alone."""
+        scores = self._scores(X, view)
+        return scores[:, 0] if self._flat else scores
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions. Targets are matched to rows as in `fit`."""
         if is_lazy(X):

@@ -22,7 +22,7 @@ class CoupledClassifier(KernelClassifier):
 
     def _with_classes(self, training: Training) -> tuple[Training, Array]:
         training, classes = super()._with_classes(training)
-        present = _views_present(training.layout, training.sample)
+        present = training.layout.views_present(training.sample)
         for name, rows in zip(training.layout.names, present.T, strict=True):
             if rows.any() and len(lacking := np.setdiff1d(training.y, training.y[rows])):
                 warnings.warn(
@@ -54,10 +54,5 @@ class CoupledClassifier(KernelClassifier):
         """A view's own score less `intercept_`, over the number of views that the row has."""
         with self._resources() as resources:
             scores = self._expansion.scores(sample, resources)
-        present = _views_present(self._layout, sample)
+        present = self._layout.views_present(sample)
         return view_terms(scores - np.tile(self.intercept_, present.shape[1]), present)
-
-
-def _views_present(layout: Layout, sample: Sample) -> Array:
-    """(n_rows, n_views): a view of several precomputed kernels needs only one of them."""
-    return sample.present.T @ (layout.table_views()[:, None] == np.arange(len(layout.names)))

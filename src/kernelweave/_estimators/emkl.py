@@ -4,16 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 
-from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._emkl.search import Outcome, Search, Settings
 from kernelweave._emkl.widths import read_bandwidths
 from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.classifier import Classifier
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
-from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._estimators.scoring import ExpansionEstimator
 from kernelweave._resources import Resources
 from kernelweave._tuning.goals import Classification, Goal, Regression
@@ -38,7 +35,9 @@ class EMKLEstimator(ExpansionEstimator):
             check_number("rho", self.rho, at_least=0)
             rho = float(self.rho)
         return Settings(
-            read_bandwidths(self.bandwidth, training.layout, n_given, training.rows),
+            read_bandwidths(
+                self.bandwidth, type(self).bandwidth, training.layout, n_given, training.rows
+            ),
             read_strengths("alpha", self.alpha, []) or None,
             sorted({float(delta) for delta in deltas}),
             rho,
@@ -134,11 +133,6 @@ class EMKLRegressor(Regressor, EMKLEstimator):
 
     bandwidth: Any = "auto"
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to y, shaped (n_rows,) or (n_rows, n_targets). Tuning keeps groups whole."""
         self._require_y(y)
@@ -152,9 +146,3 @@ class EMKLRegressor(Regressor, EMKLEstimator):
             self._search(training, goal, settings, resources)
         self._flat = training.y.ndim == 1
         return self._finish(training)
-
-    @lazy_on_dask
-    def predict(self, X: Any, view: str | None = None) -> Array:
-        """Predictions, shaped as y was; with `view`, from that view alone."""
-        scores = self._scores(X, view)
-        return scores[:, 0] if self._flat else scores

@@ -1,15 +1,12 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number
 from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.incremental import IncrementalMachine, takes_batches
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
-from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import EpsilonInsensitive, Loss, SquaredError
 from kernelweave._solvers.machine import Machine, Task, target_unit
@@ -42,11 +39,6 @@ class MKLRegressor(Regressor, IncrementalMachine):
     C: Any = "auto"
     loss: str = "squared_error"
     epsilon: float = 0.1
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
     def _loss(self, strength: float) -> Loss:
         if self.loss == "squared_error":
@@ -99,9 +91,3 @@ class MKLRegressor(Regressor, IncrementalMachine):
             stream = self._learn_batch(training, goal, strengths, resources)
         self.C_, self._flat = stream.strength, training.y.ndim == 1
         return self
-
-    @lazy_on_dask
-    def predict(self, X: Any, view: str | None = None) -> Array:
-        """Predictions, shaped as y was; with `view`, from that view alone."""
-        scores = self._scores(X, view)
-        return scores[:, 0] if self._flat else scores

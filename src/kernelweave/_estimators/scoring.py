@@ -25,7 +25,7 @@ class ExpansionEstimator(MultiViewEstimator):
         """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
 
         Summed over views and added to `intercept_`, they give the tasks' scores. A view that a
-        row lacks gives its mean part.
+        row lacks gives its mean part, or 0 in MVMED and SVM-2K.
         """
         return self._contributions(self._read(X))
 

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone, is_regressor
 
 import kernelweave
-from kernelweave.weights._base import Weighting
+from kernelweave._estimators.fewer_views import on_views
 
 AVERAGE = "plain average"
 _SHARED = (
     *("views", "kernels", "scale", "normalize", "rank", "max_memory", "n_jobs", "device"),
-    *("random_state", "class_weight", "calibrate", "multiclass", "c", "C"),
+    *("random_state", "class_weight", "calibrate", "multiclass", "c", "C", "tol", "max_iter"),
 )
 
 
@@ -43,8 +42,8 @@ def baselines(estimator: Any, views: Mapping[str, Any]) -> list[Entry]:
     plain = estimator if "weights" in params else _nearest_with_weights(estimator)
     single = plain if method_name(estimator) == "SVM-2K" else estimator
     entries = [
-        Entry(alone(name), _on_one_view(single, name, columns), position)
-        for position, (name, columns) in enumerate(views.items())
+        Entry(alone(name), on_views(single, views, [name]), position)
+        for position, name in enumerate(views)
     ]
     return [Entry(AVERAGE, clone(plain).set_params(weights="uniform")), *entries]
 
@@ -59,16 +58,5 @@ def _nearest_with_weights(estimator: Any) -> Any:
     own, known = estimator.get_params(deep=False), plain.get_params(deep=False)
     shared = [name for name in _SHARED if name in own and name in known]
     return plain.set_params(
-        **{name: own[name] for name in shared if name != "C" or np.isscalar(own[name])}
+        **{name: own[name] for name in shared if name != "C" or not isinstance(own[name], Mapping)}
     )
-
-
-def _on_one_view(estimator: Any, view: str, columns: Any) -> Any:
-    params = estimator.get_params(deep=False)
-    changes: dict[str, Any] = {"views": {view: columns}}
-    for name, value in params.items():
-        if name == "weights" and not isinstance(value, str | Weighting):
-            changes[name] = "uniform"
-        elif isinstance(value, Mapping) and name not in ("views", "class_weight"):
-            changes[name] = {view: value[view]} if view in value else "auto"
-    return clone(estimator).set_params(**changes)

@@ -10,9 +10,8 @@ from sklearn.base import clone, is_regressor
 
 from kernelweave._arrays import Array
 from kernelweave._evaluation.baselines import Entry
-from kernelweave._kernels.specification import is_precomputed
-from kernelweave._resources import Resources
 from kernelweave._views.layout import Layout
+from kernelweave._views.precomputed import KernelLayout
 from kernelweave._views.sample import Sample
 
 
@@ -28,17 +27,17 @@ class Rows:
     pairwise: bool
 
     @classmethod
-    def of(
-        cls, X: Any, y: Array, groups: Array | None, layout: Layout, sample: Sample, pairwise: bool
-    ) -> Self:
+    def of(cls, X: Any, y: Array, groups: Array | None, layout: Layout, sample: Sample) -> Self:
         ids = X.index.to_numpy() if isinstance(X, pd.DataFrame) else np.arange(len(y))
         if sparse.issparse(X):
             X = sparse.csr_array(X)
-        elif pairwise or not isinstance(X, pd.DataFrame):
+        elif isinstance(layout, KernelLayout):
+            X = np.asarray(layout.in_training_order(X))
+        elif not isinstance(X, pd.DataFrame):
             X = np.asarray(X)
-        owners = layout.table_views()
-        present = [sample.present[owners == view].any(axis=0) for view in range(len(layout.names))]
-        return cls(X, y, ids, groups, np.array(present), pairwise)
+        return cls(
+            X, y, ids, groups, layout.views_present(sample).T, isinstance(layout, KernelLayout)
+        )
 
     def take(self, rows: Array, training: Array) -> Self:
         """`training` says which columns of a precomputed kernel stay."""
@@ -50,12 +49,6 @@ class Rows:
         return type(self)(
             X, self.y[rows], self.ids[rows], groups, self.present[:, rows], self.pairwise
         )
-
-
-def learn_layout(estimator: Any, X: Any) -> tuple[Layout, Sample, bool]:
-    with Resources(estimator.n_jobs, estimator.max_memory) as resources:
-        layout, sample = estimator._learn_layout(X, resources)
-    return layout, sample, is_precomputed(getattr(estimator, "kernels", None))
 
 
 @dataclass

@@ -17,9 +17,10 @@ from kernelweave._evaluation.baselines import Entry, baselines, method_name
 from kernelweave._evaluation.metrics import class_scores, gains, paired_difference, target_scores
 from kernelweave._evaluation.missing import warn_if_missingness_predicts
 from kernelweave._evaluation.result import Evaluation
-from kernelweave._evaluation.rows import Outcome, Rows, learn_layout, train_and_test
+from kernelweave._evaluation.rows import Outcome, Rows, train_and_test
 from kernelweave._evaluation.splits import Split, checked, cross_validation, random_splits
-from kernelweave._views.join import check_paired
+from kernelweave._views.ids import check_paired
+from kernelweave._views.join import is_tables
 
 _FOLDS, _RANDOM_SPLITS = 5, 10
 
@@ -29,13 +30,12 @@ class Study:
         self.entries = _entries(estimators)
         self.estimator = first = self.entries[0].estimator
         self.regression = is_regressor(first)
-        if isinstance(X, Mapping) and not hasattr(X, "shape"):
-            raise ValueError("evaluate needs one X. Use X, y, views = join_views(tables, labels).")
-        check_paired(X, y, "y")
+        _check_joined(X, y)
         check_paired(X, groups, "groups")
-        self.layout, sample, pairwise = learn_layout(first, X)
+        with first._resources() as resources:
+            self.layout, sample = first._learn_layout(X, resources)
         y, groups = self._read_y(y, len(sample)), read_groups(groups, len(sample))
-        self.rows = Rows.of(X, y, groups, self.layout, sample, pairwise)
+        self.rows = Rows.of(X, y, groups, self.layout, sample)
         self.classes = np.empty(0) if self.regression else encode_classes(y)[0]
         self.n_methods = len(self.entries)
         self.entries += baselines(
@@ -96,10 +96,10 @@ class Study:
             self.protocol += ", groups kept whole"
 
     def _keep_test(self, X: Any, y: Any) -> None:
-        check_paired(X, y, "y")
+        _check_joined(X, y)
         sample = self.layout.read(X, "evaluate")
         y = self._read_y(y, len(sample))
-        self.test = Rows.of(X, y, None, self.layout, sample, self.rows.pairwise)
+        self.test = Rows.of(X, y, None, self.layout, sample)
         if not self.regression and (new := set(y.tolist()) - set(self.classes.tolist())):
             raise ValueError(
                 f"The test set has the classes {listing(new)}, but the training set only "
@@ -197,6 +197,12 @@ class Study:
             for name, own in gained.items()
             if name not in singles
         }
+
+
+def _check_joined(X: Any, y: Any) -> None:
+    if is_tables(X):
+        raise ValueError("evaluate needs one X. Use X, y, views = join_views(tables, labels).")
+    check_paired(X, y, "y")
 
 
 def probability_names(classes: Array) -> list[str]:

@@ -110,14 +110,7 @@ def training_views(
 def _reference_rows(sample: Sample, seed: int) -> Array:
     if len(sample) <= _EXACT_CENTRE_ROWS:
         return np.arange(len(sample))
-    chosen = sample.spread(_SAMPLED_CENTRE_ROWS, seed)
-    for present in sample.present:
-        if present[chosen].sum() < _SAMPLED_CENTRE_ROWS // 10:  # a view that few rows have
-            rows = np.flatnonzero(present)
-            chosen = np.union1d(
-                chosen, rows[sample.take(rows).spread(_SAMPLED_CENTRE_ROWS // 10, seed)]
-            )
-    return chosen
+    return sample.spread_over_views(_SAMPLED_CENTRE_ROWS, seed)
 
 
 def _learn_statistics(

@@ -1,6 +1,5 @@
 """What each view is worth, found by fitting the model again."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from sklearn.model_selection import (
 )
 
 from kernelweave._checks import check_number
+from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
 from kernelweave._views.join import is_tables, join_views, match_rows
 
@@ -56,6 +56,8 @@ def view_importance(
     views = dict(estimator.views or zip(layout.names, layout.columns, strict=True))
     if len(views) < 2 or isinstance(estimator, SVM2KClassifier):
         raise ValueError("view_importance needs two or more views, and a model that can lose one.")
+    if fixed_weights(estimator, views) == {}:
+        raise ValueError("To drop a view, weights must be learned, or given one for each view.")
     if isinstance(cv, int):
         plain, grouped = (
             (StratifiedKFold, StratifiedGroupKFold)
@@ -75,7 +77,7 @@ def view_importance(
         usable = sample.present[layout.table_views() != position].any(axis=0)
         folds = [(train[usable[train]], test[usable[test]]) for train, test in splits]
         before = whole if usable.all() else scores(estimator, folds)
-        losses[name] = before - scores(_without(estimator, views, name), folds)
+        losses[name] = before - scores(on_views(estimator, views, views.keys() - {name}), folds)
     return pd.DataFrame(losses)
 
 
@@ -124,18 +126,3 @@ def _joined(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any,
         X, views = join_views(matched.tables)
         estimator = clone(estimator).set_params(views=views)
     return estimator, X, by_row["y"], by_row["groups"]
-
-
-def _without(estimator: Any, views: dict[str, Any], dropped: str) -> Any:
-    """A clone that lacks one view, in `views` and in every other setting that goes by view."""
-    settings = {**estimator.get_params(deep=False), "views": views}
-    if np.ndim(weights := settings.get("weights", "auto")) == 1:
-        if len(weights) != len(views):
-            raise ValueError("To drop a view, weights must be learned, or given one for each view.")
-        settings["weights"] = dict(zip(views, weights, strict=True))
-    changes = {
-        name: {view: setting for view, setting in value.items() if view != dropped}
-        for name, value in settings.items()
-        if isinstance(value, Mapping) and name != "class_weight"
-    }
-    return clone(estimator).set_params(**changes)

@@ -68,9 +68,8 @@ def assemble(
     if expected is not None:
         empty = {name: np.empty((0, width)) for name, width in expected.widths.items()}
         absent = tuple(name for name in empty if name not in tables)
-        dataset = replace(
-            dataset, _tables=empty | tables, _columns=expected.columns, _absent=absent
-        )
+        dataset = replace(dataset, _tables=empty | tables, _columns=expected.columns)
+        dataset._absent, dataset._layout = absent, expected.layout
     if "labels" in values:
         dataset.y, dataset.task = _targets(values.pop("labels"), task, annotations["labels"])
     if "groups" in values:

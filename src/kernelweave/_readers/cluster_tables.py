@@ -53,7 +53,7 @@ class _Table:
 
     def select(self, columns: str, flag: str) -> list[str]:
         """By name, pattern or prefix, or a list of those."""
-        found = []
+        found: list[str] = []
         for part in [columns] if columns in self.free else columns.split(","):
             patterns = (part, f"{part}*") if flag == "--columns" else (part,)
             matches = [[name for name in self.free if fnmatchcase(name, own)] for own in patterns]

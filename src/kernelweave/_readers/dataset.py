@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Table, dense
+from kernelweave._arrays import Array, Index, Table, dense
 from kernelweave._checks import counted
+from kernelweave._views.layout import Layout
 from kernelweave._views.sample import find_present
 
 _LISTED_CLASSES = 12
@@ -23,7 +24,7 @@ class Dataset:
     Attributes
     ----------
     X : every view side by side, or (n_rows, n_train, n_views) for precomputed kernels
-    views : dict of view name to a slice of X's last axis
+    views : dict of view name to its part of X's last axis
     y, groups : an entry for each row, or None
     splits : the positions of each saved split's training and test rows, or None
     ids : the samples' IDs as text, or their row numbers, from 1, if the files have none
@@ -43,9 +44,12 @@ class Dataset:
     _notes: list[str] = field(default_factory=list)
     # Views that the model has and these files lack; `_tables` holds no rows for them.
     _absent: tuple[str, ...] = ()
+    _layout: Layout | None = None  # of the model that X is for
 
     @cached_property
-    def views(self) -> dict[str, slice]:
+    def views(self) -> dict[str, Index]:
+        if self._layout is not None:
+            return dict(zip(self._layout.names, self._layout.columns, strict=True))
         widths = [1 if self.precomputed else table.shape[1] for table in self._tables.values()]
         return {
             name: slice(stop - width, stop)
@@ -59,17 +63,36 @@ class Dataset:
             for name, table in self._tables.items()
         ]
         if self.precomputed:
-            return np.stack([dense(part) for part in parts], axis=-1)
+            return self._as_laid_out(np.stack([dense(part) for part in parts], axis=-1))
         if any(map(sparse.issparse, parts)):
-            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
-        joined = np.hstack(parts) if len(parts) > 1 else parts[0]
+            return self._as_laid_out(sparse.hstack(list(map(sparse.csr_array, parts)), "csr"))
+        joined = self._as_laid_out(np.hstack(parts) if len(parts) > 1 else parts[0])
         if self._column_names is None:
             return joined
         return pd.DataFrame(joined, self.ids, self._column_names, copy=False)
 
+    def _as_laid_out(self, joined: Any) -> Any:
+        """The columns in the model's places. Those that it does not read are blank."""
+        if self._layout is None:
+            return joined
+        places = np.arange(getattr(self._layout, "n_kernels", self._layout.width))
+        own = [places[columns] for columns in self._layout.columns]
+        sources, targets = np.zeros_like(places), np.concatenate(own)
+        absent = np.repeat([name in self._absent for name in self._tables], list(map(len, own)))
+        for chosen in (absent, ~absent):  # where views overlap, one that is given wins
+            sources[targets[chosen]] = np.flatnonzero(chosen)
+        if np.array_equal(targets, places):
+            return joined
+        joined, is_read = joined[..., sources], np.isin(places, targets)
+        if sparse.issparse(joined):
+            return sparse.csr_array(joined.multiply(is_read))
+        return np.where(is_read, joined, np.nan)
+
     @cached_property
     def _column_names(self) -> list[str] | None:
         """As an estimator keeps them: `view:column`, or the training samples' IDs for kernels."""
+        if self._layout is not None:
+            return self._layout.column_names
         if self.precomputed or not any(self._columns.values()):
             return next(iter(self._columns.values()))
         return [

@@ -39,6 +39,8 @@ class TableOptions:
         return cls(scope, **own)
 
     def __post_init__(self) -> None:
+        if self.header not in (None, True, False):
+            raise ValueError(f"header must be True or False, not {self.header!r}.")
         check_choice("samples_in", self.samples_in, (None, "rows", "columns"))
         check_choice("decimal", self.decimal, (None, "point", "comma"))
         check_number("skip_rows", self.skip_rows, at_least=0, whole=True)

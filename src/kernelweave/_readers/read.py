@@ -30,7 +30,7 @@ def read_data(
     views: Mapping[str, FileName] | None = None,
     labels: FileName | None = None,
     label_column: str | int | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, Any] | None = None,
     groups: FileName | int | None = None,
     splits: FileName | None = None,
     labelled: bool | None = None,
@@ -98,7 +98,7 @@ def read_data(
     if labelled is False:
         if label is not None:
             sources.column("label-column", label, numeric=False)
-    elif (found := sources.labels(numeric=True)) is not None:
+    elif (found := sources.labels()) is not None:
         annotations["labels"] = found
     elif labelled:
         sources.refuse_without_labels()

@@ -179,12 +179,12 @@ class Sources:
             )
         return self._spend(source, (usual or positions)[0], numeric)
 
-    def labels(self, numeric: bool) -> Block | None:
+    def labels(self) -> Block | None:
         is_named = isinstance(self.sides.get("labels"), Bundle) and self._addresses["labels"].part
         if self._label_column is not None and not is_named:
-            return self.column("label-column", self._label_column, numeric)
+            return self.column("label-column", self._label_column)
         if "labels" in self.sides:
-            return self.side("labels", numeric)
+            return self.side("labels")
         if own := [bundle.annotation(bundle.label) for bundle in self.bundles if bundle.label]:
             for other in own[1:]:
                 if not np.array_equal(other.values, own[0].values):
@@ -200,7 +200,7 @@ class Sources:
             usual = [k for k in sheet.unspent() if sheet.names[k].casefold() in _LABEL_NAMES]
             if len(usual) == 1:
                 sheet.notes.append(f"the labels are column {sheet.names[usual[0]]!r}")
-                return self._spend(sheet, usual[0], numeric)
+                return self._spend(sheet, usual[0], numeric=True)
         return None
 
     def refuse_without_labels(self) -> None:

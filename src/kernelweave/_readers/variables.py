@@ -96,7 +96,7 @@ def sort_variables(
             "by features, with the labels as y."
         )
     views = {name: as_view(f"{source}:{name}", array) for name, array in arrays.items()}
-    _put_samples_in_rows(source, list(views.values()), n_samples, options, precomputed)
+    _put_samples_in_rows(list(views.values()), n_samples, options, precomputed)
     annotations = {n: own for n, own in annotations.items() if n_samples in (None, len(own))}
     bundle = Bundle(source, views, annotations, label, precomputed)
     if address.part is None:
@@ -184,7 +184,7 @@ def _natural(name: str) -> list[Any]:
 
 
 def _put_samples_in_rows(
-    source: str, views: list[Block], n_samples: int | None, options: TableOptions, kernels: bool
+    views: list[Block], n_samples: int | None, options: TableOptions, kernels: bool
 ) -> None:
     shapes = [view.values.shape for view in views]
     if n_samples is None:

@@ -21,6 +21,7 @@ from kernelweave._readers.files import InputError
 from kernelweave._readers.sheet import UNNAMED, Sheet
 from kernelweave._readers.sources import Sources
 from kernelweave._views.join import check_view_name
+from kernelweave._views.layout import Layout
 from kernelweave._views.precomputed import KernelLayout
 
 
@@ -31,23 +32,29 @@ class Expected:
     widths: dict[str, int]
     columns: dict[str, list[str] | None]
     precomputed: bool
+    layout: Layout | None
 
     @classmethod
     def of(cls, earlier: Any) -> Self:
         if isinstance(earlier, Dataset):
             widths = {name: table.shape[1] for name, table in earlier._tables.items()}
-            return cls(widths, earlier._columns, earlier.precomputed)
+            return cls(widths, earlier._columns, earlier.precomputed, earlier._layout)
         earlier._check_fitted()
         layout = earlier._layout
         if isinstance(layout, KernelLayout):
+            if len(layout.sources()) > len(layout.names):
+                raise InputError(
+                    "The model has several precomputed kernels in one view, and a file holds one. "
+                    "Stack them in Python, and call the model's predict."
+                )
             widths = dict.fromkeys(layout.names, layout.width)
-            return cls(widths, dict.fromkeys(widths, layout.column_names), True)
+            return cls(widths, dict.fromkeys(widths, layout.column_names), True, layout)
         names = {name: layout.feature_names(k) for k, name in enumerate(layout.names)}
         columns = {
             view: None if own == [str(k) for k in range(len(own))] else own
             for view, own in names.items()
         }
-        return cls({view: len(own) for view, own in names.items()}, columns, False)
+        return cls({view: len(own) for view, own in names.items()}, columns, False, layout)
 
     def source_names(self) -> set[str]:
         """Whatever a table might call these columns."""
@@ -56,7 +63,7 @@ class Expected:
 
 
 def cut_views(
-    sources: Sources, columns: Mapping[str, str], expected: Expected | None
+    sources: Sources, columns: Mapping[str, Any], expected: Expected | None
 ) -> dict[str, Block]:
     parts = {name: (sheet, sheet.unspent()) for name, sheet in sources.tables.items()}
     arrays = dict(sources.arrays)
@@ -95,7 +102,9 @@ def cut_views(
     return views
 
 
-def _picked(sheet: Sheet, name: str, columns: str) -> list[int]:
+def _picked(sheet: Sheet, name: str, columns: Any) -> list[int]:
+    if isinstance(columns, list | tuple):
+        return [k for column in columns for k in _picked(sheet, name, column)]
     positions = sheet.select(str(columns)) or sheet.select(f"{columns}*")
     if not (positions := [k for k in positions if k not in sheet.spent]):
         raise InputError(

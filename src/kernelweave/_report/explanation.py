@@ -1,6 +1,5 @@
 """What the report says beyond the scores: which views and columns the models lean on."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 from sklearn.decomposition import KernelPCA
 
 from kernelweave._arrays import Array
+from kernelweave._estimators.fewer_views import fixed_weights
 from kernelweave._estimators.fusion import KernelFusion
 from kernelweave._evaluation.baselines import alone
 from kernelweave._evaluation.result import Evaluation
@@ -26,9 +26,7 @@ def view_losses(study: Study, result: Evaluation) -> pd.DataFrame:
         others = {view: alone(other) for view, other in zip(views, views[::-1], strict=True)}
         whole = scores[study.entries[0].name]
         return pd.DataFrame({v: whole - scores[own] for v, own in others.items() if own in scores})
-    weights = getattr(study.estimator, "weights", "auto")
-    by_kernel = isinstance(weights, Collection) and not isinstance(weights, str)
-    if len(views) < 2 or (by_kernel and len(weights) != len(views)):
+    if len(views) < 2 or fixed_weights(study.estimator, views) == {}:
         return pd.DataFrame()
     folds = study.splits if study.test is None else study.training_folds()
     return view_importance(study.estimator, rows.X, rows.y, groups=rows.groups, cv=folds)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 from kernelweave._arrays import Array
-from kernelweave._calibration import softmax
 from kernelweave._solvers.machine import Task
 
 
@@ -70,7 +70,7 @@ class Scheme:
         return logits
 
     def probabilities(self, scores: Array, sharpness: float) -> Array:
-        values = softmax(sharpness * self.logits(scores))
+        values = softmax(sharpness * self.logits(scores), axis=1)
         # Rounding can tie two classes that the scores tell apart.
         winners = self.winners(scores)
         tied = np.flatnonzero(values.argmax(axis=1) != winners)

@@ -34,6 +34,10 @@ class Aligned:
         return next(iter(self.tables.values())).shape[0]
 
     @property
+    def index(self) -> pd.Index:
+        return pd.RangeIndex(len(self)) if self.ids is None else self.ids
+
+    @property
     def views(self) -> dict[str, slice]:
         stops = accumulate(table.shape[1] for table in self.tables.values())
         return {
@@ -60,10 +64,10 @@ class Aligned:
                 raise ValueError(BY_POSITION.format(name))
             if len(values) != len(self):
                 raise ValueError(f"{name} has {len(values)} entries for {len(self)} samples.")
-            if self.ids is not None and isinstance(values, pd.Series | pd.DataFrame):
-                check_same_order(self.ids, values.index, name)
-                return values.set_axis(self.ids)
-            return values
+            if self.column_names is None or not isinstance(values, pd.Series | pd.DataFrame):
+                return values
+            check_same_order(self.index, values.index, name)
+            return values.set_axis(self.index)
         check_ids(own_ids, name)
         unmatched = self.ids[~self.ids.isin(own_ids)]
         if len(unmatched):
@@ -103,8 +107,7 @@ def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]
         blocks = [as_table(table, f"view {name!r}") for name, table in aligned.tables.items()]
         X = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
     elif (names := aligned.column_names) is not None:
-        index = pd.RangeIndex(len(aligned)) if aligned.ids is None else aligned.ids
-        X = pd.concat([pd.DataFrame(part).set_axis(index) for part in parts], axis=1)
+        X = pd.concat([pd.DataFrame(part).set_axis(aligned.index) for part in parts], axis=1)
         X.columns = names
         if aligned.reordered:
             mark_reordered(X, y)

@@ -1,7 +1,8 @@
 """Which columns make up each view, in training data and in new data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +41,6 @@ class Layout:
 
     @classmethod
     def _of_tables(cls, X: Aligned, views: Mapping[str, Any] | None) -> Self:
-        columns = X.views
         given = {name: table.shape[1] for name, table in X.tables.items()}
         named = (
             given
@@ -52,9 +52,17 @@ class Layout:
                 f"The tables and their widths are {given}, but views describes {named}. "
                 "With a dict of tables, leave views as None."
             )
-        names = list(views or columns)
-        width = max(column.stop for column in columns.values())
-        return cls(names, [columns[name] for name in names], width, X.column_names, True)
+        X = replace(X, tables={name: X.tables[name] for name in named})
+        width, names = sum(given.values()), X.column_names
+        layout = cls(list(named), list(X.views.values()), width, names, True)
+        # Where `views` gives each column of a joined X one place, later rows will follow it.
+        with suppress(ValueError):
+            stated = list(resolve_views(views, width).values()) if views else layout.columns
+            places = np.concatenate([np.arange(width)[own] for own in stated])
+            if len(np.unique(places)) == width:
+                layout.columns = stated
+                layout.column_names = names and [names[k] for k in np.argsort(places)]
+        return layout
 
     def index(self, view: str) -> int:
         if view not in self.names:
@@ -64,6 +72,10 @@ class Layout:
     def table_views(self) -> Array:
         """The view that each of a sample's tables belongs to."""
         return np.arange(len(self.names))
+
+    def views_present(self, sample: Sample) -> Array:
+        """(n_rows, n_views): a view of several precomputed kernels needs only one of them."""
+        return sample.present.T @ (self.table_views()[:, None] == np.arange(len(self.names)))
 
     def feature_names(self, view: int) -> list[str]:
         """A view's column names without the `view:` prefix, or else their positions in it."""

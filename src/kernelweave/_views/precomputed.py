@@ -64,12 +64,16 @@ class KernelLayout(Layout):
     def table_views(self) -> Array:
         return np.array([view for view, _ in self.sources()])
 
-    def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
+    def in_training_order(self, X: Any) -> Any:
+        """A frame's columns are matched to the training rows by ID."""
         if isinstance(X, pd.DataFrame) and self.column_names is not None:
             own = [str(name) for name in X.columns]
             if goes_by_name(own, self.column_names):
-                X = by_name(X.set_axis(own, axis=1), self.column_names, self.names[0])
-        stack = _as_stack(X)
+                return by_name(X.set_axis(own, axis=1), self.column_names, self.names[0])
+        return X
+
+    def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
+        stack = _as_stack(self.in_training_order(X))
         if stack.shape[1:] != (self.width, self.n_kernels):
             expected = f"{self.width}" + (f", {self.n_kernels}" if self.n_kernels > 1 else "")
             raise ValueError(

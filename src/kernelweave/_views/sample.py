@@ -90,6 +90,15 @@ class Sample:
         order = np.argsort(self.places(seed), kind="stable")
         return np.sort(order[(np.arange(size) * len(self) + len(self) // 2) // size])
 
+    def spread_over_views(self, size: int, seed: int) -> Array:
+        """As `spread`, with some more rows of any view that few rows have."""
+        chosen = self.spread(size, seed)
+        for present in self.present:
+            if present[chosen].sum() < size // 10:
+                rows = np.flatnonzero(present)
+                chosen = np.union1d(chosen, rows[self.take(rows).spread(size // 10, seed)])
+        return chosen
+
 
 def places_from(view_keys: Array, present: Array) -> Array:
     """The sum over views of each row's place in the range of that view's keys."""

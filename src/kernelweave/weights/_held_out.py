@@ -5,9 +5,10 @@ With P the inverse covariance and A = P @ targets, the residuals of a group g th
 """
 
 import numpy as np
+from scipy.special import softmax
 
 from kernelweave._arrays import Array
-from kernelweave._calibration import fit_sharpness, softmax
+from kernelweave._calibration import fit_sharpness
 from kernelweave.weights._base import Problem
 from kernelweave.weights._process import Cost, Process
 
@@ -25,7 +26,7 @@ def held_out_cost(process: Process, problem: Problem) -> Cost:
         logits = np.hstack([1 - scores, scores]) if binary else scores
         sharpness, loss = fit_sharpness(logits, problem.classes, mass)
         doubt = 2 / (process.size + 2)
-        errors = softmax(sharpness * logits) - doubt / logits.shape[1]
+        errors = softmax(sharpness * logits, axis=1) - doubt / logits.shape[1]
         errors[np.arange(process.size), problem.classes] -= 1 - doubt
         slopes = errors[:, 1:] - errors[:, :1] if binary else errors
         return loss * process.size, -sharpness * process.spread * mass[:, None] * slopes

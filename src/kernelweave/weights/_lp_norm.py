@@ -10,7 +10,6 @@ from kernelweave.weights._lp_steps import GroupLasso, Newton, ReducedGradient, S
 _SOLVERS: dict[str, type[Stepper]] = {
     "newton": Newton,
     "simplemkl": ReducedGradient,
-    "reduced_gradient": ReducedGradient,
     "group_lasso": GroupLasso,
 }
 
