@@ -75,7 +75,7 @@ class Budget:
         """Whether the whole budget would do, whatever is held just now."""
         return (self._stated is None and size < _ALWAYS_AVAILABLE) or size <= self.total
 
-    def require(self, size: float, what: str, remedy: str = "use fewer rows") -> None:
+    def require(self, size: float, what: str, remedy: str = "use fewer rows or a low rank") -> None:
         if not self.allows(size):
             way_out = "Use device='cpu'" if self._owner else "Raise max_memory"
             raise MemoryBudgetError(

@@ -116,8 +116,10 @@ class Resources:
 
     @cached_property
     def n_threads(self) -> int:
-        if self._n_jobs is None or self._n_jobs > 0:
-            return effective_n_jobs(self._n_jobs)
+        if self._n_jobs is None:
+            return effective_n_jobs(None)  # one, unless joblib's parallel_config says otherwise
+        if self._n_jobs > 0:
+            return self._n_jobs
         return min(max(_n_cores() + 1 + self._n_jobs, 1), self._blas_threads)
 
     @property

@@ -109,16 +109,15 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
         weighting, per_task = self._checked_weighting(training.layout, goal)
         seed, precision = self._seed(), self._precision(weighting, strengths, goal)
         here = Shard(training.sample, goal, training.rows)
-        if self._is_exact(training):
+        if exact := self._is_exact(training):
             gram = self._build_gram(training.layout, here, precision, seed, resources)
             trial = Trial(gram, goal, self._machine, seed)
             start = self._previous_coef(training, trial.machine) if self.warm_start else None
             outcome = Search(trial, weighting, strengths, per_task).run(calibrate, start)
-            rows, rank = training.rows, None
+            rows = training.rows
         else:
             search = self._low_rank_search(training, here, precision, seed, resources)
             outcome, rows = search.run(weighting, strengths, per_task, calibrate)
-            rank = len(rows)
 
         fit = outcome.fit
         outcome.gram.release()
@@ -128,14 +127,14 @@ class KernelMachine(KernelEstimator, ExpansionEstimator):
             fit.coef,
             fit.intercept,
             cancels=self._centred,
-            collapse=rank is None,
+            collapse=exact,
         )
         self._keep_weights(outcome.gram.kernels, fit.weights, training.layout)
         if per_task:
             self.weights_ = np.broadcast_to(
                 fit.weights, (fit.coef.shape[1], fit.weights.shape[1])
             ).copy()
-        self.support_, self.rank_ = rows[support], rank
+        self.support_, self.rank_ = rows[support], None if exact else len(support)
         self.dual_coef_, self.intercept_ = fit.coef[support].T, fit.intercept.copy()
         self.objective_, self.duality_gap_ = float(fit.objective), float(fit.relative_gap)
         self.n_iter_, self.converged_ = fit.steps, bool(fit.converged)

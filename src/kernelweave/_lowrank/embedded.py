@@ -79,7 +79,9 @@ class Embedded:
 
     def sums(self, resources: Resources, query: Query) -> Sums:
         device, features = resources.device, self._features
-        points = np.split(np.array([probe.point for probe in query.probes]).T, self._ends[:-1])
+        vectors = [probe.point for probe in query.probes]
+        vectors += [probe.sketch for probe in query.probes if probe.sketch is not None]
+        points = np.split(np.vstack(vectors).T, self._ends[:-1])
         intercepts = np.array([point[-1] for point in points])
         factors = [
             device.put(point[:-1] if self._white else whitener @ point[:-1], features.dtype)
@@ -112,12 +114,15 @@ class Embedded:
         return parts[0]
 
     def _respond(self, block: Shard, scores: Array, query: Query) -> tuple[Array, Array, list]:
-        """From (n_mixes, n_rows, n_probes) scores to (n_mixes, n_probes, n_rows) coefficients."""
+        """From scores, (n_mixes, n_rows, the probes and then their sketches), to coefficients,
+        (n_mixes, n_probes, n_rows).
+        """
         if not np.isfinite(scores.sum()):
             row = block.rows[np.isfinite(scores).all(axis=(0, 2)).argmin()]
             raise ValueError(f"Row {row} is on a far larger scale than the other training rows.")
         coef = np.zeros((len(scores), len(query.probes), len(block)))
         scores = scores.transpose(2, 1, 0)
+        sketched = scores[len(query.probes) :]
         present = self._features.present(block.sample)
         kept: Any = slice(None)
         if query.left_out is not None:
@@ -131,7 +136,11 @@ class Embedded:
             )
             coef[:, k, rows] = response.coef.T
             totals.append([response.rounded, response.true, response.bound, response.total])
-            sample = block.rows[rows], response.curvature
+            bending = np.einsum("tvv->tv", response.curvature)
+            if probe.sketch is not None:
+                own, sketched = np.split(sketched, [len(probe.sketch)])
+                bending = bending * np.square(own[:, rows]).sum(axis=0)
+            sample = block.rows[rows], response.curvature, bending.sum(axis=1)
             bends.append(Bends.of(*sample, probe.threshold, query.sample_size))
         return coef, np.array(totals), bends
 

@@ -19,6 +19,7 @@ from kernelweave._solvers.newton_system import inverse_root
 
 _ROWS_PER_FEATURE = 8  # in the sample behind a Hessian
 _STEP_LIMIT = 1000
+_MOST_IDLE, _MOST_IDLE_IN_SINGLE = 40, 12
 
 
 def working_bytes(size: int, dtype: np.dtype) -> int:
@@ -44,17 +45,12 @@ class PrimalMachine:
     ) -> None:
         self._features, self._loss, self._resources = features, loss, resources
         self._ends = np.cumsum([whitener.shape[1] + 1 for whitener in features.whiteners])
-        size, n_rows, memory = int(self._ends[-1]), shards.n_rows, resources.memory
+        size, n_rows = int(self._ends[-1]), shards.n_rows
         self._n_rows, self.steps = n_rows, 0
         self._sample_size = int(np.clip(n_rows // 16, _ROWS_PER_FEATURE * size, 30 * size)) + 2000
 
-        each, room = size**2 * features.dtype.itemsize, working_bytes(size, features.dtype)
-        self._at_once = len(tasks)
-        if not memory.allows(room + 2 * each * len(tasks)):
-            self._at_once = int(np.clip((memory.free - room) // (2 * each), 1, len(tasks)))
-        self._room = memory.reserve(room + each * (self._at_once - 1), "The low-rank solver")
-        whiten = n_rows < 3 * self._sample_size * len(tasks)
-        self._rows = shards.derive(Embedded, features, whiten)
+        self._shards, self._n_tasks = shards, len(tasks)
+        self._embed()
         self._last: tuple[Array, Array, Array] | None = None
 
         own = pool.goal.tasks()
@@ -70,10 +66,39 @@ class PrimalMachine:
                 self._units[k] = mass * float(np.square(some[0]).sum(axis=1).mean()) or 1.0
             self.solutions[k] = Solution(start, self._units[k])
 
+    def _embed(self) -> None:
+        features, memory, n_tasks = self._features, self._resources.memory, self._n_tasks
+        size = int(self._ends[-1])
+        each, room = size**2 * features.dtype.itemsize, working_bytes(size, features.dtype)
+        self._at_once = n_tasks
+        if not memory.allows(room + 2 * each * n_tasks):
+            self._at_once = int(np.clip((memory.free - room) // (2 * each), 1, n_tasks))
+        self._room = memory.reserve(room + each * (self._at_once - 1), "The low-rank solver")
+        whiten = self._n_rows < 3 * self._sample_size * n_tasks
+        self._rows = self._shards.derive(Embedded, features, whiten)
+
     def fit(self, goal: float, max_iter: int | None, left_out: Array | None = None) -> None:
-        """Bring each of `solutions` to this relative gap, from where it is."""
+        """Bring each of `solutions` to this relative gap, from where it is.
+
+        Nearly dependent landmarks get large coefficients, whose float32 rounding can hide the
+        optimum. Tasks that stall so go on in float64, if there is room.
+        """
         limit = _STEP_LIMIT if max_iter in (None, -1) else int(max_iter or 0)
-        query, tasks = Query(self._loss, [], self._sample_size, left_out), list(self.solutions)
+        query = Query(self._loss, [], self._sample_size, left_out)
+        self._solve_all(list(self.solutions), query, goal, limit)
+        stalled = [k for k, own in self.solutions.items() if own.gap > goal and own.steps < limit]
+        if stalled and self._can_widen():
+            del self._rows, self._room
+            self._features = replace(self._features, single=False)
+            self._embed()
+            spent = max(self.solutions[k].steps for k in stalled)
+            self._solve_all(stalled, query, goal, limit - spent)
+
+    def _can_widen(self) -> bool:
+        needed = 1.3 * working_bytes(int(self._ends[-1]), np.dtype(np.float64))
+        return self._features.single and self._resources.memory.could_hold(needed)
+
+    def _solve_all(self, tasks: list[int], query: Query, goal: float, limit: int) -> None:
         for batch in spans(len(tasks), self._at_once):
             self._solve(tasks[batch], query, goal, limit)
         self._last = None
@@ -86,9 +111,10 @@ class PrimalMachine:
             return min(cost / (100 * share * size * self._n_rows + 1e8), 15)
 
         runs, probes = {}, {}
+        most_idle = _MOST_IDLE_IN_SINGLE if self._can_widen() else _MOST_IDLE
         for k in tasks:
             start = Probe(k, self.solutions[k].point, self.solutions[k].smoothing)
-            runs[k] = descend(start, goal, limit, self._factorise, patience)
+            runs[k] = descend(start, goal, limit, most_idle, self._factorise, patience)
             probes[k] = next(runs[k])
         while probes:
             asked = list(probes.values())

@@ -19,8 +19,9 @@ from kernelweave._lowrank.passes import Bends, Probe
 from kernelweave._solvers.machine import relative
 
 _MEMORY = 20
+_SKETCH = 6
 _MOST_TRIALS = 30  # in one line search
-_MOST_IDLE = 40  # steps that leave the gap as it was, as happens once rounding dominates
+_SLOW = 5  # steps without progress, after which no effort is spared
 
 
 @dataclass
@@ -60,38 +61,44 @@ def descend(
     start: Probe,
     goal: float,
     limit: int,
+    most_idle: int,
     factorise: Callable[[Point], Array],
     patience: Callable[[Bends], float],
 ) -> Generator[Probe, Point, Solution]:
-    """`factorise` gives R with R'R near the inverse Hessian, at the cost of `patience` passes."""
+    """`factorise` gives R with R'R near the inverse Hessian, at the cost of `patience` passes.
+
+    It gives up after `most_idle` steps without progress, as happens once rounding dominates.
+    """
     here = yield start
     best, idle, passes, age = Solution(start.point, start.smoothing), 0, 0, np.inf
     root: Array | None = None
+    uneven, lowest = False, here.value
     memory: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     earlier: tuple[Array, float] | None = None
     while True:
-        gap, smoothing = best.gap, here.probe.smoothing
+        gap, smoothing = best.upper - best.lower, here.probe.smoothing
         best.lower = max(best.lower, here.lower)
         if here.upper < best.upper:
             best.point, best.smoothing, best.upper = here.probe.point, smoothing, here.upper
-        idle = 0 if best.gap < 0.99 * gap else idle + 1
+        idle = 0 if best.upper - best.lower < 0.99 * gap else idle + 1
         # A relative gap never closes on an optimum of zero, but the smoothing runs out.
-        hopeless = idle > _MOST_IDLE or smoothing < 1e-15 * start.smoothing
+        hopeless = idle > most_idle or smoothing < 1e-15 * start.smoothing
         if best.gap <= goal or best.steps >= limit or hopeless:
             return best
         best.steps += 1
 
-        worth = patience(here.bends) if idle < _MOST_IDLE // 8 else 0
-        stale = age >= worth
+        worth = patience(here.bends) if idle < _SLOW else 0
+        stale, uneven = age >= worth, uneven or idle >= _SLOW or best.steps > 20
         if root is None or (stale and worth < 1):
-            root, age = factorise(here), 0
+            sampled, root = (yield from _resampled(here, root, uneven)), None  # frees the old
+            root, age = factorise(sampled), 0
             memory.clear()
         direction, allowed = _direction(here.gradient, root, memory), goal * abs(best.upper) / 2
         # While Hessians are cheap and whole, each rounding is solved to the end: that finds the
         # rows at the corners, which an approximate solution loses as the corners narrow.
         thorough = age == 0 and here.bends.threshold == 0
         settled = here.settled * (1e-4 if thorough else 1 if age == 0 or passes == 1 else 0)
-        stuck = idle > _MOST_IDLE // 8 and 2 * here.rounding > here.upper - here.lower
+        stuck = idle > _SLOW and 2 * here.rounding > here.upper - here.lower
         if here.rounding > allowed and (stuck or -here.gradient @ direction < settled):
             # The optimum moves almost linearly with the smoothing.
             guess = optimum = here.probe.point + direction
@@ -105,12 +112,13 @@ def descend(
                 guess = optimum + ahead * (optimum - earlier[0])
             here = yield Probe(start.task, guess, less, here.bends.threshold / 8)
             earlier, age, idle, passes = (optimum, smoothing), age + 2, 0, 0
+            lowest = here.value
             memory.clear()
             continue
 
         if stale and age > 0:
-            root = None  # free its memory first
-            root, age = factorise(here), 0
+            sampled, root = (yield from _resampled(here, root, uneven)), None  # frees the old
+            root, age = factorise(sampled), 0
             memory.clear()
             direction = _direction(here.gradient, root, memory)
         there, passes = yield from _search(here, direction)
@@ -122,8 +130,19 @@ def descend(
         memory.append((there.probe.point - here.probe.point, there.gradient - here.gradient))
         if not memory[-1][0] @ memory[-1][1] > 0:
             memory.pop()
-        idle *= there.value > here.value - 1e-3 * (best.upper - best.lower)
-        here, age = there, age + passes
+        idle *= there.value > lowest - 1e-3 * min(best.upper - best.lower, abs(best.upper))
+        here, age, lowest = there, age + passes, min(lowest, there.value)
+
+
+def _resampled(here: Point, root: Array | None, uneven: bool) -> Generator[Probe, Point, Point]:
+    """Under a weak penalty a few outlying rows can hold all the curvature in some direction, and
+    a sample that misses them is no guide. If the rows seem so `uneven`, one more pass draws them
+    by their leverage under the old root, which a random sketch estimates.
+    """
+    if uneven and root is not None and here.bends.threshold > 0:
+        signs = np.random.default_rng(0).choice([-1, 1], (_SKETCH, len(root)))
+        here = yield replace(here.probe, threshold=0.0, sketch=signs.astype(root.dtype) @ root)
+    return here
 
 
 def _direction(gradient: Array, root: Array, memory: deque[tuple[Array, Array]]) -> Array:

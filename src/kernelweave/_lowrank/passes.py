@@ -14,12 +14,14 @@ from kernelweave._solvers.losses import Loss
 class Probe:
     """A point at which to evaluate one task: for each mix, the features' weights and then the
     intercept. Rows whose priority is not above `threshold` stay out of the sample of curvature.
+    With a `sketch`, (k, len(point)), the sample favours rows whose features it finds long.
     """
 
     task: int
     point: Array
     smoothing: float
     threshold: float = 0.0
+    sketch: Array | None = None
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Query:
 class Bends:
     """The rows that bend the objective most, as a priority sample (Duffield, Lund and Thorup).
 
-    A row's priority is its curvature over a uniform number. Samples of parts merge into the
+    A row's priority is its importance over a uniform number. Samples of parts merge into the
     sample of the whole, and `weighted` sums to the Hessian on average.
     """
 
@@ -47,10 +49,10 @@ class Bends:
     size: int
 
     @classmethod
-    def of(cls, rows: Array, curvature: Array, threshold: float, size: int) -> Self:
-        # Multiples of the golden ratio are as even as numbers can be, and need no state.
-        uniform = ((rows + 1) * 0.6180339887498949) % 1 + 1e-12
-        priorities = np.einsum("tvv->t", curvature) / uniform
+    def of(
+        cls, rows: Array, curvature: Array, importance: Array, threshold: float, size: int
+    ) -> Self:
+        priorities = importance / _uniform(rows)
         kept = np.flatnonzero(priorities > threshold)
         return cls(rows[kept], curvature[kept], priorities[kept], threshold, size)
 
@@ -68,8 +70,13 @@ class Bends:
 
     @property
     def weighted(self) -> Array:
-        sizes = np.einsum("tvv->t", self.curvature)
-        return self.curvature * np.maximum(self.threshold / sizes, 1)[:, None, None]
+        importance = self.priorities * _uniform(self.rows)
+        return self.curvature * np.maximum(self.threshold / importance, 1)[:, None, None]
+
+
+def _uniform(rows: Array) -> Array:
+    """Multiples of the golden ratio are as even as numbers can be, and need no state."""
+    return ((rows + 1) * 0.6180339887498949) % 1 + 1e-12
 
 
 @dataclass

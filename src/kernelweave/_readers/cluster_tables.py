@@ -4,23 +4,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from kernelweave._checks import counted, listing
-from kernelweave._readers.files import InputError, reading
+from kernelweave._readers.cluster_parts import Column, Part, find_parts
+from kernelweave._readers.files import InputError
 from kernelweave._readers.header import is_id_name
+from kernelweave._readers.matching import id_outline
 from kernelweave._readers.options import TableOptions
+from kernelweave._readers.parquet import index_columns
 from kernelweave._views.join import check_view_name
 
 # Features are named view:column, so none can be mistaken for these.
-_ID, _LABEL, _GROUP = "id", "label", "group"
-_UNNAMED_INDEXES = ("__index_level_0__", "__null_dask_index__")
+_ID, _LABEL, _GROUP, _OUTLINE = "id", "label", "group", "outline"
+_UNNAMED_INDEXES = ("", "__index_level_0__", "__null_dask_index__")
 _FEW_CLASSES = 20
 
 
@@ -41,12 +44,10 @@ class _Table:
     """`free` holds the columns that have no use yet, and `kept` those that have, by new name."""
 
     def __init__(self, path: str, options: TableOptions) -> None:
-        self.path, self.kept, self._options = path, dict[str, str](), options
-        location = Path(path).resolve(strict=True)  # workers have other working directories
-        with reading(Path(path), "a Parquet file or a folder of them, which --scheduler needs"):
-            self._frame = dd.read_parquet(location, index=False)
-            self._index = dd.read_parquet(location).index.name
-        self.free = list(self._frame.columns)
+        self.path, self.kept, self._options = path, dict[str, Column](), options
+        self._parts = find_parts(path)
+        self._types = self._parts[0].types
+        self.free = list(self._types)
         for columns in options.drop:
             dropped = self.select(columns, "--drop")
             self.free = [name for name in self.free if name not in dropped]
@@ -69,15 +70,16 @@ class _Table:
         name, *others = self.select(column, flag)
         if others:
             raise InputError(f"{flag} {column} must name one column of {self.path}.")
-        self.kept[role] = name
+        is_number = role == _LABEL and _is_number(self._types[name])
+        self.kept[role] = Column(name, "float64" if is_number else "text")
         self.free.remove(name)
 
     def claim_ids(self) -> None:
         stated = self._options.id_column
-        names = [name for name in self.free if name == self._index] or [
-            name for name in self.free if is_id_name(name)
-        ]
-        names = names or [name for name in self.free if name in _UNNAMED_INDEXES]
+        index = [*self._parts[0].noted, *index_columns(self._parts[0].fragment.physical_schema)]
+        names = [name for name in self.free if name in index and name not in _UNNAMED_INDEXES]
+        names += [name for name in self.free if name not in _UNNAMED_INDEXES and is_id_name(name)]
+        names += [name for name in self.free if name in _UNNAMED_INDEXES]
         if stated != "none" and (stated is not None or names):
             self.claim(_ID, str(stated or names[0]), "--id-column")
         self.free = [name for name in self.free if name not in _UNNAMED_INDEXES]
@@ -85,31 +87,32 @@ class _Table:
     def view(self, view: str, columns: list[str]) -> list[str]:
         if not columns:
             raise InputError(f"{self.path} has no columns left to use as features.")
+        own: dict[str, Column] = {}
         for name in columns:
-            if not pd.api.types.is_numeric_dtype(dtype := self._frame.dtypes[name]):
+            kind, feature = self._types[name], f"{check_view_name(view)}:{name}"
+            if pa.types.is_boolean(kind):  # two columns, as a local read makes them
+                own |= {f"{feature}={word}": Column(name, word) for word in ("false", "true")}
+            elif _is_number(kind):
+                own[feature] = Column(name, "float32" if kind == pa.float32() else "float64")
+            else:
                 raise InputError(
-                    f"{self.path}, column {name!r}, holds {dtype} values, and with --scheduler "
+                    f"{self.path}, column {name!r}, holds {kind} values, and with --scheduler "
                     f"features must be numbers. Encode it, or use --drop {name!r}."
                 )
-        own = {f"{check_view_name(view)}:{name}": name for name in columns}
         self.kept |= own
         return list(own)
 
     def frame(self) -> Any:
-        used = self._frame[list(dict.fromkeys(self.kept.values()))]
-        return used.map_partitions(_renamed, self.kept)
+        """Features are floats, so that a gap changes no column's type."""
+        meta = {
+            name: own.convert(pa.array([], self._types[own.source]))
+            for name, own in self.kept.items()
+        }
+        return dd.from_map(Part.read, self._parts, args=[self.kept], meta=pd.DataFrame(meta))
 
 
-def _renamed(part: pd.DataFrame, kept: dict[str, str]) -> pd.DataFrame:
-    """IDs become text, and features floats, so that a gap changes no column's type."""
-    part = part[list(kept.values())].set_axis(list(kept), axis=1)
-    types: dict[str, Any] = {}
-    for name, dtype in part.dtypes.items():
-        if ":" in name:
-            types[name] = np.float32 if dtype == np.float32 else np.float64
-        elif name != _LABEL or dtype.kind not in "fiu":
-            types[name] = "string[pyarrow]"
-    return part.astype(types)
+def _is_number(kind: Any) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def read_on_cluster(
@@ -157,16 +160,17 @@ def read_on_cluster(
     kept = (kept.dropna(subset=[_LABEL]) if labelled else kept).persist()
     n_kept, n_samples = len(kept), len(joined)
     if not n_kept:
-        raise InputError(
-            f"No sample of {listing([table.path for table in sources])} has both a label and a "
-            "view. Check that the files write their IDs alike."
-        )
+        files = listing([table.path for table in sources])
+        raise InputError(f"No sample of {files} has both a label and a view.")
 
     y, task = _targets(kept[_LABEL], task, holder.path) if labelled else (None, None)
     lines = [f"{counted(n_kept, 'sample')} in {counted(kept.npartitions, 'partition')}"]
-    lines += [f"view {name}: {counted(len(own), 'column')}" for name, own in chosen.items()]
-    lines += [f"{task}: column {holder.kept[_LABEL]!r}"] if labelled else []
-    lines += [f"{t.path}: IDs in column {t.kept[_ID]!r}" for t in sources if _ID in t.kept]
+    gaps = dask.compute(*(kept[own].isna().all(axis=1).sum() for own in chosen.values()))
+    for (name, own), lacking in zip(chosen.items(), gaps, strict=True):
+        missing = f", missing for {lacking:,} of the samples" if lacking else ""
+        lines.append(f"view {name}: {counted(len(own), 'column')}{missing}")
+    lines += [f"{task}: column {holder.kept[_LABEL].source!r}"] if labelled else []
+    lines += [f"{t.path}: IDs in column {t.kept[_ID].source!r}" for t in sources if _ID in t.kept]
     if n_kept < n_samples:
         lines.append(f"left out, with no label or no view: {n_samples - n_kept:,}")
     own_groups = None if groups is None else kept[_GROUP]
@@ -182,7 +186,7 @@ def _joined(tables: list[_Table]) -> Any:
             if n_ids < n_rows:
                 raise InputError(
                     f"{table.path} has {n_rows:,} rows, but only {n_ids:,} different sample IDs in "
-                    f"{table.kept[_ID]!r}. Give each sample one row, and each row an ID."
+                    f"{table.kept[_ID].source!r}. Give each sample one row, and each row an ID."
                 )
         elif len(tables) > 1:
             raise InputError(
@@ -191,9 +195,40 @@ def _joined(tables: list[_Table]) -> Any:
             )
     if len(frames) == 1:
         return frames[0].persist()
+    marks = [f"in {k}" for k in range(len(frames))]
+    frames = [frame.assign(**{mark: 1.0}) for frame, mark in zip(frames, marks, strict=True)]
     joined = reduce(lambda left, right: left.merge(right, "outer", _ID), frames)
     # A merge leaves each partition's rows in whatever order they arrived.
-    return joined.map_partitions(pd.DataFrame.sort_values, _ID, ignore_index=True).persist()
+    joined = joined.map_partitions(pd.DataFrame.sort_values, _ID, ignore_index=True).persist()
+    _check_overlap(joined[[_ID, *marks]], dict(zip(marks, tables, strict=True)))
+    return joined
+
+
+def _check_overlap(ids: Any, tables: dict[str, _Table]) -> None:
+    """`ids` has a column for each table, which is NaN where the table lacks the sample."""
+    counts = ids[list(tables)].count(axis=1)
+    shared = ids[counts > 1].count().compute()
+    for mark, table in tables.items():
+        if not shared[mark]:
+            own = ids.dropna(subset=[mark])[_ID].head(3, npartitions=-1)
+            raise InputError(
+                f"{table.path} shares no sample ID with the other tables; it has {listing(own)}. "
+                "Check the files, or use --id-column to name the IDs."
+            )
+    odd = ids[counts < len(tables)]
+    odd = odd.assign(**{_OUTLINE: odd[_ID].map(id_outline, meta=(_ID, object))})
+    twins = odd.shuffle(_OUTLINE).map_partitions(_first_twins, list(tables), meta=odd[_ID])
+    if len(twins := twins.compute()):
+        raise InputError(
+            f"One table has the sample ID {twins.iloc[0]!r}, and another has {twins.iloc[1]!r}. "
+            "IDs are matched as text: write them alike."
+        )
+
+
+def _first_twins(part: pd.DataFrame, marks: list[str]) -> pd.Series:
+    """Two IDs that are written almost alike, and are not in the same tables."""
+    part = part.drop_duplicates([_OUTLINE, *marks])
+    return part[part.duplicated(_OUTLINE, keep=False)].sort_values(_OUTLINE)[_ID][:2]
 
 
 def _targets(labels: Any, task: str | None, source: str) -> tuple[Any, str]:

@@ -71,12 +71,12 @@ def _check_overlap(block: Block, others: list[Block]) -> None:
                 f"other IDs ({listing(theirs.difference(own), 3)}). Give both the same IDs, or "
                 "use --by-position if they list the samples in one order."
             )
-        unmatched = {_outline(name): name for name in theirs.difference(own)}
+        unmatched = {id_outline(name): name for name in theirs.difference(own)}
         for name in own.difference(theirs):
-            if _outline(name) in unmatched:
+            if id_outline(name) in unmatched:
                 raise InputError(
                     f"{block.source} has the sample ID {name!r}, and {other.source} has "
-                    f"{unmatched[_outline(name)]!r}. IDs are matched as text: write them alike, "
+                    f"{unmatched[id_outline(name)]!r}. IDs are matched as text: write them alike, "
                     "or use --by-position if every file lists the samples in one order."
                 )
     if others and not any(own.isin(_ids(other)).any() for other in others):
@@ -87,7 +87,7 @@ def _check_overlap(block: Block, others: list[Block]) -> None:
         )
 
 
-def _outline(name: str) -> str:
+def id_outline(name: str) -> str:
     """What is left of an ID after a spreadsheet or R has tidied it."""
     name = re.sub(r"^x(?=\d)|\.0$", "", name.casefold())
     return re.sub(r"[\W_]+", "-", name).lstrip("0")

@@ -45,18 +45,29 @@ def _text_bytes(column: Any) -> int:
 
 
 def _index_first(table: Any) -> list[tuple[str, Any]]:
-    """pandas stores its index after the columns, or as a note alone if it is evenly spaced."""
     import pyarrow as pa
 
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    index = index_columns(table.schema)
     columns = list(zip(table.column_names, table.columns, strict=True))
     columns.sort(key=lambda column: column[0] not in index)
-    for own in index:
+    noted = noted_index(table.schema, table.num_rows)
+    return [(name, pa.array(ids)) for name, ids in noted.items()] + columns
+
+
+def index_columns(schema: Any) -> list[Any]:
+    """pandas stores its index after the columns, or as a note alone if it is evenly spaced."""
+    return (schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def noted_index(schema: Any, n_rows: int) -> dict[str, range]:
+    """The IDs in such a note, by name, unless they only count the rows."""
+    found = {}
+    for own in index_columns(schema):
         if isinstance(own, dict) and (own["name"], own["start"], own["step"]) != (None, 0, 1):
             ids = range(own["start"], own["stop"], own["step"])
-            if len(ids) == table.num_rows:  # the note outlives a choice of rows
-                columns.insert(0, (str(own["name"] or ""), pa.array(ids)))
-    return columns
+            if len(ids) == n_rows:  # the note outlives a choice of rows
+                found[str(own["name"] or "")] = ids
+    return found
 
 
 def _packed(path: Path, name: str, column: Any) -> str:

@@ -114,5 +114,7 @@ class Classification(Goal):
         )
         # Holding out a class's only row or group leaves a model that cannot know the class.
         known = (np.bincount(codes_by_unit)[self.values] > 1)[rows]
-        logits = self.scheme.logits(scores[known])
-        return fit_sharpness(logits, self.values[rows][known], self.weights[rows][known])
+        # partial_fit may be told of classes that have not come yet.
+        seen, codes = np.unique(self.values, return_inverse=True)
+        logits = self.scheme.logits(scores[known])[:, seen]
+        return fit_sharpness(logits, codes[rows][known], self.weights[rows][known])

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import LinAlgError
 from scipy.optimize import minimize
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array, reciprocal, spans
 from kernelweave._solvers.newton_system import inverse_root
 from kernelweave.weights._base import Problem, summing_to_one
 
@@ -21,6 +21,7 @@ _LEAST_NOISE = 1e-4
 # The cost, in nats, of explaining all the variance by kernels. Without it, a kernel that is
 # nearly the identity is as good a home for the noise as the noise term.
 _KERNEL_PRICE = 2.0
+_TELLING = 0.25  # of the held-out errors' variance
 
 
 class Process:
@@ -40,6 +41,7 @@ class Process:
         self._scales = reciprocal(variances * (variances > 1e-12 * variances.max()))
         self._noise = np.minimum(1 / (self.share * self.size), 1e6)
         self._root, groups = np.eye(self.size, dtype=self.gram.dtype), problem.groups
+        self._tried = np.zeros(self.gram.n_kernels)  # the weights behind `_root`
         self._same_group = None if groups is None else groups[:, None] == groups
 
     def optimise(self, cost: Cost, steps: int, start: Array | None = None) -> Array:
@@ -49,14 +51,15 @@ class Process:
 
         def objective(logs: Array) -> tuple[float, Array]:
             values = np.exp(logs)
-            matrix = self.gram.combine(values[:count] * self._scales).square()
+            weights = values[:count] * self._scales
+            matrix = self.gram.combine(weights).square()
             covariance = matrix + dtype.type(1)  # the constant stands for the intercept
             covariance[np.diag_indices(self.size)] += (values[count] + floor) * self._noise
             if self._same_group is not None:
                 covariance += dtype.type(values[-1]) * self._same_group
             try:
                 with self.gram.resources.threaded_blas(self.size):
-                    self._root = inverse_root(covariance)
+                    self._root, self._tried = inverse_root(covariance), weights
                     value, pull = cost(self._root)
             except LinAlgError:  # an indefinite kernel: the line search will step back
                 return 1e3, np.zeros_like(logs)
@@ -115,4 +118,16 @@ class Process:
         shares = summing_to_one(weights * reciprocal(self._scales))
         ordered = np.sort(shares)
         least = ordered[np.cumsum(ordered).searchsorted(share)]
-        return summing_to_one(np.where(shares >= least * (1 - 1e-6), weights, 0))
+        kept = (shares >= least * (1 - 1e-6)) | self._telling()
+        return summing_to_one(np.where(kept, weights, 0))
+
+    def _telling(self) -> Array:
+        """A mask of the kernels whose part of the fit is not small beside its errors. Where there
+        is little noise, a light kernel can carry much of the signal.
+        """
+        solved, variances = self._root.T @ (self._root @ self.targets), np.zeros(len(self._tried))
+        for columns in spans(solved.shape[1], 8):
+            parts = self.gram.times(solved[:, columns]) * self._tried[:, None, None]
+            parts -= (self.share @ parts)[:, None]
+            variances += np.einsum("t,ktc,ktc->k", self.share, parts, parts)
+        return variances > _TELLING * (self.share @ self.residuals() ** 2).sum()
