@@ -16,3 +16,11 @@ def make_views(n_rows, n_classes=2, widths=(4, 3), gaps=None, seed=0):
         views[chr(ord("a") + position)] = slice(start, start + width)
         tables.append(centres[y] + rng.normal(size=(n_rows, width)))
     return np.hstack(tables), y, views
+
+
+def make_smooth(n_rows):
+    """X, a target with little noise to which each view adds much, and the views."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 6))
+    y = np.sin(1.5 * X[:, 0]) + X[:, 1] * X[:, 2] / 2 + 0.7 * X[:, 3]
+    return X, y + rng.normal(0, 0.1, n_rows), {"a": slice(0, 3), "b": slice(3, 6)}

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone, is_classifier
-from synthetic import make_views
+from synthetic import make_smooth, make_views
 
 import kernelweave as kw
 
@@ -143,3 +143,12 @@ def test_what_batches_cannot_do_is_said():
         kw.MKMEDClassifier(views, kernels="rbf").fit(X, y).partial_fit(X, y)
     with pytest.raises(ValueError, match="2 targets"):
         kw.MKLRegressor(views, **RBF).partial_fit(X, y).partial_fit(X, X[:, :2])
+
+
+def test_a_class_that_has_not_come_yet_changes_nothing():
+    X, target, views = make_smooth(600)
+    y = np.digitize(target, [-0.5, 0.5])
+    model = kw.MKMEDClassifier(views, kernels="rbf", weights="uniform", rank=40)
+    three, four = (clone(model).partial_fit(X[:300], y[:300], range(n)) for n in (3, 4))
+    assert four.c_ == three.c_
+    assert_array_equal(four.predict(X), three.predict(X))

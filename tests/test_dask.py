@@ -26,6 +26,7 @@ from kernelweave._dask.pool import draw_across
 from kernelweave._dask.worker import Allowance
 from kernelweave._lowrank.embedded import Embedded
 from kernelweave._lowrank.shards import Shard
+from kernelweave._readers.cluster_tables import read_on_cluster
 from kernelweave._tuning.goals import Goal
 from kernelweave._views.sample import Sample
 
@@ -227,6 +228,24 @@ def test_the_command_line_matches_parquet_tables_by_id(client, tmp_path):
     assert "only 42 different sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
     protein.reset_index(drop=True).to_parquet(tmp_path / "protein.parquet")
     assert "shows no sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
+
+
+def test_parquet_tables_on_a_cluster_are_read_as_they_are_here(client, tmp_path):
+    ids, paths = np.arange(95, 110), {name: str(tmp_path / f"{name}.parquet") for name in "ab"}
+    pd.DataFrame({"id": ids, "x": ids / 2}).set_index("id").to_parquet(paths["a"])
+    flags = pd.DataFrame({"id": ids * 1.0, "flag": ids % 3 == 0, "label": ids % 2 == 0})[::-1]
+    flags[["id", "label"]].to_parquet(labels := tmp_path / "labels.parquet")
+    flags[["id", "flag"]].to_parquet(paths["b"])
+
+    def read():
+        return read_on_cluster(None, paths, {}, str(labels), None, None, None, True)
+
+    found, expected = read(), kw.read_data(views=paths, labels=labels)
+    assert found.X.compute().to_dict("list") == expected.X.to_dict("list")
+    assert list(found.y.compute()) == list(expected.y)
+    flags.assign(id=[f"{k:03}" for k in ids])[["id", "flag"]].to_parquet(paths["b"])
+    with pytest.raises(ValueError, match="IDs are matched as text"):
+        read()
 
 
 def after_first_pass(monkeypatch, action):

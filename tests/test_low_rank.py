@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
-from synthetic import make_views
+from synthetic import make_smooth, make_views
 from test_large import peak_bytes
 
 import kernelweave as kw
@@ -31,7 +31,8 @@ def test_full_rank_equals_exact(name, gaps):
     weights = 1 + np.arange(70) % 3
     exact = make(name, views).fit(X[:70], y[:70], sample_weight=weights)
     full = make(name, views, rank=70).fit(X[:70], y[:70], sample_weight=weights)
-    assert (exact.rank_, full.rank_) == (None, 70)
+    assert exact.rank_ is None
+    assert full.rank_ >= 69  # rows that lack a view can depend on the others
     assert_allclose(scores(full, X), scores(exact, X), atol=2e-4)
     if name != "fusion":
         assert full.objective_ == pytest.approx(exact.objective_, rel=1e-6)
@@ -162,7 +163,23 @@ def test_stopping_early_is_reported():
 
 def test_samples_of_curvature_merge_and_keep_the_total():
     rows, curvature = np.arange(9000), np.random.default_rng(0).pareto(2, (9000, 1, 1))
-    whole = Bends.merged([Bends.of(rows, curvature, 0, 500)])
-    parts = [Bends.merged([Bends.of(rows[k::3], curvature[k::3], 0, 500)]) for k in range(3)]
+    sizes = np.sqrt(curvature.ravel())
+    whole = Bends.merged([Bends.of(rows, curvature, sizes, 0, 500)])
+    parts = [Bends.of(rows[k::3], curvature[k::3], sizes[k::3], 0, 500) for k in range(3)]
+    parts = [Bends.merged([part]) for part in parts]
     assert_array_equal(np.sort(Bends.merged(parts).rows), whole.rows)
     assert whole.weighted.sum() == pytest.approx(curvature.sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("strength", [100, 1000], ids=["float32", "float64"])
+def test_a_weak_penalty_converges_although_few_rows_bend_some_directions(strength):
+    X, y, views = make_smooth(14_000)
+    model = kw.MKLRegressor(views, kernels="rbf", weights="uniform", C=strength, rank=350)
+    assert model.fit(X[:13_000], y[:13_000]).n_iter_ < 100
+    assert model.score(X[13_000:], y[13_000:]) > 0.985
+
+
+def test_rank_counts_the_landmarks_that_are_used(binary):
+    X, y, views = binary
+    model = kw.MKMEDClassifier(views, rank=1000, **FIXED | {"kernels": "linear"}).fit(X, y)
+    assert model.rank_ == len(model.support_) <= X.shape[1] + 1

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from reference import features, normalised, rbf_stack, solve_primal
 from scipy.optimize import minimize
-from synthetic import make_views
+from synthetic import make_smooth, make_views
 from test_solver import classifier
 from threadpoolctl import threadpool_limits
 
@@ -177,3 +177,11 @@ def test_grid_prefers_the_separating_view_on_an_easy_problem(loss, other):
     model = classifier(loss, "auto", views=views, kernels="rbf", weights="grid").fit(X, y)
     assert model.score(X, y) > 0.9
     assert model.view_weights_["a"] >= (1 if other == "constant" else 0.7)
+
+
+def test_a_light_kernel_that_carries_signal_is_kept():
+    X, y, views = make_smooth(700)
+    y -= 0.56 * X[:, 3]
+    model = kw.MKLRegressor(views, kernels={"a": "rbf", "b": "linear"}).fit(X[:500], y[:500])
+    assert 0 < model.view_weights_["b"] < 0.04
+    assert model.score(X[500:], y[500:]) > 0.95

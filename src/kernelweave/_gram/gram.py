@@ -117,7 +117,7 @@ class Gram:
         tiled = TiledMatrix(self.kernels, self.rows(weights != 0), weights, self.resources)
         fits = self.resources.memory.allows(len(self) ** 2 * self.dtype.itemsize / _MATRIX_SHARE)
         if not fits or (len(self) > _MOST_STORED_ROWS and not self._stacks):
-            return tiled
+            return tiled.with_room_for_copies()
         if not (stacks := self._stacks):
             return StoredMatrix(tiled.square(), self.resources)
         used = np.flatnonzero(weights)

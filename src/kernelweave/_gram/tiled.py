@@ -2,6 +2,7 @@
 
 import threading
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _MOST_STORED_ROWS = 1500  # a subset this small costs less whole than row by row
 # In columns of a dense product. A cheaper value is computed again in about the time that it
 # takes to find fresh memory for it and to read it back.
 _EXP_COST, _LEAST_COST_TO_KEEP = 20, 64
+_COPIED_ROWS = 2000
 
 
 class RowCache:
@@ -68,6 +70,13 @@ class TiledMatrix(Matrix):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def with_room_for_copies(self) -> Self:
+        """Set aside what the solver's working sets copy of the scaled rows, if there is room."""
+        size = int(self._rows.nbytes * min(_COPIED_ROWS / len(self), 1))
+        if self.resources.memory.allows(2 * size):
+            self._room = self.resources.memory.reserve(size, "The scaled views")
+        return self
 
     @cached_property
     def _keeps_rows(self) -> bool:

@@ -122,6 +122,11 @@ class Learner:
         outcome = Search(trial, Fixed(weights[0]), strengths, False).run(self.calibrate and tunes)
         scores = trial.machine.scores(outcome.fit, np.arange(len(pool)))
         trial.gram.release()
+        goal = pool.goal
+        if isinstance(goal, Classification) and scores.shape[1] > 1 and not goal.scheme.pairwise:
+            # For a class that has not come yet, any score below -1 is optimal. It must not win.
+            seen = np.isin(np.arange(scores.shape[1]), goal.values)
+            scores[:, ~seen] = min(scores[:, seen].max(axis=1).min(), -1) - 1
         mass = float(pool.goal.weights.sum())
         descent = Descent.imitating(features, [pool.sample], scores, mass, resources)
         sharpness = (outcome.sharpness or 1.0) if self.calibrate else None
