@@ -101,8 +101,10 @@ class TiledMatrix(Matrix):
         if rows is None:
             return self._computed_square(self._rows)
         with self._lock:
-            cache = self._cache
-            if cache is None or not (known := cache.slots[rows] >= 0).any():
+            # Piecing the square together from cached rows takes two more of its size.
+            cache, size = self._cache, 3 * len(rows) ** 2 * self.dtype.itemsize
+            has_room = self.resources.memory.allows(size)
+            if cache is None or not (has_room and (known := cache.slots[rows] >= 0).any()):
                 return self._computed_square(self._rows[rows])
             out, new = self._empty(len(rows), len(rows)), np.flatnonzero(~known)
             slots = cache.slots[rows[known]]
