@@ -117,10 +117,10 @@ class Features:
         """The matrix that takes a row's kernel values against the landmarks to its approximate
         ones against these rows, for the first mix.
         """
-        out = resources.memory.empty((len(sample), self.n_landmarks), float, "The low-rank kernel")
+        out = resources.memory.empty((self.n_landmarks, len(sample)), float, "The low-rank kernel")
         for rows in spans(len(sample), 1000):
-            out[rows] = self.transform(sample.take(rows), resources)[0] @ self.whiteners[0].T
-        return out.T
+            out[:, rows] = self.whiteners[0] @ self.transform(sample.take(rows), resources)[0].T
+        return out
 
 
 class NystromGram(Gram):
