@@ -66,12 +66,13 @@ def streamed(_):
             tracemalloc.stop()
             rows.append([f"{n_rows:,}", budget, f"{timed(fit):.1f}", f"{peak:.0f}"])
             rows[-1].append(percent(model, *test))
-        model = kw.MKMEDClassifier(SYNTHETIC["views"])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "With so many rows")
-            seconds = timed(model.fit, X, y)
-        label = f"1,000,000, all defaults (rank {model.rank_:,})"
-        rows.append([label, "auto", f"{seconds:.1f}", "", percent(model, *test)])
+        for kind in (kw.MKMEDClassifier, kw.EMKLClassifier):
+            model = kind(SYNTHETIC["views"])
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*rank='auto'")
+                seconds = timed(model.fit, X, y)
+            label = f"1,000,000, `{kind.__name__}` at its defaults (rank {model.rank_:,})"
+            rows.append([label, "auto", f"{seconds:.1f}", "", percent(model, *test)])
     print_table(["Rows", "max_memory", "Seconds", "Peak MB", "Accuracy, %"], rows)
 
 
@@ -121,11 +122,14 @@ def by_rank(given):
         for rank in [*RANKS, None]:
             seconds = timed(model.set_params(rank=rank).fit, *training)
             points.append((seconds, 100 * model.score(*test)))
-            ax.annotate(rank or "exact", points[-1], (5, -11), textcoords="offset points")
+            offset = (5, -11) if rank else (-14, 9)
+            ax.annotate(rank or "exact", points[-1], offset, textcoords="offset points")
         ax.plot(*zip(*points[:-1], strict=True), "o-")
         ax.plot(*points[-1], "*", markersize=13)
         ax.set(title=name, xscale="log", xlabel="Seconds to fit", ylabel="Test accuracy, %")
         ax.margins(0.12)
+        ax.xaxis.set_major_locator(plt.LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set(major_formatter="{x:g}", minor_formatter=plt.NullFormatter())
         ax.spines[["top", "right"]].set_visible(False)
         rows.append([name, *(f"{accuracy:.1f} in {seconds:.1f} s" for seconds, accuracy in points)])
     print_table(["Accuracy, %", *(f"Rank {rank:,}" for rank in RANKS), "Exact"], rows)
