@@ -90,15 +90,25 @@ def _unmasked(values: Any) -> Any:
 def read_groups(groups: Any, n_rows: int) -> Array | None:
     if groups is None:
         return None
+    codes, names = group_codes(groups, n_rows)
+    refuse_one_group(names)
+    return None if len(names) == n_rows else codes
+
+
+def group_codes(groups: Any, n_rows: int) -> tuple[Array, Array]:
+    """Each row's position among the groups' names, and those names."""
     if np.ndim(groups) != 1:
         raise ValueError(f"groups must have one entry a row, not the shape {np.shape(groups)}.")
     codes, names = pd.factorize(np.asarray(groups))
     check_length(codes, n_rows, "groups")
     if (codes < 0).any():
         raise ValueError(f"groups is missing in row {codes.argmin()}; give every row a group.")
-    if len(names) < 2:
+    return codes, names
+
+
+def refuse_one_group(names: Array) -> None:
+    if len(names) == 1:
         raise ValueError("groups puts every row in one group, so none can be held out. Omit it.")
-    return None if len(names) == n_rows else codes
 
 
 def read_targets(y: Any, n_rows: int) -> Array:

@@ -19,9 +19,11 @@ from kernelweave._dask.worker import Allowance
 from kernelweave._estimators.inputs import (
     Training,
     class_factors,
+    group_codes,
     read_labels,
     read_targets,
     read_weights,
+    refuse_one_group,
 )
 from kernelweave._kernels.specification import is_precomputed
 from kernelweave._lowrank.fit import pool_size
@@ -60,8 +62,7 @@ def _read(model: Any, cluster: Cluster, X: Any, resources: Resources, by_row: An
     shards = cluster.shards(graph, parts, sizes)
     census = shards.total(_Census.of, labelled)
 
-    if len(census.groups) == 1:
-        raise ValueError("groups puts every row in one group, so none can be held out. Omit it.")
+    refuse_one_group(census.groups)
     factors = np.ones(len(census.classes))
     if labelled and model.class_weight is not None and census.totals.any():
         factors = class_factors(model.class_weight, census.classes, census.totals)
@@ -91,19 +92,16 @@ def _shard(layout: Layout, read_y: Callable[[Any, int], Array], partition: Parti
     by_row, n_rows = partition.by_row, partition.n_rows
     with partition.named_in_errors():
         sample, y = layout.read(partition.X, "fit"), read_y(by_row["y"], n_rows)
-        goal = Goal(y, read_weights(by_row["sample_weight"], n_rows), _groups(by_row["groups"]))
+        weights = read_weights(by_row["sample_weight"], n_rows)
+        goal = Goal(y, weights, _groups(by_row["groups"], n_rows))
     return Shard(sample, goal, partition.start + np.arange(n_rows))
 
 
-def _groups(groups: Any) -> Array | None:
+def _groups(groups: Any, n_rows: int) -> Array | None:
     """Numbers on which all partitions agree. Groups that share one are held out together."""
     if groups is None:
         return None
-    if np.ndim(groups) != 1:
-        raise ValueError(f"groups must have one entry a row, not the shape {np.shape(groups)}.")
-    codes, names = pd.factorize(np.asarray(groups))
-    if (codes < 0).any():
-        raise ValueError(f"groups is missing in row {codes.argmin()}; give every row a group.")
+    codes, names = group_codes(groups, n_rows)
     texts = np.array([str(name).removesuffix(".0") for name in names], object)
     return (pd.util.hash_array(texts) >> 20).astype(np.int64)[codes]
 

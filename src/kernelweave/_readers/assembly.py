@@ -16,7 +16,7 @@ from kernelweave._readers.saved_splits import saved_splits
 from kernelweave._readers.views import Expected
 from kernelweave._views.sample import find_present
 
-_FEW_CLASSES = 20
+FEW_CLASSES = 20
 
 
 def assemble(
@@ -158,12 +158,12 @@ def _targets(labels: Array, task: str | None, block: Block) -> tuple[Array, str]
 def _task_of(labels: Array, block: Block) -> str:
     """Whole numbers are classes if they are few, or count up from 0 or 1 and recur."""
     distinct = np.unique(labels).astype(np.float64)
-    if len(distinct) > max(len(labels) / 3, _FEW_CLASSES / 2):
+    if len(distinct) > max(len(labels) / 3, FEW_CLASSES / 2):
         return "regression"
     from_arrays = block.columns is None and block.ids is None  # where classes are the custom
     if (
         from_arrays
-        or len(distinct) <= _FEW_CLASSES
+        or len(distinct) <= FEW_CLASSES
         or (distinct[0] in (0, 1) and (np.diff(distinct) == 1).all())
     ):
         return "classification"
