@@ -235,7 +235,7 @@ def test_parquet_tables_on_a_cluster_are_read_as_they_are_here(client, tmp_path)
     pd.DataFrame({"id": ids, "x": ids / 2}).set_index("id").to_parquet(paths["a"])
     flags = pd.DataFrame({"id": ids * 1.0, "flag": ids % 3 == 0, "label": ids % 2 == 0})[::-1]
     flags[["id", "label"]].to_parquet(labels := tmp_path / "labels.parquet")
-    flags[["id", "flag"]].to_parquet(paths["b"])
+    flags.to_parquet(paths["b"])  # its copy of the labels must not become a feature
 
     def read():
         return read_on_cluster(None, paths, {}, str(labels), None, None, None, True)

@@ -67,6 +67,10 @@ def read_on_cluster(
                 f"Name the labels with --label-column; {holder.path} has {listing(holder.free, 8)}."
             )
         holder.claim(LABEL, holder.free[0], "--label-column")
+    # A copy of the labels or groups in a view would give them away.
+    spent = {t.kept[role].source for t in sources for role in (LABEL, GROUP) if role in t.kept}
+    for table in tables.values():
+        table.free = [name for name in table.free if name not in spent or name.isdigit()]
 
     first = sources[0]
     chosen = {
