@@ -20,7 +20,7 @@ from distributed import Client, LocalCluster, wait
 from sklearn.exceptions import ConvergenceWarning
 
 import kernelweave as kw
-from kernelweave._dask.cluster import DaskShards
+from kernelweave._runtime.dask.cluster import DaskShards
 
 PARTITIONS, MANY_PARTITIONS = 8, 100
 # The cluster of the estimate.

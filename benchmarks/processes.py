@@ -144,8 +144,8 @@ def check_compiling(cases, arguments):
 
         up, down = ("100", "500"), ("500", "100")
         found = {"Three compile at once": at_once(up, down, up), "Their cache": at_once(up)}
-        shutil.rmtree(package / "_compiled" / "__pycache__")
-        (package / "_compiled" / "__pycache__").touch()
+        shutil.rmtree(package / "_runtime" / "compiled" / "__pycache__")
+        (package / "_runtime" / "compiled" / "__pycache__").touch()
         found["Nowhere to write"] = at_once(up)
     expected = found["Nowhere to write"][0]
     rows = [

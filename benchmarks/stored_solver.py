@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 
 import kernelweave as kw
 from kernelweave._gram.matrix import StoredMatrix
-from kernelweave._resources import Resources
+from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.losses import MED, Hinge
 from kernelweave._solvers.pairs import solve_pairs
 

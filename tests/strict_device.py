@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 from torch import Tensor
 
-from kernelweave._devices.pytorch import TorchDevice
+from kernelweave._runtime.devices.pytorch import TorchDevice
 
 
 def leaves(value):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kernelweave import inspection as inspection
     from kernelweave import kernels as kernels
     from kernelweave import weights as weights
+    from kernelweave._data.join import join_views as join_views
     from kernelweave._estimators.emkl import EMKLClassifier as EMKLClassifier
     from kernelweave._estimators.emkl import EMKLRegressor as EMKLRegressor
     from kernelweave._estimators.fusion import KernelFusion as KernelFusion
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from kernelweave._io.model_file import save as save
     from kernelweave._readers.read import read_data as read_data
     from kernelweave._readers.read import read_table as read_table
-    from kernelweave._views.join import join_views as join_views
 
 # Imported on first use, so that the command line answers --help without loading scikit-learn.
 _HOMES = {
@@ -37,7 +37,7 @@ _HOMES = {
     "evaluate": "_evaluate",
     "MVMEDClassifier": "_estimators.mvmed",
     "SVM2KClassifier": "_estimators.svm2k",
-    "join_views": "_views.join",
+    "join_views": "_data.join",
     "load": "_io.model_file",
     "read_data": "_readers.read",
     "read_table": "_readers.read",

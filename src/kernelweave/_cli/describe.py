@@ -7,8 +7,8 @@ import numpy as np
 
 from kernelweave._checks import counted
 from kernelweave._cli.console import show
+from kernelweave._data.precomputed import KernelLayout
 from kernelweave._io.model_file import load
-from kernelweave._views.precomputed import KernelLayout
 
 _SETTINGS = ("c", "C", "D", "epsilon", "alpha", "delta", "rho")
 _SOLVER = ("rank", "converged", "duality_gap", "n_iter")

@@ -11,10 +11,10 @@ from kernelweave._cli.describe import choices
 from kernelweave._cli.files import read_given
 from kernelweave._cli.methods import RESOURCES, build_estimators, reading_hints
 from kernelweave._cli.output import write_csv
+from kernelweave._data.sample import find_present
 from kernelweave._evaluation.missing import warn_if_missingness_predicts
 from kernelweave._evaluation.study import probability_names
 from kernelweave._io.model_file import load, save
-from kernelweave._views.sample import find_present
 
 
 def run_fit(given: dict[str, Any]) -> None:

@@ -12,14 +12,14 @@ from sklearn.utils import Tags, check_random_state
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
-from kernelweave._dask import is_lazy, refuse_lazy
-from kernelweave._devices import MissingDeviceError
+from kernelweave._data.join import match_rows
+from kernelweave._data.layout import Layout, refuse_empty_rows
+from kernelweave._data.sample import Sample
 from kernelweave._estimators.inputs import Training, read_groups, read_weights
 from kernelweave._estimators.lazy import lazy_on_dask, lazy_r2
-from kernelweave._resources import Resources
-from kernelweave._views.join import match_rows
-from kernelweave._views.layout import Layout, refuse_empty_rows
-from kernelweave._views.sample import Sample
+from kernelweave._runtime.dask import is_lazy, refuse_lazy
+from kernelweave._runtime.devices import MissingDeviceError
+from kernelweave._runtime.resources import Resources
 
 
 # A dataclass writes the constructor that only stores, and lets each subclass add its parameters.

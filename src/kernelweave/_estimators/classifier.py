@@ -8,14 +8,14 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice
-from kernelweave._dask import is_lazy
+from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import Training, class_factors, encode_classes, read_labels
 from kernelweave._estimators.kernel_machine import KernelMachine
 from kernelweave._estimators.lazy import lazy_accuracy, lazy_on_dask
-from kernelweave._tuning.goals import Classification
-from kernelweave._tuning.schemes import Scheme
-from kernelweave._views.join import match_rows
+from kernelweave._fit.goals import Classification
+from kernelweave._outcomes.schemes import Scheme
+from kernelweave._runtime.dask import is_lazy
 
 # Pairs of classes are much the faster on many rows, unless there are very many pairs.
 _PAIRWISE_ROWS, _PAIRWISE_CLASSES = 4000, 30

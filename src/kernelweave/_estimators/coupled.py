@@ -8,12 +8,12 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
+from kernelweave._data.layout import Layout
+from kernelweave._data.sample import Sample
 from kernelweave._estimators.classifier import KernelClassifier
 from kernelweave._estimators.inputs import Training
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._solvers.coupled_machine import view_terms
-from kernelweave._views.layout import Layout
-from kernelweave._views.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -6,15 +6,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelweave._checks import check_number
-from kernelweave._emkl.search import Outcome, Search, Settings
-from kernelweave._emkl.widths import read_bandwidths
 from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.classifier import Classifier
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
 from kernelweave._estimators.scoring import ExpansionEstimator
-from kernelweave._resources import Resources
-from kernelweave._tuning.goals import Classification, Goal, Regression
-from kernelweave._tuning.schemes import Scheme
+from kernelweave._fit.emkl.search import Outcome, Search, Settings
+from kernelweave._fit.emkl.widths import read_bandwidths
+from kernelweave._fit.goals import Classification, Goal, Regression
+from kernelweave._outcomes.schemes import Scheme
+from kernelweave._runtime.resources import Resources
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

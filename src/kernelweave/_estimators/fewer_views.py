@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from kernelweave._views.ids import ids_of
+from kernelweave._data.ids import ids_of
 
 
 def fixed_weights(estimator: Any, views: Collection[str]) -> dict[str, float] | None:

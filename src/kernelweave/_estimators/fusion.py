@@ -9,18 +9,18 @@ from sklearn.utils.multiclass import type_of_target
 from kernelweave._arrays import Array
 from kernelweave._estimators.inputs import Training, read_labels, read_targets
 from kernelweave._estimators.kernel_estimator import KernelEstimator
-from kernelweave._expansion.basis import Basis
+from kernelweave._fit.goals import Classification, Goal, Regression
+from kernelweave._fit.low_rank.features import Features
+from kernelweave._fit.low_rank.fit import draw_pool
+from kernelweave._fit.low_rank.landmarks import choose_landmarks
+from kernelweave._fit.low_rank.shards import LocalShards, Shard
+from kernelweave._fit.search import Search
+from kernelweave._fit.trial import Trial
 from kernelweave._gram.gram import Gram
-from kernelweave._lowrank.features import Features
-from kernelweave._lowrank.fit import draw_pool
-from kernelweave._lowrank.landmarks import choose_landmarks
-from kernelweave._lowrank.shards import LocalShards, Shard
+from kernelweave._model.basis import Basis
+from kernelweave._outcomes.schemes import Scheme
 from kernelweave._solvers.losses import MED, SquaredError
 from kernelweave._solvers.margin_machine import MarginMachine
-from kernelweave._tuning.goals import Classification, Goal, Regression
-from kernelweave._tuning.schemes import Scheme
-from kernelweave._tuning.search import Search
-from kernelweave._tuning.trial import Trial
 from kernelweave.weights._resolve import resolve_weighting
 
 # The model behind weightings that need one, such as LpNorm and Grid.

@@ -10,24 +10,24 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, listing
-from kernelweave._dask import refuse_lazy
+from kernelweave._data.join import match_rows
+from kernelweave._data.sample import Sample
 from kernelweave._estimators.classifier import KernelClassifier
 from kernelweave._estimators.inputs import Training, class_factors, read_labels, read_weights
 from kernelweave._estimators.kernel_machine import KernelMachine
+from kernelweave._fit.goals import Classification, Goal
+from kernelweave._fit.low_rank.shards import Shard
+from kernelweave._fit.low_rank.stream import Learner, Stream
+from kernelweave._fit.search import Outcome
+from kernelweave._fit.trial import Trial
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.specification import is_precomputed
-from kernelweave._lowrank.shards import Shard
-from kernelweave._lowrank.stream import Learner, Stream
-from kernelweave._resources import Resources
+from kernelweave._outcomes.schemes import Scheme
+from kernelweave._runtime.dask import refuse_lazy
+from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.losses import Loss
 from kernelweave._solvers.machine import Machine, Task
 from kernelweave._solvers.margin_machine import MarginMachine
-from kernelweave._tuning.goals import Classification, Goal
-from kernelweave._tuning.schemes import Scheme
-from kernelweave._tuning.search import Outcome
-from kernelweave._tuning.trial import Trial
-from kernelweave._views.join import match_rows
-from kernelweave._views.sample import Sample
 
 
 def takes_batches(estimator: Any) -> bool:

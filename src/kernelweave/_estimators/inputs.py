@@ -12,9 +12,9 @@ from sklearn.utils import check_array, column_or_1d
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number, listing
-from kernelweave._lowrank.shards import Shard, Shards
-from kernelweave._views.layout import Layout
-from kernelweave._views.sample import Sample
+from kernelweave._data.layout import Layout
+from kernelweave._data.sample import Sample
+from kernelweave._fit.low_rank.shards import Shard, Shards
 
 _HEAVIEST = 1e15
 

@@ -8,16 +8,16 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from kernelweave._arrays import Array
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.sample import Sample
 from kernelweave._estimators.base import MultiViewEstimator
+from kernelweave._fit.low_rank.shards import Shard
 from kernelweave._gram.build import KernelSettings, build_gram
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.specification import as_kernel, is_precomputed
-from kernelweave._lowrank.shards import Shard
-from kernelweave._resources import Resources
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout
-from kernelweave._views.sample import Sample
+from kernelweave._runtime.resources import Resources
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

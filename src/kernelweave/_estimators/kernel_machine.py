@@ -11,22 +11,22 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
-from kernelweave._dask import is_lazy
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
 from kernelweave._estimators.inputs import Training
 from kernelweave._estimators.kernel_estimator import KernelEstimator
 from kernelweave._estimators.scoring import ExpansionEstimator
-from kernelweave._expansion.expansion import Expansion
 from kernelweave._extras import require
+from kernelweave._fit.goals import Goal
+from kernelweave._fit.low_rank.fit import LowRankSearch, automatic_rank, draw_pool
+from kernelweave._fit.low_rank.shards import LocalShards, Shard
+from kernelweave._fit.search import Outcome, Search
+from kernelweave._fit.trial import Trial
 from kernelweave._gram.gram import Gram
-from kernelweave._lowrank.fit import LowRankSearch, automatic_rank, draw_pool
-from kernelweave._lowrank.shards import LocalShards, Shard
-from kernelweave._resources import Resources
+from kernelweave._model.expansion import Expansion
+from kernelweave._runtime.dask import is_lazy
+from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.machine import Machine, Task
-from kernelweave._tuning.goals import Goal
-from kernelweave._tuning.search import Outcome, Search
-from kernelweave._tuning.trial import Trial
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout
 from kernelweave.weights._base import Weighting
 from kernelweave.weights._resolve import resolve_weighting
 

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.metrics import accuracy_score
 
 from kernelweave._arrays import Array
-from kernelweave._dask import is_lazy
+from kernelweave._data.precomputed import KernelLayout
 from kernelweave._estimators.inputs import read_targets, read_weights
 from kernelweave._extras import require
-from kernelweave._views.precomputed import KernelLayout
+from kernelweave._runtime.dask import is_lazy
 
 Method = TypeVar("Method", bound=Callable[..., Array])
 
@@ -33,7 +33,7 @@ def _predictions(model: Any) -> Any:
     if isinstance(model._layout, KernelLayout):
         raise ValueError("Precomputed kernels cannot be Dask input; pass X.compute().")
     require("distributed", "dask", "Dask input")
-    from kernelweave._dask import predictions
+    from kernelweave._runtime.dask import predictions
 
     return predictions
 

@@ -9,11 +9,11 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.kernel_machine import KernelMachine
 from kernelweave._estimators.lazy import lazy_on_dask
+from kernelweave._fit.goals import Goal
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import OneClass
 from kernelweave._solvers.machine import Machine, Task
 from kernelweave._solvers.margin_machine import MarginMachine
-from kernelweave._tuning.goals import Goal
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

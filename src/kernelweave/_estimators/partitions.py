@@ -11,11 +11,9 @@ import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 from kernelweave._arrays import Array
-from kernelweave._dask.cluster import Cluster
-from kernelweave._dask.graph import Graph
-from kernelweave._dask.pairing import Partition, pair
-from kernelweave._dask.pool import draw_across
-from kernelweave._dask.worker import Allowance
+from kernelweave._data.join import is_tables, match_rows
+from kernelweave._data.layout import Layout
+from kernelweave._data.partitions import Partition, pair
 from kernelweave._estimators.inputs import (
     Training,
     class_factors,
@@ -25,13 +23,15 @@ from kernelweave._estimators.inputs import (
     read_weights,
     refuse_one_group,
 )
+from kernelweave._fit.goals import Goal
+from kernelweave._fit.low_rank.fit import pool_size
+from kernelweave._fit.low_rank.shards import Shard
 from kernelweave._kernels.specification import is_precomputed
-from kernelweave._lowrank.fit import pool_size
-from kernelweave._lowrank.shards import Shard
-from kernelweave._resources import Resources
-from kernelweave._tuning.goals import Goal
-from kernelweave._views.join import is_tables, match_rows
-from kernelweave._views.layout import Layout
+from kernelweave._runtime.dask.cluster import Cluster
+from kernelweave._runtime.dask.graph import Graph
+from kernelweave._runtime.dask.pool import draw_across
+from kernelweave._runtime.dask.worker import Allowance
+from kernelweave._runtime.resources import Resources
 
 _MOST_CLASSES = 2000  # the pool must hold some rows of each
 

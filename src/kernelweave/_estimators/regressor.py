@@ -7,11 +7,11 @@ from kernelweave._checks import check_choice, check_number
 from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.incremental import IncrementalMachine, takes_batches
 from kernelweave._estimators.inputs import Training, read_strengths, read_targets
+from kernelweave._fit.goals import Regression
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import EpsilonInsensitive, Loss, SquaredError
 from kernelweave._solvers.machine import Machine, Task, target_unit
 from kernelweave._solvers.margin_machine import MarginMachine
-from kernelweave._tuning.goals import Regression
 
 _RIDGE_C = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4]
 _SVR_C = [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]  # in standard deviations of the target

@@ -3,11 +3,11 @@
 from typing import Any
 
 from kernelweave._arrays import Array
-from kernelweave._emkl.basis import RowExpansion
+from kernelweave._data.sample import Sample
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.lazy import lazy_on_dask
-from kernelweave._expansion.expansion import Expansion
-from kernelweave._views.sample import Sample
+from kernelweave._model.expansion import Expansion
+from kernelweave._model.row_expansion import RowExpansion
 
 
 class ExpansionEstimator(MultiViewEstimator):

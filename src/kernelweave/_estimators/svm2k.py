@@ -3,17 +3,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelweave._checks import check_number, listing
+from kernelweave._data.layout import Layout
+from kernelweave._data.sample import Sample
 from kernelweave._estimators.coupled import CoupledClassifier
 from kernelweave._estimators.inputs import read_strengths
 from kernelweave._estimators.mkl import AUTOMATIC_C
+from kernelweave._fit.goals import Goal
 from kernelweave._gram.gram import Gram
-from kernelweave._resources import Resources
+from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.coupled_machine import CoupledMachine
 from kernelweave._solvers.couplings import Agreement
 from kernelweave._solvers.machine import Machine, Task
-from kernelweave._tuning.goals import Goal
-from kernelweave._views.layout import Layout
-from kernelweave._views.sample import Sample
 from kernelweave.weights._base import Weighting
 
 

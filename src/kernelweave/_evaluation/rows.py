@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.base import clone, is_regressor
 
 from kernelweave._arrays import Array
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.sample import Sample
 from kernelweave._evaluation.baselines import Entry
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout
-from kernelweave._views.sample import Sample
 
 
 @dataclass

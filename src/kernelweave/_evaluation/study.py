@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number, counted, listing
+from kernelweave._data.ids import check_paired
+from kernelweave._data.join import is_tables
 from kernelweave._estimators.base import MultiViewEstimator
 from kernelweave._estimators.inputs import encode_classes, read_groups, read_labels, read_targets
 from kernelweave._evaluation.baselines import Entry, baselines, method_name
@@ -19,8 +21,6 @@ from kernelweave._evaluation.missing import warn_if_missingness_predicts
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._evaluation.rows import Outcome, Rows, train_and_test
 from kernelweave._evaluation.splits import Split, checked, cross_validation, random_splits
-from kernelweave._views.ids import check_paired
-from kernelweave._views.join import is_tables
 
 _FOLDS, _RANDOM_SPLITS = 5, 10
 

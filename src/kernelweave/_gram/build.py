@@ -7,17 +7,17 @@ import numpy as np
 
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._checks import check_choice
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout, check_definite
+from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import Reference, row_means
 from kernelweave._kernels.formulas import Function
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.measures import Operand
-from kernelweave._kernels.scaling import TrainingView
 from kernelweave._kernels.specification import feature_members, precomputed_members
-from kernelweave._resources import Resources
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout, check_definite
-from kernelweave._views.sample import Sample
+from kernelweave._runtime.resources import Resources
+from kernelweave._transforms.scaling import TrainingView
 
 # A kernel's centre costs a pass over pairs of rows. Past the first size, a sample stands in.
 _EXACT_CENTRE_ROWS, _SAMPLED_CENTRE_ROWS = 4000, 1000

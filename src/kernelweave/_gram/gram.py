@@ -6,14 +6,14 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array, scratch
+from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.matrix import Matrix, StoredMatrix, fill_symmetric
 from kernelweave._gram.tiled import TiledMatrix
 from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
 from kernelweave._kernels.kernel_set import KernelSet, Rows
-from kernelweave._resources import Resources
-from kernelweave._views.sample import Lookup, Sample
+from kernelweave._runtime import compiled
+from kernelweave._runtime.resources import Resources
 
 Result = TypeVar("Result")
 
@@ -127,7 +127,7 @@ class Gram:
             stack = stacks[rows.start, columns.start]
             out = scratch("combined", stack.shape[1:], self.dtype)
             out.fill(0)
-            _compiled.tiles.add_rows(out.ravel(), stack.reshape(len(stack), -1), used, factors, 0)
+            compiled.tiles.add_rows(out.ravel(), stack.reshape(len(stack), -1), used, factors, 0)
             return out
 
         out = self.resources.memory.empty((len(self), len(self)), self.dtype, "A kernel matrix")

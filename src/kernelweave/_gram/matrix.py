@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array, spans
-from kernelweave._resources import Resources
+from kernelweave._runtime import compiled
+from kernelweave._runtime.resources import Resources
 
 _ENTRIES_PER_JOB = 1 << 19
 
@@ -132,7 +132,7 @@ def gather(out: Array, array: Array, rows: Array, columns: Array, resources: Res
     """Fill out with array[rows][:, columns]."""
 
     def fill(part: slice) -> None:
-        _compiled.tiles.gather(out[part], array, rows[part], columns)
+        compiled.tiles.gather(out[part], array, rows[part], columns)
 
     resources.map(fill, spans(len(rows), _ENTRIES_PER_JOB // array.shape[1]))
     return out
@@ -142,7 +142,7 @@ def add_rows(out: Array, array: Array, rows: Array, factors: Array, resources: R
     """out += factors @ array[rows]."""
 
     def add(part: slice) -> None:
-        _compiled.tiles.add_rows(out[part], array, rows, factors, part.start)
+        compiled.tiles.add_rows(out[part], array, rows, factors, part.start)
 
     threads = resources.n_threads if len(rows) * len(out) > _ENTRIES_PER_JOB else 1
     resources.map(add, spans(len(out), -(-len(out) // threads)))
@@ -155,7 +155,7 @@ def fill_symmetric(
     resources: Resources,
 ) -> Array:
     def fill(place: tuple[slice, slice]) -> None:
-        _compiled.tiles.place_symmetric(out, tile(*place), place[0].start, place[1].start)
+        compiled.tiles.place_symmetric(out, tile(*place), place[0].start, place[1].start)
 
     resources.map(fill, places)
     return out

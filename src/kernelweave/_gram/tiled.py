@@ -18,7 +18,7 @@ from kernelweave._gram.tiling import (
 from kernelweave._kernels.device_formulas import runs_on
 from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.kernel_set import KernelSet, Rows
-from kernelweave._resources import Resources
+from kernelweave._runtime.resources import Resources
 
 _CACHE_SHARE = 0.6  # of the free memory
 _MOST_STORED_ROWS = 1500  # a subset this small costs less whole than row by row

@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from kernelweave._arrays import Array, Table, spans
+from kernelweave._data.sample import Sample
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._kernels.measures import Operand
-from kernelweave._resources import Resources
-from kernelweave._views.sample import Sample
+from kernelweave._runtime.resources import Resources
 
 _EDGE = 384  # a measure's tile and the sum that it adds to stay in a core's own cache
 _SCRATCH_SHARE = 0.1

@@ -9,9 +9,9 @@ from sklearn.utils import check_random_state
 
 from kernelweave._arrays import dense, reciprocal, spans
 from kernelweave._checks import check_number
+from kernelweave._data.sample import Lookup, Sample
 from kernelweave._estimators.base import MultiViewEstimator
-from kernelweave._kernels.training_view import as_float, column_moments, fill_gaps
-from kernelweave._views.sample import Lookup, Sample
+from kernelweave._transforms.training_view import as_float, column_moments, fill_gaps
 
 _MOST_COLUMNS = 500
 _ENTRIES_AT_ONCE = 1 << 22

@@ -20,9 +20,9 @@ from sklearn.model_selection import (
 )
 
 from kernelweave._checks import check_number
+from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
-from kernelweave._views.join import is_tables, join_views, match_rows
 
 
 def view_importance(

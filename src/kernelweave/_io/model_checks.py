@@ -11,26 +11,26 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernelweave._emkl.basis import RowBasis, RowExpansion
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.sample import Lookup, Sample
 from kernelweave._estimators.base import Regressor
 from kernelweave._estimators.classifier import Classifier
 from kernelweave._estimators.emkl import EMKLEstimator
 from kernelweave._estimators.fusion import KernelFusion
 from kernelweave._estimators.kernel_machine import KernelMachine
-from kernelweave._expansion.basis import Basis
-from kernelweave._expansion.expansion import Expansion
-from kernelweave._expansion.planes import Planes
+from kernelweave._fit.low_rank.features import Features
+from kernelweave._fit.low_rank.reservoir import Reservoir
 from kernelweave._gram.tiling import Reference
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Precomputed
 from kernelweave._kernels.kernel_set import KernelSet
-from kernelweave._kernels.scaling import Quantile
-from kernelweave._lowrank.features import Features
-from kernelweave._lowrank.reservoir import Reservoir
-from kernelweave._tuning.schemes import Scheme
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout
-from kernelweave._views.sample import Lookup, Sample
+from kernelweave._model.basis import Basis
+from kernelweave._model.expansion import Expansion
+from kernelweave._model.planes import Planes
+from kernelweave._model.row_expansion import RowBasis, RowExpansion
+from kernelweave._outcomes.schemes import Scheme
+from kernelweave._transforms.scaling import Quantile
 
 _FLAGS, _WHOLE, _REAL, _NUMBERS = "b", "iu", "f", "biuf"
 # Which estimators need which attribute to predict, and its type.

@@ -13,24 +13,24 @@ from sklearn.base import BaseEstimator
 import kernelweave
 from kernelweave import kernels, weights
 from kernelweave._arrays import Array
-from kernelweave._emkl.basis import RowBasis, RowExpansion
-from kernelweave._expansion.basis import Basis
-from kernelweave._expansion.expansion import Expansion
-from kernelweave._expansion.planes import Planes
+from kernelweave._data.join import ids_of
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.sample import Lookup, Sample
+from kernelweave._fit.low_rank.descent import Descent
+from kernelweave._fit.low_rank.features import Features
+from kernelweave._fit.low_rank.reservoir import Reservoir
+from kernelweave._fit.low_rank.stream import Stream
 from kernelweave._gram.tiling import Reference
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Function, Precomputed
 from kernelweave._kernels.kernel_set import KernelSet, Member
-from kernelweave._kernels.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
-from kernelweave._lowrank.descent import Descent
-from kernelweave._lowrank.features import Features
-from kernelweave._lowrank.reservoir import Reservoir
-from kernelweave._lowrank.stream import Stream
-from kernelweave._tuning.schemes import Scheme
-from kernelweave._views.join import ids_of
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout
-from kernelweave._views.sample import Lookup, Sample
+from kernelweave._model.basis import Basis
+from kernelweave._model.expansion import Expansion
+from kernelweave._model.planes import Planes
+from kernelweave._model.row_expansion import RowBasis, RowExpansion
+from kernelweave._outcomes.schemes import Scheme
+from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
 
 # These names and the classes' fields are the file format: see docs/model-files.md before a change.
 _RECORDS = [

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks
+from kernelweave._data.sample import Lookup
 from kernelweave._kernels.measures import Dot, Measure, Operand
-from kernelweave._kernels.scaling import Scaling
-from kernelweave._kernels.training_view import fill_gaps
-from kernelweave._views.sample import Lookup
+from kernelweave._runtime import compiled
+from kernelweave._transforms.scaling import Scaling
+from kernelweave._transforms.training_view import fill_gaps
 
 
 @dataclass
@@ -83,7 +83,7 @@ class Channel:
     def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
         own = np.array(measure.own(values), dtype)
         if self.skips_zeros and isinstance(measure, Dot) and len(own) > 1:
-            return Operand(values, own, nonzeros=_compiled.panels.nonzeros(values))
+            return Operand(values, own, nonzeros=compiled.panels.nonzeros(values))
         if not (self.is_sparse and self.shift is not None and isinstance(measure, Dot)):
             return Operand(values, own)
         offsets = (values @ self.shift - self.shift @ self.shift / 2).astype(dtype)

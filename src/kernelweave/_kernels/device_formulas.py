@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from kernelweave._arrays import spans
-from kernelweave._devices import Device, DeviceArray
 from kernelweave._kernels import formulas
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand
 from kernelweave._kernels.members import Group, KernelList
+from kernelweave._runtime.devices import Device, DeviceArray
 
 
 def _same(kernel: Any, measure: DeviceArray, left: DeviceArray, right: DeviceArray) -> DeviceArray:

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from kernelweave._arrays import Array, Index
-from kernelweave._devices import Device, DeviceArray
 from kernelweave._kernels.device_formulas import is_on_host, put_operand, raw_tiles
 from kernelweave._kernels.members import KernelList
 from kernelweave._kernels.tiles import Rows
+from kernelweave._runtime.devices import Device, DeviceArray
 
 
 @dataclass

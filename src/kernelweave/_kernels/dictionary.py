@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from kernelweave._kernels.formulas import RBF, Kernel, Laplacian
-from kernelweave._kernels.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
-from kernelweave._kernels.training_view import TrainingView
+from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
+from kernelweave._transforms.training_view import TrainingView
 
 _WIDEST_FOR_LAPLACIAN = 1000
 _NARROWEST_FOR_PROFILE = 10

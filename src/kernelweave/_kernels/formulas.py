@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array, dense, entries, reciprocal
 from kernelweave._checks import check_number
+from kernelweave._data.sample import as_table
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand, Stored, UserFunction
-from kernelweave._views.sample import as_table
+from kernelweave._runtime import compiled
 
 
 class Kernel(BaseEstimator):
@@ -59,7 +59,7 @@ class Kernel(BaseEstimator):
     ) -> None:
         """out += the kernel's values, scaled by one factor for each row and each column."""
         values = self._values(measure, left.own[:, None], right.own)
-        _compiled.tiles.add_scaled(out, values, rows, columns)
+        compiled.tiles.add_scaled(out, values, rows, columns)
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
         """The kernel's values times a vector."""
@@ -154,10 +154,10 @@ class Exponential(Kernel):
     def _add(
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
-        _compiled.tiles.add_exp(out, measure, *self._exponent(left.own, right.own), rows, columns)
+        compiled.tiles.add_exp(out, measure, *self._exponent(left.own, right.own), rows, columns)
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
-        return _compiled.tiles.exp_times(measure, *self._exponent(left.own, right.own), coef)
+        return compiled.tiles.exp_times(measure, *self._exponent(left.own, right.own), coef)
 
     def _magnitude(self, own: Array) -> float:
         sizes = np.abs(self._exponent(own, own)[1])

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernelweave._arrays import Array, reciprocal, size_of
-from kernelweave._devices import Device, DeviceArray
+from kernelweave._data.sample import Sample
 from kernelweave._kernels import device_formulas, device_tiles, tiles
 from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.measures import Operand
 from kernelweave._kernels.members import Group, KernelList, Member
 from kernelweave._kernels.tiles import Rows
-from kernelweave._views.sample import Sample
+from kernelweave._runtime.devices import Device, DeviceArray
 
 __all__ = ["KernelSet", "Member", "Rows"]
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import safe_sparse_dot
 
-from kernelweave import _compiled
 from kernelweave._arrays import (
     Array,
     Index,
@@ -19,7 +18,8 @@ from kernelweave._arrays import (
     squared_norms,
     with_entries,
 )
-from kernelweave._views.sample import Lookup
+from kernelweave._data.sample import Lookup
+from kernelweave._runtime import compiled
 
 _PANEL_ROWS = 32  # fewer rows than this do not repay laying out the panels
 
@@ -51,7 +51,7 @@ class Operand:
         if nonzeros is not None and isinstance(rows, slice) and rows.step is None:
             nonzeros = nonzeros[0][rows.start :][: len(values) + 1], nonzeros[1], nonzeros[2]
         elif nonzeros is not None:
-            nonzeros = _compiled.panels.nonzeros(values)
+            nonzeros = compiled.panels.nonzeros(values)
         return type(self)(values, self.own[rows], offsets, nonzeros)
 
 
@@ -83,9 +83,9 @@ class Dot(Measure):
     def pairs(self, left: Operand, right: Operand) -> Array:
         if left.nonzeros is not None and len(left.own) >= _PANEL_ROWS:
             if right.panels is None:
-                right.panels = _compiled.panels.as_panels(right.values)
-            out = _tile(left, right, spare_rows=_compiled.panels.PANEL // len(right.own) + 1)
-            _compiled.panels.multiply(out.ravel(), *left.nonzeros, right.panels, len(right.own))
+                right.panels = compiled.panels.as_panels(right.values)
+            out = _tile(left, right, spare_rows=compiled.panels.PANEL // len(right.own) + 1)
+            compiled.panels.multiply(out.ravel(), *left.nonzeros, right.panels, len(right.own))
             return out[: len(left.own)]
         if not sparse.issparse(left.values):
             return np.matmul(left.values, right.values.T, out=_tile(left, right))
@@ -114,11 +114,11 @@ class ColumnSum(Measure):
             if self.term != "MINIMUM":
                 out += _mass_outside(first, shared)[:, None] + _mass_outside(second, shared)
             first, second = first[:, shared], second[:, shared]
-        term = getattr(_compiled.tiles, self.term)
+        term = getattr(compiled.tiles, self.term)
         for columns in spans(first.shape[1], 128):
             by_row = np.array(dense(first[:, columns]), order="C")
             by_column = np.array(dense(second[:, columns]).T, order="C")
-            _compiled.tiles.add_column_terms(out, by_row, by_column, term)
+            compiled.tiles.add_column_terms(out, by_row, by_column, term)
         return out
 
     def own(self, values: Table) -> Array:

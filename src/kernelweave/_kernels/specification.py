@@ -11,15 +11,15 @@ from scipy import sparse
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, listing
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.sample import Sample
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, automatic_choices, plain_scaling
 from kernelweave._kernels.formulas import BY_NAME, RBF, Function, Kernel, Linear, Precomputed
 from kernelweave._kernels.kernel_set import Member
-from kernelweave._kernels.scaling import Scaling
-from kernelweave._kernels.training_view import TrainingView
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout
-from kernelweave._views.sample import Sample
+from kernelweave._transforms.scaling import Scaling
+from kernelweave._transforms.training_view import TrainingView
 
 # Above this share of nonzeros, dense products are faster and take little more memory.
 _DENSEST_SPARSE = 0.1

@@ -8,13 +8,13 @@ import pandas as pd
 
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing
+from kernelweave._data.sample import find_present
 from kernelweave._readers.block import Block
 from kernelweave._readers.dataset import Dataset
 from kernelweave._readers.files import InputError
 from kernelweave._readers.matching import find_rows, take_entries, take_rows
 from kernelweave._readers.saved_splits import saved_splits
 from kernelweave._readers.views import Expected
-from kernelweave._views.sample import find_present
 
 FEW_CLASSES = 20
 

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Index, Table, dense
 from kernelweave._checks import counted
-from kernelweave._views.layout import Layout
-from kernelweave._views.sample import find_present
+from kernelweave._data.layout import Layout
+from kernelweave._data.sample import find_present
 
 _LISTED_CLASSES = 12
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelweave._checks import listing
+from kernelweave._data.join import check_view_name
 from kernelweave._readers.block import Block, Bundle
 from kernelweave._readers.columns import read_annotation
 from kernelweave._readers.files import Address, InputError
@@ -15,7 +16,6 @@ from kernelweave._readers.grid import Grid
 from kernelweave._readers.header import Hints
 from kernelweave._readers.options import SIDE_FILES, TableOptions
 from kernelweave._readers.sheet import Sheet
-from kernelweave._views.join import check_view_name
 
 FileName = str | os.PathLike[str]
 _LABEL_NAMES = ("label", "labels", "class", "target")

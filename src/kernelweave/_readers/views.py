@@ -9,6 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from kernelweave._checks import listing
+from kernelweave._data.join import check_view_name
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
 from kernelweave._readers.block import Block
 from kernelweave._readers.dataset import Dataset
 from kernelweave._readers.features import (
@@ -20,9 +23,6 @@ from kernelweave._readers.features import (
 from kernelweave._readers.files import InputError
 from kernelweave._readers.sheet import UNNAMED, Sheet
 from kernelweave._readers.sources import Sources
-from kernelweave._views.join import check_view_name
-from kernelweave._views.layout import Layout
-from kernelweave._views.precomputed import KernelLayout
 
 
 @dataclass

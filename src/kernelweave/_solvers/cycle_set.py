@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array
 from kernelweave._gram.matrix import StoredMatrix
-from kernelweave._resources import Resources
+from kernelweave._runtime import compiled
+from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.couplings import CoupledDual
 
 # Compiled code cannot see Ctrl-C, so one round does at most this many row visits.
@@ -41,14 +41,14 @@ class CycleSet:
         limit = min(limit, 1 + _WORK_PER_ROUND // ((len(coef) + 200) * (2 + len(edges) // 2)))
         problem = self._addresses, dual.total.terms, dual.limits, dual.epsilon, edges
         if steps_so_far < _PLAIN_STEPS * len(coef):
-            steps = _compiled.cycles.cycle_steps(*problem, coef, scores, tol, limit)
+            steps = compiled.cycles.cycle_steps(*problem, coef, scores, tol, limit)
             return coef[:, 1:], steps
 
         sweep = max(int(np.count_nonzero(start)) * 3 // 4, 500)
         steps, value = 0, dual.linear_value(start)
         for _ in range(max(limit // sweep, 1)):
             self._push(coef, scores)
-            taken = _compiled.cycles.cycle_steps(*problem, coef, scores, tol, min(sweep, limit))
+            taken = compiled.cycles.cycle_steps(*problem, coef, scores, tol, min(sweep, limit))
             steps += max(taken, 1)  # a push counts, so that every round nears the limit
             if taken < sweep:
                 break
@@ -64,7 +64,7 @@ class CycleSet:
             return
         momentum = min((self._streak - 1) / (self._streak + 2), _MOST_MOMENTUM)
         push = np.ascontiguousarray(momentum * (self._previous - previous).T)
-        _compiled.moves.shorten(self._dual.total.terms, self._dual.limits, coef, push)
+        compiled.moves.shorten(self._dual.total.terms, self._dual.limits, coef, push)
         # The factors on the rows that are nearest to 1 and bring each view's sum back to 0.
         factors = 1 - np.linalg.lstsq(push @ push.T, push.sum(axis=1))[0] @ push
         if factors.min() < 0.1:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._runtime import compiled
 from kernelweave._solvers.couplings import CoupledDual
 from kernelweave._solvers.cycle_set import CycleSet, spokes, with_sums
 
@@ -86,13 +86,13 @@ class CycleSolver:
         """
         dual, (sources, sinks), signs = self._dual, self._edges.T, np.array([[1.0], [-1.0]])
         gains = np.empty((len(self._edges), 2, len(point.coef)))
-        _compiled.moves.fill_offsets(
+        compiled.moves.fill_offsets(
             gains, dual.total.terms, dual.limits, dual.epsilon, with_sums(point.coef), self._edges
         )
         scores = np.vstack([np.zeros(len(point.fitted)), point.fitted.T])
         gains += (scores[sources] - scores[sinks])[:, None] * signs
         best = gains.max(axis=2)
-        best[best < -_compiled.pairs.BLOCKED / 2] = -np.inf
+        best[best < -compiled.pairs.BLOCKED / 2] = -np.inf
         point.violation, point.intercepts = _potentials(best, len(self._matrices))
         potentials = np.append(0, point.intercepts)
         gains += (potentials[sources] - potentials[sinks])[:, None, None] * signs

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._runtime import compiled
 from kernelweave._solvers.losses import Dual
 
 # Compiled code cannot see Ctrl-C, so one call does at most this many row visits.
@@ -101,7 +101,7 @@ class _Rounds:
         index, point = slice(None) if rows is None else rows, self.point
         moved, terms = point.a[index].copy(), self.dual.take(index).terms
         kernel, steps = self.matrix.square(rows), min(steps, _WORK_PER_CALL // len(moved))
-        point.steps += _compiled.pairs.pair_steps(
+        point.steps += compiled.pairs.pair_steps(
             kernel, terms, self.dual.epsilon, moved, point.residual[index], goal, steps
         )
         return moved
@@ -165,12 +165,12 @@ class _Rounds:
 
 def assess(dual: Dual, point: Point) -> tuple[Array, Array]:
     """Set the point's violation and intercept; return each row's slopes upward and downward."""
-    rises, falls = _compiled.pairs.slopes(dual.terms, dual.epsilon, point.a, point.residual)
+    rises, falls = compiled.pairs.slopes(dual.terms, dual.epsilon, point.a, point.residual)
     top, bottom = rises.max(), falls.min()
     point.violation = top - bottom
     if (free := rises[rises == falls]).size:
         point.intercept = free.mean()
     else:  # any value between the two is optimal; with one class, only one of them exists
-        ends = [end for end in (top, bottom) if abs(end) < _compiled.pairs.BLOCKED / 2]
+        ends = [end for end in (top, bottom) if abs(end) < compiled.pairs.BLOCKED / 2]
         point.intercept = sum(ends) / max(len(ends), 1)
     return rises, falls

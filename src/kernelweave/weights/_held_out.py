@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from kernelweave._arrays import Array
-from kernelweave._calibration import fit_sharpness
+from kernelweave._outcomes.calibration import fit_sharpness
 from kernelweave.weights._base import Problem
 from kernelweave.weights._process import Cost, Process
 

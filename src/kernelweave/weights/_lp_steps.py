@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from kernelweave import _compiled
 from kernelweave._arrays import Array
+from kernelweave._runtime import compiled
 from kernelweave._solvers.losses import Dual
 from kernelweave.weights._base import Optimum, Problem
 
@@ -156,5 +156,5 @@ class Newton(GroupLasso):
 def _quadratic_step(hessian: Array, gains: Array, room: Array, tol: float) -> Array:
     """Minimise ½ z'Hz − gains'z with Σ z = 0 and z ≥ −room."""
     z, terms = np.zeros(len(gains)), Dual.of(gains, -room, np.inf).terms
-    _compiled.pairs.pair_steps(hessian, terms, 0.0, z, gains, tol, 2 * 10**7 // (len(z) + 100))
+    compiled.pairs.pair_steps(hessian, terms, 0.0, z, gains, tol, 2 * 10**7 // (len(z) + 100))
     return z

@@ -9,8 +9,8 @@ import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
+from kernelweave._data.ids import ids_of
 from kernelweave._kernels.kernel_set import KernelSet
-from kernelweave._views.ids import ids_of
 from kernelweave.weights._alignment import Alignment
 from kernelweave.weights._base import Problem, Weighting
 from kernelweave.weights._easymkl import EasyMKL

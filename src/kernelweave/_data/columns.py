@@ -1,0 +1,97 @@
+"""From the `views` argument, and from column names, to positions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._arrays import Array, Index
+from kernelweave._checks import listing
+from kernelweave._data.join import check_view_name
+
+SINGLE_VIEW = "all"
+
+
+def goes_by_name(own: list[str], wanted: list[str] | None) -> bool:
+    """False if the names agree already, or if one side is only numbered 0, 1, 2, ..."""
+    if wanted is None or own == wanted:
+        return False
+    numbered = any(names == [str(k) for k in range(len(names))] for names in (own, wanted))
+    return not numbered or set(own) == set(wanted)
+
+
+def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dict[str, Index]:
+    """Each view's columns as a slice or as positions."""
+    if views is None:
+        return {SINGLE_VIEW: slice(0, width)}
+    if not isinstance(views, Mapping) or not views:
+        raise ValueError(
+            "views must be None or a dict of view name to columns, such as "
+            f"{{'text': slice(0, 100), 'links': [100, 101]}}, not {views!r}."
+        )
+    return {
+        check_view_name(name): _positions(name, columns, width, labels)
+        for name, columns in views.items()
+    }
+
+
+def count_columns(columns: Any, width: int) -> int | None:
+    if not isinstance(columns, slice):
+        return np.size(columns)
+    named = isinstance(columns.start, str) or isinstance(columns.stop, str)
+    return None if named else len(range(width)[columns])
+
+
+def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> Index:
+    if isinstance(columns, slice):
+        ends = [end for end in (columns.start, columns.stop) if end is not None]
+        if any(isinstance(end, str) for end in ends):  # both ends count, as in DataFrame.loc
+            _named_positions(name, ends, labels)
+            assert labels is not None
+            columns = labels.slice_indexer(columns.start, columns.stop, columns.step)
+        elif any(abs(end) > width for end in ends):
+            raise ValueError(f"View {name!r} is {columns}, but X has only {width} columns.")
+        positions = np.arange(width)[columns]
+    else:
+        positions = np.atleast_1d(columns)
+        if positions.dtype.kind in "UOT":
+            positions = _named_positions(name, positions.tolist(), labels)
+        elif positions.dtype == bool and positions.shape == (width,):
+            positions = np.flatnonzero(positions)
+    if positions.size == 0:
+        raise ValueError(f"View {name!r} has no columns.")
+    if positions.ndim != 1 or positions.dtype.kind not in "iu":
+        raise ValueError(f"View {name!r} must be a slice, a list of positions or of column names.")
+    positions = positions.astype(np.int64)
+    if (outside := positions[(positions >= width) | (positions < -width)]).size:
+        raise ValueError(f"View {name!r} asks for column {outside[0]}, but X has only {width}.")
+    positions %= width
+    if (np.diff(positions) == 1).all():  # a slice reads the columns without copying them
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
+def _named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> Array:
+    if labels is None:
+        raise ValueError(
+            f"View {view!r} names the columns {listing(wanted)}, but X has no column names. "
+            "Pass a data frame, or give positions."
+        )
+    if absent := [column for column in wanted if column not in labels]:
+        raise ValueError(
+            f"View {view!r} needs the columns {listing(absent)}, which the data lacks."
+        )
+    positions = labels.get_indexer_for(wanted)
+    if len(positions) != len(wanted):
+        raise ValueError(
+            f"View {view!r} cannot be matched by name, as the data repeats the columns "
+            f"{listing(labels[labels.duplicated()].unique())}. Rename them."
+        )
+    return positions
+
+
+def by_name(frame: pd.DataFrame, wanted: list[str], view: str) -> pd.DataFrame:
+    if list(frame.columns) == wanted:
+        return frame
+    return frame.iloc[:, _named_positions(view, wanted, frame.columns)]

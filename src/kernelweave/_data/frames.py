@@ -1,0 +1,71 @@
+"""The one door for tables that have column names, whichever library made them."""
+
+from typing import Any
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kernelweave._arrays import Array
+
+
+class _NamedColumns:
+    """Column names for what no data frame can hold: a sparse matrix or a stack of kernels.
+
+    Indexing keeps the names of the columns that remain. Any other operation drops them.
+    """
+
+    column_names: Array | None = None
+    shape: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        part = super().__getitem__(key)  # type: ignore[misc]
+        rows, columns, *_ = *(key if isinstance(key, tuple) else [key]), slice(None)
+        keeps_axes = np.ndim(rows) or isinstance(rows, slice) or rows is Ellipsis
+        if self.column_names is not None and keeps_axes and np.ndim(part) > 1:
+            on_last_axis = rows is Ellipsis and len(self.shape) > 2
+            names = np.ravel(self.column_names[slice(None) if on_last_axis else columns])
+            part.column_names = names if len(names) == part.shape[1] else None
+        return part
+
+
+class NamedArray(_NamedColumns, np.ndarray):
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
+
+class NamedSparse(_NamedColumns, sparse.csr_array):
+    pass
+
+
+def with_column_names(table: Any, names: list[str] | None) -> Any:
+    """The same array or sparse matrix, from which `fit` will learn these names."""
+    if names is not None:
+        table = NamedSparse(table) if sparse.issparse(table) else table.view(NamedArray)
+        table.column_names = np.array(names, object)
+    return table
+
+
+def as_pandas(table: Any) -> Any:
+    """A frame of polars, Arrow or the like as one of pandas. Anything else stays as it is."""
+    if isinstance(table, np.ndarray | pd.DataFrame | pd.Series | pd.Index):
+        return table
+    if type(table).__name__ == "RecordBatch":
+        table = nw.from_arrow(table, backend="pyarrow")
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.DataFrame):  # polars would need Arrow to convert a whole frame
+        return pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns})
+    if isinstance(frame, nw.LazyFrame) and not frame.implementation.is_dask():
+        raise ValueError("The table is a lazy frame. Pass its .collect().")
+    return table
+
+
+def column_names(table: Any) -> list[str] | None:
+    """The columns' names as text. Those of several levels are joined, as in ``rna:TP53``."""
+    if not isinstance(table, pd.DataFrame):
+        names = table.column_names if isinstance(table, _NamedColumns) else None
+        return None if names is None else names.tolist()
+    if table.columns.nlevels > 1:
+        return [":".join(map(str, levels)) for levels in table.columns]
+    return [str(label) for label in table.columns]

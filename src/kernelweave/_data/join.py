@@ -1,0 +1,190 @@
+"""Matching tables and labels by sample ID."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kernelweave._arrays import dense
+from kernelweave._checks import listing
+from kernelweave._data.ids import (
+    BY_POSITION,
+    check_ids,
+    check_paired,
+    check_same_order,
+    ids_of,
+    mark_reordered,
+)
+from kernelweave._data.sample import as_table
+
+
+@dataclass
+class Aligned:
+    """Tables whose rows stand in one order."""
+
+    tables: dict[str, Any]
+    ids: pd.Index | None
+    reordered: bool
+
+    def __len__(self) -> int:
+        return next(iter(self.tables.values())).shape[0]
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.RangeIndex(len(self)) if self.ids is None else self.ids
+
+    @property
+    def views(self) -> dict[str, slice]:
+        stops = accumulate(table.shape[1] for table in self.tables.values())
+        return {
+            name: slice(stop - table.shape[1], stop)
+            for (name, table), stop in zip(self.tables.items(), stops, strict=True)
+        }
+
+    @property
+    def column_names(self) -> list[str] | None:
+        """`view:column` for every column, unless no table is a frame."""
+        if not any(isinstance(table, pd.DataFrame) for table in self.tables.values()):
+            return None
+        return [
+            f"{name}:{column}"
+            for name, table in self.tables.items()
+            for column in getattr(table, "columns", range(table.shape[1]))
+        ]
+
+    def match(self, values: Any, name: str) -> Any:
+        """Labels, or other values with one entry a sample, in the order of the rows."""
+        own_ids = ids_of(values)
+        if own_ids is None or self.ids is None:
+            if self.reordered:
+                raise ValueError(BY_POSITION.format(name))
+            if len(values) != len(self):
+                raise ValueError(f"{name} has {len(values)} entries for {len(self)} samples.")
+            if self.column_names is None or not isinstance(values, pd.Series | pd.DataFrame):
+                return values
+            check_same_order(self.index, values.index, name)
+            return values.set_axis(self.index)
+        check_ids(own_ids, name)
+        unmatched = self.ids[~self.ids.isin(own_ids)]
+        if len(unmatched):
+            raise ValueError(
+                f"{name} has no entry for {len(unmatched)} of the tables' {len(self)} sample IDs: "
+                f"{listing(unmatched)}. Its own IDs are {listing(own_ids)}. Add the entries, or "
+                "drop those rows from the tables."
+            )
+        return values.reindex(self.ids)
+
+
+def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]:
+    """Join one table for each view into a single X.
+
+    Data frames are matched by their index, which holds the sample IDs. Every ID is kept, in
+    order of first appearance, and a sample that a table lacks gets NaN there. Arrays, sparse
+    matrices and frames with the default 0, 1, 2... index are joined by position.
+
+    Parameters
+    ----------
+    tables : dict of view name to array, sparse matrix or data frame
+    labels : Series indexed by sample ID, or array in the order of the rows; optional
+
+    Returns
+    -------
+    X : sparse if any table is; else a frame with columns ``view:column`` if any table is one;
+        else an array
+    y : the labels in the order of X, only if they were given
+    views : dict of view name to a slice of X's columns
+    """
+    aligned = align(tables)
+    parts = list(aligned.tables.values())
+    y = None if labels is None else aligned.match(labels, "labels")
+    if any(map(sparse.issparse, parts)):
+        if aligned.reordered and labels is None:
+            raise ValueError(BY_POSITION.format("labels"))
+        blocks = [as_table(table, f"view {name!r}") for name, table in aligned.tables.items()]
+        X = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    elif (names := aligned.column_names) is not None:
+        X = pd.concat([pd.DataFrame(part).set_axis(aligned.index) for part in parts], axis=1)
+        X.columns = names
+        if aligned.reordered:
+            mark_reordered(X, y)
+    else:
+        X = np.hstack([dense(part) for part in parts])
+    return (X, aligned.views) if y is None else (X, y, aligned.views)
+
+
+def align(tables: Mapping[str, Any]) -> Aligned:
+    if not isinstance(tables, Mapping) or not tables:
+        raise ValueError("tables must be a dict of view name to table, with at least one view.")
+    tables = {
+        check_view_name(name): _two_dimensional(table, name) for name, table in tables.items()
+    }
+    own_ids = {name: ids for name, table in tables.items() if (ids := ids_of(table)) is not None}
+    if len(own_ids) < len(tables):
+        return _align_by_position(dict(tables), own_ids)
+
+    for name, ids in own_ids.items():
+        check_ids(ids, f"View {name!r}")
+    first, *others = own_ids.values()
+    joined = first.append(others).unique()
+    for name, ids in own_ids.items():
+        if others and not any(ids.isin(own_ids[other]).any() for other in own_ids if other != name):
+            raise ValueError(
+                f"View {name!r} shares no sample ID with any other view. Its IDs are "
+                f"{listing(ids)}; check that all tables write IDs the same way."
+            )
+    complete = any(len(ids) == len(joined) for ids in own_ids.values())
+    in_order = all((np.diff(joined.get_indexer(ids)) > 0).all() for ids in own_ids.values())
+    reindexed = {name: table.reindex(joined) for name, table in tables.items()}
+    return Aligned(reindexed, joined, reordered=not (complete and in_order))
+
+
+def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> Aligned:
+    lengths = {name: table.shape[0] for name, table in tables.items()}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+        raise ValueError(
+            f"The views differ in their number of rows: {counts}. Give each view the same rows, "
+            "or pass data frames indexed by sample ID."
+        )
+    ids = next(iter(own_ids.values()), None)
+    if ids is not None:
+        for name, table in tables.items():
+            if isinstance(table, pd.DataFrame):
+                check_same_order(ids, table.index, f"view {name!r}")
+    return Aligned(tables, ids, reordered=False)
+
+
+def match_rows(X: Any, **by_row: Any) -> tuple[Any, dict[str, Any]]:
+    """X, aligned if it is a dict of tables, and labels or the like in the order of its rows."""
+    for name, values in by_row.items():
+        if is_tables(values):
+            raise ValueError(f"{name} is a dict. Pass pandas.Series({name}), to match it by ID.")
+    if is_tables(X):
+        X = align(X)
+        return X, {k: X.match(v, k) if np.ndim(v) else v for k, v in by_row.items()}
+    for name, values in by_row.items():
+        check_paired(X, values, name)
+    return X, by_row
+
+
+def is_tables(X: Any) -> bool:
+    """Whether X is a dict of tables; SciPy's DOK matrices are dicts too."""
+    return isinstance(X, Mapping) and not sparse.issparse(X)
+
+
+def _two_dimensional(table: Any, name: str) -> Any:
+    if isinstance(table, pd.Series):
+        table = table.to_frame()
+    if isinstance(table, pd.DataFrame) and not len(table):
+        raise ValueError(f"View {name!r} has no rows. Leave it out if no sample has it.")
+    return table if isinstance(table, pd.DataFrame) else as_table(table, f"view {name!r}")
+
+
+def check_view_name(name: Any) -> str:
+    if not isinstance(name, str) or not name or "__" in name:
+        raise ValueError(f"The view name {name!r} must be a non-empty string without '__'.")
+    return str(name)

@@ -1,0 +1,163 @@
+"""Which columns make up each view, in training data and in new data."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._arrays import Array, Index, Table
+from kernelweave._checks import listing
+from kernelweave._data.columns import by_name, count_columns, goes_by_name, resolve_views
+from kernelweave._data.join import Aligned, align, is_tables
+from kernelweave._data.sample import Sample, as_table, find_present
+
+
+@dataclass
+class Layout:
+    """The views' names and columns, out of `width` columns that may have names."""
+
+    names: list[str]
+    columns: list[Index]
+    width: int
+    column_names: list[str] | None
+    textual: bool  # False if the names stand for other labels, such as numbers
+
+    @classmethod
+    def learn(cls, X: Any, views: Mapping[str, Any] | None) -> tuple[Self, Sample]:
+        """The layout of training data, and that data cut into its views."""
+        if isinstance(X, Aligned):
+            layout = cls._of_tables(X, views)
+        else:
+            X = _as_frame_or_table(X)
+            labels = X.columns if isinstance(X, pd.DataFrame) else None
+            named = labels is not None and all(isinstance(label, str) for label in labels)
+            columns = resolve_views(views, X.shape[1], labels)
+            names = None if labels is None else [str(label) for label in labels]
+            layout = cls(list(columns), list(columns.values()), X.shape[1], names, named)
+        return layout, layout.read(X, "fit")
+
+    @classmethod
+    def _of_tables(cls, X: Aligned, views: Mapping[str, Any] | None) -> Self:
+        given = {name: table.shape[1] for name, table in X.tables.items()}
+        named = (
+            given
+            if views is None
+            else {name: count_columns(own, sum(given.values())) for name, own in views.items()}
+        )
+        if named != given:
+            raise ValueError(
+                f"The tables and their widths are {given}, but views describes {named}. "
+                "With a dict of tables, leave views as None."
+            )
+        X = replace(X, tables={name: X.tables[name] for name in named})
+        width, names = sum(given.values()), X.column_names
+        layout = cls(list(named), list(X.views.values()), width, names, True)
+        # Where `views` gives each column of a joined X one place, later rows will follow it.
+        with suppress(ValueError):
+            stated = list(resolve_views(views, width).values()) if views else layout.columns
+            places = np.concatenate([np.arange(width)[own] for own in stated])
+            if len(np.unique(places)) == width:
+                layout.columns = stated
+                layout.column_names = names and [names[k] for k in np.argsort(places)]
+        return layout
+
+    def index(self, view: str) -> int:
+        if view not in self.names:
+            raise ValueError(f"There is no view {view!r}; the views are {listing(self.names, 20)}.")
+        return self.names.index(view)
+
+    def table_views(self) -> Array:
+        """The view that each of a sample's tables belongs to."""
+        return np.arange(len(self.names))
+
+    def views_present(self, sample: Sample) -> Array:
+        """(n_rows, n_views): a view of several precomputed kernels needs only one of them."""
+        return sample.present.T @ (self.table_views()[:, None] == np.arange(len(self.names)))
+
+    def feature_names(self, view: int) -> list[str]:
+        """A view's column names without the `view:` prefix, or else their positions in it."""
+        positions = np.arange(self.width)[self.columns[view]]
+        if self.column_names is None:
+            return [str(position) for position in range(len(positions))]
+        return [self.column_names[k].removeprefix(f"{self.names[view]}:") for k in positions]
+
+    def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
+        """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width.
+
+        With `only`, a frame need not hold the other views' columns.
+        """
+        if is_tables(X):
+            X = align(X)
+        if isinstance(X, Aligned):
+            tables, ids = self._from_tables(X), X.ids
+        else:
+            X = _as_frame_or_table(X)
+            tables, ids = self._from_columns(X, reader, only), getattr(X, "index", None)
+        present = np.zeros((len(tables), len(X) if isinstance(X, Aligned) else X.shape[0]), bool)
+        for view, table in enumerate(tables):
+            if table is not None:
+                present[view] = find_present(table, self.names[view])
+        refuse_empty_rows(
+            present, ids, "Every view" if only is None else f"View {self.names[only]!r}"
+        )
+        return Sample(tables, present)
+
+    def _from_tables(self, X: Aligned) -> list[Table | None]:
+        tables: list[Table | None] = [None] * len(self.names)
+        for name, table in X.tables.items():
+            view = self.index(name)
+            wanted = self.feature_names(view)
+            if isinstance(table, pd.DataFrame) and self.column_names is not None:
+                own = [str(column).removeprefix(f"{name}:") for column in table.columns]
+                if goes_by_name(own, wanted):
+                    table = by_name(table.set_axis(own, axis=1), wanted, name)
+            if table.shape[1] != len(wanted):
+                raise ValueError(
+                    f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
+                )
+            tables[view] = as_table(table, f"view {name!r}")
+        return tables
+
+    def _from_columns(self, X: Any, reader: str, only: int | None) -> list[Table | None]:
+        is_frame = isinstance(X, pd.DataFrame)
+        own = [str(column) for column in X.columns] if is_frame else None
+        renamed = own is not None and goes_by_name(own, self.column_names)
+        if renamed:
+            X, names = X.set_axis(own, axis=1), np.array(self.column_names, dtype=object)
+        elif X.shape[1] != self.width:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {reader} is expecting {self.width} features "
+                f"as input: those of the views {listing(self.names)}."
+            )
+        tables: list[Table | None] = [None] * len(self.names)
+        for view in range(len(self.names)) if only is None else [only]:
+            name, columns = self.names[view], self.columns[view]
+            part = (
+                by_name(X, list(names[columns]), name)
+                if renamed
+                else (X.iloc if is_frame else X)[:, columns]
+            )
+            tables[view] = as_table(part, f"view {name!r}")
+        return tables
+
+
+def _as_frame_or_table(X: Any) -> Any:
+    """Frames stay whole, as columns outside every view need not be numbers."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    if isinstance(X, list | tuple) and X and len(getattr(X[0], "shape", ())) == 2:
+        raise ValueError(
+            "X is a list of tables. Name them in a dict, or use X, views = join_views({...})."
+        )
+    return as_table(X, "X")
+
+
+def refuse_empty_rows(present: Array, ids: pd.Index | None, what: str = "Every view") -> None:
+    if not present.all() and (empty := np.flatnonzero(~present.any(axis=0))).size:
+        raise ValueError(
+            f"{what} is missing (all NaN) in {len(empty)} row(s): "
+            f"{listing(empty if ids is None else ids[empty])}. Drop them, or supply a view."
+        )

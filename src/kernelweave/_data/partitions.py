@@ -1,0 +1,190 @@
+"""Cutting labels, weights, groups and further tables where X's partitions end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask.task_spec import List, Task, TaskRef
+from scipy import sparse
+
+from kernelweave._checks import listing
+from kernelweave._data.join import is_tables
+from kernelweave._runtime.dask import is_lazy
+from kernelweave._runtime.dask.graph import Graph
+
+_PANDAS = (pd.Series, pd.DataFrame)
+_FROM_ONE_FRAME = (
+    "Dask may reorder rows, as from_pandas, set_index and merge do, so take X and the labels from "
+    "the columns of one Dask frame."
+)
+
+
+@dataclass
+class Partition:
+    """Some rows of X, with their entries of the rest. `start` is the first one's position."""
+
+    X: Any
+    by_row: dict[str, Any]
+    start: int
+    n_rows: int
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"In the partition that starts at row {self.start}: {error}") from None
+
+
+@dataclass
+class _Source:
+    """`numbered` says that it has no IDs: its index, if any, only counts the rows."""
+
+    name: str
+    pieces: list[Any]
+    ends: list[int]
+    numbered: bool
+
+    def between(self, start: int, stop: int, graph: Graph) -> List:
+        first, last = np.searchsorted(self.ends, [start, stop - 1], "right") - 1
+        found = []
+        for k in range(first, last + 1):
+            piece, begins, ends = self.pieces[k], self.ends[k], self.ends[k + 1]
+            rows = slice(max(start, begins) - begins, min(stop, ends) - begins)
+            if not isinstance(piece, TaskRef):
+                found.append(_cut(piece, rows, ends - begins))
+            elif rows == slice(0, ends - begins) and ends > begins:
+                found.append(Task(None, _cut, piece, rows, ends - begins))
+            elif ends > begins:  # a task of its own, so that only these rows travel
+                found.append(graph.add(_cut, piece, rows, ends - begins))
+        return List(*found)
+
+
+def pair(
+    graph: Graph,
+    X: Any,
+    by_row: dict[str, Any],
+    hold: Callable[[Graph, list[TaskRef]], None] | None = None,
+) -> tuple[list[TaskRef], list[int]]:
+    """A task that gives a `Partition` for each of X's that has rows, and their sizes.
+
+    Rows are counted first, and so computed twice, unless `hold` keeps them.
+    """
+    views = {f"view {name!r}": name for name in X} if is_tables(X) else None
+    given = {"X": X} if views is None else {name: X[view] for name, view in views.items()}
+    given |= {name: own for name, own in by_row.items() if is_lazy(own) or np.ndim(own)}
+    constants = {name: own for name, own in by_row.items() if name not in given}
+    lazy = {name: graph.pieces(own, name) for name, own in given.items() if is_lazy(own)}
+    if hold is not None:
+        hold(graph, [piece for own in lazy.values() for piece in own])
+    sources = _sources(graph, given, lazy)
+    leader = sources[next(iter(lazy))]
+    for source in sources.values():
+        _check_beside(source, leader, given)
+    if not leader.ends[-1]:
+        raise ValueError("X has no rows.")
+
+    compared, partitions = not all(source.numbered for source in sources.values()), []
+    spans = [(start, stop) for start, stop in pairwise(leader.ends) if stop > start]
+    for span in spans:
+        pieces = [source.between(*span, graph) for source in sources.values()]
+        partitions.append(graph.add(_join, list(given), views, constants, compared, *span, *pieces))
+    return partitions, [stop - start for start, stop in spans]
+
+
+def _sources(
+    graph: Graph, given: dict[str, Any], lazy: dict[str, list[TaskRef]]
+) -> dict[str, _Source]:
+    pieces = [piece for own in lazy.values() for piece in own]
+    measured, sources = iter(graph.compute([graph.add(_measure, own) for own in pieces])), {}
+    for name, data in given.items():
+        if name not in lazy and not isinstance(data, _PANDAS):
+            data = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(data)
+        own = [next(measured) for _ in lazy[name]] if name in lazy else [_measure(data)]
+        ends = [0, *np.cumsum([length for length, _ in own]).tolist()]
+        numbered = all(first in (0, start) for (_, first), start in zip(own, ends, strict=False))
+        sources[name] = _Source(name, lazy.get(name, [data]), ends, numbered)
+    return sources
+
+
+def _measure(piece: Any) -> tuple[int, int | None]:
+    """The number of rows, and the number from which the index counts them, if it does."""
+    n_rows = piece.shape[0]
+    if not (n_rows and isinstance(piece, _PANDAS)):
+        return n_rows, 0
+    index = piece.index
+    counts = index.name is None and index.dtype.kind == "i" and (np.diff(index) == 1).all()
+    return n_rows, int(index[0]) if counts else None
+
+
+def _check_beside(source: _Source, leader: _Source, given: dict[str, Any]) -> None:
+    if source.ends[-1] != leader.ends[-1]:
+        raise ValueError(
+            f"{source.name} has {source.ends[-1]} entries, but {leader.name} has "
+            f"{leader.ends[-1]} rows; the numbers of samples are inconsistent."
+        )
+    for one, other in ((source, leader), (leader, source)):
+        is_sorted = not one.numbered and getattr(given[one.name], "known_divisions", False)
+        if is_sorted and not (is_lazy(own := given[other.name]) or isinstance(own, _PANDAS)):
+            raise ValueError(
+                f"{one.name} is sorted by its index, and {other.name} has no IDs to match it by. "
+                + _FROM_ONE_FRAME
+            )
+
+
+def _cut(piece: Any, rows: slice, n_rows: int) -> Any:
+    if piece.shape[0] != n_rows:
+        raise ValueError("A partition had other rows when it was computed again; fix its seed.")
+    if rows == slice(0, n_rows):
+        return piece
+    return piece.iloc[rows] if isinstance(piece, _PANDAS) else piece[rows]
+
+
+def _join(
+    names: list[str],
+    views: dict[str, str] | None,
+    constants: dict[str, Any],
+    compared: bool,
+    start: int,
+    stop: int,
+    *pieces: list[Any],
+) -> Partition:
+    whole = dict(zip(names, map(_stacked, pieces), strict=True))
+    if compared:
+        check_same_ids(whole)
+    X = whole.pop("X") if views is None else {views[name]: whole.pop(name) for name in views}
+    by_row = {name: without_ids(own) for name, own in whole.items()}
+    return Partition(without_ids(X), by_row | constants, start, stop - start)
+
+
+def _stacked(pieces: list[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], _PANDAS):
+        return pd.concat(pieces)
+    return sparse.vstack(pieces) if sparse.issparse(pieces[0]) else np.concatenate(pieces)
+
+
+def check_same_ids(tables: dict[str, Any]) -> None:
+    """Refuse frames whose indexes differ. Matching them would move rows between workers."""
+    indexes = [(name, own.index) for name, own in tables.items() if isinstance(own, _PANDAS)]
+    for (first, ids), (name, other) in pairwise(indexes):
+        if len(ids) != len(other) or ids.equals(other):
+            continue
+        if (differs := np.asarray(ids, object) != np.asarray(other, object)).any():
+            raise ValueError(
+                f"The sample IDs of {name} disagree with those of {first}: it has "
+                f"{listing(other[differs][:1])} where {first} has {listing(ids[differs][:1])}. "
+                + _FROM_ONE_FRAME
+            )
+
+
+def without_ids(data: Any) -> Any:
+    """Once rows are paired, their IDs must not pair them anew."""
+    if is_tables(data):
+        return {name: without_ids(table) for name, table in data.items()}
+    return data.reset_index(drop=True) if isinstance(data, _PANDAS) else data

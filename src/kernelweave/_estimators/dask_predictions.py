@@ -1,0 +1,91 @@
+"""A fitted model on Dask input. Any of Dask's schedulers can run this."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+from uuid import uuid4
+
+import cloudpickle
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.task_spec import Task, TaskRef
+
+from kernelweave._arrays import Array
+from kernelweave._data.join import is_tables
+from kernelweave._data.partitions import Partition, check_same_ids, pair, without_ids
+from kernelweave._runtime.dask import is_lazy
+from kernelweave._runtime.dask.graph import Graph
+
+_ALIKE = (
+    "To predict lazily from a dict, its tables must all be Dask's, with the same partitions. "
+    "Join them into one Dask array or frame."
+)
+
+
+def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> da.Array:
+    """model.method(X), with a chunk for each partition of X."""
+    named = is_tables(X)
+    tables = dict(X) if named else {"X": X}
+    if not all(map(is_lazy, tables.values())):
+        raise ValueError(_ALIKE)
+    if all(isinstance(own, da.Array) and np.isfinite(own.size) for own in tables.values()):
+        rows = next(iter(tables.values())).chunks[0]
+        if any(len(own) != sum(rows) for own in tables.values()):
+            raise ValueError(f"The views differ in their number of rows. {_ALIKE}")
+        tables = {name: own.rechunk({0: rows}) for name, own in tables.items()}
+    graph = Graph()
+    pieces = [graph.pieces(own, name) for name, own in tables.items()]
+    if len(set(map(len, pieces))) > 1:
+        raise ValueError(_ALIKE)
+
+    # One made-up row gives the result's type and shape, and any error about the columns, now.
+    blank = {name: _blank_row(own) for name, own in tables.items()}
+    empty = getattr(model, method)(blank if named else blank["X"], *args, **kwargs)[:0]
+    shipped, views = _shipped(graph, model), list(tables) if named else None
+    name, first = f"{method}-{uuid4().hex}", next(iter(tables.values()))
+    for k, own in enumerate(zip(*pieces, strict=True)):
+        key = name, k, *[0] * (empty.ndim - 1)
+        graph.tasks[key] = Task(key, _call, shipped, method, args, kwargs, empty, views, *own)
+    lengths = first.chunks[0] if isinstance(first, da.Array) else (np.nan,) * len(pieces[0])
+    return da.Array(graph.tasks, name, (lengths, *zip(empty.shape[1:])), meta=empty)
+
+
+def _blank_row(table: Any) -> Any:
+    if isinstance(table, da.Array):
+        return np.zeros((1, *table.shape[1:]))
+    columns = table.columns if table.ndim == 2 else [table.name]
+    return pd.DataFrame(np.zeros((1, len(columns))), columns=columns)
+
+
+def _shipped(graph: Graph, model: Any) -> TaskRef:
+    """The model as it is now, on one thread, as Dask runs a task on each of its own."""
+    pickled = cloudpickle.dumps(copy(model).set_params(n_jobs=1))
+    return graph.add(cloudpickle.loads, pickled)
+
+
+def _call(
+    model: Any, method: str, args: Any, kwargs: Any, empty: Array, views: Any, *tables: Any
+) -> Array:
+    if not any(table.shape[0] for table in tables):
+        return empty
+    if views is None:
+        return getattr(model, method)(*tables, *args, **kwargs)
+    check_same_ids(X := dict(zip(views, tables, strict=True)))
+    return getattr(model, method)(without_ids(X), *args, **kwargs)
+
+
+def summaries(
+    model: Any, summarise: Callable[[Any, Array, Any], Any], X: Any, y: Any, sample_weight: Any
+) -> list[Any]:
+    """summarise(y, predictions, sample_weight) of each partition."""
+    graph = Graph()
+    partitions = pair(graph, X, {"y": y, "sample_weight": sample_weight})[0]
+    shipped = _shipped(graph, model)
+    return graph.compute([graph.add(_summary, summarise, shipped, own) for own in partitions])
+
+
+def _summary(summarise: Callable[..., Any], model: Any, partition: Partition) -> Any:
+    with partition.named_in_errors():
+        by_row = partition.by_row
+        return summarise(by_row["y"], model.predict(partition.X), by_row["sample_weight"])

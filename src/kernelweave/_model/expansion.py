@@ -1,0 +1,132 @@
+"""Scores as sums over kernels and support rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kernelweave._arrays import Array, spans
+from kernelweave._data.sample import Sample
+from kernelweave._gram.gram import Gram
+from kernelweave._gram.tiling import kernel_edge, rows_at_once, tile_edge
+from kernelweave._kernels.kernel_set import KernelSet, Rows
+from kernelweave._model.basis import Basis
+from kernelweave._model.planes import Planes
+from kernelweave._runtime.resources import Resources
+
+
+@dataclass
+class Expansion:
+    """score_c(x) = Σ_k weights[c, k] Σ_t coef[t, c] K_k(x, centre_t) + planes + intercept[c]
+
+    `weights` has one row if every score mixes the kernels alike. `single` says that float32 was
+    precise enough for training, so float32 input may be scored in it.
+    """
+
+    basis: Basis | None
+    weights: Array
+    coef: Array
+    planes: Planes | None
+    intercept: Array
+    single: bool
+
+    def __post_init__(self) -> None:
+        n_centres, n_kernels = (
+            (len(self.basis.centres), len(self.basis.kernels)) if self.basis else (0, 0)
+        )
+        if self.coef.shape != (n_centres, len(self.intercept)) or self.weights.shape[1:] != (
+            n_kernels,
+        ):
+            raise ValueError("The coefficients do not match the kernels and support rows.")
+
+    @classmethod
+    def of(
+        cls,
+        gram: Gram,
+        weights: Array,
+        coef: Array,
+        intercept: Array,
+        *,
+        cancels: bool = True,
+        collapse: bool = True,
+    ) -> tuple[Self, Array]:
+        """The model with these (n_rows, n_scores) coefficients, and its support rows.
+
+        With `collapse`, linear kernels become planes, and no longer need those rows.
+        """
+        support, used = np.flatnonzero(coef.any(axis=1)), weights.sum(axis=0) > 0
+        linear, single = Planes.collapsible(gram, used & collapse, coef), gram.dtype == np.float32
+        planes = Planes.of(gram, linear, weights, coef) if linear.any() else None
+        if not (len(support) and (used & ~linear).any()):
+            return cls(None, weights[:, :0], coef[:0], planes, intercept, single), support
+        basis, kept = Basis.of(gram, support, used & ~linear, cancels=cancels)
+        return cls(
+            basis, (weights * ~linear)[:, kept], coef[support], planes, intercept, single
+        ), support
+
+    def scores(self, sample: Sample, resources: Resources) -> Array:
+        """(n_rows, n_scores)."""
+        scores = self._sums(sample, None, resources)[:, 0]
+        scores += self.intercept
+        return scores
+
+    def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
+        """(n_rows, n_views, n_scores), without the intercepts."""
+        return self._sums(sample, n_views, resources)
+
+    def _sums(self, sample: Sample, n_views: int | None, resources: Resources) -> Array:
+        """The scores divided among the views, or whole if n_views is None."""
+        basis, planes = self.basis, self.planes
+        given = [getattr(table, "dtype", None) for table in sample.tables if table is not None]
+        single = self.single and all(dtype == np.float32 for dtype in given)
+        dtype = np.dtype(np.float32 if single else np.float64)
+        out = np.zeros((len(sample), n_views or 1, len(self.intercept)))
+        edge = tile_edge(resources) if basis is None else kernel_edge(basis.kernels, resources)
+        height = min(edge, rows_at_once(sample, resources))
+        prepared = None if basis is None else basis.prepare(dtype, resources)
+
+        def spread(rows: slice, parts: Iterator[tuple[int, Array]], shares: Array | None) -> None:
+            for k, part in parts:
+                for view in [0] if shares is None else np.flatnonzero(shares[k]).tolist():
+                    out[rows, view] += part if shares is None else shares[k, view] * part
+
+        def add(rows: slice) -> None:
+            block = sample if len(sample) <= height else sample.take(rows)
+            with np.errstate(all="ignore"):
+                if planes is not None:
+                    spread(
+                        rows,
+                        planes.parts(block),
+                        planes.kernels.view_shares(n_views) if n_views else None,
+                    )
+                if basis is not None:
+                    centres = basis.blocks(prepared, dtype, 2 * edge**2 // len(block), resources)
+                    embedded = basis.embed(block, dtype, resources)
+                    parts = self._parts(basis.kernels, embedded, centres, bool(n_views), resources)
+                    spread(rows, parts, basis.kernels.view_shares(n_views) if n_views else None)
+
+        resources.map(add, spans(len(sample), height))
+        if not np.isfinite(out.sum()):
+            row = np.flatnonzero(~np.isfinite(out).all(axis=(1, 2)))[0]
+            raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
+        return out
+
+    def _parts(
+        self,
+        kernels: KernelSet,
+        rows: Rows,
+        blocks: Iterator[tuple[slice, Rows]],
+        apart: bool,
+        resources: Resources,
+    ) -> Iterator[tuple[int, Array]]:
+        """Parts of the scores that add up to them; each of one kernel, if they must be `apart`."""
+        device, used = resources.device, self.weights.sum(axis=0) > 0
+        for columns, centres in blocks:
+            resources.check()
+            coef = device.put(self.coef[columns], rows.dtype)
+            if len(self.weights) == 1 and not apart:
+                yield 0, device.get(kernels.combined(rows, centres, self.weights[0]) @ coef)
+            else:
+                for k, tile in kernels.each(rows, centres, used):
+                    yield k, device.get(tile @ coef) * self.weights[:, k]

@@ -1,0 +1,190 @@
+"""EMKL's basis functions, and the fitted model that sums them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+
+from kernelweave._arrays import Array, Table, reciprocal, size_of, spans
+from kernelweave._data.sample import Sample
+from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.measures import Dot, Operand
+from kernelweave._runtime.devices import Device, DeviceArray
+from kernelweave._runtime.resources import Resources
+
+# Squared distances below this share of the rows' squared lengths are rounding error.
+_ROUNDING = 1e-13
+# Smaller values add nothing, and their products would be subnormal numbers, which are slow.
+_LEAST_EXPONENT = -100.0
+_BLOCK_ROWS, _SCRATCH_SHARE = 256, 0.1
+
+
+def operand_of(channel: Channel, table: Table) -> Operand:
+    return channel.operand(channel.transform(table, np.float64), Dot(), np.float64)
+
+
+def squared_distances(left: Operand, right: Operand) -> Array:
+    return _from_products(Dot().pairs(left, right), left.own, right.own, np)
+
+
+def _from_products(products: DeviceArray, left: DeviceArray, right: DeviceArray, xp: Any) -> Any:
+    products *= -2
+    products += (1 - _ROUNDING) * left[:, None]
+    products += (1 - _ROUNDING) * right
+    return xp.clip(products, 0, None, out=products)
+
+
+def gaussian(squares: DeviceArray, widths: DeviceArray | float, xp: Any = np) -> DeviceArray:
+    """exp(−squares / widths²), in place."""
+    with np.errstate(over="ignore"):
+        squares /= widths
+        squares /= -widths
+    return xp.exp(xp.clip(squares, _LEAST_EXPONENT, None, out=squares), out=squares)
+
+
+def block_rows(resources: Resources, n_columns: int, rows: int = _BLOCK_ROWS) -> int:
+    """How many rows of this many numbers each thread may work on at a time."""
+    per_row = 32 * n_columns * resources.n_threads
+    while rows > 1 and not resources.memory.allows(rows * per_row / _SCRATCH_SHARE):
+        rows //= 2
+    return rows
+
+
+@dataclass
+class RowBasis:
+    """k_i(x) = the mean over views v of exp(−‖x_v − centre_iv‖² / widths[v, i]²)
+
+    A view that centre i lacks adds nothing to k_i. A view that x lacks adds `means[v, i]`, its
+    term's mean over the training rows.
+    """
+
+    channels: list[Channel]
+    centres: Sample
+    widths: Array
+    means: Array
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "operands"}
+
+    @cached_property
+    def operands(self) -> list[Operand]:
+        return list(map(operand_of, self.channels, self.centres.tables))
+
+    def stretched(self, views: Array, factor: float) -> Self:
+        """The same centres, with the widths of the masked views multiplied."""
+        wider = replace(self, widths=self.widths * np.where(views, factor, 1)[:, None])
+        wider.operands = self.operands
+        return wider
+
+    def block_rows(self, resources: Resources) -> int:
+        n_columns = len(self) + max(operand.values.shape[1] for operand in self.operands)
+        if resources.device.is_host:
+            return block_rows(resources, n_columns)
+        return block_rows(resources, n_columns, resources.device.block_rows(n_columns))
+
+    def learn_means(
+        self, sample: Sample, rows: Array, weights: Array, resources: Resources
+    ) -> None:
+        if len(self.channels) == 1:  # a row must have some view
+            return
+
+        device = resources.device
+        placed = PlacedBasis(self, device)
+
+        def sums(block: slice) -> Array:
+            part = sample.take(rows[block])
+            pairs = zip(device.put(weights[block] * part.present), placed.terms(part), strict=True)
+            return np.array([device.get(shares @ term) for shares, term in pairs])
+
+        total = np.zeros_like(self.means)
+        blocks = spans(len(rows), self.block_rows(resources))
+        for batch in spans(len(blocks), 4 * resources.n_threads):
+            total += sum(resources.map(sums, blocks[batch]))
+        masses = [weights[present[rows]].sum() for present in sample.present]
+        self.means = total * reciprocal(np.array(masses))[:, None]
+
+
+class PlacedBasis:
+    """A basis on a device for the length of one call. Sparse views stay on the host."""
+
+    def __init__(self, basis: RowBasis, device: Device) -> None:
+        self._basis, self._device = basis, device
+        self._sent = [not (device.is_host or channel.is_sparse) for channel in basis.channels]
+        tables = [one.values for one in compress(basis.operands, self._sent)]
+        self._room = device.memory.reserve(sum(map(size_of, tables)), "EMKL's centres")
+        self._tables = dict(zip(np.flatnonzero(self._sent), map(device.put, tables), strict=True))
+        self._own = device.put(np.array([operand.own for operand in basis.operands]))
+        self._widths, self._means = device.put(basis.widths), device.put(basis.means)
+        self._shares = device.put(basis.centres.present / len(basis.channels))
+
+    def terms(self, sample: Sample) -> Iterator[DeviceArray]:
+        """Each view's part in the basis functions' values, as (n_rows, n_centres)."""
+        device = self._device
+        for view, (table, present) in enumerate(zip(sample.tables, sample.present, strict=True)):
+            if table is None:
+                yield self._means[np.full(len(sample), view)]
+                continue
+            with np.errstate(over="ignore", invalid="ignore"):
+                term = gaussian(self._squares(view, table), self._widths[view], device.xp)
+            term *= self._shares[view]
+            if not present.all():
+                term[np.flatnonzero(~present)] = self._means[view]
+            yield term
+
+    def _squares(self, view: int, table: Table) -> DeviceArray:
+        device, left = self._device, operand_of(self._basis.channels[view], table)
+        if self._sent[view]:
+            products = device.put(left.values) @ self._tables[view].T
+        else:
+            products = device.put(Dot().pairs(left, self._basis.operands[view]))
+        return _from_products(products, device.put(left.own), self._own[view], device.xp)
+
+    def values(self, sample: Sample, rows: Array, resources: Resources) -> DeviceArray:
+        """S, with S[j, i] = k_i(x_j), on these rows of the sample."""
+        out = self._device.zeros((len(rows), len(self._basis)))
+
+        def fill(block: slice) -> None:
+            for term in self.terms(sample.take(rows[block])):
+                out[block] += term
+
+        resources.map(fill, spans(len(rows), self._basis.block_rows(resources)))
+        return out
+
+
+@dataclass
+class RowExpansion:
+    """score_c(x) = Σ_i coef[i, c] k_i(x) + intercept[c]"""
+
+    basis: RowBasis
+    coef: Array
+    intercept: Array
+
+    def scores(self, sample: Sample, resources: Resources) -> Array:
+        """(n_rows, n_scores)."""
+        return self._sums(sample, 1, resources)[:, 0] + self.intercept
+
+    def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
+        """(n_rows, n_views, n_scores), without the intercepts."""
+        return self._sums(sample, n_views, resources)
+
+    def _sums(self, sample: Sample, n_parts: int, resources: Resources) -> Array:
+        out = np.zeros((len(sample), n_parts, self.coef.shape[1]))
+        device = resources.device
+        placed, coef = PlacedBasis(self.basis, device), device.put(self.coef)
+
+        def add(rows: slice) -> None:
+            for view, term in enumerate(placed.terms(sample.take(rows))):
+                out[rows, view % n_parts] += device.get(term @ coef)
+
+        resources.map(add, spans(len(sample), self.basis.block_rows(resources)))
+        if not (finite := np.isfinite(out).all(axis=(1, 2))).all():
+            raise ValueError(
+                f"Row {finite.argmin()} is on a far larger scale than the training rows."
+            )
+        return out

@@ -1,0 +1,1 @@
+"""Threads, memory, devices, compiled code and Dask."""

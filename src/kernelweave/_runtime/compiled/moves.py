@@ -1,0 +1,128 @@
+"""What one row allows in a dual that couples the views, whose coefficients g_v each sum to 0:
+
+    minimise   ½ Σ_v g_v'K_v g_v + Σ_t [φ_t(s_t) − y_t s_t + ε e_t]      e_t ≤ reach_t
+
+Here s_t = Σ_v g_vt has the bounds and the barrier φ_t of `pairs`, and e_t is the farthest that
+any g_vt lies outside its box. Only two views may have a reach above 0.
+
+Think of a graph with a node for each view and a node 0 that holds nothing. A move along the edge
+u → v at row t takes from g_ut and adds to g_vt. It gains (K_u g_u − K_v g_v)_t, plus an offset
+that depends on that row alone.
+
+`limits` has a line for each row: y, reach, and then both ends of each view's box. `coef` is
+(n_rows, n_nodes) and holds s in the place of node 0.
+"""
+
+from kernelweave._arrays import Array
+from kernelweave._runtime.compiled.pairs import BARRIER, BLOCKED, LOWER, UPPER
+from kernelweave._runtime.compiled.tools import compiled
+
+LABEL, REACH = range(2)
+_ROUNDING = 1e-13
+
+
+@compiled
+def _one_way(
+    rising: float, falling: float, level: float, reach: float, epsilon: float, tiny: float
+) -> tuple[float, float]:
+    """The gain from the ε term, and the room. e_t is the largest of some linear pieces; these are
+    the largest that the move raises, lowers and leaves alone.
+    """
+    if reach == 0:
+        return 0.0, -rising
+    if rising + tiny >= max(level, falling):
+        return -epsilon, reach - rising
+    if level + 2 * tiny >= falling:
+        return 0.0, level - rising
+    return epsilon, min(falling - level, (falling - rising) / 2)
+
+
+@compiled
+def move(
+    terms: Array, limits: Array, epsilon: float, coef: Array, t: int, u: int, v: int
+) -> tuple[float, float, float, float]:
+    """At row t, for u < v: the offsets of u → v and of v → u, then how far each of them goes
+    before a bound or a kink.
+    """
+    # Reading every array before the first branch spares numba's counting of references.
+    w = min(abs(3 - v), coef.shape[1] - 1)  # the other view, where there are two
+    total, lower, upper, barrier = coef[t, 0], terms[LOWER, t], terms[UPPER, t], terms[BARRIER, t]
+    label, reach, at_u, at_v, at_w = (
+        limits[t, LABEL],
+        limits[t, REACH],
+        coef[t, u],
+        coef[t, v],
+        coef[t, w],
+    )
+    below_u, above_u = limits[t, 2 * u] - at_u, at_u - limits[t, 2 * u + 1]
+    below_v, above_v = limits[t, 2 * v] - at_v, at_v - limits[t, 2 * v + 1]
+    below_w, above_w = limits[t, 2 * w] - at_w, at_w - limits[t, 2 * w + 1]
+
+    tiny = _ROUNDING * (abs(at_u) + abs(at_v))
+    if u:
+        rising, falling, level = max(above_v, below_u), max(below_v, above_u), 0.0
+    else:
+        rising, falling, level = above_v, below_v, max(below_w, above_w, 0.0)
+        tiny += _ROUNDING * abs(at_w)
+    along, ahead = _one_way(rising, falling, level, reach, epsilon, tiny)
+    back, behind = _one_way(falling, rising, level, reach, epsilon, tiny)
+    if not u:  # the sum changes too
+        slope = label - (barrier / (lower + upper - total) if barrier else 0.0)
+        along, back = along + slope, back - slope
+        # A barrier's pole is the bound that is not 0, and must not be reached.
+        ahead = min(ahead, (upper - total) * (0.999 if barrier and upper else 1.0))
+        behind = min(behind, (total - lower) * (0.999 if barrier and lower else 1.0))
+    tiny /= 4
+    return along if ahead > tiny else -BLOCKED, back if behind > tiny else -BLOCKED, ahead, behind
+
+
+@compiled
+def fill_offsets(
+    out: Array, terms: Array, limits: Array, epsilon: float, coef: Array, edges: Array
+) -> None:
+    """`out` is (n_edges, 2, n_rows): the offsets along each edge and back."""
+    for e in range(len(edges)):
+        u, v = edges[e, 0], edges[e, 1]
+        for t in range(len(coef)):
+            out[e, 0, t], out[e, 1, t], _, _ = move(terms, limits, epsilon, coef, t, u, v)
+
+
+@compiled
+def shift(coef: Array, t: int, u: int, v: int, step: float) -> None:
+    """Make the move, landing exactly on 0 where that is within rounding."""
+    tiny = _ROUNDING * (abs(coef[t, u]) + abs(coef[t, v]) + step)
+    coef[t, u] -= step
+    coef[t, v] += step
+    for w in (u, v):
+        if abs(coef[t, w]) < tiny:
+            coef[t, w] = 0
+    total = 0.0
+    for w in range(1, coef.shape[1]):
+        total += coef[t, w]
+    coef[t, 0] = total
+
+
+@compiled
+def _share_before(wall: float, at: float, rate: float, tiny: float) -> float:
+    ahead = wall - at if rate > 0 else at - wall
+    return max(ahead, 0.0) / abs(rate) if abs(rate) > tiny and ahead >= -tiny else 1.0
+
+
+@compiled
+def shorten(terms: Array, limits: Array, coef: Array, push: Array) -> None:
+    """Scale each row of `push`, (n_views, n_rows), to stop at its first bound or end of a box."""
+    for t in range(len(coef)):
+        rate, tiny, reach = 0.0, 0.0, limits[t, REACH]
+        for v in range(len(push)):
+            rate += push[v, t]
+            tiny += _ROUNDING * (abs(coef[t, v + 1]) + abs(push[v, t]))
+        bound = terms[UPPER if rate > 0 else LOWER, t]
+        share = min(_share_before(bound, coef[t, 0], rate, tiny), 1.0)
+        if terms[BARRIER, t] > 0 and bound != 0 and rate != 0:  # halfway to a pole, at most
+            share = min(max(abs(bound - coef[t, 0]) / 2 - tiny, 0.0) / abs(rate), 1.0)
+        for v in range(len(push)):
+            low, high = limits[t, 2 * v + 2], limits[t, 2 * v + 3]
+            for wall in (low - reach, low, high, high + reach):
+                share = min(share, _share_before(wall, coef[t, v + 1], push[v, t], tiny))
+        for v in range(len(push)):
+            push[v, t] *= share

@@ -1,0 +1,149 @@
+"""Shards as futures on the active client."""
+
+from collections import Counter
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Self
+from weakref import WeakSet
+
+import cloudpickle
+import dask
+from dask.task_spec import TaskRef
+from distributed import Future, get_client, wait
+
+from kernelweave._fit.low_rank.shards import Made, Part, Shards
+from kernelweave._runtime.dask import worker
+from kernelweave._runtime.dask.graph import Graph
+
+_FAN_IN = 8
+
+
+class Cluster:
+    """One fit's tasks. However the fit ends, none of them or of their results is left."""
+
+    def __init__(self, allowance: worker.Allowance) -> None:
+        try:
+            self.client = get_client()
+        except ValueError:
+            raise ValueError(
+                "A fit on Dask input runs on a cluster, and no client is active. Start one with "
+                "distributed.Client(), or pass X.compute() if the rows fit in memory."
+            ) from None
+        self._allowance = allowance
+        self._futures = WeakSet[Future]()
+        self._held: list[Future] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A traceback would keep them alive. The scheduler cancels whatever nobody wants.
+        for future in list(self._futures):
+            future.release()
+
+    def hold(self, graph: Graph, results: list[TaskRef]) -> None:
+        """Compute these, and let them stand for all of the graph so far."""
+        self._held = self._start(graph, results)
+        graph.tasks = {future.key: future for future in self._held}
+
+    def shards(self, graph: Graph, parts: list[TaskRef], sizes: list[int]) -> "DaskShards[Any]":
+        """What was held goes as soon as the parts are made."""
+        shards = DaskShards[Any](self, self._start(graph, parts), sizes)
+        for future in self._held:
+            future.release()
+        return shards
+
+    def _start(self, graph: Graph, results: list[TaskRef]) -> list[Future]:
+        futures = self.client.get(graph.tasks, [own.key for own in results], sync=False)
+        self._futures.update(futures)
+        return futures
+
+    def job(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future:
+        """A task, as scattered data would be lost with the worker that holds it."""
+        pickled = cloudpickle.dumps((self._allowance, function, arguments))
+        # The landmarks' whiteners alone pass the size at which Dask advises against this.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return self.map("job", worker.Job, [pickled])[0]
+
+    def map(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *items: list[Any],
+        home: str | None = None,
+        **options: Any,
+    ) -> list[Future]:
+        """The tasks run on the worker `home`, if it still lives."""
+        if home is not None:
+            options |= {"workers": [home], "allow_other_workers": True}
+        futures = self.client.map(
+            function, *items, key=f"kernelweave-{name}", pure=False, **options
+        )
+        self._futures.update(futures)
+        return futures
+
+    def sum(self, terms: list[Future], home: str | None = None) -> Future:
+        while len(terms) > 1:
+            batches = [terms[start : start + _FAN_IN] for start in range(0, len(terms), _FAN_IN)]
+            # Sums go first, so that terms do not pile up.
+            terms = self.map("sum", worker.add, batches, home=home, priority=1)
+        return terms[0]
+
+
+@dataclass
+class DaskShards(Shards[Part]):
+    """`sizes` holds the parts' numbers of rows, and `makers` the job that made each."""
+
+    cluster: Cluster
+    parts: list[Future]
+    sizes: list[int]
+    makers: dict[int, Future] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.n_rows = sum(self.sizes)
+
+    def derive(self, make: Callable[..., Made], *arguments: Any) -> "DaskShards[Made]":
+        cluster, made, makers = self.cluster, dict[int, Future](), dict[int, Future]()
+        job = cluster.job(make, arguments)
+        for home, own in self._homes(balanced=True).items():
+            # Dask drops spare copies of a result, which would then travel again for each pass.
+            makers |= dict.fromkeys(own, cluster.map("copy", copy, [job], home=home)[0])
+            parts, jobs = [self.parts[k] for k in own], [makers[k] for k in own]
+            futures = cluster.map(make.__name__, worker.derive, parts, jobs, home=home)
+            made.update(zip(own, futures, strict=True))
+        return DaskShards(cluster, [made[k] for k in sorted(made)], self.sizes, makers)
+
+    def total(self, term: Callable[..., Made], *arguments: Any) -> Made:
+        cluster, sums = self.cluster, []
+        job = cluster.job(term, arguments)
+        for home, own in self._homes(balanced=False).items():
+            parts, makers = [self.parts[k] for k in own], [self.makers.get(k) for k in own]
+            terms = cluster.map(term.__name__, worker.term, parts, makers, home=home, job=job)
+            sums.append(cluster.sum(terms, home))
+            del terms  # or they would outlive their sum
+        return cluster.sum(sums).result()
+
+    def without_empty(self) -> "DaskShards[Part]":
+        """For parts that are `Shard`s, after a `derive` that drops rows."""
+        client = self.cluster.client
+        sizes = client.gather(self.cluster.map("size", len, self.parts))
+        parts = [part for part, size in zip(self.parts, sizes, strict=True) if size]
+        return DaskShards(self.cluster, parts, [size for size in sizes if size])
+
+    def _homes(self, balanced: bool) -> dict[str | None, list[int]]:
+        """The parts by the worker that holds them. If `balanced`, one that holds well over its
+        share passes some on, as moving rows once costs less than many slow passes.
+        """
+        client = self.cluster.client
+        wait(self.parts)
+        holders, threads = client.who_has(self.parts), client.nthreads() if balanced else {}
+        fair = self.n_rows / max(sum(threads.values()), 1)
+        homes, loads = dict[str | None, list[int]](), Counter[str | None]()
+        for k, (part, size) in enumerate(zip(self.parts, self.sizes, strict=True)):
+            home = min(holders.get(part.key, ()), key=loads.__getitem__, default=None)
+            if home in threads and loads[home] + size / 2 > fair * threads[home]:
+                home = min(threads, key=lambda own: (loads[own] / threads[own], own != home))
+            homes.setdefault(home, []).append(k)
+            loads[home] += size
+        return homes

@@ -1,0 +1,119 @@
+"""What runs on a worker."""
+
+import operator
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from sys import getsizeof
+from typing import Any
+from weakref import WeakValueDictionary
+
+import cloudpickle
+import psutil
+from distributed import get_worker
+
+from kernelweave._fit.low_rank.shards import Shard
+from kernelweave._runtime.memory import available_memory
+from kernelweave._runtime.resources import Resources
+
+# Shares of a worker's memory limit. Dask starts to spill at 0.6.
+_FILLED_SHARE, _LEAST_SHARE = 0.5, 0.1
+
+
+@dataclass
+class Allowance:
+    """What one fit may use on each worker."""
+
+    token: str
+    n_jobs: int | None
+    max_memory: Any
+    device: str
+
+
+class _Bench:
+    """One fit's budget on one worker. Its partitions take turns, each with all the threads, so
+    that the budget means what it does in a single process.
+    """
+
+    def __init__(self, allowance: Allowance) -> None:
+        worker, max_memory = get_worker(), allowance.max_memory
+        if max_memory == "auto" and (limit := worker.memory_manager.memory_limit):
+            room = _FILLED_SHARE * limit - psutil.Process().memory_info().rss
+            max_memory = min(max(room, _LEAST_SHARE * limit), available_memory() / 2)
+        wanted, most = allowance.n_jobs or 1, worker.state.nthreads
+        self._n_threads = min(wanted, most) if wanted > 0 else max(most + 1 + wanted, 1)
+        self._shared = Resources(1, max_memory, 0, allowance.device)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def turn(self) -> Iterator[Resources]:
+        resources = Resources(self._n_threads)
+        resources.memory, resources.device = self._shared.memory, self._shared.device
+        with self._lock, resources:
+            yield resources
+
+
+# A bench lasts only as long as a task or a `Cached` part uses it.
+_BENCHES: WeakValueDictionary[tuple[str, str], _Bench] = WeakValueDictionary()
+_BENCHES_LOCK = threading.Lock()
+
+
+def _bench(allowance: Allowance) -> _Bench:
+    key = allowance.token, get_worker().address  # several workers may share a process
+    with _BENCHES_LOCK:
+        bench = _BENCHES[key] = _BENCHES.get(key) or _Bench(allowance)
+    return bench
+
+
+class Job:
+    """A function and its arguments, which a worker receives once for all its partitions."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._size = len(pickled)
+        self.allowance, self._function, self._arguments = cloudpickle.loads(pickled)
+
+    def __sizeof__(self) -> int:
+        return self._size
+
+    def __call__(self, part: Any, resources: Resources) -> Any:
+        return self._function(part, resources, *self._arguments)
+
+
+class Cached:
+    """Something made from a shard. Moved or spilled, it is the shard alone, and is made again."""
+
+    def __init__(self, shard: Shard, made: Any = None, bench: _Bench | None = None) -> None:
+        self._shard, self._made, self._bench = shard, made, bench
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Shard]]:
+        return Cached, (self._shard,)
+
+    def __sizeof__(self) -> int:
+        return getsizeof(self._shard) + getsizeof(self._made)
+
+    def on(self, bench: _Bench, make: Job, resources: Resources) -> Any:
+        if self._bench is not bench:
+            self._made, self._bench = make(self._shard, resources), bench
+        return self._made
+
+
+def derive(shard: Shard, job: Job) -> Shard | Cached:
+    bench = _bench(job.allowance)
+    with bench.turn() as resources:
+        made = job(shard, resources)
+    return made if isinstance(made, Shard) else Cached(shard, made, bench)
+
+
+def term(part: Shard | Cached, make: Job | None, job: Job) -> Any:
+    bench = _bench(job.allowance)
+    with bench.turn() as resources:
+        if isinstance(part, Cached):
+            assert make is not None
+            part = part.on(bench, make, resources)
+        return job(part, resources)
+
+
+def add(terms: list[Any]) -> Any:
+    return reduce(operator.add, terms)

@@ -1,0 +1,165 @@
+"""Representations of one view. Each learns from training rows and keeps a zero at zero, or else
+is used on dense views only, so sparse views stay sparse. Centring is the channel's job.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+
+from kernelweave._arrays import (
+    Array,
+    Table,
+    dense,
+    entries,
+    per_entry,
+    reciprocal,
+    squared_norms,
+)
+from kernelweave._runtime import compiled
+from kernelweave._transforms.training_view import (
+    TrainingView,
+    column_moments,
+    occurs,
+)
+
+_KNOTS = 64
+
+
+@dataclass
+class Scaling:
+    """Leaves the numbers as they are."""
+
+    label: ClassVar[str] = "raw"
+    centred: ClassVar[bool] = False
+    keeps_zeros: ClassVar[bool] = True
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        return cls()
+
+    def __call__(self, rows: Table) -> Table:
+        """Transform float64 rows without gaps, in place where that is possible."""
+        return rows
+
+    def moments(self, view: TrainingView) -> tuple[Array, Array]:
+        """The mean and variance of each transformed column."""
+        if type(self) is Scaling:
+            return view.moments
+        return column_moments(view.table, view.weights, lambda rows: self(view.filled(rows)))
+
+
+@dataclass
+class Standard(Scaling):
+    """Each column with mean 0 and variance 1. A constant column is ignored."""
+
+    label = "standard"
+    centred = True
+    factors: Array
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        return cls(reciprocal(np.sqrt(view.moments[1])))
+
+    def __call__(self, rows: Table) -> Table:
+        entries(rows)[...] *= per_entry(rows, self.factors)
+        return rows
+
+    def moments(self, view: TrainingView) -> tuple[Array, Array]:
+        return view.moments[0] * self.factors, (self.factors > 0).astype(np.float64)
+
+
+@dataclass
+class Root(Scaling):
+    """sign(x) sqrt|x|, which tames long tails and keeps the columns' relative sizes."""
+
+    label = "root"
+
+    def __call__(self, rows: Table) -> Table:
+        values = entries(rows)
+        np.copysign(np.sqrt(np.abs(values)), values, out=values)
+        return rows
+
+
+@dataclass
+class TfIdf(Root):
+    """Square roots of counts, weighted by how rare their column is, in rows of unit length."""
+
+    label = "tfidf"
+    rarity: Array
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        total = view.weights.sum()
+        share = column_moments(view.table, view.weights, occurs)[0]
+        return cls(np.log((1 + total) / (1 + total * share)) + 1)
+
+    def __call__(self, rows: Table) -> Table:
+        values = entries(super().__call__(rows))
+        values *= per_entry(rows, self.rarity)
+        factors = reciprocal(np.sqrt(squared_norms(rows)))
+        values *= (
+            np.repeat(factors, np.diff(rows.indptr)) if sparse.issparse(rows) else factors[:, None]
+        )
+        return rows
+
+
+@dataclass
+class Profile(Root):
+    """The shape of a row apart from its level and size, as a correlation between rows sees it:
+    standardised roots, centred along the row and scaled to unit length.
+    """
+
+    label = "profile"
+    keeps_zeros = False
+    means: Array
+    factors: Array
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        means, variances = Root().moments(view)
+        return cls(means, reciprocal(np.sqrt(variances)))
+
+    def __call__(self, rows: Table) -> Table:
+        rows = (super().__call__(dense(rows)) - self.means) * self.factors
+        varies = self.factors > 0
+        rows -= np.outer(rows.sum(axis=1) / max(varies.sum(), 1), varies)
+        norms = np.sqrt(squared_norms(rows))
+        return rows * reciprocal(norms * (norms > 1e-9))[:, None]
+
+
+@dataclass
+class Quantile(Scaling):
+    """Each value's rank within its column, from 0 to 1; ties share their middle rank."""
+
+    label = "quantile"
+    keeps_zeros = False
+    knots: Array
+    levels: Array
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        columns = np.ascontiguousarray(dense(view.excerpt).T)
+        order = np.argsort(columns, axis=1)
+        cumulative = np.cumsum(view.weights[view.reference][order], axis=1)
+        knots, levels = np.empty((2, view.width, _KNOTS))
+        # Steps that no whole count of rows lands on, so rounding cannot move a knot.
+        steps = np.r_[0, (np.arange(1, _KNOTS - 1) + 1e-7 * np.pi) / (_KNOTS - 1), 1]
+        for k, values in enumerate(np.take_along_axis(columns, order, axis=1)):
+            mass = np.r_[0, cumulative[k] / cumulative[k, -1]]
+            knots[k] = values[mass[1:].searchsorted(steps)]
+            below, through = values.searchsorted(knots[k]), values.searchsorted(knots[k], "right")
+            levels[k] = (mass[below] + mass[through]) / 2
+        return cls(knots, levels)
+
+    def __post_init__(self) -> None:
+        if self.knots.shape != self.levels.shape or self.knots.shape[1:] != (_KNOTS,):
+            raise ValueError("The quantiles' knots and levels differ in shape.")
+
+    def __call__(self, rows: Table) -> Table:
+        rows = np.ascontiguousarray(dense(rows))
+        if rows.shape[1] != len(self.knots):
+            raise ValueError("The quantiles were learned on other columns.")
+        compiled.tiles.interpolate_columns(rows, self.knots, self.levels)
+        return rows

@@ -1,0 +1,323 @@
+"""Fits on a real cluster of two processes, against the same rows in memory."""
+
+import os
+import subprocess
+import sys
+import time
+from copy import copy
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from commands import make_tables, refusal, run, table_of, write_study
+from distributed import Client, LocalCluster, wait
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score, r2_score
+from synthetic import make_views
+
+import kernelweave as kw
+from kernelweave._data.sample import Sample
+from kernelweave._fit.goals import Goal
+from kernelweave._fit.low_rank.embedded import Embedded
+from kernelweave._fit.low_rank.shards import Shard
+from kernelweave._readers.cluster_tables import read_on_cluster
+from kernelweave._runtime.dask.cluster import Cluster, DaskShards
+from kernelweave._runtime.dask.graph import Graph
+from kernelweave._runtime.dask.pool import draw_across
+from kernelweave._runtime.dask.worker import Allowance
+
+X, CODES, VIEWS = make_views(150, n_classes=3)
+NAMES = np.array(["ant", "bee", "cat"])[CODES]
+QUICK = {"views": VIEWS, "kernels": "rbf", "rank": 20}
+SQUARES = kw.MKLClassifier(**QUICK, weights="uniform", C=1, loss="squared_error", calibrate=False)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def chunked(values, rows=75):
+    return da.from_array(values, (rows, *values.shape[1:]))
+
+
+def assert_same_scores(model, other, rows=X):
+    method = "decision_function" if hasattr(model, "decision_function") else "predict"
+    found, expected = (getattr(own, method)(rows) for own in (model, other))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def tasks_left(client):
+    """The scheduler hears of a release a moment later."""
+    for _ in range(500):
+        if not (left := list(client.cluster.scheduler.tasks)):
+            break
+        time.sleep(0.01)
+    return left
+
+
+def test_without_a_client_fit_says_so_and_predictions_are_lazy():
+    with pytest.raises(ValueError, match="no client is active"):
+        clone(SQUARES).fit(chunked(X), NAMES)
+    model = kw.MKMEDClassifier(VIEWS, kernels="rbf", c=4).fit(X, NAMES)
+    rows, weights = da.from_array(X, ((70, 0, 80), 3)), np.arange(150) // 70
+    frame = dd.from_pandas(pd.DataFrame(X), npartitions=3)
+    tables = {name: chunked(X[:, own], own.stop * 10) for name, own in VIEWS.items()}
+    for method in ("predict", "predict_proba", "decision_function", "view_contributions"):
+        expected = getattr(model, method)(X)
+        for given in (rows, frame, tables):
+            lazy = getattr(model, method)(given)
+            assert isinstance(lazy, da.Array)
+            assert (lazy.dtype, lazy.shape[1:]) == (expected.dtype, expected.shape[1:])
+            assert lazy.compute() == pytest.approx(expected)
+    lazy, expected = model.predict(rows, view="b"), model.predict(X, view="b")
+    assert model.score(rows, chunked(NAMES, 40), weights) == pytest.approx(
+        accuracy_score(NAMES, model.predict(X), sample_weight=weights)
+    )
+    model.fit(X, NAMES[::-1])
+    assert (lazy.compute() == expected).all()
+    with pytest.raises(ValueError, match="X has 6 features"):
+        model.predict(rows[:, 1:])
+
+
+def test_awkward_partitions_give_the_model_of_one_process(client, tmp_path):
+    order = np.argsort(CODES, kind="stable")  # so that partitions lack classes
+    rows, labels = X[order], NAMES[order]
+    rows[5:30, VIEWS["b"]] = np.nan
+    weights = np.where(np.arange(150) < 10, 0, 1 + np.arange(150) % 3)
+    model = kw.MKMEDClassifier(**QUICK, c=[2, 8], class_weight="balanced", multiclass="ovo")
+    expected = clone(model).fit(rows, labels, weights)
+
+    padded = da.from_array(np.vstack([rows[:60], rows[:9], rows[60:]]), ((10, 50, 9, 90), 3))
+    unknown = padded[da.from_array(~np.isin(np.arange(159), range(60, 69)), padded.chunks[:1])]
+    model.fit(unknown, chunked(labels, 40), weights)
+    assert model.support_.tolist() == expected.support_.tolist()
+    assert model.objective_ == pytest.approx(expected.objective_)
+    kw.save(model, tmp_path / "model.kw")
+    found = kw.load(tmp_path / "model.kw").predict_proba(X)
+    np.testing.assert_allclose(found, expected.predict_proba(X), atol=1e-4)
+    assert tasks_left(client) == []
+
+
+@pytest.mark.parametrize(
+    "model",
+    [kw.MVMEDClassifier(**QUICK, c=2, tol=0.5), kw.MKLOneClass(**QUICK, tol=0.5)],
+    ids=lambda model: type(model).__name__,
+)
+def test_other_machines(client, model):
+    assert_same_scores(clone(model).fit(chunked(X), CODES > 0), clone(model).fit(X, CODES > 0))
+
+
+def test_regression_on_sparse_chunks_with_groups(client):
+    y, groups = np.column_stack([X[:, 0] ** 2, X[:, 5] + 1e6]), np.arange(150) % 11
+    model = kw.MKLRegressor(**QUICK, C=3)
+    expected = clone(model).fit(sparse.csr_array(X), y, groups=groups)
+    rows = chunked(X).map_blocks(sparse.csr_array)
+    model.fit(rows, chunked(y, 40), groups=chunked(groups.astype(str), 100))
+    assert_same_scores(model, expected)
+    assert model.score(rows, y) == pytest.approx(r2_score(y, expected.predict(X)))
+
+
+def test_frames_and_dicts_of_them(client):
+    frame = pd.DataFrame(X, [f"s{k:03}" for k in range(150)], list("abcdefg")).assign(y=NAMES)
+    model = clone(SQUARES).set_params(views={"a": list("abcd"), "b": list("efg")})
+    expected, lazy = clone(SQUARES).fit(X, NAMES), dd.from_pandas(frame, npartitions=2)
+    model.fit(lazy[list("gfedcba")], lazy["y"].repartition(npartitions=3))
+    assert (model.predict(lazy).compute() == expected.predict(X)).all()
+
+    tables = {"a": lazy[list("abcd")], "b": dd.from_pandas(frame[list("efg")], npartitions=3)}
+    assert_same_scores(clone(SQUARES).fit(tables, frame["y"]), expected)
+    with pytest.raises(ValueError, match="IDs of y disagree with those of X"):
+        model.fit(lazy, frame["y"][::-1])
+    with pytest.raises(ValueError, match="sorted by its index, and y has no IDs"):
+        model.fit(lazy, NAMES)
+
+
+def test_labels_follow_their_rows_through_a_shuffle(client):
+    def scrambled(part):  # as the order within a shuffled partition, it differs from run to run
+        return part.sample(frac=1).reset_index(drop=True)
+
+    frame = pd.DataFrame(X).rename(columns=str).assign(y=CODES)
+    lazy = dd.from_pandas(frame, npartitions=3).shuffle("0").map_partitions(scrambled)
+    model = clone(SQUARES).set_params(rank=150).fit(lazy.drop(columns="y"), lazy["y"])
+    assert_same_scores(model, clone(model).fit(X, CODES))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": NAMES[1:]}, "y has 149 entries, but X has 150"),
+        ({"y": np.where(np.arange(150) == 80, np.nan, CODES)}, "starts at row 75.* in row 5"),
+        ({"y": np.array([*NAMES[:75], *CODES[75:]], object)}, "mixes text"),
+        ({"sample_weight": CODES == 1}, "only one class"),
+        ({"sample_weight": 0}, "weight of zero"),
+        ({"groups": np.ones(150)}, "one group"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(client, change, message):
+    with pytest.raises(ValueError, match=message) as kept_alive:
+        clone(SQUARES).fit(chunked(X), **{"y": NAMES} | change)
+    assert tasks_left(client) == [], kept_alive
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        kw.MKMEDClassifier(rank=None),
+        kw.MKMEDClassifier(kernels="precomputed"),
+        kw.EMKLClassifier(),
+        kw.KernelFusion(),
+    ],
+)
+def test_what_would_load_every_row_is_refused(model):
+    with pytest.raises(ValueError, match=r"pass X.compute\(\)"):
+        model.fit(chunked(X), NAMES)
+
+
+def test_the_pool_is_bounded_and_the_same_for_any_partitions(client):
+    codes, present = (np.arange(30_000) % 1000 == 0).astype(int), np.ones((2, 30_000), bool)
+    present[1, 300:] = False
+    rows = np.arange(30_000)
+    whole = Shard(Sample([rows[:, None]] * 2, present), Goal(codes, np.ones(30_000), None), rows)
+    pools = []
+    for size in (30_000, 1000):
+        with Cluster(Allowance("test", -1, "auto", "cpu")) as cluster:
+            graph = Graph()
+            parts = [graph.add(copy, whole.take(slice(k, k + size))) for k in rows[::size]]
+            pools.append(draw_across(cluster.shards(graph, parts, [size] * len(parts)), 2, 500, 0))
+    pool = pools[0]
+    assert pool.rows.tolist() == pools[1].rows.tolist()
+    assert len(pool) <= 500 + 20 + 100 + 2
+    assert pool.goal.values.sum() >= 20
+    assert pool.sample.present[1].sum() >= 100
+    for share, values in ((0.001, pool.goal.values), (0.01, pool.sample.present[1])):
+        assert np.average(values, weights=pool.goal.weights) == pytest.approx(share, rel=0.1)
+
+
+def test_the_command_line_matches_parquet_tables_by_id(client, tmp_path):
+    rna, protein, labels = make_tables()
+    protein, labels = protein[::-1][5:], labels.sample(frac=1, random_state=0)[3:]
+    dd.from_pandas(rna, npartitions=2).to_parquet(tmp_path / "rna")
+    protein.reset_index().to_parquet(tmp_path / "protein.parquet")
+    labels.to_frame().to_parquet(tmp_path / "labels.parquet")
+    files = [f"--view=rna={tmp_path}/rna", f"--view=protein={tmp_path}/protein.parquet"]
+    files += [f"--labels={tmp_path}/labels.parquet", "--scheduler", client.scheduler.address]
+    settings = ["--method=mkl", "--loss=squared_error", "--kernel=rbf", "-C1", "--weights=uniform"]
+    told = run("fit", *files, *settings, "-o", tmp_path / "cluster.kw").stderr
+    assert "42 samples" in told
+    assert "no label or no view: 3" in told
+
+    study = write_study(tmp_path, rna, protein, labels)
+    run("fit", *study, *settings, "-o", tmp_path / "here.kw")
+    found, expected = (
+        table_of(run("predict", tmp_path / name, *study[:2]).stdout)
+        for name in ("cluster.kw", "here.kw")
+    )
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
+    pd.concat([labels, labels[:1]]).to_frame().to_parquet(tmp_path / "labels.parquet")
+    assert "only 42 different sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
+    protein.reset_index(drop=True).to_parquet(tmp_path / "protein.parquet")
+    assert "shows no sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
+
+
+def test_parquet_tables_on_a_cluster_are_read_as_they_are_here(client, tmp_path):
+    ids, paths = np.arange(95, 110), {name: str(tmp_path / f"{name}.parquet") for name in "ab"}
+    pd.DataFrame({"id": ids, "x": ids / 2}).set_index("id").to_parquet(paths["a"])
+    flags = pd.DataFrame({"id": ids * 1.0, "flag": ids % 3 == 0, "label": ids % 2 == 0})[::-1]
+    flags[["id", "label"]].to_parquet(labels := tmp_path / "labels.parquet")
+    flags.to_parquet(paths["b"])  # its copy of the labels must not become a feature
+
+    def read():
+        return read_on_cluster(None, paths, {}, str(labels), None, None, None, True)
+
+    found, expected = read(), kw.read_data(views=paths, labels=labels)
+    assert found.X.compute().to_dict("list") == expected.X.to_dict("list")
+    assert list(found.y.compute()) == list(expected.y)
+    flags.assign(id=[f"{k:03}" for k in ids])[["id", "flag"]].to_parquet(paths["b"])
+    with pytest.raises(ValueError, match="IDs are matched as text"):
+        read()
+
+
+def after_first_pass(monkeypatch, action):
+    total, done = DaskShards.total, []
+
+    def watched(shards, term, *arguments):
+        result = total(shards, term, *arguments)
+        if term is Embedded.sums and not done:
+            done.append(action(shards))
+        return result
+
+    monkeypatch.setattr(DaskShards, "total", watched)
+    return done
+
+
+def test_ctrl_c_leaves_only_the_users_data(client, monkeypatch):
+    def interrupt(shards):
+        raise KeyboardInterrupt
+
+    rows = chunked(X).persist()
+    after_first_pass(monkeypatch, interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept_alive:
+        clone(SQUARES).fit(rows, NAMES)
+    assert (rows.compute() == X).all()
+    for future in client.futures_of(rows):
+        future.release()
+    assert tasks_left(client) == [], kept_alive
+
+
+def test_partitions_share_a_workers_budget_and_survive_a_move(client, monkeypatch):
+    rows, labels, _ = make_views(40_000)
+    model = clone(SQUARES).set_params(rank=100, max_memory="6MB")
+
+    def inspect(shards):
+        stored = client.map(lambda part: sys.getsizeof(part._made), shards.parts)
+        sizes, holders = client.gather(stored), client.who_has(shards.parts)
+        moved = client.gather(shards.parts)
+        return sizes, [holders[part.key][0] for part in shards.parts], moved
+
+    done = after_first_pass(monkeypatch, inspect)
+    model.fit(chunked(rows, 5000), labels)
+    sizes, homes, moved = done[0]
+    by_worker = pd.Series(sizes).groupby(homes).sum()
+    assert len(by_worker) == 2
+    assert by_worker.between(1e6, 6e6).all()
+    assert [part._made for part in moved] == [None] * 8
+    expected = clone(model).fit(rows, labels).score(rows, labels)
+    assert model.score(rows, labels) == pytest.approx(expected, abs=0.005)
+
+
+def test_importing_and_fitting_leave_dask_alone():
+    code = (
+        "import sys, kernelweave as kw; kw.MKLRegressor, kw.MKLOneClass, kw.MKMEDClassifier, "
+        "kw.load; sys.exit('dask' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(ImportError, match=r"pip install .*\[dask\]"):
+        clone(SQUARES).fit(chunked(X), NAMES)
+
+
+def test_a_killed_worker_changes_nothing(client, monkeypatch):
+    def kill(shards):
+        wait(shards.parts)
+        (home, *_) = client.who_has(shards.parts)[shards.parts[0].key]
+        pid = client.run(os.getpid, workers=[home])[home]
+        psutil.Process(pid).kill()
+
+    done = after_first_pass(monkeypatch, kill)
+    model = clone(SQUARES).fit(chunked(X, 40), NAMES)
+    assert done
+    assert_same_scores(model, clone(SQUARES).fit(X, NAMES))

@@ -1,0 +1,92 @@
+"""Fits in threads and in other processes, and installs that cannot be written to."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+
+import pytest
+from estimators import WITH_LOW_RANK, make, scores
+from numba.extending import is_jitted
+from numpy.testing import assert_allclose, assert_array_equal
+from synthetic import make_views
+
+import kernelweave as kw
+from kernelweave._runtime import compiled
+
+X, y, VIEWS = make_views(250, 3)  # enough rows for a fit to start threads of its own
+
+
+def fitted(name):
+    return make(name, VIEWS, tol=1e-3, calibrate=False, n_jobs=2).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def models():
+    return [fitted(name) for name in WITH_LOW_RANK]
+
+
+def test_fits_and_predictions_in_threads(models):
+    with ThreadPoolExecutor(3) as pool:
+        for model, twin in zip(models, pool.map(fitted, WITH_LOW_RANK), strict=True):
+            found = list(pool.map(scores, [twin] * 3, [X[:50], X[50:100], X[100:150]]))
+            assert_array_equal(found, [scores(model, X[k : k + 50]) for k in (0, 50, 100)])
+
+
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_fits_in_a_worker_process(method, models):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        for model, twin in zip(models, pool.map(fitted, WITH_LOW_RANK), strict=True):
+            assert_allclose(scores(twin, X), scores(model, X), atol=1e-9)
+
+
+CALLER = """
+from kernelweave._runtime.compiled.callee import value
+from kernelweave._runtime.compiled.tools import compiled
+@compiled
+def call(): return value()
+"""
+CALLEE = """
+from kernelweave._runtime.compiled.tools import compiled
+@compiled
+def value(): return {}
+"""
+
+
+def test_compiled_code_follows_an_upgrade_and_needs_no_writable_folder(tmp_path):
+    folder = tmp_path / "kernelweave" / "_runtime" / "compiled"
+    shutil.copytree(Path(kw.__file__).parent, folder.parents[1], ignore=lambda *_: ["__pycache__"])
+    (folder / "caller.py").write_text(CALLER)
+    # Nothing can be written below a file, even by the superuser.
+    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(folder / "tools.py"))
+
+    def answer(number):
+        (folder / "callee.py").write_text(CALLEE.format(number))
+        program = "from kernelweave._runtime.compiled.caller import call; print(call())"
+        command = [sys.executable, "-c", program]
+        return int(subprocess.check_output(command, cwd=tmp_path, env=os.environ | places))
+
+    assert answer(1) == 1
+    assert list(folder.glob("__pycache__/caller.*.nbi"))
+    assert answer(20) == 20
+    shutil.rmtree(folder / "__pycache__")
+    (folder / "__pycache__").touch()
+    assert answer(300) == 300
+
+
+def test_compiled_routines_return_no_arrays_which_would_garble_ctrl_c(models):
+    modules = [
+        import_module(f"{compiled.__name__}.{m.name}") for m in iter_modules(compiled.__path__)
+    ]
+    routines = [item for module in modules for item in vars(module).values() if is_jitted(item)]
+    results = [str(own.return_type) for item in routines for own in item.nopython_signatures]
+    assert results
+    assert [result for result in results if "array" in result] == []
