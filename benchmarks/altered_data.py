@@ -20,7 +20,7 @@ from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
 import kernelweave as kw
-from kernelweave._readers.files import InputError
+from kernelweave._readers.formats.files import InputError
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from alterations import cut_short, flipped_bytes, zipped

@@ -24,7 +24,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._fit.goals import Goal
 from kernelweave._fit.low_rank.embedded import Embedded
 from kernelweave._fit.low_rank.shards import Shard
-from kernelweave._readers.cluster_tables import read_on_cluster
+from kernelweave._readers.cluster import read_on_cluster
 from kernelweave._runtime.dask.cluster import Cluster, DaskShards
 from kernelweave._runtime.dask.graph import Graph
 from kernelweave._runtime.dask.pool import draw_across

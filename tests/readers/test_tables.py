@@ -13,7 +13,7 @@ from commands import make_tables
 from pandas.testing import assert_frame_equal
 
 import kernelweave as kw
-from kernelweave._readers import files, numbers
+from kernelweave._readers.formats import files, numbers
 
 RNA, PROTEIN, LABELS = make_tables(30)
 CLEAN = RNA.to_csv(lineterminator="\n")

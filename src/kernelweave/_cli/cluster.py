@@ -10,7 +10,7 @@ from kernelweave._extras import require
 
 def fit_on_cluster(given: dict[str, Any]) -> Any:
     distributed = require("distributed", "dask", "--scheduler")
-    from kernelweave._readers.cluster_tables import read_on_cluster
+    from kernelweave._readers.cluster import read_on_cluster
 
     refuse_overwriting(given)
     hints, options = reading_hints(given), table_options(given)

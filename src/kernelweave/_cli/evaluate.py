@@ -17,7 +17,7 @@ from kernelweave._cli.output import write_csv
 from kernelweave._estimators.mkmed import MKMEDClassifier
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._evaluation.study import Study
-from kernelweave._readers.dataset import Dataset
+from kernelweave._readers.roles.dataset import Dataset
 
 _DEMO_VIEWS = ("mean", "error", "worst")
 # Each split takes five self-tuning fits, and the demo should answer within a few seconds.

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kernelweave._cli.console import tell
-from kernelweave._readers.dataset import Dataset
-from kernelweave._readers.files import Address
+from kernelweave._readers.formats.files import Address
 from kernelweave._readers.read import read_data
+from kernelweave._readers.roles.dataset import Dataset
 
 _LISTS = ("drop", "categorical", "missing")
 _SINGLES = ("id_column", "header", "samples_in", "skip_rows", "separator", "decimal", "encoding")

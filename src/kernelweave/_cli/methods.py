@@ -10,7 +10,7 @@ from kernelweave._checks import listing
 from kernelweave._cli.files import named, scoped
 from kernelweave._evaluation.baselines import method_name
 from kernelweave._kernels import formulas
-from kernelweave._readers.dataset import Dataset
+from kernelweave._readers.roles.dataset import Dataset
 from kernelweave.weights import _resolve
 
 # Each method's classifier and regressor.

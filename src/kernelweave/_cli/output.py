@@ -7,7 +7,7 @@ import click
 import pandas as pd
 
 from kernelweave._io.atomic import replacing
-from kernelweave._readers.numbers import is_number
+from kernelweave._readers.formats.numbers import is_number
 
 _FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from kernelweave._checks import listing
 from kernelweave._data.join import check_view_name
-from kernelweave._readers.cluster_parts import Column, Part, find_parts
-from kernelweave._readers.files import InputError
-from kernelweave._readers.header import is_id_name
-from kernelweave._readers.options import TableOptions
-from kernelweave._readers.parquet import index_columns
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.formats.parquet import index_columns
+from kernelweave._readers.formats.parquet_parts import Column, Part, find_parts
+from kernelweave._readers.guesses.layout import is_id_name
 
 # Features are named view:column, so none can be mistaken for these.
 ID, LABEL, GROUP = "id", "label", "group"

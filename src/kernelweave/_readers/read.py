@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._checks import check_choice, listing
-from kernelweave._readers.assembly import assemble
-from kernelweave._readers.block import Block, Bundle
-from kernelweave._readers.columns import read_annotation
-from kernelweave._readers.dataset import Dataset
-from kernelweave._readers.files import Address
-from kernelweave._readers.header import Hints
-from kernelweave._readers.matching import refuse_unnoticed_ids
-from kernelweave._readers.sources import FileName, Sources
-from kernelweave._readers.views import Expected, cut_views
+from kernelweave._readers.formats.block import Block, Bundle
+from kernelweave._readers.formats.files import Address
+from kernelweave._readers.guesses.layout import Hints
+from kernelweave._readers.roles.assembly import assemble
+from kernelweave._readers.roles.columns import read_annotation
+from kernelweave._readers.roles.dataset import Dataset
+from kernelweave._readers.roles.matching import refuse_unnoticed_ids
+from kernelweave._readers.roles.sources import FileName, Sources
+from kernelweave._readers.roles.views import Expected, cut_views
 
 _TABLE_OPTIONS = (
     *("id_column", "drop", "categorical", "missing", "header", "samples_in", "skip_rows"),

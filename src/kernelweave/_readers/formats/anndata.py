@@ -12,12 +12,12 @@ from scipy import sparse
 
 from kernelweave._arrays import Array
 from kernelweave._extras import require
-from kernelweave._readers.block import Block, Bundle
-from kernelweave._readers.files import Address, InputError, reading
-from kernelweave._readers.hdf5 import Hdf5
-from kernelweave._readers.options import SIDE_FILES, TableOptions
-from kernelweave._readers.sheet import distinct_names
-from kernelweave._readers.variables import as_view
+from kernelweave._readers.formats.block import Block, Bundle
+from kernelweave._readers.formats.files import Address, InputError, reading
+from kernelweave._readers.formats.hdf5 import Hdf5
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
+from kernelweave._readers.guesses.variables import as_view
+from kernelweave._readers.roles.sheet import distinct_names
 
 
 def read_anndata(address: Address, options: TableOptions, label: str | None) -> Bundle:

@@ -7,8 +7,8 @@ from pathlib import Path
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from kernelweave._readers.block import Block, Bundle
-from kernelweave._readers.files import (
+from kernelweave._readers.formats.block import Block, Bundle
+from kernelweave._readers.formats.files import (
     MOST_COLUMNS,
     Address,
     InputError,

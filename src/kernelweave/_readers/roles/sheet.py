@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._checks import listing
-from kernelweave._readers.block import Block
-from kernelweave._readers.files import InputError
-from kernelweave._readers.footer import last_statistics
-from kernelweave._readers.grid import Grid
-from kernelweave._readers.header import Hints, counts_up, is_id_name, lay_out
-from kernelweave._readers.numbers import is_missing, is_number, resembles_number
-from kernelweave._readers.options import SIDE_FILES, TableOptions
+from kernelweave._readers.formats.block import Block
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.numbers import is_missing, is_number, resembles_number
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
+from kernelweave._readers.guesses.footer import last_statistics
+from kernelweave._readers.guesses.layout import Hints, counts_up, is_id_name, lay_out
 
 UNNAMED = "column "
 _QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@])")

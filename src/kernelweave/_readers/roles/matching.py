@@ -9,9 +9,9 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table
 from kernelweave._checks import listing
-from kernelweave._readers.block import Block
-from kernelweave._readers.files import MOST_CELLS, InputError, check_size
-from kernelweave._readers.sheet import Sheet
+from kernelweave._readers.formats.block import Block
+from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
+from kernelweave._readers.roles.sheet import Sheet
 
 _PROBED_COLUMNS = 5
 

@@ -8,16 +8,16 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
-from kernelweave._readers.block import Block
-from kernelweave._readers.columns import (
+from kernelweave._readers.formats.block import Block
+from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
+from kernelweave._readers.roles.columns import (
     FEW_CATEGORIES,
     read_numbers,
     read_words,
     refuse_cell,
     stated_categories,
 )
-from kernelweave._readers.files import MOST_CELLS, InputError, check_size
-from kernelweave._readers.sheet import UNNAMED, Sheet, counts_like_ids
+from kernelweave._readers.roles.sheet import UNNAMED, Sheet, counts_like_ids
 
 
 def read_features(sheet: Sheet, positions: list[int]) -> Block:

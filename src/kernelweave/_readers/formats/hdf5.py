@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelweave._arrays import Array
-from kernelweave._readers.files import MOST_ARRAY_BYTES, InputError, check_size
+from kernelweave._readers.formats.files import MOST_ARRAY_BYTES, InputError, check_size
 
 
 class Hdf5:

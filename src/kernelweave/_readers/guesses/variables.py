@@ -9,9 +9,9 @@ from scipy import sparse
 from kernelweave._arrays import Array, dense
 from kernelweave._checks import listing
 from kernelweave._io.sparse_indices import check_indices
-from kernelweave._readers.block import Block, Bundle
-from kernelweave._readers.files import MOST_COLUMNS, Address, InputError, check_size
-from kernelweave._readers.options import SIDE_FILES, TableOptions
+from kernelweave._readers.formats.block import Block, Bundle
+from kernelweave._readers.formats.files import MOST_COLUMNS, Address, InputError, check_size
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 
 # In order of preference: where there are both, Y is often a second view and `gt` the labels.
 _LABEL_NAMES = re.compile(

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from kernelweave._readers.files import InputError, reading
-from kernelweave._readers.parquet import noted_index
+from kernelweave._readers.formats.files import InputError, reading
+from kernelweave._readers.formats.parquet import noted_index
 
 _PART_ROWS = 200_000
 _KIND = "a Parquet file or a folder of them, which --scheduler needs"

@@ -8,14 +8,14 @@ import numpy as np
 
 from kernelweave._checks import listing
 from kernelweave._data.join import check_view_name
-from kernelweave._readers.block import Block, Bundle
-from kernelweave._readers.columns import read_annotation
-from kernelweave._readers.files import Address, InputError
-from kernelweave._readers.formats import open_file
-from kernelweave._readers.grid import Grid
-from kernelweave._readers.header import Hints
-from kernelweave._readers.options import SIDE_FILES, TableOptions
-from kernelweave._readers.sheet import Sheet
+from kernelweave._readers.formats.block import Block, Bundle
+from kernelweave._readers.formats.dispatch import open_file
+from kernelweave._readers.formats.files import Address, InputError
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
+from kernelweave._readers.guesses.layout import Hints
+from kernelweave._readers.roles.columns import read_annotation
+from kernelweave._readers.roles.sheet import Sheet
 
 FileName = str | os.PathLike[str]
 _LABEL_NAMES = ("label", "labels", "class", "target")

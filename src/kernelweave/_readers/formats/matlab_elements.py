@@ -9,7 +9,7 @@ import struct
 import zlib
 from pathlib import Path
 
-from kernelweave._readers.files import MOST_ARRAY_BYTES, InputError, check_size
+from kernelweave._readers.formats.files import MOST_ARRAY_BYTES, InputError, check_size
 
 _HEADER_BYTES, _MATRIX, _COMPRESSED = 128, 14, 15
 _PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}  # numbers and text

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 
 from kernelweave._checks import listing
-from kernelweave._readers.annotated import read_anndata
-from kernelweave._readers.block import Bundle
-from kernelweave._readers.delimited import read_delimited
-from kernelweave._readers.files import MOST_ARRAY_BYTES, Address, InputError, check_size
-from kernelweave._readers.grid import Grid
-from kernelweave._readers.libsvm import is_libsvm, read_libsvm
-from kernelweave._readers.matlab import read_matlab
-from kernelweave._readers.numpy_files import read_npy, read_npz
-from kernelweave._readers.options import TableOptions
-from kernelweave._readers.parquet import read_parquet
-from kernelweave._readers.workbooks import read_workbook
+from kernelweave._readers.formats.anndata import read_anndata
+from kernelweave._readers.formats.block import Bundle
+from kernelweave._readers.formats.delimited import read_delimited
+from kernelweave._readers.formats.files import MOST_ARRAY_BYTES, Address, InputError, check_size
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.libsvm import is_libsvm, read_libsvm
+from kernelweave._readers.formats.matlab import read_matlab
+from kernelweave._readers.formats.numpy_files import read_npy, read_npz
+from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.formats.parquet import read_parquet
+from kernelweave._readers.formats.workbooks import read_workbook
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ARRAYS: dict[str, Callable[[Address, TableOptions, str | None], Bundle]] = {

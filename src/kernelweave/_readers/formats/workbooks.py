@@ -9,8 +9,8 @@ from typing import Any
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from kernelweave._checks import listing
-from kernelweave._readers.cells import pack
-from kernelweave._readers.files import (
+from kernelweave._readers.formats.cells import pack
+from kernelweave._readers.formats.files import (
     MOST_CELLS,
     MOST_TABLE_BYTES,
     InputError,
@@ -19,9 +19,9 @@ from kernelweave._readers.files import (
     reading,
     unpacked_limit,
 )
-from kernelweave._readers.grid import Grid
-from kernelweave._readers.numbers import is_number
-from kernelweave._readers.options import TableOptions
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.numbers import is_number
+from kernelweave._readers.formats.options import TableOptions
 
 
 def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[str, Grid]:

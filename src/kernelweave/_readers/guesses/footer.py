@@ -2,8 +2,8 @@
 
 import re
 
-from kernelweave._readers.grid import Grid
-from kernelweave._readers.numbers import is_missing, is_number
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.numbers import is_missing, is_number
 
 _SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median):?")
 # These could be samples' names, and count only below one of the above.

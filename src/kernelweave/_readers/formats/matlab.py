@@ -10,12 +10,12 @@ from scipy.io.matlab import matfile_version
 
 from kernelweave._extras import require
 from kernelweave._io.sparse_indices import check_indices
-from kernelweave._readers.block import Bundle
-from kernelweave._readers.files import Address, reading
-from kernelweave._readers.hdf5 import Hdf5
-from kernelweave._readers.matlab_elements import checked_variables
-from kernelweave._readers.options import TableOptions
-from kernelweave._readers.variables import sort_variables
+from kernelweave._readers.formats.block import Bundle
+from kernelweave._readers.formats.files import Address, reading
+from kernelweave._readers.formats.hdf5 import Hdf5
+from kernelweave._readers.formats.matlab_elements import checked_variables
+from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.guesses.variables import sort_variables
 
 
 def read_matlab(address: Address, options: TableOptions, label: str | None) -> Bundle:

@@ -12,17 +12,17 @@ from kernelweave._checks import listing
 from kernelweave._data.join import check_view_name
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
-from kernelweave._readers.block import Block
-from kernelweave._readers.dataset import Dataset
-from kernelweave._readers.features import (
+from kernelweave._readers.formats.block import Block
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.roles.dataset import Dataset
+from kernelweave._readers.roles.features import (
     by_position,
     read_features,
     read_known_features,
     sources_of,
 )
-from kernelweave._readers.files import InputError
-from kernelweave._readers.sheet import UNNAMED, Sheet
-from kernelweave._readers.sources import Sources
+from kernelweave._readers.roles.sheet import UNNAMED, Sheet
+from kernelweave._readers.roles.sources import Sources
 
 
 @dataclass

@@ -4,17 +4,17 @@ import numpy as np
 from scipy import sparse
 
 from kernelweave._arrays import Array
-from kernelweave._readers.block import Block, Bundle
-from kernelweave._readers.files import (
+from kernelweave._readers.formats.block import Block, Bundle
+from kernelweave._readers.formats.files import (
     MOST_ARRAY_BYTES,
     Address,
     InputError,
     check_archive,
     reading,
 )
-from kernelweave._readers.options import SIDE_FILES, TableOptions
-from kernelweave._readers.sheet import distinct_names
-from kernelweave._readers.variables import as_annotation, as_view, sort_variables
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
+from kernelweave._readers.guesses.variables import as_annotation, as_view, sort_variables
+from kernelweave._readers.roles.sheet import distinct_names
 
 # Objects need pickle, which would run code from the file.
 _REMEDY = "Save it again; turn arrays of objects into text or numbers with .astype(str) or float"

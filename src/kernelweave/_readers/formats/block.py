@@ -7,7 +7,7 @@ import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
-from kernelweave._readers.files import InputError
+from kernelweave._readers.formats.files import InputError
 
 
 @dataclass

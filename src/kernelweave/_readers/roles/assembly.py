@@ -9,12 +9,12 @@ import pandas as pd
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing
 from kernelweave._data.sample import find_present
-from kernelweave._readers.block import Block
-from kernelweave._readers.dataset import Dataset
-from kernelweave._readers.files import InputError
-from kernelweave._readers.matching import find_rows, take_entries, take_rows
-from kernelweave._readers.saved_splits import saved_splits
-from kernelweave._readers.views import Expected
+from kernelweave._readers.formats.block import Block
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.roles.dataset import Dataset
+from kernelweave._readers.roles.matching import find_rows, take_entries, take_rows
+from kernelweave._readers.roles.saved_splits import saved_splits
+from kernelweave._readers.roles.views import Expected
 
 FEW_CLASSES = 20
 

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._readers.cells import Cells
-from kernelweave._readers.files import InputError
+from kernelweave._readers.formats.cells import Cells
+from kernelweave._readers.formats.files import InputError
 
 _PROBED_ROWS = 50
 

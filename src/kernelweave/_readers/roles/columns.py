@@ -7,16 +7,16 @@ from collections import Counter
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._readers.block import Block
-from kernelweave._readers.files import InputError
-from kernelweave._readers.numbers import (
+from kernelweave._readers.formats.block import Block
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.formats.numbers import (
     MISSING_TEXT,
     find_decimal,
     is_missing,
     resembles_number,
     to_numbers,
 )
-from kernelweave._readers.sheet import Sheet
+from kernelweave._readers.roles.sheet import Sheet
 
 FEW_CATEGORIES = 12
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
-from kernelweave._readers.files import InputError
-from kernelweave._readers.grid import Grid
-from kernelweave._readers.numbers import find_decimal, is_missing, is_number, to_numbers
-from kernelweave._readers.options import SIDE_FILES, TableOptions
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.numbers import find_decimal, is_missing, is_number, to_numbers
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 
 _PROBED_ROWS, _PROBED_COLUMNS = 80, 200
 _ID_NAME = re.compile(

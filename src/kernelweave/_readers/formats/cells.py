@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from kernelweave._arrays import Array, spans
-from kernelweave._readers.files import MOST_CELLS, check_size
+from kernelweave._readers.formats.files import MOST_CELLS, check_size
 
 END = "\r"  # closes every cell; line breaks within one are kept as line feeds
 _LONG_RUN, _PIECE = 32, 1 << 18

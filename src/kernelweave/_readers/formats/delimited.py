@@ -9,11 +9,11 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
-from kernelweave._readers.cells import END, pack
-from kernelweave._readers.files import MOST_ROWS, InputError, check_size, read_text
-from kernelweave._readers.grid import Grid
-from kernelweave._readers.numbers import is_number
-from kernelweave._readers.options import TableOptions
+from kernelweave._readers.formats.cells import END, pack
+from kernelweave._readers.formats.files import MOST_ROWS, InputError, check_size, read_text
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.numbers import is_number
+from kernelweave._readers.formats.options import TableOptions
 
 # In order of preference, as commas and spaces also occur within the cells of the other kinds.
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}

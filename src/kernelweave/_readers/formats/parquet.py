@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 
 from kernelweave._extras import require
-from kernelweave._readers.cells import Cells, pack
-from kernelweave._readers.files import MOST_CELLS, MOST_TABLE_BYTES, InputError, check_size, reading
-from kernelweave._readers.grid import Grid
+from kernelweave._readers.formats.cells import Cells, pack
+from kernelweave._readers.formats.files import (
+    MOST_CELLS,
+    MOST_TABLE_BYTES,
+    InputError,
+    check_size,
+    reading,
+)
+from kernelweave._readers.formats.grid import Grid
 
 
 def read_parquet(path: Path) -> Grid:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, spans
-from kernelweave._readers.cells import END, Cells
+from kernelweave._readers.formats.cells import END, Cells
 
 MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
 # Among words these may be categories, such as no treatment or a negative test.

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._checks import counted, listing
-from kernelweave._readers.assembly import FEW_CLASSES
 from kernelweave._readers.cluster_columns import GROUP, ID, LABEL, ClusterTable
-from kernelweave._readers.files import InputError
-from kernelweave._readers.matching import id_outline
-from kernelweave._readers.options import TableOptions
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.roles.assembly import FEW_CLASSES
+from kernelweave._readers.roles.matching import id_outline
 
 _OUTLINE = "outline"
 

@@ -1,0 +1,1 @@
+"""Step 3: which columns are IDs, labels, groups and features, and which rows belong together."""
