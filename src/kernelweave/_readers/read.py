@@ -11,10 +11,9 @@ from kernelweave._checks import check_choice, listing
 from kernelweave._readers.formats.block import Block, Bundle
 from kernelweave._readers.formats.files import Address
 from kernelweave._readers.guesses.layout import Hints
-from kernelweave._readers.roles.assembly import assemble
+from kernelweave._readers.roles.assembly import assemble, refuse_unnoticed_ids
 from kernelweave._readers.roles.columns import read_annotation
 from kernelweave._readers.roles.dataset import Dataset
-from kernelweave._readers.roles.matching import refuse_unnoticed_ids
 from kernelweave._readers.roles.sources import FileName, Sources
 from kernelweave._readers.roles.views import Expected, cut_views
 

@@ -4,6 +4,7 @@ They are read with h5py, by their published layout. The anndata package would lo
 and embedding too, and would hold pandas back to the versions that it supports.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,11 @@ from scipy import sparse
 
 from kernelweave._arrays import Array
 from kernelweave._extras import require
-from kernelweave._readers.formats.block import Block, Bundle
-from kernelweave._readers.formats.files import Address, InputError, reading
-from kernelweave._readers.formats.hdf5 import Hdf5
-from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
-from kernelweave._readers.guesses.variables import as_view
-from kernelweave._readers.roles.sheet import distinct_names
+from kernelweave._readers.formats.block import Block, Bundle, as_view, distinct_names
+from kernelweave._readers.formats.files import Hdf5, InputError, reading
 
 
-def read_anndata(address: Address, options: TableOptions, label: str | None) -> Bundle:
-    path = address.path
+def read_anndata(path: Path, part: str | None) -> Bundle:
     h5py = require("h5py", "hdf5", f"Reading {path}")
     bundle, store = Bundle(str(path), {}), Hdf5(path)
     with reading(path, "an AnnData or MuData file"), h5py.File(path, "r") as file:
@@ -44,7 +40,7 @@ def read_anndata(address: Address, options: TableOptions, label: str | None) -> 
                 bundle.annotations.setdefault(column, block)
                 if "mod" in file:
                     bundle.annotations.setdefault(f"{name}:{column}", block)
-    return bundle if options.scope in SIDE_FILES else bundle.only(address.part)
+    return bundle.only(part)
 
 
 def _matrix(store: Hdf5, node: Any) -> Any:

@@ -1,13 +1,17 @@
-"""What every reader returns."""
+"""Arrays as they come from a file: views, annotations such as labels, and their containers."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, dense
 from kernelweave._checks import listing
-from kernelweave._readers.formats.files import InputError
+from kernelweave._io.sparse_indices import check_indices
+from kernelweave._readers.formats.files import MOST_COLUMNS, InputError, check_size
 
 
 @dataclass
@@ -30,9 +34,16 @@ class Block:
         return self.values.shape[0]
 
 
+class Variables(dict[str, Any]):
+    """Named values whose roles the format does not state.
+
+    Each is an array, a sparse matrix, a text, or a list of these for a cell array.
+    """
+
+
 @dataclass
 class Bundle:
-    """A file of arrays: its views, and annotations of which `label` names the usual labels."""
+    """A file of arrays, sorted into views and annotations. `label` names the usual labels."""
 
     source: str
     views: dict[str, Block]
@@ -42,7 +53,7 @@ class Bundle:
     notes: list[str] = field(default_factory=list)
 
     def only(self, part: str | None) -> Self:
-        """With just the views that `part` lists, between commas."""
+        """A copy with only the views in the comma-separated list `part`."""
         names = list(self.views) if part is None else part.split(",")
         if unknown := [name for name in names if name not in self.views]:
             raise InputError(
@@ -68,3 +79,60 @@ class Bundle:
                 "name one with --label-column, or give a file with --labels."
             )
         return self.annotations[name]
+
+
+def as_view(source: str, array: Any) -> Block:
+    if array.dtype.kind not in "fiub" or array.ndim not in (1, 2):
+        raise InputError(
+            f"{source} is {array.shape} of {array.dtype}, but a view is a table of real numbers "
+            "with one row for each sample."
+        )
+    array = array.reshape(-1, 1) if array.ndim == 1 else array
+    if 0 in array.shape:
+        raise InputError(f"{source} is empty.")
+    check_size(source, max(array.shape), MOST_COLUMNS, "rows or columns")
+    if not sparse.issparse(array):
+        return Block(source, array.astype(array.dtype.newbyteorder("="), copy=False))
+    try:
+        check_indices(array)
+    except ValueError as error:
+        raise InputError(f"{source} is a damaged sparse matrix ({error}).") from None
+    return Block(source, sparse.csr_array(array, dtype=np.result_type(array.dtype, np.float32)))
+
+
+def as_annotation(value: Any, one_hot: bool = True) -> Array | None:
+    """One entry for each sample, or None if the value cannot be read so.
+
+    It may be a row, a column, a list of texts, equal copies of these, or a one-hot matrix.
+    """
+    if isinstance(value, list):  # a cell array
+        if value and all(isinstance(item, str) for item in value):
+            return np.array([item.strip() or None for item in value], object)
+        if value and all(np.size(item) == 1 and hasattr(item, "dtype") for item in value):
+            return as_annotation(np.array([item.item() for item in value]))
+        copies: list[Any] = [as_annotation(item, one_hot) for item in value]
+        same = all(copy is not None and np.array_equal(copy, copies[0]) for copy in copies)
+        return copies[0] if copies and same else None
+    if not hasattr(value, "ndim") or value.ndim not in (1, 2) or value.dtype.kind not in "fiubUS":
+        return None
+    if 0 in value.shape:
+        return None
+    if value.ndim == 1 or 1 in value.shape:
+        flat = dense(value).ravel()
+        return flat.astype(str).astype(object) if flat.dtype.kind in "US" else flat
+    if not one_hot or value.dtype.kind in "US" or np.prod(value.shape, dtype=float) > 1e8:
+        return None
+    table = dense(value if value.shape[0] >= value.shape[1] else value.T)
+    if np.isin(table, (-1, 0, 1)).all() and ((table == 1).sum(axis=1) == 1).all():
+        return table.argmax(axis=1) + 1
+    return table[:, 0] if (table == table[:, :1]).all() else None
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """Number the repeats of a name, as in a, a#2, a#3."""
+    seen: Counter[str] = Counter()
+    result = []
+    for name in names:
+        seen[name] += 1
+        result.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return result

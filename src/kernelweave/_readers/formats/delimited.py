@@ -9,9 +9,8 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
-from kernelweave._readers.formats.cells import END, pack
 from kernelweave._readers.formats.files import MOST_ROWS, InputError, check_size, read_text
-from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.grid import END, Grid, pack
 from kernelweave._readers.formats.numbers import is_number
 from kernelweave._readers.formats.options import TableOptions
 

@@ -1,38 +1,28 @@
 """Which reader a file needs."""
 
-from collections.abc import Callable
-
 from kernelweave._checks import listing
 from kernelweave._readers.formats.anndata import read_anndata
-from kernelweave._readers.formats.block import Bundle
+from kernelweave._readers.formats.block import Bundle, Variables
 from kernelweave._readers.formats.delimited import read_delimited
 from kernelweave._readers.formats.files import MOST_ARRAY_BYTES, Address, InputError, check_size
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.libsvm import is_libsvm, read_libsvm
 from kernelweave._readers.formats.matlab import read_matlab
 from kernelweave._readers.formats.numpy_files import read_npy, read_npz
-from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.formats.parquet import read_parquet
 from kernelweave._readers.formats.workbooks import read_workbook
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_ARRAYS: dict[str, Callable[[Address, TableOptions, str | None], Bundle]] = {
-    ".npy": read_npy,
-    ".npz": read_npz,
-    ".mat": read_matlab,
-    ".h5ad": read_anndata,
-    ".h5mu": read_anndata,
-}
+_ARRAYS = (".npy", ".npz", ".mat", ".h5ad", ".h5mu")
 _OTHER_PROGRAMS = (
     *(".rds", ".rdata", ".rda", ".pkl", ".pickle", ".json", ".jsonl", ".sav", ".dta", ".arff"),
     *(".mtx", ".feather", ".h5", ".loom"),
 )
 
 
-def open_file(
-    address: Address, options: TableOptions, label: str | None
-) -> dict[str, Grid] | Bundle:
-    """Tables by the name of their sheet, or arrays. `label` names the variable with the labels."""
+def read_file(address: Address, options: TableOptions) -> dict[str, Grid] | Bundle | Variables:
+    """Tables by the name of their sheet, or the arrays that the file holds."""
     path, suffix = address.path, address.suffix
     if suffix in _OTHER_PROGRAMS:
         raise InputError(f"{path}: {suffix} files are not read. Export each table as CSV.")
@@ -40,7 +30,12 @@ def open_file(
         raise InputError(f"{path}: only text is read compressed. Unpack it first.")
     if suffix in _ARRAYS:
         check_size(path, path.stat().st_size, MOST_ARRAY_BYTES)
-        return _ARRAYS[suffix](address, options, label)
+        if suffix == ".npy":
+            return read_npy(path, options)
+        if suffix == ".mat":
+            return read_matlab(path)
+        views = None if options.scope in SIDE_FILES else address.part
+        return read_npz(path, views) if suffix == ".npz" else read_anndata(path, views)
     if suffix in _WORKBOOKS:
         return read_workbook(path, address.part, options)
     if address.part is not None:

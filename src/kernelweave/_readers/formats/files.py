@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
 
+from kernelweave._arrays import Array
+
 MOST_TABLE_BYTES = 2 * 10**9
 MOST_ARRAY_BYTES = 16 * 10**9
 MOST_CELLS = 250 * 10**6
@@ -57,10 +59,10 @@ class Address:
     @classmethod
     def find(cls, given: str | os.PathLike[str]) -> Self | None:
         path, _, part = os.fspath(given).rpartition(":")
-        # Unlike Path's methods, these take any text, and `given` may be a column's name.
-        for name, own in ((os.path.expanduser(given), None), (os.path.expanduser(path), part)):
+        # `given` may be a column's name. Path's methods raise on some names, and os.path does not.
+        for name, within in ((os.path.expanduser(given), None), (os.path.expanduser(path), part)):
             if os.path.exists(name) and not os.path.isdir(name):
-                return cls(Path(name), own)
+                return cls(Path(name), within)
         return None
 
     @classmethod
@@ -72,7 +74,7 @@ class Address:
 
     @property
     def suffix(self) -> str:
-        """The extension that tells the format, under any that tells the compression."""
+        """The extension that gives the format, such as .csv for data.csv.gz."""
         packed = self.path.suffix.lower() in _UNPACKERS
         return (self.path.with_suffix("") if packed else self.path).suffix.lower()
 
@@ -141,3 +143,17 @@ def read_text(path: Path, encoding: str, flag: str) -> str:
             f"name its encoding, such as {flag}utf-16."
         )
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+
+
+class Hdf5:
+    """Reads the datasets of one HDF5 file, and keeps their total within the limit on size."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._bytes = path, 0
+
+    def read(self, dataset: Any, text: bool = False) -> Array:
+        if dataset.external or dataset.is_virtual or not self.path.samefile(dataset.file.filename):
+            raise InputError(f"{self.path} keeps {dataset.name} in another file. Save it whole.")
+        self._bytes += dataset.nbytes
+        check_size(self.path, self._bytes, MOST_ARRAY_BYTES, "bytes when unpacked")
+        return dataset.asstr("utf-8")[()] if text else dataset[()]

@@ -1,5 +1,8 @@
 """MATLAB files, as arrays, sparse matrices, texts, and lists for cell arrays."""
 
+import io
+import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +13,28 @@ from scipy.io.matlab import matfile_version
 
 from kernelweave._extras import require
 from kernelweave._io.sparse_indices import check_indices
-from kernelweave._readers.formats.block import Bundle
-from kernelweave._readers.formats.files import Address, reading
-from kernelweave._readers.formats.hdf5 import Hdf5
-from kernelweave._readers.formats.matlab_elements import checked_variables
-from kernelweave._readers.formats.options import TableOptions
-from kernelweave._readers.guesses.variables import sort_variables
+from kernelweave._readers.formats.block import Variables
+from kernelweave._readers.formats.files import (
+    MOST_ARRAY_BYTES,
+    Hdf5,
+    InputError,
+    check_size,
+    reading,
+)
+
+_HEADER_BYTES, _MATRIX, _COMPRESSED = 128, 14, 15
+_PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}  # numbers and text
+# For each class of matrix, how many elements follow its flags: its shape, name and data.
+_PARTS = {4: 3, 5: 5} | dict.fromkeys(range(6, 16), 3)
+_COMPLEX = 1 << 11
 
 
-def read_matlab(address: Address, options: TableOptions, label: str | None) -> Bundle:
-    path = address.path
+def read_matlab(path: Path) -> Variables:
     with reading(path, "a MATLAB file"):
         with path.open("rb") as file:
             version = matfile_version(file)[0]
         variables = _read_hdf5(path) if version == 2 else _read_classic(path, version)
-    return sort_variables(address, _flattened(variables), options, label)
+    return Variables(_flattened(variables))
 
 
 def _flattened(variables: dict[str, Any]) -> dict[str, Any]:
@@ -34,14 +44,14 @@ def _flattened(variables: dict[str, Any]) -> dict[str, Any]:
         while isinstance(value, list) and len(value) == 1 and isinstance(value[0], list | dict):
             value = value[0]
         if isinstance(value, dict):
-            flat |= {f"{name}.{field}": own for field, own in _flattened(value).items()}
+            flat |= {f"{name}.{field}": item for field, item in _flattened(value).items()}
         elif value is not None:
             flat[name] = value
     return flat
 
 
 def _read_classic(path: Path, version: int) -> dict[str, Any]:
-    with checked_variables(path) if version == 1 else path.open("rb") as file:
+    with _checked_variables(path) if version == 1 else path.open("rb") as file:
         variables = loadmat(file)
     return {name: _plain(value) for name, value in variables.items() if not name.startswith("__")}
 
@@ -53,7 +63,7 @@ def _plain(value: Any) -> Any:
     if type(value) is not np.ndarray:  # an object, such as a table, that only MATLAB can read
         return None
     if value.dtype.names:
-        records = [{name: _plain(own[name]) for name in value.dtype.names} for own in value.flat]
+        records = [{name: _plain(item[name]) for name in value.dtype.names} for item in value.flat]
         return records[0] if len(records) == 1 else records
     if value.dtype == object:
         return [_plain(item) for item in value.ravel(order="F")]
@@ -65,7 +75,7 @@ def _plain(value: Any) -> Any:
 def _read_hdf5(path: Path) -> dict[str, Any]:
     with require("h5py", "hdf5", f"Reading {path}, from MATLAB 7.3,").File(path, "r") as file:
         store = Hdf5(path)
-        return {name: _node(store, own) for name, own in file.items() if name[0] != "#"}
+        return {name: _node(store, child) for name, child in file.items() if name[0] != "#"}
 
 
 def _node(store: Hdf5, node: Any) -> Any:
@@ -79,7 +89,7 @@ def _node(store: Hdf5, node: Any) -> Any:
         rows = store.read(node["ir"]).astype(np.int64)
         return _plain(sparse.csc_array((store.read(node["data"]), rows, starts), shape=shape))
     if not hasattr(node, "dtype"):
-        return {name: _node(store, own) for name, own in node.items()}
+        return {name: _node(store, child) for name, child in node.items()}
     if node.attrs.get("MATLAB_empty") or "MATLAB_object_decode" in node.attrs:
         return None
     values = store.read(node)
@@ -89,3 +99,57 @@ def _node(store: Hdf5, node: Any) -> Any:
         texts = ["".join(map(chr, row)) for row in values.T.tolist()]
         return texts[0] if len(texts) == 1 else texts
     return values.T
+
+
+def _checked_variables(path: Path) -> io.BytesIO:
+    """A file of version 5 to 7, decompressed and without whatever follows its last variable.
+
+    SciPy crashes on an element of the wrong type, and gives up on a file that ends in stray bytes,
+    as some published ones do.
+    """
+    content = memoryview(path.read_bytes())
+    tag = struct.Struct("<II" if content[126:128] == b"IM" else ">II")
+    out, end = io.BytesIO(), _HEADER_BYTES
+    out.write(content[:end])
+    while end + tag.size <= len(content):
+        kind, size = tag.unpack_from(content, end)
+        if kind not in (_MATRIX, _COMPRESSED):
+            break
+        start, end = end, end + tag.size + size
+        if end > len(content):
+            raise InputError(f"{path} is cut short. Copy or download it again.")
+        variable: bytes | memoryview = content[start:end]
+        if kind == _COMPRESSED:
+            stream = zlib.decompressobj()
+            size = tag.unpack(stream.decompress(variable[tag.size :], tag.size))[1]
+            check_size(path, out.tell() + size, MOST_ARRAY_BYTES, "bytes when unpacked")
+            # Asking for one byte too many makes zlib read on to the checksum.
+            body = stream.decompress(stream.unconsumed_tail, size + 1)
+            if len(body) > size:
+                raise ValueError("a variable is longer than it says")
+            variable = tag.pack(_MATRIX, len(body)) + body
+        _check_types(variable, tag)
+        out.write(variable)
+    out.seek(0)
+    return out
+
+
+def _check_types(variable: bytes | memoryview, tag: struct.Struct) -> None:
+    position = pending = 0
+    while position + tag.size <= len(variable):
+        kind, size = tag.unpack_from(variable, position)
+        position += tag.size
+        if kind == _MATRIX and not pending:
+            if size:
+                flags = tag.unpack_from(variable, position + tag.size)[0]
+                position += 2 * tag.size
+                pending = _PARTS.get(flags & 0xFF, 0)
+                pending += bool(pending and flags & _COMPLEX)
+        elif kind & 0xFFFF in _PLAIN_TYPES:
+            is_within_tag = kind > 0xFFFF
+            position += 0 if is_within_tag else size + -size % 8
+            pending = max(pending - 1, 0)
+        else:
+            raise ValueError("an element has the wrong type")
+    if pending:
+        raise ValueError("a matrix lacks its data")

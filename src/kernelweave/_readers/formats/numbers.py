@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, spans
-from kernelweave._readers.formats.cells import END, Cells
+from kernelweave._readers.formats.grid import END, Cells
 
 MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
 # Among words these may be categories, such as no treatment or a negative test.
@@ -32,8 +32,8 @@ _PLAIN = {
 }
 _DECORATED = re.compile(r"[<>≤≥~$€£(]? ?[-+−]?(\d[\d.,]*|inf|infinity) ?[%)€*-]?", re.IGNORECASE)
 _CHUNK_CELLS, _PROBED_CELLS = 1 << 17, 20_000
-_FEW_CELLS = 2_000  # too few to repay a call of pandas
-# Before 3.1, pandas' parser can be off in the last digit unless asked; since, asking is deprecated.
+_FEW_CELLS = 2_000  # below this, calling pandas costs more than it saves
+# Before 3.1, pandas rounds the last digit exactly only with an option that 3.1 deprecates.
 _ROUNDS_EXACTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _EXACT: dict[str, Any] = {} if _ROUNDS_EXACTLY else {"float_precision": "round_trip"}
 
@@ -71,7 +71,7 @@ def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, i
             break
     if commas:
         return "comma", None
-    # Semicolons come from the lands where 1.234 is a thousand and more.
+    # Semicolons are usual in locales where the point in 1.234 separates thousands.
     return "point", doubtful.get(",") or (doubtful.get(".") if separator == ";" else None)
 
 
@@ -88,29 +88,31 @@ def to_numbers(cells: Cells, decimal: str, missing: Collection[str]) -> Array:
 
 
 def _fill(values: Array, cells: Cells, decimal: str, missing: Collection[str]) -> None:
-    """What stops pandas in one chunk is kept out of its way in the next."""
-    gaps, worded = {"", "NA"}, np.zeros(cells.shape[1], bool)
+    """Parse in chunks. Columns of words and spellings of "missing" are remembered, so that later
+    chunks can take the fast path through pandas.
+    """
+    gaps, has_words = {"", "NA"}, np.zeros(cells.shape[1], bool)
     for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
         chunk = cells.part(rows)
-        columns = np.flatnonzero(~worded) if worded.any() else slice(None)
+        columns = np.flatnonzero(~has_words) if has_words.any() else slice(None)
         numbers = _plain_numbers(chunk.part(np.s_[:, columns]), decimal, gaps)
         if numbers is not None:
             values[rows, columns] = numbers
-        left = np.flatnonzero(worded | (numbers is None))
+        left = np.flatnonzero(has_words | (numbers is None))
         texts = chunk.part(np.s_[:, left]).texts()
         parsed = {cell: _parse(cell, decimal, missing) for cell in set(texts)}
         numbers = np.array(list(map(parsed.get, texts))).reshape(len(chunk), len(left))
         values[rows, left] = numbers
         gaps |= {cell for cell, value in parsed.items() if isnan(value)}
-        worded[left] = np.isinf(numbers).any(axis=0)
+        has_words[left] = np.isinf(numbers).any(axis=0)
 
 
 def _plain_numbers(cells: Cells, decimal: str, gaps: Collection[str]) -> Array | None:
-    """Many times as fast as `_parse`, but None at anything out of the ordinary."""
+    """The fast path. It returns None if any cell is other than a plain number or a known gap."""
     if cells.numbers.size < _FEW_CELLS:
         return None
     text = cells.packed()
-    # Among decimal commas, 1.234 is a thousand and more.
+    # Among decimal commas, the point in 1.234 separates thousands, which pandas would not see.
     if b"\0" in text or (decimal == "comma" and b"." in text):
         return None
     try:

@@ -1,27 +1,27 @@
 """NumPy's files."""
 
+from pathlib import Path
+
 import numpy as np
 from scipy import sparse
 
 from kernelweave._arrays import Array
-from kernelweave._readers.formats.block import Block, Bundle
-from kernelweave._readers.formats.files import (
-    MOST_ARRAY_BYTES,
-    Address,
-    InputError,
-    check_archive,
-    reading,
+from kernelweave._readers.formats.block import (
+    Block,
+    Bundle,
+    Variables,
+    as_annotation,
+    as_view,
+    distinct_names,
 )
+from kernelweave._readers.formats.files import MOST_ARRAY_BYTES, InputError, check_archive, reading
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
-from kernelweave._readers.guesses.variables import as_annotation, as_view, sort_variables
-from kernelweave._readers.roles.sheet import distinct_names
 
 # Objects need pickle, which would run code from the file.
 _REMEDY = "Save it again; turn arrays of objects into text or numbers with .astype(str) or float"
 
 
-def read_npy(address: Address, options: TableOptions, label: str | None) -> Bundle:
-    path = address.path
+def read_npy(path: Path, options: TableOptions) -> Bundle | Variables:
     with reading(path, "a NumPy array of numbers or text", _REMEDY):
         # Mapping first checks the stated shape against the file, before memory is taken.
         array = _checked(np.array(np.lib.format.open_memmap(path, mode="r")))
@@ -30,27 +30,28 @@ def read_npy(address: Address, options: TableOptions, label: str | None) -> Bund
             raise InputError(f"{path} is {array.shape}, not one entry for each sample.")
         return Bundle(str(path), {}, {"y": Block(str(path), values)})
     if array.ndim > 2:
-        return sort_variables(address, {"data": array}, options, None)
+        return Variables(data=array)
     array = array.T if options.samples_in == "columns" else array
     return Bundle(str(path), {"data": as_view(str(path), array)})
 
 
-def read_npz(address: Address, options: TableOptions, label: str | None) -> Bundle:
+def read_npz(path: Path, part: str | None) -> Bundle | Variables:
     """`view_NAME` arrays with `y`, or one of SciPy's sparse matrices, or any named arrays."""
-    path = address.path
     with reading(path, "a NumPy archive of numbers and text", _REMEDY):
         check_archive(path, MOST_ARRAY_BYTES)
         with np.load(path, allow_pickle=False) as archive:
             if {"format", "shape", "data"} <= set(archive):
                 return Bundle(str(path), {"data": as_view(str(path), sparse.load_npz(path))})
-            arrays = {name: _checked(own) for name, own in archive.items() if hasattr(own, "dtype")}
+            arrays = {
+                key: _checked(item) for key, item in archive.items() if hasattr(item, "dtype")
+            }
     views = {
         name.removeprefix("view_"): as_view(f"{path}:{name}", array)
         for name, array in arrays.items()
         if name.startswith("view_")
     }
     if not views:
-        return sort_variables(address, arrays, options, label)
+        return Variables(arrays)
     for name, view in views.items():
         names = arrays.get(f"features_{name}")
         if names is not None and names.shape == view.values.shape[1:]:
@@ -66,12 +67,11 @@ def read_npz(address: Address, options: TableOptions, label: str | None) -> Bund
         codes, names = annotations["y"].values, arrays["class_names"].ravel()
         if codes.dtype.kind in "iu" and np.isin(codes, np.arange(len(names))).all():
             annotations["y"].values = names.astype(str).astype(object)[codes]
-    bundle = Bundle(str(path), views, annotations, "y" if "y" in annotations else None)
-    return bundle if options.scope in SIDE_FILES else bundle.only(address.part)
+    return Bundle(str(path), views, annotations, "y" if "y" in annotations else None).only(part)
 
 
 def _checked(array: Array) -> Array:
-    """NumPy takes any four bytes for a character, and Python does not."""
+    """Raise on invalid characters, which NumPy accepts and Python later fails on."""
     if array.dtype.kind == "U":
         array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
     return array

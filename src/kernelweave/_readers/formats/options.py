@@ -6,14 +6,14 @@ from typing import Any, Self
 
 from kernelweave._checks import check_choice, check_number
 
-# The labels are seldom laid out as the views are, so they take the rest only by name.
+# A file of labels is seldom laid out as the views are, so other options reach it only by name.
 _FOR_EVERY_FILE = ("id_column", "decimal", "encoding", "missing", "categorical")
 SIDE_FILES = ("labels", "groups", "splits")
 
 
 @dataclass
 class TableOptions:
-    """None leaves a matter to be read off the file. `scope` is the table's name in flags."""
+    """An option that is None is guessed from the file. `scope` is the table's name in flags."""
 
     scope: str
     id_column: str | int | None = None
@@ -30,13 +30,13 @@ class TableOptions:
     @classmethod
     def pick(cls, scope: str, options: Mapping[str, Any]) -> Self:
         """Each option is one value, or a dict by table in which the key None means the others."""
-        own = {}
+        chosen = {}
         for name, value in options.items():
             by_table = value if isinstance(value, Mapping) else {None: value}
             shared = scope not in SIDE_FILES or name in _FOR_EVERY_FILE
             if (value := by_table.get(scope, by_table.get(None) if shared else None)) is not None:
-                own[name] = value
-        return cls(scope, **own)
+                chosen[name] = value
+        return cls(scope, **chosen)
 
     def __post_init__(self) -> None:
         if self.header not in (None, True, False):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kernelweave._extras import require
-from kernelweave._readers.formats.cells import Cells, pack
 from kernelweave._readers.formats.files import (
     MOST_CELLS,
     MOST_TABLE_BYTES,
@@ -15,7 +14,7 @@ from kernelweave._readers.formats.files import (
     check_size,
     reading,
 )
-from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.grid import Cells, Grid, pack
 
 
 def read_parquet(path: Path) -> Grid:
@@ -26,7 +25,7 @@ def read_parquet(path: Path) -> Grid:
         check_size(path, layout.num_rows * layout.num_columns, MOST_CELLS, "cells")
         size = sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups))
         check_size(path, size, MOST_TABLE_BYTES, "bytes when unpacked")
-        # A text that recurs is stored once, so it stays so until its copies are counted.
+        # Repeated texts stay dictionary-encoded until their unpacked size has been checked.
         with parquet.ParquetFile(path, read_dictionary=range(layout.num_columns)) as file:
             table = file.read()
         if not table.num_columns:
@@ -45,9 +44,10 @@ def _text_bytes(column: Any) -> int:
     if not hasattr(column.type, "index_type"):
         return 0
     lengths = (
-        pc.binary_length(own.dictionary.cast("string")).take(own.indices) for own in column.chunks
+        pc.binary_length(part.dictionary.cast("string")).take(part.indices)
+        for part in column.chunks
     )
-    return sum(own.sum().as_py() or 0 for own in lengths)
+    return sum(part.sum().as_py() or 0 for part in lengths)
 
 
 def _index_first(table: Any) -> list[tuple[str, Any]]:
@@ -68,11 +68,11 @@ def index_columns(schema: Any) -> list[Any]:
 def noted_index(schema: Any, n_rows: int) -> dict[str, range]:
     """The IDs in such a note, by name, unless they only count the rows."""
     found = {}
-    for own in index_columns(schema):
-        if isinstance(own, dict) and (own["name"], own["start"], own["step"]) != (None, 0, 1):
-            ids = range(own["start"], own["stop"], own["step"])
-            if len(ids) == n_rows:  # the note outlives a choice of rows
-                found[str(own["name"] or "")] = ids
+    for note in index_columns(schema):
+        if isinstance(note, dict) and (note["name"], note["start"], note["step"]) != (None, 0, 1):
+            ids = range(note["start"], note["stop"], note["step"])
+            if len(ids) == n_rows:  # otherwise rows were removed after the note was written
+                found[str(note["name"] or "")] = ids
     return found
 
 

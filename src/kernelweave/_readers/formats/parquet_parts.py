@@ -1,4 +1,4 @@
-"""A Parquet file or folder in parts that a worker can read, by the rules of a local read.
+"""A Parquet file or folder in parts that a worker can read.
 
 Dask's own reader loses an index that pandas only noted, and does not name a file that it fails on.
 """
@@ -56,15 +56,15 @@ class Part:
         return types | {name: pa.scalar(value).type for name, value in self._constants.items()}
 
     def read(self, kept: dict[str, Column]) -> pd.DataFrame:
-        wanted = {own.source for own in kept.values()}
+        wanted = {column.source for column in kept.values()}
         with reading(Path(self.fragment.path), _KIND):
             stored = [name for name in self.fragment.physical_schema.names if name in wanted]
             table = self.fragment.to_table(columns=stored)
             values = {name: pa.array(ids) for name, ids in self.noted.items()}
-            values |= {name: pa.repeat(own, len(table)) for name, own in self._constants.items()}
+            values |= {name: pa.repeat(key, len(table)) for name, key in self._constants.items()}
             values |= {name: table[name] for name in stored}
             return pd.DataFrame(
-                {name: own.convert(values[own.source]) for name, own in kept.items()}
+                {name: column.convert(values[column.source]) for name, column in kept.items()}
             )
 
 
@@ -75,13 +75,13 @@ def find_parts(path: str) -> list[Part]:
     parts: list[Part] = []
     for file in files:
         with reading(Path(file.path), _KIND):
-            own = _parts_of(file, len(files) == 1)
-        if parts and own and (odd := own[0].types.keys() ^ parts[0].types.keys()):
+            found = _parts_of(file, len(files) == 1)
+        if parts and found and (odd := found[0].types.keys() ^ parts[0].types.keys()):
             raise InputError(
                 f"Only one of {parts[0].fragment.path} and {file.path} has the column "
                 f"{min(odd)!r}. Give every file of the folder the same columns."
             )
-        parts += own
+        parts += found
     if not parts:
         raise InputError(f"{path} is empty.")
     return parts
@@ -91,11 +91,11 @@ def _parts_of(file: Any, alone: bool) -> list[Part]:
     starts = [0, *accumulate(group.num_rows for group in file.row_groups)]
     noted, parts = noted_index(file.physical_schema, starts[-1]), []
     if not alone:
-        noted.pop("", None)  # it counts on from the file before
+        noted.pop("", None)  # an unnamed range only continues the row count of the file before
     filled = [k for k, group in enumerate(file.row_groups) if group.num_rows]
     for _, run in groupby(filled, lambda k: starts[k] // _PART_ROWS):
         groups = list(run)
         rows = slice(starts[groups[0]], starts[groups[-1] + 1])
-        own = {name: ids[rows] for name, ids in noted.items()}
-        parts.append(Part(file.subset(row_group_ids=groups), own))
+        index = {name: ids[rows] for name, ids in noted.items()}
+        parts.append(Part(file.subset(row_group_ids=groups), index))
     return parts

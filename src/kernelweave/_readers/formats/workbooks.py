@@ -9,7 +9,6 @@ from typing import Any
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from kernelweave._checks import listing
-from kernelweave._readers.formats.cells import pack
 from kernelweave._readers.formats.files import (
     MOST_CELLS,
     MOST_TABLE_BYTES,
@@ -19,7 +18,7 @@ from kernelweave._readers.formats.files import (
     reading,
     unpacked_limit,
 )
-from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.grid import Grid, pack
 from kernelweave._readers.formats.numbers import is_number
 from kernelweave._readers.formats.options import TableOptions
 

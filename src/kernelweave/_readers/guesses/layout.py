@@ -1,4 +1,4 @@
-"""Where a table starts, which way it lies, and whether its first row holds names."""
+"""Where a table starts and ends, which way it lies, and whether its first row holds names."""
 
 import re
 from collections import Counter
@@ -20,6 +20,9 @@ _ID_NAME = re.compile(
     r"(sample|specimen|subject|patient|case|cell|participant|obs)?(id|identifier|barcode)s?"
     r"|samples?(name|no|number)?|rownames?|index|unnamed0|indexlevel0"
 )
+_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median):?")
+# These could be samples' names, so they count as statistics only below a row of _SUMMARY.
+_SPREAD = re.compile(r"(?i)(sd|sem?|cv|n|count|min|max|std|st(d|andard)?\.? ?dev(iation|\.)?):?")
 
 
 @dataclass
@@ -39,52 +42,64 @@ def is_id_name(name: str) -> bool:
     return _ID_NAME.fullmatch(re.sub(r"[\W_]", "", name.casefold())) is not None
 
 
-def lay_out(grid: Grid, options: TableOptions, hints: Hints) -> tuple[Grid, bool]:
-    """The table without its title and with samples in rows, and whether it has a header."""
-    named = grid.header
-    if named is None and not options.skip_rows:
+def find_table(grid: Grid, options: TableOptions, hints: Hints) -> tuple[Grid, bool, list[str]]:
+    """The table without title or totals, with samples in rows.
+
+    Also returns whether its first row is a header, and a note on each guess for the summary.
+    """
+    has_header, top, notes = grid.header, grid.rows[0], []
+    if has_header is None and not options.skip_rows:
         grid = grid.take(slice(_title_rows(grid), None))
+    if grid.rows[0] > top:
+        notes.append(f"the table starts in row {grid.rows[0]}")
     grid = _rectangular(grid, options).trimmed()
     if (options.samples_in or _find_samples(grid, options, hints)) == "columns":
-        grid, named = _without_descriptions(grid.turned(), hints), None
+        grid, has_header = _without_descriptions(grid.turned(), hints), None
+        notes.append("samples are in columns")
     if options.header is not None:
-        return grid, options.header
-    return grid, _has_header(grid, options, hints) if named is None else named
+        has_header = options.header
+    elif has_header is None:
+        has_header = _has_header(grid, options, hints)
+    if not has_header:
+        notes.append("no header")
+    if names := _summary_rows(grid.take(slice(int(has_header), None))):
+        rows, are = ("row", "is") if len(names) == 1 else ("rows", "are")
+        notes.append(f"the last {rows}, {listing(names)}, {are} left out")
+        grid = grid.take(slice(-len(names)))
+    return grid, has_header, notes
 
 
 def _without_descriptions(grid: Grid, hints: Hints) -> Grid:
     """Between the features' names and the first sample there may be more about each feature."""
     names, first = grid.cells[:, 0].tolist(), 1
     while first < len(names) - 1 and names[0] not in hints.ids and names[first] not in hints.ids:
-        cells = [
-            own for own in grid.cells[first, 1:_PROBED_COLUMNS].tolist() if not is_missing(own)
-        ]
+        cells = grid.cells[first, 1:_PROBED_COLUMNS].tolist()
         if any(map(is_number, cells)) and not re.search(r"(?i)[\W_]id$", names[first]):
             break
         first += 1
     return grid.take(np.r_[0, first : len(names)])
 
 
-def _fits(grid: Grid) -> tuple[Array, Array]:
+def _count_typical_cells(grid: Grid) -> tuple[Array, Array]:
     """For each of the first rows, how many cells are like those further down, and how many not."""
     probe = grid.cells[:_PROBED_ROWS, :_PROBED_COLUMNS]
     numeric = np.vectorize(is_number, [bool])(probe)
     known = ~np.vectorize(is_missing, [bool])(probe)
     lower = slice(len(probe) // 2, None)
-    telling = 2 * numeric[lower].sum(axis=0) > known[lower].sum(axis=0)
+    informative = 2 * numeric[lower].sum(axis=0) > known[lower].sum(axis=0)
     alike = numeric
-    if not telling.any():  # words alone: a category recurs, and a column's name does not
+    if not informative.any():  # among words, a category recurs and a column's name does not
         columns = grid.cells[:, :_PROBED_COLUMNS].T.tolist()
         counts = [Counter(column) for column in columns]
         alike = np.array(
-            [[own[cell] > 1 for own, cell in zip(counts, row, strict=True)] for row in probe]
+            [[count[cell] > 1 for count, cell in zip(counts, row, strict=True)] for row in probe]
         )
-        telling = 2 * (alike & known)[lower].sum(axis=0) > known[lower].sum(axis=0)
-    return (alike & known)[:, telling].sum(axis=1), (~alike & known)[:, telling].sum(axis=1)
+        informative = 2 * (alike & known)[lower].sum(axis=0) > known[lower].sum(axis=0)
+    return (alike & known)[:, informative].sum(axis=1), (~alike & known)[:, informative].sum(axis=1)
 
 
 def _title_rows(grid: Grid) -> int:
-    alike, unlike = _fits(grid)
+    alike, unlike = _count_typical_cells(grid)
     filled = grid.cells.part(np.s_[:_PROBED_ROWS]).filled()
     counts, width = filled.sum(axis=1), filled[len(filled) // 2 :].any(axis=0).sum()
     wide = (2 * counts > width) | ((width == 2) & ~filled[:, 0])
@@ -98,7 +113,7 @@ def _title_rows(grid: Grid) -> int:
     headers = [row for row in range(start, first) if wide[row]]
     if headers:
         return max(headers, key=lambda row: (is_id_name(grid.cells[row, 0]), filled[row, 1:].sum()))
-    if _names_in_numbers(grid.take(slice(first, None))):
+    if _has_numeric_header(grid.take(slice(first, None))):
         return first
     # With no header, a row with few cells is a sample with gaps if they are like those below.
     return next((row for row in range(first) if alike[row] > unlike[row]), first % len(wide))
@@ -128,12 +143,12 @@ def _rectangular(grid: Grid, options: TableOptions) -> Grid:
 
 def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
     top, left = grid.cells[0].tolist(), grid.cells[:, 0].tolist()
-    ids, names = ({name.casefold() for name in own} for own in (hints.ids, hints.columns))
-    across = _likeness(top[1:], ids)
-    down = max(_likeness(edge[1:], ids) for edge in (left, grid.cells[:, -1].tolist()))
+    ids, names = ({name.casefold() for name in known} for known in (hints.ids, hints.columns))
+    across = _overlap(top[1:], ids)
+    down = max(_overlap(edge[1:], ids) for edge in (left, grid.cells[:, -1].tolist()))
     if across or down:  # a kernel has IDs on both sides
         return "columns" if across > down and down < 0.5 else "rows"
-    if (along := _likeness(top[1:], names)) != (beside := _likeness(left[1:], names)):
+    if (along := _overlap(top[1:], names)) != (beside := _overlap(left[1:], names)):
         return "columns" if beside > along else "rows"
     wanted = {name.casefold() for name in hints.columns if not is_number(name)}
     if any(cell.casefold() in wanted for cell in top):
@@ -142,12 +157,14 @@ def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
     return "columns" if is_strip else "rows"
 
 
-def _likeness(edge: list[str], known: set[str]) -> float:
+def _overlap(edge: list[str], known: set[str]) -> float:
     """How well a first row or column matches known names; 0 if it could be chance."""
-    own = {cell.casefold() for cell in edge}
-    shared = own & known
-    by_chance = all(map(is_number, shared)) and (len(own) < len(edge) or 2 * len(shared) < len(own))
-    return 0 if by_chance else len(shared) / max(len(own | known), 1)
+    cells = {cell.casefold() for cell in edge}
+    shared = cells & known
+    is_weak = len(cells) < len(edge) or 2 * len(shared) < len(cells)
+    return (
+        0 if is_weak and all(map(is_number, shared)) else len(shared) / max(len(cells | known), 1)
+    )
 
 
 def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
@@ -159,10 +176,10 @@ def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
     over_ids = first[0] not in hints.ids and not hints.features and len(first) > 1
     if over_ids and counts_up(first[1:]) and not hints.ids.isdisjoint(grid.cells[1:, 0].tolist()):
         return True  # numbered columns, beside a word that is no sample's ID
-    alike, unlike = (count[0] for count in _fits(grid))
-    if alike <= unlike or _names_in_numbers(grid):
+    alike, unlike = (count[0] for count in _count_typical_cells(grid))
+    if alike <= unlike or _has_numeric_header(grid):
         return len(grid.cells) > 1 or not any(map(is_number, first))
-    if unlike or _stands_apart(grid) or _names_a_category(grid):
+    if unlike or _first_row_is_unusual(grid) or _names_a_category(grid):
         raise InputError(
             f"{grid.place(0)}, could hold the columns' names or a sample: {listing(first)}. "
             f"Say which, with {options.flag('header', 'yes')} or {options.flag('header', 'no')}."
@@ -170,7 +187,7 @@ def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
     return False
 
 
-def _names_in_numbers(grid: Grid) -> bool:
+def _has_numeric_header(grid: Grid) -> bool:
     """Whether the first row is a header although it holds numbers, as pandas writes one."""
     if len(grid.cells) < 2 or len(set(first := grid.cells[0].tolist())) < len(first):
         return False
@@ -181,7 +198,11 @@ def _names_in_numbers(grid: Grid) -> bool:
     if is_id_name(first[0]) or (not first[0] and over_ids):
         return True
     numbers = [cell for cell in first if is_number(cell)]
-    return counts_up(numbers) and len(numbers) > 1 and (len(numbers) > 4 or _stands_apart(grid))
+    return (
+        counts_up(numbers)
+        and len(numbers) > 1
+        and (len(numbers) > 4 or _first_row_is_unusual(grid))
+    )
 
 
 def counts_up(cells: list[str]) -> bool:
@@ -190,7 +211,7 @@ def counts_up(cells: list[str]) -> bool:
 
 
 def _names_a_category(grid: Grid) -> bool:
-    """Whether the first row has a word of its own above a column of words that all recur."""
+    """Whether the first row has a unique word above a column of words that all recur."""
     for column in grid.cells[:, [0, -1]].T.tolist():
         counts = Counter(column)
         lone = [cell for cell, count in counts.items() if count == 1]
@@ -203,7 +224,7 @@ def _names_a_category(grid: Grid) -> bool:
     return False
 
 
-def _stands_apart(grid: Grid) -> bool:
+def _first_row_is_unusual(grid: Grid) -> bool:
     """Whether the first row's numbers are ordered, or whole, as those of no other row are."""
     cells = grid.cells.part(np.s_[:20, :_PROBED_COLUMNS])
     cells = cells.part(np.s_[:, np.vectorize(is_number, [bool])(cells[:]).all(axis=0)])
@@ -217,3 +238,27 @@ def _stands_apart(grid: Grid) -> bool:
     ordered = np.abs(np.sign(np.diff(values)).sum(axis=1)) == probe.shape[1] - 1
     even = probe.shape[1] > 2 and np.allclose(np.diff(values[0], 2), 0)
     return bool((even or probe.shape[1] > 7) and ordered[0] and not ordered[1:].any())
+
+
+def _summary_rows(grid: Grid) -> list[str]:
+    """The names of the rows of statistics below the table, such as Total, from the top."""
+    words: list[str] = []
+    found: list[str] = []
+    for row in range(len(grid.cells) - 1, 1, -1):
+        words.insert(0, _statistic_in(grid, row))
+        if _SUMMARY.fullmatch(words[0]):
+            found = words.copy()
+        elif not _SPREAD.fullmatch(words[0]):
+            break
+    return found
+
+
+def _statistic_in(grid: Grid, row: int) -> str:
+    """The name of a statistic, if it is the row's only word and no other row has it there."""
+    cells = grid.cells.part(row).texts()
+    words = [k for k, cell in enumerate(cells) if not (is_number(cell) or is_missing(cell))]
+    if len(words) != 1 or len(cells) == 1:
+        return ""
+    word = cells[words[0]]
+    is_summary = _SUMMARY.fullmatch(word) or _SPREAD.fullmatch(word)
+    return word if is_summary and (grid.cells[:, words[0]] == word).sum() == 1 else ""

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernelweave._arrays import Array, dense
 from kernelweave._checks import listing
-from kernelweave._io.sparse_indices import check_indices
-from kernelweave._readers.formats.block import Block, Bundle
-from kernelweave._readers.formats.files import MOST_COLUMNS, Address, InputError, check_size
+from kernelweave._readers.formats.block import Block, Bundle, Variables, as_annotation, as_view
+from kernelweave._readers.formats.files import Address, InputError
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 
 # In order of preference: where there are both, Y is often a second view and `gt` the labels.
@@ -23,54 +21,10 @@ _USUAL_VIEWS = ("x", "data", "fea", "feature", "features", "views", "xs")
 _NOT_VIEWS = re.compile(r"fold|split|mask|ind(ex|ices)|idx|label|^(train|test)(set|ids?)?$")
 
 
-def as_view(source: str, array: Any) -> Block:
-    if array.dtype.kind not in "fiub" or array.ndim not in (1, 2):
-        raise InputError(
-            f"{source} is {array.shape} of {array.dtype}, but a view is a table of real numbers "
-            "with one row for each sample."
-        )
-    array = array.reshape(-1, 1) if array.ndim == 1 else array
-    if 0 in array.shape:
-        raise InputError(f"{source} is empty.")
-    check_size(source, max(array.shape), MOST_COLUMNS, "rows or columns")
-    if not sparse.issparse(array):
-        return Block(source, array.astype(array.dtype.newbyteorder("="), copy=False))
-    try:
-        check_indices(array)
-    except ValueError as error:
-        raise InputError(f"{source} is a damaged sparse matrix ({error}).") from None
-    return Block(source, sparse.csr_array(array, dtype=np.result_type(array.dtype, np.float32)))
-
-
-def as_annotation(value: Any, one_hot: bool = True) -> Array | None:
-    """One entry a sample: from a row, a column, a list of texts, copies of these, or indicators."""
-    if isinstance(value, list):  # a cell array
-        if value and all(isinstance(item, str) for item in value):
-            return np.array([item.strip() or None for item in value], object)
-        if value and all(np.size(item) == 1 and hasattr(item, "dtype") for item in value):
-            return as_annotation(np.array([item.item() for item in value]))
-        copies: list[Any] = [as_annotation(item, one_hot) for item in value]
-        same = all(own is not None and np.array_equal(own, copies[0]) for own in copies)
-        return copies[0] if copies and same else None
-    if not hasattr(value, "ndim") or value.ndim not in (1, 2) or value.dtype.kind not in "fiubUS":
-        return None
-    if 0 in value.shape:
-        return None
-    if value.ndim == 1 or 1 in value.shape:
-        flat = dense(value).ravel()
-        return flat.astype(str).astype(object) if flat.dtype.kind in "US" else flat
-    if not one_hot or value.dtype.kind in "US" or np.prod(value.shape, dtype=float) > 1e8:
-        return None
-    table = dense(value if value.shape[0] >= value.shape[1] else value.T)
-    if np.isin(table, (-1, 0, 1)).all() and ((table == 1).sum(axis=1) == 1).all():
-        return table.argmax(axis=1) + 1
-    return table[:, 0] if (table == table[:, :1]).all() else None
-
-
 def sort_variables(
-    address: Address, variables: dict[str, Any], options: TableOptions, label: str | None
+    address: Address, variables: Variables, options: TableOptions, label: str | None
 ) -> Bundle:
-    """`variables` holds arrays, sparse matrices, texts, and lists of these for cell arrays."""
+    """Sort the variables into views and annotations. `label` may name the labels."""
     source, part = str(address.path), address.part
     annotations = {
         name: Block(f"{source}:{name}", values)
@@ -97,7 +51,7 @@ def sort_variables(
         )
     views = {name: as_view(f"{source}:{name}", array) for name, array in arrays.items()}
     _put_samples_in_rows(list(views.values()), n_samples, options, precomputed)
-    annotations = {n: own for n, own in annotations.items() if n_samples in (None, len(own))}
+    annotations = {n: block for n, block in annotations.items() if n_samples in (None, len(block))}
     bundle = Bundle(source, views, annotations, label, precomputed)
     if address.part is None:
         bundle.notes.append(f"it holds {_inventory(variables)}")
@@ -109,6 +63,7 @@ def _plain(name: str) -> str:
 
 
 def _rank(name: str) -> int:
+    """How strongly a name suggests labels, from 0 to 3."""
     match = _LABEL_NAMES.fullmatch(_plain(name))
     return 0 if match is None else 4 - (match.lastindex or 4)
 
@@ -116,8 +71,8 @@ def _rank(name: str) -> int:
 def _find_label(
     source: str, variables: dict[str, Any], annotations: dict[str, Block]
 ) -> str | None:
-    sizes = {size for value in variables.values() for own in _tables(value) for size in own.shape}
-    fitting = [name for name, own in annotations.items() if len(own) in sizes]
+    sizes = {size for value in variables.values() for item in _tables(value) for size in item.shape}
+    fitting = [name for name, block in annotations.items() if len(block) in sizes]
     named = [name for name in fitting if _rank(name)] or list(filter(_rank, annotations))
     if not named:
         for name in variables:
@@ -136,7 +91,7 @@ def _find_label(
 
 def _tables(value: Any) -> list[Any]:
     items = value if isinstance(value, list) else [value]
-    return [own for own in items if getattr(own, "ndim", 0) > 1 and own.dtype.kind in "fiub"]
+    return [item for item in items if getattr(item, "ndim", 0) > 1 and item.dtype.kind in "fiub"]
 
 
 def _find_views(
@@ -149,10 +104,10 @@ def _find_views(
     cells = {
         name: value
         for name, value in variables.items()
-        if isinstance(value, list) and any(fits(_as_rows(own, n_samples)) for own in _tables(value))
+        if isinstance(value, list) and any(fits(_as_rows(t, n_samples)) for t in _tables(value))
     }
     if len(cells) > 1:
-        cells = {name: own for name, own in cells.items() if _plain(name) in _USUAL_VIEWS} or cells
+        cells = {name: cells[name] for name in cells if _plain(name) in _USUAL_VIEWS} or cells
     if len(cells) > 1:
         raise InputError(
             f"{source} has several cell arrays that could be the views: {listing(cells)}. Name "
@@ -162,7 +117,7 @@ def _find_views(
         if len(_tables(items)) < len(items):
             raise InputError(f"{source}:{name} holds a cell that is not a table of numbers.")
         return {f"view{k}": _as_rows(item, n_samples) for k, item in enumerate(items, 1)}, False
-    tables = {name: own[0] for name, value in variables.items() if len(own := _tables(value)) == 1}
+    tables = {name: found[0] for name in variables if len(found := _tables(variables[name])) == 1}
     for stack in tables.values():
         if stack.ndim == 3 and stack.shape[0] == stack.shape[1] == (n_samples or stack.shape[0]):
             return {f"kernel{k + 1}": stack[:, :, k] for k in range(stack.shape[2])}, True
@@ -193,18 +148,18 @@ def _put_samples_in_rows(
     for view, shape in zip(views, shapes, strict=True):
         if n_samples not in shape:
             raise InputError(f"{view.source} is {shape}, but there are {n_samples} samples.")
-    # A square view lies as the others do.
-    ways = {shape[0] != n_samples for shape in shapes if shape[0] != shape[1]}
+    # A square view is taken to have the same orientation as the others.
+    transposed = {shape[0] != n_samples for shape in shapes if shape[0] != shape[1]}
     if options.samples_in is not None:
-        ways = {options.samples_in == "columns"}
+        transposed = {options.samples_in == "columns"}
     for view, (rows, columns) in zip(views, shapes, strict=True):
         values = view.values
-        if rows == columns and len(ways) != 1 and not kernels and not _is_symmetric(values):
+        if rows == columns and len(transposed) != 1 and not kernels and not _is_symmetric(values):
             raise InputError(
                 f"{view.source} is square, so its samples could be rows or columns. Use "
                 "--samples-in rows or --samples-in columns."
             )
-        if rows != n_samples or (rows == columns and ways == {True}):
+        if rows != n_samples or (rows == columns and transposed == {True}):
             view.values = values.T.tocsr() if sparse.issparse(values) else values.T
 
 

@@ -1,7 +1,6 @@
 """A table whose header and sample IDs are known, and whose columns can be picked."""
 
 import re
-from collections import Counter
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._checks import listing
-from kernelweave._readers.formats.block import Block
+from kernelweave._readers.formats.block import Block, distinct_names
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.numbers import is_missing, is_number, resembles_number
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
-from kernelweave._readers.guesses.footer import last_statistics
-from kernelweave._readers.guesses.layout import Hints, counts_up, is_id_name, lay_out
+from kernelweave._readers.guesses.layout import Hints, counts_up, find_table, is_id_name
 
 UNNAMED = "column "
 _QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@])")
@@ -25,15 +23,8 @@ class Sheet:
     """`spent` holds the columns that are not features: IDs, labels, groups and those dropped."""
 
     def __init__(self, grid: Grid, options: TableOptions, hints: Hints) -> None:
-        self.source, self.options, self.notes = grid.source, options, list[str]()
-        top = grid.rows[0]
-        grid, self.named = lay_out(grid, options, hints)
-        if (start := (grid.columns if grid.transposed else grid.rows)[0]) > top:
-            self.notes.append(f"the table starts in row {start}")
-        if grid.transposed:
-            self.notes.append("samples are in columns")
-        if not self.named:
-            self.notes.append("no header")
+        self.source, self.options = grid.source, options
+        grid, self.named, self.notes = find_table(grid, options, hints)
         self.header = (
             list(map(_unquoted, grid.cells[0])) if self.named else [""] * len(grid.columns)
         )
@@ -42,10 +33,6 @@ class Sheet:
         )
         self._first_line = grid.rows[0] + 1 if self.named else 1
         self.grid = grid.take(slice(int(self.named), None))
-        if words := last_statistics(self.grid):
-            rows, are = ("row", "is") if len(words) == 1 else ("rows", "are")
-            self.notes.append(f"the last {rows}, {listing(words)}, {are} left out")
-            self.grid = self.grid.take(slice(-len(words)))
         if not len(self.grid.cells):
             raise InputError(f"{self.source} has a header but no samples.")
         self.spent: set[int] = set()
@@ -164,15 +151,6 @@ class Sheet:
                 f"{self.place(row, position)}, repeats the sample ID {self.ids[row]!r}. Give each "
                 f"sample one row, or use {self.options.flag('id-column', 'COLUMN')} (or none)."
             )
-
-
-def distinct_names(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    result = []
-    for name in names:
-        seen[name] += 1
-        result.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
-    return result
 
 
 def _unquoted(cell: str) -> str:

@@ -8,12 +8,13 @@ import numpy as np
 
 from kernelweave._checks import listing
 from kernelweave._data.join import check_view_name
-from kernelweave._readers.formats.block import Block, Bundle
-from kernelweave._readers.formats.dispatch import open_file
+from kernelweave._readers.formats.block import Block, Bundle, Variables
+from kernelweave._readers.formats.dispatch import read_file
 from kernelweave._readers.formats.files import Address, InputError
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.guesses.layout import Hints
+from kernelweave._readers.guesses.variables import sort_variables
 from kernelweave._readers.roles.columns import read_annotation
 from kernelweave._readers.roles.sheet import Sheet
 
@@ -213,3 +214,12 @@ class Sources:
 
 def _ids_of(table: Sheet | Block) -> set[str]:
     return set() if table.ids is None or table.numbered else set(table.ids)
+
+
+def open_file(
+    address: Address, options: TableOptions, label: str | None
+) -> dict[str, Grid] | Bundle:
+    content = read_file(address, options)
+    if isinstance(content, Variables):
+        return sort_variables(address, content, options, label)
+    return content
