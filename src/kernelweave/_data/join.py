@@ -1,5 +1,6 @@
 """Matching tables and labels by sample ID."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from kernelweave._arrays import dense
 from kernelweave._checks import listing
+from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import (
     BY_POSITION,
     check_ids,
@@ -19,6 +21,7 @@ from kernelweave._data.ids import (
     ids_of,
     mark_reordered,
 )
+from kernelweave._data.matching import find_respelled_id, match_ids, shares_no_id
 from kernelweave._data.sample import as_table
 
 
@@ -39,11 +42,7 @@ class Aligned:
 
     @property
     def views(self) -> dict[str, slice]:
-        stops = accumulate(table.shape[1] for table in self.tables.values())
-        return {
-            name: slice(stop - table.shape[1], stop)
-            for (name, table), stop in zip(self.tables.items(), stops, strict=True)
-        }
+        return view_slices({name: table.shape[1] for name, table in self.tables.items()})
 
     @property
     def column_names(self) -> list[str] | None:
@@ -83,8 +82,10 @@ def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]
     """Join one table for each view into a single X.
 
     Data frames are matched by their index, which holds the sample IDs. Every ID is kept, in
-    order of first appearance, and a sample that a table lacks gets NaN there. Arrays, sparse
-    matrices and frames with the default 0, 1, 2... index are joined by position.
+    order of first appearance, and a sample that a table lacks gets NaN there. IDs that are
+    spelled almost alike, such as ``S2`` and ``s2``, stay two samples, with a warning. Arrays,
+    sparse matrices, polars and Arrow tables, and frames with the default 0, 1, 2... index are
+    joined by position.
 
     Parameters
     ----------
@@ -122,27 +123,33 @@ def align(tables: Mapping[str, Any]) -> Aligned:
     tables = {
         check_view_name(name): _two_dimensional(table, name) for name, table in tables.items()
     }
-    own_ids = {name: ids for name, table in tables.items() if (ids := ids_of(table)) is not None}
-    if len(own_ids) < len(tables):
-        return _align_by_position(dict(tables), own_ids)
+    indexes = {name: ids for name, table in tables.items() if (ids := ids_of(table)) is not None}
+    if len(indexes) < len(tables):
+        return _align_by_position(dict(tables), next(iter(indexes.values()), None))
 
-    for name, ids in own_ids.items():
+    for name, ids in indexes.items():
         check_ids(ids, f"View {name!r}")
-    first, *others = own_ids.values()
-    joined = first.append(others).unique()
-    for name, ids in own_ids.items():
-        if others and not any(ids.isin(own_ids[other]).any() for other in own_ids if other != name):
+    rows = match_ids(list(indexes.values()))
+    present = rows >= 0
+    for (name, ids), is_isolated in zip(indexes.items(), shares_no_id(present), strict=True):
+        if is_isolated:
             raise ValueError(
                 f"View {name!r} shares no sample ID with any other view. Its IDs are "
                 f"{listing(ids)}; check that all tables write IDs the same way."
             )
-    complete = any(len(ids) == len(joined) for ids in own_ids.values())
-    in_order = all((np.diff(joined.get_indexer(ids)) > 0).all() for ids in own_ids.values())
-    reindexed = {name: table.reindex(joined) for name, table in tables.items()}
-    return Aligned(reindexed, joined, reordered=not (complete and in_order))
+    if spellings := find_respelled_id(present, [f"view {name!r}" for name in tables]):
+        warnings.warn(
+            f"Two IDs are spelled almost alike: {spellings}. They count as two samples. If they "
+            "are one, write them alike.",
+            stacklevel=3,
+        )
+    complete = present.all().any()
+    in_order = all(column[column >= 0].is_monotonic_increasing for _, column in rows.items())
+    reindexed = {name: table.reindex(rows.index) for name, table in tables.items()}
+    return Aligned(reindexed, rows.index, reordered=not (complete and in_order))
 
 
-def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> Aligned:
+def _align_by_position(tables: dict[str, Any], ids: pd.Index | None) -> Aligned:
     lengths = {name: table.shape[0] for name, table in tables.items()}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
@@ -150,7 +157,6 @@ def _align_by_position(tables: dict[str, Any], own_ids: dict[str, pd.Index]) -> 
             f"The views differ in their number of rows: {counts}. Give each view the same rows, "
             "or pass data frames indexed by sample ID."
         )
-    ids = next(iter(own_ids.values()), None)
     if ids is not None:
         for name, table in tables.items():
             if isinstance(table, pd.DataFrame):
@@ -177,11 +183,18 @@ def is_tables(X: Any) -> bool:
 
 
 def _two_dimensional(table: Any, name: str) -> Any:
+    table = as_pandas(table)
     if isinstance(table, pd.Series):
         table = table.to_frame()
     if isinstance(table, pd.DataFrame) and not len(table):
         raise ValueError(f"View {name!r} has no rows. Leave it out if no sample has it.")
     return table if isinstance(table, pd.DataFrame) else as_table(table, f"view {name!r}")
+
+
+def view_slices(widths: Mapping[str, int]) -> dict[str, Any]:
+    """Each view's columns when the views stand side by side."""
+    stops = zip(widths, accumulate(widths.values()), strict=True)
+    return {name: slice(stop - widths[name], stop) for name, stop in stops}
 
 
 def check_view_name(name: Any) -> str:

@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from kernelweave._checks import counted, listing
 from kernelweave._data.join import check_view_name
+from kernelweave._data.matching import normalized_id
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.options import TableOptions
 from kernelweave._readers.formats.parquet import index_columns
 from kernelweave._readers.formats.parquet_parts import Column, Part, find_parts
 from kernelweave._readers.guesses.layout import is_id_name
-from kernelweave._readers.roles.assembly import FEW_CLASSES, id_outline
+from kernelweave._readers.roles.assembly import FEW_CLASSES
 
 # Features are named view:column, so none can be mistaken for these.
 ID, LABEL, GROUP = "id", "label", "group"
@@ -223,7 +224,7 @@ def _check_overlap(ids: Any, tables: dict[str, ClusterTable]) -> None:
                 "Check the files, or use --id-column to name the IDs."
             )
     odd = ids[counts < len(tables)]
-    odd = odd.assign(**{_OUTLINE: odd[ID].map(id_outline, meta=(ID, object))})
+    odd = odd.assign(**{_OUTLINE: odd[ID].map(normalized_id, meta=(ID, object))})
     twins = odd.shuffle(_OUTLINE).map_partitions(_first_twins, list(tables), meta=odd[ID])
     if len(twins := twins.compute()):
         raise InputError(

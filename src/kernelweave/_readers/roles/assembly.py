@@ -1,6 +1,5 @@
 """From views and annotations, each in its own order, to one data set."""
 
-import re
 from dataclasses import replace
 from itertools import permutations
 from typing import Any
@@ -11,6 +10,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing
+from kernelweave._data.matching import find_respelled_id, match_ids, shares_no_id
 from kernelweave._data.sample import find_present
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
@@ -33,7 +33,7 @@ def assemble(
 ) -> Dataset:
     if precomputed is None:
         precomputed = _are_kernels(views)
-    ids, found = find_rows(list(views.values()), list(annotations.values()), by_position)
+    ids, found = _find_rows(list(views.values()), list(annotations.values()), by_position)
     view_rows = dict(zip(views, found, strict=False))
     rows = dict(zip(annotations, found[len(views) :], strict=True))
     has_ids = ids is not None and not all(view.numbered for view in views.values())
@@ -177,27 +177,26 @@ def _task_of(labels: Array, block: Block) -> str:
     )
 
 
-def find_rows(
+def _find_rows(
     views: list[Block], others: list[Block], by_position: bool
 ) -> tuple[pd.Index | None, list[Array]]:
     """The samples' IDs, and each sample's row in each block, or -1 where it has none."""
     blocks = views + others
-    with_ids = [block for block in blocks if block.ids is not None and not block.numbered]
-    if by_position or not with_ids:
+    indexes = [block.ids for block in blocks if block.ids is not None]
+    named = [(b.source, b.ids) for b in blocks if b.ids is not None and not b.numbered]
+    if by_position or not named:
         rows = _by_position(blocks)
-        ids = next((block.ids for block in blocks if block.ids is not None), None)
-        return (ids if ids is not None and len(ids) == len(rows[0]) else None), rows
+        return (indexes[0] if indexes and len(indexes[0]) == len(rows[0]) else None), rows
     for block in blocks:
         if block.ids is None:
             raise InputError(
-                f"{with_ids[0].source} has sample IDs ({listing(_ids(with_ids[0]), 3)}), but "
+                f"{named[0][0]} has sample IDs ({listing(named[0][1], 3)}), but "
                 f"{block.source} shows none. Add them there, or name their column with "
                 "--id-column; if every file lists the samples in one order, use --by-position."
             )
-    ids = _ids(views[0]).append([_ids(view) for view in views[1:]]).unique()
-    for block in blocks:
-        _check_overlap(block, [other for other in blocks if other is not block])
-    return ids, [_ids(block).get_indexer(ids) for block in blocks]
+    matched = _by_id(blocks, indexes)
+    matched = matched[(matched.iloc[:, : len(views)] >= 0).any(axis=1)]  # samples that a view has
+    return matched.index, list(matched.to_numpy().T)
 
 
 def refuse_unnoticed_ids(sheets: list[Sheet]) -> None:
@@ -215,43 +214,28 @@ def refuse_unnoticed_ids(sheets: list[Sheet]) -> None:
                     )
 
 
-def _ids(block: Block) -> pd.Index:
-    assert block.ids is not None
-    return block.ids
-
-
-def _check_overlap(block: Block, others: list[Block]) -> None:
-    own = _ids(block)
-    for other in others:
-        theirs = _ids(other)
-        if own is theirs or own.equals(theirs):
-            continue
-        if block.numbered and len(own) == len(theirs) and 0 < own.isin(theirs).mean() < 1:
+def _by_id(blocks: list[Block], indexes: list[pd.Index]) -> pd.DataFrame:
+    for (block, ids), (other, other_ids) in permutations(zip(blocks, indexes, strict=True), 2):
+        if block.numbered and len(ids) == len(other_ids) and 0 < ids.isin(other_ids).mean() < 1:
             raise InputError(
                 f"{block.source} only numbers its rows, and {other.source} has as many, but with "
-                f"other IDs ({listing(theirs.difference(own), 3)}). Give both the same IDs, or "
+                f"other IDs ({listing(other_ids.difference(ids), 3)}). Give both the same IDs, or "
                 "use --by-position if they list the samples in one order."
             )
-        unmatched = {id_outline(name): name for name in theirs.difference(own)}
-        for name in own.difference(theirs):
-            if id_outline(name) in unmatched:
-                raise InputError(
-                    f"{block.source} has the sample ID {name!r}, and {other.source} has "
-                    f"{unmatched[id_outline(name)]!r}. IDs are matched as text: write them alike, "
-                    "or use --by-position if every file lists the samples in one order."
-                )
-    if others and not any(own.isin(_ids(other)).any() for other in others):
+    rows = match_ids(indexes)
+    if spellings := find_respelled_id(rows >= 0, [block.source for block in blocks]):
         raise InputError(
-            f"{block.source} shares no sample ID with {others[0].source}: the one has "
-            f"{listing(own, 3)}, the other {listing(_ids(others[0]), 3)}. Check the files, or use "
-            "--id-column to name the IDs, or --samples-in columns if they run along the top."
+            f"{spellings}. IDs are matched as text: write them alike, or use --by-position if "
+            "every file lists the samples in one order."
         )
-
-
-def id_outline(name: str) -> str:
-    """What is left of an ID after a spreadsheet or R has tidied it."""
-    name = re.sub(r"^x(?=\d)|\.0$", "", name.casefold())
-    return re.sub(r"[\W_]+", "-", name).lstrip("0")
+    for k in np.flatnonzero(shares_no_id(rows >= 0)).tolist():
+        j = 1 if k == 0 else 0
+        raise InputError(
+            f"{blocks[k].source} shares no sample ID with {blocks[j].source}: the one has "
+            f"{listing(indexes[k], 3)}, the other {listing(indexes[j], 3)}. Check the files, or "
+            "use --id-column to name the IDs, or --samples-in columns if they run along the top."
+        )
+    return rows
 
 
 def _by_position(blocks: list[Block]) -> list[Array]:
