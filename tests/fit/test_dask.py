@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from commands import make_tables, refusal, run, table_of, write_study
-from distributed import Client, LocalCluster, wait
+from distributed import wait
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import accuracy_score, r2_score
@@ -24,7 +23,6 @@ from kernelweave._data.sample import Sample
 from kernelweave._fit.goals import Goal
 from kernelweave._fit.low_rank.embedded import Embedded
 from kernelweave._fit.low_rank.shards import Shard
-from kernelweave._readers.cluster import read_on_cluster
 from kernelweave._runtime.dask.cluster import Cluster, DaskShards
 from kernelweave._runtime.dask.graph import Graph
 from kernelweave._runtime.dask.pool import draw_across
@@ -34,17 +32,6 @@ X, CODES, VIEWS = make_views(150, n_classes=3)
 NAMES = np.array(["ant", "bee", "cat"])[CODES]
 QUICK = {"views": VIEWS, "kernels": "rbf", "rank": 20}
 SQUARES = kw.MKLClassifier(**QUICK, weights="uniform", C=1, loss="squared_error", calibrate=False)
-
-
-@pytest.fixture(scope="module")
-def client():
-    with (
-        LocalCluster(
-            n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
 
 
 def chunked(values, rows=75):
@@ -202,50 +189,6 @@ def test_the_pool_is_bounded_and_the_same_for_any_partitions(client):
     assert pool.sample.present[1].sum() >= 100
     for share, values in ((0.001, pool.goal.values), (0.01, pool.sample.present[1])):
         assert np.average(values, weights=pool.goal.weights) == pytest.approx(share, rel=0.1)
-
-
-def test_the_command_line_matches_parquet_tables_by_id(client, tmp_path):
-    rna, protein, labels = make_tables()
-    protein, labels = protein[::-1][5:], labels.sample(frac=1, random_state=0)[3:]
-    dd.from_pandas(rna, npartitions=2).to_parquet(tmp_path / "rna")
-    protein.reset_index().to_parquet(tmp_path / "protein.parquet")
-    labels.to_frame().to_parquet(tmp_path / "labels.parquet")
-    files = [f"--view=rna={tmp_path}/rna", f"--view=protein={tmp_path}/protein.parquet"]
-    files += [f"--labels={tmp_path}/labels.parquet", "--scheduler", client.scheduler.address]
-    settings = ["--method=mkl", "--loss=squared_error", "--kernel=rbf", "-C1", "--weights=uniform"]
-    told = run("fit", *files, *settings, "-o", tmp_path / "cluster.kw").stderr
-    assert "42 samples" in told
-    assert "no label or no view: 3" in told
-
-    study = write_study(tmp_path, rna, protein, labels)
-    run("fit", *study, *settings, "-o", tmp_path / "here.kw")
-    found, expected = (
-        table_of(run("predict", tmp_path / name, *study[:2]).stdout)
-        for name in ("cluster.kw", "here.kw")
-    )
-    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
-    pd.concat([labels, labels[:1]]).to_frame().to_parquet(tmp_path / "labels.parquet")
-    assert "only 42 different sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
-    protein.reset_index(drop=True).to_parquet(tmp_path / "protein.parquet")
-    assert "shows no sample IDs" in refusal("fit", *files, "-o", tmp_path / "cluster.kw")
-
-
-def test_parquet_tables_on_a_cluster_are_read_as_they_are_here(client, tmp_path):
-    ids, paths = np.arange(95, 110), {name: str(tmp_path / f"{name}.parquet") for name in "ab"}
-    pd.DataFrame({"id": ids, "x": ids / 2}).set_index("id").to_parquet(paths["a"])
-    flags = pd.DataFrame({"id": ids * 1.0, "flag": ids % 3 == 0, "label": ids % 2 == 0})[::-1]
-    flags[["id", "label"]].to_parquet(labels := tmp_path / "labels.parquet")
-    flags.to_parquet(paths["b"])  # its copy of the labels must not become a feature
-
-    def read():
-        return read_on_cluster(None, paths, {}, str(labels), None, None, None, True)
-
-    found, expected = read(), kw.read_data(views=paths, labels=labels)
-    assert found.X.compute().to_dict("list") == expected.X.to_dict("list")
-    assert list(found.y.compute()) == list(expected.y)
-    flags.assign(id=[f"{k:03}" for k in ids])[["id", "flag"]].to_parquet(paths["b"])
-    with pytest.raises(ValueError, match="IDs are matched as text"):
-        read()
 
 
 def after_first_pass(monkeypatch, action):

@@ -15,7 +15,7 @@ def fit_on_cluster(given: dict[str, Any]) -> Any:
     refuse_overwriting(given)
     hints, options = reading_hints(given), table_options(given)
     for name in (*options, "by_position"):
-        if given[name] and name not in ("id_column", "drop"):
+        if given[name] and name not in ("id_column", "drop", "categorical"):
             raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
     if hints.pop("precomputed"):
         raise ValueError("--kernel precomputed does not apply with --scheduler.")

@@ -1,8 +1,12 @@
-"""Parquet files and folders, read and matched by sample ID on a Dask cluster."""
+"""Parquet files and folders, read and matched by sample ID on a Dask cluster.
 
+The columns get their roles as in a local read. Only how their values are read differs.
+"""
+
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -14,93 +18,23 @@ import pyarrow as pa
 
 from kernelweave._checks import counted, listing
 from kernelweave._data.join import check_view_name
-from kernelweave._data.matching import normalized_id
+from kernelweave._data.matching import find_respelled_id, normalized_id, shares_no_id
+from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
-from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.formats.grid import Grid, pack
+from kernelweave._readers.formats.options import TableOptions, check_scopes
 from kernelweave._readers.formats.parquet import index_columns
 from kernelweave._readers.formats.parquet_parts import Column, Part, find_parts
-from kernelweave._readers.guesses.layout import is_id_name
-from kernelweave._readers.roles.assembly import FEW_CLASSES
+from kernelweave._readers.guesses.layout import Hints, is_id_name
+from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns
+from kernelweave._readers.roles.sheet import Sheet
+from kernelweave._readers.roles.sources import Sources
+from kernelweave._readers.roles.task import decide_task
 
-# Features are named view:column, so none can be mistaken for these.
-ID, LABEL, GROUP = "id", "label", "group"
-_UNNAMED_INDEXES = ("", "__index_level_0__", "__null_dask_index__")
-_OUTLINE = "outline"
-
-
-class ClusterTable:
-    """`free` holds the columns that have no use yet, and `kept` those that have, by new name."""
-
-    def __init__(self, path: str, options: TableOptions) -> None:
-        self.path, self.kept, self._options = path, dict[str, Column](), options
-        self._parts = find_parts(path)
-        self._types = self._parts[0].types
-        self.free = list(self._types)
-        for columns in options.drop:
-            dropped = self.select(columns, "--drop")
-            self.free = [name for name in self.free if name not in dropped]
-
-    def select(self, columns: str, flag: str) -> list[str]:
-        """By name, pattern or prefix, or a list of those."""
-        found: list[str] = []
-        for part in [columns] if columns in self.free else columns.split(","):
-            patterns = (part, f"{part}*") if flag == "--columns" else (part,)
-            matches = [[name for name in self.free if fnmatchcase(name, own)] for own in patterns]
-            if not (own := [part] if part in self.free else next(filter(None, matches), None)):
-                raise InputError(
-                    f"{flag} {part} matches none of the columns of {self.path}: "
-                    f"{listing(self.free, 8)}. With --scheduler, columns go by name."
-                )
-            found += own
-        return list(dict.fromkeys(found))
-
-    def claim(self, role: str, column: str, flag: str) -> None:
-        name, *others = self.select(column, flag)
-        if others:
-            raise InputError(f"{flag} {column} must name one column of {self.path}.")
-        is_number = role == LABEL and _is_number(self._types[name])
-        self.kept[role] = Column(name, "float64" if is_number else "text")
-        self.free.remove(name)
-
-    def claim_ids(self) -> None:
-        stated = self._options.id_column
-        index = [*self._parts[0].noted, *index_columns(self._parts[0].fragment.physical_schema)]
-        names = [name for name in self.free if name in index and name not in _UNNAMED_INDEXES]
-        names += [name for name in self.free if name not in _UNNAMED_INDEXES and is_id_name(name)]
-        names += [name for name in self.free if name in _UNNAMED_INDEXES]
-        if stated != "none" and (stated is not None or names):
-            self.claim(ID, str(stated or names[0]), "--id-column")
-        self.free = [name for name in self.free if name not in _UNNAMED_INDEXES]
-
-    def view(self, view: str, columns: list[str]) -> list[str]:
-        if not columns:
-            raise InputError(f"{self.path} has no columns left to use as features.")
-        own: dict[str, Column] = {}
-        for name in columns:
-            kind, feature = self._types[name], f"{check_view_name(view)}:{name}"
-            if pa.types.is_boolean(kind):  # two columns, as a local read makes them
-                own |= {f"{feature}={word}": Column(name, word) for word in ("false", "true")}
-            elif _is_number(kind):
-                own[feature] = Column(name, "float32" if kind == pa.float32() else "float64")
-            else:
-                raise InputError(
-                    f"{self.path}, column {name!r}, holds {kind} values, and with --scheduler "
-                    f"features must be numbers. Encode it, or use --drop {name!r}."
-                )
-        self.kept |= own
-        return list(own)
-
-    def frame(self, *only: str) -> Any:
-        """The kept columns, or `only` some. Features are floats, so a gap changes no type."""
-        kept = {name: self.kept[name] for name in only or self.kept}
-        meta = {
-            name: own.convert(pa.array([], self._types[own.source])) for name, own in kept.items()
-        }
-        return dd.from_map(Part.read, self._parts, args=[kept], meta=pd.DataFrame(meta))
-
-
-def _is_number(kind: Any) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+# Features are named view:column, so none can be mistaken for this, or for a role such as "labels".
+ID = "id"
+_TEXT = "string[pyarrow]"
+_MOST_TEXT_LABELS = 100_000  # each different text is brought to the client
 
 
 @dataclass
@@ -127,129 +61,203 @@ def read_on_cluster(
     labelled: bool,
     **options: Any,
 ) -> ClusterDataset:
-    """The arguments are those of `read_data`, but for `groups`, which is a column."""
-    if bool(data) == bool(views) or (columns and not data):
+    """The arguments are those of `read_data`, except that `groups` can only be a column."""
+    if bool(data) == bool(views):
         raise InputError("Give either one table, with any --columns, or --view NAME=FILE for each.")
-    paths = {"data": data} if data else views
-    tables = {
-        name: ClusterTable(path, TableOptions.pick(name, options)) for name, path in paths.items()
-    }
-    holder = next(iter(tables.values()))
-    if labelled and labels:
-        holder = ClusterTable(labels, TableOptions.pick("labels", options))
-    sources = list(dict.fromkeys([*tables.values(), holder]))
-    if label_column is not None:
-        holder.claim(LABEL, label_column, "--label-column")
-    if groups is not None:
-        owner = next((table for table in sources if groups in table.free), holder)
-        owner.claim(GROUP, groups, "--groups")
-    for table in sources:
-        table.claim_ids()
-    if labelled and label_column is None:
-        if not labels or len(holder.free) != 1:
-            raise InputError(
-                f"Name the labels with --label-column; {holder.path} has {listing(holder.free, 8)}."
-            )
-        holder.claim(LABEL, holder.free[0], "--label-column")
-    # A copy of the labels or groups in a view would give them away.
-    spent = {t.kept[role].source for t in sources for role in (LABEL, GROUP) if role in t.kept}
-    for table in tables.values():
-        table.free = [name for name in table.free if name not in spent or name.isdigit()]
 
-    first = sources[0]
-    chosen = {
-        name: first.view(name, first.select(own, "--columns")) for name, own in columns.items()
-    }
-    chosen = chosen or {name: table.view(name, table.free) for name, table in tables.items()}
-    features = [name for own in chosen.values() for name in own]
-    joined = _joined(sources)
+    def open_table(name: str, path: str, *claimed: str | None) -> ClusterTable:
+        hints = Hints(claimed=list(filter(None, claimed)))
+        return ClusterTable(path, TableOptions.pick(name, options), hints)
+
+    paths, in_views = {"data": data} if data else views, None if labels else label_column
+    check_scopes(options, list(paths))
+    sources = Sources[ClusterTable](
+        {name: open_table(name, path, groups, in_views) for name, path in paths.items()},
+        {"labels": open_table("labels", labels, groups, label_column)} if labels else {},
+    )
+    if groups is not None:
+        sources.column("groups", groups)
+    block = sources.labels(label_column, labelled)
+    parts = sources.features(columns)
+    chosen = {name: table.view(name, positions) for name, (table, positions) in parts.items()}
+    features = [name for names in chosen.values() for name in names]
+
+    tables = [table for table in sources.all_tables if table.kept.keys() - {ID}]
+    joined = _join(tables)
     kept = joined.dropna(how="all", subset=features)
-    kept = (kept.dropna(subset=[LABEL]) if labelled else kept).persist()
+    kept = (kept.dropna(subset=["labels"]) if labelled else kept).persist()
     n_kept, n_samples = len(kept), len(joined)
     if not n_kept:
-        files = listing([table.path for table in sources])
+        files = listing([table.source for table in tables])
         raise InputError(f"No sample of {files} has both a label and a view.")
 
-    y, task = _targets(kept[LABEL], task, holder.path) if labelled else (None, None)
     lines = [f"{counted(n_kept, 'sample')} in {counted(kept.npartitions, 'partition')}"]
-    gaps = dask.compute(*(kept[own].isna().all(axis=1).sum() for own in chosen.values()))
-    for (name, own), lacking in zip(chosen.items(), gaps, strict=True):
+    gaps = dask.compute(*(kept[names].isna().all(axis=1).sum() for names in chosen.values()))
+    for (name, names), lacking in zip(chosen.items(), gaps, strict=True):
         missing = f", missing for {lacking:,} of the samples" if lacking else ""
-        lines.append(f"view {name}: {counted(len(own), 'column')}{missing}")
-    lines += [f"{task}: column {holder.kept[LABEL].source!r}"] if labelled else []
-    lines += [f"{t.path}: IDs in column {t.kept[ID].source!r}" for t in sources if ID in t.kept]
+        lines.append(f"view {name}: {counted(len(names), 'column')}{missing}")
+    y = None
+    if block is not None:
+        task, dtype = decide_task(kept["labels"], task, block, dask.compute)
+        y = kept["labels"].astype(_TEXT if dtype is str else dtype)
+        lines.append(f"{task}: column {listing(block.columns or ())}")
     if n_kept < n_samples:
         lines.append(f"left out, with no label or no view: {n_samples - n_kept:,}")
-    own_groups = None if groups is None else kept[GROUP]
-    return ClusterDataset(kept[features], y, own_groups, chosen, task, "\n  ".join(lines))
+    summary = "\n  ".join(lines + sources.notes())
+    by_group = None if groups is None else kept["groups"]
+    return ClusterDataset(kept[features], y, by_group, chosen, task if labelled else None, summary)
 
 
-def _joined(tables: list[ClusterTable]) -> Any:
+class ClusterTable(Columns):
+    """`kept` holds the columns that the workers will read, by their names in the joined frame."""
+
+    def __init__(self, path: str, options: TableOptions, hints: Hints) -> None:
+        self._parts = find_parts(path)
+        first = self._parts[0]
+        self._types = first.types
+        self._index = [*first.noted, *index_columns(first.fragment.physical_schema)]
+        self._stored = sorted(self._types, key=lambda name: name not in self._index)
+        header = [unicodedata.normalize("NFC", name).strip() for name in self._stored]
+        super().__init__(path, header, np.arange(1, len(header) + 1), options)
+        self.taken |= {k for k, name in enumerate(header) if name in UNNAMED_INDEXES}
+        self.kept: dict[str, Column] = {}
+        if (position := self._find_ids(hints)) is not None:
+            self.taken.add(position)
+            self.kept[ID] = Column(self._stored[position], "text")
+            self.notes.append(f"IDs in column {self.header[position]!r}")
+
+    def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
+        """By name alone, as the values are not at hand. An unnamed index is the last resort."""
+        unnamed = [k for k in candidates if self.header[k] in UNNAMED_INDEXES]
+        found = [k for k in candidates if self._stored[k] in self._index]
+        found += [k for k in candidates if is_id_name(self.header[k])]
+        return next(iter([k for k in found if k not in unnamed] + unnamed), None)
+
+    def varies(self, position: int) -> bool:
+        return self._text(position).nunique(dropna=False).compute() > 1
+
+    def annotation(self, position: int, role: str) -> Block:
+        """Keep the column under the name of its role. The block only says where it came from."""
+        column = self.kept[role] = Column(self._stored[position], "text")
+        is_number = _is_number(self._types[column.source]) and position not in self.categorical()
+        if role == "labels" and is_number:
+            column.kind = "float64"
+        elif role == "labels":
+            counts = self._text(position).value_counts().nlargest(_MOST_TEXT_LABELS + 1).compute()
+            if len(counts) > _MOST_TEXT_LABELS:
+                raise InputError(
+                    f"{self.source} has more than {_MOST_TEXT_LABELS:,} different texts as labels. "
+                    "Store them as numbers if they are, or use another --label-column."
+                )
+            if len(counts):
+                column.recoding = _DistinctLabels(self, position, counts).recoding()
+        return Block(self.source, None, columns=[self.names[position]])
+
+    def view(self, view: str, positions: list[int]) -> list[str]:
+        """Keep these columns as the features of a view, and return their new names."""
+        features: dict[str, Column] = {}
+        categorical = self.categorical()
+        for k in positions:
+            name, stored = self.names[k], self._stored[k]
+            kind, feature = self._types[stored], f"{check_view_name(view)}:{name}"
+            if pa.types.is_boolean(kind):  # two columns, as a local read makes them
+                features |= {
+                    f"{feature}={word}": Column(stored, word) for word in ("false", "true")
+                }
+            elif _is_number(kind) and k not in categorical:
+                features[feature] = Column(stored, "float32" if kind == pa.float32() else "float64")
+            else:
+                held = "categories" if k in categorical else f"{kind} values"
+                raise InputError(
+                    f"{self.source}, column {name!r}, holds {held}, and with --scheduler features "
+                    f"must be numbers. Encode it, or use --drop {name!r}."
+                )
+        self.kept |= features
+        return list(features)
+
+    def frame(self, columns: dict[str, Column]) -> Any:
+        """A lazy frame of these columns. Features are floats, so a gap changes no type."""
+        meta = {name: c.convert(pa.array([], self._types[c.source])) for name, c in columns.items()}
+        return dd.from_map(Part.read, self._parts, args=[columns], meta=pd.DataFrame(meta))
+
+    def _text(self, position: int) -> Any:
+        return self.frame({"text": Column(self._stored[position], "text")})["text"]
+
+
+class _DistinctLabels(Sheet):
+    """A sheet with one row for each different label, so that the rules for a local column apply."""
+
+    def __init__(self, table: ClusterTable, position: int, counts: pd.Series) -> None:
+        self._counts, name = counts.sort_index(), table.names[position]
+        grid = Grid.of(
+            table.source, enumerate(pack([cell]) for cell in [name, *self._counts.index])
+        )
+        stated = [name] if position in table.categorical() else []
+        options = TableOptions("labels", header=True, samples_in="rows", categorical=stated)
+        super().__init__(replace(grid, header=True), options, Hints())
+
+    def counts(self, position: int) -> Counter[str]:
+        return Counter(dict(zip(self.text(position), self._counts, strict=True)))
+
+    def place(self, row: int, position: int) -> str:
+        return f"{self.source}, column {self.names[position]!r}"
+
+    def recoding(self) -> pd.Series:
+        values = self.annotation(0, "labels").values
+        return pd.Series(values, self._counts.index, _TEXT if values.dtype == object else float)
+
+
+def _is_number(kind: Any) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _join(tables: list[ClusterTable]) -> Any:
     """One row for each sample, held on the workers."""
     for table in tables:
         if ID in table.kept:
-            ids = table.frame(ID)[ID]
+            ids = table.frame({ID: table.kept[ID]})[ID]
             n_rows, n_ids = dask.compute(ids.size, ids.nunique())
             if n_ids < n_rows:
                 raise InputError(
-                    f"{table.path} has {n_rows:,} rows, but only {n_ids:,} different sample IDs in "
-                    f"{table.kept[ID].source!r}. Give each sample one row, and each row an ID."
+                    f"{table.source} has {n_rows:,} rows, but only {n_ids:,} different sample IDs "
+                    f"in {table.kept[ID].source!r}. Give each sample one row, and each row an ID."
                 )
         elif len(tables) > 1:
             raise InputError(
-                f"{table.path} shows no sample IDs, and with --scheduler rows are matched by ID "
+                f"{table.source} shows no sample IDs, and with --scheduler rows are matched by ID "
                 "alone. Name their column with --id-column, or put everything in one table."
             )
-    frames = [table.frame() for table in tables]
+    frames = [table.frame(table.kept) for table in tables]
     if len(frames) == 1:
         return frames[0].persist()
-    marks = [f"in {k}" for k in range(len(frames))]
-    frames = [frame.assign(**{mark: 1.0}) for frame, mark in zip(frames, marks, strict=True)]
+    flags = [f"in {k}" for k in range(len(frames))]
+    frames = [frame.assign(**{flag: 1.0}) for frame, flag in zip(frames, flags, strict=True)]
     joined = reduce(lambda left, right: left.merge(right, "outer", ID), frames)
     # A merge leaves each partition's rows in whatever order they arrived.
     joined = joined.map_partitions(pd.DataFrame.sort_values, ID, ignore_index=True).persist()
-    _check_overlap(joined[[ID, *marks]], dict(zip(marks, tables, strict=True)))
+    _check_ids(joined[ID], joined[flags].notnull(), [table.source for table in tables])
     return joined
 
 
-def _check_overlap(ids: Any, tables: dict[str, ClusterTable]) -> None:
-    """`ids` has a column for each table, which is NaN where the table lacks the sample."""
-    counts = ids[list(tables)].count(axis=1)
-    shared = ids[counts > 1].count().compute()
-    for mark, table in tables.items():
-        if not shared[mark]:
-            own = ids.dropna(subset=[mark])[ID].head(3, npartitions=-1)
+def _check_ids(ids: Any, present: Any, files: list[str]) -> None:
+    """`present` has a column for each file, which says whether it has each of the `ids`."""
+    # The shuffle brings the spellings of an ID into one partition.
+    unmatched = present.assign(**{ID: ids})[~present.all(axis=1)]
+    unmatched = unmatched.assign(key=unmatched[ID].map(normalized_id, meta=(ID, object)))
+    found = unmatched.shuffle("key").map_partitions(_respelled_in, files, meta=(None, object))
+    respelled, isolated = dask.compute(found.dropna(), shares_no_id(present))
+    if len(respelled):
+        raise InputError(f"{respelled.iloc[0]}. IDs are matched as text: write them alike.")
+    for file, flag in zip(files, present.columns, strict=True):
+        if isolated[flag]:
             raise InputError(
-                f"{table.path} shares no sample ID with the other tables; it has {listing(own)}. "
-                "Check the files, or use --id-column to name the IDs."
+                f"{file} shares no sample ID with the other tables; it has "
+                f"{listing(ids[present[flag]].head(3, npartitions=-1))}. Check the files, or use "
+                "--id-column to name the IDs."
             )
-    odd = ids[counts < len(tables)]
-    odd = odd.assign(**{_OUTLINE: odd[ID].map(normalized_id, meta=(ID, object))})
-    twins = odd.shuffle(_OUTLINE).map_partitions(_first_twins, list(tables), meta=odd[ID])
-    if len(twins := twins.compute()):
-        raise InputError(
-            f"One table has the sample ID {twins.iloc[0]!r}, and another has {twins.iloc[1]!r}. "
-            "IDs are matched as text: write them alike."
-        )
 
 
-def _first_twins(part: pd.DataFrame, marks: list[str]) -> pd.Series:
-    """Two IDs that are written almost alike, and are not in the same tables."""
-    part = part.drop_duplicates([_OUTLINE, *marks])
-    return part[part.duplicated(_OUTLINE, keep=False)].sort_values(_OUTLINE)[ID][:2]
-
-
-def _targets(labels: Any, task: str | None, source: str) -> tuple[Any, str]:
-    if labels.dtype.kind not in "fiu":
-        if task == "regression":
-            raise InputError(f"The labels of {source} are text, but regression needs numbers.")
-        return labels, "classification"
-    whole = task != "regression" and (labels % 1 == 0).all().compute()
-    if task == "regression" or (task is None and not whole):
-        return labels, "regression"
-    if task is None and (count := labels.nunique().compute()) > FEW_CLASSES:
-        raise InputError(
-            f"{source} has {count:,} different labels. Say what they are, with --task "
-            "classification or --task regression."
-        )
-    return labels.astype(np.int64 if whole else "string[pyarrow]"), "classification"
+def _respelled_in(part: pd.DataFrame, files: list[str]) -> pd.Series:
+    return pd.Series(
+        [find_respelled_id(part.drop(columns="key").set_index(ID), files)], dtype=object
+    )

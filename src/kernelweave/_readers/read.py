@@ -1,26 +1,30 @@
-"""The public readers."""
+"""The public readers, which take files on this machine through the three steps."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernelweave._checks import check_choice, listing
-from kernelweave._readers.formats.block import Block, Bundle
-from kernelweave._readers.formats.files import Address
+from kernelweave._data.join import check_view_name
+from kernelweave._readers.formats.block import Block, Bundle, Variables
+from kernelweave._readers.formats.dispatch import read_file
+from kernelweave._readers.formats.files import Address, InputError
+from kernelweave._readers.formats.grid import Grid
+from kernelweave._readers.formats.options import SIDE_FILES, TableOptions, check_scopes
 from kernelweave._readers.guesses.layout import Hints
+from kernelweave._readers.guesses.variables import sort_variables
 from kernelweave._readers.roles.assembly import assemble, refuse_unnoticed_ids
-from kernelweave._readers.roles.columns import read_annotation
 from kernelweave._readers.roles.dataset import Dataset
-from kernelweave._readers.roles.sources import FileName, Sources
-from kernelweave._readers.roles.views import Expected, cut_views
+from kernelweave._readers.roles.sheet import Sheet
+from kernelweave._readers.roles.sources import Sources
+from kernelweave._readers.roles.views import Expected, read_views
 
-_TABLE_OPTIONS = (
-    *("id_column", "drop", "categorical", "missing", "header", "samples_in", "skip_rows"),
-    *("separator", "decimal", "encoding"),
-)
+FileName = str | os.PathLike[str]
+_TABLE_OPTIONS = [field.name for field in fields(TableOptions) if field.name != "scope"]
 
 
 def read_data(
@@ -65,8 +69,9 @@ def read_data(
 
     Returns
     -------
-    An object with `X`, `y`, `views`, `groups`, `splits`, `ids`, `task` and `precomputed`. Samples
-    without a label are left out, and the rest are sorted by ID, unless `like` is given.
+    An object with `X`, `y`, `views`, `tables`, `groups`, `splits`, `ids`, `has_ids`, `task` and
+    `precomputed`. Samples without a label are left out, and the rest are sorted by ID, unless
+    `like` is given.
     """
     _check_options(table_options)
     check_choice("task", task, (None, "classification", "regression"))
@@ -74,34 +79,27 @@ def read_data(
     label = None if label_column is None else str(label_column)
     extras = {"groups": groups, "splits": splits}
     wanted = {role: str(value) for role, value in extras.items() if value is not None}
-    files: dict[str, FileName] = {role: own for role, own in wanted.items() if Address.find(own)}
-    named = [name for role, name in wanted.items() if role not in files]
+    files = {role: found for role, name in wanted.items() if (found := Address.find(name))}
+    claimed = [name for role, name in wanted.items() if role not in files]
     if labels is not None:
-        files["labels"] = labels
+        files["labels"] = Address.of(labels)
     elif label is not None:
-        named.append(label)
-    hints = Hints(claimed=named, features=() if expected is None else expected.source_names())
-    sources = Sources(data, views or {}, files, table_options, hints, label)
+        claimed.append(label)
+    hints = Hints(claimed=claimed, features=() if expected is None else expected.source_names())
+    sources = _open_sources(data, views or {}, files, table_options, hints, label)
     if not by_position:
-        refuse_unnoticed_ids(sources.sheets)
+        refuse_unnoticed_ids(sources.all_tables)
 
     annotations: dict[str, Block] = {}
-    if "groups" in wanted:
-        annotations["groups"] = (
-            sources.side("groups", numeric=False)
-            if "groups" in files
-            else sources.column("groups", wanted["groups"], numeric=False)
-        )
+    if "groups" in files:
+        annotations["groups"] = sources.side("groups")
+    elif "groups" in wanted:
+        annotations["groups"] = sources.column("groups", wanted["groups"])
     if "splits" in wanted:
         annotations |= _read_splits(sources, wanted["splits"])
-    if labelled is False:
-        if label is not None:
-            sources.column("label-column", label, numeric=False)
-    elif (found := sources.labels()) is not None:
-        annotations["labels"] = found
-    elif labelled:
-        sources.refuse_without_labels()
-    blocks = cut_views(sources, columns or {}, expected)
+    if (block := sources.labels(label, labelled)) is not None:
+        annotations["labels"] = block
+    blocks = read_views(sources, columns or {}, expected)
     if expected is not None:
         precomputed = expected.precomputed
     elif precomputed is None and sources.whole is not None and sources.whole.precomputed:
@@ -109,14 +107,11 @@ def read_data(
     if isinstance(like, Dataset):
         task = like.task
     dataset = assemble(blocks, annotations, task, precomputed, by_position, expected)
-    told: list[Any] = [*sources.sheets, *sources.bundles]
-    by_source: dict[str, dict[str, None]] = {}  # a file or a column may serve more than once
-    for own in told:
-        by_source.setdefault(own.source, {}).update(dict.fromkeys(own.notes))
-    notes = [f"{source}: {'; '.join(own)}" for source, own in by_source.items() if own]
+    notes = sources.notes()
     if groups is None and sources.whole is not None and "groups" in sources.whole.annotations:
         notes.append("the file's groups are not used; --groups groups keeps each one together")
-    return replace(dataset, _notes=dataset._notes + notes)
+    dataset._notes += notes
+    return dataset
 
 
 def read_table(path: FileName, **table_options: Any) -> pd.DataFrame:
@@ -125,20 +120,103 @@ def read_table(path: FileName, **table_options: Any) -> pd.DataFrame:
     It takes the table options of `read_data`, and a column of words becomes columns of 0 and 1.
     """
     _check_options(table_options)
-    sources = Sources(None, {"data": path}, {}, table_options, Hints(), None)
-    block = cut_views(sources, {}, None)["data"]
+    sources = _open_sources(None, {"data": path}, {}, table_options, Hints(), None)
+    block = read_views(sources, {}, None)["data"]
     values = block.values if isinstance(block.values, np.ndarray) else block.values.toarray()
     return pd.DataFrame(values, block.ids, block.columns, copy=False)
 
 
-def _read_splits(sources: Sources, name: str) -> dict[str, Block]:
+def _open_sources(
+    data: FileName | None,
+    views: Mapping[str, FileName],
+    side_files: Mapping[str, Address],
+    options: Mapping[str, Any],
+    hints: Hints,
+    label: str | None,
+) -> Sources[Sheet]:
+    """Open every file. `label` is the labels' column or variable, if the user named it."""
+    sides = {role: _open_one(role, file, options, label) for role, file in side_files.items()}
+    grids: dict[str, Grid] = {}
+    whole = None
+    if data is not None:
+        address = Address.of(data)
+        content = _open("data", address, options, None if "labels" in sides else label)
+        if isinstance(content, Bundle):
+            whole = content
+        else:
+            taken = [file.part for file in side_files.values() if file.path == address.path]
+            grids = {name: grid for name, grid in content.items() if name not in taken}
+            grids = {"data": next(iter(grids.values()))} if len(grids) == 1 else grids
+    bundles, arrays = ([], {}) if whole is None else ([whole], dict(whole.views))
+    for name, path in views.items():
+        if check_view_name(name) in (*SIDE_FILES, *grids, *arrays):
+            raise InputError(f"The name {name!r} is taken; give the view {path} another.")
+        if isinstance(view := _open_one(name, Address.of(path), options, label), Grid):
+            grids[name] = view
+        else:
+            arrays[name] = view.sole_view()
+            bundles.append(view)
+    if not grids and not arrays:
+        raise InputError("There is no data. Give one file, or --view NAME=FILE for each view.")
+    check_scopes(options, [*grids, *arrays])
+
+    # The labels' IDs show which way the views lie, and then the views' IDs show it for the labels.
+    for_labels = Hints(claimed=[] if label is None else [label])
+    if isinstance(labels := sides.get("labels"), Grid):
+        hints.ids |= _ids_of(Sheet(labels, TableOptions.pick("labels", options), for_labels))
+    for_labels.ids.update(*map(_ids_of, arrays.values()))
+    sheets = {}
+    for name in sorted(grids, key=lambda name: not grids[name].mentions(label)):
+        hints.ids |= for_labels.ids
+        sheets[name] = Sheet(grids[name], TableOptions.pick(name, options), hints)
+        for_labels.ids |= _ids_of(sheets[name])
+    tables: dict[str, Sheet | Bundle] = {}
+    for role, side in sides.items():
+        if isinstance(side, Bundle):
+            tables[role] = replace(side, part=side_files[role].part)
+        else:
+            hints = for_labels if role == "labels" else Hints(for_labels.ids)
+            tables[role] = Sheet(side, TableOptions.pick(role, options), hints)
+    sources = Sources({name: sheets[name] for name in grids}, tables, arrays, bundles, whole)
+    if options.get("drop") and not sheets:
+        raise InputError("--drop leaves out columns of tables, and none of the views is one.")
+    return sources
+
+
+def _open(
+    name: str, file: Address, options: Mapping[str, Any], label: str | None
+) -> dict[str, Grid] | Bundle:
+    chosen = TableOptions.pick(name, options)
+    if isinstance(content := read_file(file, chosen), Variables):
+        label = (file.part or label) if name in SIDE_FILES else label
+        return sort_variables(file, content, chosen, label)
+    return content
+
+
+def _open_one(
+    name: str, file: Address, options: Mapping[str, Any], label: str | None
+) -> Grid | Bundle:
+    if isinstance(content := _open(name, file, options, label), Bundle):
+        return content
+    if len(content) > 1:
+        raise InputError(
+            f"{file.path} has the sheets {listing(content, 20)}. Name one, as in "
+            f"{file.path}:{next(iter(content))}"
+        )
+    return next(iter(content.values()))
+
+
+def _ids_of(table: Sheet | Block) -> set[str]:
+    return set() if table.ids is None or table.numbered else set(table.ids)
+
+
+def _read_splits(sources: Sources[Sheet], name: str) -> dict[str, Block]:
     side = sources.sides.get("splits")
     if side is None:
-        return {f"splits:{name}": sources.column("splits", name, numeric=False)}
+        return {f"splits:{name}": sources.column("splits", name)}
     if isinstance(side, Bundle):
-        part = Address.of(name).part
-        return {f"splits:{part or name}": side.annotation(part)}
-    return {f"splits:{side.names[k]}": read_annotation(side, k, False) for k in side.unspent()}
+        return {f"splits:{side.part or name}": side.annotation()}
+    return {f"splits:{side.names[k]}": side.annotation(k, "splits") for k in side.free()}
 
 
 def _check_options(options: Mapping[str, Any]) -> None:

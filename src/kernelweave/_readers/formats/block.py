@@ -51,6 +51,7 @@ class Bundle:
     label: str | None = None
     precomputed: bool = False
     notes: list[str] = field(default_factory=list)
+    part: str | None = None  # the PART of FILE:PART, for a file of labels, groups or splits
 
     def only(self, part: str | None) -> Self:
         """A copy with only the views in the comma-separated list `part`."""
@@ -69,10 +70,11 @@ class Bundle:
             )
         return next(iter(self.views.values()))
 
-    def annotation(self, name: str | None) -> Block:
-        if name is None and len(self.annotations) == 1:
+    def annotation(self) -> Block:
+        """The annotation that `part` names, or else the only one, or else the labels."""
+        if self.part is None and len(self.annotations) == 1:
             return next(iter(self.annotations.values()))
-        if (name := name or self.label) not in self.annotations:
+        if (name := self.part or self.label) not in self.annotations:
             fault = f"has no {name!r}" if name else "does not show which are the labels"
             raise InputError(
                 f"{self.source} {fault}. It holds {listing(self.annotations, 20) or 'none'}; "

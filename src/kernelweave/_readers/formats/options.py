@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from kernelweave._checks import check_choice, check_number
+from kernelweave._checks import check_choice, check_number, listing
+from kernelweave._readers.formats.files import InputError
 
 # A file of labels is seldom laid out as the views are, so other options reach it only by name.
 _FOR_EVERY_FILE = ("id_column", "decimal", "encoding", "missing", "categorical")
@@ -55,3 +56,15 @@ class TableOptions:
 
 def as_texts(values: Any) -> list[str]:
     return [str(value) for value in ([values] if isinstance(values, str | int | float) else values)]
+
+
+def check_scopes(options: Mapping[str, Any], views: list[str]) -> None:
+    """Refuse an option for a table that does not exist."""
+    scopes = [*views, *SIDE_FILES]
+    for option, value in options.items():
+        for scope in value if isinstance(value, Mapping) else ():
+            if scope not in (None, "data", *scopes):
+                raise InputError(
+                    f"--{option.replace('_', '-')} names {scope!r}, which is none of "
+                    f"{listing(scopes, 20)}."
+                )

@@ -22,12 +22,19 @@ _KIND = "a Parquet file or a folder of them, which --scheduler needs"
 
 @dataclass
 class Column:
-    """`kind` is "text", "float32", "float64", or the word that gives a 1: "true" or "false"."""
+    """`kind` is "text", "float32", "float64", or the word that gives a 1: "true" or "false".
+
+    `recoding`, if any, gives the value of each text.
+    """
 
     source: str
     kind: str
+    recoding: pd.Series | None = None
 
     def convert(self, values: Any) -> pd.Series:
+        if self.recoding is not None:
+            texts = Column(self.source, "text").convert(values)
+            return self.recoding.reindex(texts).reset_index(drop=True)
         if self.kind == "text":
             text = pc.utf8_trim_whitespace(pc.utf8_normalize(values.cast("string"), "NFC"))
             return pd.Series(text, dtype="string[pyarrow]").replace("", pd.NA)
@@ -38,7 +45,7 @@ class Column:
 
 @dataclass
 class Part:
-    """Some row groups of one file, with the IDs that pandas `noted` for them."""
+    """Some row groups of one file. `noted` holds their IDs, if pandas stored these as a range."""
 
     fragment: Any
     noted: dict[str, range]

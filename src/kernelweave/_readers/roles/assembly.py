@@ -1,8 +1,6 @@
 """From views and annotations, each in its own order, to one data set."""
 
-from dataclasses import replace
 from itertools import permutations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +14,9 @@ from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
 from kernelweave._readers.roles.dataset import Dataset
 from kernelweave._readers.roles.sheet import Sheet
+from kernelweave._readers.roles.task import decide_task
 from kernelweave._readers.roles.views import Expected
 
-FEW_CLASSES = 20
 _PROBED_COLUMNS = 5
 _TRAIN, _TEST = ("train", "training"), ("test", "testing")
 
@@ -39,12 +37,12 @@ def assemble(
     has_ids = ids is not None and not all(view.numbered for view in views.values())
     if ids is None:
         ids = pd.Index([str(k + 1) for k in range(len(found[0]))], dtype=object)
-    values = {role: take_entries(annotations[role], own) for role, own in rows.items()}
+    values = {role: _take_entries(block, rows[role]) for role, block in annotations.items()}
 
     notes: list[str] = []
     kept = np.zeros(len(ids), bool)
-    for name, own in view_rows.items():
-        kept |= np.append(_present(views[name], name), False)[own]
+    for name, view in views.items():
+        kept |= np.append(_present(view, name), False)[view_rows[name]]
     _note_left_out(notes, ids[~kept], "no value in any view")
     if "labels" in values:
         unlabelled = pd.isna(values["labels"])
@@ -58,24 +56,23 @@ def assemble(
     order = np.flatnonzero(kept)
     if has_ids and expected is None:  # so that the order of the files' rows changes nothing
         order = order[np.argsort(ids[order].to_numpy(), kind="stable")]
-    ids, values = ids[order], {role: own[order] for role, own in values.items()}
+    ids, values = ids[order], {role: entries[order] for role, entries in values.items()}
 
-    tables = {name: take_rows(views[name], own[order]) for name, own in view_rows.items()}
+    tables = {name: _take_rows(view, view_rows[name][order]) for name, view in views.items()}
     columns = {name: view.columns for name, view in views.items()}
     if precomputed and expected is None:
         for name, view in views.items():
-            tables[name] = _against_training(view, tables[name], view_rows[name][order])
+            tables[name] = _square_kernel(view, tables[name], view_rows[name][order])
             columns[name] = list(ids) if has_ids else None
-    dataset = Dataset(
-        tables, columns, ids, precomputed=precomputed, _positional=not has_ids, _notes=notes
-    )
+    dataset = Dataset(tables, columns, ids, precomputed=precomputed, has_ids=has_ids, _notes=notes)
     if expected is not None:
-        empty = {name: np.empty((0, width)) for name, width in expected.widths.items()}
-        absent = tuple(name for name in empty if name not in tables)
-        dataset = replace(dataset, _tables=empty | tables, _columns=expected.columns)
-        dataset._absent, dataset._layout = absent, expected.layout
-    if "labels" in values:
-        dataset.y, dataset.task = _targets(values.pop("labels"), task, annotations["labels"])
+        dataset.tables = {name: tables[name] for name in expected.widths if name in tables}
+        dataset._widths, dataset._columns = expected.widths, expected.columns
+        dataset._layout = expected.layout
+    if (labels := values.pop("labels", None)) is not None:
+        series = pd.Series(labels.astype(float if labels.dtype.kind in "fiu" else object))
+        dataset.task, dtype = decide_task(series, task, annotations["labels"])
+        dataset.y = labels.astype(str).astype(object) if dtype is str else labels.astype(dtype)
     if "groups" in values:
         dataset.groups = values.pop("groups")
         if (lacking := pd.isna(dataset.groups)).any():
@@ -84,9 +81,7 @@ def assemble(
                 "Give every sample one."
             )
     if values:
-        dataset.splits = saved_splits(
-            {role.removeprefix("splits:"): own for role, own in values.items()}
-        )
+        dataset.splits = _saved_splits(values)
     return dataset
 
 
@@ -105,7 +100,7 @@ def _note_left_out(notes: list[str], ids: pd.Index, reason: str) -> None:
 def _has_ids_on_both_sides(view: Block) -> bool:
     if view.ids is None or view.numbered or view.columns is None:
         return False
-    down, across = ({name.casefold() for name in own} for own in (view.ids, view.columns))
+    down, across = ({name.casefold() for name in side} for side in (view.ids, view.columns))
     # Numbered samples and numbered features overlap by chance.
     shared = [name for name in down & across if not name.isdigit()]
     return down == across or 2 * len(shared) > min(len(down), len(across))
@@ -122,7 +117,7 @@ def _are_kernels(views: dict[str, Block]) -> bool:
     return bool(square)
 
 
-def _against_training(view: Block, table: Table, rows: Array) -> Array:
+def _square_kernel(view: Block, table: Table, rows: Array) -> Array:
     """A kernel's columns in the order of its rows, with NaN for samples that it lacks."""
     positions = np.arange(len(view))
     if view.ids is not None and view.columns is not None and not view.numbered:
@@ -138,43 +133,6 @@ def _against_training(view: Block, table: Table, rows: Array) -> Array:
     elif view.values.shape[1] != len(view):
         raise InputError(f"{view.source} is {view.values.shape}, but a kernel is square.")
     return np.where(rows < 0, np.nan, dense(table)[:, positions[rows]])
-
-
-def _targets(labels: Array, task: str | None, block: Block) -> tuple[Array, str]:
-    source = block.source
-    if labels.dtype.kind not in "fiu":
-        if task == "regression":
-            raise InputError(
-                f"{source} holds the labels {listing(pd.unique(labels))}, but regression needs "
-                "numbers. Use --task classification, or another --label-column."
-            )
-        return labels.astype(str).astype(object), "classification"
-    if not np.isfinite(labels).all():
-        raise InputError(f"{source} holds infinity among its labels. Correct or remove it.")
-    whole = bool((labels == np.round(labels)).all() and np.abs(labels).max() < 2.0**53)
-    task = task or (_task_of(labels, block) if whole else "regression")
-    if task == "regression":
-        return labels.astype(np.float64), task
-    classes: Any = labels.astype(np.int64) if whole else labels.astype(str).astype(object)
-    return classes, task
-
-
-def _task_of(labels: Array, block: Block) -> str:
-    """Whole numbers are classes if they are few, or count up from 0 or 1 and recur."""
-    distinct = np.unique(labels).astype(np.float64)
-    if len(distinct) > max(len(labels) / 3, FEW_CLASSES / 2):
-        return "regression"
-    from_arrays = block.columns is None and block.ids is None  # where classes are the custom
-    if (
-        from_arrays
-        or len(distinct) <= FEW_CLASSES
-        or (distinct[0] in (0, 1) and (np.diff(distinct) == 1).all())
-    ):
-        return "classification"
-    raise InputError(
-        f"{block.source} has {len(distinct)} different labels, from {distinct[0]:g} to "
-        f"{distinct[-1]:g}. Say what they are, with --task classification or --task regression."
-    )
 
 
 def _find_rows(
@@ -201,12 +159,16 @@ def _find_rows(
 
 def refuse_unnoticed_ids(sheets: list[Sheet]) -> None:
     """Tables that will be matched by position must not list the same keys in different orders."""
-    plain = [s for s in sheets if s.named and s.ids is None and s.options.id_column is None]
+    plain = [s for s in sheets if s.has_header and s.ids is None and s.options.id_column is None]
     for sheet, other in permutations(plain, 2):
         for position, name in enumerate(sheet.header[:_PROBED_COLUMNS]):
             if name and name in other.header:
-                own, theirs = sheet.text(position), other.text(other.header.index(name))
-                if own != theirs and len(set(own)) == len(own) and sorted(own) == sorted(theirs):
+                keys, theirs = sheet.text(position), other.text(other.header.index(name))
+                if (
+                    keys != theirs
+                    and len(set(keys)) == len(keys)
+                    and sorted(keys) == sorted(theirs)
+                ):
                     raise InputError(
                         f"{sheet.source} and {other.source} list the same values of {name!r} in "
                         f"different orders. Use --id-column {name!r} if these are sample IDs, or "
@@ -241,17 +203,17 @@ def _by_id(blocks: list[Block], indexes: list[pd.Index]) -> pd.DataFrame:
 def _by_position(blocks: list[Block]) -> list[Array]:
     slots = [np.arange(len(block)) if block.slots is None else block.slots for block in blocks]
     # An empty row is a sample without values if only that makes the files equally long.
-    spaced = len({own[-1] for own in slots}) == 1
+    equal_with_gaps = len({slot[-1] for slot in slots}) == 1
     if len({len(block) for block in blocks}) == 1:
-        for block, own in zip(blocks, slots, strict=True):
-            if spaced and not np.array_equal(own, slots[0]):
+        for block, slot in zip(blocks, slots, strict=True):
+            if equal_with_gaps and not np.array_equal(slot, slots[0]):
                 raise InputError(
                     f"{blocks[0].source} and {block.source} have empty rows in different places, "
                     "and no sample IDs. Delete those rows, or write NA in them."
                 )
         return [np.arange(len(block)) for block in blocks]
-    if spaced:
-        return [pd.Index(own).get_indexer(np.arange(own[-1] + 1)) for own in slots]
+    if equal_with_gaps:
+        return [pd.Index(slot).get_indexer(np.arange(slot[-1] + 1)) for slot in slots]
     counts = ", ".join(dict.fromkeys(f"{block.source} has {len(block)}" for block in blocks))
     raise InputError(
         f"Without sample IDs, rows are matched by position, but their numbers differ: {counts}. "
@@ -260,7 +222,7 @@ def _by_position(blocks: list[Block]) -> list[Array]:
     )
 
 
-def take_rows(block: Block, rows: Array) -> Table:
+def _take_rows(block: Block, rows: Array) -> Table:
     """A view's rows in the given order, with NaN for those numbered -1."""
     values = block.values
     if np.array_equal(rows, np.arange(len(block))):
@@ -274,7 +236,7 @@ def take_rows(block: Block, rows: Array) -> Table:
     return sparse.vstack([values, sparse.csr_array(gap)], format="csr")[rows % (len(block) + 1)]
 
 
-def take_entries(block: Block, rows: Array) -> Array:
+def _take_entries(block: Block, rows: Array) -> Array:
     """An annotation's entries in the given order, missing for those numbered -1."""
     if (rows >= 0).all():
         return block.values[rows]
@@ -282,16 +244,17 @@ def take_entries(block: Block, rows: Array) -> Array:
     return np.append(block.values.astype(float if numeric else object), np.nan)[rows]
 
 
-def saved_splits(columns: dict[str, Array]) -> list[tuple[Array, Array]]:
+def _saved_splits(columns: dict[str, Array]) -> list[tuple[Array, Array]]:
     """Each column holds train and test, or true and false as its name explains, or fold names."""
     splits = []
-    for name, values in columns.items():
+    for role, values in columns.items():
+        name = role.removeprefix("splits:")
         words = pd.Series(values).astype(str).str.casefold().str.removesuffix(".0").to_numpy()
         used = ~pd.isna(values)
         train, test = np.isin(words, _TRAIN) & used, np.isin(words, _TEST) & used
-        says = [word for word in ("train", "test") if word in name.casefold()]
-        if np.isin(words[used], ("true", "false", "1", "0")).all() and len(says) == 1:
-            test = (np.isin(words, ("true", "1")) == (says == ["test"])) & used
+        hinted = [word for word in ("train", "test") if word in name.casefold()]
+        if np.isin(words[used], ("true", "false", "1", "0")).all() and len(hinted) == 1:
+            test = (np.isin(words, ("true", "1")) == (hinted == ["test"])) & used
             train = ~test & used
         marks = sorted(set(words[used]))
         if (train.any() or test.any()) and (train | test)[used].all():

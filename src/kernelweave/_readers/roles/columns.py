@@ -1,100 +1,94 @@
-"""The cells of a sheet's columns as numbers or as words."""
+"""The columns of one table, and the rules for picking them, on this machine or on a cluster."""
 
 import re
-import unicodedata
-from collections import Counter
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._readers.formats.block import Block
-from kernelweave._readers.formats.files import InputError
-from kernelweave._readers.formats.numbers import (
-    MISSING_TEXT,
-    find_decimal,
-    is_missing,
-    resembles_number,
-    to_numbers,
-)
-from kernelweave._readers.roles.sheet import Sheet
+from kernelweave._readers.formats.block import Block, distinct_names
+from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.guesses.layout import Hints
 
-FEW_CATEGORIES = 12
+UNNAMED = "column "  # followed by its number, this names a column that has no name
+UNNAMED_INDEXES = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
 
 
-def read_annotation(sheet: Sheet, position: int, numeric: bool = True) -> Block:
-    """Labels or groups: numbers if all are, or else words, with None where one is missing."""
-    cells = sheet.text(position)
-    stated = position in stated_categories(sheet)
-    if not numeric or stated or any(re.match(r"0\d", cell) for cell in cells):
-        words = read_words(sheet, position, np.zeros(len(cells)), stated=True)
-    elif np.isinf(values := read_numbers(sheet, [position])[:, 0]).any():
-        # Classes such as 1, 2 and 2b are words; a few words among many numbers are slips.
-        measured = len(np.unique(values)) > FEW_CATEGORIES
-        words = read_words(sheet, position, values if measured else None, stated=False)
-    else:
-        return sheet.block(values, [sheet.names[position]])
-    return sheet.block(np.array(words, object), [sheet.names[position]])
+class Columns(ABC):
+    """Columns are known by position, from 0. Subclasses say how their values are read.
 
+    `header` holds the names as written, `names` makes them distinct and not blank, and `numbers`
+    holds each column's number in the file, from 1. `taken` holds the columns that cannot be
+    features: IDs, labels, groups and those that were dropped.
+    """
 
-def stated_categories(sheet: Sheet) -> set[int]:
-    return {k for columns in sheet.options.categorical for k in sheet.select(columns)}
-
-
-def read_numbers(sheet: Sheet, positions: list[int]) -> Array:
-    adjacent = (np.diff(positions) == 1).all()
-    columns = slice(positions[0], positions[-1] + 1) if adjacent else positions
-    cells = sheet.grid.cells.part(np.s_[:, columns])
-    decimal = sheet.options.decimal
-    if decimal is None:
-        decimal, doubt = find_decimal(cells, sheet.grid.separator)
-        if doubt is not None:  # the table's other columns may settle it
-            decimal, unsettled = find_decimal(sheet.grid.cells, sheet.grid.separator)
-            if unsettled is not None:
-                flag = sheet.options.flag
-                raise InputError(
-                    f"{sheet.place(doubt[0], positions[doubt[1]])}, holds {cells[doubt]!r}, whose "
-                    "mark could separate decimals or thousands. Name the decimal mark, with "
-                    f"{flag('decimal', 'comma')} or {flag('decimal', 'point')}."
-                )
-    return to_numbers(cells, decimal, sheet.options.missing)
-
-
-def read_words(sheet: Sheet, position: int, values: Array | None, stated: bool) -> list:
-    cells = sheet.text(position)
-    counts = Counter(cells)
-    gaps = {cell for cell in counts if cell.casefold() in MISSING_TEXT} | {*sheet.options.missing}
-    if not any("+" in cell for cell in counts):
-        gaps.add("-")
-    if not stated:
-        known = {cell: count for cell, count in counts.items() if not is_missing(cell)}
-        numbers = sum(count for cell, count in known.items() if resembles_number(cell))
-        if values is not None and 2 * numbers >= sum(known.values()):
-            refuse_cell(sheet, int(np.isinf(values).argmax()), position)
-        _refuse_respellings(sheet, position, [c for c, _ in counts.most_common() if c not in gaps])
-    return [None if cell in gaps else cell for cell in cells]
-
-
-def refuse_cell(sheet: Sheet, row: int, position: int) -> None:
-    cell, name = sheet.grid.cells[row, position], sheet.names[position]
-    if cell == sheet.header[position] and sheet.grid.cells[row, -1] == sheet.header[-1]:
-        raise InputError(
-            f"{sheet.grid.place(row)}, repeats the header, as when tables are pasted together. "
-            "Delete it there."
+    def __init__(
+        self, source: str, header: list[str], numbers: Array, options: TableOptions
+    ) -> None:
+        self.source, self.header, self.numbers, self.options = source, header, numbers, options
+        self.names = distinct_names(
+            [name or f"{UNNAMED}{k}" for name, k in zip(header, numbers, strict=True)]
         )
-    raise InputError(
-        f"{sheet.place(row, position)}, holds {cell[:60]!r} where a finite number is expected. "
-        f"Correct it; or use --missing {cell[:60]!r} if it means no value, --drop {name!r} to "
-        f"leave the column out, or --categorical {name!r} if the column holds categories."
-    )
+        self.taken: set[int] = set()
+        self.notes: list[str] = []
 
+    @abstractmethod
+    def annotation(self, position: int, role: str) -> Block:
+        """Read a column as the labels, which may be numbers, or in another role, as text."""
 
-def _refuse_respellings(sheet: Sheet, position: int, words: list[str]) -> None:
-    usual: dict[str, str] = {}
-    for word in words:
-        key = " ".join(unicodedata.normalize("NFKC", word).casefold().rstrip(".").split())
-        if usual.setdefault(key, word) != word and len(key) > 1:
-            raise InputError(
-                f"{sheet.place(sheet.text(position).index(word), position)}, holds {word!r}, and "
-                f"other rows hold {usual[key]!r}. Spell them alike, or keep them apart with "
-                f"--categorical {sheet.names[position]!r}."
-            )
+    @abstractmethod
+    def varies(self, position: int) -> bool:
+        """Whether a column holds more than one value."""
+
+    @abstractmethod
+    def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
+        """Which of these columns holds the sample IDs, if any does."""
+
+    def position(self, column: str, by_number: bool = True) -> int | None:
+        """A column by its name, or by its number: from 1, or from -1 for the last."""
+        for fold in (str, str.casefold):
+            found = [k for k, name in enumerate(self.names) if fold(name) == fold(column.strip())]
+            if len(found) == 1:
+                return found[0]
+        number = {"first": "1", "last": "-1"}.get(column, column).strip()
+        if not by_number or not re.fullmatch(r"-?\d{1,9}", number):
+            return None
+        if -len(self.names) <= int(number) < 0:
+            return len(self.names) + int(number)
+        return next(iter(np.flatnonzero(self.numbers == int(number)).tolist()), None)
+
+    def select(self, columns: str) -> list[int]:
+        """The columns of a name, number, range or pattern, or of a list of them; [] if none."""
+        if (position := self.position(columns)) is not None:
+            return [position]
+        if "," in columns:
+            parts = [self.select(part) for part in columns.split(",")]
+            return list(dict.fromkeys(k for part in parts for k in part)) if all(parts) else []
+        for mark in re.finditer(r"[:-]|\.\.", columns):
+            first, last = map(self.position, (columns[: mark.start()], columns[mark.end() :]))
+            if first is not None and last is not None:
+                return list(range(min(first, last), max(first, last) + 1))
+        pattern = columns.strip().casefold()
+        return [k for k, name in enumerate(self.names) if fnmatchcase(name.casefold(), pattern)]
+
+    def select_all(self, selections: Iterable[str]) -> set[int]:
+        return {k for columns in selections for k in self.select(columns)}
+
+    def free(self) -> list[int]:
+        return [k for k in range(len(self.names)) if k not in self.taken]
+
+    def categorical(self) -> set[int]:
+        return self.select_all(self.options.categorical)
+
+    def _find_ids(self, hints: Hints) -> int | None:
+        """The column that --id-column names, or else a guess among those that no flag names."""
+        if (stated := self.options.id_column) is not None:
+            if str(stated).casefold() == "none":
+                return None
+            if len(found := self.select(str(stated))) == 1:
+                return found[0]
+        claimed = {self.position(name) for name in hints.claimed}
+        claimed |= self.select_all(self.options.drop) | self.categorical()
+        return self._guess_ids([k for k in range(len(self.names)) if k not in claimed], hints)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,8 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Index, Table, dense
 from kernelweave._checks import counted
+from kernelweave._data.frames import with_column_names
+from kernelweave._data.join import view_slices
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import find_present
 
@@ -23,52 +24,55 @@ class Dataset:
 
     Attributes
     ----------
-    X : every view side by side, or (n_rows, n_train, n_views) for precomputed kernels
+    X : every view side by side, or (n_rows, n_train, n_views) for precomputed kernels. It
+        carries the names of its columns into `fit`, also as a sparse matrix or as kernels.
     views : dict of view name to its part of X's last axis
+    tables : dict of view name to its array or sparse matrix, for the views that the files hold
     y, groups : an entry for each row, or None
     splits : the positions of each saved split's training and test rows, or None
     ids : the samples' IDs as text, or their row numbers, from 1, if the files have none
+    has_ids : whether the files have IDs
     task : "classification", "regression", or None without labels
     precomputed : whether the views are kernels
     """
 
-    _tables: dict[str, Table]
+    tables: dict[str, Table]
     _columns: dict[str, list[str] | None]
     ids: pd.Index
     y: Array | None = None
     groups: Array | None = None
     task: str | None = None
     precomputed: bool = False
-    _positional: bool = False
+    has_ids: bool = True
     splits: list[tuple[Array, Array]] | None = None
     _notes: list[str] = field(default_factory=list)
-    # Views that the model has and these files lack; `_tables` holds no rows for them.
-    _absent: tuple[str, ...] = ()
     _layout: Layout | None = None  # of the model that X is for
+
+    def __post_init__(self) -> None:
+        # For a model's new samples, this also lists the views that the files lack.
+        self._widths = {name: table.shape[1] for name, table in self.tables.items()}
 
     @cached_property
     def views(self) -> dict[str, Index]:
         if self._layout is not None:
             return dict(zip(self._layout.names, self._layout.columns, strict=True))
-        widths = [1 if self.precomputed else table.shape[1] for table in self._tables.values()]
-        return {
-            name: slice(stop - width, stop)
-            for name, width, stop in zip(self._tables, widths, accumulate(widths), strict=True)
-        }
+        return view_slices(dict.fromkeys(self._widths, 1) if self.precomputed else self._widths)
 
     @cached_property
     def X(self) -> Any:
         parts = [
-            np.full((len(self.ids), table.shape[1]), np.nan) if name in self._absent else table
-            for name, table in self._tables.items()
+            self.tables[name] if name in self.tables else np.full((len(self.ids), width), np.nan)
+            for name, width in self._widths.items()
         ]
         if self.precomputed:
-            return self._as_laid_out(np.stack([dense(part) for part in parts], axis=-1))
-        if any(map(sparse.issparse, parts)):
-            return self._as_laid_out(sparse.hstack(list(map(sparse.csr_array, parts)), "csr"))
-        joined = self._as_laid_out(np.hstack(parts) if len(parts) > 1 else parts[0])
-        if self._column_names is None:
-            return joined
+            joined = np.stack([dense(part) for part in parts], axis=-1)
+        elif any(map(sparse.issparse, parts)):
+            joined = sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
+        else:
+            joined = np.hstack(parts) if len(parts) > 1 else parts[0]
+        joined = self._as_laid_out(joined)
+        if self.precomputed or sparse.issparse(joined) or self._column_names is None:
+            return with_column_names(joined, self._column_names)
         return pd.DataFrame(joined, self.ids, self._column_names, copy=False)
 
     def _as_laid_out(self, joined: Any) -> Any:
@@ -76,10 +80,10 @@ class Dataset:
         if self._layout is None:
             return joined
         places = np.arange(getattr(self._layout, "n_kernels", self._layout.width))
-        own = [places[columns] for columns in self._layout.columns]
-        sources, targets = np.zeros_like(places), np.concatenate(own)
-        absent = np.repeat([name in self._absent for name in self._tables], list(map(len, own)))
-        for chosen in (absent, ~absent):  # where views overlap, one that is given wins
+        by_view = [places[columns] for columns in self._layout.columns]
+        sources, targets = np.zeros_like(places), np.concatenate(by_view)
+        given = np.repeat([name in self.tables for name in self._widths], list(map(len, by_view)))
+        for chosen in (~given, given):  # where views overlap, one that is given wins
             sources[targets[chosen]] = np.flatnonzero(chosen)
         if np.array_equal(targets, places):
             return joined
@@ -97,16 +101,20 @@ class Dataset:
             return next(iter(self._columns.values()))
         return [
             f"{name}:{column}"
-            for name, table in self._tables.items()
-            for column in self._columns[name] or range(table.shape[1])
+            for name, width in self._widths.items()
+            for column in self._columns[name] or range(width)
         ]
 
+    # The command line's former names for `tables` and `has_ids`.
+    _tables = property(lambda self: self.tables)
+    _positional = property(lambda self: not self.has_ids)
+
     def _given(self) -> dict[str, Table]:
-        return {name: table for name, table in self._tables.items() if name not in self._absent}
+        return self.tables
 
     def __repr__(self) -> str:
         lines = [counted(len(self.ids), "sample")]
-        lines += [f"  view {name}: {self._describe(name)}" for name in self._tables]
+        lines += [f"  view {name}: {self._describe(name)}" for name in self._widths]
         if self.y is not None and self.task == "regression":
             lines.append(f"  regression: targets from {self.y.min():.4g} to {self.y.max():.4g}")
         elif self.y is not None:
@@ -119,9 +127,8 @@ class Dataset:
         return "\n".join(lines + [f"  {note}" for note in self._notes])
 
     def _describe(self, name: str) -> str:
-        if name in self._absent:
+        if (table := self.tables.get(name)) is None:
             return "not given"
-        table = self._tables[name]
         width, lacking = table.shape[1], int((~find_present(table, name)).sum())
         parts = ["a precomputed kernel" if self.precomputed else counted(width, "column")]
         if sparse.issparse(table):

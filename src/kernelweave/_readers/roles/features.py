@@ -10,34 +10,28 @@ from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
-from kernelweave._readers.roles.columns import (
-    FEW_CATEGORIES,
-    read_numbers,
-    read_words,
-    refuse_cell,
-    stated_categories,
-)
-from kernelweave._readers.roles.sheet import UNNAMED, Sheet, counts_like_ids
+from kernelweave._readers.roles.columns import UNNAMED
+from kernelweave._readers.roles.sheet import FEW_CATEGORIES, Sheet, are_distinct_integers
 
 
 def read_features(sheet: Sheet, positions: list[int]) -> Block:
     """A column of words becomes one column of 0 and 1 for each word, named `column=word`."""
-    values = read_numbers(sheet, positions)
+    values = sheet.read_numbers(positions)
     _warn_of_ids(sheet, positions)
-    stated = stated_categories(sheet)
-    worded = np.isinf(values).any(axis=0) | np.isin(positions, list(stated))
+    stated = sheet.categorical()
+    categorical = np.isinf(values).any(axis=0) | np.isin(positions, list(stated))
     names = [sheet.names[k] for k in positions]
-    if (blank := np.isnan(values).all(axis=0) & ~worded).any():
+    if (blank := np.isnan(values).all(axis=0) & ~categorical).any():
         sheet.notes.append(f"no values in {listing(np.array(names)[blank])}")
-    if not worded.any():
+    if not categorical.any():
         return sheet.block(values, names)
     parts, columns = [], []
-    for own, (position, name) in enumerate(zip(positions, names, strict=True)):
-        if not worded[own]:
-            parts.append(values[:, own : own + 1])
+    for k, (position, name) in enumerate(zip(positions, names, strict=True)):
+        if not categorical[k]:
+            parts.append(values[:, k : k + 1])
             columns.append(name)
             continue
-        words = read_words(sheet, position, values[:, own], position in stated)
+        words = sheet.read_words(position, position in stated, values[:, k])
         categories = sorted(set(words) - {None})
         if position not in stated and len(categories) > max(len(words) / 2, FEW_CATEGORIES):
             raise InputError(
@@ -48,25 +42,25 @@ def read_features(sheet: Sheet, positions: list[int]) -> Block:
         if len(categories) == 1:
             word = categories[0][:60]
             sheet.notes.append(f"column {name!r} is left out, as it only says {word!r}")
-            worded[own] = False
+            categorical[k] = False
             continue
         check_size(sheet.source, len(words) * (len(columns) + len(categories)), MOST_CELLS, "cells")
         parts.append(_indicators(words, categories))
         columns += [f"{name}={category}" for category in categories]
     if not parts:
         raise InputError(f"{sheet.source} has no column of numbers or of categories.")
-    if worded.any():
-        sheet.notes.append(f"categories in {listing(np.array(names)[worded])}")
+    if categorical.any():
+        sheet.notes.append(f"categories in {listing(np.array(names)[categorical])}")
     return sheet.block(np.hstack(parts), columns)
 
 
 def _warn_of_ids(sheet: Sheet, positions: list[int]) -> None:
     suspects = [k for k in positions if re.search(r"(?i)(^|[\W_])id$", sheet.header[k])]
-    first, unsaid = positions[0], sheet.options.id_column is None
-    is_first = first == 0 or (sheet.ids is None and first <= len(sheet.spent))
-    if unsaid and is_first and counts_like_ids(sheet.text(first)):
+    first, is_guessed = positions[0], sheet.options.id_column is None
+    is_first = first == 0 or (sheet.ids is None and first <= len(sheet.taken))
+    if is_guessed and is_first and are_distinct_integers(sheet.text(first)):
         suspects.append(first)
-    if names := [sheet.names[k] for k in sorted(set(suspects) - stated_categories(sheet))]:
+    if names := [sheet.names[k] for k in sorted(set(suspects) - sheet.categorical())]:
         warnings.warn(
             f"{sheet.source}: {listing(names)} may hold IDs, but is used as a feature. To change "
             "that, use --drop, --id-column or --groups.",
@@ -100,23 +94,23 @@ def read_known_features(sheet: Sheet, columns: list[str], positions: dict[str, i
     plain = np.array([category is None for _, category in sources])
     values = np.empty((len(sheet.grid.cells), len(columns)))
     if plain.any():
-        values[:, plain] = read_numbers(sheet, places[plain].tolist())
+        values[:, plain] = sheet.read_numbers(places[plain].tolist())
     for position in dict.fromkeys(places[~plain].tolist()):
-        own = np.flatnonzero(~plain & (places == position))
-        categories = [sources[k][1] for k in own]
-        words = read_words(sheet, position, values[:, 0], stated=True)
+        targets = np.flatnonzero(~plain & (places == position))
+        categories = [sources[k][1] for k in targets]
+        words = sheet.read_words(position, stated=True)
         # Programs differ in how they write True and False.
-        spelt = {str(own).casefold(): own for own in categories} | {own: own for own in categories}
-        words = [own and spelt.get(own, spelt.get(own.casefold(), own)) for own in words]
-        values[:, own] = _indicators(words, categories)
+        spellings = {fold(str(name)): name for fold in (str.casefold, str) for name in categories}
+        words = [w and spellings.get(w, spellings.get(w.casefold(), w)) for w in words]
+        values[:, targets] = _indicators(words, categories)
         if new := sorted(set(words) - {None, *categories}):
             warnings.warn(
                 f"{sheet.place(words.index(new[0]), position)}: the model never saw "
                 f"{listing(new)}, which count as none of {listing(categories)}.",
                 stacklevel=2,
             )
-    for row, own in np.argwhere(np.isinf(values))[:1]:
-        refuse_cell(sheet, row, places[own])
+    for row, k in np.argwhere(np.isinf(values))[:1]:
+        sheet.refuse_cell(row, places[k])
     return sheet.block(values, columns)
 
 
@@ -135,5 +129,5 @@ def by_position(sheet: Sheet, positions: list[int], columns: list[str]) -> dict[
 
 def _indicators(words: list, categories: list) -> Array:
     codes = {category: k for k, category in enumerate(categories)}
-    own = np.array([np.nan if word is None else codes.get(word, -1) for word in words])[:, None]
-    return np.where(np.isnan(own), np.nan, own == np.arange(len(categories)))
+    found = np.array([np.nan if word is None else codes.get(word, -1) for word in words])[:, None]
+    return np.where(np.isnan(found), np.nan, found == np.arange(len(categories)))

@@ -1,41 +1,46 @@
-"""A table whose header and sample IDs are known, and whose columns can be picked."""
+"""A table of text cells: its sample IDs, and its columns read as numbers or as words."""
 
 import re
-from fnmatch import fnmatchcase
+import unicodedata
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kernelweave._arrays import Array
 from kernelweave._checks import listing
-from kernelweave._readers.formats.block import Block, distinct_names
+from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
-from kernelweave._readers.formats.numbers import is_missing, is_number, resembles_number
+from kernelweave._readers.formats.numbers import (
+    MISSING_TEXT,
+    find_decimal,
+    is_missing,
+    is_number,
+    resembles_number,
+    to_numbers,
+)
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.guesses.layout import Hints, counts_up, find_table, is_id_name
+from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns
 
-UNNAMED = "column "
+FEW_CATEGORIES = 12
 _QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@])")
 
 
-class Sheet:
-    """`spent` holds the columns that are not features: IDs, labels, groups and those dropped."""
+class Sheet(Columns):
+    """`has_header` is False if the columns have no names, and `numbered` is as in `Block`."""
 
     def __init__(self, grid: Grid, options: TableOptions, hints: Hints) -> None:
-        self.source, self.options = grid.source, options
-        grid, self.named, self.notes = find_table(grid, options, hints)
-        self.header = (
-            list(map(_unquoted, grid.cells[0])) if self.named else [""] * len(grid.columns)
-        )
-        self.names = distinct_names(
-            [name or f"{UNNAMED}{k}" for name, k in zip(self.header, grid.columns, strict=True)]
-        )
-        self._first_line = grid.rows[0] + 1 if self.named else 1
-        self.grid = grid.take(slice(int(self.named), None))
+        grid, self.has_header, notes = find_table(grid, options, hints)
+        header = [_unquoted(cell) if self.has_header else "" for cell in grid.cells[0]]
+        super().__init__(grid.source, header, grid.columns, options)
+        self.notes += notes
+        self._first_line = grid.rows[0] + 1 if self.has_header else 1
+        self.grid = grid.take(slice(int(self.has_header), None))
         if not len(self.grid.cells):
             raise InputError(f"{self.source} has a header but no samples.")
-        self.spent: set[int] = set()
         self.ids: pd.Index | None = None
         self.numbered = False
         if (position := self._find_ids(hints)) is not None:
@@ -47,83 +52,124 @@ class Sheet:
     def place(self, row: int, position: int) -> str:
         name = self.names[position]
         unit = "row" if self.grid.transposed else "column"
-        own = repr(name) if self.header[position] else self.grid.columns[position]
-        return f"{self.grid.place(row)}, {unit} {own}"
+        shown = repr(name) if self.header[position] else self.numbers[position]
+        return f"{self.grid.place(row)}, {unit} {shown}"
 
     def block(self, values: Any, columns: list[str] | None = None) -> Block:
         slots = self.grid.rows - self._first_line
         return Block(self.source, values, self.ids, columns, self.numbered, slots)
 
-    def position(self, column: str, by_number: bool = True) -> int | None:
-        """A column by its name, or by its number: from 1, or from -1 for the last."""
-        for fold in (str, str.casefold):
-            found = [k for k, name in enumerate(self.names) if fold(name) == fold(column.strip())]
-            if len(found) == 1:
-                return found[0]
-        number = {"first": "1", "last": "-1"}.get(column, column).strip()
-        if not by_number or not re.fullmatch(r"-?\d{1,9}", number):
-            return None
-        if -len(self.names) <= int(number) < 0:
-            return len(self.names) + int(number)
-        return next(iter(np.flatnonzero(self.grid.columns == int(number)).tolist()), None)
+    def varies(self, position: int) -> bool:
+        return len(set(self.text(position))) > 1
 
-    def select(self, columns: str) -> list[int]:
-        """The columns of a name, number, range or pattern, or of a list of them; [] if none."""
-        if (position := self.position(columns)) is not None:
-            return [position]
-        if "," in columns:
-            parts = [self.select(part) for part in columns.split(",")]
-            return list(dict.fromkeys(k for part in parts for k in part)) if all(parts) else []
-        for mark in re.finditer(r"[:-]|\.\.", columns):
-            first, last = map(self.position, (columns[: mark.start()], columns[mark.end() :]))
-            if first is not None and last is not None:
-                return list(range(min(first, last), max(first, last) + 1))
-        pattern = columns.strip().casefold()
-        return [k for k, name in enumerate(self.names) if fnmatchcase(name.casefold(), pattern)]
+    def counts(self, position: int) -> Counter[str]:
+        return Counter(self.text(position))
 
-    def unspent(self) -> list[int]:
-        return [k for k in range(len(self.names)) if k not in self.spent]
+    def annotation(self, position: int, role: str) -> Block:
+        """Labels are numbers if every one is. Otherwise these are words, with None for a gap."""
+        stated = role != "labels" or position in self.categorical()
+        if stated or any(re.match(r"0\d", cell) for cell in self.text(position)):
+            words = self.read_words(position, stated=True)
+        elif np.isinf(values := self.read_numbers([position])[:, 0]).any():
+            # Classes such as 1, 2 and 2b are words; a few words among many numbers are typos.
+            is_quantity = len(np.unique(values)) > FEW_CATEGORIES
+            words = self.read_words(position, stated=False, values=values if is_quantity else None)
+        else:
+            return self.block(values, [self.names[position]])
+        return self.block(np.array(words, object), [self.names[position]])
 
-    def _find_ids(self, hints: Hints) -> int | None:
-        stated = self.options.id_column
-        if isinstance(stated, str) and stated.casefold() == "none":
-            return None
-        if stated is not None and (position := self.position(str(stated))) is not None:
-            return position
-        claimed = {self.position(name) for name in hints.claimed}
-        claimed |= {
-            k for own in self.options.drop + self.options.categorical for k in self.select(own)
-        }
-        if hints.features and self.named:
-            features = {name.casefold() for name in hints.features}
-            claimed |= {k for k, name in enumerate(self.names) if name.casefold() in features}
-        free = [k for k in range(len(self.names)) if k not in claimed]
+    def read_numbers(self, positions: list[int]) -> Array:
+        adjacent = (np.diff(positions) == 1).all()
+        columns = slice(positions[0], positions[-1] + 1) if adjacent else positions
+        cells = self.grid.cells.part(np.s_[:, columns])
+        decimal = self.options.decimal
+        if decimal is None:
+            decimal, doubt = find_decimal(cells, self.grid.separator)
+            if doubt is not None:  # the table's other columns may settle it
+                decimal, unsettled = find_decimal(self.grid.cells, self.grid.separator)
+                if unsettled is not None:
+                    flag = self.options.flag
+                    raise InputError(
+                        f"{self.place(doubt[0], positions[doubt[1]])}, holds {cells[doubt]!r}, "
+                        "whose mark could separate decimals or thousands. Name the decimal mark, "
+                        f"with {flag('decimal', 'comma')} or {flag('decimal', 'point')}."
+                    )
+        return to_numbers(cells, decimal, self.options.missing)
+
+    def read_words(self, position: int, stated: bool, values: Array | None = None) -> list:
+        """A column's cells, with None for each spelling of "missing".
+
+        Unless the column is `stated` to hold categories, two spellings of one word are refused.
+        So is a word in a column of mostly numbers, if its `values` from `read_numbers` are given.
+        """
+        counts = self.counts(position)
+        gaps = {cell for cell in counts if cell.casefold() in MISSING_TEXT}
+        gaps.update(self.options.missing)
+        if not any("+" in cell for cell in counts):  # beside "+", a dash is a negative result
+            gaps.add("-")
+        if not stated:
+            known = {cell: count for cell, count in counts.items() if not is_missing(cell)}
+            numbers = sum(count for cell, count in known.items() if resembles_number(cell))
+            if values is not None and 2 * numbers >= sum(known.values()):
+                self.refuse_cell(int(np.isinf(values).argmax()), position)
+            words = [cell for cell, _ in counts.most_common() if cell not in gaps]
+            self._refuse_respellings(position, words)
+        return [None if cell in gaps else cell for cell in self.text(position)]
+
+    def refuse_cell(self, row: int, position: int) -> None:
+        cell, name = self.grid.cells[row, position], self.names[position]
+        if cell == self.header[position] and self.grid.cells[row, -1] == self.header[-1]:
+            raise InputError(
+                f"{self.grid.place(row)}, repeats the header, as when tables are pasted together. "
+                "Delete it there."
+            )
+        raise InputError(
+            f"{self.place(row, position)}, holds {cell[:60]!r} where a finite number is expected. "
+            f"Correct it; or use --missing {cell[:60]!r} if it means no value, --drop {name!r} to "
+            f"leave the column out, or --categorical {name!r} if the column holds categories."
+        )
+
+    def _refuse_respellings(self, position: int, words: list[str]) -> None:
+        usual: dict[str, str] = {}
+        for word in words:
+            key = " ".join(unicodedata.normalize("NFKC", word).casefold().rstrip(".").split())
+            if usual.setdefault(key, word) != word and len(key) > 1:
+                raise InputError(
+                    f"{self.place(self.text(position).index(word), position)}, holds {word!r}, and "
+                    f"other rows hold {usual[key]!r}. Spell them alike, or keep them apart with "
+                    f"--categorical {self.names[position]!r}."
+                )
+
+    def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
+        features = {name.casefold() for name in hints.features if self.has_header}
+        free = [k for k in candidates if self.names[k].casefold() not in features]
         if len(self.names) == 1 or not free:
             return None
         # pandas and R write the rows' numbers under an empty name, even beside real IDs.
-        unnamed_first = free[0] == 0 and self.named and _is_blank_name(self.header[0])
+        unnamed_first = free[0] == 0 and self.has_header and self.header[0] in UNNAMED_INDEXES
         named = [k for k in free[unnamed_first:] if is_id_name(self.header[k])]
         named = [k for k in named if k == 0 or not all(map(_is_fraction, self.text(k)[1:3]))]
         probe = self.grid.cells[len(self.grid.cells) // 2].tolist()
-        worded = [k for k in free if not resembles_number(probe[k])]
-        found = [k for k in dict.fromkeys(named + worded) if _mostly_distinct(self.text(k))]
+        textual = [k for k in free if not resembles_number(probe[k])]
+        found = [k for k in dict.fromkeys(named + textual) if _mostly_distinct(self.text(k))]
         found = [k for k in found if k in named or k == 0 or len(self.grid.cells) > 4]
         known = [k for k in found if hints.ids and any(cell in hints.ids for cell in self.text(k))]
         if unnamed_first and (found or named) and all(map(str.isdigit, self.text(0))):
-            self.spent.add(0)
+            self.taken.add(0)
         elif unnamed_first:
             self.numbered = counts_up(self.text(0))
             return 0
         if best := known or found or named:
             return best[0]
-        return self._whole_numbers_first(hints) if free[0] == 0 else None
+        return self._numeric_ids(hints) if free[0] == 0 else None
 
-    def _whole_numbers_first(self, hints: Hints) -> int | None:
+    def _numeric_ids(self, hints: Hints) -> int | None:
+        """A first column of distinct whole numbers holds IDs only if something confirms it."""
         cells = self.text(0)
-        if not counts_like_ids(cells):
+        if not are_distinct_integers(cells):
             return None
         matches = 2 * sum(cell in hints.ids for cell in cells) > len(cells)
-        if matches or self.options.scope in SIDE_FILES or (hints.features and self.named):
+        if matches or self.options.scope in SIDE_FILES or (hints.features and self.has_header):
             return 0
         if self.names[0] in hints.features:
             return None
@@ -134,17 +180,17 @@ class Sheet:
         )
 
     def _keep_ids(self, position: int) -> None:
-        self.spent.add(position)
+        self.taken.add(position)
         cells = self.grid.cells
-        nameless = np.flatnonzero(cells[:, position] == "").tolist()
-        for row in nameless:
+        without_id = np.flatnonzero(cells[:, position] == "").tolist()
+        for row in without_id:
             if not all(map(is_missing, cells[row].tolist())):
                 raise InputError(
                     f"{self.place(row, position)}, has no sample ID. Give it one or delete the "
                     f"row; for other IDs, use {self.options.flag('id-column', 'COLUMN')}."
                 )
-        if nameless:
-            self.grid = self.grid.take(np.delete(np.arange(len(cells)), nameless))
+        if without_id:
+            self.grid = self.grid.take(np.delete(np.arange(len(cells)), without_id))
         self.ids = pd.Index(self.text(position), dtype=object)
         for row in np.flatnonzero(self.ids.duplicated()).tolist():
             raise InputError(
@@ -162,13 +208,9 @@ def _is_fraction(cell: str) -> bool:
     return is_number(cell) and re.search(r"[.,]\d*[1-9]", cell) is not None
 
 
-def counts_like_ids(cells: list[str]) -> bool:
+def are_distinct_integers(cells: list[str]) -> bool:
     whole = all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells)
     return whole and len(set(cells)) >= 0.95 * len(cells)
-
-
-def _is_blank_name(name: str) -> bool:
-    return name in ("", "Unnamed: 0", "__index_level_0__")
 
 
 def _mostly_distinct(cells: list[str]) -> bool:

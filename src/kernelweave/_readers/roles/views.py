@@ -1,5 +1,6 @@
-"""Cutting opened files into views: freely, or as an earlier model or data set had them."""
+"""Reading the views' features, to match those of an earlier model or data set if there is one."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,11 +10,12 @@ import pandas as pd
 from scipy import sparse
 
 from kernelweave._checks import listing
-from kernelweave._data.join import check_view_name
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.guesses.layout import counts_up
+from kernelweave._readers.roles.columns import UNNAMED
 from kernelweave._readers.roles.dataset import Dataset
 from kernelweave._readers.roles.features import (
     by_position,
@@ -21,7 +23,7 @@ from kernelweave._readers.roles.features import (
     read_known_features,
     sources_of,
 )
-from kernelweave._readers.roles.sheet import UNNAMED, Sheet
+from kernelweave._readers.roles.sheet import Sheet
 from kernelweave._readers.roles.sources import Sources
 
 
@@ -37,7 +39,7 @@ class Expected:
     @classmethod
     def of(cls, earlier: Any) -> Self:
         if isinstance(earlier, Dataset):
-            widths = {name: table.shape[1] for name, table in earlier._tables.items()}
+            widths = earlier._widths
             return cls(widths, earlier._columns, earlier.precomputed, earlier._layout)
         earlier._check_fitted()
         layout = earlier._layout
@@ -51,76 +53,60 @@ class Expected:
             return cls(widths, dict.fromkeys(widths, layout.column_names), True, layout)
         names = {name: layout.feature_names(k) for k, name in enumerate(layout.names)}
         columns = {
-            view: None if own == [str(k) for k in range(len(own))] else own
-            for view, own in names.items()
+            view: None if features == [str(k) for k in range(len(features))] else features
+            for view, features in names.items()
         }
-        return cls({view: len(own) for view, own in names.items()}, columns, False, layout)
+        return cls({view: len(names[view]) for view in names}, columns, False, layout)
 
     def source_names(self) -> set[str]:
-        """Whatever a table might call these columns."""
-        names = {name for own in self.columns.values() for name in own or ()}
+        """The names that a table might have for these columns, before categories are expanded."""
+        names = {name for columns in self.columns.values() for name in columns or ()}
         return names | {name.partition("=")[0] for name in names}
 
 
-def cut_views(
-    sources: Sources, columns: Mapping[str, Any], expected: Expected | None
+def read_views(
+    sources: Sources[Sheet], columns: Mapping[str, Any], expected: Expected | None
 ) -> dict[str, Block]:
-    parts = {name: (sheet, sheet.unspent()) for name, sheet in sources.tables.items()}
-    arrays = dict(sources.arrays)
-    if columns:
-        if "data" not in parts:
-            raise InputError("--columns divides one table into views: give it without --view.")
-        whole = parts.pop("data")[0]
-        parts = {
-            check_view_name(n): (whole, _picked(whole, n, own)) for n, own in columns.items()
-        } | parts
-        used = {k for sheet, positions in parts.values() if sheet is whole for k in positions}
-        if unused := [whole.names[k] for k in whole.unspent() if k not in used]:
-            whole.notes.append(f"in no view: {listing(unused)}")
-    for name, (sheet, positions) in list(parts.items()):
-        if not positions:  # a workbook's sheet of labels, say
-            del parts[name]
-            sheet.notes.append("no features")
-    if not parts and not arrays:
-        raise InputError(f"{sources.sheets[0].source} has no columns left to use as features.")
+    parts, arrays = sources.features(columns), sources.arrays
     if expected is None:
         return arrays | {name: read_features(*part) for name, part in parts.items()}
 
     if len(expected.widths) == 1 and list(arrays) == ["data"]:
         arrays = dict.fromkeys(expected.widths, arrays["data"])
     if "data" in parts and "data" not in expected.widths:
-        parts |= _spread(*parts.pop("data"), expected)
+        parts |= _views_in_table(*parts.pop("data"), expected)
     if unknown := [name for name in (*arrays, *parts) if name not in expected.widths]:
         raise InputError(
             f"The model has no view {unknown[0]!r}; its views are {listing(expected.widths, 20)}."
         )
-    views = {name: _known_table(*part, expected.columns[name]) for name, part in parts.items()}
-    views |= {name: _known_array(own, expected.columns[name]) for name, own in arrays.items()}
+    views = {name: _match_table(*part, expected.columns[name]) for name, part in parts.items()}
+    views |= {name: _match_array(arrays[name], expected.columns[name]) for name in arrays}
     for name, view in views.items():
         if view.values.shape[1] != expected.widths[name]:
-            views[name] = _fitted_to(view, name, expected.widths[name])
+            views[name] = _resized(view, name, expected.widths[name])
+        if expected.precomputed and expected.columns[name] is None and _names_samples(view):
+            warnings.warn(
+                f"The columns of {view.source} have IDs ({listing(view.columns or (), 3)}), but "
+                "the model was fitted without any, so they are matched by position. They must be "
+                "in the order of the training rows.",
+                stacklevel=3,
+            )
     return views
 
 
-def _picked(sheet: Sheet, name: str, columns: Any) -> list[int]:
-    if isinstance(columns, list | tuple):
-        return [k for column in columns for k in _picked(sheet, name, column)]
-    positions = sheet.select(str(columns)) or sheet.select(f"{columns}*")
-    if not (positions := [k for k in positions if k not in sheet.spent]):
-        raise InputError(
-            f"--columns {name}={columns} matches no feature of {sheet.source}, whose columns are "
-            f"{listing(sheet.names, 8)}. Give a prefix, a range such as 2-10, or a list of names."
-        )
-    return positions
+def _names_samples(kernel: Block) -> bool:
+    """Whether a kernel's columns have names that do more than count them."""
+    names = [name for name in kernel.columns or () if not name.startswith(UNNAMED)]
+    return bool(names) and not counts_up(names)
 
 
-def _spread(
+def _views_in_table(
     sheet: Sheet, positions: list[int], expected: Expected
 ) -> dict[str, tuple[Sheet, list[int]]]:
     """The model's views that one table holds, going by its columns' names."""
     if len(expected.widths) == 1:
         return dict.fromkeys(expected.widths, (sheet, positions))
-    known = {sheet.names[k].casefold(): k for k in positions} if sheet.named else {}
+    known = {sheet.names[k].casefold(): k for k in positions} if sheet.has_header else {}
     owners: dict[str, str] = {}
     parts = {}
     for view, columns in expected.columns.items():
@@ -129,7 +115,7 @@ def _spread(
             parts[view] = sheet, [k for k in positions if sheet.names[k].startswith(f"{view}:")]
         elif found := [name for name in names if name in known]:
             if all(owners.setdefault(name, view) != view for name in found):
-                parts.clear()  # the same names in two views: which is meant?
+                parts.clear()  # two views have the same column names, so the names cannot decide
                 break
             owners |= dict.fromkeys(found, view)
             parts[view] = sheet, positions
@@ -141,17 +127,17 @@ def _spread(
     return parts
 
 
-def _known_table(sheet: Sheet, positions: list[int], columns: list[str] | None) -> Block:
+def _match_table(sheet: Sheet, positions: list[int], columns: list[str] | None) -> Block:
     if columns is None:
         return read_features(sheet, positions)
-    if not sheet.named or all(name.startswith(UNNAMED) for name in columns):
+    if not sheet.has_header or all(name.startswith(UNNAMED) for name in columns):
         return read_known_features(sheet, columns, by_position(sheet, positions, columns))
     # join_views writes view:column, and a model keeps the part after the colon.
     known = {sheet.names[k].partition(":")[2]: k for k in positions if ":" in sheet.names[k]}
     return read_known_features(sheet, columns, known | {sheet.names[k]: k for k in positions})
 
 
-def _known_array(block: Block, columns: list[str] | None) -> Block:
+def _match_array(block: Block, columns: list[str] | None) -> Block:
     if columns is None or block.columns in (None, columns):
         return block
     positions = pd.Index(block.columns).get_indexer(columns)
@@ -163,7 +149,7 @@ def _known_array(block: Block, columns: list[str] | None) -> Block:
     return replace(block, values=block.values[:, positions], columns=columns)
 
 
-def _fitted_to(view: Block, name: str, width: int) -> Block:
+def _resized(view: Block, name: str, width: int) -> Block:
     if not view.open_ended:
         raise InputError(
             f"{view.source} has {view.values.shape[1]} columns of features, but the model's view "
