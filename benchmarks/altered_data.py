@@ -26,7 +26,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from alterations import cut_short, flipped_bytes, zipped
 from commands import make_tables
 
-KEPT = Path(__file__).parents[1] / "tests" / "files"
+KEPT = Path(__file__).parents[1] / "tests" / "readers" / "files"
 PIECES = [b"", b",", b";", b"\t", b" ", b'"', b"\n", b"\r", b"\n\n", b":", b"#", b"-", b".", b"0"]
 PIECES += [b"NA", b"1e999", b"1,5", b"id", b"label", b"Total", b"9" * 30, b"999999", "²é".encode()]
 

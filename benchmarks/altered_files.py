@@ -36,6 +36,9 @@ def main(numbers, scratch):
     ]
     # Enough rows for the product that skips zeros.
     originals = [(path, np.concatenate([X] * 6)) for path, X in originals]
+    for path, X in originals[:]:  # and each again in today's format
+        kw.save(kw.load(path), scratch / path.name)
+        originals.append((scratch / path.name, X))
     for path, X in originals:  # compile before any clock runs
         outputs(model := kw.load(path), X)
         learn_on(model, X)

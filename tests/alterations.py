@@ -4,12 +4,16 @@ import copy
 import hashlib
 import io
 import json
+import re
 import struct
 import zipfile
 
 import numpy as np
+from frozen_models import outputs
 
+import kernelweave as kw
 from kernelweave._io.model_codec import CLASSES
+from kernelweave._io.model_file import ModelFileError
 
 HUGE = 10**12
 ODD_VALUES = [
@@ -136,7 +140,7 @@ def array_header(parts, rng):
 
 
 def format_number(parts, rng):
-    parts.manifest["format"] = rng.choice([2, HUGE, 0, 1.5, "1", None])
+    parts.manifest["format"] = rng.choice([1, 2, 3, HUGE, 0, 1.5, "1", None])
 
 
 def members(content, rng):
@@ -181,3 +185,23 @@ def altered(content, rng):
         return change.__name__, change(content, rng)
     change(parts := Parts(content), rng)
     return change.__name__, zipped(parts.members())
+
+
+# An altered number can make a sound model of other data, which then refuses these rows.
+_ABOUT_THE_ROWS = "far larger scale|is expecting|has a negative value|holds NaN|is missing"
+
+
+def result_of_using(path, X):
+    """What becomes of a file when it is loaded and predicts. Any other error is a fault."""
+    try:
+        model = kw.load(path)
+    except ModelFileError:
+        return "refused"
+    try:
+        found = outputs(model, X)
+    except ValueError as error:
+        if re.search(_ABOUT_THE_ROWS, str(error)):
+            return "rows refused"
+        raise
+    assert all(np.isfinite(values).all() for values in found.values() if values.dtype.kind == "f")
+    return "predicted"

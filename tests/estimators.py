@@ -34,6 +34,12 @@ def make(name, views=None, *, tuned=False, **settings):
     return model.set_params(**{key: value for key, value in settings.items() if key in known})
 
 
+def classifier(loss, strength, **settings):
+    if loss == "med":
+        return kw.MKMEDClassifier(c=strength, **settings)
+    return kw.MKLClassifier(C=strength, loss=loss, **settings)
+
+
 def scores(model, X):
     methods = ("decision_function", "transform", "predict")
     return next(getattr(model, method) for method in methods if hasattr(model, method))(X)

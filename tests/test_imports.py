@@ -1,6 +1,7 @@
 """Imports run one way, and reach only the public parts of other packages."""
 
 import ast
+import re
 from pathlib import Path
 
 import kernelweave as kw
@@ -16,19 +17,16 @@ LAYERS = [
     ["_inspection", "_readers"],
     ["_io"],
     ["_estimators"],
-    ["_dask"],
-    ["_lowrank"],
-    ["_emkl"],
-    ["_tuning"],
+    ["_fit"],
+    ["_model"],
+    ["_outcomes"],
     ["weights"],
     ["_solvers"],
-    ["_expansion"],
     ["_gram", "kernels"],
     ["_kernels"],
-    ["_views"],
-    ["_compiled", "_resources", "_calibration"],
-    ["_devices"],
-    ["_memory"],
+    ["_transforms"],
+    ["_data"],
+    ["_runtime"],
     ["_arrays", "_checks", "_extras"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
@@ -56,7 +54,7 @@ def test_imports_run_one_way():
         for part, name in IMPORTS
         if name[0] == "kernelweave" and name[1:] and name[1] in DEPTH.keys() - {part}
     }
-    assert ("_estimators", "_tuning") in edges
+    assert ("_estimators", "_fit") in edges
     assert {(part, used) for part, used in edges if DEPTH[used] <= DEPTH[part]} == set()
 
 
@@ -66,5 +64,34 @@ def test_only_public_names_of_other_packages_are_imported():
     assert private == []
 
 
-def test_numba_is_imported_by_the_compiled_package_alone():
-    assert {part for part, name in IMPORTS if name[0] in ("numba", "llvmlite")} == {"_compiled"}
+def test_numba_is_imported_by_the_runtime_alone():
+    assert {part for part, name in IMPORTS if name[0] in ("numba", "llvmlite")} == {"_runtime"}
+
+
+def private_attributes(*parts):
+    """Those that the files of these packages use of any object but their own."""
+    for path in (path for part in parts for path in (ROOT / part).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            is_private = isinstance(node, ast.Attribute) and re.fullmatch(r"_[a-z]\w*", node.attr)
+            if is_private and ast.unparse(node.value) not in ("self", "cls"):
+                yield f"{path.name}: {ast.unparse(node)}"
+
+
+def test_outer_layers_and_weightings_touch_no_private_attribute():
+    parts = "_cli", "_report", "_evaluation", "_inspection", "_io", "weights"
+    assert list(private_attributes(*parts)) == []
+
+
+def test_weightings_use_only_the_documented_part_of_the_gram():
+    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text("utf-8")
+    sources = [path.read_text("utf-8") for path in (ROOT / "weights").glob("_[!b]*.py")]
+    used = {name for text in sources for name in re.findall(r"(?:gram|problem)\.(\w+)", text)}
+    assert "inner" in used
+    assert [name for name in used if not re.search(rf"[`.]{name}\b", page)] == []
+
+
+def test_estimators_are_two_levels_deep():
+    kinds = [getattr(kw, name) for name in kw.__all__ if name[0].isupper()]
+    for kind in kinds:
+        ours = [base for base in kind.__mro__ if base.__module__.startswith("kernelweave")]
+        assert [base.__name__ for base in ours if hasattr(base, "get_params")][1:] == ["Estimator"]

@@ -17,6 +17,7 @@ mpl.use("agg")
         ("docs/choosing.md", "levels"),
         ("docs/explaining.md", "color_intensity"),
         ("docs/large-data.md", "Accuracy: 0."),
+        ("docs/api.md", "Accuracy: 0.9"),
         ("docs/dask.md", "Accuracy: 0."),
         ("docs/architecture.md", "'petal': 1.0"),
     ],

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from kernelweave._estimators.emkl import EMKLRegressor as EMKLRegressor
     from kernelweave._estimators.fusion import KernelFusion as KernelFusion
     from kernelweave._estimators.mkl import MKLClassifier as MKLClassifier
+    from kernelweave._estimators.mkl import MKLOneClass as MKLOneClass
+    from kernelweave._estimators.mkl import MKLRegressor as MKLRegressor
     from kernelweave._estimators.mkmed import MKMEDClassifier as MKMEDClassifier
-    from kernelweave._estimators.mvmed import MVMEDClassifier as MVMEDClassifier
-    from kernelweave._estimators.one_class import MKLOneClass as MKLOneClass
-    from kernelweave._estimators.regressor import MKLRegressor as MKLRegressor
+    from kernelweave._estimators.mkmed import MVMEDClassifier as MVMEDClassifier
     from kernelweave._estimators.svm2k import SVM2KClassifier as SVM2KClassifier
     from kernelweave._evaluate import evaluate as evaluate
     from kernelweave._io.model_file import load as load
@@ -31,11 +31,11 @@ _HOMES = {
     "EMKLRegressor": "_estimators.emkl",
     "KernelFusion": "_estimators.fusion",
     "MKLClassifier": "_estimators.mkl",
-    "MKLOneClass": "_estimators.one_class",
-    "MKLRegressor": "_estimators.regressor",
+    "MKLOneClass": "_estimators.mkl",
+    "MKLRegressor": "_estimators.mkl",
     "MKMEDClassifier": "_estimators.mkmed",
     "evaluate": "_evaluate",
-    "MVMEDClassifier": "_estimators.mvmed",
+    "MVMEDClassifier": "_estimators.mkmed",
     "SVM2KClassifier": "_estimators.svm2k",
     "join_views": "_data.join",
     "load": "_io.model_file",

@@ -1,9 +1,12 @@
-"""Checks of arguments, with errors that name the argument."""
+"""Checks of arguments, and the wording of errors and warnings."""
 
-from collections.abc import Collection, Iterable
-from itertools import islice
+import warnings
+from collections.abc import Collection, Iterable, Sized
+from inspect import currentframe
+from itertools import islice, takewhile
 from math import inf, isfinite
 from numbers import Integral, Real
+from traceback import walk_stack
 from typing import Any
 
 
@@ -40,3 +43,18 @@ def listing(items: Iterable[Any], most: int = 5) -> str:
     """The first few items, for an error message."""
     shown = [getattr(item, "item", lambda item=item: item)() for item in islice(items, most + 1)]
     return ", ".join(map(repr, shown[:most])) + (", ..." if len(shown) > most else "")
+
+
+def check_length(values: Sized, n_rows: int, name: str) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            f"{name} has {len(values)} entries, but X has {n_rows} rows; the numbers of samples "
+            "are inconsistent."
+        )
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's program, however deep within the package this is called."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    depth = sum(1 for _ in takewhile(lambda module: module.startswith("kernelweave."), frames))
+    warnings.warn(message, category, stacklevel=depth + 1)

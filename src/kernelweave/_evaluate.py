@@ -21,6 +21,7 @@ def evaluate(
     splits: Any = None,
     test: tuple[Any, Any] | None = None,
     report: str | os.PathLike[str] | None = None,
+    provenance: Mapping[str, Any] | None = None,
     random_state: int = 0,
     verbose: int = 0,
 ) -> Evaluation:
@@ -40,6 +41,8 @@ def evaluate(
     test : (X_test, y_test), a separate test set
     repeats : how often to draw the folds (1 by default) or the random splits (10)
     report : an HTML file to write; optional, and needs the extra `plot`
+    provenance : what the report says of its origin, in place of what can be told here: a dict with
+        any of `data` and `command`, as text, and `warnings`, a list of those given earlier
 
     Returns
     -------
@@ -59,13 +62,18 @@ def evaluate(
     data = {"groups": groups, "splits": splits, "test": test}
     written += [f"{name}={name}" for name, value in data.items() if value is not None]
     call = ", ".join([_in_full(estimators), "X", "y", *written, f"{random_state=}"])
-    return run_and_report(study, report, verbose, study.describe(), f"evaluate({call})")
+    origin: dict[str, Any] = {
+        "data": study.describe(),
+        "command": f"evaluate({call})",
+        "warnings": (),
+    }
+    return run_and_report(study, report, verbose, **origin | dict(provenance or {}))
 
 
 def _in_full(estimators: Any) -> str:
     if isinstance(estimators, Mapping):
-        return "{" + ", ".join(f"{n!r}: {_in_full(own)}" for n, own in estimators.items()) + "}"
+        return "{" + ", ".join(f"{n!r}: {_in_full(value)}" for n, value in estimators.items()) + "}"
     defaults = type(estimators)().get_params(deep=False)
     params = estimators.get_params(deep=False).items()
-    changed = [f"{name}={own!r}" for name, own in params if repr(own) != repr(defaults[name])]
+    changed = [f"{name}={value!r}" for name, value in params if repr(value) != repr(defaults[name])]
     return f"{type(estimators).__name__}({', '.join(changed)})"

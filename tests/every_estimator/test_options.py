@@ -7,6 +7,7 @@ import pytest
 from estimators import each, make, scores
 from reference import rbf_stack
 from scipy import sparse
+from sklearn.base import is_classifier
 from synthetic import make_views
 
 from kernelweave._kernels.kernel_set import KernelSet
@@ -100,4 +101,6 @@ def test_every_pair_of_options(name, monkeypatch):
             model.fit(given, y, **by_row)
         assert getattr(model, "converged_", True), chosen
         assert np.isfinite(scores(model, given[4:])).all(), chosen
-        assert not hasattr(model, "score") or model.score(given[4:], y[4:]) > 0.3, chosen
+        # A constant guess has an accuracy of 0.4 here, and an R² of 0.
+        least = 0.7 if is_classifier(model) else 0.3
+        assert not hasattr(model, "score") or model.score(given[4:], y[4:]) > least, chosen

@@ -15,7 +15,7 @@ RBF = {"kernels": "rbf", "weights": "uniform", "rank": 40}
 
 @pytest.fixture
 def small_reservoir(monkeypatch):
-    monkeypatch.setattr("kernelweave._fit.low_rank.fit._LEAST_POOL", 300)
+    monkeypatch.setattr("kernelweave._fit.low_rank.pool._LEAST_POOL", 300)
 
 
 def feed(model, X, y, size, passes=1):
@@ -44,8 +44,8 @@ def test_five_passes_come_near_fit(model):
     whole = clone(model).fit(X[:3000], y[:3000])
     feed(model, X[:3000], y[:3000], 500, passes=5)
     assert model.score(X[3000:], y[3000:]) > whole.score(X[3000:], y[3000:]) - 0.01
-    assert len(model._stream.reservoir) == 300
-    assert model._stream.reservoir.mass == pytest.approx(3000, rel=0.2)
+    assert len(model._model.stream.reservoir) == 300
+    assert model._model.stream.reservoir.mass == pytest.approx(3000, rel=0.2)
     if is_classifier(model):
         sure = model.predict_proba(X[3000:]).max(axis=1).mean()
         assert sure == pytest.approx(model.score(X[3000:], y[3000:]), abs=0.05)

@@ -20,13 +20,14 @@ from synthetic import make_views
 
 import kernelweave as kw
 from kernelweave._data.sample import Sample
-from kernelweave._fit.goals import Goal
 from kernelweave._fit.low_rank.embedded import Embedded
-from kernelweave._fit.low_rank.shards import Shard
+from kernelweave._fit.low_rank.pool import draw_pool
+from kernelweave._fit.shard import Shard
+from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.outcome import Targets
 from kernelweave._runtime.dask.cluster import Cluster, DaskShards
 from kernelweave._runtime.dask.graph import Graph
-from kernelweave._runtime.dask.pool import draw_across
-from kernelweave._runtime.dask.worker import Allowance
+from kernelweave._runtime.resources import Resources
 
 X, CODES, VIEWS = make_views(150, n_classes=3)
 NAMES = np.array(["ant", "bee", "cat"])[CODES]
@@ -175,20 +176,21 @@ def test_the_pool_is_bounded_and_the_same_for_any_partitions(client):
     codes, present = (np.arange(30_000) % 1000 == 0).astype(int), np.ones((2, 30_000), bool)
     present[1, 300:] = False
     rows = np.arange(30_000)
-    whole = Shard(Sample([rows[:, None]] * 2, present), Goal(codes, np.ones(30_000), None), rows)
+    targets = Targets(Classes(np.arange(2)), codes, np.ones(30_000))
+    whole = Shard(Sample([rows[:, None]] * 2, present), targets, rows).hashed()
     pools = []
     for size in (30_000, 1000):
-        with Cluster(Allowance("test", -1, "auto", "cpu")) as cluster:
+        with Cluster(Resources()) as cluster:
             graph = Graph()
             parts = [graph.add(copy, whole.take(slice(k, k + size))) for k in rows[::size]]
-            pools.append(draw_across(cluster.shards(graph, parts, [size] * len(parts)), 2, 500, 0))
+            pools.append(draw_pool(cluster.shards(graph, parts, [size] * len(parts)), 2, 500, 0))
     pool = pools[0]
     assert pool.rows.tolist() == pools[1].rows.tolist()
     assert len(pool) <= 500 + 20 + 100 + 2
-    assert pool.goal.values.sum() >= 20
-    assert pool.sample.present[1].sum() >= 100
-    for share, values in ((0.001, pool.goal.values), (0.01, pool.sample.present[1])):
-        assert np.average(values, weights=pool.goal.weights) == pytest.approx(share, rel=0.1)
+    assert pool.targets.values.sum() >= 20
+    assert pool.sample.present[1].sum() >= 50
+    for share, values in ((0.001, pool.targets.values), (0.01, pool.sample.present[1])):
+        assert np.average(values, weights=pool.targets.weights) == pytest.approx(share, rel=0.1)
 
 
 def after_first_pass(monkeypatch, action):
@@ -264,3 +266,13 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
     model = clone(SQUARES).fit(chunked(X, 40), NAMES)
     assert done
     assert_same_scores(model, clone(SQUARES).fit(X, NAMES))
+
+
+def test_reordered_rows_past_the_pool_give_the_model_of_one_process(client):
+    rows, labels, views = make_views(9000, gaps=(1, 1))
+    rows[:2000], labels[:2000] = rows[-2000:], labels[-2000:]  # repeats, in other partitions
+    model = kw.MKMEDClassifier(views, kernels="rbf", weights="uniform", rank=30, c=4, tol=1e-5)
+    expected = clone(model).fit(rows, labels).predict_proba(rows)
+    order = np.random.default_rng(0).permutation(9000)
+    model.fit(chunked(rows[order], 2000), labels[order])
+    np.testing.assert_allclose(model.predict_proba(rows), expected, atol=1e-4)

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from estimators import ESTIMATORS, make, scores
+from measuring import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -11,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from synthetic import make_smooth, make_views
-from test_large import peak_bytes
 
 import kernelweave as kw
 from kernelweave._fit.low_rank.passes import Bends

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from estimators import classifier
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import rbf_stack
 from scipy import sparse
@@ -10,7 +11,6 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict, cross_val_sc
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from synthetic import make_views
-from test_solver import classifier
 
 import kernelweave as kw
 from kernelweave._fit.trial import Trial
@@ -27,7 +27,7 @@ def test_one_fit_gives_the_leave_one_out_scores(binary, loss, error, monkeypatch
     model = classifier(loss, 3, kernels="precomputed", normalize=None, tol=1e-9).fit(K, y)
     model.set_params(calibrate=False)
     refits = cross_val_predict(model, K, y, cv=LeaveOneOut(), method="decision_function")
-    assert np.abs(seen[0][:, 0] - refits).mean() < error
+    assert np.abs(seen[0][0][:, 0] - refits).mean() < error
 
 
 @pytest.mark.parametrize("multiclass", ["ovr", "ovo"])

@@ -1,11 +1,11 @@
 """Kernels computed on demand, within one memory budget."""
 
 import gc
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from measuring import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -15,16 +15,6 @@ from threadpoolctl import threadpool_info
 import kernelweave as kw
 
 FIXED = {"kernels": "rbf", "weights": "uniform", "calibrate": False}
-
-
-def peak_bytes(work):
-    gc.collect()
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def scores(model, X):

@@ -5,35 +5,55 @@ import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-from alterations import HUGE, Parts, altered, zipped
-from frozen_models import FOLDER, outputs
+from alterations import HUGE, Parts, altered, result_of_using, zipped
+from frozen_models import FOLDER
 
 import kernelweave as kw
 from kernelweave._io.model_file import ModelFileError
 
 
-def test_altered_files_load_or_get_our_error(tmp_path):
+@pytest.fixture(scope="module")
+def sound_files(tmp_path_factory):
+    """The bytes of each frozen file and of its upgrade, with rows that its model can score."""
+    path, files = tmp_path_factory.mktemp("upgraded") / "model.kw", []
+    for old in sorted(FOLDER.glob("*.kw")):
+        kw.save(kw.load(old), path)
+        with np.load(old.with_suffix(".npz")) as recorded:
+            files += [(file.read_bytes(), recorded["X"]) for file in (old, path)]
+    return files
+
+
+def test_an_altered_file_is_refused_or_predicts(sound_files, tmp_path):
     """A slice of benchmarks/altered_files.py."""
-    paths, outcomes = sorted(FOLDER.glob("*.kw")), Counter()
-    for number in range(300):
-        rng = random.Random(number)
-        path = rng.choice(paths)
-        (tmp_path / "model.kw").write_bytes(altered(path.read_bytes(), rng)[1])
-        try:
-            model = kw.load(tmp_path / "model.kw")
-        except ModelFileError:
-            outcomes["refused"] += 1
-            continue
-        with suppress(ValueError, TypeError, AttributeError, RuntimeWarning):
-            outputs(model, np.ones((2, model.n_features_in_)))
-            outcomes["predicted"] += 1
-    assert outcomes["refused"] > 150
-    assert outcomes["predicted"] > 30
+    results = Counter()
+    for number in range(600):
+        content, X = (rng := random.Random(number)).choice(sound_files)
+        (tmp_path / "model.kw").write_bytes(altered(content, rng)[1])
+        results[result_of_using(tmp_path / "model.kw", X)] += 1
+    assert results["refused"] > 400
+    assert results["predicted"] > 50
+    assert results["rows refused"] < 20
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+@pytest.mark.parametrize("fault", ["no weights", "NaN intercept", "negative sharpness"])
+def test_a_model_that_could_not_predict_is_refused(fault, upgraded, tmp_path):
+    kw.save(kw.load(FOLDER / "mkmed.kw"), path := tmp_path / "model.kw")
+    parts = Parts((path if upgraded else FOLDER / "mkmed.kw").read_bytes())
+    holders = {key: holder for holder, key in parts.places()}
+    if fault == "no weights":
+        del holders[key := "kernel_weights" if upgraded else "weights_"][key]
+    elif fault == "NaN intercept":
+        changed_array("intercept", lambda values: values * np.nan)(parts)
+    else:
+        holders[key := "sharpness" if upgraded else "_sharpness"][key] = -1.0
+    path.write_bytes(zipped(parts.members()))
+    with pytest.raises(ModelFileError, match=r"weights|intercept|sharpness"):
+        kw.load(path)
 
 
 def changed_array(name, change):

@@ -4,7 +4,6 @@ import json
 import pickle
 import re
 import zipfile
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,13 @@ import pytest
 from commands import run
 from frozen_models import FOLDER, make_rows, outputs, recipes
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 import kernelweave as kw
+from kernelweave._estimators.base import fitted_model
 from kernelweave._io.model_codec import CLASSES
 from kernelweave._io.model_decoder import _BUILDERS
+from kernelweave._io.schema import RECORDS
 
 PATHS = sorted(FOLDER.glob("*.kw"))
 PAGE = (Path(__file__).parents[2] / "docs" / "model-files.md").read_text("utf-8")
@@ -55,28 +56,29 @@ def test_an_old_file_goes_on_learning(name):
     assert model.partial_fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.6
 
 
-def test_every_recipe_and_every_stored_type_has_a_file():
+def test_an_old_stream_knows_the_rows_that_return():
+    model, (X, y) = kw.load(FOLDER / "batches.kw"), make_rows(24, 0)
+    assert len(fitted_model(model.partial_fit(X, y)).stream.reservoir) == 24
+
+
+def test_every_stored_type_comes_out_of_an_old_file(tmp_path):
     """If this fails, add a recipe to frozen_models.py, and run it."""
     assert set(recipes()) == {path.stem for path in PATHS}
     tags = set()
     for path in PATHS:
-        with zipfile.ZipFile(path) as archive:
-            json.loads(archive.read("model.json"), object_hook=lambda own: tags.update(own))
+        kw.save(kw.load(path), tmp_path / "again.kw")
+        with zipfile.ZipFile(tmp_path / "again.kw") as archive:
+            json.loads(archive.read("model.json"), object_hook=lambda found: tags.update(found))
     assert {*CLASSES, *_BUILDERS, "array", "float"} - tags == {"Weighting"}  # which is abstract
 
 
-def test_the_manual_states_every_record():
-    """The manual is the format. Its last section says how a record may change."""
+def test_the_manual_states_the_schema():
     rows = re.findall(r"^\| `(\w+)` \|(.*)\|$", PAGE.partition("### Records")[2], re.MULTILINE)
     stated = {name: set(re.findall(r"\*\*(\w+)\*\*", text)) for name, text in rows}
-    assert stated == {
-        name: {field.name for field in fields(kind)}
-        for name, kind in CLASSES.items()
-        if is_dataclass(kind) and not issubclass(kind, BaseEstimator)
-    }
+    assert stated == {name: set(record.fields) for name, record in RECORDS.items()}
     assert [tag for tag in _BUILDERS if f"`{tag}`" not in PAGE] == []
 
 
-def test_the_manual_states_every_private_attribute():
-    names = {name for path in PATHS for name in vars(kw.load(path)) if name.startswith("_")}
-    assert names == set(re.findall(r"`(_\w+)`", PAGE))
+@each_file
+def test_the_model_is_the_only_private_attribute(path):
+    assert [name for name in vars(kw.load(path)) if name.startswith("_")] == ["_model"]

@@ -13,8 +13,9 @@ from sklearn.metrics import pairwise
 
 import kernelweave as kw
 from kernelweave._data.layout import Layout
-from kernelweave._gram.build import KernelSettings, build_gram
+from kernelweave._gram.build import GramBuilder, KernelSettings
 from kernelweave._runtime.resources import Resources
+from kernelweave._transforms.stage import Transforms
 from kernelweave.weights import LpNorm, Nonlinear
 
 torch = pytest.importorskip("torch")
@@ -40,8 +41,10 @@ def counts(n_rows, seed=0):
 
 def gram_of(X, kernels, resources, normalize="trace", scale="auto"):
     layout, sample = Layout.learn(X, VIEWS)
-    settings = KernelSettings(kernels, scale, normalize, 1e-9, 0)
-    return build_gram(layout, sample, np.ones(len(sample)), settings, resources)
+    settings = KernelSettings(layout, kernels, scale, normalize, 1e-9, 0)
+    return GramBuilder(settings, Transforms([None, None]), resources).build(
+        sample, np.ones(len(sample))
+    )
 
 
 def test_the_strict_device_refuses_what_cuda_would(monkeypatch):

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from estimators import classifier
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import rbf_stack, solve_primal
 from sklearn.exceptions import ConvergenceWarning
@@ -14,12 +15,6 @@ import kernelweave as kw
 from kernelweave.kernels import RBF, Polynomial
 
 PLAIN = {"kernels": RBF(0.2), "scale": None, "normalize": None}
-
-
-def classifier(loss, strength, **settings):
-    if loss == "med":
-        return kw.MKMEDClassifier(c=strength, **settings)
-    return kw.MKLClassifier(C=strength, loss=loss, **settings)
 
 
 @pytest.mark.parametrize("loss", ["med", "hinge", "squared_hinge", "squared_error"])

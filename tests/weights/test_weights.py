@@ -1,11 +1,11 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from estimators import classifier
 from numpy.testing import assert_allclose
 from reference import features, normalised, rbf_stack, solve_primal
 from scipy.optimize import minimize
 from synthetic import make_smooth, make_views
-from test_solver import classifier
 from threadpoolctl import threadpool_limits
 
 import kernelweave as kw

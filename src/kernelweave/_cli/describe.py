@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelweave._checks import counted
 from kernelweave._cli.console import show
-from kernelweave._data.precomputed import KernelLayout
+from kernelweave._estimators.base import fitted_model
 from kernelweave._io.model_file import load
 
 _SETTINGS = ("c", "C", "D", "epsilon", "alpha", "delta", "rho")
@@ -54,15 +54,11 @@ def choices(model: Any) -> list[str]:
 
 
 def _facts(model: Any) -> dict[str, Any]:
-    layout = model._layout
-    is_kernel = isinstance(layout, KernelLayout)
-    facts: dict[str, Any] = {
-        "estimator": type(model).__name__,
-        "views": {
-            name: layout.width if is_kernel else len(layout.feature_names(position))
-            for position, name in enumerate(layout.names)
-        },
+    layout = fitted_model(model).layout
+    widths = {
+        layout.names[v]: w for v, w in zip(layout.table_views(), layout.table_widths(), strict=True)
     }
+    facts: dict[str, Any] = {"estimator": type(model).__name__, "views": widths}
     for name in ("classes", "view_weights", *_SETTINGS, *_SOLVER):
         if getattr(model, f"{name}_", None) is not None:
             facts[name] = getattr(model, f"{name}_")

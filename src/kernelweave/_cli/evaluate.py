@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
+from kernelweave import MKMEDClassifier, evaluate
 from kernelweave._cli.console import show, shows_progress, tell
 from kernelweave._cli.files import read_given
 from kernelweave._cli.methods import build_estimators, reading_hints
 from kernelweave._cli.output import write_csv
-from kernelweave._estimators.mkmed import MKMEDClassifier
 from kernelweave._evaluation.result import Evaluation
-from kernelweave._evaluation.study import Study
 from kernelweave._readers.roles.dataset import Dataset
 
 _DEMO_VIEWS = ("mean", "error", "worst")
@@ -30,16 +29,9 @@ def run_evaluate(given: dict[str, Any]) -> None:
         raise ValueError("one-class has no labels to be scored on. Use fit and predict.")
     dataset = read_given(given, **hints)
     test = _read_test(given, dataset)
-    study = Study(build_estimators(given, dataset), dataset.X, dataset.y, dataset.groups)
-    study.plan(
-        given["folds"],
-        given["repeats"],
-        given["train_size"],
-        dataset.splits,
-        None if test is None else (test.X, test.y),
-        given["seed"],
-    )
-    result = _run(study, dataset, test, given)
+    options = {name: given[name] for name in ("folds", "repeats", "train_size")}
+    options |= {"groups": dataset.groups, "splits": dataset.splits, "random_state": given["seed"]}
+    result = _run(build_estimators(given, dataset), dataset, test, given, **options)
     if given["scores"]:
         write_csv(result.scores, given["scores"])
     if given["predictions"]:
@@ -47,7 +39,7 @@ def run_evaluate(given: dict[str, Any]) -> None:
     if given["save_splits"]:
         write_csv(_splits_table(result, dataset), given["save_splits"])
     if given["as_json"]:
-        sizes = {name: table.shape[1] for name, table in dataset._tables.items()}
+        sizes = {name: table.shape[1] for name, table in dataset.tables.items()}
         facts = {"task": dataset.task, "n_samples": len(dataset.ids), "views": sizes}
         show(json.dumps(result.to_dict() | facts, indent=2))
     else:
@@ -69,29 +61,26 @@ def run_demo(given: dict[str, Any]) -> None:
     )
     if given["verbose"] is not False:
         tell(f"Wisconsin breast cancer: three summaries of the cell nuclei in {dataset}")
-    # Fits this small lose more to starting threads and to pandas than they could gain.
+    # Fits this small lose more to starting threads than they could gain.
     model = MKMEDClassifier(views=dataset.views, n_jobs=1)
-    study = Study(model, cancer.data, dataset.y, None)
-    study.plan(None, _DEMO_SPLITS, _DEMO_TRAINING_ROWS, None, None, 0)
-    show(_run(study, dataset, None, given))
+    show(_run(model, dataset, None, given, repeats=_DEMO_SPLITS, train_size=_DEMO_TRAINING_ROWS))
 
 
-def _run(study: Study, dataset: Dataset, test: Dataset | None, given: dict[str, Any]) -> Evaluation:
-    for rows, own in ((study.rows, dataset), (study.test, test)):
-        if rows is not None and own is not None:
-            rows.ids = own.ids.to_numpy()
-    study.layout.column_names = dataset._column_names
-    if given["report"] is None:
-        return study.run(shows_progress(given))
-    from kernelweave._report.page import run_and_report
-
+def _run(
+    estimators: Any, dataset: Dataset, test: Dataset | None, given: dict[str, Any], **options: Any
+) -> Evaluation:
     meta = click.get_current_context().meta
-    data = f"{dataset}" + ("" if test is None else f"\nTest set: {test}")
-    command = shlex.join(["kernelweave", *meta["arguments"]])
-    result = run_and_report(
-        study, given["report"], shows_progress(given), data, command, meta["warnings"]
-    )
-    if given["verbose"] is not False:
+    options["provenance"] = {
+        "data": f"{dataset}" + ("" if test is None else f"\nTest set: {test}"),
+        "command": shlex.join(["kernelweave", *meta["arguments"]]),
+        "warnings": meta["warnings"],
+    }
+    options |= {"test": test and (test.X, test.y), "verbose": shows_progress(given)}
+    result = evaluate(estimators, dataset.X, dataset.y, report=given["report"], **options)
+    # Only a frame carries its rows' IDs.
+    tested = np.concatenate([rows for _, rows in result.splits])
+    result.predictions["sample"] = (test or dataset).ids[tested]
+    if given["report"] and given["verbose"] is not False:
         tell(f"Saved {given['report']}")
     return result
 
@@ -106,12 +95,12 @@ def _read_test(given: dict[str, Any], dataset: Dataset) -> Dataset | None:
         raise ValueError("--test-labels needs the test set itself: --test or --test-view.")
     if given["labels"] and not files["labels"]:
         files["labels"] = given["labels"]
-        if dataset._positional:
+        if not dataset.has_ids:
             raise ValueError("Give the test set's labels with --test-labels.")
     columns = given["columns"] if given["test"] else ()
     own = given | files | {"groups": None, "splits": None, "columns": columns}
     test = read_given(own, "Test set:", like=dataset, labelled=True)
-    if not (dataset._positional or test._positional) and (both := test.ids.isin(dataset.ids).sum()):
+    if dataset.has_ids and test.has_ids and (both := test.ids.isin(dataset.ids).sum()):
         warnings.warn(f"{both:,} test samples have IDs of training samples.", stacklevel=1)
     return test
 

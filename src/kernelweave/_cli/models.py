@@ -12,8 +12,8 @@ from kernelweave._cli.files import read_given
 from kernelweave._cli.methods import RESOURCES, build_estimators, reading_hints
 from kernelweave._cli.output import write_csv
 from kernelweave._data.sample import find_present
-from kernelweave._evaluation.missing import warn_if_missingness_predicts
-from kernelweave._evaluation.study import probability_names
+from kernelweave._estimators.base import fitted_model, outcome_for
+from kernelweave._evaluation.rows import warn_if_missingness_predicts
 from kernelweave._io.model_file import load, save
 
 
@@ -30,15 +30,11 @@ def _fit_here(given: dict[str, Any]) -> Any:
     dataset = read_given(given, **reading_hints(given))
     (model,) = build_estimators(given, dataset).values()
     model.set_params(verbose=shows_progress(given))
-    if dataset.y is None:
-        model.fit(dataset.X)
-    else:
-        present = np.array([find_present(table, name) for name, table in dataset._tables.items()])
-        warn_if_missingness_predicts(present, dataset.y, dataset.task == "regression")
-        model.fit(dataset.X, dataset.y, groups=dataset.groups)
-    # Sparse matrices and kernels cannot carry names, and predict matches columns by them.
-    model._layout.column_names = dataset._column_names
-    return model
+    if dataset.y is not None:
+        present = np.array([find_present(table, name) for name, table in dataset.tables.items()])
+        targets: Any = outcome_for(model).encoded(dataset.y, len(dataset.y))
+        warn_if_missingness_predicts(present, targets.outcome, targets.values)
+    return model.fit(dataset.X, dataset.y, groups=dataset.groups)
 
 
 def run_predict(given: dict[str, Any]) -> None:
@@ -53,16 +49,8 @@ def run_predict(given: dict[str, Any]) -> None:
         if name in RESOURCES:
             model.set_params(**{name: default if given[name] is None else given[name]})
     dataset = read_given(given, like=model, labelled=False)
-    X = dataset.X if dataset.precomputed else dataset._given()
-    columns = {"sample": dataset.ids}
-    if hasattr(model, "predict_proba"):
-        probabilities = model.predict_proba(X)
-        columns["prediction"] = model.classes_[probabilities.argmax(axis=1)]
-        columns |= zip(probability_names(model.classes_), probabilities.T.round(6), strict=True)
-    elif (predicted := model.predict(X)).ndim > 1:
-        columns |= {f"prediction{k}": own for k, own in enumerate(predicted.T, 1)}
-    else:
-        columns["prediction"] = predicted
-        if hasattr(model, "offset_"):
-            columns["score"] = model.decision_function(X)
-    write_csv(pd.DataFrame(columns), given["output"])
+    outcome = fitted_model(model).outcome
+    prediction = outcome.predicted_by(model, dataset.X if dataset.precomputed else dataset.tables)
+    if prediction.are_probabilities:
+        prediction.scores = prediction.scores.round(6)
+    write_csv(pd.DataFrame({"sample": dataset.ids} | outcome.columns(prediction)), given["output"])

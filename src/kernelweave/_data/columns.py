@@ -13,12 +13,12 @@ from kernelweave._data.join import check_view_name
 SINGLE_VIEW = "all"
 
 
-def goes_by_name(own: list[str], wanted: list[str] | None) -> bool:
+def goes_by_name(given: list[str] | None, wanted: list[str] | None) -> bool:
     """False if the names agree already, or if one side is only numbered 0, 1, 2, ..."""
-    if wanted is None or own == wanted:
+    if given is None or wanted is None or given == wanted:
         return False
-    numbered = any(names == [str(k) for k in range(len(names))] for names in (own, wanted))
-    return not numbered or set(own) == set(wanted)
+    numbered = any(names == [str(k) for k in range(len(names))] for names in (given, wanted))
+    return not numbered or set(given) == set(wanted)
 
 
 def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dict[str, Index]:
@@ -47,16 +47,18 @@ def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> 
     if isinstance(columns, slice):
         ends = [end for end in (columns.start, columns.stop) if end is not None]
         if any(isinstance(end, str) for end in ends):  # both ends count, as in DataFrame.loc
-            _named_positions(name, ends, labels)
+            named_positions(name, ends, labels)
             assert labels is not None
             columns = labels.slice_indexer(columns.start, columns.stop, columns.step)
         elif any(abs(end) > width for end in ends):
             raise ValueError(f"View {name!r} is {columns}, but X has only {width} columns.")
         positions = np.arange(width)[columns]
+    elif isinstance(labels, pd.MultiIndex) and (keys := _level_keys(columns)):
+        positions = _level_positions(name, keys, labels)
     else:
         positions = np.atleast_1d(columns)
         if positions.dtype.kind in "UOT":
-            positions = _named_positions(name, positions.tolist(), labels)
+            positions = named_positions(name, positions.tolist(), labels)
         elif positions.dtype == bool and positions.shape == (width,):
             positions = np.flatnonzero(positions)
     if positions.size == 0:
@@ -72,7 +74,26 @@ def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> 
     return positions
 
 
-def _named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> Array:
+def _level_keys(columns: Any) -> list[Any]:
+    """A view's entries if they are labels of one level or of several, and not positions."""
+    keys = [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
+    return keys if all(isinstance(key, str | tuple) for key in keys) else []
+
+
+def _level_positions(view: str, keys: list[Any], labels: pd.MultiIndex) -> Array:
+    found: dict[Any, list[int]] = {}
+    for position, name in enumerate(labels):
+        for key in (name[0], *(name[:depth] for depth in range(1, len(name) + 1))):
+            found.setdefault(key, []).append(position)
+    if absent := [key for key in keys if key not in found]:
+        raise ValueError(
+            f"View {view!r} needs the columns {listing(absent)}, but the first level of the "
+            f"data's columns has {listing(labels.unique(0), 20)}."
+        )
+    return np.concatenate([found[key] for key in keys])
+
+
+def named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> Array:
     if labels is None:
         raise ValueError(
             f"View {view!r} names the columns {listing(wanted)}, but X has no column names. "
@@ -89,9 +110,3 @@ def _named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> A
             f"{listing(labels[labels.duplicated()].unique())}. Rename them."
         )
     return positions
-
-
-def by_name(frame: pd.DataFrame, wanted: list[str], view: str) -> pd.DataFrame:
-    if list(frame.columns) == wanted:
-        return frame
-    return frame.iloc[:, _named_positions(view, wanted, frame.columns)]

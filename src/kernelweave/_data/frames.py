@@ -1,5 +1,6 @@
 """The one door for tables that have column names, whichever library made them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -21,8 +22,9 @@ class _NamedColumns:
 
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)  # type: ignore[misc]
-        rows, columns, *_ = *(key if isinstance(key, tuple) else [key]), slice(None)
-        keeps_axes = np.ndim(rows) or isinstance(rows, slice) or rows is Ellipsis
+        keys: Any = key if isinstance(key, tuple) else (key,)
+        rows, columns = (*keys, slice(None), slice(None))[:2]
+        keeps_axes = not isinstance(rows, int | np.integer | None)
         if self.column_names is not None and keeps_axes and np.ndim(part) > 1:
             on_last_axis = rows is Ellipsis and len(self.shape) > 2
             names = np.ravel(self.column_names[slice(None) if on_last_axis else columns])
@@ -45,6 +47,12 @@ def with_column_names(table: Any, names: list[str] | None) -> Any:
         table = NamedSparse(table) if sparse.issparse(table) else table.view(NamedArray)
         table.column_names = np.array(names, object)
     return table
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether this is a Dask collection, or a dict of tables with one among them."""
+    tables = data.values() if isinstance(data, Mapping) else [data]
+    return any(type(table).__module__.startswith("dask.") for table in tables)
 
 
 def as_pandas(table: Any) -> Any:

@@ -12,6 +12,10 @@ BY_POSITION = (
     "The tables list their samples in different orders, and {0} has no IDs to match them by. "
     "Pass {0} as a pandas Series indexed by sample ID."
 )
+_USE_JOINED_Y = (
+    " Or use the y that join_views returned. If the labels are shuffled on purpose, as by "
+    "permutation_test_score, give that function X.to_numpy() and y.to_numpy()."
+)
 
 
 class _Mark(str):
@@ -35,12 +39,13 @@ def check_paired(X: Any, values: Any, name: str) -> None:
     """Refuse labels, weights or groups that may not follow the rows of a joined X."""
     if not isinstance(X, pd.DataFrame) or values is None:
         return
-    if _REORDERED in X.attrs and ids_of(values) is None and np.ndim(values):
+    has_ids = ids_of(values) is not None and not _holds_positions(values.index, X.index)
+    if _REORDERED in X.attrs and not has_ids and np.ndim(values):
         joined = getattr(X.attrs[_REORDERED], "labels", None)
         if joined is None:
             raise ValueError(BY_POSITION.format(name) + " Or give the labels to join_views.")
         if name == "y" and not _come_from(joined.reindex(X.index), values):
-            raise ValueError(BY_POSITION.format(name) + " Or use the y that join_views returned.")
+            raise ValueError(BY_POSITION.format(name) + _USE_JOINED_Y)
     if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(X):
         check_same_order(X.index, values.index, name)
 
@@ -71,14 +76,35 @@ def check_same_order(ids: pd.Index, other: pd.Index, name: str) -> None:
     # A default index carries no IDs, unless the other side is a shuffle of those same numbers.
     if (_is_default(ids) or _is_default(other)) and not ids.isin(other).all():
         return
+    if _holds_positions(other, ids) or _holds_positions(ids, other):
+        return
     row = next(
         row for row, (left, right) in enumerate(zip(ids, other, strict=True)) if left != right
     )
     raise ValueError(
         f"The sample IDs of {name} disagree with those of the rows: row {row} is "
         f"{listing([ids[row]])}, but {name} has {listing([other[row]])} there. Index every table "
-        "and the labels by sample ID, and match them with join_views(tables, labels)."
+        "and the labels by sample ID, and match them with join_views(tables, labels). If the "
+        "labels are shuffled on purpose, as by permutation_test_score, give that function "
+        "X.to_numpy() and y.to_numpy()."
     )
+
+
+def _holds_positions(index: pd.Index, ids: pd.Index) -> bool:
+    """Whether `index` is what cross-validation has cut from a default index, beside real IDs.
+
+    It is not if it could be those IDs in another order, or is a whole default index shuffled.
+    """
+    if index.name is not None or index.dtype.kind != "i" or len(index) != len(ids):
+        return False
+    if index.min() < 0 or (index.max() < len(index) and not index.is_monotonic_increasing):
+        return False
+    numbers = pd.to_numeric(
+        ids.to_flat_index().astype(str) if ids.dtype.kind != "i" else ids, errors="coerce"
+    )
+    offsets = np.asarray(numbers, float) - np.asarray(index)
+    is_shifted = offsets[0] > 0 and not np.ptp(offsets)  # such as IDs that count from 1
+    return bool(numbers.isna().any() or numbers.min() > index.max() or is_shifted)
 
 
 def ids_of(data: Any) -> pd.Index | None:

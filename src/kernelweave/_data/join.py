@@ -166,6 +166,7 @@ def _align_by_position(tables: dict[str, Any], ids: pd.Index | None) -> Aligned:
 
 def match_rows(X: Any, **by_row: Any) -> tuple[Any, dict[str, Any]]:
     """X, aligned if it is a dict of tables, and labels or the like in the order of its rows."""
+    X = as_pandas(X)
     for name, values in by_row.items():
         if is_tables(values):
             raise ValueError(f"{name} is a dict. Pass pandas.Series({name}), to match it by ID.")

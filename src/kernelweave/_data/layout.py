@@ -10,7 +10,8 @@ import pandas as pd
 
 from kernelweave._arrays import Array, Index, Table
 from kernelweave._checks import listing
-from kernelweave._data.columns import by_name, count_columns, goes_by_name, resolve_views
+from kernelweave._data.columns import count_columns, goes_by_name, named_positions, resolve_views
+from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import Aligned, align, is_tables
 from kernelweave._data.sample import Sample, as_table, find_present
 
@@ -31,11 +32,10 @@ class Layout:
         if isinstance(X, Aligned):
             layout = cls._of_tables(X, views)
         else:
-            X = _as_frame_or_table(X)
+            X, names = _with_names(X)
             labels = X.columns if isinstance(X, pd.DataFrame) else None
             named = labels is not None and all(isinstance(label, str) for label in labels)
             columns = resolve_views(views, X.shape[1], labels)
-            names = None if labels is None else [str(label) for label in labels]
             layout = cls(list(columns), list(columns.values()), X.shape[1], names, named)
         return layout, layout.read(X, "fit")
 
@@ -45,7 +45,7 @@ class Layout:
         named = (
             given
             if views is None
-            else {name: count_columns(own, sum(given.values())) for name, own in views.items()}
+            else {name: count_columns(view, sum(given.values())) for name, view in views.items()}
         )
         if named != given:
             raise ValueError(
@@ -58,7 +58,7 @@ class Layout:
         # Where `views` gives each column of a joined X one place, later rows will follow it.
         with suppress(ValueError):
             stated = list(resolve_views(views, width).values()) if views else layout.columns
-            places = np.concatenate([np.arange(width)[own] for own in stated])
+            places = np.concatenate([np.arange(width)[columns] for columns in stated])
             if len(np.unique(places)) == width:
                 layout.columns = stated
                 layout.column_names = names and [names[k] for k in np.argsort(places)]
@@ -72,6 +72,9 @@ class Layout:
     def table_views(self) -> Array:
         """The view that each of a sample's tables belongs to."""
         return np.arange(len(self.names))
+
+    def table_widths(self) -> list[int]:
+        return [count_columns(columns, self.width) or 0 for columns in self.columns]
 
     def views_present(self, sample: Sample) -> Array:
         """(n_rows, n_views): a view of several precomputed kernels needs only one of them."""
@@ -94,8 +97,8 @@ class Layout:
         if isinstance(X, Aligned):
             tables, ids = self._from_tables(X), X.ids
         else:
-            X = _as_frame_or_table(X)
-            tables, ids = self._from_columns(X, reader, only), getattr(X, "index", None)
+            X, names = _with_names(X)
+            tables, ids = self._from_columns(X, names, reader, only), getattr(X, "index", None)
         present = np.zeros((len(tables), len(X) if isinstance(X, Aligned) else X.shape[0]), bool)
         for view, table in enumerate(tables):
             if table is not None:
@@ -111,9 +114,9 @@ class Layout:
             view = self.index(name)
             wanted = self.feature_names(view)
             if isinstance(table, pd.DataFrame) and self.column_names is not None:
-                own = [str(column).removeprefix(f"{name}:") for column in table.columns]
-                if goes_by_name(own, wanted):
-                    table = by_name(table.set_axis(own, axis=1), wanted, name)
+                given = [column.removeprefix(f"{name}:") for column in column_names(table) or ()]
+                if goes_by_name(given, wanted):
+                    table = table.iloc[:, named_positions(name, wanted, pd.Index(given))]
             if table.shape[1] != len(wanted):
                 raise ValueError(
                     f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
@@ -121,12 +124,11 @@ class Layout:
             tables[view] = as_table(table, f"view {name!r}")
         return tables
 
-    def _from_columns(self, X: Any, reader: str, only: int | None) -> list[Table | None]:
-        is_frame = isinstance(X, pd.DataFrame)
-        own = [str(column) for column in X.columns] if is_frame else None
-        renamed = own is not None and goes_by_name(own, self.column_names)
-        if renamed:
-            X, names = X.set_axis(own, axis=1), np.array(self.column_names, dtype=object)
+    def _from_columns(
+        self, X: Any, names: list[str] | None, reader: str, only: int | None
+    ) -> list[Table | None]:
+        if by_name := goes_by_name(names, self.column_names):
+            given, wanted = pd.Index(names), np.array(self.column_names, object)
         elif X.shape[1] != self.width:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {reader} is expecting {self.width} features "
@@ -135,24 +137,21 @@ class Layout:
         tables: list[Table | None] = [None] * len(self.names)
         for view in range(len(self.names)) if only is None else [only]:
             name, columns = self.names[view], self.columns[view]
-            part = (
-                by_name(X, list(names[columns]), name)
-                if renamed
-                else (X.iloc if is_frame else X)[:, columns]
-            )
-            tables[view] = as_table(part, f"view {name!r}")
+            if by_name:
+                columns = named_positions(name, wanted[columns].tolist(), given)
+            tables[view] = as_table(getattr(X, "iloc", X)[:, columns], f"view {name!r}")
         return tables
 
 
-def _as_frame_or_table(X: Any) -> Any:
-    """Frames stay whole, as columns outside every view need not be numbers."""
-    if isinstance(X, pd.DataFrame):
-        return X
+def _with_names(X: Any) -> tuple[Any, list[str] | None]:
+    """X and its columns' names. Frames stay whole, as unused columns need not be numbers."""
+    if isinstance(X := as_pandas(X), pd.DataFrame):
+        return X, column_names(X)
     if isinstance(X, list | tuple) and X and len(getattr(X[0], "shape", ())) == 2:
         raise ValueError(
             "X is a list of tables. Name them in a dict, or use X, views = join_views({...})."
         )
-    return as_table(X, "X")
+    return as_table(X, "X"), column_names(X)
 
 
 def refuse_empty_rows(present: Array, ids: pd.Index | None, what: str = "Every view") -> None:

@@ -12,8 +12,8 @@ from dask.task_spec import List, Task, TaskRef
 from scipy import sparse
 
 from kernelweave._checks import listing
+from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import is_tables
-from kernelweave._runtime.dask import is_lazy
 from kernelweave._runtime.dask.graph import Graph
 
 _PANDAS = (pd.Series, pd.DataFrame)
@@ -94,6 +94,14 @@ def pair(
         pieces = [source.between(*span, graph) for source in sources.values()]
         partitions.append(graph.add(_join, list(given), views, constants, compared, *span, *pieces))
     return partitions, [stop - start for start, stop in spans]
+
+
+def first_row(partition: Partition) -> Any:
+    def first(table: Any) -> Any:
+        return getattr(table, "iloc", table)[:1]
+
+    X = partition.X
+    return {name: first(table) for name, table in X.items()} if is_tables(X) else first(X)
 
 
 def _sources(

@@ -1,6 +1,5 @@
 """Precomputed kernels: their shapes, and whether they are kernels at all."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +11,9 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from kernelweave._arrays import Array, Index, all_finite, spans
-from kernelweave._checks import listing
-from kernelweave._data.columns import by_name, goes_by_name, resolve_views
+from kernelweave._checks import listing, warn
+from kernelweave._data.columns import goes_by_name, named_positions, resolve_views
+from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import Aligned
 from kernelweave._data.layout import Layout, refuse_empty_rows
 from kernelweave._data.sample import Lookup, Sample, as_table
@@ -34,7 +34,7 @@ class KernelLayout(Layout):
 
     @classmethod
     def learn_kernels(cls, X: Any, views: Any, resources: Resources) -> tuple[Self, Sample]:
-        stack = _as_stack(X)
+        stack = _as_stack(X := as_pandas(X))
         n_rows, width, n_kernels = stack.shape
         if n_rows != width:
             raise ValueError(
@@ -44,9 +44,11 @@ class KernelLayout(Layout):
         alone: dict[str, Index] = {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
         columns = alone if views is None else resolve_views(views, n_kernels)
         absent = np.isnan(np.einsum("iik->ki", stack))
-        layout = cls(list(columns), list(columns.values()), width, None, False, n_kernels)
+        layout = cls(
+            list(columns), list(columns.values()), width, column_names(X), False, n_kernels
+        )
         if isinstance(X, pd.DataFrame):
-            layout.column_names = _training_ids(X)
+            _check_same_order(X)
             layout.textual = all(isinstance(name, str) for name in X.columns)
         if absent.any():
             layout.absent = absent
@@ -59,18 +61,21 @@ class KernelLayout(Layout):
     def sources(self) -> list[tuple[int, int]]:
         """The view and the position in X of each table in a sample."""
         positions = np.arange(self.n_kernels)
-        return [(view, int(k)) for view, own in enumerate(self.columns) for k in positions[own]]
+        return [(view, int(k)) for view, part in enumerate(self.columns) for k in positions[part]]
 
     def table_views(self) -> Array:
         return np.array([view for view, _ in self.sources()])
 
+    def table_widths(self) -> list[int]:
+        return [self.width] * len(self.sources())
+
     def in_training_order(self, X: Any) -> Any:
-        """A frame's columns are matched to the training rows by ID."""
-        if isinstance(X, pd.DataFrame) and self.column_names is not None:
-            own = [str(name) for name in X.columns]
-            if goes_by_name(own, self.column_names):
-                return by_name(X.set_axis(own, axis=1), self.column_names, self.names[0])
-        return X
+        """Named columns are matched to the training rows by ID."""
+        names = column_names(X := as_pandas(X))
+        if self.column_names is None or not goes_by_name(names, self.column_names):
+            return X
+        columns = named_positions(self.names[0], self.column_names, pd.Index(names))
+        return getattr(X, "iloc", X)[:, columns]
 
     def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
         stack = _as_stack(self.in_training_order(X))
@@ -89,7 +94,7 @@ class KernelLayout(Layout):
         positions = [k for _, k in self.sources()]
         rows = np.arange(len(stack))
         return Sample(
-            [Lookup(stack[:, :, k], rows, training) for k in positions], present[positions]
+            [Lookup(rows, stack[:, :, k], training) for k in positions], present[positions]
         )
 
     def _name(self, kernel: int) -> str:
@@ -135,6 +140,15 @@ class KernelLayout(Layout):
             check_definite(blocks[kernel], self._name(kernel))
 
 
+def learn_layout(
+    X: Any, views: Any, precomputed: bool, resources: Resources
+) -> tuple[Layout, Sample]:
+    """The layout of training data, and that data cut into its views."""
+    return (
+        KernelLayout.learn_kernels(X, views, resources) if precomputed else Layout.learn(X, views)
+    )
+
+
 def check_definite(block: Array, name: str) -> None:
     """Refuse distances and warn of an indefinite kernel, from a square block on its diagonal."""
     size = np.abs(block).max()
@@ -146,10 +160,9 @@ def check_definite(block: Array, name: str) -> None:
             "Turn it into similarities, for example with exp(-D**2 / mean(D**2))."
         )
     if lapack.dpotrf(block + 1e-3 * size * np.eye(len(block)), overwrite_a=True, clean=False)[1]:
-        warnings.warn(
+        warn(
             f"{name} is indefinite (it has negative eigenvalues), so the fit may not be the "
-            "optimum. Clip its eigenvalues at zero, or add to its diagonal.",
-            stacklevel=2,
+            "optimum. Clip its eigenvalues at zero, or add to its diagonal."
         )
 
 
@@ -192,10 +205,9 @@ def _as_stack(X: Any) -> Array:
     return stack if stack.dtype in (np.float32, np.float64) else stack.astype(np.float64)
 
 
-def _training_ids(X: pd.DataFrame) -> list[str]:
+def _check_same_order(X: pd.DataFrame) -> None:
     if set(X.columns) == set(X.index) and not X.columns.equals(X.index):
         raise ValueError(
             "The precomputed kernel lists its rows and its columns in different orders. "
             "Use K[K.index]."
         )
-    return [str(name) for name in X.columns]

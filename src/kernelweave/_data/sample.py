@@ -14,10 +14,10 @@ from kernelweave._arrays import (
     Table,
     all_finite,
     entries,
-    reciprocal,
     row_chunks,
     with_entries,
 )
+from kernelweave._data.frames import as_pandas, is_lazy
 
 
 @dataclass
@@ -27,12 +27,12 @@ class Lookup:
     A training row's number is also its column, so a fitted model keeps the numbers alone.
     """
 
-    matrix: Array | None
     rows: Array
+    matrix: Array | None = None
     training: bool = False
 
     def __getitem__(self, index: Index) -> Self:
-        return type(self)(self.matrix, self.rows[index], self.training)
+        return type(self)(self.rows[index], self.matrix, self.training)
 
 
 @dataclass
@@ -59,81 +59,24 @@ class Sample:
     def detached(self, *, copy: bool = True) -> Self:
         """The rows as a model keeps them, sharing no memory with the caller's data."""
         tables = [
-            Lookup(None, table.rows) if isinstance(table, Lookup) else table
+            Lookup(table.rows) if isinstance(table, Lookup) else table
             for table in (self.take(np.arange(len(self))) if copy else self).tables
         ]
         return type(self)(tables, self.present)
-
-    def keys(self, seed: int) -> Array:
-        """A number for each row to order it by, the same in any order of rows or of views."""
-        return np.sort(self.view_keys(seed), axis=0).sum(axis=0)
-
-    def places(self, seed: int) -> Array:
-        """As `keys`, and the same in any units of each view, but relative to these rows."""
-        return places_from(self.view_keys(seed), self.present)
-
-    def view_keys(self, seed: int) -> Array:
-        """(n_views, n_rows): numbers that are equal just where a view's rows are."""
-        by_view = np.zeros(self.present.shape)
-        for keys, table in zip(by_view, self.tables, strict=True):
-            if isinstance(table, Lookup):
-                assert table.matrix is not None
-                keys[:] = _project(table.matrix[:, table.rows[:64]], seed)[table.rows]
-            elif table is not None:
-                keys[:] = _project(table, seed)
-        return by_view
-
-    def spread(self, size: int, seed: int) -> Array:
-        """At most `size` rows that cover the data evenly, whatever order it came in."""
-        if len(self) <= size:
-            return np.arange(len(self))
-        order = np.argsort(self.places(seed), kind="stable")
-        return np.sort(order[(np.arange(size) * len(self) + len(self) // 2) // size])
-
-    def spread_over_views(self, size: int, seed: int) -> Array:
-        """As `spread`, with some more rows of any view that few rows have."""
-        chosen = self.spread(size, seed)
-        for present in self.present:
-            if present[chosen].sum() < size // 10:
-                rows = np.flatnonzero(present)
-                chosen = np.union1d(chosen, rows[self.take(rows).spread(size // 10, seed)])
-        return chosen
-
-
-def places_from(view_keys: Array, present: Array) -> Array:
-    """The sum over views of each row's place in the range of that view's keys."""
-    above = view_keys - view_keys.min(axis=1, keepdims=True, where=present, initial=1e300)
-    above *= present
-    above *= reciprocal(above.max(axis=1, keepdims=True))
-    return np.sort(np.where(present, above, -np.pi), axis=0).sum(axis=0)
-
-
-def _project(table: Table, seed: int) -> Array:
-    direction = np.random.default_rng(seed).standard_normal(table.shape[1])
-    parts = []
-    for rows in row_chunks(table):
-        chunk = table[rows]
-        values = entries(chunk).astype(np.float64, order="C")
-        values[np.isnan(values)] = np.pi
-        if sparse.issparse(chunk):
-            parts.append(with_entries(chunk, values) @ direction)
-        else:  # not BLAS, whose rounding depends on where a row stands
-            parts.append(np.einsum("ij,j->i", values, direction))
-    return np.concatenate(parts)
 
 
 def as_table(data: Any, name: str) -> Table:
     """A dense array or canonical CSR array of real numbers; the input is never changed."""
     if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
         return data
-    if type(data).__module__.startswith("dask."):
+    if is_lazy(data):
         raise ValueError(
             f"{name} is a Dask collection, which would be loaded whole here. Pass its .compute() "
             "if it fits in memory."
         )
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data := as_pandas(data), pd.DataFrame):
         data = _with_numbers(data, name)
         if data.size and all(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
             data = _sparse_frame_values(data)

@@ -1,62 +1,66 @@
-"""Samples and folds of the training rows. They follow the rows' content, not their order."""
+"""Samples and folds of rows in memory. `ranks` are those of `row_ranks`."""
 
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._fit.goals import Goal
+from kernelweave._data.identity import row_ranks
+from kernelweave._data.sample import Sample
 
-_LEAST_PER_CLASS = 20
-
-
-def distinct_rows(view_keys: Array, goal: Goal) -> tuple[Array, Array]:
-    """One row for each set of repeats, and the sets' total weights.
-
-    A repeat that stayed in would vouch for the row held out. Merging them also makes repeating a
-    row the same as weighting it.
-    """
-    n_rows = len(goal.weights)
-    if len(np.unique(view_keys.sum(axis=0))) == n_rows:
-        return np.arange(n_rows), goal.weights
-    columns = [*view_keys, *goal.values.reshape(n_rows, -1).T]
-    table = np.column_stack(columns if goal.groups is None else [*columns, goal.groups])
-    _, firsts, sets = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
-    return firsts[order], np.bincount(sets.ravel(), goal.weights)[order]
+LEAST_PER_STRATUM = 20
 
 
-def stratified_sample(keys: Array, strata: Array, size: int) -> tuple[Array, Array]:
+def evenly_spaced(ordered: Array, count: int) -> Array:
+    """At most `count` entries, at equal steps: a systematic sample."""
+    if len(ordered) <= count:
+        return ordered
+    return ordered[(2 * np.arange(count) + 1) * len(ordered) // (2 * count)]
+
+
+def representative_rows(sample: Sample, size: int, seed: int) -> Array:
+    """At most `size` rows that cover the data evenly."""
+    if len(sample) <= size:
+        return np.arange(len(sample))
+    return np.sort(evenly_spaced(np.argsort(row_ranks(sample, seed), kind="stable"), size))
+
+
+def rows_for_every_view(sample: Sample, size: int, seed: int) -> Array:
+    """As `representative_rows`, with some more rows of any view that few rows have."""
+    chosen = representative_rows(sample, size, seed)
+    for present in sample.present:
+        if present[chosen].sum() < size // 10 and len(rows := np.flatnonzero(present)):
+            more = representative_rows(sample.take(rows), size // 10, seed)
+            chosen = np.union1d(chosen, rows[more])
+    return chosen
+
+
+def stratified_sample(ranks: Array, strata: Array, size: int) -> tuple[Array, Array]:
     """About `size` rows, and factors on their weights that undo the favour shown to rare strata."""
     counts = np.bincount(strata)
-    least = np.minimum(counts, min(_LEAST_PER_CLASS, max(size // len(counts), 2)))
-    quotas = np.maximum(counts * size // len(keys), least)
-    members = np.split(np.lexsort((keys, strata)), np.cumsum(counts)[:-1])
-    chosen = [
-        own[(2 * np.arange(quota) + 1) * len(own) // (2 * quota)]
-        for own, quota in zip(members, quotas, strict=True)
-        if quota
-    ]
-    rows = np.sort(np.concatenate(chosen))
+    least = np.minimum(counts, min(LEAST_PER_STRATUM, max(size // len(counts), 2)))
+    quotas = np.maximum(counts * size // len(ranks), least)
+    members = np.split(np.lexsort((ranks, strata)), np.cumsum(counts)[:-1])
+    rows = np.sort(np.concatenate(list(map(evenly_spaced, members, quotas))))
     factors = (counts / np.maximum(quotas, 1))[strata[rows]]
     return rows, factors / factors.mean()
 
 
-def by_content(strata: Array, keys: Array) -> Array:
-    """The strata numbered in the order of their rows' keys, and not of the classes' names."""
-    return np.bincount(strata, keys).argsort().argsort()[strata]
+def strata_by_content(strata: Array, ranks: Array) -> Array:
+    """The strata numbered in the order of their rows, and not of the classes' names."""
+    return np.bincount(strata, np.sqrt(ranks - ranks.min() + 1)).argsort().argsort()[strata]
 
 
-def fold_numbers(keys: Array, goal: Goal, n_folds: int, ranks: Array | None = None) -> Array:
-    """Each row's fold. A group stays whole, as do repeats, and strata are dealt out in turn,
-    in the order of `ranks` or else of the keys.
+def assign_folds(
+    ranks: Array, strata: Array, groups: Array | None, n_folds: int, order: Array | None = None
+) -> Array:
+    """Each row's fold. Groups and repeated rows stay whole, and each stratum's rows are dealt
+    out in turn: by `order` if it is given, and otherwise by rank.
     """
-    units = np.unique(keys if goal.groups is None else goal.groups, return_inverse=True)[1]
+    units = np.unique(ranks if groups is None else groups, return_inverse=True)[1]
     sizes = np.bincount(units)
-    # Ranks that differ by rounding alone are ties, which the keys break.
-    ranks = keys if ranks is None else np.round(ranks / (np.abs(ranks).max() or 1) * 1e9)
-    turns = by_content(goal.strata(), ranks)
-    order = np.lexsort(
-        (np.bincount(units, keys), np.bincount(units, ranks), np.bincount(units, turns) / sizes)
-    )
+    # Values that differ by rounding alone are ties, which the ranks break.
+    order = ranks if order is None else np.round(order / (np.abs(order).max() or 1) * 1e9)
+    mean_stratum = np.bincount(units, strata_by_content(strata, order)) / sizes
+    queue = np.lexsort((np.bincount(units, ranks), np.bincount(units, order), mean_stratum))
     folds = np.empty(len(sizes), int)
-    folds[order] = np.arange(len(sizes)) % n_folds
+    folds[queue] = np.arange(len(sizes)) % n_folds
     return folds[units]

@@ -1,32 +1,43 @@
-"""What every estimator shares: views, resources, and reading X."""
+"""What every estimator shares. An estimator is its parameters and, once fitted, one `Model`."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from kernelweave._arrays import Array
-from kernelweave._checks import check_number
-from kernelweave._data.join import match_rows
-from kernelweave._data.layout import Layout, refuse_empty_rows
+from kernelweave._checks import check_number, warn
+from kernelweave._data.frames import is_lazy
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import learn_layout
 from kernelweave._data.sample import Sample
-from kernelweave._estimators.inputs import Training, read_groups, read_weights
-from kernelweave._estimators.lazy import lazy_on_dask, lazy_r2
-from kernelweave._runtime.dask import is_lazy, refuse_lazy
+from kernelweave._estimators.parameters import nested_params, with_param
+from kernelweave._fit.driver import fit_model
+from kernelweave._fit.plan import Method, Plan
+from kernelweave._fit.routes import refuse_lazy
+from kernelweave._kernels.specification import is_precomputed
+from kernelweave._model.model import Model
+from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.numbers import Numbers
+from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.devices import MissingDeviceError
 from kernelweave._runtime.resources import Resources
+
+_BY_VIEW = ("kernels", "transforms")
 
 
 # A dataclass writes the constructor that only stores, and lets each subclass add its parameters.
 @dataclass(eq=False, repr=False)
-class MultiViewEstimator(BaseEstimator):
+class Estimator(BaseEstimator):
+    """A subclass lists its own parameters, and turns them into a `Method`."""
+
     views: Mapping[str, Any] | None = None
     _: KW_ONLY
+    transforms: Any = None
     scale: Any = "auto"
     rank: Any = "auto"
     max_memory: Any = "auto"
@@ -35,127 +46,129 @@ class MultiViewEstimator(BaseEstimator):
     verbose: int = 0
     random_state: Any = 0
 
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012, scikit-learn reads it by name
+
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags, precomputed = super().__sklearn_tags__(), has_precomputed_kernels(self)
+        tags.input_tags.sparse = tags.input_tags.allow_nan = not precomputed
+        tags.input_tags.pairwise = precomputed
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_layout")
+        return hasattr(self, "_model")
 
-    def _resources(self, *, verbose: bool = False) -> Resources:
-        """A fit, which passes `verbose`, needs its device. A fitted model can do without."""
-        try:
-            return Resources(self.n_jobs, self.max_memory, verbose and self.verbose, self.device)
-        except (ImportError, MissingDeviceError):
-            if verbose:
-                raise
-        warnings.warn(
-            f"device={self.device!r} is not available here, so the CPU predicts instead. "
-            "set_params(device='cpu') silences this.",
-            stacklevel=5,
-        )
-        return Resources(self.n_jobs, self.max_memory)
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; with `deep`, also those such as ``kernels__mrna__gamma``."""
+        params = super().get_params(deep)
+        for name in _BY_VIEW if deep else ():
+            if isinstance(params.get(name), Mapping | list | tuple):
+                params |= nested_params(name, params[name])
+        return params
 
-    def _seed(self) -> int:
-        if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, reaching into `kernels` and `transforms` by view or by position."""
+        prefixes = tuple(f"{name}__" for name in _BY_VIEW if hasattr(self, name))
+        nested = {key: params.pop(key) for key in list(params) if key.startswith(prefixes)}
+        super().set_params(**params)
+        for key in sorted(nested, key=len):
+            name, *path = key.split("__")
+            if not isinstance(value := getattr(self, name), Mapping) and path[0] in (
+                self.views or ()
+            ):
+                value = dict.fromkeys(self.views or (), value)
+            setattr(self, name, with_param(value, path, nested[key], key))
+        return self
 
-    def _learn_layout(self, X: Any, resources: Resources) -> tuple[Layout, Sample]:
-        return Layout.learn(X, self.views)
-
-    def _read_training(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, resources: Resources
-    ) -> Training:
-        refuse_lazy(X, type(self).__name__)
-        self._check_flags()
-        X, by_row = match_rows(X, y=y, sample_weight=sample_weight, groups=groups)
-        layout, sample = self._learn_layout(X, resources)
-        weights = read_weights(by_row["sample_weight"], len(sample))
-        groups = read_groups(by_row["groups"], len(sample))
-        return Training(layout, sample, by_row["y"], weights, groups, np.arange(len(sample)))
-
-    def _scores(self, X: Any, view: str | None = None) -> Array:
-        """Each task's score, as (n_rows, n_tasks)."""
+    def _method(self) -> Method:
         raise NotImplementedError
 
-    def _contributions(self, sample: Sample) -> Array:
-        raise TypeError(f"{type(self).__name__} has no scores to explain.")
-
-    def _check_flags(self) -> None:
+    def _fit(
+        self,
+        outcome: Outcome,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        batches: bool = False,
+    ) -> Self:
+        name = type(self).__name__
+        if y is None and outcome.offers:
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
             check_number("rank", self.rank, at_least=1, whole=True)
-        for name in ("calibrate", "per_class_weights", "warm_start"):
-            if not isinstance(value := getattr(self, name, True), bool | np.bool_):
-                raise ValueError(f"{name} must be True or False, not {value!r}.")
+        for flag in ("calibrate", "per_class_weights", "warm_start"):
+            if not isinstance(value := getattr(self, flag, True), bool | np.bool_):
+                raise ValueError(f"{flag} must be True or False, not {value!r}.")
+        seed = self.random_state
+        if not (isinstance(seed, int | np.integer) and seed >= 0):
+            seed = check_random_state(seed).randint(2**31)
+        data = self.views, has_precomputed_kernels(self), self.transforms, self.scale
+        calibrate = bool(getattr(self, "calibrate", False))
+        plan = Plan(name, self._method(), outcome, *data, self.rank, calibrate, int(seed))
+        resources = Resources(self.n_jobs, self.max_memory, self.verbose, self.device)
+        by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
+        earlier = getattr(self, "_model", None)
+        return with_model(self, fit_model(plan, X, by_row, resources, earlier, batches)[0])
 
-    def _require_y(self, y: Any) -> None:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-
-    def _keep_layout(self, training: Training) -> None:
-        """Called last in fit, as it is what marks the estimator as fitted."""
-        layout = training.layout
-        self.n_features_in_ = layout.width
-        self.__dict__.pop("feature_names_in_", None)
-        if layout.column_names is not None and layout.textual:
-            self.feature_names_in_ = np.array(layout.column_names, dtype=object)
-        self._always_present = training.sample.present.all(axis=1)
-        self._layout = layout
-
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
-
-    def _read(self, X: Any, view: str | None = None) -> Sample:
-        """New rows, cut into views; with `view`, as if they had that one alone."""
-        self._check_fitted()
-        refuse_lazy(X, type(self).__name__)
-        layout = self._layout
-        if view is not None:
-            position = layout.index(view)
-            sample = layout.read(X, type(self).__name__, position)
-            sample = sample.only(np.flatnonzero(layout.table_views() == position))
-            refuse_empty_rows(sample.present, None, f"View {view!r}")
-            return sample
-        sample = layout.read(X, type(self).__name__)
-        if not sample.present[self._always_present].all():
-            counts = (~sample.present).sum(axis=1) * self._always_present
-            lacking = {
-                layout.names[v]: n for v, n in zip(layout.table_views(), counts, strict=True) if n
-            }
-            told = ", ".join(
-                f"{name!r} in {n} of {len(sample)} rows" for name, n in lacking.items()
-            )
-            warnings.warn(
-                f"Views that every training row had are missing: {told}. The other views decide "
-                "these rows, whose scores and probabilities are less reliable.",
-                stacklevel=5,
-            )
-        return sample
+    def _scores(self, X: Any, view: str | None = None) -> Array:
+        sample = read_rows(self, X, view)
+        return fitted_model(self).scores(sample, resources_for(self))
 
 
-class Regressor(RegressorMixin):
-    _flat: bool  # whether y had one dimension
-    _scores: Callable[..., Array]
+# The rest of the package reaches an estimator's model through these functions alone.
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
+Fitted = TypeVar("Fitted", bound=Estimator)
 
-    @lazy_on_dask
-    def predict(self, X: Any, view: str | None = None) -> Array:
-        """Predictions, shaped as y was; with `view`, from that view alone."""
-        scores = self._scores(X, view)
-        return scores[:, 0] if self._flat else scores
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions. Targets are matched to rows as in `fit`."""
-        if is_lazy(X):
-            return lazy_r2(self, X, y, sample_weight)
-        X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
-        return super().score(X, **by_row)
+def fitted_model(estimator: Any) -> Model:
+    if not hasattr(estimator, "_model"):
+        raise NotFittedError(f"This {type(estimator).__name__} is not fitted yet; call fit first.")
+    return estimator._model
+
+
+def with_model(estimator: Fitted, model: Model) -> Fitted:
+    """Give the estimator this model, and the public attributes that describe it."""
+    state: Any = vars(estimator)
+    state.pop("feature_names_in_", None)
+    state.update(model.attributes(), _model=model)
+    return estimator
+
+
+def outcome_for(estimator: Any) -> Outcome:
+    """What the estimator predicts, before it has seen any labels."""
+    return (
+        Classes()
+        if is_classifier(estimator)
+        else Numbers()
+        if is_regressor(estimator)
+        else Outcome()
+    )
+
+
+def has_precomputed_kernels(estimator: Any) -> bool:
+    return is_precomputed(getattr(estimator, "kernels", None))
+
+
+def layout_for(estimator: Any, X: Any) -> tuple[Layout, Sample]:
+    """How the estimator would cut this training data into views."""
+    with resources_for(estimator) as resources:
+        return learn_layout(X, estimator.views, has_precomputed_kernels(estimator), resources)
+
+
+def read_rows(estimator: Any, X: Any, view: str | None = None) -> Sample:
+    model = fitted_model(estimator)
+    if is_lazy(X):
+        refuse_lazy(type(estimator).__name__)
+    return model.read(X, type(estimator).__name__, view)
+
+
+def resources_for(estimator: Any) -> Resources:
+    """For work other than a fit, which can do without the estimator's device."""
+    try:
+        return Resources(estimator.n_jobs, estimator.max_memory, 0, estimator.device)
+    except (ImportError, MissingDeviceError):
+        warn(
+            f"device={estimator.device!r} is not available here, so the CPU predicts instead. "
+            "set_params(device='cpu') silences this."
+        )
+        return Resources(estimator.n_jobs, estimator.max_memory)

@@ -12,9 +12,9 @@ import pandas as pd
 from dask.task_spec import Task, TaskRef
 
 from kernelweave._arrays import Array
+from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import is_tables
 from kernelweave._data.partitions import Partition, check_same_ids, pair, without_ids
-from kernelweave._runtime.dask import is_lazy
 from kernelweave._runtime.dask.graph import Graph
 
 _ALIKE = (

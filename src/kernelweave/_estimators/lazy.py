@@ -8,10 +8,12 @@ import numpy as np
 from sklearn.metrics import accuracy_score
 
 from kernelweave._arrays import Array
+from kernelweave._data.by_row import NO_WEIGHT, read_weights
+from kernelweave._data.frames import is_lazy
 from kernelweave._data.precomputed import KernelLayout
-from kernelweave._estimators.inputs import read_targets, read_weights
+from kernelweave._estimators.base import fitted_model
 from kernelweave._extras import require
-from kernelweave._runtime.dask import is_lazy
+from kernelweave._outcomes.numbers import Numbers
 
 Method = TypeVar("Method", bound=Callable[..., Array])
 
@@ -29,13 +31,12 @@ def lazy_on_dask(method: Method) -> Method:
 
 
 def _predictions(model: Any) -> Any:
-    model._check_fitted()
-    if isinstance(model._layout, KernelLayout):
+    if isinstance(fitted_model(model).layout, KernelLayout):
         raise ValueError("Precomputed kernels cannot be Dask input; pass X.compute().")
     require("distributed", "dask", "Dask input")
-    from kernelweave._runtime.dask import predictions
+    from kernelweave._estimators import dask_predictions
 
-    return predictions
+    return dask_predictions
 
 
 def lazy_accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
@@ -57,8 +58,8 @@ def _summaries(
     """Each of the quantities that `summarise` returns, for the partitions that have weight."""
     found = _predictions(model).summaries(model, summarise, X, y, sample_weight)
     if not any(found):
-        raise ValueError("Every row has a weight of zero; at least one must be positive.")
-    return [np.array(own) for own in zip(*filter(None, found), strict=True)]
+        raise ValueError(NO_WEIGHT)
+    return [np.array(values) for values in zip(*filter(None, found), strict=True)]
 
 
 def _hits(y: Any, predicted: Array, sample_weight: Any) -> tuple | None:
@@ -70,9 +71,8 @@ def _hits(y: Any, predicted: Array, sample_weight: Any) -> tuple | None:
 def _squares(y: Any, predicted: Array, sample_weight: Any) -> tuple | None:
     if not (weights := read_weights(sample_weight, len(predicted))).any():
         return None
-    y, predicted = (
-        own.reshape(len(weights), -1) for own in (read_targets(y, len(weights)), predicted)
-    )
+    y = Numbers().read(y, len(weights)).reshape(len(weights), -1)
+    predicted = predicted.reshape(len(weights), -1)
     if y.shape != predicted.shape:
         raise ValueError(f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}.")
     mean = np.average(y, axis=0, weights=weights)

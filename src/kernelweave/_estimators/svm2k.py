@@ -1,24 +1,18 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelweave._checks import check_number, listing
-from kernelweave._data.layout import Layout
-from kernelweave._data.sample import Sample
-from kernelweave._estimators.coupled import CoupledClassifier
-from kernelweave._estimators.inputs import read_strengths
-from kernelweave._estimators.mkl import AUTOMATIC_C
-from kernelweave._fit.goals import Goal
-from kernelweave._gram.gram import Gram
-from kernelweave._runtime.resources import Resources
-from kernelweave._solvers.coupled_machine import CoupledMachine
+from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.mixins import Classifier
+from kernelweave._estimators.parameters import SVM_STRENGTHS, kernel_options, read_strengths
+from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
+from kernelweave._fit.plan import Job, Solution
 from kernelweave._solvers.couplings import Agreement
-from kernelweave._solvers.machine import Machine, Task
-from kernelweave.weights._base import Weighting
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SVM2KClassifier(CoupledClassifier):
+class SVM2KClassifier(Classifier, Estimator):
     """SVM-2K (Farquhar et al.): an SVM on each of two views, which pay for disagreeing.
 
     With each view's kernel the mean of its kernels, each binary task minimises
@@ -38,46 +32,59 @@ class SVM2KClassifier(CoupledClassifier):
     The parameters and fitted attributes that all estimators share are in docs/api.md.
     """
 
+    kernels: Any = "auto"
+    normalize: str | None = "trace"
     C: Any = "auto"
     D: float = 0.1
     epsilon: float = 0.1
+    multiclass: str = "auto"
+    class_weight: Any = None
+    calibrate: bool = True
+    tol: float = 1e-3
+    max_iter: int | None = None
+    warm_start: bool = False
 
-    def _strengths(self) -> list[float]:
+    def _method(self) -> KernelMethod:
         check_number("D", self.D, at_least=0)
         check_number("epsilon", self.epsilon, at_least=0)
-        if not isinstance(self.C, Mapping):
-            return read_strengths("C", self.C, AUTOMATIC_C)
-        for name, value in self.C.items():
+        by_view = dict(self.C) if isinstance(self.C, Mapping) else None
+        for name, value in (by_view or {}).items():
             check_number(f"C[{name!r}]", value, above=0)
-        return [float(max(self.C.values(), default=1))]
+        C = self.C if by_view is None else max(by_view.values(), default=1)
+        strengths, options = read_strengths("C", C, SVM_STRENGTHS), kernel_options(self)
+        options |= {"by_view": by_view, "D": float(self.D), "epsilon": float(self.epsilon)}
+        return _SVM2KMethod("coupled", None, "C", strengths, **options)
 
-    def _learn_layout(self, X: Any, resources: Resources) -> tuple[Layout, Sample]:
-        layout, sample = super()._learn_layout(X, resources)
-        if len(layout.names) != 2:
-            other = "MKLClassifier" if len(layout.names) == 1 else "MVMEDClassifier"
+
+@dataclass(kw_only=True)
+class _SVM2KMethod(CoupledMethod):
+    """Its loss waits for the views' order, as `by_view` may give each its own C."""
+
+    by_view: dict[str, float] | None
+    D: float
+    epsilon: float
+
+    def solve(self, job: Job) -> Solution:
+        if len(names := job.layout.names) != 2:
+            other = "MKLClassifier" if len(names) == 1 else "MVMEDClassifier"
             raise ValueError(
-                f"SVM-2K needs exactly two views, but got {len(layout.names)} "
-                f"({listing(layout.names)}). Name two in views, or use {other}."
+                f"SVM-2K needs exactly two views, but got {len(names)} ({listing(names)}). Name "
+                f"two in views, or use {other}."
             )
-        if isinstance(self.C, Mapping) and set(self.C) != set(layout.names):
+        if self.by_view is not None and set(self.by_view) != set(names):
             raise ValueError(
-                f"C names {listing(self.C) or 'no view'}, but must name each view "
-                f"({listing(layout.names)})."
+                f"C names {listing(self.by_view) or 'no view'}, but must name each view "
+                f"({listing(names)})."
             )
-        return layout, sample
-
-    def _precision(self, weighting: Weighting, strengths: list[float], goal: Goal) -> float:
-        # D bounds the coefficients as C does, so it too magnifies the kernels' rounding.
-        return super()._precision(weighting, [max(strengths[-1], self.D)], goal)
-
-    def _keep_strength(self, strength: float) -> None:
-        self.C_ = dict(self.C) if isinstance(self.C, Mapping) else strength
-
-    def _machine(self, gram: Gram, tasks: list[Task]) -> Machine:
-        names = {channel.view: channel.view_name for channel in gram.kernels.channels}
 
         def coupling(strength: float) -> Agreement:
-            C = self.C if isinstance(self.C, Mapping) else dict.fromkeys(names.values(), strength)
-            return Agreement((C[names[0]], C[names[1]]), float(self.D), float(self.epsilon))
+            C = self.by_view or dict.fromkeys(names, strength)
+            return Agreement((C[names[0]], C[names[1]]), self.D, self.epsilon)
 
-        return CoupledMachine(gram, tasks, coupling, self.tol, self.max_iter)
+        return CoupledMethod.solve(replace(self, loss=coupling), job)
+
+    def largest_coefficient(self, strengths: list[float]) -> float:
+        return max(strengths[-1], self.D)
+
+    def chosen(self, strength: float) -> dict[str, Any]:
+        return {"C": self.by_view or strength}

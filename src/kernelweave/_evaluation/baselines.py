@@ -11,7 +11,17 @@ from kernelweave._estimators.fewer_views import on_views
 
 AVERAGE = "plain average"
 _SHARED = (
-    *("views", "kernels", "scale", "normalize", "rank", "max_memory", "n_jobs", "device"),
+    *(
+        "views",
+        "transforms",
+        "kernels",
+        "scale",
+        "normalize",
+        "rank",
+        "max_memory",
+        "n_jobs",
+        "device",
+    ),
     *("random_state", "class_weight", "calibrate", "multiclass", "c", "C", "tol", "max_iter"),
 )
 
@@ -55,8 +65,12 @@ def _nearest_with_weights(estimator: Any) -> Any:
         plain = kernelweave.MKLClassifier()
     else:
         plain = kernelweave.MKMEDClassifier()
-    own, known = estimator.get_params(deep=False), plain.get_params(deep=False)
-    shared = [name for name in _SHARED if name in own and name in known]
+    given, known = estimator.get_params(deep=False), plain.get_params(deep=False)
+    shared = [name for name in _SHARED if name in given and name in known]
     return plain.set_params(
-        **{name: own[name] for name in shared if name != "C" or not isinstance(own[name], Mapping)}
+        **{
+            name: given[name]
+            for name in shared
+            if name != "C" or not isinstance(given[name], Mapping)
+        }
     )

@@ -7,8 +7,18 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._evaluation.baselines import AVERAGE
-from kernelweave._evaluation.metrics import TITLES, Difference
+from kernelweave._evaluation.difference import Difference
 from kernelweave._evaluation.splits import Split
+
+TITLES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro-F1",
+    "auc": "AUC",
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
 
 
 @dataclass(repr=False)
@@ -34,51 +44,19 @@ class Evaluation:
     _protocol: str
 
     @property
-    def _metrics(self) -> list[str]:
-        return [name for name in self.scores if name in TITLES]
-
-    @property
     def summary(self) -> pd.DataFrame:
-        by_method = self.scores.groupby("method", sort=False)[self._metrics]
+        by_method = self.scores.groupby("method", sort=False)[metric_names(self)]
         return by_method.mean().join(by_method.std().add_suffix("_std"))
 
-    def _cells(self) -> pd.DataFrame:
-        """Each mean with its spread, as text."""
-        summary = self.summary
-        return pd.DataFrame(
-            {
-                TITLES[metric]: [
-                    shown(metric, mean) + ("" if np.isnan(std) else f" ± {shown(metric, std, '')}")
-                    for mean, std in zip(summary[metric], summary[f"{metric}_std"], strict=True)
-                ]
-                for metric in self._metrics
-            },
-            summary.index,
-        )
-
-    def _comparison(self, method: str) -> str:
-        own = self.differences[method]
-        if self._metrics[0] == "accuracy":
-            size = f"{100 * own.mean:+.1f} points of accuracy"
-            interval = f"{100 * own.low:+.1f} to {100 * own.high:+.1f}"
-        else:
-            size, interval = f"{own.mean:+.3f} in R²", f"{own.low:+.3f} to {own.high:+.3f}"
-        return f"{method} against {own.baseline}, the best view: {size} (95% interval {interval})"
-
-    def _answer(self, method: str) -> str:
-        verdict = self.differences[method].verdict
-        words = {"better": "combining views helps", "worse": "the best view alone does better"}
-        return words.get(verdict, verdict)
-
     def __repr__(self) -> str:
-        cells = self._cells()
-        rows = [["", *cells.columns], *([name, *own] for name, own in cells.iterrows())]
+        table = cells(self)
+        rows = [["", *table.columns], *([name, *row] for name, row in table.iterrows())]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         spread = ": mean ± standard deviation" if len(self.splits) > 1 else ""
         lines = [self._protocol + spread, ""]
         lines += ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if methods := [name for name in self.differences if name != AVERAGE]:
-            lines += ["", *(f"{self._comparison(name)}: {self._answer(name)}." for name in methods)]
+            lines += ["", *(f"{comparison(self, name)}: {answer(self, name)}." for name in methods)]
         if self.view_weights.shape[1] > 1:
             shares = (f"{view} {share:.2f}" for view, share in self.view_weights.mean().items())
             lines.append(f"View weights: {', '.join(shares)}")
@@ -86,9 +64,9 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """What `kernelweave evaluate --json` prints. The top level describes the first method."""
-        methods = {name: _finite(own.to_dict()) for name, own in self.summary.iterrows()}
-        for name, own in self.differences.items():
-            methods[name]["against_best_view"] = _finite(asdict(own)) | {"verdict": own.verdict}
+        methods = {name: _finite(row.to_dict()) for name, row in self.summary.iterrows()}
+        for name, row in self.differences.items():
+            methods[name]["against_best_view"] = _finite(asdict(row)) | {"verdict": row.verdict}
         first = next(iter(methods))
         return {
             "method": first,
@@ -98,6 +76,41 @@ class Evaluation:
             "view_weights": self.view_weights.mean().to_dict(),
             "methods": methods,
         }
+
+
+def metric_names(result: Evaluation) -> list[str]:
+    return [name for name in result.scores if name in TITLES]
+
+
+def cells(result: Evaluation) -> pd.DataFrame:
+    """Each mean with its spread, as text."""
+    summary = result.summary
+    return pd.DataFrame(
+        {
+            TITLES[metric]: [
+                shown(metric, mean) + ("" if np.isnan(std) else f" ± {shown(metric, std, '')}")
+                for mean, std in zip(summary[metric], summary[f"{metric}_std"], strict=True)
+            ]
+            for metric in metric_names(result)
+        },
+        summary.index,
+    )
+
+
+def comparison(result: Evaluation, method: str) -> str:
+    lead = result.differences[method]
+    if metric_names(result)[0] == "accuracy":
+        size = f"{100 * lead.mean:+.1f} points of accuracy"
+        interval = f"{100 * lead.low:+.1f} to {100 * lead.high:+.1f}"
+    else:
+        size, interval = f"{lead.mean:+.3f} in R²", f"{lead.low:+.3f} to {lead.high:+.3f}"
+    return f"{method} against {lead.baseline}, the best view: {size} (95% interval {interval})"
+
+
+def answer(result: Evaluation, method: str) -> str:
+    verdict = result.differences[method].verdict
+    words = {"better": "combining views helps", "worse": "the best view alone does better"}
+    return words.get(verdict, verdict)
 
 
 def shown(metric: str, value: float, percent: str = "%") -> str:

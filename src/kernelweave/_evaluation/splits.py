@@ -13,15 +13,15 @@ Split = tuple[Array, Array]
 
 
 def cross_validation(
-    strata: Array | None, groups: Array | None, n_rows: int, folds: int, repeats: int, seed: int
+    strata: Array, groups: Array | None, folds: int, repeats: int, seed: int
 ) -> list[Split]:
-    """Folds that keep the classes' shares where there are `strata`, and keep groups whole."""
+    """Folds that keep the classes' shares and keep groups whole."""
     check_number("folds", folds, at_least=2, whole=True)
-    units = n_rows if groups is None else len(np.unique(groups))
+    units = len(strata) if groups is None else len(np.unique(groups))
     if folds > units:
         kind = "samples" if groups is None else "groups"
         raise ValueError(f"{folds} folds need as many {kind}, and there are {units}. Use fewer.")
-    stratified = strata is not None and np.bincount(strata).max() >= folds
+    stratified = strata.any() and np.bincount(strata).max() >= folds
     kinds = [(KFold, StratifiedKFold), (GroupKFold, StratifiedGroupKFold)][groups is not None]
     splitters = [
         kinds[int(stratified)](folds, shuffle=True, random_state=(seed + repeat) % 2**32)
@@ -29,17 +29,17 @@ def cross_validation(
     ]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # said once, by the caller
-        splits = [s for own in splitters for s in own.split(np.zeros(n_rows), strata, groups)]
+        splits = [split for cv in splitters for split in cv.split(strata, strata, groups)]
     return [split for split in splits if len(split[1])]
 
 
 def random_splits(
-    strata: Array | None, groups: Array | None, n_rows: int, size: float, repeats: int, seed: int
+    strata: Array, groups: Array | None, size: float, repeats: int, seed: int
 ) -> list[Split]:
     """`size` rows, or that share of them, for training, and the rest for testing."""
     check_number("train_size", size, above=0)
+    n_rows, least = len(strata), max(strata.max() + 1, 2)
     count = round(size * n_rows if size < 1 else size)
-    least = 2 if strata is None else strata.max() + 1
     if not least <= count < n_rows:
         raise ValueError(
             f"train_size={size:g} means {count} of the {n_rows} samples, but must mean from "
@@ -47,7 +47,7 @@ def random_splits(
         )
     units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
     sizes, kinds = np.bincount(units), np.zeros(units.max() + 1, int)
-    kinds[units] = 0 if strata is None else strata
+    kinds[units] = strata
     generator, splits = np.random.default_rng(seed), []
     for _ in range(repeats):
         # Each class is spread evenly along one queue, with one of its members at the very front.

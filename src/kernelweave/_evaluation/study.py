@@ -1,6 +1,5 @@
 """One evaluation: its methods, its splits, and running every method on every split."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,16 +9,16 @@ from sklearn.base import clone, is_classifier, is_regressor
 from tqdm import tqdm
 
 from kernelweave._arrays import Array
-from kernelweave._checks import check_number, counted, listing
+from kernelweave._checks import check_number, counted, listing, warn
+from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
+from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import check_paired
 from kernelweave._data.join import is_tables
-from kernelweave._estimators.base import MultiViewEstimator
-from kernelweave._estimators.inputs import encode_classes, read_groups, read_labels, read_targets
+from kernelweave._estimators.base import Estimator, layout_for, outcome_for
 from kernelweave._evaluation.baselines import Entry, baselines, method_name
-from kernelweave._evaluation.metrics import class_scores, gains, paired_difference, target_scores
-from kernelweave._evaluation.missing import warn_if_missingness_predicts
+from kernelweave._evaluation.difference import paired_difference
 from kernelweave._evaluation.result import Evaluation
-from kernelweave._evaluation.rows import Outcome, Rows, train_and_test
+from kernelweave._evaluation.rows import Rows, train_and_test, warn_if_missingness_predicts
 from kernelweave._evaluation.splits import Split, checked, cross_validation, random_splits
 
 _FOLDS, _RANDOM_SPLITS = 5, 10
@@ -29,14 +28,14 @@ class Study:
     def __init__(self, estimators: Any, X: Any, y: Any, groups: Any) -> None:
         self.entries = _entries(estimators)
         self.estimator = first = self.entries[0].estimator
-        self.regression = is_regressor(first)
-        _check_joined(X, y)
+        X = _joined(X, y)
         check_paired(X, groups, "groups")
-        with first._resources() as resources:
-            self.layout, sample = first._learn_layout(X, resources)
-        y, groups = self._read_y(y, len(sample)), read_groups(groups, len(sample))
-        self.rows = Rows.of(X, y, groups, self.layout, sample)
-        self.classes = np.empty(0) if self.regression else encode_classes(y)[0]
+        self.layout, sample = layout_for(first, X)
+        targets = outcome_for(first).encoded(_one_column(y), len(sample))
+        refuse_one_group(groups := read_groups(groups, len(sample)))
+        self.outcome: Any = targets.outcome
+        targets.groups = self.groups = group_codes(groups)
+        self.rows = Rows.of(X, targets, self.layout, sample)
         self.n_methods = len(self.entries)
         self.entries += baselines(
             first, dict(zip(self.layout.names, self.layout.columns, strict=True))
@@ -47,12 +46,6 @@ class Study:
         self.splits: list[Split] = []
         self.protocol = ""
         self.first_model: Any = None
-
-    def _read_y(self, y: Any, n_rows: int) -> Array:
-        y = read_targets(y, n_rows) if self.regression else read_labels(y, n_rows)
-        if y.size != n_rows:
-            raise ValueError(f"evaluate takes one target, but y is {y.shape}. Pass one column.")
-        return y.ravel()
 
     def plan(
         self,
@@ -71,100 +64,91 @@ class Study:
             if splits is not None or test is not None:
                 raise ValueError("repeats draws new splits, so it cannot be used with fixed ones.")
         check_number("random_state", seed, at_least=0, whole=True)
-        rows, n_rows = self.rows, len(self.rows.y)
-        strata = None if self.regression else self.classes.searchsorted(rows.y)
+        strata, groups, n_rows = self.rows.targets.strata, self.groups, len(self.rows)
         if test is not None:
             self._keep_test(*test)
             self.splits = [(np.arange(n_rows), np.arange(len(test[1])))]
             self.protocol = f"A separate test set of {len(test[1]):,} samples"
         elif splits is not None:
             if hasattr(splits, "split"):
-                splits = splits.split(np.zeros(n_rows), rows.y, rows.groups)
-            self.splits = checked(splits, n_rows, rows.groups)
+                splits = splits.split(np.zeros(n_rows), self.rows.targets.y, groups)
+            self.splits = checked(splits, n_rows, groups)
             self.protocol = counted(len(self.splits), "given split")
         elif train_size is not None:
             repeats = repeats or _RANDOM_SPLITS
-            self.splits = random_splits(strata, rows.groups, n_rows, train_size, repeats, seed)
+            self.splits = random_splits(strata, groups, train_size, repeats, seed)
             size = np.mean([len(train) for train, _ in self.splits])
             self.protocol = f"{counted(repeats, 'random split')} with {size:,.0f} training samples"
         else:
             folds = _FOLDS if folds is None else folds
-            self.splits = cross_validation(strata, rows.groups, n_rows, folds, repeats or 1, seed)
+            self.splits = cross_validation(strata, groups, folds, repeats or 1, seed)
             times = f", {repeats} times" if (repeats or 1) > 1 else ""
             self.protocol = f"{folds}-fold cross-validation{times}"
-        if rows.groups is not None and test is None:
+        if groups is not None and test is None:
             self.protocol += ", groups kept whole"
 
     def _keep_test(self, X: Any, y: Any) -> None:
-        _check_joined(X, y)
-        sample = self.layout.read(X, "evaluate")
-        y = self._read_y(y, len(sample))
-        self.test = Rows.of(X, y, None, self.layout, sample)
-        if not self.regression and (new := set(y.tolist()) - set(self.classes.tolist())):
+        sample = self.layout.read(X := _joined(X, y), "evaluate")
+        y = self.outcome.read(_one_column(y), len(sample))
+        targets = self.outcome.encode(y, np.ones(len(y)))
+        self.test = Rows.of(X, targets, self.layout, sample)
+        if not targets.weights.all():
             raise ValueError(
-                f"The test set has the classes {listing(new)}, but the training set only "
-                f"{listing(self.classes, 20)}. Spell them alike, or leave those samples out."
+                f"The test set has the classes {listing(pd.unique(y[targets.weights == 0]))}, but "
+                f"the training set only {listing(self.outcome.labels, 20)}. Spell them alike, or "
+                "leave those samples out."
             )
         offered = np.flatnonzero(self.test.present.any(axis=1)).tolist()
-        self.entries = [own for own in self.entries if own.view in (None, *offered)]
+        self.entries = [entry for entry in self.entries if entry.view in (None, *offered)]
 
-    def _check_classes(self) -> None:
-        strata = self.classes.searchsorted(self.rows.y)
-        counts = np.array(
-            [np.bincount(strata[t], minlength=len(self.classes)) for t, _ in self.splits]
+    def _check_strata(self) -> None:
+        strata = self.rows.targets.strata
+        trained = (
+            np.array([np.bincount(strata[t], minlength=strata.max() + 1) for t, _ in self.splits])
+            > 0
         )
-        if ((counts > 0).sum(axis=1) < 2).any():
+        if strata.any() and (trained.sum(axis=1) < 2).any():
             raise ValueError(
                 "A split has only one class to train on. Each class needs at least two samples, "
                 "in different groups if there are groups."
             )
-        if (untrained := (counts == 0).any(axis=0)).any():
-            warnings.warn(
-                f"Some splits have no training sample of {listing(self.classes[untrained])}, and "
-                "cannot predict them.",
-                stacklevel=2,
-            )
+        if len(untrained := np.flatnonzero(~trained.all(axis=0))):
+            names = listing(self.outcome.decode(untrained))
+            warn(f"Some splits have no training sample of {names}, and cannot predict them.")
 
     def training_folds(self) -> list[Split]:
         """For whatever needs several splits although the test set is separate."""
-        rows = self.rows
-        strata = None if self.regression else self.classes.searchsorted(rows.y)
-        folds = min(_FOLDS, len(rows.y) if rows.groups is None else rows.groups.max() + 1)
-        return cross_validation(strata, rows.groups, len(rows.y), folds, 1, 0)
+        folds = min(_FOLDS, len(self.rows) if self.groups is None else self.groups.max() + 1)
+        return cross_validation(self.rows.targets.strata, self.groups, folds, 1, 0)
 
     def describe(self) -> str:
         views = zip(self.layout.names, self.rows.present.sum(axis=1), strict=True)
         lines = [f"  view {name}: present for {count:,}" for name, count in views]
-        return "\n".join([f"{len(self.rows.y):,} samples", *lines])
+        return "\n".join([f"{len(self.rows):,} samples", *lines])
 
     def parts(self) -> Iterator[tuple[Rows, Rows]]:
         for train, test in self.splits:
             yield self.rows.take(train, train), self.test or self.rows.take(test, train)
 
     def run(self, verbose: int) -> Evaluation:
-        if not self.regression:
-            self._check_classes()
-        warn_if_missingness_predicts(self.rows.present, self.rows.y, self.regression)
+        self._check_strata()
+        outcome = self.outcome
+        warn_if_missingness_predicts(self.rows.present, outcome, self.rows.targets.values)
         scores, predictions, weights = [], [], []
         gained: dict[str, list[Array]] = {entry.name: [] for entry in self.entries}
         total = len(self.splits) * len(self.entries)
         with tqdm(total=total, unit="fit", disable=not verbose, leave=False) as bar:
             for number, (train, test) in enumerate(self.parts(), 1):
-                truth = test.y if self.regression else self.classes.searchsorted(test.y)
                 for entry in self.entries:
-                    outcome = train_and_test(entry, train, test, self.classes)
-                    own = (
-                        target_scores(truth, outcome.predicted)
-                        if self.regression
-                        else class_scores(truth, outcome.predicted, outcome.ranking)
-                    )
-                    scores.append({"method": entry.name, "split": number, **own})
-                    gained[entry.name].append(gains(truth, outcome.predicted, self.regression))
+                    prediction, model = train_and_test(entry, outcome, train, test)
+                    metrics = outcome.metrics(test.targets.values, prediction)
+                    scores.append({"method": entry.name, "split": number, **metrics})
+                    gained[entry.name].append(outcome.gains(test.targets.values, prediction))
                     if entry is self.entries[0]:
-                        predictions.append(self._predictions(number, test, outcome))
-                        weights.append(getattr(outcome.model, "view_weights_", {}))
-                        if number == 1:
-                            self.first_model = outcome.model
+                        columns = {"sample": test.ids, "split": number, "label": test.targets.y}
+                        predictions.append(pd.DataFrame(columns | outcome.columns(prediction)))
+                        weights.append(model.view_weights_)
+                        self.first_model = self.first_model or model
                     bar.update()
         table = pd.DataFrame(scores)
         return Evaluation(
@@ -176,37 +160,33 @@ class Study:
             self.protocol,
         )
 
-    def _predictions(self, number: int, test: Rows, outcome: Outcome) -> pd.DataFrame:
-        predicted = outcome.predicted if self.regression else self.classes[outcome.predicted]
-        columns = {"sample": test.ids, "split": number, "label": test.y, "prediction": predicted}
-        if hasattr(outcome.model, "predict_proba"):
-            columns |= dict(zip(probability_names(self.classes), outcome.ranking.T, strict=True))
-        return pd.DataFrame(columns)
-
     def _differences(self, scores: pd.DataFrame, gained: dict[str, list[Array]]) -> dict[str, Any]:
         means = scores.groupby("method")[scores.columns[2]].mean().fillna(-np.inf)
         singles = [entry.name for entry in self.entries if entry.view is not None]
         if not singles:
             return {}
         best = means[singles].idxmax()
-        groups = self.rows.groups if self.test is None else None
+        groups = self.groups if self.test is None else None
         units = [test if groups is None else groups[test] for _, test in self.splits]
         ratio = float(np.mean([len(test) / len(train) for train, test in self.splits]))
         return {
-            name: paired_difference(best, list(map(np.subtract, own, gained[best])), units, ratio)
-            for name, own in gained.items()
+            name: paired_difference(best, list(map(np.subtract, gains, gained[best])), units, ratio)
+            for name, gains in gained.items()
             if name not in singles
         }
 
 
-def _check_joined(X: Any, y: Any) -> None:
+def _joined(X: Any, y: Any) -> Any:
     if is_tables(X):
         raise ValueError("evaluate needs one X. Use X, y, views = join_views(tables, labels).")
-    check_paired(X, y, "y")
+    check_paired(X := as_pandas(X), y, "y")
+    return X
 
 
-def probability_names(classes: Array) -> list[str]:
-    return [f"p({name})" for name in classes]
+def _one_column(y: Any) -> Any:
+    if np.ndim(y) == 2 and np.shape(y)[1] != 1:
+        raise ValueError(f"evaluate takes one target, but y is {np.shape(y)}. Pass one column.")
+    return np.ravel(y) if np.ndim(y) == 2 else y
 
 
 def _entries(estimators: Any) -> list[Entry]:
@@ -214,10 +194,10 @@ def _entries(estimators: Any) -> list[Entry]:
         estimators = {method_name(estimators): estimators}
     for kind in (is_classifier, is_regressor):
         if estimators and all(
-            isinstance(own, MultiViewEstimator) and kind(own) for own in estimators.values()
+            isinstance(one, Estimator) and kind(one) for one in estimators.values()
         ):
             return [
-                Entry(name, clone(own).set_params(verbose=0)) for name, own in estimators.items()
+                Entry(name, clone(one).set_params(verbose=0)) for name, one in estimators.items()
             ]
     raise ValueError(
         "evaluate takes one of kernelweave's classifiers or regressors, or a dict of name to "

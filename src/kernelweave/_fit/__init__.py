@@ -1,1 +1,1 @@
-"""Which tasks, which c, and what probabilities."""
+"""From training data to a model. `driver.py` is the way in."""

@@ -1,16 +1,19 @@
-"""The whole fit: kernel weights, then c, then the final model and its calibration."""
+"""Choosing the kernel weights and the strength, c or C, by held-out scores; then the exact fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._data.sampling import distinct_rows, fold_numbers, stratified_sample
-from kernelweave._fit.goals import Classification
+from kernelweave._data.identity import merge_repeats
+from kernelweave._data.sampling import assign_folds, stratified_sample
 from kernelweave._fit.trial import Trial
 from kernelweave._gram.gram import Gram
+from kernelweave._outcomes.outcome import HeldOut
 from kernelweave._solvers.machine import Fit
-from kernelweave.weights._base import Weighting
+from kernelweave.weights._base import LearnedWeights, Weighting
 from kernelweave.weights._resolve import Fixed
 
 # Tuning costs the cube of its rows, so past these sizes it runs on a sample. Weights need fewer
@@ -19,38 +22,140 @@ _TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
 
 
 @dataclass
-class Outcome:
-    """`sharpness` multiplies the logits, and is None without calibration."""
+class Choice:
+    """What the search has settled so far.
 
-    gram: Gram
-    fit: Fit
-    strength: float
-    sharpness: float | None
+    `learned.coef` is on all of the search's rows, if it is there. `strengths` ascend, and only one
+    remains once it is chosen. `scores` are the tuning sample's held-out ones at that strength.
+    """
+
+    learned: LearnedWeights
+    strengths: list[float]
+    scores: Array | None = None
+
+    @property
+    def weights(self) -> Array:
+        return self.learned.weights
 
 
 class Search:
-    """Chooses among `strengths`, which ascend, so that each fit starts from the one before."""
+    """`n_rows` is the size of the training set, of which `whole` may be only a sample."""
 
-    def __init__(
-        self,
-        whole: Trial,
-        weighting: Weighting,
-        strengths: list[float],
-        per_task: bool,
-        n_rows: int | None = None,
-    ) -> None:
-        """`n_rows` is the size of the training set, if `whole` is only a sample of it."""
-        self._whole, self._weighting, self._n_rows = whole, weighting, n_rows or len(whole.gram)
-        self._strengths, self._per_task = strengths, per_task
+    def __init__(self, whole: Trial, n_rows: int) -> None:
+        self.whole, self._n_rows = whole, n_rows
         self._samples: dict[int, Trial] = {}
-        self._distinct: tuple[Array, Array] | None = None
 
-    def _sample(self, most: int = _TUNING_ROWS) -> Trial:
+    @property
+    def gram(self) -> Gram:
+        return self.whole.gram
+
+    @property
+    def rows(self) -> Array:
+        return self.whole.rows.rows
+
+    def choose_weights(
+        self, weighting: Weighting, strengths: list[float], per_task: bool, start: Array | None
+    ) -> Choice:
+        """A weighting that uses the model runs for each strength, and so chooses that too."""
+        while weighting.adds_products:
+            small, whole = self._sample(_WEIGHTING_ROWS), self.whole
+            found, weighting = weighting.choose_products(small.problem(strengths[0], self._n_rows))
+            small.gram.release()
+            gram = whole.gram.with_products(whole.gram.kernels.products + found)
+            self.whole, self._samples = replace(whole, gram=gram), {}
+        if self.gram.n_kernels == 1 and not isinstance(weighting, Fixed):
+            weighting = Fixed()
+        per_task &= not isinstance(weighting, Fixed)
+
+        def learn(trial: Trial, strength: float, start: LearnedWeights) -> LearnedWeights:
+            trial.gram.resources.announce("Learning weights")
+            return trial.learn(weighting, strength, self._n_rows, per_task, start)
+
+        learned = LearnedWeights(np.empty((0, 0)), coef=start)
+        choice = Choice(learned, strengths)
+        if weighting.uses_model and len(strengths) > 1:
+            choice = self._best(choice, learn)
+            if weighting.on_sample:
+                return choice
+        size = _TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS
+        trial = self._sample(size) if weighting.on_sample else self.whole
+        learned = learn(trial, choice.strengths[0], self._moved(choice.learned, trial))
+        if trial is not self.whole:
+            trial.gram.release()
+        return replace(choice, learned=self._kept(learned, trial, choice.learned.coef))
+
+    def choose_strength(self, choice: Choice) -> Choice:
+        return choice if len(choice.strengths) == 1 else self._best(choice, None)
+
+    def held_out(self, choice: Choice) -> HeldOut | None:
+        """Scores for calibration, or None if a larger model than the sample's should give them.
+
+        That model would need its transforms fitted again if they saw the labels, so it is the
+        sample's then, which errs towards caution.
+        """
+        small = self._sample(_TUNING_ROWS)
+        is_whole = len(small.gram) == len(self._distinct[0]) and len(self.gram) == self._n_rows
+        if not (is_whole or small.saw_labels(choice.weights)):
+            return None
+        if choice.scores is None:
+            start = self._moved(choice.learned, small).coef
+            choice.scores, coef = small.held_out(choice.weights, choice.strengths[0], start)
+            choice.learned = self._kept(
+                replace(choice.learned, coef=coef), small, choice.learned.coef
+            )
+        return HeldOut(small.targets, choice.scores)
+
+    def solve(self, choice: Choice, hold_out: bool) -> tuple[Fit, HeldOut | None]:
+        """The exact model, and if asked, scores from one that lacks a tenth of the rows at most."""
+        whole, targets, (strength,) = self.whole, self.whole.targets, choice.strengths
+        start, held_out, self._samples = choice.learned.coef, None, {}
+        if hold_out:
+            self.gram.resources.announce("Calibrating")
+            n_folds = max(10, len(self.gram) // 2000)
+            fold = assign_folds(whole.ranks, targets.strata, targets.groups, n_folds) == 1
+            machine, rows = whole.without(fold), np.flatnonzero(fold)
+            fit = machine.fit(choice.weights, strength, None)
+            held_out = HeldOut(targets, machine.scores(fit, rows), rows)
+            start = fit.coef if start is None else start
+        self.gram.resources.announce("Fitting")
+        fit = whole.machine.fit(choice.weights, strength, start)
+        return replace(fit, gap=fit.gap + choice.learned.gap, steps=whole.machine.steps), held_out
+
+    def _best(self, choice: Choice, learn: Callable[..., LearnedWeights] | None) -> Choice:
+        """Each strength in turn, from the solution of the one before."""
+        small, tried = self._sample(_TUNING_ROWS), []
+        learned = self._moved(choice.learned, small)
+        for strength in choice.strengths:
+            learned = learned if learn is None else learn(small, strength, learned)
+            small.gram.resources.announce(f"Trying {strength:g}")
+            scores, coef = small.held_out(learned.weights, strength, learned.coef)
+            learned = replace(learned, coef=coef)
+            tried.append(
+                (small.targets.outcome.loss(small.targets, scores), strength, learned, scores)
+            )
+        _, strength, learned, scores = min(tried, key=lambda entry: entry[0])
+        return Choice(self._kept(learned, small, choice.learned.coef), [strength], scores)
+
+    def _moved(self, learned: LearnedWeights, trial: Trial) -> LearnedWeights:
+        """For use on this trial. Coefficients belong to the rows that they were solved on."""
+        return learned if trial is self.whole else replace(learned, coef=None)
+
+    def _kept(self, learned: LearnedWeights, trial: Trial, coef: Array | None) -> LearnedWeights:
+        """What was learned on this trial, with `coef` unless it has its own for all the rows."""
+        usable = trial is self.whole and learned.coef is not None
+        return learned if usable else replace(learned, coef=coef)
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        """A repeat that stayed in would vouch for the row held out. Merging them also makes
+        repeating a row the same as weighting it.
+        """
+        targets = self.whole.targets
+        return merge_repeats(targets.identities(self.whole.ranks), targets.weights)
+
+    def _sample(self, most: int) -> Trial:
         """The distinct rows, or a sample of them if they are more than `most` or the budget."""
-        whole = self._whole
-        if self._distinct is None:
-            self._distinct = distinct_rows(whole.gram.sample.view_keys(whole.seed), whole.goal)
-        rows, weights = self._distinct
+        whole, (rows, weights) = self.whole, self._distinct
         size, budget = min(most, len(rows)), whole.gram.resources.memory
         while size > 100 and not budget.could_hold(80 * size**2):
             size = size * 9 // 10
@@ -58,112 +163,8 @@ class Search:
             return whole
         if size not in self._samples:
             if size < len(rows):
-                chosen, factors = stratified_sample(
-                    whole.keys[rows], whole.goal.strata()[rows], size
-                )
+                strata = whole.targets.strata[rows]
+                chosen, factors = stratified_sample(whole.ranks[rows], strata, size)
                 rows, weights = rows[chosen], weights[chosen] * factors
-            goal = replace(whole.goal.take(rows), weights=weights)
-            self._samples[size] = whole.on(whole.gram.take(rows), goal)
+            self._samples[size] = whole.take(rows, weights)
         return self._samples[size]
-
-    def weights_alone(self) -> tuple[Trial, Array, list[float]]:
-        """The trial with any product kernels, the weights, and the strengths that remain: one,
-        if it had to be chosen together with the weights.
-        """
-        self._add_products()
-        if not self._weighting.uses_model or self._whole.gram.n_kernels == 1:
-            return self._whole, self._learn_once(), self._strengths
-        weights, strength, _ = self.choose()
-        return self._whole, weights, [strength]
-
-    def run(self, calibrate: bool, start: Array | None = None) -> Outcome:
-        self._add_products()
-        whole, resources = self._whole, self._whole.gram.resources
-        whole.machine.start = start
-        weights, strength, scores = self.choose()
-
-        sharpness = None
-        if calibrate:
-            resources.announce("Calibrating")
-            sharpness = self.calibrate_on_sample(weights, strength, scores)
-            sharpness = sharpness or self._calibrate_on_fold(weights, strength)
-        self._samples.clear()
-        resources.announce("Fitting")
-        fit = whole.machine.fit(weights, strength)
-        fit.gap += whole.weights_gap
-        fit.converged &= whole.weights_converged
-        fit.steps = whole.machine.steps
-        return Outcome(whole.gram, fit, strength, sharpness)
-
-    def _add_products(self) -> None:
-        while self._weighting._adds_products:
-            small, whole = self._sample(_WEIGHTING_ROWS), self._whole
-            found, self._weighting = self._weighting._products(small.problem(self._strengths[0]))
-            products = whole.gram.kernels.products + found
-            small.gram.release()
-            self._whole = whole.on(whole.gram.with_products(products), whole.goal)
-            self._samples.clear()
-
-    def _learn(self, trial: Trial, strength: float, start: Array | None = None) -> Array:
-        weighting, gram = self._weighting, trial.gram
-        if isinstance(weighting, Fixed) or gram.n_kernels == 1:
-            return (weighting if isinstance(weighting, Fixed) else Fixed()).of(gram.kernels)[None]
-        gram.resources.announce("Learning weights")
-        return trial.learn(weighting, strength, self._per_task, start, self._n_rows)
-
-    def _learn_once(self) -> Array:
-        weighting, trial = self._weighting, self._whole
-        if weighting.on_sample and trial.gram.n_kernels > 1:
-            trial = self._sample(_TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS)
-        weights = self._learn(trial, self._strengths[0])
-        if trial is not self._whole:
-            trial.gram.release()
-        return weights
-
-    def choose(self, weights: Array | None = None) -> tuple[Array, float, Array | None]:
-        """The weights unless given, the strength and, if needed on the way, held-out scores."""
-        weighting, whole, strengths = self._weighting, self._whole, self._strengths
-        for_each = weights is None and weighting.uses_model and whole.gram.n_kernels > 1
-        if weights is None and (len(strengths) == 1 or not for_each):
-            weights = self._learn_once()
-        if weights is not None and len(strengths) == 1:
-            return weights, strengths[0], None
-
-        small, tried = self._sample(), []
-        for strength in strengths:
-            if weights is None or for_each:
-                weights = self._learn(small, strength, weights)
-            whole.gram.resources.announce(f"Trying {strength:g}")
-            scores = small.held_out(weights, strength)
-            tried.append((small.goal.loss(scores), weights, strength, scores, small.machine.start))
-        _, weights, strength, scores, small.machine.start = min(tried, key=lambda entry: entry[0])
-        if for_each and not weighting.on_sample:
-            weights = self._learn(whole, strength, weights)
-        return weights, strength, scores
-
-    def calibrate_on_sample(
-        self, weights: Array, strength: float, scores: Array | None
-    ) -> float | None:
-        """The sharpness, if the rows that tuning uses are all the distinct ones."""
-        small = self._sample()
-        assert isinstance(small.goal, Classification)
-        assert self._distinct is not None
-        if len(small.gram) < len(self._distinct[0]):
-            return None
-        if scores is None:
-            scores = small.held_out(weights, strength)
-        return small.goal.calibrate(scores)[0]
-
-    def _calibrate_on_fold(self, weights: Array, strength: float) -> float:
-        whole = self._whole
-        assert isinstance(whole.goal, Classification)
-        # A sample's model is less sure than the real one. This one lacks a tenth of the rows at
-        # most, and the final fit starts from it.
-        self._samples.clear()
-        held_out = fold_numbers(whole.keys, whole.goal, max(10, len(whole.gram) // 2000)) == 1
-        machine = whole.without(held_out)
-        fit = machine.fit(weights, strength)
-        if whole.machine.start is None:
-            whole.machine.start = machine.start
-        rows = np.flatnonzero(held_out)
-        return whole.goal.calibrate(machine.scores(fit, rows), rows)[0]

@@ -1,124 +1,165 @@
 """One set of rows on which models are tried: fitted, and scored on rows held out."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._data.sampling import fold_numbers
-from kernelweave._fit.goals import Goal
+from kernelweave._data.by_row import group_codes
+from kernelweave._data.identity import row_ranks
+from kernelweave._data.sampling import assign_folds
+from kernelweave._fit.shard import Shard
+from kernelweave._gram.build import GramBuilder
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.machine import Machine, Task
-from kernelweave._solvers.margin_machine import MarginMachine
-from kernelweave.weights._base import Problem, Weighting
-
-MakeMachine = Callable[[Gram, list[Task]], Machine]
+from kernelweave.weights._base import LearnedWeights, Problem, Weighting
 
 _FOLDS = 5
 
 
+@dataclass
 class Trial:
-    def __init__(self, gram: Gram, goal: Goal, make_machine: MakeMachine, seed: int) -> None:
-        self.gram, self.goal, self._make_machine, self.seed = gram, goal, make_machine, seed
-        self.machine = make_machine(gram, goal.tasks())
-        # How far the last weights learned here are from their optimum.
-        self.weights_gap, self.weights_converged = 0.0, True
+    """`rows` are as they were given, and `gram` holds their kernels, which `builder` made."""
+
+    rows: Shard
+    gram: Gram
+    builder: GramBuilder
+    make_machine: Callable[[Gram, list[Task]], Machine]
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.targets = self.rows.targets
+        self.machine = self.make_machine(self.gram, self.targets.tasks())
+        # The last solution of each machine here, from which its next fit starts.
+        self._starts: dict[Machine, Array] = {}
 
     @cached_property
-    def keys(self) -> Array:
-        return self.gram.sample.places(self.seed)
+    def ranks(self) -> Array:
+        return row_ranks(self.rows.sample, self.seed)
 
-    def on(self, gram: Gram, goal: Goal) -> "Trial":
-        """The same model on other rows or kernels."""
-        return Trial(gram, goal, self._make_machine, self.seed)
+    def take(self, rows: Array, weights: Array | None = None) -> Self:
+        return replace(self, rows=self.rows.take(rows, weights), gram=self.gram.take(rows))
 
-    def without(self, held_out: Array) -> Machine:
-        """A machine on the same Gram whose tasks leave out these rows, given as a mask."""
+    def without(self, held_out: Array, gram: Gram | None = None) -> Machine:
+        """A machine whose tasks leave out these rows, given as a mask."""
         tasks = []
         for task in self.machine.tasks:
             kept = ~held_out[task.index]
             rows = np.arange(len(held_out))[task.index][kept]
             tasks.append(Task(rows, task.target[kept], task.weights[kept]))
-        return self._make_machine(self.gram, tasks)
+        return self.make_machine(gram or self.gram, tasks)
 
-    def held_out(self, weights: Array, strength: float) -> Array:
-        """Each row's scores from a model that neither it nor its group trained."""
-        if self.goal.groups is None and self.machine.knows_leave_one_out:
-            scores = self.machine.leave_one_out(self.machine.fit(weights, strength), strength)
-            if scores is not None:
-                return scores
-        scores = np.zeros((len(self.gram), len(self.machine.tasks)))
+    def saw_labels(self, weights: Array) -> bool:
+        """Whether any kernel in use comes from a transform that was fitted to the labels."""
+        return bool(weights[:, self.gram.kernels.uses_labels].any())
+
+    def held_out(
+        self, weights: Array, strength: float, start: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        """Each row's scores from a model that neither it nor its group trained, and the
+        coefficients of the model on all the rows, if that was fitted on the way.
+        """
+        machine, starts = self.machine, self._starts
+        plain = self.targets.groups is None and not self.saw_labels(weights)
+        if plain and machine.knows_leave_one_out:
+            fit = machine.fit(weights, strength, starts.get(machine) if start is None else start)
+            starts[machine] = start = fit.coef
+            if (scores := machine.leave_one_out(fit, strength)) is not None:
+                return scores, start
+        scores = np.zeros((len(self.gram), len(machine.tasks)))
         for rows, machine in self._folds:
-            scores[rows] = machine.scores(machine.fit(weights, strength), np.flatnonzero(rows))
-        return scores
+            fit = machine.fit(weights, strength, starts.get(machine))
+            starts[machine], scores[rows] = fit.coef, machine.scores(fit, rows)
+        return scores, start
 
     @cached_property
     def _folds(self) -> list[tuple[Array, Machine]]:
-        # Ranked by the kernel, the folds are the same whether it is precomputed or not.
-        matrix, size = self.gram.combine(np.ones(self.gram.n_kernels)), len(self.gram)
-        ranks = matrix.diagonal(np.arange(size)) + matrix.dot(np.ones(size)) / size
-        numbers = fold_numbers(self.keys, self.goal, _FOLDS, ranks)
-        folds = [(numbers == fold, self.without(numbers == fold)) for fold in np.unique(numbers)]
-        # A problem that will not converge must not cost the whole limit in every fold.
-        for _, machine in folds:
+        """Each fold's rows, and a machine without them or anything learned from their labels."""
+        gram, targets, size = self.gram, self.targets, len(self.gram)
+        order = None
+        if (unsupervised := ~gram.kernels.uses_labels).any():
+            # Ordered by the kernel, the folds are the same whether it is precomputed or not.
+            matrix = gram.combine(unsupervised.astype(float))
+            order = matrix.diagonal(np.arange(size)) + matrix.dot(np.ones(size)) / size
+        numbers = assign_folds(self.ranks, targets.strata, targets.groups, _FOLDS, order)
+        folds = []
+        for held_out in np.unique(numbers)[:, None] == numbers:
+            refitted = self.builder.for_fold(
+                gram, self.rows.sample, targets.y, targets.weights, held_out
+            )
+            machine = self.without(held_out, refitted)
+            # A problem that will not converge must not cost the whole limit in every fold.
             machine.limit = min(machine.limit, max(10**5, 500 * size))
+            folds.append((np.flatnonzero(held_out), machine))
         return folds
 
-    def problem(self, strength: float, start: Array | None = None) -> Problem:
-        def score(weights: Array) -> float:
-            return self.goal.merit(self.held_out(np.array([weights], np.float64), strength))
+    def problem(
+        self, strength: float, n_rows: int, weights: Array | None = None, coef: Array | None = None
+    ) -> Problem:
+        """`weights` and `coef` are where a weighting may start."""
+        targets, outcome = self.targets, self.targets.outcome
 
-        assert isinstance(self.machine, MarginMachine)
-        goal = self.goal
-        classes = goal.values if "classes" in goal.offers else None
-        return Problem(
-            goal.targets(), classes, goal.weights, goal.groups, start, score, self.machine, strength
+        def score(mix: Array) -> float:
+            return outcome.merit(targets, self.held_out(np.array([mix], float), strength)[0])
+
+        def folds() -> list[tuple[Array, Gram]]:
+            return [(rows, machine.gram) for rows, machine in self._folds]
+
+        classes = targets.values if "classes" in outcome.offers else None
+        labels = (
+            outcome.standardised(targets),
+            classes,
+            targets.weights,
+            group_codes(targets.groups),
         )
+        return Problem(*labels, weights, score, folds, n_rows, self.machine, strength, coef)
 
     def learn(
         self,
         weighting: Weighting,
         strength: float,
-        per_task: bool,
-        start: Array | None,
         n_rows: int,
-    ) -> Array:
-        """Kernel weights as (1, n_kernels), or with `per_task` as (n_tasks, n_kernels)."""
-        trials = self._task_trials if per_task and len(self.machine.tasks) > 1 else [self]
-        self.weights_gap, self.weights_converged = 0.0, True
-        learned = np.empty((len(trials), self.gram.n_kernels))
-        for k, trial in enumerate(trials):
-            problem = trial.problem(strength, None if start is None else start[k])
-            problem._training_rows = n_rows
-            learned[k] = _checked(weighting.learn(problem), weighting, self.gram.n_kernels)
-            self.weights_gap += problem._gap
-            self.weights_converged &= problem._converged
+        per_task: bool,
+        start: LearnedWeights,
+    ) -> LearnedWeights:
+        """Kernel weights as (1, n_kernels), or with `per_task` as (n_tasks, n_kernels).
+
+        `start` has those of a neighbouring strength, or no rows of weights.
+        """
+        if not (per_task and len(self.machine.tasks) > 1):
+            problem = self.problem(strength, n_rows, next(iter(start.weights), None), start.coef)
+            return _checked(weighting.learn(problem), weighting, self.gram.n_kernels)
+        parts, coef = [], np.zeros((len(self.gram), len(self.machine.tasks)))
+        for k, (task, trial) in enumerate(zip(self.machine.tasks, self._by_task, strict=True)):
+            first = None if start.coef is None else start.coef[task.index, k : k + 1]
+            begin = LearnedWeights(start.weights[k : k + 1], coef=first)
+            parts.append(learned := trial.learn(weighting, strength, n_rows, False, begin))
+            coef[task.index, k : k + 1] = 0 if learned.coef is None else learned.coef
             if trial.gram is not self.gram:
                 trial.gram.release()
-            if trial is not self and trial.machine.start is not None:
-                if self.machine.start is None:
-                    self.machine.start = np.zeros((len(self.gram), len(trials)))
-                self.machine.start[self.machine.tasks[k].index, k] = trial.machine.start[:, 0]
-        return learned
+        weights, gap = np.vstack([part.weights for part in parts]), sum(part.gap for part in parts)
+        return LearnedWeights(weights, gap, all(part.converged for part in parts), coef)
 
     @cached_property
-    def _task_trials(self) -> list["Trial"]:
-        return [
-            self.on(
-                self.gram if task.rows is None else self.gram.take(task.rows),
-                self.goal.of_task(task),
-            )
-            for task in self.machine.tasks
-        ]
+    def _by_task(self) -> list[Self]:
+        trials = []
+        for task in self.machine.tasks:
+            trial = self if task.rows is None else self.take(task.rows)
+            targets = self.targets.outcome.of_task(self.targets, task)
+            trials.append(replace(trial, rows=replace(trial.rows, targets=targets)))
+        return trials
 
 
-def _checked(weights: Array, weighting: Weighting, n_kernels: int) -> Array:
-    weights = np.asarray(weights, np.float64)
+def _checked(result: Array | LearnedWeights, weighting: Weighting, count: int) -> LearnedWeights:
+    learned = result if isinstance(result, LearnedWeights) else LearnedWeights(result)
+    weights = np.array(learned.weights, np.float64)
     valid = np.isfinite(weights).all() and (weights >= 0).all() and weights.any()
-    if weights.shape != (n_kernels,) or not valid:
+    if weights.shape != (count,) or not valid:
         raise ValueError(
-            f"{type(weighting).__name__}.learn must return {n_kernels} finite, non-negative "
+            f"{type(weighting).__name__}.learn must return {count} finite, non-negative "
             f"weights that are not all zero, but returned {weights!r}."
         )
-    return weights
+    return replace(learned, weights=weights[None])

@@ -10,14 +10,17 @@ from kernelweave._checks import check_choice
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout, check_definite
 from kernelweave._data.sample import Sample
-from kernelweave._gram.gram import Gram
+from kernelweave._data.sampling import rows_for_every_view
+from kernelweave._gram.gram import FoldGram, Gram
 from kernelweave._gram.tiling import Reference, row_means
+from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Function
-from kernelweave._kernels.kernel_set import KernelSet
+from kernelweave._kernels.kernel_set import KernelSet, Member
 from kernelweave._kernels.measures import Operand
-from kernelweave._kernels.specification import feature_members, precomputed_members
+from kernelweave._kernels.specification import choose_kernels, feature_members, precomputed_members
 from kernelweave._runtime.resources import Resources
-from kernelweave._transforms.scaling import TrainingView
+from kernelweave._transforms.stage import Transforms
+from kernelweave._transforms.training_view import TrainingView
 
 # A kernel's centre costs a pass over pairs of rows. Past the first size, a sample stands in.
 _EXACT_CENTRE_ROWS, _SAMPLED_CENTRE_ROWS = 4000, 1000
@@ -28,11 +31,9 @@ _FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 2 * 10**7
 
 @dataclass
 class KernelSettings:
-    """The estimator's arguments that shape its kernels.
+    """What shapes the kernels. `precision` is the error that a normalised entry may have."""
 
-    `precision` is the error that a kernel's entries may have once normalised.
-    """
-
+    layout: Layout
     kernels: Any
     scale: Any
     normalize: str | None
@@ -41,46 +42,84 @@ class KernelSettings:
     centred: bool = True
 
 
-def build_gram(
-    layout: Layout, sample: Sample, weights: Array, settings: KernelSettings, resources: Resources
+class GramBuilder:
+    """Builds the Gram of the training rows, and then those of its kernels that saw the labels
+    again, for each held-out fold. `transforms` are the fitted ones.
+    """
+
+    def __init__(
+        self, settings: KernelSettings, transforms: Transforms, resources: Resources
+    ) -> None:
+        check_choice("normalize", settings.normalize, ("trace", "sphere", None))
+        self._settings, self._transforms, self._resources = settings, transforms, resources
+        self._centred = settings.centred and settings.normalize is not None
+
+    def build(self, rows: Sample, weights: Array) -> Gram:
+        settings, layout, sample = self._settings, self._settings.layout, self._transforms(rows)
+        chosen = _reference_rows(sample, settings.seed)
+        if isinstance(layout, KernelLayout):
+            if settings.normalize == "sphere":
+                raise ValueError(
+                    "normalize='sphere' needs k(x, x) for new rows, which precomputed kernels do "
+                    "not give. Use 'trace', or normalise the kernels yourself and pass None."
+                )
+            return self._gram(*precomputed_members(layout), sample, weights, chosen)
+        views = training_views(layout, sample, weights, chosen, self._transforms)
+        self._choices = choose_kernels(layout, views, settings.kernels, settings.scale)
+        kernels = feature_members(sample, views, self._choices, self._centred, settings.seed)
+        return self._gram(*kernels, sample, weights, chosen)
+
+    def for_fold(self, gram: Gram, rows: Sample, y: Any, weights: Array, held_out: Array) -> Gram:
+        """The same kernels on the same rows, as if the held-out ones had no labels."""
+        stale = gram.kernels.uses_labels
+        stale[: len(gram.kernels.sources)] &= rows.present[gram.kernels.sources].any(axis=1)
+        if not stale.any():
+            return gram
+        stale |= bool(gram.kernels.products)  # a product needs all its factors in one Gram
+        settings, everyone = self._settings, np.arange(len(rows))
+        sample = self._transforms.fitted(rows, y, weights * ~held_out)(rows)
+        views = training_views(settings.layout, sample, weights, everyone, self._transforms)
+        flags = iter(stale)
+        choices = [[choice for choice in chosen if next(flags)] for chosen in self._choices]
+        kernels = feature_members(sample, views, choices, self._centred, settings.seed)
+        refitted = self._gram(*kernels, sample, weights, everyone)
+        return FoldGram(gram, refitted.with_products(gram.kernels.products), stale)
+
+    def _gram(
+        self,
+        channels: list[Channel],
+        members: list[Member],
+        sample: Sample,
+        weights: Array,
+        chosen: Array,
+    ) -> Gram:
+        """`chosen` are the rows that the kernels are centred on."""
+        statistics = np.zeros(len(members)), np.ones(len(members))
+        kernels = KernelSet(channels, members, self._settings.normalize, self._centred, *statistics)
+        whole = len(chosen) == len(sample)
+        reference = Reference(sample if whole else sample.take(chosen), weights[chosen])
+        return _normalised(kernels, sample, reference, self._settings.precision, self._resources)
+
+
+def _normalised(
+    kernels: KernelSet, sample: Sample, reference: Reference, precision: float, resources: Resources
 ) -> Gram:
-    check_choice("normalize", settings.normalize, ("trace", "sphere", None))
-    centred = settings.centred and settings.normalize is not None
-    chosen = _reference_rows(sample, settings.seed)
-    whole = len(chosen) == len(sample)
-    reference = Reference(sample if whole else sample.take(chosen), weights[chosen])
-    if isinstance(layout, KernelLayout):
-        if settings.normalize == "sphere":
-            raise ValueError(
-                "normalize='sphere' needs k(x, x) for new rows, which precomputed kernels do not "
-                "give. Use 'trace', or normalise the kernels yourself and pass None."
-            )
-        channels, members = precomputed_members(layout)
-    else:
-        views = training_views(layout, sample, weights, chosen)
-        channels, members = feature_members(
-            layout, sample, views, settings.kernels, settings.scale, centred, settings.seed
-        )
-    count = len(members)
-    kernels = KernelSet(
-        channels, members, settings.normalize, centred, np.zeros(count), np.ones(count)
-    )
+    members = kernels.members
     for member, rows in zip(members, reference.sample.present[kernels.sources], strict=True):
         if not rows.any():
-            name = channels[member.channel].view_name
+            name = kernels.channels[member.channel].view_name
             raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
 
     # Dividing by a small distance from the centre, as "sphere" does, magnifies rounding.
-    large = len(sample) > _FLOAT32_ROWS or len(sample) ** 2 * count > _FLOAT32_ENTRIES
-    single = large and settings.normalize != "sphere"
-    single &= settings.precision > 1e-7
+    large = len(sample) > _FLOAT32_ROWS or len(sample) ** 2 * len(members) > _FLOAT32_ENTRIES
+    single = large and kernels.normalize != "sphere" and precision > 1e-7
     for real in (np.float32, np.float64) if single else (np.float64,):
         dtype = np.dtype(real)
         with np.errstate(all="ignore"):
             operands = kernels.operands(reference.sample, dtype)
             means = _learn_statistics(kernels, operands, reference, dtype, resources)
             errors = _magnitudes(kernels, operands) * np.finfo(real).eps
-        if (errors <= settings.precision).all():
+        if (errors <= precision).all():
             break
     if not (errors <= _WORST_ERROR).all():
         name = members[int(np.argmax(np.nan_to_num(errors, nan=np.inf)))].name
@@ -90,27 +129,26 @@ def build_gram(
             "gamma or degree."
         )
     _check_functions(kernels, operands)
-    if not whole:
+    if reference.sample is not sample:
         return Gram(kernels, sample, reference, dtype, resources)
     rows = kernels.rows(sample, operands, means, dtype)
     return Gram(kernels, sample, reference, dtype, resources, rows, means)
 
 
 def training_views(
-    layout: Layout, sample: Sample, weights: Array, reference: Array
+    layout: Layout, sample: Sample, weights: Array, reference: Array, transforms: Transforms
 ) -> list[TrainingView]:
-    views = []
-    for name, table, present in zip(layout.names, sample.tables, sample.present, strict=True):
-        if not present.any():
-            raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
-        views.append(TrainingView(name, table, weights * present, reference))
-    return views
+    parts = zip(layout.names, sample.tables, sample.present, transforms.uses_labels, strict=True)
+    return [
+        TrainingView(name, table, weights * present, reference, uses_labels)
+        for name, table, present, uses_labels in parts
+    ]
 
 
 def _reference_rows(sample: Sample, seed: int) -> Array:
     if len(sample) <= _EXACT_CENTRE_ROWS:
         return np.arange(len(sample))
-    return sample.spread_over_views(_SAMPLED_CENTRE_ROWS, seed)
+    return rows_for_every_view(sample, _SAMPLED_CENTRE_ROWS, seed)
 
 
 def _learn_statistics(

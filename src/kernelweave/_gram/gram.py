@@ -103,6 +103,10 @@ class Gram:
             self._last = weights.copy(), self._combine(weights)
         return self._last[1]
 
+    def matrix(self, weights: Array) -> Array:
+        """Σ weights[k] K_k as an (n, n) array, which must not be changed."""
+        return self.combine(weights).square()
+
     def combine_each(self, weights: Array) -> list[Matrix]:
         """A combined kernel for each row of weights, all alive at once."""
         if self._several is None or not np.array_equal(self._several[0], weights):
@@ -239,3 +243,21 @@ class Gram:
 
         self._walk(multiply, add)
         return out
+
+
+class FoldGram(Gram):
+    """A Gram whose `stale` kernels are replaced by those of `refitted`, in combined matrices."""
+
+    def __init__(self, shared: Gram, refitted: Gram, stale: Array) -> None:
+        rows = shared.sample, shared.reference, shared.dtype, shared.resources
+        super().__init__(shared.kernels, *rows, shared._rows, shared.means)
+        self._ready = shared._ready
+        self._shared, self._refitted, self._stale = shared, refitted, stale
+
+    def _combine(self, weights: Array) -> Matrix:
+        out = self.resources.memory.empty((len(self), len(self)), self.dtype, "A kernel matrix")
+        shared, refitted = weights * ~self._stale, weights[self._stale]
+        out[:] = self._shared.matrix(shared) if shared.any() else 0
+        out += self._refitted.matrix(refitted) if refitted.any() else 0
+        self._refitted.release()
+        return StoredMatrix(out, self.resources)

@@ -31,7 +31,11 @@ def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int
     if device.is_host:
         return tile_edge(resources, depth)
     # The rows of a tile are uploaded for it, and may be longer than it is wide.
-    dense = [one.fill for one in kernels.channels if one.fill is not None and not one.is_sparse]
+    dense = [
+        one.column_means
+        for one in kernels.channels
+        if one.column_means is not None and not one.is_sparse
+    ]
     most_rows = 2 * device.block_rows(sum(map(len, dense)))
     return tile_edge(resources, depth, min(isqrt(device.tile_size(depth)), most_rows))
 

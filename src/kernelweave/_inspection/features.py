@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from kernelweave._arrays import dense, reciprocal, spans
 from kernelweave._checks import check_number
 from kernelweave._data.sample import Lookup, Sample
-from kernelweave._estimators.base import MultiViewEstimator
+from kernelweave._estimators.base import fitted_model, read_rows, resources_for
 from kernelweave._transforms.training_view import as_float, column_moments, fill_gaps
 
 _MOST_COLUMNS = 500
@@ -18,7 +18,7 @@ _ENTRIES_AT_ONCE = 1 << 22
 
 
 def feature_importance(
-    model: MultiViewEstimator, X: Any, view: str, *, max_rows: int = 200, random_state: Any = 0
+    model: Any, X: Any, view: str, *, max_rows: int = 200, random_state: Any = 0
 ) -> pd.Series:
     """How far the view's part of the scores moves when one of its features is shuffled.
 
@@ -38,8 +38,8 @@ def feature_importance(
     A series indexed by feature name, the most important first.
     """
     check_number("max_rows", max_rows, at_least=2, whole=True)
-    model._check_fitted()
-    position, sample = model._layout.index(view), model._read(X)
+    learned = fitted_model(model)
+    position, sample = learned.layout.index(view), read_rows(model, X)
     if isinstance(sample.tables[position], Lookup):
         raise ValueError("Precomputed kernels have no features to rank.")
     rows = check_random_state(random_state).permutation(np.flatnonzero(sample.present[position]))
@@ -52,18 +52,20 @@ def feature_importance(
     def scores(changed: Any) -> Any:
         copies = sample.take(np.tile(np.arange(n_rows), changed.shape[0] // n_rows))
         tables = [changed if k == position else own for k, own in enumerate(copies.tables)]
-        parts = model._contributions(Sample(tables, copies.present))[:, position]
+        parts = learned.contributions(Sample(tables, copies.present), resources_for(model))[
+            :, position
+        ]
         return parts.reshape(-1, n_rows, parts.shape[1])
 
     before, importance = scores(table), np.full(width, np.nan)
     columns = _candidates(table, before[0])
-    for batch in spans(len(columns), _ENTRIES_AT_ONCE // (n_rows * model._layout.width)):
+    for batch in spans(len(columns), _ENTRIES_AT_ONCE // (n_rows * learned.layout.width)):
         copies = [_with_column_shuffled(table, column) for column in columns[batch]]
         stacked = (
             sparse.vstack(copies, format="csr") if sparse.issparse(table) else np.vstack(copies)
         )
         importance[columns[batch]] = np.sqrt(((scores(stacked) - before) ** 2).mean(axis=(1, 2)))
-    series = pd.Series(importance, index=model._layout.feature_names(position), name=view)
+    series = pd.Series(importance, index=learned.layout.feature_names(position), name=view)
     return series.sort_values(ascending=False, kind="stable")
 
 

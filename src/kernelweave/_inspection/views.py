@@ -21,6 +21,7 @@ from sklearn.model_selection import (
 
 from kernelweave._checks import check_number
 from kernelweave._data.join import is_tables, join_views, match_rows
+from kernelweave._estimators.base import layout_for
 from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
 
@@ -51,8 +52,7 @@ def view_importance(
     A frame with a row for each fold and a column for each view.
     """
     estimator, X, y, groups = _joined(estimator, X, y, groups)
-    with estimator._resources() as resources:
-        layout, sample = estimator._learn_layout(X, resources)
+    layout, sample = layout_for(estimator, X)
     views = dict(estimator.views or zip(layout.names, layout.columns, strict=True))
     if len(views) < 2 or isinstance(estimator, SVM2KClassifier):
         raise ValueError("view_importance needs two or more views, and a model that can lose one.")
@@ -123,6 +123,6 @@ def _refit(model: Any, X: Any, y: Any, groups: Any, splits: Any, scorer: Any, **
 def _joined(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any, Any]:
     matched, by_row = match_rows(X, y=y, groups=groups)
     if is_tables(X):
-        X, views = join_views(matched.tables)
+        matched, views = join_views(matched.tables)
         estimator = clone(estimator).set_params(views=views)
-    return estimator, X, by_row["y"], by_row["groups"]
+    return estimator, matched, by_row["y"], by_row["groups"]

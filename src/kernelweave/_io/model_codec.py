@@ -1,7 +1,6 @@
 """A model as JSON and arrays, and the only classes that are ever built from a file."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from math import isfinite
 from typing import Any
 
@@ -13,61 +12,18 @@ from sklearn.base import BaseEstimator
 import kernelweave
 from kernelweave import kernels, weights
 from kernelweave._arrays import Array
-from kernelweave._data.join import ids_of
-from kernelweave._data.layout import Layout
-from kernelweave._data.precomputed import KernelLayout
-from kernelweave._data.sample import Lookup, Sample
-from kernelweave._fit.low_rank.descent import Descent
-from kernelweave._fit.low_rank.features import Features
-from kernelweave._fit.low_rank.reservoir import Reservoir
-from kernelweave._fit.low_rank.stream import Stream
-from kernelweave._gram.tiling import Reference
-from kernelweave._kernels.channel import Channel
+from kernelweave._data.ids import ids_of
+from kernelweave._io.schema import RECORDS
 from kernelweave._kernels.formulas import Function, Precomputed
-from kernelweave._kernels.kernel_set import KernelSet, Member
-from kernelweave._model.basis import Basis
-from kernelweave._model.expansion import Expansion
-from kernelweave._model.planes import Planes
-from kernelweave._model.row_expansion import RowBasis, RowExpansion
-from kernelweave._outcomes.schemes import Scheme
-from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
 
-# These names and the classes' fields are the file format: see docs/model-files.md before a change.
-_RECORDS = [
-    Basis,
-    Channel,
-    Descent,
-    Expansion,
-    Features,
-    KernelLayout,
-    KernelSet,
-    Layout,
-    Lookup,
-    Member,
-    Planes,
-    Profile,
-    Quantile,
-    Reference,
-    Reservoir,
-    Root,
-    RowBasis,
-    RowExpansion,
-    Sample,
-    Scaling,
-    Scheme,
-    Standard,
-    Stream,
-    TfIdf,
-]
 _SETTINGS = [
     getattr(module, name)
     for module in (kernelweave, kernels, weights)
     for name in module.__all__
     if name[0].isupper() and issubclass(getattr(module, name), BaseEstimator)
 ]
-CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_RECORDS, *_SETTINGS, Precomputed)}
-# What scikit-learn's meta-estimators hang on an estimator is no part of the model.
-FOREIGN = ("_metadata_request", "_sklearn_", "_parent_", "_skl_")
+CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_SETTINGS, Precomputed)}
+CLASSES |= {name: record.kind for name, record in RECORDS.items()}
 
 
 class Encoder:
@@ -100,9 +56,9 @@ class Encoder:
 def _taken_apart(value: Any) -> tuple[str, Any]:
     kind = type(value).__name__
     if CLASSES.get(kind) is type(value):
-        if not isinstance(value, BaseEstimator):
-            return kind, {field.name: getattr(value, field.name) for field in fields(value)}
-        return kind, {k: v for k, v in vars(value).items() if not k.startswith(FOREIGN)}
+        if kind not in RECORDS:
+            return kind, value.get_params(deep=False)
+        return kind, {name: getattr(value, name) for name in RECORDS[kind].fields}
     if isinstance(value, slice | range):
         return kind, [value.start, value.stop, value.step]
     if isinstance(value, pd.Series):

@@ -1,40 +1,55 @@
 """A model from JSON and arrays that anyone may have written."""
 
 from collections.abc import Callable
-from dataclasses import fields
-from functools import cache
-from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array
-from kernelweave._estimators.base import MultiViewEstimator
-from kernelweave._io.model_checks import check_parts
-from kernelweave._io.model_codec import CLASSES, FOREIGN
+from kernelweave._estimators.base import Estimator, outcome_for, with_model
+from kernelweave._io import upgrade
+from kernelweave._io.model_codec import CLASSES
+from kernelweave._io.schema import MODEL, RECORDS
 from kernelweave._io.sparse_indices import check_indices
+from kernelweave._model.basis import CombinedKernel
+from kernelweave._runtime.devices import check_device_name
+from kernelweave._runtime.resources import Resources
 
 _MOST_MENTIONS, _TWISTER_WORDS = 100, 624
 
 
-def decode(data: Any, arrays: list[Array]) -> MultiViewEstimator:
+def decode(manifest: dict[str, Any], arrays: list[Array]) -> Estimator:
     """The estimator that `Encoder` took apart. Any exception means that this is not one."""
     decoder = _Decoder(arrays)
-    model = decoder(data)
-    if [part for part in decoder.parts if isinstance(part, MultiViewEstimator)] != [model]:
-        raise ValueError("it does not hold one estimator")
-    check_parts(model, decoder.parts)
-    return model
+    if manifest["format"] > 1:
+        return _assembled(decoder(manifest["estimator"]), decoder(manifest["model"]))
+    ((name, content),) = upgrade.with_todays_fields(manifest["model"]).items()
+    model = upgrade.take_model(state := {key: decoder(part) for key, part in content.items()})
+    attributes = {key: state.pop(key) for key in list(state) if key.endswith("_")}
+    upgrade.finish(
+        estimator := _assembled(_with_parameters(CLASSES[name], state), model), attributes
+    )
+    return estimator
+
+
+def _assembled(estimator: Any, model: Any) -> Estimator:
+    if not (isinstance(estimator, Estimator) and MODEL(model, {})):
+        raise ValueError("it does not hold an estimator and a model")
+    is_kernel = isinstance(model.predictor, CombinedKernel)
+    if type(model.outcome) is not type(outcome_for(estimator)) or is_kernel != hasattr(
+        estimator, "transform"
+    ):
+        raise ValueError("its estimator and its model predict different things")
+    Resources(estimator.n_jobs, estimator.max_memory)  # prediction needs these to be valid
+    check_device_name(estimator.device)
+    return with_model(estimator, model)
 
 
 class _Decoder:
-    """`parts` collects the records and settings, the inner ones first."""
-
     def __init__(self, arrays: list[Array]) -> None:
-        self.arrays, self.parts = arrays, list[Any]()
+        self.arrays = arrays
         # Each mention of an array can cost a pass over it, or a copy.
         self._allowance = _MOST_MENTIONS * sum(array.nbytes for array in arrays) + 10**7
 
@@ -55,44 +70,19 @@ class _Decoder:
             return _BUILDERS[tag](self(content))
         if tag not in CLASSES:
             raise ValueError(f"{tag!r} is not one of this release's types")
-        kind, state = CLASSES[tag], {name: self(part) for name, part in content.items()}
-        build = _settings if issubclass(kind, BaseEstimator) else _record
-        self.parts.append(build(kind, state))
-        return self.parts[-1]
+        state = {name: self(part) for name, part in content.items()}
+        if tag not in RECORDS:
+            return _with_parameters(CLASSES[tag], state)
+        if odd := {*state, *RECORDS[tag].added} ^ RECORDS[tag].fields.keys():
+            raise ValueError(f"a {tag} lacks, or should not have, the field {min(odd)!r}")
+        return CLASSES[tag](**state)
 
 
-def _settings(kind: Any, state: dict[str, Any]) -> Any:
-    """Parameters that the file lacks take their defaults. Only estimators hold anything else."""
-    built = kind()
-    for name in state.keys() - built.get_params(deep=False).keys():
-        fitted = issubclass(kind, MultiViewEstimator) and not name.startswith(FOREIGN)
-        if not fitted or hasattr(kind, name):
-            raise ValueError(f"{name!r} is not an attribute that a file may set")
-    vars(built).update(state)
-    return built
-
-
-def _record(kind: Any, state: dict[str, Any]) -> Any:
-    hints = _field_types(kind)
-    for name, value in state.items():
-        if name not in hints or not _conforms(value, hints[name]):
-            raise ValueError(f"a {kind.__name__} has no {type(value).__name__} as its {name!r}")
-    return kind(**state)
-
-
-@cache
-def _field_types(kind: Any) -> dict[str, Any]:
-    hints = get_type_hints(kind)
-    return {field.name: hints[field.name] for field in fields(kind)}
-
-
-def _conforms(value: Any, hint: Any) -> bool:
-    origin = np.ndarray if hint == Array else get_origin(hint)
-    if origin in (Union, UnionType):
-        return any(_conforms(value, option) for option in get_args(hint))
-    if origin is list:
-        return isinstance(value, list) and all(_conforms(own, *get_args(hint)) for own in value)
-    return hint is Any or isinstance(value, int | float if hint is float else origin or hint)
+def _with_parameters(kind: Any, parameters: dict[str, Any]) -> Any:
+    """Parameters that the file lacks take their defaults."""
+    for name in parameters.keys() - kind().get_params(deep=False).keys():
+        raise ValueError(f"{name!r} is not a parameter that a file may set")
+    return kind(**parameters)
 
 
 def _objects(items: list[Any]) -> Array:
@@ -106,7 +96,7 @@ def _index(items: list[Any]) -> pd.Index:
 
 def _series(parts: list[Any]) -> pd.Series:
     values, labels = parts
-    if not _conforms(values, list[Any]) or not _conforms(labels, list[Any] | None):
+    if not (isinstance(values, list) and isinstance(labels, list | None)):
         raise ValueError("a series is not two lists")
     return pd.Series(_objects(values), None if labels is None else _index(labels)).infer_objects()
 

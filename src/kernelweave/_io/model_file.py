@@ -12,12 +12,12 @@ import numpy as np
 
 import kernelweave
 from kernelweave._arrays import Array
-from kernelweave._estimators.base import MultiViewEstimator
+from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._io.atomic import replacing
 from kernelweave._io.model_codec import Encoder
 from kernelweave._io.model_decoder import decode
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _DIGEST = "model.json", "sha256"
 # Arrays hold flags, numbers, text or times, and never objects.
 _NPY_VERSION, _KINDS = (1, 0), "biufSUmM"
@@ -31,15 +31,15 @@ class ModelFileError(ValueError):
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to a file. An earlier file there survives any failure."""
-    if not isinstance(model, MultiViewEstimator):
+    if not isinstance(model, Estimator):
         raise TypeError(
             f"save takes a fitted kernelweave estimator, not a {type(model).__name__}. From a "
             "search, pass its best_estimator_."
         )
-    model._check_fitted()
-    encode = Encoder()
-    manifest = {"format": FORMAT, "kernelweave": kernelweave.__version__, "model": encode(model)}
-    decode(manifest["model"], encode.arrays)  # never replace a file by one that cannot be opened
+    learned, encode = fitted_model(model), Encoder()
+    manifest = {"format": FORMAT, "kernelweave": kernelweave.__version__}
+    manifest |= {"estimator": encode(model), "model": encode(learned)}
+    decode(manifest, encode.arrays)  # never replace a file by one that cannot be opened
     digest = hashlib.sha256()
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
 
@@ -101,7 +101,7 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
     if digest.hexdigest().encode() != content(_DIGEST):
         raise ValueError("its checksum does not match, so it has been altered")
     try:
-        return decode(manifest["model"], arrays)
+        return decode(manifest, arrays)
     except ValueError as error:
         if (writer := manifest["kernelweave"]) == kernelweave.__version__:
             raise

@@ -18,14 +18,15 @@ from kernelweave._transforms.training_view import fill_gaps
 class Channel:
     """One representation of one view: gaps filled, scaled, then moved by `shift`.
 
-    `source` is the table's position in a sample. A precomputed kernel has no `fill`.
+    `source` is the table's position in a sample. Gaps are filled with `column_means`, which
+    a precomputed kernel lacks.
     """
 
     view: int
     view_name: str
     source: int
     scaling: Scaling
-    fill: Array | None = None
+    column_means: Array | None = None
     shift: Array | None = None
     is_sparse: bool = False
     non_negative: bool = False
@@ -40,12 +41,12 @@ class Channel:
     @property
     def cost(self) -> float:
         """The time of one kernel value, in columns of a dense product."""
-        if self.fill is None:
+        if self.column_means is None:
             return 0.0
         factor = (
             100 * self.density if self.is_sparse else 1.5 * self.density if self.skips_zeros else 1
         )
-        return factor * len(self.fill)
+        return factor * len(self.column_means)
 
     def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table:
         """New rows take the training rows' format, sparse or dense, whatever their own."""
@@ -69,8 +70,8 @@ class Channel:
         return values
 
     def _scaled(self, rows: Table) -> Table:
-        assert self.fill is not None
-        rows = fill_gaps(rows, self.fill)
+        assert self.column_means is not None
+        rows = fill_gaps(rows, self.column_means)
         if self.unseen is not None:
             np.copyto(entries(rows), 0, where=per_entry(rows, self.unseen))
         if self.non_negative and (entries(rows) < 0).any():

@@ -1,6 +1,6 @@
 """Which representations and kernels suit a view, judged from its training rows alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelweave._kernels.formulas import RBF, Kernel, Laplacian
 from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
@@ -17,6 +17,13 @@ class Choice:
     scaling: type[Scaling]
     formula: Kernel
     sharpness: float = 1.0
+    automatic: bool = False
+
+    @property
+    def suffix(self) -> str:
+        """What tells an automatic kernel's name from the others'."""
+        width = f" x{self.sharpness:g}" if self.sharpness != 1 else ""
+        return f"({self.scaling.label}{width})" if self.automatic else ""
 
 
 def holds_counts(view: TrainingView) -> bool:
@@ -41,4 +48,4 @@ def automatic_choices(view: TrainingView, scale: str | None) -> list[Choice]:
             choices.append(Choice(scaling, Laplacian()))
     if Quantile in scalings and view.width >= _NARROWEST_FOR_PROFILE:
         choices += [Choice(Profile, RBF(), sharpness) for sharpness in (0.25, 2)]
-    return choices
+    return [replace(choice, automatic=True) for choice in choices]

@@ -72,8 +72,8 @@ class KernelSet(KernelList):
         for position in {self.members[k].channel for k in np.flatnonzero(bases)}:
             channel = self.channels[position]
             table = sample.tables[channel.source]
-            if channel.fill is not None and table is not None:
-                dense_size = len(sample) * len(channel.fill) * dtype.itemsize
+            if channel.column_means is not None and table is not None:
+                dense_size = len(sample) * len(channel.column_means) * dtype.itemsize
                 size += (
                     size_of(table) if channel.is_sparse else dense_size * (1 + channel.skips_zeros)
                 )

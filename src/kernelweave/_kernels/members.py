@@ -19,6 +19,7 @@ class Member:
     channel: int
     formula: Kernel
     automatic: bool = False
+    uses_labels: bool = False
 
 
 @dataclass
@@ -49,6 +50,10 @@ class KernelList:
     @property
     def names(self) -> list[str]:
         return [" * ".join(self.members[k].name for k in part) for part in self.parts]
+
+    @property
+    def uses_labels(self) -> Array:
+        return np.array([any(self.members[k].uses_labels for k in part) for part in self.parts])
 
     @cached_property
     def sources(self) -> list[int]:

@@ -14,6 +14,7 @@ from kernelweave._checks import check_choice, listing
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.sample import Sample
+from kernelweave._data.sampling import representative_rows
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, automatic_choices, plain_scaling
 from kernelweave._kernels.formulas import BY_NAME, RBF, Function, Kernel, Linear, Precomputed
@@ -63,39 +64,40 @@ def precomputed_members(layout: KernelLayout) -> tuple[list[Channel], list[Membe
     return channels, _distinct([Member(layout.names[v], k, formula) for k, v in enumerate(views)])
 
 
+def choose_kernels(
+    layout: Layout, views: list[TrainingView], kernels: Any, scale: Any
+) -> list[list[Choice]]:
+    """Each view's kernels, from the estimator's arguments."""
+    choices = []
+    settings = (by_view("kernels", kernels, layout), by_view("scale", scale, layout))
+    for view, named, scaling in zip(views, *settings, strict=True):
+        if not view.weights.any():
+            raise ValueError(f"View {view.name!r} is missing (all NaN) in every training row.")
+        check_choice("scale", scaling, ("auto", "standard", None))
+        if isinstance(named, str) and named == "auto":
+            choices.append(automatic_choices(view, scaling))
+        elif formulas := list(
+            map(as_kernel, named if isinstance(named, list | tuple) else [named])
+        ):
+            choices.append([Choice(plain_scaling(view, scaling, k), k) for k in formulas])
+        else:
+            raise ValueError(f"kernels lists no kernel for view {view.name!r}.")
+    return choices
+
+
 def feature_members(
-    layout: Layout,
-    sample: Sample,
-    views: list[TrainingView],
-    kernels: Any,
-    scale: Any,
-    centred: bool,
-    seed: int,
+    sample: Sample, views: list[TrainingView], choices: list[list[Choice]], centred: bool, seed: int
 ) -> tuple[list[Channel], list[Member]]:
+    """The chosen kernels, with their scalings and default parameters learned from the views."""
     channels: list[Channel] = []
     members = []
-    settings = zip(
-        by_view("kernels", kernels, layout), by_view("scale", scale, layout), strict=True
-    )
-    measured_rows = cache(lambda: sample.spread(_ROWS_FOR_MEAN_DISTANCE, seed))
-    for position, (view, (own_kernels, own_scale)) in enumerate(zip(views, settings, strict=True)):
-        check_choice("scale", own_scale, ("auto", "standard", None))
-        automatic = isinstance(own_kernels, str) and own_kernels == "auto"
-        if automatic:
-            choices = automatic_choices(view, own_scale)
-        else:
-            named = own_kernels if isinstance(own_kernels, list | tuple) else [own_kernels]
-            if not named:
-                raise ValueError(f"kernels lists no kernel for view {view.name!r}.")
-            choices = [Choice(plain_scaling(view, own_scale, k), k) for k in map(as_kernel, named)]
+    measured_rows = cache(lambda: representative_rows(sample, _ROWS_FOR_MEAN_DISTANCE, seed))
+    for position, (view, chosen) in enumerate(zip(views, choices, strict=True)):
         builder = _ViewChannels(view, position, channels, measured_rows)
-        for choice in choices:
+        for choice in chosen:
             channel, formula = builder.add(choice, centred)
-            name = f"{view.name}:{formula._name}"
-            if automatic:
-                width = f" x{choice.sharpness:g}" if choice.sharpness != 1 else ""
-                name += f"({choice.scaling.label}{width})"
-            members.append(Member(name, channel, formula, automatic))
+            name = f"{view.name}:{formula._name}{choice.suffix}"
+            members.append(Member(name, channel, formula, choice.automatic, view.uses_labels))
     return channels, _distinct(members)
 
 
@@ -140,7 +142,7 @@ class _ViewChannels:
                 view_name=view.name,
                 source=self._position,
                 scaling=scaling,
-                fill=view.moments[0],
+                column_means=view.moments[0],
                 shift=shift,
                 is_sparse=is_sparse,
                 non_negative=formula._non_negative,

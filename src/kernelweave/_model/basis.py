@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sample import Sample
+from kernelweave._data.sampling import representative_rows
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import Reference, combined_tile, kernel_edge, row_means, rows_at_once
 from kernelweave._kernels.device_tiles import DeviceRows
@@ -47,10 +48,9 @@ class Basis:
         kernels, kept = gram.kernels.select(used)
         centres = gram.sample.only(kernels.sources).take(rows)
         means = None if gram.means is None else gram.means[kept[: len(kernels.members)]][:, rows]
-        own = gram.reference
-        reference = Reference(own.sample.only(kernels.sources), own.weights)
+        reference = Reference(gram.reference.sample.only(kernels.sources), gram.reference.weights)
         if means is None and len(gram.sample.tables) > 1:  # a new row may lack a view
-            chosen = reference.sample.spread(_ROWS_FOR_STAND_IN, 0)
+            chosen = representative_rows(reference.sample, _ROWS_FOR_STAND_IN, 0)
             few = Reference(reference.sample.take(chosen), reference.weights[chosen])
             operands, others = (kernels.operands(one, gram.dtype) for one in (centres, few.sample))
             means = row_means(
@@ -132,3 +132,29 @@ class Basis:
 
         resources.map(fill, spans(len(sample), min(edge, rows_at_once(sample, resources))))
         return out
+
+
+@dataclass
+class CombinedKernel:
+    """Σ mix[k] K_k between new rows and every training row. At low rank the basis has only the
+    landmarks, and `onto` takes their kernel values to those of the training rows.
+    """
+
+    basis: Basis
+    mix: Array
+    onto: Array | None
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+    def scores(self, sample: Sample, resources: Resources) -> Array:
+        values = self.basis.combined(sample, self.mix, resources)
+        if self.onto is None:
+            return values
+        shape = (len(sample), self.onto.shape[1])
+        out = resources.memory.empty(shape, np.float64, "The combined kernel")
+        with resources.threaded_blas(shape[1]):
+            return np.matmul(values, self.onto, out=out)
+
+    def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
+        raise TypeError("KernelFusion has no scores to explain.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._model.basis import Basis
 from kernelweave._model.planes import Planes
 from kernelweave._runtime.resources import Resources
+from kernelweave._solvers.coupled_machine import view_terms
+from kernelweave._solvers.machine import Fit
 
 
 @dataclass
@@ -31,39 +33,24 @@ class Expansion:
     intercept: Array
     single: bool
 
-    def __post_init__(self) -> None:
-        n_centres, n_kernels = (
-            (len(self.basis.centres), len(self.basis.kernels)) if self.basis else (0, 0)
-        )
-        if self.coef.shape != (n_centres, len(self.intercept)) or self.weights.shape[1:] != (
-            n_kernels,
-        ):
-            raise ValueError("The coefficients do not match the kernels and support rows.")
-
     @classmethod
-    def of(
-        cls,
-        gram: Gram,
-        weights: Array,
-        coef: Array,
-        intercept: Array,
-        *,
-        cancels: bool = True,
-        collapse: bool = True,
-    ) -> tuple[Self, Array]:
-        """The model with these (n_rows, n_scores) coefficients, and its support rows.
+    def of(cls, gram: Gram, fit: Fit, cancels: bool, collapse: bool) -> tuple[Self, Array]:
+        """The model of a fit, and its support rows. `cancels` is as in `Basis.of`.
 
         With `collapse`, linear kernels become planes, and no longer need those rows.
         """
+        weights, coef, intercept = fit.weights, fit.coef, fit.intercept
         support, used = np.flatnonzero(coef.any(axis=1)), weights.sum(axis=0) > 0
         linear, single = Planes.collapsible(gram, used & collapse, coef), gram.dtype == np.float32
         planes = Planes.of(gram, linear, weights, coef) if linear.any() else None
         if not (len(support) and (used & ~linear).any()):
             return cls(None, weights[:, :0], coef[:0], planes, intercept, single), support
         basis, kept = Basis.of(gram, support, used & ~linear, cancels=cancels)
-        return cls(
-            basis, (weights * ~linear)[:, kept], coef[support], planes, intercept, single
-        ), support
+        weights = (weights * ~linear)[:, kept]
+        return cls(basis, weights, coef[support], planes, intercept, single), support
+
+    def attributes(self) -> dict[str, Any]:
+        return {"intercept_": self.intercept.copy()}
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
         """(n_rows, n_scores)."""
@@ -130,3 +117,28 @@ class Expansion:
             else:
                 for k, tile in kernels.each(rows, centres, used):
                     yield k, device.get(tile @ coef) * self.weights[:, k]
+
+
+@dataclass
+class ViewMean:
+    """A task's score is the mean of the scores of the views that the row has.
+
+    The expansion has a score for each view and task: all tasks of the first view, then the next's.
+    """
+
+    expansion: Expansion
+    table_views: Array
+
+    def attributes(self) -> dict[str, Any]:
+        by_view = self.expansion.intercept.reshape(self.table_views.max() + 1, -1).copy()
+        return {"view_intercepts_": by_view, "intercept_": by_view.mean(axis=0)}
+
+    def scores(self, sample: Sample, resources: Resources) -> Array:
+        parts = self.contributions(sample, self.table_views.max() + 1, resources)
+        return parts.sum(axis=1) + self.attributes()["intercept_"]
+
+    def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
+        """A view's own score less the mean intercept, over the number of views that the row has."""
+        present = sample.present.T @ (self.table_views[:, None] == np.arange(n_views))
+        intercepts = np.tile(self.attributes()["intercept_"], n_views)
+        return view_terms(self.expansion.scores(sample, resources) - intercepts, present)

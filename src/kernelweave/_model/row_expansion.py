@@ -165,6 +165,10 @@ class RowExpansion:
     coef: Array
     intercept: Array
 
+    def attributes(self) -> dict[str, Any]:
+        widths = np.where(self.basis.centres.present, self.basis.widths, np.nan).T
+        return {"intercept_": self.intercept.copy(), "bandwidth_": widths}
+
     def scores(self, sample: Sample, resources: Resources) -> Array:
         """(n_rows, n_scores)."""
         return self._sums(sample, 1, resources)[:, 0] + self.intercept

@@ -5,8 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernelweave._evaluation.metrics import TITLES
-from kernelweave._evaluation.result import Evaluation, shown
+from kernelweave._evaluation.result import (
+    TITLES,
+    Evaluation,
+    answer,
+    comparison,
+    metric_names,
+    shown,
+)
 
 _NAMED_VIEWS = 4
 # A view leads if it has at least this share of the heaviest one's weight.
@@ -21,7 +27,7 @@ class Answer:
 
 
 def how_good(result: Evaluation) -> Answer:
-    own, (metric, *others) = result.summary.iloc[0], result._metrics
+    own, (metric, *others) = result.summary.iloc[0], metric_names(result)
     scores = ", ".join(f"{TITLES[name]} {shown(name, own[name])}" for name in others)
     detail = f"With {scores}. "
     if metric == "accuracy":
@@ -37,7 +43,7 @@ def does_combining_help(result: Evaluation) -> Answer:
     question, method = "Does combining views help?", result.summary.index[0]
     if method not in result.differences:
         return Answer(question, "There is one view", "With more, each is also scored alone.")
-    return Answer(question, result._answer(method).capitalize(), f"{result._comparison(method)}.")
+    return Answer(question, answer(result, method).capitalize(), f"{comparison(result, method)}.")
 
 
 def which_views(result: Evaluation, losses: pd.DataFrame) -> Answer | None:
@@ -54,7 +60,7 @@ def which_views(result: Evaluation, losses: pd.DataFrame) -> Answer | None:
         parts.append("The model weighs every view equally.")
         leading = shares.index[:0]
     if len(costs := losses.mean().dropna().sort_values(ascending=False)) and costs.iloc[0] > 0:
-        is_accuracy = result._metrics[0] == "accuracy"
+        is_accuracy = metric_names(result)[0] == "accuracy"
         size = f"{100 * costs.iloc[0]:.1f} points" if is_accuracy else f"{costs.iloc[0]:.3f} in R²"
         parts.append(f"Dropping {costs.index[0]} costs the most, {size}.")
         leading = leading if is_learned else costs.index[costs >= _LEADING * costs.iloc[0]]

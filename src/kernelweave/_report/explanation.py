@@ -10,7 +10,10 @@ from kernelweave._arrays import Array
 from kernelweave._estimators.fewer_views import fixed_weights
 from kernelweave._estimators.fusion import KernelFusion
 from kernelweave._evaluation.baselines import alone
-from kernelweave._evaluation.result import Evaluation
+from kernelweave._evaluation.result import (
+    Evaluation,
+    metric_names,
+)
 from kernelweave._evaluation.study import Study
 from kernelweave.inspection import feature_importance, view_importance
 
@@ -22,14 +25,16 @@ def view_losses(study: Study, result: Evaluation) -> pd.DataFrame:
     """The score lost by fitting without each view, with a row for each split."""
     views, rows = study.layout.names, study.rows
     if len(views) == 2:  # without the one there is the other alone, which has been scored
-        scores = result.scores.pivot(index="split", columns="method", values=result._metrics[0])
+        scores = result.scores.pivot(
+            index="split", columns="method", values=metric_names(result)[0]
+        )
         others = {view: alone(other) for view, other in zip(views, views[::-1], strict=True)}
         whole = scores[study.entries[0].name]
         return pd.DataFrame({v: whole - scores[own] for v, own in others.items() if own in scores})
     if len(views) < 2 or fixed_weights(study.estimator, views) == {}:
         return pd.DataFrame()
     folds = study.splits if study.test is None else study.training_folds()
-    return view_importance(study.estimator, rows.X, rows.y, groups=rows.groups, cv=folds)
+    return view_importance(study.estimator, rows.X, rows.targets.y, groups=study.groups, cv=folds)
 
 
 def leading_features(study: Study, model: Any) -> dict[str, pd.Series]:
@@ -37,7 +42,6 @@ def leading_features(study: Study, model: Any) -> dict[str, pd.Series]:
     if study.rows.pairwise:
         return {}
     train = next(study.parts())[0]
-    model._layout.column_names = study.layout.column_names  # a sparse X has none of its own
     counts = dict(zip(study.layout.names, train.present.sum(axis=1), strict=True))
     shares = model.view_weights_
     views = sorted((view for view in shares if counts[view] > 1), key=shares.get, reverse=True)
@@ -49,15 +53,16 @@ def leading_features(study: Study, model: Any) -> dict[str, pd.Series]:
 
 
 def map_samples(study: Study) -> tuple[Array, Array]:
-    """Two coordinates for each of a spread of the samples, and their labels."""
-    order = np.argsort(study.rows.y, kind="stable")
+    """Two coordinates for each of a spread of the samples, and their classes or targets."""
+    order = np.argsort(study.rows.targets.values.ravel(), kind="stable")
     count = min(len(order), _MAPPED_ROWS)
     chosen = np.sort(order[np.arange(count) * len(order) // count])
     rows = study.rows.take(chosen, chosen)
     own = study.estimator.get_params(deep=False)
     fusion = KernelFusion(weights="uniform")
     fusion.set_params(**{name: own[name] for name in fusion.get_params(deep=False) if name in own})
-    fusion.set_params(rank=None).fit(rows.X, rows.y if study.regression else rows.y.astype(str))
+    y = rows.targets.y  # as text, classes that are numbers are not taken for a quantity
+    fusion.set_params(rank=None).fit(rows.X, y.astype(str) if rows.targets.strata.any() else y)
     kernel = np.asarray(fusion.transform(rows.X), np.float64)
     projection = KernelPCA(2, kernel="precomputed", random_state=0)
-    return projection.fit_transform((kernel + kernel.T) / 2), rows.y
+    return projection.fit_transform((kernel + kernel.T) / 2), rows.targets.values.ravel()

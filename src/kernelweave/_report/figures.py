@@ -16,7 +16,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_curve
 
 from kernelweave._arrays import Array
-from kernelweave._evaluation.metrics import area
+from kernelweave._outcomes.classes import area_under_roc
 
 _BLUE, _GREY, _INK = "#1f63a8", "#8a929b", "#1d232a"
 _STYLE: Any = {
@@ -119,7 +119,7 @@ def roc(truth: Array, probabilities: Array, classes: Array) -> Axes:
     lines, names = [], []
     for k, name in zip(shown, _short(classes[shown]), strict=True):
         lines += axes.plot(*roc_curve(truth == k, probabilities[:, k])[:2], lw=1.5, **many)
-        names.append(f"{name} ({area(truth == k, probabilities[:, k]):.2f})")
+        names.append(f"{name} ({area_under_roc(truth == k, probabilities[:, k]):.2f})")
     if lines and not many:
         axes.legend(lines, names, loc="lower right", title="class (AUC)")
     return axes

@@ -2,7 +2,7 @@
 
 import os
 import sys
-import warnings
+import warnings as python_warnings
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,10 +14,18 @@ import jinja2
 import pandas as pd
 
 from kernelweave import __version__
-from kernelweave._evaluation.metrics import TITLES
-from kernelweave._evaluation.result import Evaluation
+from kernelweave._evaluation.result import (
+    TITLES,
+    Evaluation,
+    answer,
+    cells,
+    comparison,
+    metric_names,
+)
 from kernelweave._evaluation.study import Study
 from kernelweave._io.atomic import replacing
+from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.numbers import Numbers
 from kernelweave._report import answers, figures
 from kernelweave._report.explanation import leading_features, map_samples, view_losses
 
@@ -43,9 +51,9 @@ def run_and_report(
     verbose: int,
     data: str,
     command: str,
-    earlier_warnings: Sequence[str] = (),
+    warnings: Sequence[str],
 ) -> Evaluation:
-    told = list(earlier_warnings)
+    told = list(warnings)
     with _noting_warnings(told):
         result = study.run(verbose)
     if verbose:
@@ -54,24 +62,27 @@ def run_and_report(
     verdicts = [answers.how_good(result), answers.does_combining_help(result)]
     verdicts += filter(None, [answers.which_views(result, losses)])
     with figures.styled():
-        comparison = [_comparison(study, result)]
+        scores = [_comparison(study, result)]
         sections = {
             "The views": list(_views(study, result, losses)),
             "Leading features": list(_features(study)),
-            "The predictions": [*_predictions(study, result), *_map(study)],
+            "The predictions": [
+                *_PREDICTIONS[type(study.outcome)](study, result.predictions),
+                *_map(study),
+            ],
         }
     n_views = len(study.layout.names)
     libraries = (f"{name} {metadata.version(name)}" for name in ("scikit-learn", "numpy"))
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
-        title=f"{study.entries[0].name} on {len(study.rows.y):,} samples"
+        title=f"{study.entries[0].name} on {len(study.rows):,} samples"
         + (f" with {n_views} views" if n_views > 1 else ""),
         protocol=study.protocol,
         answers=verdicts,
         warnings=dict.fromkeys(told),
-        cells=result._cells(),
+        cells=cells(result),
         notes=list(_notes(study, result)),
-        comparison=comparison,
+        comparison=scores,
         sections=sections,
         data=data,
         command=command,
@@ -85,8 +96,8 @@ def run_and_report(
 @contextmanager
 def _noting_warnings(told: list[str]) -> Iterator[None]:
     """The report's reader should see what its author was told."""
-    with warnings.catch_warnings():
-        show, origins = warnings.showwarning, set()
+    with python_warnings.catch_warnings():
+        show, origins = python_warnings.showwarning, set()
 
         def note(message: Any, category: Any, file: str, line: int, *rest: Any) -> None:
             if (opening := str(message)[:40]) not in origins:  # each split may repeat it
@@ -94,7 +105,7 @@ def _noting_warnings(told: list[str]) -> Iterator[None]:
                 told.append(str(message))
             show(message, category, file, line, *rest)
 
-        warnings.showwarning = note  # type: ignore[assignment]
+        python_warnings.showwarning = note  # type: ignore[assignment]
         yield
 
 
@@ -104,16 +115,16 @@ def _notes(study: Study, result: Evaluation) -> Iterator[str]:
     if result.differences:
         yield "The plain average gives every kernel of every view the same weight."
         for entry in study.entries[1 : study.n_methods]:
-            yield f"{result._comparison(entry.name)}: {result._answer(entry.name)}."
+            yield f"{comparison(result, entry.name)}: {answer(result, entry.name)}."
     if not study.rows.present.all():
         yield "Where a sample lacks a view, that view alone guesses from the training labels."
 
 
 def _comparison(study: Study, result: Evaluation) -> Shown:
-    metric = result._metrics[0]
+    metric = metric_names(result)[0]
     table = result.scores.pivot(index="split", columns="method", values=metric)
     axes = figures.spread(
-        table[result.summary.index], TITLES[metric], not study.regression, study.n_methods, False
+        table[result.summary.index], TITLES[metric], metric == "accuracy", study.n_methods, False
     )
     caption = "A dot is one split, and the bar is the mean."
     return Shown("comparison", "Scores by split", caption, axes, wide=True)
@@ -133,8 +144,10 @@ def _views(study: Study, result: Evaluation, losses: pd.DataFrame) -> Iterator[S
         )
         if study.test is not None and weights.shape[1] > 2:
             caption += " These are folds of the training set."
-        title = f"{TITLES[result._metrics[0]]} lost"
-        axes = figures.spread(losses, title, not study.regression, losses.shape[1], True)
+        metric = metric_names(result)[0]
+        axes = figures.spread(
+            losses, f"{TITLES[metric]} lost", metric == "accuracy", losses.shape[1], True
+        )
         yield Shown("view-losses", "The loss from dropping each view", caption, axes, wide=True)
 
 
@@ -146,15 +159,16 @@ def _features(study: Study) -> Iterator[Shown]:
         yield Shown(f"features-{number}", view, caption, figures.bars(own, "change in the score"))
 
 
-def _predictions(study: Study, result: Evaluation) -> Iterator[Shown]:
-    table, classes = result.predictions, study.classes
-    if study.regression:
-        axes = figures.agreement(table["label"].to_numpy(), table["prediction"].to_numpy())
-        caption = "Held-out predictions. Perfect ones would lie on the dashed line."
-        yield Shown("agreement", "Predicted against true", caption, axes)
-        return
+def _number_figures(study: Study, table: pd.DataFrame) -> Iterator[Shown]:
+    axes = figures.agreement(table["label"].to_numpy(), table["prediction"].to_numpy())
+    caption = "Held-out predictions. Perfect ones would lie on the dashed line."
+    yield Shown("agreement", "Predicted against true", caption, axes)
+
+
+def _class_figures(study: Study, table: pd.DataFrame) -> Iterator[Shown]:
+    classes = study.outcome.labels
     truth, predicted = (
-        pd.Index(classes).get_indexer(table[own]) for own in ("label", "prediction")
+        study.outcome.codes(table[name].to_numpy()) for name in ("label", "prediction")
     )
     caption = "Held-out predictions of every split, shaded by their share of the true class."
     yield Shown(
@@ -170,13 +184,18 @@ def _predictions(study: Study, result: Evaluation) -> Iterator[Shown]:
         )
 
 
+_PREDICTIONS = {Classes: _class_figures, Numbers: _number_figures}
+
+
 def _map(study: Study) -> Iterator[Shown]:
-    points, y = map_samples(study)
-    values = y if study.regression else study.classes.searchsorted(y)
+    points, values = map_samples(study)
     caption = (
-        f"Kernel PCA of {len(y):,} samples under the combined kernel. Any learned weights saw "
+        f"Kernel PCA of {len(values):,} samples under the combined kernel. Any learned weights saw "
         "these labels, so this is a picture, not a test."
     )
     yield Shown(
-        "map", "Map of the samples", caption, figures.sample_map(points, values, study.classes)
+        "map",
+        "Map of the samples",
+        caption,
+        figures.sample_map(points, values, getattr(study.outcome, "labels", ())),
     )

@@ -89,7 +89,7 @@ class Resources:
             raise ValueError("n_jobs=0 leaves no thread to work; use -1 for every core.")
         self.memory = Budget(max_memory)
         self.device = open_device(device, self.memory)
-        self._n_jobs = n_jobs
+        self.settings, self._n_jobs = (n_jobs, max_memory, device), n_jobs
         self._verbose = verbose
         self._cancelled = False
         self._mapping = False

@@ -44,8 +44,8 @@ class CoupledMachine(Machine):
         mixes = self._membership.T * weights
         return mixes / mixes.sum(axis=1, keepdims=True)
 
-    def fit(self, weights: Array, strength: float, tol: float | None = None) -> Fit:
-        coupling, resources, goal = self.loss(strength), self.gram.resources, tol or self.tol
+    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = np.inf) -> Fit:
+        coupling, resources, goal = self.loss(strength), self.gram.resources, min(tol, self.tol)
         mixes = self.mixes(weights)
         matrices = self.gram.combine_each(mixes)
         coef = np.zeros((len(self.gram), self.n_views, len(self.tasks)))
@@ -57,7 +57,7 @@ class CoupledMachine(Machine):
                 return 0.0, 0.0, 0, True
             present = self._present[task.index]
             dual = coupling.dual(task.target, task.weights, present)
-            start = None if self.start is None else self.start[task.index, k :: len(self.tasks)]
+            first = None if start is None else start[task.index, k :: len(self.tasks)]
 
             def watch(point: CoupledPoint, steps: int) -> None:
                 objective, gap = _values(coupling, dual, task, present, point)
@@ -65,7 +65,7 @@ class CoupledMachine(Machine):
 
             shown = watch if resources.shows_progress else None
             own = matrices if task.rows is None else [whole.take(task.rows) for whole in matrices]
-            point = CycleSolver(own, dual).solve(start, goal, self.limit, shown)
+            point = CycleSolver(own, dual).solve(first, goal, self.limit, shown)
             coef[task.index, :, k], intercepts[:, k] = point.coef, point.intercepts
             objective, gap = _values(coupling, dual, task, present, point)
             return objective, gap, point.steps, point.violation < goal
@@ -77,9 +77,9 @@ class CoupledMachine(Machine):
         results = np.array(resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200))
         del scratch
         objective, gap, steps = results[:, :3].sum(axis=0)
-        self.start, self.steps = coef.reshape(len(coef), -1), self.steps + int(steps)
+        flat, self.steps = coef.reshape(len(coef), -1), self.steps + int(steps)
         mixes, converged = mixes.repeat(len(self.tasks), axis=0), bool(results[:, 3].all())
-        return Fit(mixes, self.start, intercepts.ravel(), objective, gap, int(steps), converged)
+        return Fit(mixes, flat, intercepts.ravel(), objective, gap, int(steps), converged)
 
     def scores(self, fit: Fit, rows: Array) -> Array:
         matrices = self.gram.combine_each(fit.weights[:: len(self.tasks)])

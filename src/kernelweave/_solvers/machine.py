@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
+from math import inf
 
 from kernelweave._arrays import Array, Index
 from kernelweave._gram.gram import Gram
@@ -24,14 +23,6 @@ class Task:
     @property
     def index(self) -> Index:
         return slice(None) if self.rows is None else self.rows
-
-
-def target_unit(tasks: list[Task]) -> float:
-    """A regression's tol is in the target's units, as in LIBSVM, but follows a very small or
-    large target by this factor.
-    """
-    spreads = [spread for task in tasks if len(task.target) and (spread := task.target.std())]
-    return max(min([*spreads, 1]), max(np.abs(task.target).max(initial=0) for task in tasks) / 1e6)
 
 
 @dataclass
@@ -58,7 +49,7 @@ def relative(gap: float, objective: float) -> float:
 
 
 class Machine(ABC):
-    """Solves its tasks for any kernel weights and strength, starting from its last solution."""
+    """Solves its tasks for any kernel weights and strength."""
 
     knows_leave_one_out = False
     loss: Callable[[float], Loss | Coupling]  # of the strength
@@ -66,7 +57,6 @@ class Machine(ABC):
     def __init__(self, gram: Gram, tasks: list[Task], tol: float, max_iter: int | None) -> None:
         self.gram, self.tasks, self.tol = gram, tasks, tol
         self.limit = step_limit(max_iter, len(gram))
-        self.start: Array | None = None
         self.steps = 0  # over all fits
 
     @property
@@ -79,7 +69,8 @@ class Machine(ABC):
         return weights
 
     @abstractmethod
-    def fit(self, weights: Array, strength: float, tol: float | None = None) -> Fit: ...
+    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = inf) -> Fit:
+        """Solve from the coefficients `start`, where they are feasible, and to `tol` if tighter."""
 
     @abstractmethod
     def scores(self, fit: Fit, rows: Array) -> Array:

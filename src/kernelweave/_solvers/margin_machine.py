@@ -52,8 +52,8 @@ class MarginMachine(Machine):
             threads=threads and len(self.gram) > 200,
         )
 
-    def fit(self, weights: Array, strength: float, tol: float | None = None) -> Fit:
-        loss, resources, goal = self.loss(strength), self.gram.resources, tol or self.tol
+    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = np.inf) -> Fit:
+        loss, resources, goal = self.loss(strength), self.gram.resources, min(tol, self.tol)
         coef = np.zeros((len(self.gram), len(self.tasks)), order="F")
 
         def solve(k: int, task: Task, whole: Matrix) -> tuple[float, float, float, int, bool]:
@@ -61,18 +61,18 @@ class MarginMachine(Machine):
                 return 0.0, 0.0, 0.0, 0, True
             dual = loss.dual(task.target, task.weights)
             matrix = whole if task.rows is None else whole.take(task.rows)
-            start = None if self.start is None else self.start[task.index, k]
+            first = None if start is None else start[task.index, k]
             if loss.is_quadratic and self._can_factorise(len(matrix)):
                 system = self._system(matrix, loss, dual, np.ones(len(matrix)))
                 assert system is not None
-                start = system.solve(task.target[:, None])[:, 0]
+                first = system.solve(task.target[:, None])[:, 0]
 
             def watch(point: Point, steps: int) -> None:
                 assess(dual, point)
                 resources.advance(steps, relative(*_values(loss, dual, task, point)[::-1]))
 
             shown = watch if resources.shows_progress else None
-            point = solve_pairs(matrix, dual, start, goal, self.limit, shown)
+            point = solve_pairs(matrix, dual, first, goal, self.limit, shown)
             coef[task.index, k] = point.a
             return (
                 point.intercept,
@@ -83,7 +83,7 @@ class MarginMachine(Machine):
 
         results = np.array(self._each_task(weights, solve, self._tasks_are_apart(loss)))
         objective, gap, steps = results[:, 1:4].sum(axis=0)
-        self.start, self.steps = coef, self.steps + int(steps) + loss.is_quadratic
+        self.steps += int(steps) + loss.is_quadratic
         return Fit(
             weights, coef, results[:, 0], objective, gap, int(steps), bool(results[:, 4].all())
         )

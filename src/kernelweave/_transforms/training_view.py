@@ -22,11 +22,14 @@ class TrainingView:
     """A view's training rows, with the statistics that scalings and kernels are built from.
 
     `weights` is 0 for rows that lack the view. `reference` picks the rows that stand in for all
-    of them where a statistic would be costly.
+    of them where a statistic would be costly. `uses_labels` says that the table came from a
+    transform that saw the labels.
     """
 
-    def __init__(self, name: str, table: Table, weights: Array, reference: Array) -> None:
-        self.name, self.table, self.weights = name, table, weights
+    def __init__(
+        self, name: str, table: Table, weights: Array, reference: Array, uses_labels: bool
+    ) -> None:
+        self.name, self.table, self.weights, self.uses_labels = name, table, weights, uses_labels
         self.reference = reference[weights[reference] > 0]
         self.width: int = table.shape[1]
 

@@ -1,7 +1,7 @@
 """Ways to choose the weights of the kernels."""
 
 from kernelweave.weights._alignment import Alignment
-from kernelweave.weights._base import Problem, Weighting
+from kernelweave.weights._base import LearnedWeights, Problem, Weighting
 from kernelweave.weights._easymkl import EasyMKL
 from kernelweave.weights._evidence import Evidence
 from kernelweave.weights._grid import Grid
@@ -13,6 +13,7 @@ __all__ = [
     "EasyMKL",
     "Evidence",
     "Grid",
+    "LearnedWeights",
     "LpNorm",
     "Nonlinear",
     "Problem",

@@ -16,7 +16,7 @@ class Alignment(Weighting):
 
     uses_model = False
     on_sample = False
-    _needs = "targets"
+    required_labels = "targets"
 
     def learn(self, problem: Problem) -> Array:
         def moments(kernels: Array, ideal: Array, mass: Array) -> Array:
@@ -24,7 +24,7 @@ class Alignment(Weighting):
             return rows @ rows.T
 
         sums = sum_over_pairs(problem, moments)
-        scales = reciprocal(np.sqrt(sums.diagonal()[:-1])) * problem._varying()
+        scales = reciprocal(np.sqrt(sums.diagonal()[:-1])) * problem.varying
         overlaps, fits = sums[:-1, :-1] * scales * scales[:, None], sums[-1, :-1] * scales
         values, vectors = np.linalg.eigh(overlaps)
         kept = values > 1e-13 * values[-1]

@@ -1,6 +1,7 @@
-"""What a weighting is, and what it is handed."""
+"""What a weighting is, what it is handed, and what it returns."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -10,33 +11,40 @@ from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array
 from kernelweave._gram.gram import Gram
-from kernelweave._solvers.machine import Fit, Task
+from kernelweave._solvers.losses import SquaredHinge
+from kernelweave._solvers.machine import Machine
 from kernelweave._solvers.margin_machine import MarginMachine
+from kernelweave._solvers.pairs import step_limit
 
 
-@dataclass
 class Optimum:
-    """The model that is best at fixed kernel weights."""
+    """The model that is best at fixed kernel weights.
 
-    weights: Array
-    _fit: Fit
-    _machine: MarginMachine
-    _strength: float
+    Attributes
+    ----------
+    weights : (n_kernels,)
+    coef : (n_rows, n_tasks), the dual coefficients a
+    objective : J(weights), the dual value summed over tasks, which is convex in the weights
+    gap : by how much the true J can exceed `objective`
+    converged : whether the solver met its tolerance
+    stalled : whether it gave up after as many steps as any solvable problem takes
+    """
 
-    @property
-    def objective(self) -> float:
-        """J(weights): the dual value, summed over tasks. It is convex in the weights."""
-        return self._fit.objective
-
-    @property
-    def gap(self) -> float:
-        """By how much the true J can exceed `objective`."""
-        return max(self._fit.gap, 0.0)
+    def __init__(
+        self, machine: Machine, weights: Array, strength: float, start: Array | None, tol: float
+    ) -> None:
+        assert isinstance(machine, MarginMachine)
+        machine.gram.keep()
+        self.weights, self._machine, self._strength = np.array(weights, float), machine, strength
+        self._fit = fit = machine.fit(self.weights[None], strength, start, tol)
+        self.coef, self.objective, self.gap = fit.coef, fit.objective, max(fit.gap, 0.0)
+        self.converged = fit.converged
+        self.stalled = not fit.converged and fit.steps >= step_limit(None, len(machine.gram))
 
     @cached_property
     def squares(self) -> Array:
         """a'K_k a for each kernel, summed over tasks. The gradient of J is −½ of this."""
-        return np.maximum(self._machine.gram.quadratic(self._fit.coef), 0)
+        return np.maximum(self._machine.gram.quadratic(self.coef), 0)
 
     def curvature(self, kernels: Array) -> Array | None:
         """The Hessian of J among these kernels; None if there are too many rows for one."""
@@ -45,7 +53,7 @@ class Optimum:
 
 @dataclass
 class Problem:
-    """What a weighting may use to choose its weights.
+    """What a weighting may use to choose its weights. The built-in ones use nothing else.
 
     Attributes
     ----------
@@ -55,6 +63,9 @@ class Problem:
     groups : (n_rows,) integer codes, or None
     start : the weights chosen for a neighbouring c, or None
     held_out_score : function of the weights; higher is better
+    folds : function that gives each fold's held-out rows, and a `gram` of all the rows whose
+        transforms were fitted without their labels
+    n_training_rows : of the final fit, of which these rows may be a sample
     """
 
     targets: Array | None
@@ -63,23 +74,54 @@ class Problem:
     groups: Array | None
     start: Array | None
     held_out_score: Callable[[Array], float]
-    _machine: MarginMachine
+    folds: Callable[[], list[tuple[Array, Gram]]]
+    n_training_rows: int
+    _machine: Machine
     _strength: float
-    _training_rows: int = 0  # of the final fit, of which these rows may be a sample
-    # A weighting that optimises J says here how far from its optimum it stopped.
-    _gap: float = 0.0
-    _converged: bool = True
+    _coef: Array | None
 
     @property
     def gram(self) -> Gram:
-        """The kernels: `n_kernels`, `inner(matrix)` and `quadratic(coef)`."""
+        """The kernel matrices. docs/architecture.md lists its public methods."""
         return self._machine.gram
 
     @property
-    def _tasks(self) -> list[Task]:
-        return self._machine.tasks
+    def tol(self) -> float:
+        """The estimator's tolerance."""
+        return self._machine.tol
 
-    def _varying(self) -> Array:
+    @property
+    def kernel_names(self) -> list[str]:
+        return self.gram.kernels.names
+
+    @property
+    def view_shares(self) -> Array:
+        """(n_kernels, n_views): the views that each kernel belongs to, in parts that sum to 1."""
+        kernels = self.gram.kernels
+        return kernels.view_shares(1 + max(channel.view for channel in kernels.channels))
+
+    @property
+    def units(self) -> Array:
+        """(n_units, n_kernels): each kernel alone, but a view's automatic ones in equal parts."""
+        return self.gram.kernels.units()
+
+    @property
+    def factors(self) -> list[list[int]]:
+        """The base kernels that each kernel is the product of. A base kernel lists itself."""
+        return self.gram.kernels.parts
+
+    @property
+    def cost_groups(self) -> list[list[int]]:
+        """Base kernels that share their distances, and so cost together about what one does."""
+        return [group.members for group in self.gram.kernels.groups]
+
+    @property
+    def uses_labels(self) -> Array:
+        """A mask of the kernels whose transforms saw the labels, which only `folds` can judge."""
+        return self.gram.kernels.uses_labels
+
+    @property
+    def varying(self) -> Array:
         """A mask of the kernels that tell any two rows apart; all of them, if none does."""
         gram, kernels = self.gram, self.gram.kernels
         if kernels.centred:
@@ -92,35 +134,68 @@ class Problem:
 
     def solve(self, weights: Array, tol: float = np.inf) -> Optimum:
         """Fit the model at these weights, to the estimator's tolerance or to `tol` if tighter."""
-        self.gram.keep()
-        weights = np.array(weights, np.float64)
-        fit = self._machine.fit(weights[None], self._strength, min(tol, self._machine.tol))
-        return Optimum(weights, fit, self._machine, self._strength)
+        optimum = Optimum(self._machine, weights, self._strength, self._coef, tol)
+        self._coef = optimum.coef
+        return optimum
+
+    def solve_svm(self, weights: Array, C: float) -> Optimum:
+        """As `solve`, for an SVM with the squared hinge in place of the estimator's own loss."""
+        model = self._machine
+        machine = MarginMachine(model.gram, model.tasks, SquaredHinge, model.tol, model.limit)
+        return Optimum(machine, weights, C, None, np.inf)
+
+    def reserve(self, n_bytes: int) -> object:
+        """Count this much against `max_memory`, for as long as the result lives."""
+        return self.gram.resources.memory.reserve(n_bytes, "Learning weights")
+
+    def threaded_blas(self) -> AbstractContextManager[None]:
+        """A context in which BLAS has the estimator's threads. Elsewhere it has one."""
+        return self.gram.resources.threaded_blas(len(self.gram))
+
+
+@dataclass
+class LearnedWeights:
+    """What `learn` may return in place of the weights alone.
+
+    Attributes
+    ----------
+    weights : (n_kernels,)
+    gap : how far J at these weights is above its optimum; it is added to the duality gap
+    converged : False makes the estimator warn
+    coef : the model's coefficients at these weights, from which its fit will start; optional
+    """
+
+    weights: Array
+    gap: float = 0.0
+    converged: bool = True
+    coef: Array | None = None
 
 
 class Weighting(BaseEstimator):
-    """The base of all weightings. A subclass implements `learn`, and may change two flags."""
+    """The base of all weightings. A subclass implements `learn`; all else is optional."""
 
     # Whether `learn` calls `solve` or `held_out_score`, and so must run again for each c.
     uses_model: ClassVar[bool] = True
     # Whether a sample of a few thousand distinct rows may stand in for a larger training set.
     on_sample: ClassVar[bool] = True
-    _needs: ClassVar[str | None] = None  # "targets" or "classes"
-    _adds_products: ClassVar[bool] = False
+    # "targets" or "classes", if the weighting must be refused without them.
+    required_labels: ClassVar[str | None] = None
+    # Whether `choose_products` is called in place of `learn`.
+    adds_products: ClassVar[bool] = False
 
-    def learn(self, problem: Problem) -> Array:
+    def learn(self, problem: Problem) -> Array | LearnedWeights:
         """One non-negative weight for each kernel."""
         raise NotImplementedError
 
-    def _products(self, problem: Problem) -> tuple[list[list[int]], "Weighting"]:
+    def choose_products(self, problem: Problem) -> tuple[list[list[int]], "Weighting"]:
         """Products of base kernels to add, and the weighting that takes over with them."""
         raise NotImplementedError
 
-    def _check(self, n_units: int) -> None:
+    def check_parameters(self, n_units: int) -> None:
         """Refuse bad parameters, given a lower bound on the number of weights to choose."""
 
-    def _tolerance(self) -> float:
-        """The tightest tolerance that `learn` will ask for, which decides the precision."""
+    def tightest_tol(self) -> float:
+        """The least `tol` that `learn` will pass to `solve`, which decides the precision."""
         return np.inf
 
 

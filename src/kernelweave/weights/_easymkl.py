@@ -1,10 +1,7 @@
 import numpy as np
 
-from kernelweave._arrays import Array
 from kernelweave._checks import check_number
-from kernelweave._solvers.losses import SquaredHinge
-from kernelweave._solvers.margin_machine import MarginMachine
-from kernelweave.weights._base import Problem, Weighting, summing_to_one
+from kernelweave.weights._base import LearnedWeights, Problem, Weighting, summing_to_one
 
 
 class EasyMKL(Weighting):
@@ -17,21 +14,17 @@ class EasyMKL(Weighting):
 
     uses_model = False
     on_sample = False
-    _needs = "classes"
+    required_labels = "classes"
 
     def __init__(self, lam: float = 0.1) -> None:
         self.lam = lam
 
-    def _check(self, n_units: int) -> None:
+    def check_parameters(self, n_units: int) -> None:
         check_number("EasyMKL's lam", self.lam, at_least=0, at_most=1)
 
-    def learn(self, problem: Problem) -> Array:
-        gram, own = problem.gram, problem._machine
+    def learn(self, problem: Problem) -> LearnedWeights:
         # g is the squared hinge's solution, rescaled. The two ends of lam are limits of it.
         lam = np.clip(self.lam, 1e-5, 1 - 1e-12)
-        gram.keep()
-        machine = MarginMachine(gram, problem._tasks, SquaredHinge, own.tol, own.limit)
-        fit = machine.fit(np.ones((1, gram.n_kernels)), (1 - lam) / (2 * lam))
-        problem._converged = fit.converged
-        per_class = np.abs(fit.coef).sum(axis=0) / 2
-        return summing_to_one(np.maximum(gram.quadratic(fit.coef / per_class), 0))
+        optimum = problem.solve_svm(np.ones(problem.gram.n_kernels), (1 - lam) / (2 * lam))
+        squares = problem.gram.quadratic(optimum.coef / (np.abs(optimum.coef).sum(axis=0) / 2))
+        return LearnedWeights(summing_to_one(np.maximum(squares, 0)), converged=optimum.converged)

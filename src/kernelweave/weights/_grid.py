@@ -17,12 +17,12 @@ class Grid(Weighting):
     that ``kernels="auto"`` chose for one view count as one, and share its weight equally.
     """
 
-    _needs = "targets"
+    required_labels = "targets"
 
     def __init__(self, step: float = 0.1) -> None:
         self.step = step
 
-    def _check(self, n_units: int) -> None:
+    def check_parameters(self, n_units: int) -> None:
         check_number("Grid's step", self.step, at_least=1e-6, at_most=1)
         parts = round(1 / self.step)
         if abs(parts * self.step - 1) > 1e-6:
@@ -37,9 +37,9 @@ class Grid(Weighting):
             )
 
     def learn(self, problem: Problem) -> Array:
-        units = problem.gram.kernels.units()
-        units = units[units @ problem._varying() > 0]  # weight on a constant would only rescale c
-        self._check(len(units))
+        units = problem.units
+        units = units[units @ problem.varying > 0]  # weight on a constant would only rescale c
+        self.check_parameters(len(units))
         parts, slots = round(1 / self.step), round(1 / self.step) + len(units) - 1
         bars = combinations(range(slots), len(units) - 1)
         points = np.array([np.diff([-1, *cuts, slots]) - 1 for cuts in bars]) / parts

@@ -1,17 +1,18 @@
+"""The weights of unit ℓp norm that minimise J, and three ways to step towards them."""
+
+from abc import ABC, abstractmethod
+
 import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number
+from kernelweave._runtime import compiled
+from kernelweave._solvers.losses import Dual
 from kernelweave._solvers.machine import relative
-from kernelweave._solvers.pairs import step_limit
-from kernelweave.weights._base import Problem, Weighting
-from kernelweave.weights._lp_steps import GroupLasso, Newton, ReducedGradient, Stepper, dual_norm
+from kernelweave.weights._base import LearnedWeights, Optimum, Problem, Weighting
 
-_SOLVERS: dict[str, type[Stepper]] = {
-    "newton": Newton,
-    "simplemkl": ReducedGradient,
-    "group_lasso": GroupLasso,
-}
+# For p > 1 a weight of exactly zero could never grow again.
+_LEAST_POWER = 1e-14
 
 
 class LpNorm(Weighting):
@@ -35,19 +36,19 @@ class LpNorm(Weighting):
         self.solver = solver
         self.tol = tol
 
-    def _check(self, n_units: int) -> None:
+    def check_parameters(self, n_units: int) -> None:
         if self.p != np.inf:
             check_number("LpNorm's p", self.p, at_least=1)
         check_choice("solver", self.solver, _SOLVERS)
         check_number("LpNorm's tol", self.tol, above=0)
 
-    def _tolerance(self) -> float:
+    def tightest_tol(self) -> float:
         return self.tol
 
-    def learn(self, problem: Problem) -> Array:
+    def learn(self, problem: Problem) -> LearnedWeights:
         count = problem.gram.n_kernels
         if count == 1 or self.p == np.inf:
-            return np.ones(count)
+            return LearnedWeights(np.ones(count))
         stepper = _SOLVERS[self.solver](problem, self.p, self.tol)
         current = stepper.solve(np.ones(count) if problem.start is None else problem.start)
         # The gap is too flat near zero to press these weights down, and they would look useful.
@@ -56,18 +57,170 @@ class LpNorm(Weighting):
             current = stepper.solve(current.weights * ~idle)
         for _ in range(stepper.most_steps):
             outer = (dual_norm(current.squares, self.p) - current.weights @ current.squares) / 2
-            problem._gap = max(outer, 0.0)
-            gap = relative(problem._gap + current.gap, current.objective)
-            problem._converged = gap <= self.tol
+            gap = relative(max(outer, 0.0) + current.gap, current.objective)
             # Where the model itself will not converge, each further step would take as long.
-            hopeless = current._fit.steps >= step_limit(None, len(problem.gram))
-            if problem._converged or (hopeless and not current._fit.converged):
+            if gap <= self.tol or current.stalled:
                 break
             # The model needs to be solved only a little better than the weights are known.
             stepper.tighten(gap / 10)
             better = stepper.step(current) if current.gap < outer / 3 else None
-            if better is None and not stepper.tighten(min(stepper.tol, problem._machine.tol) / 10):
+            if better is None and not stepper.tighten(min(stepper.tol, problem.tol) / 10):
                 break
             current = better or stepper.solve(current.weights)
-        problem._machine.start = current._fit.coef
-        return current.weights
+        return LearnedWeights(current.weights, max(outer, 0.0), gap <= self.tol, current.coef)
+
+
+def norm(values: Array, p: float) -> float:
+    top = values.max()
+    return float(top * ((values / top) ** p).sum() ** (1 / p)) if top > 0 else 0.0
+
+
+def dual_norm(values: Array, p: float) -> float:
+    return float(values.max()) if p == 1 else norm(values, p / (p - 1))
+
+
+class Stepper(ABC):
+    most_steps = 5000
+
+    def __init__(self, problem: Problem, p: float, goal: float) -> None:
+        self.problem, self.p, self.goal = problem, p, goal
+        self.tol = np.inf
+        self._tightest = 1e-6 if problem.gram.dtype == np.float32 else 1e-12
+
+    def tighten(self, tol: float) -> bool:
+        """Solve the model to this tolerance from now on; False if it cannot get tighter."""
+        before, self.tol = self.tol, min(self.tol, max(tol, self._tightest))
+        return self.tol < before
+
+    def solve(self, weights: Array) -> Optimum:
+        weights = weights / norm(weights, self.p)
+        if self.p > 1:
+            weights = np.maximum(weights, _LEAST_POWER ** (1 / min(self.p, 2)))
+        return self.problem.solve(weights / norm(weights, self.p), self.tol)
+
+    @abstractmethod
+    def step(self, current: Optimum) -> Optimum | None:
+        """The next point, or None if none is found at the present tolerance."""
+
+
+class GroupLasso(Stepper):
+    """β_k ∝ (β_k² q_k)^(1/(p+1)), the best weights for the present model (Xu et al. 2010)."""
+
+    most_steps = 50000
+
+    def step(self, current: Optimum) -> Optimum | None:
+        squares = current.squares
+        weights = (current.weights**2 * squares) ** (1 / (self.p + 1))
+        if not weights.any():
+            weights = squares
+        if self.p == 1:  # the update alone neither reaches zero nor leaves it
+            least = min(3 * self.goal, 1e-3) * weights.max()
+            weights[
+                (weights < least) & (squares < (1 - self.goal) * (current.weights @ squares))
+            ] = 0
+            weights[squares.argmax()] = weights[squares.argmax()] or 2 * least
+        return self.solve(weights)
+
+
+class ReducedGradient(Stepper):
+    """SimpleMKL (Rakotomamonjy et al. 2008), on the simplex of θ = β^p, where J is convex too."""
+
+    _length = np.inf
+
+    def step(self, current: Optimum) -> Optimum | None:
+        powers, slopes = current.weights**self.p, self._slopes(current)
+        pivot = powers.argmax()
+        direction = slopes[pivot] - slopes
+        # Towards θ = 0 the slope grows without bound if p > 1, so steps there shrink with θ.
+        direction *= powers if self.p > 1 else (powers > 0) | (direction > 0)
+        start = current
+        while True:  # as SimpleMKL does, follow the direction past each weight that reaches zero
+            direction[pivot] -= direction.sum()
+            falling = np.flatnonzero(direction < 0)
+            if not len(falling) or self._slopes(current) @ direction >= 0:
+                return None if current is start else current
+            powers = current.weights**self.p
+            limits = -powers[falling] / direction[falling] * (1 if self.p == 1 else 0.9)
+            length = min(limits.min(), 4 * self._length)
+            trial = self._along(powers, direction, length)
+            if length < limits.min() or self.p > 1 or self._slopes(trial) @ direction > 0:
+                break
+            direction[(trial.weights == 0) & (direction < 0)] = 0
+            current, pivot = trial, pivot if trial.weights[pivot] else trial.weights.argmax()
+        return self._line_search(current, direction, length, trial)
+
+    def _slopes(self, point: Optimum) -> Array:
+        return -point.squares * point.weights ** (1 - self.p) / (2 * self.p)
+
+    def _along(self, powers: Array, direction: Array, length: float) -> Optimum:
+        moved = powers + length * direction
+        return self.solve(np.where(moved > 1e-12 * powers, moved, 0) ** (1 / self.p))
+
+    def _line_search(self, start: Optimum, direction: Array, high: float, end: Optimum) -> Optimum:
+        """Find where the slope along the direction nearly vanishes, by the secant method."""
+        powers, low, self._length = start.weights**self.p, 0.0, high
+        first = below = self._slopes(start) @ direction
+        above = self._slopes(end) @ direction
+        for _ in range(20 if above > 0 else 0):
+            self._length = low + (high - low) * np.clip(below / (below - above), 0.05, 0.95)
+            end = self._along(powers, direction, self._length)
+            slope = self._slopes(end) @ direction
+            if abs(slope) < -0.3 * first:
+                break
+            if slope < 0:
+                low, below = self._length, slope
+            else:
+                high, above = self._length, slope
+        return end
+
+
+class Newton(GroupLasso):
+    """Damped Newton steps within the constraint; group-lasso steps where rows are too many."""
+
+    most_steps = 2000
+    _damping = 0.1
+
+    def step(self, current: Optimum) -> Optimum | None:
+        weights, squares, p = current.weights, current.squares, self.p
+        level = weights @ squares / 2  # the constraint's multiplier
+        active = np.flatnonzero((weights > 0) | (squares > 2 * level))
+        curvature = current.curvature(active)
+        if curvature is None or level == 0:
+            return super().step(current)
+        # In z = β^(p−1) d, staying on the constraint is Σ z = 0, as the pair steps need.
+        normal = weights[active] ** (p - 1)
+        hessian, gains = curvature / normal / normal[:, None], squares[active] / (2 * normal)
+        constraint_curvature = level * (p - 1) / weights[active] ** p if p > 1 else 0.0
+        room = weights[active] * normal * (1 if p == 1 else 0.99)
+        for _ in range(12):
+            model = hessian.copy()
+            model[np.diag_indices_from(model)] += (
+                constraint_curvature * (1 + self._damping) + self._damping * level
+            )
+            z = _quadratic_step(model / level, gains / level, room, self.goal / 100)
+            moved = weights.copy()
+            moved[active] = np.where(z > -room if p == 1 else True, weights[active] + z / normal, 0)
+            trial = self.solve(moved)
+            promised = gains @ z - z @ model @ z / 2
+            gained = current.objective - trial.objective
+            if gained > 0.1 * promised - 1e-14 * abs(current.objective):
+                self._damping *= 0.2 if gained > 0.6 * promised else 1
+                return trial
+            if promised < current.gap / 10:  # too small to tell from the model's own error
+                return None
+            self._damping = max(8 * self._damping, 1e-2)
+        return None
+
+
+def _quadratic_step(hessian: Array, gains: Array, room: Array, tol: float) -> Array:
+    """Minimise ½ z'Hz − gains'z with Σ z = 0 and z ≥ −room."""
+    z, terms = np.zeros(len(gains)), Dual.of(gains, -room, np.inf).terms
+    compiled.pairs.pair_steps(hessian, terms, 0.0, z, gains, tol, 2 * 10**7 // (len(z) + 100))
+    return z
+
+
+_SOLVERS: dict[str, type[Stepper]] = {
+    "newton": Newton,
+    "simplemkl": ReducedGradient,
+    "group_lasso": GroupLasso,
+}

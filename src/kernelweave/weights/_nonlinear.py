@@ -22,22 +22,23 @@ class Nonlinear(Weighting):
     weights : the weighting that then chooses; any value of an estimator's `weights` but numbers
     """
 
-    _needs = "targets"
-    _adds_products = True
+    required_labels = "targets"
+    adds_products = True
 
     def __init__(self, degree: int = 2, weights: Any = "auto") -> None:
         self.degree = degree
         self.weights = weights
 
-    def _check(self, n_units: int) -> None:
+    def check_parameters(self, n_units: int) -> None:
         check_number("Nonlinear's degree", self.degree, at_least=1, at_most=10, whole=True)
 
-    def _tolerance(self) -> float:
-        return self.weights._tolerance()
+    def tightest_tol(self) -> float:
+        return self.weights.tightest_tol()
 
-    def _products(self, problem: Problem) -> tuple[list[list[int]], Weighting]:
+    def choose_products(self, problem: Problem) -> tuple[list[list[int]], Weighting]:
         """The best products of a base kernel with one of the highest degree so far."""
-        parts, n_bases = problem.gram.kernels.parts, len(problem.gram.kernels.members)
+        parts = problem.factors
+        n_bases = sum(len(part) == 1 for part in parts)
         highest = [k for k, part in enumerate(parts) if len(part) == len(parts[-1])]
 
         def moments(kernels: Array, ideal: Array, mass: Array) -> Array:
@@ -51,6 +52,6 @@ class Nonlinear(Weighting):
             chosen.add(tuple(sorted([*parts[highest[left]], int(right)])))
             if len(chosen) == _MOST_PRODUCTS:
                 break
-        self.weights._check(len(parts) + len(chosen))
+        self.weights.check_parameters(len(parts) + len(chosen))
         successor = Nonlinear(self.degree - 1, self.weights) if self.degree > 2 else self.weights
         return [list(product) for product in sorted(chosen)], successor

@@ -10,7 +10,6 @@ import pandas as pd
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._data.ids import ids_of
-from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave.weights._alignment import Alignment
 from kernelweave.weights._base import Problem, Weighting
 from kernelweave.weights._easymkl import EasyMKL
@@ -30,7 +29,7 @@ class Fixed(Weighting):
         self.values = values
         self.views = views
 
-    def _check(self, n_units: int) -> None:
+    def check_parameters(self, n_units: int) -> None:
         if self.values is None:
             return
         given = list(self.values.values()) if isinstance(self.values, Mapping) else self.values
@@ -47,12 +46,9 @@ class Fixed(Weighting):
             )
 
     def learn(self, problem: Problem) -> Array:
-        return self.of(problem.gram.kernels)
-
-    def of(self, kernels: KernelSet) -> Array:
         if self.values is None:
-            return np.full(len(kernels), 1 / len(kernels))
-        names, views, values = kernels.names, self.views or [], self.values
+            return np.full(problem.gram.n_kernels, 1 / problem.gram.n_kernels)
+        names, views, values = problem.kernel_names, self.views or [], self.values
         if isinstance(values, Mapping):
             keys = next((keys for keys in (views, names) if set(values) == set(keys)), None)
             if keys is None:
@@ -69,7 +65,7 @@ class Fixed(Weighting):
                 f"weights has {len(values)} numbers, but needs one for each of the {len(views)} "
                 f"views or each of the {len(names)} kernels."
             )
-        shares = kernels.view_shares(len(views))
+        shares = problem.view_shares
         return shares @ (values / shares.sum(axis=0))
 
 
@@ -88,7 +84,7 @@ BY_NAME: dict[str, Callable[[], Weighting]] = {
 }
 
 
-def resolve_weighting(weights: Any, views: list[str], offers: set[str]) -> Weighting:
+def resolve_weighting(weights: Any, views: list[str], offers: frozenset[str]) -> Weighting:
     """`offers` holds "targets" if the task has any, and "classes" if they are classes."""
     weighting: Weighting
     if isinstance(weights, Weighting):
@@ -103,12 +99,12 @@ def resolve_weighting(weights: Any, views: list[str], offers: set[str]) -> Weigh
         weighting = BY_NAME[weights]()
     else:
         raise ValueError(f"weights={weights!r} is unknown; use {listing(['auto', *BY_NAME], 20)}.")
-    if weighting._needs is not None and weighting._needs not in offers:
+    if weighting.required_labels is not None and weighting.required_labels not in offers:
         raise ValueError(
-            f"{type(weighting).__name__} needs {weighting._needs} to learn from, which this task "
-            "lacks. Use weights='auto', 'uniform' or numbers."
+            f"{type(weighting).__name__} needs {weighting.required_labels} to learn from, which "
+            "this task lacks. Use weights='auto', 'uniform' or numbers."
         )
-    weighting._check(len(views))
+    weighting.check_parameters(len(views))
     if isinstance(weighting, Nonlinear):
         if not isinstance(weighting.weights, str | Weighting):
             raise ValueError("Nonlinear's weights must be a weighting or its name, not numbers.")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernelweave._arrays import Array, spans
-from kernelweave._data.sampling import by_content, stratified_sample
+from kernelweave._data.sampling import evenly_spaced, strata_by_content, stratified_sample
 from kernelweave._fit.emkl.least_squares import Design, NormalEquations, Spectrum
-from kernelweave._fit.emkl.rows import DistinctRows, evenly
+from kernelweave._fit.emkl.rows import DistinctRows
 
 SCORED_ROWS = 3000
 _SCORED_PER_GROUP = 600
@@ -24,15 +24,15 @@ class _Unit:
     scored: Array
 
 
-class HeldOut:
+class LeaveOut:
     """Holds out each row or group in turn; of many, a sample. The fits keep all other rows.
 
-    `goal` holds the scored rows, weighted to stand for all.
+    `targets` holds the scored rows, weighted to stand for all.
     """
 
     def __init__(self, distinct: DistinctRows, centres: Array) -> None:
-        goal, points = distinct.goal, distinct.points
-        members, factors = _rows_alone(distinct) if goal.groups is None else _groups(distinct)
+        targets, points = distinct.targets, distinct.points
+        members, factors = _rows_alone(distinct) if targets.groups is None else _groups(distinct)
         centre_of = np.full(distinct.n_points, -1)
         centre_of[points[centres]] = np.arange(len(centres))
         sizes = np.bincount(points)
@@ -40,12 +40,14 @@ class HeldOut:
         for rows in members:
             own, counts = np.unique(points[rows], return_counts=True)
             leaving = centre_of[own[counts == sizes[own]]]
-            self._units.append(_Unit(rows, leaving[leaving >= 0], evenly(rows, _SCORED_PER_GROUP)))
+            self._units.append(
+                _Unit(rows, leaving[leaving >= 0], evenly_spaced(rows, _SCORED_PER_GROUP))
+            )
         self._scored = np.sort(np.concatenate([unit.scored for unit in self._units]))
-        weights = goal.weights[self._scored]
+        weights = targets.weights[self._scored]
         for unit, factor in zip(self._units, factors, strict=True):
             weights[self._scored.searchsorted(unit.scored)] *= factor
-        self.goal = replace(goal.take(self._scored), weights=weights)
+        self.targets = replace(targets.take(self._scored), weights=weights)
 
     def scores(
         self, design: Design, equations: NormalEquations, penalty: Array, alphas: list[float]
@@ -91,20 +93,20 @@ class HeldOut:
 def _rows_alone(distinct: DistinctRows) -> tuple[list[Array], Array]:
     rows, factors = np.arange(len(distinct.rows)), np.ones(len(distinct.rows))
     if len(rows) > SCORED_ROWS:
-        rows, factors = stratified_sample(distinct.keys, distinct.goal.strata(), SCORED_ROWS)
+        rows, factors = stratified_sample(distinct.ranks, distinct.targets.strata, SCORED_ROWS)
     return list(rows[:, None]), factors
 
 
 def _groups(distinct: DistinctRows) -> tuple[list[Array], Array]:
     """The rows of some groups, and how many rows each of a group's scored rows stands for."""
-    assert distinct.goal.groups is not None
-    groups = np.unique(distinct.goal.groups, return_inverse=True)[1]
-    keys, sizes = distinct.keys, np.bincount(groups)
-    strata = by_content(distinct.goal.strata(), keys)
+    assert distinct.targets.groups is not None
+    groups = np.unique(distinct.targets.groups, return_inverse=True)[1]
+    ranks, sizes = distinct.ranks, np.bincount(groups)
+    strata = strata_by_content(distinct.targets.strata, ranks)
     scored = np.minimum(sizes, _SCORED_PER_GROUP)
-    ordered = np.lexsort((np.bincount(groups, keys), np.bincount(groups, strata) / sizes))
-    chosen = evenly(ordered, -(-len(sizes) * SCORED_ROWS // scored.sum()))
-    rows, ends = np.lexsort((keys, strata, groups)), np.cumsum(sizes)
+    ordered = np.lexsort((np.bincount(groups, ranks), np.bincount(groups, strata) / sizes))
+    chosen = evenly_spaced(ordered, -(-len(sizes) * SCORED_ROWS // scored.sum()))
+    rows, ends = np.lexsort((ranks, strata, groups)), np.cumsum(sizes)
     return [rows[ends[k] - sizes[k] : ends[k]] for k in chosen], (sizes / scored)[chosen]
 
 

@@ -69,10 +69,10 @@ def _read(value: Any, n_rows: int, kept: Array) -> Bandwidth:
 
 
 def rule_widths(
-    rule: str, centres: Operand, rows: Array, keys: Array, resources: Resources
+    rule: str, centres: Operand, rows: Array, hashes: Array, resources: Resources
 ) -> Array:
-    """The widths of these rows of the centres, in one view. Those of equal `keys` count as one."""
-    _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+    """The widths of these rows of the centres, in one view. Repeats count as one."""
+    _, firsts, copies = np.unique(hashes, return_index=True, return_inverse=True)
     distinct = centres[rows[firsts]]
 
     def measure(rows: slice) -> Array:

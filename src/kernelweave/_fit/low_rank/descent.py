@@ -19,7 +19,7 @@ from scipy.linalg import eigh
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sample import Sample
 from kernelweave._fit.low_rank.features import Features
-from kernelweave._fit.low_rank.shards import Shard
+from kernelweave._fit.shard import Shard
 from kernelweave._model.expansion import Expansion
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.losses import Loss
@@ -33,7 +33,7 @@ _ROWS_AT_ONCE = 1024
 @dataclass
 class Descent:
     """A row's coordinates z are its features less `means`, and then 1. `points` and `averages`
-    are (n_coordinates, n_tasks). `bends` is h for each task, and `mass` is t.
+    are (n_coordinates, n_tasks). `curvatures` is h for each task, and `mass` is t.
     """
 
     features: Features
@@ -41,7 +41,7 @@ class Descent:
     variances: Array
     points: Array
     averages: Array
-    bends: Array
+    curvatures: Array
     mass: float
 
     @classmethod
@@ -63,7 +63,9 @@ class Descent:
         variances = np.maximum(variances, 1e-10 * variances.max(initial=1e-100))
         weights = axes.T @ (values.T @ (scores - centre)) / len(values) / variances[:, None]
         points, variances = np.vstack([weights, centre]), np.append(variances, 1)
-        return cls(turned, means @ axes, variances, points, points, np.zeros(len(centre)), mass)
+        return cls(
+            turned, means @ axes, variances, points, points, np.zeros(len(centre)), float(mass)
+        )
 
     def expansion(self) -> Expansion:
         features, weights = self.features, self.averages[:-1]
@@ -87,10 +89,10 @@ class Descent:
             coordinates = np.column_stack([values - self.means, np.ones(len(block))])
             if not np.isfinite(coordinates.sum()):
                 raise ValueError("A row is on a far larger scale than the earlier ones.")
-            respond, weights = _responder(block, loss, units), block.goal.weights
-            if not moved.bends.any():
-                moved.bends = respond(slice(None), coordinates @ moved.points)[1].sum(axis=0)
-                moved.bends /= weights.sum()
+            respond, weights = _responder(block, loss, units), block.targets.weights
+            if not moved.curvatures.any():
+                moved.curvatures = respond(slice(None), coordinates @ moved.points)[1].sum(axis=0)
+                moved.curvatures /= weights.sum()
             size = int(np.clip(moved.mass / weights.mean() / _STEPS_TO_DOUBLE, 8, 256))
             for rows in spans(len(block), size):
                 coef, curvature = respond(rows, coordinates[rows] @ moved.points)
@@ -104,8 +106,8 @@ class Descent:
     ) -> None:
         self.mass += float(mass)
         share = min(_RECENCY * mass / self.mass, 1)
-        self.bends = self.bends + share * (curvature.sum(axis=0) / mass - self.bends)
-        rates = _GAIN / self.mass / (1 / per_pass + np.outer(self.variances, self.bends))
+        self.curvatures = self.curvatures + share * (curvature.sum(axis=0) / mass - self.curvatures)
+        rates = _GAIN / self.mass / (1 / per_pass + np.outer(self.variances, self.curvatures))
         # A row unlike the others would overshoot its own target, so it takes an implicit step.
         damped = coef / (1 + (z * z) @ rates * np.maximum(curvature, np.abs(coef) / units))
         self.points[:-1] /= 1 + rates[:-1] * (mass / per_pass)
@@ -119,7 +121,7 @@ def _responder(
     """From some rows' scores to minus the loss's slope and its curvature, for all tasks at once."""
     targets, weights = np.ones((2, len(block), len(units)))
     counts = np.zeros(targets.shape, bool)
-    for k, task in enumerate(block.goal.tasks()):
+    for k, task in enumerate(block.targets.tasks()):
         targets[task.index, k], weights[task.index, k] = task.target, task.weights
         counts[task.index, k] = True
 

@@ -7,7 +7,7 @@ import numpy as np
 from kernelweave._arrays import Array, spans
 from kernelweave._fit.low_rank.features import Features
 from kernelweave._fit.low_rank.passes import Bends, Query, Sums
-from kernelweave._fit.low_rank.shards import Shard
+from kernelweave._fit.shard import Shard
 from kernelweave._runtime.devices import DeviceArray
 from kernelweave._runtime.resources import Resources
 
@@ -127,7 +127,7 @@ class Embedded:
         kept: Any = slice(None)
         if query.left_out is not None:
             kept = np.flatnonzero(~np.isin(block.units, query.left_out))
-        tasks, totals, bends = block.goal.take(kept).tasks(), [], []
+        tasks, totals, bends = block.targets.take(kept).tasks(), [], []
         for k, probe in enumerate(query.probes):
             task = tasks[probe.task]
             rows = kept if task.rows is None else np.arange(len(block))[kept][task.rows]

@@ -31,9 +31,7 @@ class Features:
     single: bool
 
     @classmethod
-    def of(
-        cls, landmarks: Gram, mixes: Array, *, intercept: bool, every_kernel: bool = False
-    ) -> Self:
+    def of(cls, landmarks: Gram, mixes: Array, intercept: bool, every_kernel: bool = False) -> Self:
         """The features on all rows of a Gram, by default with only the kernels in use."""
         used = (mixes.sum(axis=0) > 0) | every_kernel
         landmarks.rows(used)

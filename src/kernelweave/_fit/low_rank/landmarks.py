@@ -27,12 +27,13 @@ def pivoted_factor(matrix: Array, least: float) -> tuple[Array, Array]:
     return pivots[:rank] - 1, np.tril(factor[:rank, :rank])
 
 
-def choose_landmarks(gram: Gram, mix: Array, weights: Array, rank: int, seed: int) -> Array:
+def choose_landmarks(
+    gram: Gram, mix: Array, ranks: Array, weights: Array, rank: int, seed: int
+) -> Array:
     """At most `rank` of the rows; fewer if those already explain the rest."""
     if rank >= len(gram):
         return np.arange(len(gram))
-    keys = gram.sample.keys(seed)
-    _, rows, sets = np.unique(keys, return_index=True, return_inverse=True)
+    _, rows, sets = np.unique(ranks, return_index=True, return_inverse=True)
     if rank >= len(rows):
         return np.sort(rows)
     matrix = gram.combine(mix)

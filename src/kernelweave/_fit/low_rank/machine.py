@@ -6,13 +6,15 @@ import numpy as np
 from scipy.linalg import LinAlgError
 
 from kernelweave._arrays import Array, spans
+from kernelweave._data.sampling import representative_rows
 from kernelweave._fit.low_rank.embedded import Embedded
 from kernelweave._fit.low_rank.features import Features
 from kernelweave._fit.low_rank.newton import Point, Solution, descend
 from kernelweave._fit.low_rank.passes import Bends, Probe, Query
-from kernelweave._fit.low_rank.shards import Shard, Shards
+from kernelweave._fit.shard import Shard
 from kernelweave._runtime.memory import Budget
 from kernelweave._runtime.resources import Resources
+from kernelweave._runtime.shards import Shards
 from kernelweave._solvers.couplings import Coupling
 from kernelweave._solvers.losses import Loss, OneClass
 from kernelweave._solvers.newton_system import inverse_root
@@ -53,7 +55,7 @@ class PrimalMachine:
         self._embed()
         self._last: tuple[Array, Array, Array] | None = None
 
-        own = pool.goal.tasks()
+        own = pool.targets.tasks()
         self._units, self.solutions = dict[int, float](), dict[int, Solution]()
         for k in tasks:
             target, start = own[k].target, np.zeros(size)
@@ -61,7 +63,9 @@ class PrimalMachine:
             start[self._ends - 1] = centre
             self._units[k] = float(np.abs(target - centre).max(initial=0)) or 1.0
             if isinstance(loss, OneClass):  # its scores grow with the number of rows
-                some = features.transform(pool.sample.take(pool.sample.spread(500, 0)), resources)
+                some = features.transform(
+                    pool.sample.take(representative_rows(pool.sample, 500, 0)), resources
+                )
                 mass = loss.strength * own[k].weights.mean() * n_rows
                 self._units[k] = mass * float(np.square(some[0]).sum(axis=1).mean()) or 1.0
             self.solutions[k] = Solution(start, self._units[k])

@@ -5,30 +5,31 @@ kernels' statistics, c and the landmarks stay, stochastic steps go on, and the k
 learned again from the reservoir at ever longer intervals.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._data.sample import Sample
-from kernelweave._fit.goals import Classification, Regression
+from kernelweave._data.sampling import representative_rows
 from kernelweave._fit.low_rank.descent import Descent
-from kernelweave._fit.low_rank.features import Features, NystromGram
-from kernelweave._fit.low_rank.fit import pool_size
-from kernelweave._fit.low_rank.landmarks import choose_landmarks
-from kernelweave._fit.low_rank.machine import require_room
+from kernelweave._fit.low_rank.features import Features
+from kernelweave._fit.low_rank.pool import pool_size
 from kernelweave._fit.low_rank.reservoir import Reservoir
-from kernelweave._fit.low_rank.shards import Shard
+from kernelweave._fit.low_rank.solver import LowRankSolver
+from kernelweave._fit.plan import Job, Solution
 from kernelweave._fit.search import Search
-from kernelweave._fit.trial import Trial
+from kernelweave._fit.shard import Shard
 from kernelweave._model.expansion import Expansion
-from kernelweave._outcomes.calibration import fit_sharpness
+from kernelweave._model.model import FitRecord, Model
+from kernelweave._outcomes.outcome import HeldOut, Targets
 from kernelweave._runtime.resources import Resources
-from kernelweave._solvers.losses import Loss
-from kernelweave.weights._base import Weighting
+from kernelweave._transforms.stage import Transforms
 from kernelweave.weights._resolve import Fixed
+
+if TYPE_CHECKING:
+    from kernelweave._fit.kernel_method import KernelMethod
 
 # By what factor the stream grows before the model is made anew, or its weights are learned again.
 _GROWTH, _GROWTH_WITHOUT_NEW_ROWS = 1.5, 3.0
@@ -37,158 +38,167 @@ _LEAST_TO_TUNE, _LEAST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 10, 300, 1500
 
 @dataclass
 class Stream:
-    """All that the next batch needs. `n_rows` counts the rows shown, and `tuned_at` is what it was
-    when the weights were last learned. `earlier` is the weight of the rows that `fit` learned
-    from. `unseen` has the scores of the latest new rows before they were learned, then the class.
+    """All that the next batch needs.
+
+    `tuned_at` counts the rows shown when the weights were last learned, and `prior_mass` is the
+    weight of those that `fit` learned from. `recent` has the scores that the latest new rows had
+    before they were learned, and then their values.
     """
 
     reservoir: Reservoir
     descent: Descent
     landmarks: Array
     strength: float
-    sharpness: float | None
-    unseen: Array
-    n_rows: int
+    recent: Array
     tuned_at: int
-    earlier: float = 0.0
-    seed: int = 0
-
-    @classmethod
-    def resuming(
-        cls, model: Expansion, landmarks: Array, batch: Shard, mass: float, resources: Resources
-    ) -> Self:
-        """The state of a low-rank model from `fit`. The caller sets its strength and sharpness."""
-        assert model.basis is not None
-        features = Features(model.basis, model.weights, [], model.single)
-        some = batch.sample.take(batch.sample.spread(pool_size(len(landmarks)), 0))
-        descent = _imitate(model, features, some, mass, resources)
-        n_rows, unseen = int(batch.rows[0]), np.zeros((0, len(model.intercept) + 1))
-        reservoir = Reservoir.empty_like(batch)
-        return cls(reservoir, descent, landmarks, 0.0, None, unseen, n_rows, n_rows, mass)
-
-
-@dataclass
-class Learner:
-    """An estimator's settings. `trial` builds its kernels and its machine on some rows."""
-
-    trial: Callable[[Shard], Trial]
-    loss: Callable[[float], Loss]
-    weighting: Weighting
-    strengths: list[float]
-    rank: int
-    calibrate: bool
+    prior_mass: float
     seed: int
-    resources: Resources
 
-    def learn(self, stream: Stream | None, batch: Shard) -> Stream:
-        """The state after a batch. The old one is unchanged, whatever goes wrong."""
-        n_rows = int(batch.rows[-1]) + 1
-        capacity = pool_size(self.rank)
-        while capacity > self.rank and not self.resources.memory.could_hold(16 * capacity**2):
+
+def learn_batch(method: "KernelMethod", job: Job) -> Solution:
+    """The earlier model is unchanged, whatever goes wrong."""
+    earlier, batch = job.earlier, job.rows
+    if any(job.transforms.uses_labels):
+        raise ValueError(
+            "partial_fit fits transforms once, on the first batch, so it cannot hold labels out "
+            "from them. Use transforms that need no labels, or fit."
+        )
+    transforms = earlier.transforms if earlier else batch.fit_transforms(job.transforms)
+    first = earlier.record.n_rows if earlier else 0
+    batch = replace(batch.transformed(job.resources, transforms), rows=first + batch.rows)
+    stream = (earlier.stream or _resumed(earlier, batch, job)) if earlier else None
+    job = replace(job, transforms=Transforms([None] * len(transforms.steps)))
+    job = replace(job, plan=replace(job.plan, seed=stream.seed)) if stream else job
+    stream, held_out = _Learner(method, job, batch).learn(stream)
+
+    expansion, kernels = stream.descent.expansion(), stream.descent.features.basis.kernels
+    n_views, n_rows = len(job.layout.names), int(batch.rows[-1]) + 1
+    record = FitRecord.of(kernels, expansion.weights[0], n_views, n_rows, 0.0)
+    record.support, record.dual_coef = stream.landmarks, expansion.coef.T
+    record.rank, record.chosen = len(stream.landmarks), method.chosen(stream.strength)
+    # The objective is over rows that are gone, and the steps count batches.
+    record.objective, record.gap, record.converged = np.nan, np.nan, False
+    record.steps = 1 + ((earlier.record.steps or 0) if earlier else 0)
+    return Solution(job.outcome, transforms, expansion, record, held_out, stream)
+
+
+def _resumed(model: Model, batch: Shard, job: Job) -> Stream:
+    """The state of a low-rank model from `fit`."""
+    expansion, record = model.predictor, model.record
+    assert isinstance(expansion, Expansion)
+    assert expansion.basis is not None
+    features = Features(expansion.basis, expansion.weights, [], expansion.single)
+    some = batch.sample.take(representative_rows(batch.sample, pool_size(len(record.support)), 0))
+    descent = _imitate(expansion, features, some, record.mass, job.resources)
+    (strength,), recent = record.chosen.values(), np.zeros((0, len(expansion.intercept) + 1))
+    start = Reservoir.empty_like(batch), descent, record.support, strength, recent
+    return Stream(*start, record.n_rows, record.mass, job.plan.seed)
+
+
+class _Learner:
+    """The work on one batch."""
+
+    def __init__(self, method: "KernelMethod", job: Job, batch: Shard) -> None:
+        self._method, self._job, self._batch = method, job, batch
+        self._weighting, self._strengths = (
+            method.weighting(job),
+            method.strengths_for(batch.targets),
+        )
+        self._rank, self._n_rows = method.rank(job), int(batch.rows[-1]) + 1
+
+    def learn(self, stream: Stream | None) -> tuple[Stream, HeldOut | None]:
+        job, batch, capacity = self._job, self._batch, pool_size(self._rank)
+        while capacity > self._rank and not job.resources.memory.could_hold(16 * capacity**2):
             capacity = capacity * 9 // 10
         before = Reservoir.empty_like(batch) if stream is None else stream.reservoir
-        reservoir, entering = before.after(batch, capacity, self.seed)
+        reservoir, entering = before.after(batch, capacity, job.plan.seed)
         if stream is None:
-            return self._restart(reservoir, batch, n_rows)
+            return self._restart(reservoir)
 
-        stream = replace(stream, reservoir=reservoir, n_rows=n_rows)
-        if before.is_whole and not stream.earlier:
+        stream, held_out = replace(stream, reservoir=reservoir), None
+        if before.is_whole and not stream.prior_mass:
             grown = reservoir.rows[-1] >= stream.tuned_at
             growth = _GROWTH if grown else _GROWTH_WITHOUT_NEW_ROWS
-            if not reservoir.is_whole or n_rows >= growth * stream.tuned_at:
-                return self._restart(reservoir, batch, n_rows)
-            return self._descend(stream, batch) if grown else stream
-        if self.calibrate and len(entering):
-            stream = self._recalibrate(stream, batch.take(entering))
-        if n_rows >= _GROWTH * stream.tuned_at and len(reservoir) >= capacity / 4:
-            stream = self._reweigh(replace(stream, tuned_at=n_rows), batch)
-        return self._descend(stream, batch)
+            if not reservoir.is_whole or self._n_rows >= growth * stream.tuned_at:
+                return self._restart(reservoir)
+            return self._descend(stream) if grown else stream, None
+        if job.plan.calibrate and len(entering):
+            stream, held_out = self._score_before_learning(stream, batch.take(entering))
+        if self._n_rows >= _GROWTH * stream.tuned_at and len(reservoir) >= capacity / 4:
+            stream = self._reweigh(replace(stream, tuned_at=self._n_rows))
+        return self._descend(stream), held_out
 
-    def _restart(self, reservoir: Reservoir, batch: Shard, n_rows: int) -> Stream:
+    def _restart(self, reservoir: Reservoir) -> tuple[Stream, HeldOut | None]:
         """On so few rows the dual solver is the faster, also for the approximate kernel."""
-        pool, resources = reservoir.shard(batch.goal), self.resources
-        trial = self.trial(pool)
-        require_room(self.rank, min(self.rank, len(pool)), trial.gram.dtype, resources.memory)
-        weighting, strengths, tunes = self.weighting, self.strengths, _can_tune(pool)
-        if not tunes:
+        job, pool = self._job, reservoir.shard(self._job.outcome)
+        weighting, strengths = self._weighting, self._strengths
+        search = Search(self._method.trial(job, pool, weighting, strengths), len(pool))
+        if not _can_tune(pool):
             weighting = weighting if isinstance(weighting, Fixed) else Fixed()
             strengths = [strengths[len(strengths) // 2]]
-        trial, weights, strengths = Search(trial, weighting, strengths, False).weights_alone()
-        trial.gram.release()
-        chosen = choose_landmarks(trial.gram, weights[0], pool.goal.weights, self.rank, self.seed)
-        features = Features.of(trial.gram.take(chosen), weights, intercept=True, every_kernel=True)
+        choice = search.choose_weights(weighting, strengths, False, None)
+        landmarks = LowRankSolver(job, search.whole, choice, self._rank, True, every_kernel=True)
 
-        trial = trial.on(NystromGram.of(trial.gram, {weights.tobytes(): (features, 0)}), pool.goal)
-        outcome = Search(trial, Fixed(weights[0]), strengths, False).run(self.calibrate and tunes)
-        scores = trial.machine.scores(outcome.fit, np.arange(len(pool)))
-        trial.gram.release()
-        goal = pool.goal
-        if isinstance(goal, Classification) and scores.shape[1] > 1 and not goal.scheme.pairwise:
-            # For a class that has not come yet, any score below -1 is optimal. It must not win.
-            seen = np.isin(np.arange(scores.shape[1]), goal.values)
-            scores[:, ~seen] = min(scores[:, seen].max(axis=1).min(), -1) - 1
-        mass = float(pool.goal.weights.sum())
-        descent = Descent.imitating(features, [pool.sample], scores, mass, resources)
-        sharpness = (outcome.sharpness or 1.0) if self.calibrate else None
-        unseen, rows = np.zeros((0, scores.shape[1] + 1)), pool.rows[chosen]
-        stream = Stream(
-            reservoir,
-            descent,
-            rows,
-            outcome.strength,
-            sharpness,
-            unseen,
-            n_rows,
-            n_rows,
-            0.0,
-            self.seed,
+        search = Search(landmarks.approximation(), len(pool))
+        choice, held_out = search.choose_strength(choice), None
+        if job.plan.calibrate:  # with nothing to tune on, on no rows
+            nothing = HeldOut(pool.targets, np.zeros((0, search.whole.machine.n_scores)), slice(0))
+            held_out = search.held_out(choice) if _can_tune(pool) else nothing
+        fit, fold = search.solve(choice, hold_out=job.plan.calibrate and held_out is None)
+        scores = search.whole.machine.scores(fit, np.arange(len(pool)))
+        search.whole.gram.release()
+        scores, mass = job.outcome.without_absent(pool.targets, scores), pool.targets.weights.sum()
+        descent = Descent.imitating(
+            landmarks.features[0], [pool.sample], scores, mass, job.resources
         )
-        return stream if reservoir.is_whole else self._descend(stream, batch)
+        state = reservoir, descent, landmarks.rows, choice.strengths[0]
+        stream = Stream(
+            *state, np.zeros((0, scores.shape[1] + 1)), self._n_rows, 0.0, job.plan.seed
+        )
+        return stream if reservoir.is_whole else self._descend(stream), held_out or fold
 
-    def _descend(self, stream: Stream, batch: Shard) -> Stream:
-        strength = self.strengths[0] if len(self.strengths) == 1 else stream.strength
-        pool, units = stream.reservoir.shard(batch.goal).goal, np.ones(len(stream.descent.bends))
-        if isinstance(pool, Regression):
-            units = np.where((spreads := pool.spreads()) > 0, spreads, 1)
-        order = np.random.default_rng([self.seed, stream.n_rows]).permutation(len(batch))
-        per_pass, loss = stream.reservoir.mass + stream.earlier, self.loss(strength)
-        descent = stream.descent.after(batch, order, loss, units, per_pass, self.resources)
+    def _descend(self, stream: Stream) -> Stream:
+        job, batch = self._job, self._batch
+        strength = self._strengths[0] if len(self._strengths) == 1 else stream.strength
+        scales = job.outcome.scales(stream.reservoir.shard(job.outcome).targets)
+        order = np.random.default_rng([stream.seed, self._n_rows]).permutation(len(batch))
+        per_pass, loss = stream.reservoir.mass + stream.prior_mass, self._method.loss(strength)
+        descent = stream.descent.after(batch, order, loss, scales, per_pass, job.resources)
         return replace(stream, descent=descent, strength=strength)
 
-    def _recalibrate(self, stream: Stream, new: Shard) -> Stream:
-        assert isinstance(new.goal, Classification)
-        scores = stream.descent.expansion().scores(new.sample, self.resources)
-        latest = np.column_stack([scores, new.goal.values])
-        unseen, sharpness = (
-            np.vstack([stream.unseen, latest])[-_MOST_TO_CALIBRATE:],
-            stream.sharpness,
-        )
-        if len(unseen) >= _LEAST_TO_CALIBRATE:
-            logits, codes = new.goal.scheme.logits(unseen[:, :-1]), unseen[:, -1].astype(int)
-            sharpness = fit_sharpness(logits, codes, np.ones(len(codes)))[0]
-        return replace(stream, unseen=unseen, sharpness=sharpness)
+    def _score_before_learning(self, stream: Stream, new: Shard) -> tuple[Stream, HeldOut | None]:
+        scores = stream.descent.expansion().scores(new.sample, self._job.resources)
+        latest = np.column_stack([scores, new.targets.values])
+        recent = np.vstack([stream.recent, latest])[-_MOST_TO_CALIBRATE:]
+        values = recent[:, -1].astype(new.targets.values.dtype)
+        held_out = HeldOut(Targets(self._job.outcome, values, np.ones(len(recent))), recent[:, :-1])
+        return replace(stream, recent=recent), held_out if len(
+            recent
+        ) >= _LEAST_TO_CALIBRATE else None
 
-    def _reweigh(self, stream: Stream, batch: Shard) -> Stream:
+    def _reweigh(self, stream: Stream) -> Stream:
         """Halfway to the reservoir's own weights, which are as noisy as the earlier ones."""
-        old, pool = stream.descent, stream.reservoir.shard(batch.goal)
+        job, old, pool = self._job, stream.descent, stream.reservoir.shard(self._job.outcome)
         names, mix = old.features.basis.kernels.names, old.features.mixes[0]
-        fixed = isinstance(self.weighting, Fixed) or len(names) == 1
+        fixed = isinstance(self._weighting, Fixed) or len(names) == 1
         if fixed or not (_can_tune(pool) and pool.sample.present.any(axis=1).all()):
             return stream
-        search = Search(self.trial(pool), self.weighting, [stream.strength], False, stream.n_rows)
-        trial, weights, _ = search.weights_alone()
-        by_name = dict(zip(trial.gram.kernels.names, weights[0], strict=True))
-        del search, trial
+        search = Search(
+            self._method.trial(job, pool, self._weighting, self._strengths), self._n_rows
+        )
+        (weights,) = search.choose_weights(self._weighting, [stream.strength], False, None).weights
+        by_name = dict(zip(search.whole.gram.kernels.names, weights, strict=True))
+        del search
         if not (learned := np.array([by_name.get(name, 0.0) for name in names])).any():
             return stream
         mixes = (mix + learned * (weights.sum() / learned.sum()))[None] / 2
         features = replace(old.features, mixes=mixes)
-        descent = _imitate(old.expansion(), features, pool.sample, old.mass, self.resources)
-        return replace(stream, descent=replace(descent, bends=old.bends))
+        descent = _imitate(old.expansion(), features, pool.sample, old.mass, job.resources)
+        return replace(stream, descent=replace(descent, curvatures=old.curvatures))
 
 
 def _can_tune(pool: Shard) -> bool:
-    return len(pool) >= _LEAST_TO_TUNE and bool(np.ptp(pool.goal.values, axis=0).any())
+    return len(pool) >= _LEAST_TO_TUNE and bool(np.ptp(pool.targets.values, axis=0).any())
 
 
 def _imitate(

@@ -105,13 +105,6 @@ class Dataset:
             for column in self._columns[name] or range(width)
         ]
 
-    # The command line's former names for `tables` and `has_ids`.
-    _tables = property(lambda self: self.tables)
-    _positional = property(lambda self: not self.has_ids)
-
-    def _given(self) -> dict[str, Table]:
-        return self.tables
-
     def __repr__(self) -> str:
         lines = [counted(len(self.ids), "sample")]
         lines += [f"  view {name}: {self._describe(name)}" for name in self._widths]

@@ -12,6 +12,7 @@ from scipy import sparse
 from kernelweave._checks import listing
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._estimators.base import fitted_model
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.guesses.layout import counts_up
@@ -41,8 +42,7 @@ class Expected:
         if isinstance(earlier, Dataset):
             widths = earlier._widths
             return cls(widths, earlier._columns, earlier.precomputed, earlier._layout)
-        earlier._check_fitted()
-        layout = earlier._layout
+        layout = fitted_model(earlier).layout
         if isinstance(layout, KernelLayout):
             if len(layout.sources()) > len(layout.names):
                 raise InputError(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
+from uuid import uuid4
 from weakref import WeakSet
 
 import cloudpickle
@@ -12,9 +13,10 @@ import dask
 from dask.task_spec import TaskRef
 from distributed import Future, get_client, wait
 
-from kernelweave._fit.low_rank.shards import Made, Part, Shards
 from kernelweave._runtime.dask import worker
 from kernelweave._runtime.dask.graph import Graph
+from kernelweave._runtime.resources import Resources
+from kernelweave._runtime.shards import Made, Part, Shards
 
 _FAN_IN = 8
 
@@ -22,7 +24,7 @@ _FAN_IN = 8
 class Cluster:
     """One fit's tasks. However the fit ends, none of them or of their results is left."""
 
-    def __init__(self, allowance: worker.Allowance) -> None:
+    def __init__(self, resources: Resources) -> None:
         try:
             self.client = get_client()
         except ValueError:
@@ -30,7 +32,7 @@ class Cluster:
                 "A fit on Dask input runs on a cluster, and no client is active. Start one with "
                 "distributed.Client(), or pass X.compute() if the rows fit in memory."
             ) from None
-        self._allowance = allowance
+        self._allowance = worker.Allowance(uuid4().hex, *resources.settings)
         self._futures = WeakSet[Future]()
         self._held: list[Future] = []
 
@@ -124,8 +126,7 @@ class DaskShards(Shards[Part]):
             del terms  # or they would outlive their sum
         return cluster.sum(sums).result()
 
-    def without_empty(self) -> "DaskShards[Part]":
-        """For parts that are `Shard`s, after a `derive` that drops rows."""
+    def recounted(self) -> "DaskShards[Part]":
         client = self.cluster.client
         sizes = client.gather(self.cluster.map("size", len, self.parts))
         parts = [part for part, size in zip(self.parts, sizes, strict=True) if size]

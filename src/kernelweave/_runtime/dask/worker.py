@@ -14,7 +14,6 @@ import cloudpickle
 import psutil
 from distributed import get_worker
 
-from kernelweave._fit.low_rank.shards import Shard
 from kernelweave._runtime.memory import available_memory
 from kernelweave._runtime.resources import Resources
 
@@ -84,10 +83,10 @@ class Job:
 class Cached:
     """Something made from a shard. Moved or spilled, it is the shard alone, and is made again."""
 
-    def __init__(self, shard: Shard, made: Any = None, bench: _Bench | None = None) -> None:
+    def __init__(self, shard: Any, made: Any = None, bench: _Bench | None = None) -> None:
         self._shard, self._made, self._bench = shard, made, bench
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Shard]]:
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any]]:
         return Cached, (self._shard,)
 
     def __sizeof__(self) -> int:
@@ -99,14 +98,14 @@ class Cached:
         return self._made
 
 
-def derive(shard: Shard, job: Job) -> Shard | Cached:
+def derive(shard: Any, job: Job) -> Any:
     bench = _bench(job.allowance)
     with bench.turn() as resources:
         made = job(shard, resources)
-    return made if isinstance(made, Shard) else Cached(shard, made, bench)
+    return made if type(made) is type(shard) else Cached(shard, made, bench)
 
 
-def term(part: Shard | Cached, make: Job | None, job: Job) -> Any:
+def term(part: Any, make: Job | None, job: Job) -> Any:
     bench = _bench(job.allowance)
     with bench.turn() as resources:
         if isinstance(part, Cached):

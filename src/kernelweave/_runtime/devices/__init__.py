@@ -7,20 +7,24 @@ from kernelweave._extras import require
 from kernelweave._runtime.devices.host import Device, DeviceArray
 from kernelweave._runtime.memory import Budget
 
-__all__ = ["Device", "DeviceArray", "MissingDeviceError", "open_device"]
+__all__ = ["Device", "DeviceArray", "MissingDeviceError", "check_device_name", "open_device"]
 
 
 class MissingDeviceError(RuntimeError, ValueError):
     """This machine, or this build of PyTorch, lacks the device."""
 
 
-def open_device(name: Any, memory: Budget) -> Device:
-    """The device that the `device` argument names. `memory` is the host's budget."""
+def check_device_name(name: Any) -> None:
     if not (isinstance(name, str) and re.fullmatch(r"cpu|torch:cpu|cuda(:[0-9]{1,2})?", name)):
         raise ValueError(
             f"device={name!r} is not an option; use 'cpu', 'cuda', a GPU by its number such as "
             "'cuda:1', or 'torch:cpu' for PyTorch on the CPU."
         )
+
+
+def open_device(name: Any, memory: Budget) -> Device:
+    """The device that the `device` argument names. `memory` is the host's budget."""
+    check_device_name(name)
     if name == "cpu":
         return Device(memory)
     torch = require("torch", "gpu", f"device={name!r}")

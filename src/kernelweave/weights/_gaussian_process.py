@@ -9,28 +9,29 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import LinAlgError
 from scipy.optimize import minimize
+from scipy.special import softmax
 
 from kernelweave._arrays import Array, reciprocal, spans
 from kernelweave._solvers.newton_system import inverse_root
+from kernelweave._solvers.temperature import fit_sharpness
 from kernelweave.weights._base import Problem, summing_to_one
 
 # Given W, with W'W the inverse covariance: a cost in nats, and its gradient in the covariance.
 Cost = Callable[[Array], tuple[float, Array]]
 
 _LEAST_NOISE = 1e-4
-# The cost, in nats, of explaining all the variance by kernels. Without it, a kernel that is
-# nearly the identity is as good a home for the noise as the noise term.
-_KERNEL_PRICE = 2.0
-_TELLING = 0.25  # of the held-out errors' variance
+# A penalty, in nats, on the share of the variance that the kernels explain. Without it, a kernel
+# that is nearly the identity would fit the noise as well as the noise term does.
+_SIGNAL_PENALTY = 2.0
+_INFLUENTIAL = 0.25  # of the held-out errors' variance
 
 
-class Process:
+class GaussianProcess:
     def __init__(self, problem: Problem) -> None:
         assert problem.targets is not None
         self.gram, self.size = problem.gram, len(problem.gram)
-        self._room = self.gram.resources.memory.reserve(
-            5 * self.gram.dtype.itemsize * self.size**2, "Learning weights"
-        )
+        self._problem = problem
+        self._room = problem.reserve(5 * self.gram.dtype.itemsize * self.size**2)
         self.share = problem.row_weights / problem.row_weights.sum()
         targets = problem.targets - self.share @ problem.targets
         self.spread = np.sqrt((self.share @ targets**2).mean()) or 1.0
@@ -52,25 +53,26 @@ class Process:
         def objective(logs: Array) -> tuple[float, Array]:
             values = np.exp(logs)
             weights = values[:count] * self._scales
-            matrix = self.gram.combine(weights).square()
+            matrix = self.gram.matrix(weights)
             covariance = matrix + dtype.type(1)  # the constant stands for the intercept
             covariance[np.diag_indices(self.size)] += (values[count] + floor) * self._noise
             if self._same_group is not None:
                 covariance += dtype.type(values[-1]) * self._same_group
             try:
-                with self.gram.resources.threaded_blas(self.size):
+                with self._problem.threaded_blas():
                     self._root, self._tried = inverse_root(covariance), weights
-                    value, pull = cost(self._root)
+                    value, gradient = cost(self._root)
             except LinAlgError:  # an indefinite kernel: the line search will step back
                 return 1e3, np.zeros_like(logs)
-            slopes = [*self.gram.inner(pull) * self._scales, pull.diagonal() @ self._noise]
+            slopes = [*self.gram.inner(gradient) * self._scales, gradient.diagonal() @ self._noise]
             if self._same_group is not None:
-                slopes.append(pull.sum(where=self._same_group, dtype=np.float64))
+                slopes.append(gradient.sum(where=self._same_group, dtype=np.float64))
             signal = values[:count].sum() / values.sum()
-            prices = _KERNEL_PRICE * ((np.arange(len(logs)) < count) - signal) / values.sum()
-            return (value + _KERNEL_PRICE * signal) / self.size, (
-                slopes + prices
-            ) * values / self.size
+            penalty_slopes = (
+                _SIGNAL_PENALTY * ((np.arange(len(logs)) < count) - signal) / values.sum()
+            )
+            value += _SIGNAL_PENALTY * signal
+            return value / self.size, (slopes + penalty_slopes) * values / self.size
 
         shares = np.ones(count) if start is None else start * reciprocal(self._scales)
         noises = [0.1] * (1 if self._same_group is None else 2)
@@ -113,15 +115,15 @@ class Process:
         root = self._root
         return root.T @ (root @ self.targets) / np.einsum("ij,ij->j", root, root)[:, None]
 
-    def without_trifles(self, weights: Array, share: float) -> Array:
+    def pruned(self, weights: Array, share: float) -> Array:
         """Zero for the lightest kernels that together hold this share, to speed up the model."""
         shares = summing_to_one(weights * reciprocal(self._scales))
         ordered = np.sort(shares)
         least = ordered[np.cumsum(ordered).searchsorted(share)]
-        kept = (shares >= least * (1 - 1e-6)) | self._telling()
+        kept = (shares >= least * (1 - 1e-6)) | self._influential()
         return summing_to_one(np.where(kept, weights, 0))
 
-    def _telling(self) -> Array:
+    def _influential(self) -> Array:
         """A mask of the kernels whose part of the fit is not small beside its errors. Where there
         is little noise, a light kernel can carry much of the signal.
         """
@@ -130,4 +132,74 @@ class Process:
             parts = self.gram.times(solved[:, columns]) * self._tried[:, None, None]
             parts -= (self.share @ parts)[:, None]
             variances += np.einsum("t,ktc,ktc->k", self.share, parts, parts)
-        return variances > _TELLING * (self.share @ self.residuals() ** 2).sum()
+        return variances > _INFLUENTIAL * (self.share @ self.residuals() ** 2).sum()
+
+
+def negative_log_likelihood(process: GaussianProcess) -> Cost:
+    """Twice the negative log likelihood of one column of targets, on average."""
+    n_outputs = process.targets.shape[1]
+
+    def cost(root: Array) -> tuple[float, Array]:
+        white = root @ process.targets
+        solved = root.T @ white
+        misfit = np.square(white, dtype=np.float64).sum() / n_outputs
+        volume = -2 * np.log(root.diagonal(), dtype=np.float64).sum()
+        return misfit + volume, root.T @ root - (solved / n_outputs) @ solved.T
+
+    return cost
+
+
+def held_out_cost(process: GaussianProcess, problem: Problem) -> Cost:
+    """The error on rows that the process has not seen, in closed form.
+
+    With P the inverse covariance and A = P @ targets, the residuals of a group g that is left out
+    are (P_gg)⁻¹ A_g. Without groups, each row is a group of its own.
+    """
+    batches = _groups_by_size(problem.groups, process.size)
+    mass = process.share * process.size
+
+    def log_loss(residuals: Array) -> tuple[float, Array]:
+        """Of a softmax on the held-out scores, at its best sharpness."""
+        assert problem.targets is not None
+        assert problem.classes is not None
+        scores = problem.targets - process.spread * residuals
+        binary = scores.shape[1] == 1
+        logits = np.hstack([1 - scores, scores]) if binary else scores
+        sharpness, loss = fit_sharpness(logits, problem.classes, mass)
+        doubt = 2 / (process.size + 2)
+        errors = softmax(sharpness * logits, axis=1) - doubt / logits.shape[1]
+        errors[np.arange(process.size), problem.classes] -= 1 - doubt
+        slopes = errors[:, 1:] - errors[:, :1] if binary else errors
+        return loss * process.size, -sharpness * process.spread * mass[:, None] * slopes
+
+    def log_squares(residuals: Array) -> tuple[float, Array]:
+        total = mass @ (residuals**2).sum(axis=1) + 1e-12
+        return process.size * np.log(total) / 2, process.size * mass[:, None] * residuals / total
+
+    def cost(root: Array) -> tuple[float, Array]:
+        inverse = root.T @ root
+        solved = inverse @ process.targets
+        blocks = [np.linalg.inv(inverse[rows[:, :, None], rows[:, None, :]]) for rows in batches]
+
+        def within_groups(matrices: list[Array], columns: Array) -> Array:
+            out = np.empty_like(columns)
+            for rows, matrix in zip(batches, matrices, strict=True):
+                out[rows] = matrix * columns[rows] if rows.shape[1] == 1 else matrix @ columns[rows]
+            return out
+
+        residuals = within_groups(blocks, solved)
+        value, slopes = (log_squares if problem.classes is None else log_loss)(residuals)
+        back = within_groups(blocks, slopes.astype(root.dtype))
+        couplings = [back[rows] @ residuals[rows].mT for rows in batches]
+        gradient = inverse @ (within_groups(couplings, inverse) - back @ solved.T)
+        return value, (gradient + gradient.T) / 2
+
+    return cost
+
+
+def _groups_by_size(groups: Array | None, n_rows: int) -> list[Array]:
+    """The groups' rows, as one (n_groups, size) array for each size."""
+    codes = np.arange(n_rows) if groups is None else groups
+    sizes = np.bincount(codes)[codes]
+    order = np.lexsort((codes, sizes))
+    return [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]

@@ -1,0 +1,89 @@
+"""Some of the training rows, with what is to be learned from them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from kernelweave._arrays import Array, Index, Table, dense, is_sparse, size_of
+from kernelweave._data.identity import combined_hashes, merge_repeats, row_hashes
+from kernelweave._data.sample import Sample
+from kernelweave._outcomes.outcome import Targets
+from kernelweave._runtime.resources import Resources
+from kernelweave._transforms.stage import Transforms
+
+
+@dataclass
+class Shard:
+    """`rows` are positions in the caller's data. `hashes` are set by `hashed`.
+
+    A method that takes `resources` can be given to `Shards.derive`.
+    """
+
+    sample: Sample
+    targets: Targets
+    rows: Array
+    hashes: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __sizeof__(self) -> int:
+        return sum(map(size_of, [*self.sample.tables, *vars(self.targets).values(), self.rows]))
+
+    def __add__(self, other: Self) -> Self:
+        """The rows of both, in the order of the caller's data."""
+        tables = list(map(_stacked, self.sample.tables, other.sample.tables))
+        sample = Sample(tables, np.hstack([self.sample.present, other.sample.present]))
+        by_row = map(_stacked, self._by_row(), other._by_row())
+        values, weights, groups, rows, hashes = by_row
+        targets = Targets(self.targets.outcome, values, weights, groups)
+        return type(self)(sample, targets, rows, hashes).take(np.argsort(rows, kind="stable"))
+
+    def _by_row(self) -> tuple[Array | None, ...]:
+        targets = self.targets
+        return targets.values, targets.weights, targets.groups, self.rows, self.hashes
+
+    def take(self, rows: Index, weights: Array | None = None) -> Self:
+        targets, hashes = (
+            self.targets.take(rows),
+            None if self.hashes is None else self.hashes[rows],
+        )
+        targets.weights = targets.weights if weights is None else weights
+        return type(self)(self.sample.take(rows), targets, self.rows[rows], hashes)
+
+    def hashed(self, resources: Resources | None = None) -> Self:
+        return replace(self, hashes=row_hashes(self.sample))
+
+    def transformed(self, resources: Resources, transforms: Transforms) -> Self:
+        return replace(self, sample=transforms(self.sample))
+
+    def fit_transforms(self, transforms: Transforms) -> Transforms:
+        return transforms.fitted(self.sample, self.targets.y, self.targets.weights)
+
+    @property
+    def units(self) -> Array:
+        """What is held out as one: a group, or else a row and its repeats."""
+        units = self.hashes if self.targets.groups is None else self.targets.groups
+        assert units is not None
+        return units
+
+    def priorities(self, seed: int) -> Array:
+        """Uniform numbers from 0 to 1 that follow from a row's content, so repeats share one."""
+        assert self.hashes is not None
+        bits = combined_hashes(self.targets.identities(self.hashes), np.full(len(self), seed))
+        return (bits >> 11) / 2.0**53
+
+    def without_repeats(self) -> Self:
+        """Repeats merged into one row with their total weight."""
+        return self.take(*merge_repeats(self.priorities(0), self.targets.weights))
+
+
+def _stacked(first: Table | None, second: Table | None) -> Any:
+    """In the format of the first, sparse or dense."""
+    if first is None:
+        return None
+    if is_sparse(first):
+        return sparse.vstack([first, sparse.csr_array(second)], format="csr")
+    return np.concatenate([first, dense(second)])

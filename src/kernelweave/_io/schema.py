@@ -1,0 +1,349 @@
+"""What a model file stores: every record, its fields, and what each field may hold.
+
+This table is the format, and the classes are free to hold more. Anyone can give a file a right
+checksum, and compiled loops check no bounds, so every position and shape is stated here.
+
+Sizes are letters, and a letter has one value within a record and the records inside it:
+t tables, v views, s scores, n stored rows, w columns of a table, m base kernels, k kernels.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelweave._data.layout import Layout
+from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.sample import Lookup, Sample
+from kernelweave._fit.low_rank.descent import Descent
+from kernelweave._fit.low_rank.features import Features
+from kernelweave._fit.low_rank.reservoir import Reservoir
+from kernelweave._fit.low_rank.stream import Stream
+from kernelweave._gram.tiling import Reference
+from kernelweave._io.fields import (
+    FLAG,
+    TEXT,
+    Check,
+    Record,
+    Sizes,
+    array,
+    either,
+    holds,
+    list_of,
+    number,
+    optional,
+    positions,
+    reals,
+    whole,
+)
+from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.formulas import Kernel, Precomputed
+from kernelweave._kernels.kernel_set import KernelSet, Member
+from kernelweave._kernels.specification import as_kernel
+from kernelweave._model.basis import Basis, CombinedKernel
+from kernelweave._model.expansion import Expansion, ViewMean
+from kernelweave._model.model import FitRecord, Model
+from kernelweave._model.planes import Planes
+from kernelweave._model.row_expansion import RowBasis, RowExpansion
+from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.numbers import Numbers
+from kernelweave._outcomes.outcome import Outcome
+from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
+from kernelweave._transforms.stage import Transforms
+
+
+def _is_table(table: Any, sizes: Sizes) -> bool:
+    if sizes["precomputed"]:
+        return LOOKUP(table, sizes)
+    return (isinstance(table, np.ndarray) or sparse.issparse(table)) and table.dtype.kind in "biuf"
+
+
+def _tables_fit(sample: Sample, sizes: Sizes) -> bool:
+    return all(
+        table is None or isinstance(table, Lookup) or table.shape == (len(sample), width)
+        for table, width in zip(sample.tables, sizes["widths"], strict=True)
+    )
+
+
+def _is_formula(formula: Any, sizes: Sizes) -> bool:
+    if not isinstance(formula, Kernel) or None in formula.get_params().values():
+        return False
+    as_kernel(formula)  # refuses parameters out of range
+    return isinstance(formula, Precomputed) == sizes["precomputed"]
+
+
+def _picks_columns(columns: Any, sizes: Sizes) -> bool:
+    if isinstance(columns, slice):
+        return len(range(sizes["w"])[columns]) > 0
+    return positions("_", "w")(columns, sizes) and len(columns) > 0
+
+
+def check_layout(layout: Any, n_tables: int) -> None:
+    """This comes first, as the other sizes are taken from the layout."""
+    if not either(LAYOUT, KERNEL_LAYOUT)(layout, {"t": n_tables}):
+        raise ValueError("it has no layout")
+
+
+def _model_sizes(model: Model, _: Sizes) -> Sizes:
+    check_layout(layout := model.layout, n_tables := len(model.always_present))
+    sizes = {"t": n_tables, "v": len(layout.names), "s": model.outcome.n_tasks}
+    tables = {"widths": layout.table_widths(), "views": layout.table_views()}
+    return sizes | tables | {"precomputed": isinstance(layout, KernelLayout)}
+
+
+def _has_tables(layout: Layout, sizes: Sizes) -> bool:
+    counts = [len(range(sizes["w"])[c]) if isinstance(c, slice) else len(c) for c in layout.columns]
+    return (sum(counts) if isinstance(layout, KernelLayout) else len(counts)) == sizes["t"]
+
+
+_LAYOUT_FIELDS = {
+    "names": list_of(TEXT, "v"),
+    "columns": list_of(_picks_columns, "v"),
+    "width": whole(1),
+    "column_names": optional(list_of(TEXT, "width")),
+    "textual": FLAG,
+}
+_LAYOUT_RULES: dict[str, Check] = {
+    "views": lambda layout, _: 0 < len(layout.names) == len(set(layout.names)),
+    "tables": _has_tables,
+}
+LAYOUT = Record(
+    Layout,
+    _LAYOUT_FIELDS,
+    lambda layout, _: {"w": layout.width, "width": layout.width},
+    _LAYOUT_RULES,
+)
+KERNEL_LAYOUT = Record(
+    KernelLayout,
+    _LAYOUT_FIELDS | {"n_kernels": whole(1), "absent": optional(array("b", "w width"))},
+    lambda layout, _: {"w": layout.n_kernels, "width": layout.width},
+    _LAYOUT_RULES,
+)
+LOOKUP = Record(Lookup, {"rows": positions("n", "w")}, lambda _, sizes: {"w": sizes["widths"][0]})
+SAMPLE = Record(
+    Sample,
+    {"tables": list_of(optional(_is_table), "t"), "present": array("b", "t n")},
+    rules={"training rows": _tables_fit},
+)
+SCALING = either(
+    Record(Scaling, {}),
+    Record(Standard, {"factors": reals("w")}),
+    Record(Root, {}),
+    Record(TfIdf, {"rarity": reals("w")}),
+    Record(Profile, {"means": reals("w"), "factors": reals("w")}),
+    Record(Quantile, {"knots": reals("w q"), "levels": reals("w q")}),
+)
+CHANNEL = Record(
+    Channel,
+    {
+        "view": whole(0, "v"),
+        "view_name": TEXT,
+        "source": whole(0, "t"),
+        "scaling": SCALING,
+        "column_means": lambda means, sizes: (
+            means is None if sizes["precomputed"] else reals("w")(means, sizes)
+        ),
+        "shift": optional(reals("w")),
+        "is_sparse": FLAG,
+        "non_negative": FLAG,
+        "density": number(0),
+        "unseen": optional(array("b", "w")),
+    },
+    lambda channel, sizes: {"w": sizes["widths"][channel.source]},
+)
+MEMBER = Record(
+    Member,
+    {"name": TEXT, "channel": whole(0, "c"), "formula": _is_formula, "automatic": FLAG},
+)
+KERNEL_SET = Record(
+    KernelSet,
+    {
+        "channels": list_of(CHANNEL, "c"),
+        "members": list_of(MEMBER, "m"),
+        "products": list_of(list_of(whole(0, "m"))),
+        "normalize": holds(None, "trace", "sphere"),
+        "centred": FLAG,
+        "grand_means": reals("m"),
+        "factors": reals("m"),
+    },
+    rules={"products": lambda kernels, _: all(kernels.products) and bool(kernels.members)},
+)
+REFERENCE = Record(
+    Reference,
+    {"sample": SAMPLE, "weights": array("iuf", "n", above=0)},
+    lambda reference, _: {"n": len(reference.sample)},
+)
+BASIS = Record(
+    Basis,
+    {
+        "kernels": KERNEL_SET,
+        "centres": SAMPLE,
+        "means": optional(reals("m n")),
+        "reference": optional(REFERENCE),
+    },
+    lambda basis, _: {"m": len(basis.kernels.members), "n": len(basis.centres)},
+    {
+        "views": lambda basis, _: all(
+            basis.centres.tables[k] is not None for k in basis.kernels.sources
+        )
+    },
+)
+PLANES = Record(
+    Planes,
+    {"kernels": KERNEL_SET, "normals": list_of(reals("_ s"), "m"), "absent": reals("m s")},
+    lambda planes, _: {"m": len(planes.kernels)},
+    {
+        "planes": lambda planes, sizes: (
+            [len(normal) for normal in planes.normals]
+            == [sizes["widths"][source] for source in planes.kernels.sources]
+        )
+    },
+)
+
+
+def _basis_sizes(holder: Any, sizes: Sizes) -> Sizes:
+    basis = holder.basis
+    return {"n": len(basis.centres), "k": len(basis.kernels)} if basis else {"n": 0, "k": 0}
+
+
+EXPANSION = Record(
+    Expansion,
+    {
+        "basis": optional(BASIS),
+        "weights": reals("_ k", at_least=0),
+        "coef": reals("n s"),
+        "planes": optional(PLANES),
+        "intercept": reals("s"),
+        "single": FLAG,
+    },
+    _basis_sizes,
+    {"kernel weights": lambda expansion, sizes: len(expansion.weights) in (1, sizes["s"])},
+)
+ROW_BASIS = Record(
+    RowBasis,
+    {
+        "channels": list_of(CHANNEL, "t"),
+        "centres": SAMPLE,
+        "widths": reals("t n", above=0),
+        "means": reals("t n"),
+    },
+    rules={
+        "channels": lambda basis, sizes: [c.source for c in basis.channels] == [*range(sizes["t"])],
+        "centres": lambda basis, _: all(table is not None for table in basis.centres.tables),
+    },
+)
+PREDICTOR = either(
+    EXPANSION,
+    Record(
+        ViewMean,
+        {"expansion": EXPANSION, "table_views": positions("t", "v")},
+        lambda _, sizes: {"s": sizes["s"] * sizes["v"]},
+        {"views": lambda mean, sizes: np.array_equal(mean.table_views, sizes["views"])},
+    ),
+    Record(
+        RowExpansion,
+        {"basis": ROW_BASIS, "coef": reals("n s"), "intercept": reals("s")},
+        lambda expansion, _: {"n": len(expansion.coef)},
+    ),
+    Record(
+        CombinedKernel,
+        {"basis": BASIS, "mix": reals("k", at_least=0), "onto": optional(reals("n _"))},
+        _basis_sizes,
+    ),
+)
+OUTCOME = either(
+    Record(Outcome, {}),
+    Record(Numbers, {"n_targets": whole(1), "flat": FLAG}),
+    Record(
+        Classes,
+        {
+            "labels": array("biufSUmMO", "_"),
+            "multiclass": holds("auto", "ovr", "ovo"),
+            "sharpness": optional(number(above=0)),
+        },
+        rules={"classes": lambda classes, _: len(set(classes.labels)) == len(classes.labels) > 1},
+    ),
+)
+_CHOSEN = {"c", "C", "alpha", "delta", "rho"}
+FIT_RECORD = Record(
+    FitRecord,
+    {
+        "kernel_names": list_of(TEXT, "k"),
+        "kernel_weights": either(reals("k", at_least=0), reals("_ k", at_least=0)),
+        "view_weights": list_of(number(0), "v"),
+        "n_rows": whole(1),
+        "mass": number(0),
+        "rank": optional(whole(0)),
+        "chosen": lambda chosen, _: isinstance(chosen, dict) and set(chosen) <= _CHOSEN,
+        "support": array("iu", "n"),
+        "dual_coef": reals("_ n"),
+        "objective": number(finite=False),
+        "gap": number(finite=False),
+        "steps": optional(whole(0)),
+        "converged": FLAG,
+    },
+)
+RESERVOIR = Record(
+    Reservoir,
+    {
+        "sample": SAMPLE,
+        "values": either(array("iu", "n", at_least=0), reals("n s")),
+        "rows": array("iu", "n"),
+        "priorities": reals("n"),
+        "total_weights": reals("n", above=0),
+        "pass_weights": reals("n", above=0),
+        "threshold": number(above=0),
+    },
+    lambda reservoir, _: {"n": len(reservoir.sample)},
+)
+FEATURES = Record(
+    Features,
+    {
+        "basis": BASIS,
+        "mixes": reals("one k", at_least=0),
+        "whiteners": list_of(reals("n d"), "one"),
+        "single": FLAG,
+    },
+    lambda features, sizes: _basis_sizes(features, sizes) | {"one": 1},
+)
+DESCENT = Record(
+    Descent,
+    {
+        "features": FEATURES,
+        "means": reals("d"),
+        "variances": reals("d+1", above=0),
+        "points": reals("d+1 s"),
+        "averages": reals("d+1 s"),
+        "curvatures": reals("s", at_least=0),
+        "mass": number(above=0),
+    },
+    lambda descent, _: {"d": len(descent.means), "d+1": len(descent.means) + 1},
+)
+STREAM = Record(
+    Stream,
+    {
+        "reservoir": RESERVOIR,
+        "descent": DESCENT,
+        "landmarks": array("iu", "_"),
+        "strength": number(above=0),
+        "recent": reals("_ s+1"),
+        "tuned_at": whole(0),
+        "prior_mass": number(0),
+        "seed": whole(0),
+    },
+    lambda _, sizes: {"s+1": sizes["s"] + 1},
+)
+MODEL = Record(
+    Model,
+    {
+        "layout": lambda layout, _: True,  # checked by _model_sizes
+        "transforms": Record(Transforms, {"steps": list_of(holds(None), "t")}),
+        "outcome": OUTCOME,
+        "predictor": PREDICTOR,
+        "always_present": array("b", "t"),
+        "record": FIT_RECORD,
+        "stream": optional(STREAM),
+    },
+    _model_sizes,
+)
+RECORDS = Record.by_name

@@ -1,0 +1,72 @@
+"""A transformer for each view, before its scaling."""
+
+import numpy as np
+import pytest
+from estimators import each_estimator, make, scores
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
+from synthetic import make_views
+
+import kernelweave as kw
+from kernelweave.weights import Grid
+
+
+@each_estimator
+def test_a_transform_is_as_if_applied_to_the_rows_that_have_the_view(name):
+    X, y, views = make_views(50, 3, widths=(6, 3))
+    X[:5, views["a"]] = np.nan
+    reduced = np.full((50, 2), np.nan)
+    reduced[5:] = PCA(2).fit(X[5:40, :6]).transform(X[5:, :6])
+    by_hand = np.hstack([reduced, X[:, 6:]])
+    expected = make(name, {"a": slice(2), "b": slice(2, 5)}).fit(by_hand[:40], y[:40])
+    model = make(name, views, transforms={"a": PCA(2)}).fit(X[:40], y[:40])
+    assert_allclose(scores(model, X), scores(expected, by_hand), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        kw.MKMEDClassifier(kernels="rbf"),
+        kw.MKMEDClassifier(kernels=["rbf", "linear"], weights="nonlinear"),
+        kw.MKMEDClassifier(kernels="rbf", rank=40),
+        kw.MVMEDClassifier(kernels="rbf"),
+        kw.EMKLClassifier(),
+    ],
+    ids=repr,
+)
+def test_features_chosen_on_shuffled_labels_leave_the_probabilities_at_chance(model):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(500, 2000)), np.arange(500) % 2
+    honest = clone(model).set_params(transforms=SelectKBest(k=20)).fit(X[:100], y[:100])
+    assert log_loss(y[100:], honest.predict_proba(X[100:])) < 0.72
+    chosen = SelectKBest(k=20).fit(X[:100], y[:100]).transform(X)
+    leaky = clone(model).fit(chosen[:100], y[:100])
+    assert log_loss(y[100:], leaky.predict_proba(chosen[100:])) > 1
+
+
+@pytest.mark.parametrize("weights", [Grid(0.25)], ids=repr)
+def test_a_view_of_selected_noise_does_not_take_the_weight(weights):
+    X, y, views = make_views(100, widths=(4, 2000), gaps=(1.2, 0))
+    model = kw.MKMEDClassifier(views, kernels="rbf", transforms={"b": SelectKBest(k=20)})
+    assert model.set_params(weights=weights).fit(X, y).view_weights_["b"] <= 0.25
+
+
+def test_a_search_reaches_a_transformer_and_save_names_it(tmp_path):
+    X, y, views = make_views(60)
+    model = make("mkmed", views, transforms={"a": PCA(1)})
+    best = GridSearchCV(model, {"transforms__a__n_components": [3]}, cv=2).fit(X, y).best_estimator_
+    assert (best.transforms["a"].n_components, model.transforms["a"].n_components) == (3, 1)
+    with pytest.raises(ValueError, match="it holds a PCA"):
+        kw.save(best, tmp_path / "model.kw")
+
+
+def test_batches_keep_the_first_batchs_transform_and_refuse_one_that_needs_labels():
+    X, y, views = make_views(300, gaps=(3, 0))
+    model = make("mkmed", views, transforms={"b": PCA(1)}, rank=20)
+    assert model.partial_fit(X[:99], y[:99], [0, 1]).partial_fit(X[99:], y[99:]).score(X, y) > 0.9
+    with pytest.raises(ValueError, match="cannot hold labels out"):
+        clone(model).set_params(transforms=SelectKBest(k=1)).partial_fit(X, y, [0, 1])
