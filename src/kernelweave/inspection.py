@@ -5,8 +5,7 @@ from kernelweave._inspection.displays import (
     ViewImportanceDisplay,
     WeightStabilityDisplay,
 )
-from kernelweave._inspection.features import feature_importance
-from kernelweave._inspection.views import view_importance, weight_stability
+from kernelweave._inspection.importance import feature_importance, view_importance, weight_stability
 
 __all__ = [
     "FeatureImportanceDisplay",

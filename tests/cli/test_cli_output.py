@@ -8,7 +8,7 @@ import pytest
 from commands import QUICK, make_tables, refusal, run, write_study
 
 import kernelweave as kw
-from kernelweave._cli.output import write_csv
+from kernelweave._cli.files import write_csv
 
 
 @pytest.fixture

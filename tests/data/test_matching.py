@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import kernelweave as kw
-from kernelweave._data import matching
+from kernelweave._data import ids as matching
 
 pytestmark = pytest.mark.filterwarnings("error")
 

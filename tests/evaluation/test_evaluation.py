@@ -9,7 +9,7 @@ from sklearn.model_selection import ShuffleSplit, cross_validate
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._evaluation.difference import paired_difference
+from kernelweave._evaluation.result import paired_difference
 
 
 def quick(views, **settings):

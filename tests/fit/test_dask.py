@@ -20,7 +20,7 @@ from synthetic import make_views
 
 import kernelweave as kw
 from kernelweave._data.sample import Sample
-from kernelweave._fit.low_rank.embedded import Embedded
+from kernelweave._fit.low_rank.passes import Embedded
 from kernelweave._fit.low_rank.pool import draw_pool
 from kernelweave._fit.shard import Shard
 from kernelweave._outcomes.classes import Classes

@@ -11,7 +11,7 @@ from sklearn.datasets import make_friedman1
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._fit.emkl import held_out, search
+from kernelweave._fit.emkl import least_squares, search
 from kernelweave._fit.emkl.penalty import logdet_step
 
 
@@ -79,9 +79,9 @@ def test_the_fit_is_the_closed_form(delta, multiclass):
 @pytest.mark.parametrize("sizes", [None, [70] + [3] * 10 + [1] * 20, [60, 60]])
 def test_held_out_scores_are_those_of_refits(rank, sizes, multiclass, monkeypatch):
     X, y, views = multiclass
-    found, scores = [], held_out.LeaveOut.scores
+    found, scores = [], least_squares.LeaveOut.scores
     monkeypatch.setattr(
-        held_out.LeaveOut, "scores", lambda *a: found.append(scores(*a)) or found[-1]
+        least_squares.LeaveOut, "scores", lambda *a: found.append(scores(*a)) or found[-1]
     )
     groups = np.arange(120) if sizes is None else np.repeat(np.arange(len(sizes)), sizes)
     alphas, weights = [0.01, 3.0], np.linspace(0.5, 2, 120)

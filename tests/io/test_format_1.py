@@ -15,8 +15,7 @@ from sklearn.base import clone
 
 import kernelweave as kw
 from kernelweave._estimators.base import fitted_model
-from kernelweave._io.model_codec import CLASSES
-from kernelweave._io.model_decoder import _BUILDERS
+from kernelweave._io.model_codec import _BUILDERS, CLASSES
 from kernelweave._io.schema import RECORDS
 
 PATHS = sorted(FOLDER.glob("*.kw"))

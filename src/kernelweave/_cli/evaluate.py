@@ -12,9 +12,8 @@ from sklearn.datasets import load_breast_cancer
 
 from kernelweave import MKMEDClassifier, evaluate
 from kernelweave._cli.console import show, shows_progress, tell
-from kernelweave._cli.files import read_given
+from kernelweave._cli.files import read_given, write_csv
 from kernelweave._cli.methods import build_estimators, reading_hints
-from kernelweave._cli.output import write_csv
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._readers.roles.dataset import Dataset
 

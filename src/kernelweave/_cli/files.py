@@ -1,4 +1,4 @@
-"""From flags to data."""
+"""The files that the flags name: data to read, and results to write as CSV."""
 
 import os
 import re
@@ -6,8 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import click
+import pandas as pd
+
 from kernelweave._cli.console import tell
+from kernelweave._io.atomic import replacing
 from kernelweave._readers.formats.files import Address
+from kernelweave._readers.formats.numbers import is_number
 from kernelweave._readers.read import read_data
 from kernelweave._readers.roles.dataset import Dataset
 
@@ -19,6 +24,7 @@ _INPUTS = (
 )
 _OUTPUTS = ("output", "scores", "predictions", "save_splits", "report")
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
+_FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 
 
 def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> Dataset:
@@ -96,3 +102,24 @@ def refuse_overwriting(given: dict[str, Any]) -> None:
             if path in taken:
                 raise ValueError(f"{given[name]} is named twice, and would be overwritten.")
             taken.add(path)
+
+
+def write_csv(table: pd.DataFrame, path: str | None) -> None:
+    """To standard output if there is no path."""
+    texts = {name: table[name].map(_inert) for name in table.select_dtypes(exclude="number")}
+    table = table.assign(**texts).rename(columns=_inert)
+    content = table.to_csv(index=False, lineterminator="\n", float_format="%.10g").encode()
+    if path in (None, "-"):
+        click.echo(content, nl=False)
+        return
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(cell, str):
+        return cell
+    # The csv module would leave a carriage return unquoted, where it starts a new row.
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+    return f"'{cell}" if _FORMULA.match(cell) and not is_number(cell) else cell

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelweave._cli.cluster import fit_on_cluster
 from kernelweave._cli.console import shows_progress, tell
 from kernelweave._cli.describe import choices
-from kernelweave._cli.files import read_given
+from kernelweave._cli.files import named, read_given, refuse_overwriting, table_options, write_csv
 from kernelweave._cli.methods import RESOURCES, build_estimators, reading_hints
-from kernelweave._cli.output import write_csv
 from kernelweave._data.sample import find_present
 from kernelweave._estimators.base import fitted_model, outcome_for
-from kernelweave._evaluation.rows import warn_if_missingness_predicts
+from kernelweave._evaluation.study import warn_if_missingness_predicts
+from kernelweave._extras import require
 from kernelweave._io.model_file import load, save
 
 
@@ -54,3 +53,33 @@ def run_predict(given: dict[str, Any]) -> None:
     if prediction.are_probabilities:
         prediction.scores = prediction.scores.round(6)
     write_csv(pd.DataFrame({"sample": dataset.ids} | outcome.columns(prediction)), given["output"])
+
+
+def fit_on_cluster(given: dict[str, Any]) -> Any:
+    distributed = require("distributed", "dask", "--scheduler")
+    from kernelweave._readers.cluster import read_on_cluster
+
+    refuse_overwriting(given)
+    hints, options = reading_hints(given), table_options(given)
+    for name in (*options, "by_position"):
+        if given[name] and name not in ("id_column", "drop", "categorical"):
+            raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
+    if hints.pop("precomputed"):
+        raise ValueError("--kernel precomputed does not apply with --scheduler.")
+
+    with distributed.Client(given["scheduler"]):
+        dataset: Any = read_on_cluster(
+            given["data"],
+            named("view", given["view"]),
+            named("columns", given["columns"]),
+            given["labels"],
+            given["label_column"],
+            given["groups"],
+            **hints,
+            **options,
+        )
+        if given["verbose"] is not False:
+            tell(f"Read {dataset.summary}")
+        (model,) = build_estimators(given, dataset).values()
+        model.set_params(verbose=shows_progress(given))
+        return model.fit(dataset.X, dataset.y, groups=dataset.groups)

@@ -18,10 +18,12 @@ from kernelweave._data.ids import (
     check_ids,
     check_paired,
     check_same_order,
+    find_respelled_id,
     ids_of,
     mark_reordered,
+    match_ids,
+    shares_no_id,
 )
-from kernelweave._data.matching import find_respelled_id, match_ids, shares_no_id
 from kernelweave._data.sample import as_table
 
 

@@ -138,3 +138,16 @@ def find_present(table: Table, name: str) -> Array:
             )
         present[rows] = with_entries(chunk, np.isnan(entries(chunk))).sum(axis=1) < width
     return present
+
+
+def check_indices(matrix: Table) -> None:
+    """Raise ValueError unless the matrix is safe to compute with.
+
+    SciPy's compiled loops trust its indices, and those in a file may point anywhere.
+    """
+    if not hasattr(matrix, "indptr"):  # the other formats are checked as they are built
+        return
+    matrix.check_format(full_check=True)
+    # SciPy's own check passes over the rest if the last pointer is 0.
+    if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+        raise ValueError("its row pointers do not ascend")

@@ -7,8 +7,7 @@ from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.mixins import Classifier, partial_fit
 from kernelweave._estimators.parameters import MED_STRENGTHS, kernel_options, read_strengths
 from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
-from kernelweave._solvers.couplings import SharedMargin
-from kernelweave._solvers.losses import MED
+from kernelweave._solvers.losses import MED, SharedMargin
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

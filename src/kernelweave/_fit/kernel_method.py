@@ -22,9 +22,7 @@ from kernelweave._gram.gram import Gram
 from kernelweave._model.expansion import Expansion, ViewMean
 from kernelweave._model.model import FitRecord, Predictor
 from kernelweave._outcomes.outcome import Targets
-from kernelweave._solvers.coupled_machine import CoupledMachine
-from kernelweave._solvers.machine import Fit, Machine, Task
-from kernelweave._solvers.margin_machine import MarginMachine
+from kernelweave._solvers.machine import CoupledMachine, Fit, Machine, MarginMachine, Task
 from kernelweave.weights._base import Weighting
 from kernelweave.weights._resolve import resolve_weighting
 

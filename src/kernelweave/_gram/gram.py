@@ -8,8 +8,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, scratch
 from kernelweave._data.sample import Lookup, Sample
-from kernelweave._gram.matrix import Matrix, StoredMatrix, fill_symmetric
-from kernelweave._gram.tiled import TiledMatrix
+from kernelweave._gram.matrix import Matrix, StoredMatrix, TiledMatrix, fill_symmetric
 from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._runtime import compiled

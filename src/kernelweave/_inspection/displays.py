@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._extras import require
-from kernelweave._inspection.features import feature_importance
-from kernelweave._inspection.views import view_importance, weight_stability
+from kernelweave._inspection.importance import feature_importance, view_importance, weight_stability
 
 
 class _BarDisplay:

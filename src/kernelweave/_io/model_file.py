@@ -14,8 +14,7 @@ import kernelweave
 from kernelweave._arrays import Array
 from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._io.atomic import replacing
-from kernelweave._io.model_codec import Encoder
-from kernelweave._io.model_decoder import decode
+from kernelweave._io.model_codec import Encoder, decode
 
 FORMAT = 2
 _MANIFEST, _DIGEST = "model.json", "sha256"

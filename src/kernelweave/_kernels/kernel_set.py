@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from kernelweave._arrays import Array, reciprocal, size_of
 from kernelweave._data.sample import Sample
-from kernelweave._kernels import device_formulas, device_tiles, tiles
+from kernelweave._kernels import device_tiles, tiles
 from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.measures import Operand
 from kernelweave._kernels.members import Group, KernelList, Member
@@ -133,9 +133,9 @@ class KernelSet(KernelList):
         if device.is_host:
             return tiles.raw_tiles(self, group, left, right)
         left, right = (
-            device_formulas.put_operand(self, group, one, device, {}) for one in (left, right)
+            device_tiles.put_operand(self, group, one, device, {}) for one in (left, right)
         )
-        return device_formulas.raw_tiles(self, group, group.members, left, right, device)
+        return device_tiles.raw_tiles(self, group, group.members, left, right, device)
 
     def combined(self, left: Rows, right: Rows, weights: Array) -> DeviceArray:
         """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""

@@ -18,9 +18,9 @@ from kernelweave._readers.formats.options import SIDE_FILES, TableOptions, check
 from kernelweave._readers.guesses.layout import Hints
 from kernelweave._readers.guesses.variables import sort_variables
 from kernelweave._readers.roles.assembly import assemble, refuse_unnoticed_ids
+from kernelweave._readers.roles.columns import Sources
 from kernelweave._readers.roles.dataset import Dataset
 from kernelweave._readers.roles.sheet import Sheet
-from kernelweave._readers.roles.sources import Sources
 from kernelweave._readers.roles.views import Expected, read_views
 
 FileName = str | os.PathLike[str]

@@ -27,7 +27,7 @@ from kernelweave._io.atomic import replacing
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._report import answers, figures
-from kernelweave._report.explanation import leading_features, map_samples, view_losses
+from kernelweave._report.findings import leading_features, map_samples, view_losses
 
 
 @dataclass

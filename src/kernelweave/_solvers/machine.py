@@ -1,15 +1,29 @@
-"""All the tasks of one model, solved together on one Gram."""
+"""The exact machines, each of which solves all the tasks of one model on one Gram.
+
+`MarginMachine` has one score for each task, and `CoupledMachine` has one for each view and task.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
+from typing import TypeVar
 
-from kernelweave._arrays import Array, Index
+import numpy as np
+
+from kernelweave._arrays import Array, Index, reciprocal
 from kernelweave._gram.gram import Gram
-from kernelweave._solvers.couplings import Coupling
-from kernelweave._solvers.losses import Loss
-from kernelweave._solvers.pairs import step_limit
+from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
+from kernelweave._solvers.losses import CoupledDual, Coupling, Dual, Loss
+from kernelweave._solvers.newton_system import NewtonSystem
+from kernelweave._solvers.pairs import Point, assess, solve_pairs, step_limit
+
+Result = TypeVar("Result")
+
+_LARGEST_FACTORISATION = 6000
+_FEW_ROWS = 200
+_SCRATCH_SHARE = 0.35
 
 
 @dataclass
@@ -79,3 +93,280 @@ class Machine(ABC):
     def leave_one_out(self, fit: Fit, strength: float) -> Array | None:
         """The scores as if each row had not trained, or None if only refitting can give them."""
         return None
+
+
+class MarginMachine(Machine):
+    """Any loss on one combined kernel."""
+
+    knows_leave_one_out = True
+    loss: Callable[[float], Loss]
+
+    def __init__(
+        self,
+        gram: Gram,
+        tasks: list[Task],
+        loss: Callable[[float], Loss],
+        tol: float,
+        max_iter: int | None,
+    ) -> None:
+        super().__init__(gram, tasks, tol, max_iter)
+        self.loss = loss
+        self._shared: tuple[Matrix, Loss, NewtonSystem] | None = None
+
+    def _each_task(
+        self, weights: Array, work: Callable[[int, Task, Matrix], Result], threads: bool = True
+    ) -> list[Result]:
+        """Call work(position, task, combined kernel on all rows) for each task."""
+        if len(weights) > 1:
+            return [
+                work(k, task, self.gram.combine(weights[k])) for k, task in enumerate(self.tasks)
+            ]
+        matrix = self.gram.combine(weights[0])
+        return self.gram.resources.map(
+            lambda k: work(k, self.tasks[k], matrix),
+            range(len(self.tasks)),
+            threads=threads and len(self.gram) > 200,
+        )
+
+    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = np.inf) -> Fit:
+        loss, resources, goal = self.loss(strength), self.gram.resources, min(tol, self.tol)
+        coef = np.zeros((len(self.gram), len(self.tasks)), order="F")
+
+        def solve(k: int, task: Task, whole: Matrix) -> tuple[float, float, float, int, bool]:
+            if not len(task.target):  # a fold can hold out all of a pair of classes
+                return 0.0, 0.0, 0.0, 0, True
+            dual = loss.dual(task.target, task.weights)
+            matrix = whole if task.rows is None else whole.take(task.rows)
+            first = None if start is None else start[task.index, k]
+            if loss.is_quadratic and self._can_factorise(len(matrix)):
+                system = self._system(matrix, loss, dual, np.ones(len(matrix)))
+                assert system is not None
+                first = system.solve(task.target[:, None])[:, 0]
+
+            def watch(point: Point, steps: int) -> None:
+                assess(dual, point)
+                resources.advance(
+                    steps, relative(*_margin_objective(loss, dual, task, point)[::-1])
+                )
+
+            shown = watch if resources.shows_progress else None
+            point = solve_pairs(matrix, dual, first, goal, self.limit, shown)
+            coef[task.index, k] = point.a
+            return (
+                point.intercept,
+                *_margin_objective(loss, dual, task, point),
+                point.steps,
+                point.violation < goal,
+            )
+
+        results = np.array(self._each_task(weights, solve, self._tasks_are_apart(loss)))
+        objective, gap, steps = results[:, 1:4].sum(axis=0)
+        self.steps += int(steps) + loss.is_quadratic
+        return Fit(
+            weights, coef, results[:, 0], objective, gap, int(steps), bool(results[:, 4].all())
+        )
+
+    def _tasks_are_apart(self, loss: Loss) -> bool:
+        """False if the tasks share one factorisation, which threads would each make again."""
+        return not (loss.is_quadratic and self.tasks[0].rows is None)
+
+    def _can_factorise(self, size: int) -> bool:
+        at_once = min(len(self.tasks), self.gram.resources.n_threads)
+        fits = self.gram.resources.memory.allows(at_once * 1.5 * NewtonSystem.bytes_for(size))
+        return size <= _LARGEST_FACTORISATION and fits
+
+    def _system(
+        self, matrix: Matrix, loss: Loss, dual: Dual, a: Array, rows: Array | None = None
+    ) -> NewtonSystem | None:
+        """The system on a task's free rows, which are `rows` of matrix; None if it has none."""
+        shared = self._shared
+        if shared is not None and shared[0] is matrix and shared[1] == loss and rows is None:
+            return shared[2]
+        self._shared = shared = None
+        free = dual.free(a)
+        if not len(free):
+            return None
+        system = NewtonSystem(matrix, free if rows is None else rows[free], dual.curvature(a, free))
+        if not self._tasks_are_apart(loss):
+            self._shared = matrix, loss, system
+        return system
+
+    def scores(self, fit: Fit, rows: Array) -> Array:
+        if len(fit.weights) == 1:
+            return self.gram.combine(fit.weights[0]).dot(fit.coef, rows) + fit.intercept
+        columns = self._each_task(
+            fit.weights, lambda k, _, matrix: matrix.dot(fit.coef[:, k], rows)
+        )
+        return np.column_stack(columns) + fit.intercept
+
+    def _factorisable(self, fit: Fit, loss: Loss) -> bool:
+        return self._can_factorise(
+            max(
+                len(loss.dual(task.target, task.weights).free(fit.coef[task.index, k]))
+                for k, task in enumerate(self.tasks)
+            )
+        )
+
+    def leave_one_out(self, fit: Fit, strength: float) -> Array | None:
+        """One Newton step from the optimum: exact for least squares, and close for the others."""
+        loss = self.loss(strength)
+        if not self._factorisable(fit, loss):
+            return None
+
+        def held_out(k: int, task: Task, matrix: Matrix) -> Array:
+            dual = loss.dual(task.target, task.weights)
+            a, intercept = self._settled(matrix, task, dual, fit.coef[:, k], fit.intercept[k])
+            scores = matrix.dot(a) + intercept
+            system = self._system(matrix, loss, dual, a[task.index], task.rows)
+            free = np.arange(0) if system is None else system.free
+            bounded = np.setdiff1d(np.flatnonzero(a), free, assume_unique=True)
+            shifts = np.zeros(len(a))
+            if system is not None:
+                shifts[free] = system.spans
+            if len(bounded):
+                shifts[bounded] = matrix.diagonal(bounded)
+                if system is not None:
+                    shifts[bounded] = system.outside_spans(
+                        matrix.block(free, bounded), shifts[bounded]
+                    )
+            # With a single free row its span is unbounded; no refit moves a score that far.
+            reach = np.ptp(scores) + np.ptp(task.target)
+            return scores - np.clip(a * np.clip(shifts, 0, 1e100), -reach, reach)
+
+        return np.column_stack(self._each_task(fit.weights, held_out, self._tasks_are_apart(loss)))
+
+    def _settled(
+        self, whole: Matrix, task: Task, dual: Dual, coef: Array, intercept: float
+    ) -> tuple[Array, float]:
+        """A tighter solution, where the spans hang on just which rows are free.
+
+        That is so on few rows, if the dual has no curvature. Within tol the free rows depend on
+        the solver's path, and so on the order of the rows.
+        """
+        if not 0 < len(task.target) <= _FEW_ROWS or dual.terms[2:].any():
+            return coef, intercept
+        matrix = whole if task.rows is None else whole.take(task.rows)
+        point = solve_pairs(matrix, dual, coef[task.index], self.tol / 1e4, 100 * len(matrix))
+        settled = np.zeros(len(coef))
+        settled[task.index] = point.a
+        return settled, point.intercept
+
+    def hessian(self, fit: Fit, strength: float, kernels: Array) -> Array | None:
+        """The objective's curvature in these kernels' weights; None if it would not fit."""
+        loss = self.loss(strength)
+        room = self.gram.resources.memory.allows(24 * self.gram.n_kernels * fit.coef.size)
+        if not (room and self._factorisable(fit, loss)):
+            return None
+        products = self.gram.times(fit.coef)[kernels]
+
+        def whitened(k: int, task: Task, matrix: Matrix) -> Array:
+            dual = loss.dual(task.target, task.weights)
+            system = self._system(matrix, loss, dual, fit.coef[task.index, k], task.rows)
+            if system is None:
+                return np.zeros((0, len(products)))
+            return system.whiten(products[:, system.free, k].T)
+
+        factor = np.vstack(self._each_task(fit.weights, whitened, self._tasks_are_apart(loss)))
+        return factor.T @ factor
+
+
+def _margin_objective(loss: Loss, dual: Dual, task: Task, point: Point) -> tuple[float, float]:
+    """The dual objective, and the primal's excess over it."""
+    fitted = dual.target - point.residual
+    half_norm = point.a @ fitted / 2
+    objective = dual.target @ point.a - dual.penalty(point.a) - half_norm
+    risk = task.weights @ loss.value(task.target, fitted + point.intercept)
+    return objective, half_norm + risk + dual.total * point.intercept - objective
+
+
+class CoupledMachine(Machine):
+    """A fit has a column for each view and task: all tasks of the first view, then the next's.
+
+    The weights that `fit` is given mix the kernels within each view, where they come to sum to 1.
+    """
+
+    loss: Callable[[float], Coupling]
+
+    def __init__(
+        self,
+        gram: Gram,
+        tasks: list[Task],
+        coupling: Callable[[float], Coupling],
+        tol: float,
+        max_iter: int | None,
+    ) -> None:
+        super().__init__(gram, tasks, tol, max_iter)
+        self.loss, kernels = coupling, gram.kernels
+        self.n_views = 1 + max(channel.view for channel in kernels.channels)
+        self._membership = kernels.view_shares(self.n_views)
+        self._present = gram.sample.present[kernels.sources].T @ self._membership > 0
+
+    @property
+    def n_scores(self) -> int:
+        return self.n_views * len(self.tasks)
+
+    def mixes(self, weights: Array) -> Array:
+        mixes = self._membership.T * weights
+        return mixes / mixes.sum(axis=1, keepdims=True)
+
+    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = np.inf) -> Fit:
+        coupling, resources, goal = self.loss(strength), self.gram.resources, min(tol, self.tol)
+        mixes = self.mixes(weights)
+        matrices = self.gram.combine_each(mixes)
+        coef = np.zeros((len(self.gram), self.n_views, len(self.tasks)))
+        intercepts = np.zeros(coef.shape[1:])
+
+        def solve(k: int) -> tuple[float, float, int, bool]:
+            task = self.tasks[k]
+            if not len(task.target):  # a fold can hold out all of a pair of classes
+                return 0.0, 0.0, 0, True
+            present = self._present[task.index]
+            dual = coupling.dual(task.target, task.weights, present)
+            first = None if start is None else start[task.index, k :: len(self.tasks)]
+
+            def watch(point: CoupledPoint, steps: int) -> None:
+                objective, gap = _coupled_objective(coupling, dual, task, present, point)
+                resources.advance(steps, relative(gap, objective))
+
+            shown = watch if resources.shows_progress else None
+            own = matrices if task.rows is None else [whole.take(task.rows) for whole in matrices]
+            point = CycleSolver(own, dual).solve(first, goal, self.limit, shown)
+            coef[task.index, :, k], intercepts[:, k] = point.coef, point.intercepts
+            objective, gap = _coupled_objective(coupling, dual, task, present, point)
+            return objective, gap, point.steps, point.violation < goal
+
+        # Each view's row cache takes most of what is free, so together they would leave no scratch.
+        cached = not all(isinstance(matrix, StoredMatrix) for matrix in matrices)
+        size = int(max(resources.memory.free, 0) * _SCRATCH_SHARE) if cached else 0
+        scratch = resources.memory.reserve(size, "Scratch space")
+        results = np.array(resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200))
+        del scratch
+        objective, gap, steps = results[:, :3].sum(axis=0)
+        flat, self.steps = coef.reshape(len(coef), -1), self.steps + int(steps)
+        mixes, converged = mixes.repeat(len(self.tasks), axis=0), bool(results[:, 3].all())
+        return Fit(mixes, flat, intercepts.ravel(), objective, gap, int(steps), converged)
+
+    def scores(self, fit: Fit, rows: Array) -> Array:
+        matrices = self.gram.combine_each(fit.weights[:: len(self.tasks)])
+        columns = np.split(fit.coef, self.n_views, axis=1)
+        parts = [matrix.dot(coef, rows) for matrix, coef in zip(matrices, columns, strict=True)]
+        return view_terms(np.hstack(parts) + fit.intercept, self._present[rows]).sum(axis=1)
+
+
+def view_terms(scores: Array, present: Array) -> Array:
+    """The terms of the mean over the views that each row has, as (n_rows, n_views, n_tasks).
+
+    `scores` has a fit's columns, and `present` is (n_rows, n_views).
+    """
+    shares = present * reciprocal(present.sum(axis=1, keepdims=True, dtype=float))
+    return scores.reshape(*present.shape, -1) * shares[:, :, None]
+
+
+def _coupled_objective(
+    coupling: Coupling, dual: CoupledDual, task: Task, present: Array, point: CoupledPoint
+) -> tuple[float, float]:
+    """The dual objective, and the primal's excess over it."""
+    half_norm = (point.coef * point.fitted).sum() / 2
+    objective = dual.linear_value(point.coef) - half_norm
+    risk = task.weights @ coupling.value(task.target, point.fitted + point.intercepts, present)
+    return objective, half_norm + risk - objective

@@ -1,12 +1,11 @@
 """Ways to choose the weights of the kernels."""
 
-from kernelweave.weights._alignment import Alignment
+from kernelweave.weights._alignment import Alignment, Nonlinear
 from kernelweave.weights._base import LearnedWeights, Problem, Weighting
 from kernelweave.weights._easymkl import EasyMKL
 from kernelweave.weights._evidence import Evidence
 from kernelweave.weights._grid import Grid
 from kernelweave.weights._lp_norm import LpNorm
-from kernelweave.weights._nonlinear import Nonlinear
 
 __all__ = [
     "Alignment",

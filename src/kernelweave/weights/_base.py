@@ -12,8 +12,7 @@ from sklearn.base import BaseEstimator
 from kernelweave._arrays import Array
 from kernelweave._gram.gram import Gram
 from kernelweave._solvers.losses import SquaredHinge
-from kernelweave._solvers.machine import Machine
-from kernelweave._solvers.margin_machine import MarginMachine
+from kernelweave._solvers.machine import Machine, MarginMachine
 from kernelweave._solvers.pairs import step_limit
 
 

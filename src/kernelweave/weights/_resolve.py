@@ -10,13 +10,12 @@ import pandas as pd
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._data.ids import ids_of
-from kernelweave.weights._alignment import Alignment
+from kernelweave.weights._alignment import Alignment, Nonlinear
 from kernelweave.weights._base import Problem, Weighting
 from kernelweave.weights._easymkl import EasyMKL
 from kernelweave.weights._evidence import Automatic, Evidence
 from kernelweave.weights._grid import Grid
 from kernelweave.weights._lp_norm import LpNorm
-from kernelweave.weights._nonlinear import Nonlinear
 
 
 class Fixed(Weighting):

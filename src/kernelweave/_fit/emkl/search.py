@@ -11,8 +11,7 @@ from kernelweave._arrays import Array, Table
 from kernelweave._checks import warn
 from kernelweave._data.identity import row_hashes, row_ranks
 from kernelweave._data.sampling import assign_folds, rows_for_every_view
-from kernelweave._fit.emkl.held_out import SCORED_ROWS, LeaveOut
-from kernelweave._fit.emkl.least_squares import Design, NormalEquations
+from kernelweave._fit.emkl.least_squares import SCORED_ROWS, Design, LeaveOut, NormalEquations
 from kernelweave._fit.emkl.penalty import logdet_step, symmetrised, wanted_distances
 from kernelweave._fit.emkl.rows import DistinctRows
 from kernelweave._fit.emkl.widths import read_bandwidths, rule_widths

@@ -7,17 +7,15 @@ import numpy as np
 
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sampling import assign_folds
-from kernelweave._fit.low_rank.features import Features, NystromGram
-from kernelweave._fit.low_rank.landmarks import choose_landmarks
-from kernelweave._fit.low_rank.machine import PrimalMachine, require_room, working_bytes
+from kernelweave._fit.low_rank.features import Features, NystromGram, choose_landmarks
+from kernelweave._fit.low_rank.newton import PrimalMachine, require_room, working_bytes
 from kernelweave._fit.plan import Job
 from kernelweave._fit.search import Choice
 from kernelweave._fit.shard import Shard
 from kernelweave._fit.trial import Trial
 from kernelweave._outcomes.outcome import HeldOut
 from kernelweave._runtime.memory import Budget
-from kernelweave._solvers.coupled_machine import view_terms
-from kernelweave._solvers.machine import Fit
+from kernelweave._solvers.machine import Fit, view_terms
 
 _AUTOMATIC_RANK = 1500
 # On fewer rows than this the gap is tightened in proportion. That is cheap there, and makes the

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, dense
 from kernelweave._checks import listing
-from kernelweave._io.sparse_indices import check_indices
+from kernelweave._data.sample import check_indices
 from kernelweave._readers.formats.files import MOST_COLUMNS, InputError, check_size
 
 

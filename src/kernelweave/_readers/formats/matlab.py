@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.io import loadmat
 from scipy.io.matlab import matfile_version
 
+from kernelweave._data.sample import check_indices
 from kernelweave._extras import require
-from kernelweave._io.sparse_indices import check_indices
 from kernelweave._readers.formats.block import Variables
 from kernelweave._readers.formats.files import (
     MOST_ARRAY_BYTES,

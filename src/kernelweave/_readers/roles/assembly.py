@@ -8,13 +8,13 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing
-from kernelweave._data.matching import find_respelled_id, match_ids, shares_no_id
+from kernelweave._data.ids import find_respelled_id, match_ids, shares_no_id
 from kernelweave._data.sample import find_present
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
+from kernelweave._readers.roles.columns import decide_task
 from kernelweave._readers.roles.dataset import Dataset
 from kernelweave._readers.roles.sheet import Sheet
-from kernelweave._readers.roles.task import decide_task
 from kernelweave._readers.roles.views import Expected
 
 _PROBED_COLUMNS = 5

@@ -1,19 +1,29 @@
-"""The columns of one table, and the rules for picking them, on this machine or on a cluster."""
+"""Which columns are IDs, labels, groups or views, and whether the labels are classes.
+
+Local reads and reads on a cluster both follow these rules.
+"""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._readers.formats.block import Block, distinct_names
+from kernelweave._checks import listing
+from kernelweave._data.join import check_view_name
+from kernelweave._readers.formats.block import Block, Bundle, distinct_names
+from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.options import TableOptions
 from kernelweave._readers.guesses.layout import Hints
 
 UNNAMED = "column "  # followed by its number, this names a column that has no name
 UNNAMED_INDEXES = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
+_LABEL_NAMES = ("label", "labels", "class", "target")
+_FEW_CLASSES = 20
 
 
 class Columns(ABC):
@@ -92,3 +102,201 @@ class Columns(ABC):
         claimed = {self.position(name) for name in hints.claimed}
         claimed |= self.select_all(self.options.drop) | self.categorical()
         return self._guess_ids([k for k in range(len(self.names)) if k not in claimed], hints)
+
+
+T = TypeVar("T", bound=Columns)
+
+
+@dataclass
+class Sources(Generic[T]):
+    """`tables` and `arrays` will become views. `sides` holds files of labels, groups or splits.
+
+    `bundles` holds the files that the arrays came from. `whole` is one of these if it was given
+    without a view's name.
+    """
+
+    tables: dict[str, T]
+    sides: dict[str, T | Bundle]
+    arrays: dict[str, Block] = field(default_factory=dict)
+    bundles: list[Bundle] = field(default_factory=list)
+    whole: Bundle | None = None
+
+    def __post_init__(self) -> None:
+        """Drop columns, and refuse a flag that names a column which no table has."""
+        found: dict[tuple[str, str], bool] = {}
+        for table in self.all_tables:
+            options = table.options
+            table.taken |= table.select_all(options.drop)
+            asked = [("drop", columns) for columns in options.drop]
+            asked += [("categorical", columns) for columns in options.categorical]
+            if str(options.id_column).casefold() != "none":
+                asked.append(("id-column", str(options.id_column)))
+            for flag, columns in asked:
+                found[flag, columns] = found.get((flag, columns)) or bool(table.select(columns))
+        for (flag, columns), exists in found.items():
+            if not exists:
+                raise InputError(f"--{flag} {columns}: there is no such column. {self._contents()}")
+
+    @property
+    def all_tables(self) -> list[T]:
+        sides = [side for side in self.sides.values() if not isinstance(side, Bundle)]
+        return [*self.tables.values(), *sides]
+
+    def notes(self) -> list[str]:
+        """A line on each file for the summary, without repeats: a file may serve more than once."""
+        notes: dict[str, dict[str, None]] = {}
+        files: list[T | Bundle] = [*self.all_tables, *self.bundles]
+        for file in files:
+            notes.setdefault(file.source, {}).update(dict.fromkeys(file.notes))
+        return [f"{source}: {'; '.join(lines)}" for source, lines in notes.items() if lines]
+
+    def _contents(self) -> str:
+        names = [(table.source, table.names) for table in self.all_tables]
+        names += [(bundle.source, list(bundle.annotations)) for bundle in self.bundles]
+        return "; ".join(f"{file} has {listing(held, 8) or 'none'}" for file, held in names) + "."
+
+    def column(self, role: str, name: str) -> Block:
+        """The named column of the labels' file or of any view's, which then is no feature."""
+        first = [self.sides["labels"]] if "labels" in self.sides else []
+        for source in [*first, *self.tables.values(), *self.bundles]:
+            if isinstance(source, Bundle):
+                if name in source.annotations:
+                    return source.annotations[name]
+            elif (position := source.position(name)) is not None:
+                return self._take(source, position, role)
+        for table in self.all_tables:
+            if len(found := table.select(name)) == 1:  # a pattern that fits one column
+                return self._take(table, found[0], role)
+        flag = role if role in ("groups", "splits") else "label-column"
+        raise InputError(f"--{flag} {name}: there is no such column. {self._contents()}")
+
+    def _take(self, table: Columns, position: int, role: str) -> Block:
+        table.taken.add(position)
+        name = table.header[position]
+        for other in self.tables.values():  # a copy of the labels in a view would give them away
+            copy = None if not name or name.isdigit() else other.position(name, by_number=False)
+            if copy is not None and copy not in other.taken:
+                other.taken.add(copy)
+                other.notes.append(f"column {name!r} is not used as a feature")
+        return table.annotation(position, role)
+
+    def side(self, role: str) -> Block:
+        """The one column of a file of labels or groups."""
+        source = self.sides[role]
+        if isinstance(source, Bundle):
+            return source.annotation()
+        if len(positions := source.free()) > 1:
+            positions = list(filter(source.varies, positions)) or positions
+        usual = _named_as_labels(source, positions)
+        if len(positions) != 1 and (role != "labels" or len(usual) != 1):
+            remedy = "Name one with --label-column" if role == "labels" else "Keep one beside IDs"
+            raise InputError(
+                f"{source.source} has {len(positions)} columns that could be the {role}: "
+                f"{listing((source.names[k] for k in positions), 12)}. {remedy}."
+            )
+        return self._take(source, (usual or positions)[0], role)
+
+    def labels(self, column: str | None, labelled: bool | None) -> Block | None:
+        """`labelled` is True to demand labels, False to pass over them, and None to read any."""
+        if labelled is False:
+            if column is not None:
+                self.column("unused labels", column)
+            return None
+        side = self.sides.get("labels")
+        if column is not None and not (isinstance(side, Bundle) and side.part):
+            return self.column("labels", column)
+        if side is not None:
+            return self.side("labels")
+        if bundles := [bundle for bundle in self.bundles if bundle.label]:
+            labels, *others = (bundle.annotation() for bundle in bundles)
+            for other in others:
+                if not np.array_equal(other.values, labels.values):
+                    raise InputError(
+                        f"{labels.source} and {other.source} hold different labels, so their rows "
+                        "cannot be the same samples. Put them in one order, or use --labels."
+                    )
+            if bundles[0].notes:
+                bundles[0].notes.append(f"the labels are {bundles[0].label}")
+            return labels
+        for table in self.tables.values():
+            if len(usual := _named_as_labels(table, table.free())) == 1:
+                table.notes.append(f"the labels are column {table.names[usual[0]]!r}")
+                return self._take(table, usual[0], "labels")
+        if labelled:
+            raise InputError(
+                "There are no labels. Give a file with --labels, or name a column with "
+                f"--label-column (by name or number, or last). {self._contents()}"
+            )
+        return None
+
+    def features(self, columns: Mapping[str, Any]) -> dict[str, tuple[T, list[int]]]:
+        """Each view's table and columns. Call it after the labels and groups have been taken."""
+        views = {name: (table, table.free()) for name, table in self.tables.items()}
+        if columns:
+            if "data" not in views:
+                raise InputError("--columns divides one table into views: give it without --view.")
+            whole, free = views.pop("data")
+            picked = {check_view_name(name): _pick(whole, name, columns[name]) for name in columns}
+            views = {name: (whole, positions) for name, positions in picked.items()} | views
+            if unused := sorted(set(free).difference(*picked.values())):
+                whole.notes.append(f"in no view: {listing(whole.names[k] for k in unused)}")
+        for name, (table, positions) in list(views.items()):
+            if not positions:  # such as the sheet of labels in a workbook
+                del views[name]
+                table.notes.append("no features")
+        if not views and not self.arrays:
+            raise InputError(f"{self.all_tables[0].source} has no columns left to use as features.")
+        return views
+
+
+def _named_as_labels(table: Columns, positions: list[int]) -> list[int]:
+    return [k for k in positions if table.names[k].casefold() in _LABEL_NAMES]
+
+
+def _pick(table: Columns, name: str, columns: Any) -> list[int]:
+    if isinstance(columns, list | tuple):
+        return [k for column in columns for k in _pick(table, name, column)]
+    positions = table.select(str(columns)) or table.select(f"{columns}*")
+    if not (positions := [k for k in positions if k not in table.taken]):
+        raise InputError(
+            f"--columns {name}={columns} matches no feature of {table.source}, whose columns are "
+            f"{listing(table.names, 8)}. Give a prefix, a range such as 2-10, or a list of names."
+        )
+    return positions
+
+
+def decide_task(
+    labels: Any, task: str | None, block: Block, compute: Callable = lambda *values: values
+) -> tuple[str, type]:
+    """The task, unless it is given, and the type that the labels should have for it.
+
+    `labels` is a series without gaps, of floats or of text. For one of Dask's, pass its `compute`.
+    """
+    if labels.dtype.kind != "f":
+        if task == "regression":
+            raise InputError(
+                f"{block.source} holds the labels {listing(*compute(labels.unique()))}, but "
+                "regression needs numbers. Use --task classification, or another --label-column."
+            )
+        return "classification", str
+    size, low, high, whole = compute(
+        labels.size, labels.min(), labels.max(), (labels % 1 == 0).all()
+    )
+    if np.isinf([low, high]).any():
+        raise InputError(f"{block.source} holds infinity among its labels. Correct or remove it.")
+    whole = whole and max(-low, high) < 2.0**53
+    if task == "classification":
+        return task, np.int64 if whole else str
+    if task == "regression" or not whole:
+        return "regression", np.float64
+    # Whole numbers are classes if they are few, or count up from 0 or 1 and recur.
+    (n_distinct,) = compute(labels.nunique())
+    if n_distinct > max(size / 3, _FEW_CLASSES / 2):
+        return "regression", np.float64
+    from_arrays = block.columns is None and block.ids is None  # such files usually hold classes
+    if from_arrays or n_distinct <= _FEW_CLASSES or (low in (0, 1) and high - low < n_distinct):
+        return "classification", np.int64
+    raise InputError(
+        f"{block.source} has {n_distinct} different labels, from {low:g} to {high:g}. Say what "
+        "they are, with --task classification or --task regression."
+    )

@@ -1,13 +1,66 @@
 """Where arrays live: in NumPy on the host, or in PyTorch."""
 
 import re
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kernelweave._arrays import Array
 from kernelweave._extras import require
-from kernelweave._runtime.devices.host import Device, DeviceArray
 from kernelweave._runtime.memory import Budget
 
-__all__ = ["Device", "DeviceArray", "MissingDeviceError", "check_device_name", "open_device"]
+# A NumPy array or a PyTorch tensor. Both allow `@` within one dtype, `.T`, `.sum(axis=...)`,
+# slices that step forwards, indexing by NumPy integers, and arithmetic with their own kind.
+DeviceArray: TypeAlias = Any
+
+
+class Device:
+    """NumPy. Arrays that stay on a device count against its `memory`."""
+
+    is_host = True
+    xp: Any = np  # for the functions that NumPy and PyTorch spell alike
+    n_threads = 1  # how many may be making tiles at once
+    _best_tile = 2 * 384**2  # entries: a tile and the sum that it adds to stay in a core's cache
+    _tile_share = 0.1  # of the budget
+
+    def __init__(self, memory: Budget) -> None:
+        self.memory = memory
+
+    def use(self, stack: ExitStack) -> None:
+        """Make the calling thread ready for the device, until the stack closes."""
+
+    def real(self, dtype: DTypeLike) -> np.dtype:
+        """The type in which the device holds numbers of this one, so as to keep their digits."""
+        return np.dtype(dtype)
+
+    def put(self, array: Array, dtype: DTypeLike | None = None) -> DeviceArray:
+        """The array on the device, which may share its memory. It is not counted in `memory`."""
+        return np.asarray(array, dtype)
+
+    def get(self, array: DeviceArray) -> Array:
+        """The array on the host, which may share its memory."""
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> DeviceArray:
+        """An array that counts against `memory` for as long as it lives."""
+        return self.memory.empty(shape, dtype, what)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
+        """An array that is not counted in `memory`."""
+        return np.zeros(shape, dtype)
+
+    def tile_size(self, depth: int = 4) -> int:
+        """The entries in a good tile, such that `depth` of them on every thread fit the budget."""
+        per_entry = 8 * depth * self.n_threads / self._tile_share
+        if self.memory.could_hold(per_entry * self._best_tile):
+            return self._best_tile
+        return max(int(self.memory.total / per_entry), 32**2)
+
+    def block_rows(self, width: int) -> int:
+        """The rows in a good tile of this many columns."""
+        return max(self.tile_size() // max(width, 1), 8)
 
 
 class MissingDeviceError(RuntimeError, ValueError):

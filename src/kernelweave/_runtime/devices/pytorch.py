@@ -9,7 +9,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from kernelweave._arrays import Array
-from kernelweave._runtime.devices.host import Device, DeviceArray
+from kernelweave._runtime.devices import Device, DeviceArray
 from kernelweave._runtime.memory import Budget
 
 _GPU_SHARE = 0.7  # of its free memory: the rest is for cuBLAS and the allocator's gaps
