@@ -181,7 +181,7 @@ def _magnitudes(kernels: KernelSet, operands: list[Operand | None]) -> Array:
     for group, operand in zip(kernels.groups, operands, strict=True):
         assert operand is not None
         for k in group.members:
-            sizes[k] = kernels.members[k].formula._magnitude(operand.own)
+            sizes[k] = kernels.members[k].formula._magnitude(operand.diag)
     return np.where(np.isfinite(kernels.grand_means), sizes * kernels.factors**2, np.inf)
 
 
@@ -189,7 +189,7 @@ def _check_functions(kernels: KernelSet, operands: list[Operand | None]) -> None
     for group, operand in zip(kernels.groups, operands, strict=True):
         member = kernels.members[group.members[0]]
         if isinstance(member.formula, Function) and operand is not None:
-            some = operand[:: len(operand.own) // 96 + 1]
+            some = operand[:: len(operand.diag) // 96 + 1]
             block = group.measure.pairs(some, some).astype(np.float64)
             if not np.isfinite(block).all():
                 raise ValueError(f"Kernel {member.name!r} returned NaN or infinity.")

@@ -9,13 +9,7 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array, spans
-from kernelweave._gram.tiling import (
-    combined_block,
-    combined_dot,
-    combined_tile,
-    kernel_edge,
-    upper_tiles,
-)
+from kernelweave._gram import tiling
 from kernelweave._kernels.device_tiles import DeviceRows, runs_on
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._runtime import compiled
@@ -24,8 +18,8 @@ from kernelweave._runtime.resources import Resources
 _ENTRIES_PER_JOB = 1 << 19
 _CACHE_SHARE = 0.6  # of the free memory
 _MOST_STORED_ROWS = 1500  # a subset this small costs less whole than row by row
-# In columns of a dense product. A cheaper value is computed again in about the time that it
-# takes to find fresh memory for it and to read it back.
+# Costs are counted in columns of a dense product. Below the least cost to keep, computing a value
+# again takes no longer than finding fresh memory for it and reading it back.
 _EXP_COST, _LEAST_COST_TO_KEEP = 20, 64
 _COPIED_ROWS = 2000
 
@@ -81,9 +75,8 @@ class StoredMatrix(Matrix):
         return self.array if rows is None else self.block(rows, rows)
 
     def block(self, rows: Array, columns: Array) -> Array:
-        return gather(
-            self._empty(len(rows), len(columns)), self.array, rows, columns, self.resources
-        )
+        out = self._empty(len(rows), len(columns))
+        return gather(out, self.array, rows, columns, self.resources)
 
     def dot(self, coef: Array, rows: Array | None = None) -> Array:
         if rows is not None:
@@ -101,10 +94,9 @@ class StoredMatrix(Matrix):
         return StoredMatrix(self.square(rows), self.resources)
 
     def shrunk(self, rows: Array, error: float) -> Matrix:
-        precise = 1e-7 * self.array.diagonal().max() > error
-        if precise or not self.resources.memory.allows(
-            8 * len(rows) ** 2 * self.resources.n_sharing
-        ):
+        too_coarse = 1e-7 * self.array.diagonal().max() > error  # if copied to float32
+        size = 8 * len(rows) ** 2 * self.resources.n_sharing
+        if too_coarse or not self.resources.memory.allows(size):
             return self.take(rows)
         out = self.resources.memory.empty((len(rows), len(rows)), np.float32, "A kernel matrix")
         return StoredMatrix(gather(out, self.array, rows, rows, self.resources), self.resources)
@@ -133,11 +125,9 @@ class PartOf(Matrix):
     def dot(self, coef: Array, rows: Array | None = None) -> Array:
         padded = np.zeros((len(self._whole), *coef.shape[1:]))
         padded[self._rows] = coef
-        return (
-            self._whole.dot(padded)[self._rows]
-            if rows is None
-            else self._whole.dot(padded, self._rows[rows])
-        )
+        if rows is None:
+            return self._whole.dot(padded)[self._rows]
+        return self._whole.dot(padded, self._rows[rows])
 
     def take(self, rows: Array) -> Matrix:
         return self._whole.take(self._rows[rows])
@@ -180,7 +170,7 @@ def fill_symmetric(
 
 
 class RowCache:
-    """Whole rows of a matrix in a fixed store; the least recently used give way."""
+    """Whole rows of a matrix in a fixed store; the least recently used are evicted."""
 
     def __init__(self, store: Array, n_rows: int) -> None:
         self.store, self.slots = store, np.full(n_rows, -1)
@@ -215,7 +205,7 @@ class TiledMatrix(Matrix):
         self._kernels, self._weights = kernels, weights
         self._rows = kernels.hold(rows, resources.device)
         self.resources, self.dtype = resources, rows.dtype
-        self._edge = kernel_edge(kernels, resources)
+        self._edge = tiling.kernel_edge(kernels, resources)
         self._cache: RowCache | None = None
         self._lock = threading.Lock()  # tasks on the same rows share the cache
 
@@ -259,21 +249,18 @@ class TiledMatrix(Matrix):
                 return self._computed_square(self._rows[rows])
             out, new = self._empty(len(rows), len(rows)), np.flatnonzero(~known)
             slots = cache.slots[rows[known]]
-            stored = gather(
-                self._empty(len(slots), len(rows)), cache.store, slots, rows, self.resources
-            )
+            stored = self._empty(len(slots), len(rows))
+            gather(stored, cache.store, slots, rows, self.resources)
         out[known] = stored
         if len(new):
             others = np.empty((len(new), len(rows)), self.dtype)
-            others[:, known], others[:, new] = (
-                stored[:, new].T,
-                self._computed_square(self._rows[rows[new]]),
-            )
+            others[:, known] = stored[:, new].T
+            others[:, new] = self._computed_square(self._rows[rows[new]])
             out[new] = others
         return out
 
     def _tile(self, left: Rows, right: Rows) -> Array:
-        return combined_tile(self._kernels, left, right, self._weights, self.resources)
+        return tiling.combined_tile(self._kernels, left, right, self._weights, self.resources)
 
     def _computed_square(self, rows: Rows) -> Array:
         edge = min(self._edge, max(len(rows) // 4 + 1, 128))  # small enough to skip the lower half
@@ -283,17 +270,14 @@ class TiledMatrix(Matrix):
             return self._tile(blocks[above.start], blocks[beside.start])
 
         out = self._empty(len(rows), len(rows))
-        return fill_symmetric(out, tile, upper_tiles(len(rows), edge), self.resources)
+        return fill_symmetric(out, tile, tiling.upper_tiles(len(rows), edge), self.resources)
 
     def block(self, rows: Array, columns: Array) -> Array:
         if rows is columns:
             return self.square(rows)
-        out, left, right = (
-            self._empty(len(rows), len(columns)),
-            self._rows[rows],
-            self._rows[columns],
-        )
-        return combined_block(self._kernels, left, right, self._weights, out, self.resources)
+        out = self._empty(len(rows), len(columns))
+        left, right = self._rows[rows], self._rows[columns]
+        return tiling.combined_block(self._kernels, left, right, self._weights, out, self.resources)
 
     def dot(self, coef: Array, rows: Array | None = None) -> Array:
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
@@ -306,7 +290,7 @@ class TiledMatrix(Matrix):
             known, missing = slots >= 0, used[slots < 0]
             cache.touch(slots[known])
             add_rows(out, cache.store, slots[known], coef[used[known]], self.resources)
-            if len(missing) > len(cache.store) // 2:  # keeping these would only push all else out
+            if len(missing) > len(cache.store) // 2:  # caching these would evict everything else
                 cache.evictions += len(missing)
                 return out + self._uncached_dot(self._rows, missing, coef)
             for part in spans(len(missing), 4 * self._edge):
@@ -316,10 +300,11 @@ class TiledMatrix(Matrix):
         return out
 
     def _uncached_dot(self, left: Rows, used: Array, coef: Array) -> Array:
+        kernels, weights = self._kernels, self._weights
         out = np.zeros((len(left), *coef.shape[1:]))
         for part in spans(len(used), 8 * self._edge // self.resources.n_sharing):
             right, factors = self._rows[used[part]], coef[used[part]]
-            out += combined_dot(self._kernels, left, right, self._weights, factors, self.resources)
+            out += tiling.combined_dot(kernels, left, right, weights, factors, self.resources)
         return out
 
     def _new_cache(self) -> RowCache:
@@ -334,18 +319,16 @@ class TiledMatrix(Matrix):
 
         def fill(columns: slice) -> None:
             right = self._rows[columns]
-            for own_slots, block in blocks:
-                store[own_slots, columns] = self._tile(block, right)
+            for block_slots, block in blocks:
+                store[block_slots, columns] = self._tile(block, right)
 
         self.resources.map(fill, spans(len(self), width))
 
     def take(self, rows: Array) -> Matrix:
         if len(rows) > 0.8 * len(self):
             return PartOf(self, rows)
-        memory = self.resources.memory
-        if len(rows) <= _MOST_STORED_ROWS and memory.allows(
-            4 * len(rows) ** 2 * self.dtype.itemsize
-        ):
+        memory, square_size = self.resources.memory, len(rows) ** 2 * self.dtype.itemsize
+        if len(rows) <= _MOST_STORED_ROWS and memory.allows(4 * square_size):
             return StoredMatrix(self.square(rows), self.resources)
         if isinstance(self._rows, DeviceRows):
             memory = self._rows.device.memory
@@ -354,8 +337,8 @@ class TiledMatrix(Matrix):
             self.release()
         if not memory.allows(2 * size):
             return PartOf(self, rows)
-        own = memory.held(size, "A task's rows", lambda: self._rows[rows])
-        return TiledMatrix(self._kernels, own, self._weights, self.resources)
+        taken = memory.held(size, "A task's rows", lambda: self._rows[rows])
+        return TiledMatrix(self._kernels, taken, self._weights, self.resources)
 
     def shrunk(self, rows: Array, error: float) -> Matrix:
         if len(rows) > _MOST_STORED_ROWS:

@@ -31,12 +31,8 @@ def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int
     if device.is_host:
         return tile_edge(resources, depth)
     # The rows of a tile are uploaded for it, and may be longer than it is wide.
-    dense = [
-        one.column_means
-        for one in kernels.channels
-        if one.column_means is not None and not one.is_sparse
-    ]
-    most_rows = 2 * device.block_rows(sum(map(len, dense)))
+    means = [one.column_means for one in kernels.channels if not one.is_sparse]
+    most_rows = 2 * device.block_rows(sum(len(one) for one in means if one is not None))
     return tile_edge(resources, depth, min(isqrt(device.tile_size(depth)), most_rows))
 
 
@@ -91,7 +87,7 @@ def row_means(
         assert left is not None
         assert right is not None
         left = left[rows]
-        across = np.zeros((len(group.members), len(left.own)))
+        across = np.zeros((len(group.members), len(left.diag)))
         down = np.zeros((len(group.members), shares.shape[1] * symmetric))
         for columns in spans(shares.shape[1], edge):
             if symmetric and columns.start < rows.start:
@@ -151,9 +147,8 @@ def combined_dot(
         block = kernels.put(left[rows], device)
         for columns, factors in blocks:
             resources.check()
-            out[rows] += device.get(
-                kernels.times(block, kernels.put(columns, device), weights, factors)
-            )
+            product = kernels.times(block, kernels.put(columns, device), weights, factors)
+            out[rows] += device.get(product)
 
     resources.map(add, spans(len(left), edge))
     return out

@@ -49,7 +49,7 @@ class Channel:
         return factor * len(self.column_means)
 
     def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table:
-        """New rows take the training rows' format, sparse or dense, whatever their own."""
+        """New rows take the training rows' format, sparse or dense, whatever their diag."""
         if isinstance(table, Lookup):
             return table
         if self.is_sparse:
@@ -82,10 +82,10 @@ class Channel:
         return self.scaling(rows)
 
     def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
-        own = np.array(measure.own(values), dtype)
-        if self.skips_zeros and isinstance(measure, Dot) and len(own) > 1:
-            return Operand(values, own, nonzeros=compiled.panels.nonzeros(values))
+        diag = np.array(measure.diag(values), dtype)
+        if self.skips_zeros and isinstance(measure, Dot) and len(diag) > 1:
+            return Operand(values, diag, nonzeros=compiled.panels.nonzeros(values))
         if not (self.is_sparse and self.shift is not None and isinstance(measure, Dot)):
-            return Operand(values, own)
+            return Operand(values, diag)
         offsets = (values @ self.shift - self.shift @ self.shift / 2).astype(dtype)
-        return Operand(values, np.maximum(own - 2 * offsets, 0), offsets)
+        return Operand(values, np.maximum(diag - 2 * offsets, 0), offsets)

@@ -6,6 +6,7 @@ kernels are computed on the host and uploaded.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -83,44 +84,37 @@ def runs_on(kernels: KernelList, group: Group, device: Device) -> bool:
     )
 
 
-def put_operand(
-    kernels: KernelList,
-    group: Group,
-    operand: Operand,
-    device: Device,
-    tables: dict[int, DeviceArray],
-) -> Operand:
-    """The operand where its group's work is done. `tables` remembers what has been uploaded."""
-    if not runs_on(kernels, group, device):
-        return operand
-    if id(operand.values) not in tables:
-        tables[id(operand.values)] = device.put(operand.values)
-    return Operand(tables[id(operand.values)], device.put(operand.own))
+def put_operands(
+    kernels: KernelList, groups: list[Group], operands: list[Any], device: Device
+) -> list[Any]:
+    """Each group's operand, uploaded if the group runs on the device. None stays None."""
+    tables: dict[int, DeviceArray] = {}  # lets groups on one channel keep sharing their values
+    placed = list(operands)
+    for k, (group, operand) in enumerate(zip(groups, operands, strict=True)):
+        if operand is not None and runs_on(kernels, group, device):
+            if id(operand.values) not in tables:
+                tables[id(operand.values)] = device.put(operand.values)
+            placed[k] = Operand(tables[id(operand.values)], device.put(operand.diag))
+    return placed
 
 
 def is_on_host(operand: Operand) -> bool:
-    return isinstance(operand.own, np.ndarray)
+    return isinstance(operand.diag, np.ndarray)
 
 
 def raw_tiles(
-    kernels: KernelList,
-    group: Group,
-    wanted: list[int],
-    left: Operand,
-    right: Operand,
-    device: Device,
+    kernels: KernelList, group: Group, left: Operand, right: Operand, device: Device
 ) -> Iterator[tuple[int, DeviceArray]]:
-    """The position of each wanted kernel of a group, and a new tile of it before normalisation."""
-    if is_on_host(left):
-        measure = group.measure.pairs(left, right)
-        for k in wanted:
-            values = kernels.members[k].formula._values(measure, left.own[:, None], right.own)
-            yield k, device.put(values, left.own.dtype)
-        return
-    measure = _measure(group.measure, left, right, device)
-    for k in wanted:
+    """The position of each kernel of a group, and a new tile of it before normalisation."""
+    on_host, diags = is_on_host(left), (left.diag[:, None], right.diag)
+    pairs = group.measure.pairs if on_host else partial(_measure, group.measure, device=device)
+    measure = pairs(left, right)
+    for k in group.members:
         formula = kernels.members[k].formula
-        yield k, _FORMULAS[type(formula)](formula, measure, left.own[:, None], right.own)
+        if on_host:
+            yield k, device.put(formula._values(measure, *diags), left.diag.dtype)
+        else:
+            yield k, _FORMULAS[type(formula)](formula, measure, *diags)
 
 
 @dataclass
@@ -148,11 +142,7 @@ class DeviceRows(Rows):
 def put(kernels: KernelList, rows: Rows, device: Device) -> DeviceRows:
     if isinstance(rows, DeviceRows):
         return rows
-    tables: dict[int, DeviceArray] = {}  # groups on one channel go on sharing their values
-    operands = [
-        None if operand is None else put_operand(kernels, group, operand, device, tables)
-        for group, operand in zip(kernels.groups, rows.operands, strict=True)
-    ]
+    operands = put_operands(kernels, kernels.groups, rows.operands, device)
     return DeviceRows(operands, device.put(rows.terms), rows.carries, device, rows.dtype)
 
 
@@ -165,7 +155,9 @@ def _raw(
         if first is None or second is None:
             yield from ((k, None) for k in wanted)
         elif wanted:
-            yield from raw_tiles(kernels, group, wanted, first, second, right.device)
+            yield from raw_tiles(
+                kernels, replace(group, members=wanted), first, second, right.device
+            )
 
 
 def _carried(left: DeviceArray, right: DeviceArray) -> DeviceArray:
@@ -174,9 +166,9 @@ def _carried(left: DeviceArray, right: DeviceArray) -> DeviceArray:
 
 
 def combined(kernels: KernelList, left: Rows, right: DeviceRows, weights: Array) -> DeviceArray:
-    device, n_bases = right.device, len(kernels.members)
-    left, used = put(kernels, left, device), weights[:n_bases] != 0
-    weighted = left.terms * device.put(weights[:n_bases, None], left.dtype)
+    device, used = right.device, weights != 0
+    left = put(kernels, left, device)
+    weighted = left.terms * device.put(weights[:, None], left.dtype)
     if left.carries or right.carries:
         chosen = device.put(np.flatnonzero(used))
         out = _carried(weighted[:, chosen], right.terms[:, chosen])
@@ -185,30 +177,15 @@ def combined(kernels: KernelList, left: Rows, right: DeviceRows, weights: Array)
     for k, tile in _raw(kernels, left, right, used):
         if tile is not None:
             out.addcmul_(tile.mul_(right.terms[0, k]), weighted[0, k, :, None])
-    if weights[n_bases:].any():
-        products = (weights != 0) & (np.arange(len(kernels)) >= n_bases)
-        for k, tile in each(kernels, left, right, products):
-            out.add_(tile, alpha=float(weights[k]))
     return out
 
 
-def each(
-    kernels: KernelList, left: Rows, right: DeviceRows, used: Array, out: DeviceArray | None = None
+def base_tiles(
+    kernels: KernelList, left: Rows, right: DeviceRows, bases: Array, out: DeviceArray | None
 ) -> Iterator[tuple[int, DeviceArray]]:
-    left, n_bases = put(kernels, left, right.device), len(kernels.members)
-    factors = kernels.bases_of(used & (np.arange(len(kernels)) >= n_bases))
-    kept = {}
-    for k, raw in _raw(kernels, left, right, kernels.bases_of(used)):
+    left = put(kernels, left, right.device)
+    for k, raw in _raw(kernels, left, right, bases):
         tile = _carried(left.terms[:, k], right.terms[:, k])
         if raw is not None:
             tile.addcmul_(raw.mul_(right.terms[0, k]), left.terms[0, k, :, None])
-        if factors[k]:
-            kept[k] = tile
-        if used[k]:
-            yield k, tile if out is None else out[k].copy_(tile)
-    for k in (np.flatnonzero(used[n_bases:]) + n_bases).tolist():
-        first, *others = kernels.products[k - n_bases]
-        tile = kept[first].clone() if out is None else out[k].copy_(kept[first])
-        for base in others:
-            tile *= kept[base]
-        yield k, tile
+        yield k, tile if out is None else out[k].copy_(tile)

@@ -34,15 +34,17 @@ class Kernel(BaseEstimator):
         tables = [table.astype(np.float64) for table in tables]
         if self._non_negative and any((entries(table) < 0).any() for table in tables):
             raise ValueError(f"{self!r} is defined for non-negative values only.")
-        left, right = (Operand(table, self._measure.own(table)) for table in tables)
+        left, right = (Operand(table, self._measure.diag(table)) for table in tables)
         self._check()
 
         def mean_distance() -> float:
-            mean = self._measure.mean(tables[1], np.full(len(right.own), 1 / len(right.own)))
-            return 2 * (right.own.mean() - mean) if isinstance(self._measure, Dot) else mean
+            mean = self._measure.mean(tables[1], np.full(len(right.diag), 1 / len(right.diag)))
+            return 2 * (right.diag.mean() - mean) if isinstance(self._measure, Dot) else mean
 
         kernel = self._resolved(tables[1].shape[1], mean_distance)
-        return kernel._values(self._measure.pairs(left, right).copy(), left.own[:, None], right.own)
+        return kernel._values(
+            self._measure.pairs(left, right).copy(), left.diag[:, None], right.diag
+        )
 
     def _check(self) -> None:
         """Refuse parameters that are out of range."""
@@ -51,23 +53,23 @@ class Kernel(BaseEstimator):
         """A copy in which every default has become a number."""
         return copy(self)
 
-    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
+    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
         return measure
 
     def _add(
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
         """out += the kernel's values, scaled by one factor for each row and each column."""
-        values = self._values(measure, left.own[:, None], right.own)
+        values = self._values(measure, left.diag[:, None], right.diag)
         compiled.tiles.add_scaled(out, values, rows, columns)
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
         """The kernel's values times a vector."""
-        return self._values(measure, left.own[:, None], right.own) @ coef
+        return self._values(measure, left.diag[:, None], right.diag) @ coef
 
-    def _magnitude(self, own: Array) -> float:
+    def _magnitude(self, diag: Array) -> float:
         """How many times the rounding unit an entry can be off by."""
-        return float(np.abs(self._values(own, own, own)).max())
+        return float(np.abs(self._values(diag, diag, diag)).max())
 
 
 class Linear(Kernel):
@@ -94,7 +96,7 @@ class Polynomial(Kernel):
     def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
         return type(self)(int(self.degree), float(self.gamma or 1 / width), float(self.coef0))
 
-    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
+    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
         with np.errstate(over="ignore"):  # the caller checks the size, and names the cause
             base = self.gamma * measure + self.coef0
             values = base.copy()
@@ -108,8 +110,8 @@ class Cosine(Kernel):
 
     _name = "cosine"
 
-    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
-        return measure * reciprocal(np.sqrt(left_own)) * reciprocal(np.sqrt(right_own))
+    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
+        return measure * reciprocal(np.sqrt(left_diag)) * reciprocal(np.sqrt(right_diag))
 
 
 class Tanimoto(Kernel):
@@ -118,8 +120,8 @@ class Tanimoto(Kernel):
     _name = "tanimoto"
     _on_counts = True
 
-    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
-        return measure * reciprocal(left_own + right_own - measure)
+    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
+        return measure * reciprocal(left_diag + right_diag - measure)
 
 
 class HistogramIntersection(Kernel):
@@ -142,29 +144,29 @@ class Exponential(Kernel):
     def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
         return type(self)(float(self.gamma or 1 / (mean_distance() or 1)))
 
-    def _exponent(self, left_own: Array, right_own: Array) -> tuple[float, Array, Array]:
+    def _exponent(self, left_diag: Array, right_diag: Array) -> tuple[float, Array, Array]:
         """The exponent is slope · measure + a number for the row + one for the column."""
         assert self.gamma is not None
-        return -self.gamma, left_own, right_own  # a row's distance to itself: zeros
+        return -self.gamma, left_diag, right_diag  # both are zeros, as the measure is a distance
 
-    def _values(self, measure: Array, left_own: Array, right_own: Array) -> Array:
-        slope, rows, columns = self._exponent(left_own, right_own)
+    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
+        slope, rows, columns = self._exponent(left_diag, right_diag)
         return np.exp(np.minimum(slope * measure + rows + columns, 0))
 
     def _add(
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
-        compiled.tiles.add_exp(out, measure, *self._exponent(left.own, right.own), rows, columns)
+        compiled.tiles.add_exp(out, measure, *self._exponent(left.diag, right.diag), rows, columns)
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
-        return compiled.tiles.exp_times(measure, *self._exponent(left.own, right.own), coef)
+        return compiled.tiles.exp_times(measure, *self._exponent(left.diag, right.diag), coef)
 
-    def _magnitude(self, own: Array) -> float:
-        sizes = np.abs(self._exponent(own, own)[1])
-        # A far outlier blurs only its likeness to itself: a reason for float64, not for refusal.
-        return 1 + float(
-            np.median(sizes) + min(sizes.max(), 1e9) if np.isfinite(sizes).all() else np.inf
-        )
+    def _magnitude(self, diag: Array) -> float:
+        sizes = np.abs(self._exponent(diag, diag)[1])
+        # Rounding blurs only a far outlier's similarity to itself. That calls for float64 but not
+        # for an error, so the largest size is capped.
+        size = np.median(sizes) + min(sizes.max(), 1e9) if np.isfinite(sizes).all() else np.inf
+        return 1 + float(size)
 
 
 class RBF(Exponential):
@@ -173,9 +175,9 @@ class RBF(Exponential):
     _name = "rbf"
     _shift_invariant = True
 
-    def _exponent(self, left_own: Array, right_own: Array) -> tuple[float, Array, Array]:
+    def _exponent(self, left_diag: Array, right_diag: Array) -> tuple[float, Array, Array]:
         assert self.gamma is not None
-        return 2 * self.gamma, -self.gamma * left_own, -self.gamma * right_own
+        return 2 * self.gamma, -self.gamma * left_diag, -self.gamma * right_diag
 
 
 class Laplacian(Exponential):
@@ -211,18 +213,7 @@ class Precomputed(Kernel):
     _measure = Stored()
 
 
-BY_NAME: dict[str, type[Kernel]] = {
-    kind._name: kind
-    for kind in (
-        Linear,
-        Polynomial,
-        RBF,
-        Laplacian,
-        Cosine,
-        ChiSquared,
-        HistogramIntersection,
-        Tanimoto,
-    )
-}
+_KINDS = (Linear, Polynomial, RBF, Laplacian, Cosine, ChiSquared, HistogramIntersection, Tanimoto)
+BY_NAME: dict[str, type[Kernel]] = {kind._name: kind for kind in _KINDS}
 BY_NAME |= {"poly": Polynomial, "chi_squared": ChiSquared}
 BY_NAME |= {"histogram_intersection": HistogramIntersection}

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import mul
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -74,9 +77,8 @@ class KernelSet(KernelList):
             table = sample.tables[channel.source]
             if channel.column_means is not None and table is not None:
                 dense_size = len(sample) * len(channel.column_means) * dtype.itemsize
-                size += (
-                    size_of(table) if channel.is_sparse else dense_size * (1 + channel.skips_zeros)
-                )
+                copies = 1 + channel.skips_zeros
+                size += size_of(table) if channel.is_sparse else copies * dense_size
         return size
 
     def diagonals(self, operands: list[Operand | None], n_rows: int) -> Array:
@@ -85,14 +87,14 @@ class KernelSet(KernelList):
         for group, operand in zip(self.groups, operands, strict=True):
             if operand is not None:
                 for k in group.members:
-                    diagonals[k] = self.members[k].formula._values(*[operand.own] * 3)
+                    diagonals[k] = self.members[k].formula._values(*[operand.diag] * 3)
         return diagonals
 
     def rows(
         self, sample: Sample, operands: list[Operand | None], means: Array | None, dtype: DTypeLike
     ) -> Rows:
-        """Add the terms. `means` holds each row's mean kernel value against the training rows;
-        None where it cancels out of every score.
+        """Attach the normalising terms. `means` holds each row's mean kernel value against the
+        training rows, or is None where it cancels out of every score.
         """
         present = sample.present[self.sources]
         factors, halves = self.factors[:, None], self.grand_means[:, None] / 2
@@ -132,16 +134,17 @@ class KernelSet(KernelList):
         """The position and the tile of each kernel of a group, before normalisation."""
         if device.is_host:
             return tiles.raw_tiles(self, group, left, right)
-        left, right = (
-            device_tiles.put_operand(self, group, one, device, {}) for one in (left, right)
-        )
-        return device_tiles.raw_tiles(self, group, group.members, left, right, device)
+        left, right = device_tiles.put_operands(self, [group, group], [left, right], device)
+        return device_tiles.raw_tiles(self, group, left, right, device)
 
     def combined(self, left: Rows, right: Rows, weights: Array) -> DeviceArray:
         """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""
-        if isinstance(right, DeviceRows):
-            return device_tiles.combined(self, left, right, weights)
-        return tiles.combined(self, left, right, weights)
+        n_bases = len(self.members)
+        out = _backend(right).combined(self, left, right, weights[:n_bases])
+        if self.products and weights[n_bases:].any():
+            for k, tile in self.each(left, right, self._products_among(weights != 0)):
+                out += float(weights[k]) * tile
+        return out
 
     def times(self, left: Rows, right: Rows, weights: Array, coef: DeviceArray) -> DeviceArray:
         """The combined tile times coef."""
@@ -153,6 +156,23 @@ class KernelSet(KernelList):
         self, left: Rows, right: Rows, used: Array, out: DeviceArray | None = None
     ) -> Iterator[tuple[int, DeviceArray]]:
         """The position and the tile of each used kernel, made in out[position] if given."""
-        if isinstance(right, DeviceRows):
-            return device_tiles.each(self, left, right, used, out)
-        return tiles.each(self, left, right, used, out)
+        products = self._products_among(used)
+        is_factor, factors = self.bases_of(products), {}
+        for k, tile in _backend(right).base_tiles(self, left, right, self.bases_of(used), out):
+            if is_factor[k]:
+                factors[k] = tile
+            if used[k]:
+                yield k, tile
+        for k in np.flatnonzero(products).tolist():
+            tile = reduce(mul, (factors[base] for base in self.products[k - len(self.members)]))
+            if out is not None:
+                out[k] = tile
+            yield k, tile
+
+    def _products_among(self, used: Array) -> Array:
+        return used & (np.arange(len(self)) >= len(self.members))
+
+
+def _backend(rows: Rows) -> ModuleType:
+    """The module that makes tiles where these rows are."""
+    return device_tiles if isinstance(rows, DeviceRows) else tiles

@@ -26,16 +26,16 @@ _PANEL_ROWS = 32  # fewer rows than this do not repay laying out the panels
 
 @dataclass
 class Operand:
-    """Rows ready for a measure, and the measure of each with itself.
+    """Rows ready for a measure, and in `diag` the measure of each row with itself.
 
     Sparse rows cannot be centred, so they carry `offsets`: the dot product of two centred rows
     is that of the stored ones less both offsets.
     """
 
     values: Table  # or a Lookup, for a precomputed kernel
-    own: Array
+    diag: Array
     offsets: Array | None = None
-    # A dense table that is mostly zeros comes in CSR form too, and is put in panels on demand.
+    # A dense table that is mostly zeros is also held in CSR form, and in panels once needed.
     nonzeros: tuple[Array, Array, Array] | None = None
     panels: Array | None = None
 
@@ -52,11 +52,11 @@ class Operand:
             nonzeros = nonzeros[0][rows.start :][: len(values) + 1], nonzeros[1], nonzeros[2]
         elif nonzeros is not None:
             nonzeros = compiled.panels.nonzeros(values)
-        return type(self)(values, self.own[rows], offsets, nonzeros)
+        return type(self)(values, self.diag[rows], offsets, nonzeros)
 
 
 def _tile(left: Operand, right: Operand, spare_rows: int = 0) -> Array:
-    return scratch("measure", (len(left.own) + spare_rows, len(right.own)), left.own.dtype)
+    return scratch("measure", (len(left.diag) + spare_rows, len(right.diag)), left.diag.dtype)
 
 
 class Measure:
@@ -66,12 +66,13 @@ class Measure:
         """The measure's tile, valid until this thread asks for another."""
         raise NotImplementedError
 
-    def own(self, values: Any) -> Array:
+    def diag(self, values: Any) -> Array:
+        """The measure of each row with itself."""
         raise NotImplementedError
 
     def mean(self, values: Table, share: Array) -> float:
         """The measure's mean over all pairs of rows, whose weights sum to 1."""
-        operand = Operand(values, self.own(values))
+        operand = Operand(values, self.diag(values))
         blocks = spans(len(share), 256)
         return sum(
             float(share[rows] @ self.pairs(operand[rows], operand) @ share) for rows in blocks
@@ -81,12 +82,12 @@ class Measure:
 @dataclass(frozen=True)
 class Dot(Measure):
     def pairs(self, left: Operand, right: Operand) -> Array:
-        if left.nonzeros is not None and len(left.own) >= _PANEL_ROWS:
+        if left.nonzeros is not None and len(left.diag) >= _PANEL_ROWS:
             if right.panels is None:
                 right.panels = compiled.panels.as_panels(right.values)
-            out = _tile(left, right, spare_rows=compiled.panels.PANEL // len(right.own) + 1)
-            compiled.panels.multiply(out.ravel(), *left.nonzeros, right.panels, len(right.own))
-            return out[: len(left.own)]
+            out = _tile(left, right, spare_rows=compiled.panels.PANEL // len(right.diag) + 1)
+            compiled.panels.multiply(out.ravel(), *left.nonzeros, right.panels, len(right.diag))
+            return out[: len(left.diag)]
         if not sparse.issparse(left.values):
             return np.matmul(left.values, right.values.T, out=_tile(left, right))
         products = safe_sparse_dot(left.values, right.values.T, dense_output=True)
@@ -94,7 +95,7 @@ class Dot(Measure):
             products -= left.offsets[:, None] + right.offsets
         return np.ascontiguousarray(products)
 
-    def own(self, values: Table) -> Array:
+    def diag(self, values: Table) -> Array:
         return squared_norms(values)
 
 
@@ -121,7 +122,7 @@ class ColumnSum(Measure):
             compiled.tiles.add_column_terms(out, by_row, by_column, term)
         return out
 
-    def own(self, values: Table) -> Array:
+    def diag(self, values: Table) -> Array:
         if self.term == "MINIMUM":
             return values.sum(axis=1)
         return np.zeros(values.shape[0], values.dtype)
@@ -147,7 +148,7 @@ class UserFunction(Measure):
     def pairs(self, left: Operand, right: Operand) -> Array:
         return self._call(left.values, right.values)
 
-    def own(self, values: Table) -> Array:
+    def diag(self, values: Table) -> Array:
         blocks = [values[rows] for rows in spans(values.shape[0], 64)]
         return np.concatenate([self._call(block, block).diagonal() for block in blocks])
 
@@ -175,7 +176,7 @@ class Stored(Measure):
         out[:] = tile
         return out
 
-    def own(self, values: Lookup) -> Array:
+    def diag(self, values: Lookup) -> Array:
         if values.training and values.matrix is not None:
             return values.matrix.diagonal()[values.rows]
         # Unknown for new rows, and needed only by the "sphere" normalisation, which is refused.

@@ -40,10 +40,8 @@ class Rows:
         return self.terms.nbytes + sum(map(size_of, tables.values()))
 
     def __getitem__(self, rows: Index) -> Self:
-        taken: dict[int, Any] = {}  # groups on one channel go on sharing their values
-        operands = [
-            None if operand is None else operand.take(rows, taken) for operand in self.operands
-        ]
+        taken: dict[int, Any] = {}  # lets groups on one channel keep sharing their values
+        operands = [None if one is None else one.take(rows, taken) for one in self.operands]
         terms = self.terms[:, :, rows] if isinstance(rows, slice) else self.terms.take(rows, axis=2)
         return type(self)(operands, terms, self.carries)
 
@@ -74,10 +72,9 @@ def _measures(
 
 
 def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Array:
-    """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""
-    dtype, n_bases = left.terms.dtype, len(kernels.members)
-    used = weights[:n_bases] != 0
-    weighted = left.terms * weights[:n_bases, None].astype(dtype)
+    """The tile of Σ weights[k] K_k over the base kernels, valid until the next one."""
+    dtype, used = left.terms.dtype, weights != 0
+    weighted = left.terms * weights[:, None].astype(dtype)
     out = scratch("combined", (len(left), len(right)), dtype)
     if left.carries or right.carries:
         by_row, by_column = weighted[1:, used], right.terms[:0:-1, used]
@@ -85,13 +82,8 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
     else:
         out.fill(0)
     for k, measure, first, second in _measures(kernels, left, right, used):
-        kernels.members[k].formula._add(
-            out, measure, first, second, weighted[0, k], right.terms[0, k]
-        )
-    if kernels.products and weights[n_bases:].any():
-        products = np.where(np.arange(len(kernels)) < n_bases, 0, weights)
-        for k, tile in each(kernels, left, right, products != 0):
-            out += dtype.type(weights[k]) * tile
+        formula = kernels.members[k].formula
+        formula._add(out, measure, first, second, weighted[0, k], right.terms[0, k])
     return out
 
 
@@ -106,15 +98,12 @@ def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Ar
     return out
 
 
-def each(
-    kernels: KernelList, left: Rows, right: Rows, used: Array, out: Array | None = None
+def base_tiles(
+    kernels: KernelList, left: Rows, right: Rows, bases: Array, out: Array | None
 ) -> Iterator[tuple[int, Array]]:
-    """The position and the tile of each used kernel, made in out[position] if given."""
-    n_bases, bases = len(kernels.members), kernels.bases_of(used)
-    factors = kernels.bases_of(used & (np.arange(len(kernels)) >= n_bases))
+    """The position and the tile of each of these base kernels, made in out[position] if given."""
     corrected = left.terms[2].any(axis=1) | right.terms[2].any(axis=1)
     measures = _measures(kernels, left, right, bases)
-    kept = {}
     for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
         for k in (k for k in group.members if bases[k]):
             tile = np.empty((len(left), len(right)), left.terms.dtype) if out is None else out[k]
@@ -123,18 +112,6 @@ def each(
             else:
                 tile.fill(0)
             if first is not None and second is not None:
-                measured = next(measures)[1:]
-                kernels.members[k].formula._add(
-                    tile, *measured, left.terms[0, k], right.terms[0, k]
-                )
-            if factors[k]:
-                kept[k] = tile
-            if used[k]:
-                yield k, tile
-    for position in np.flatnonzero(used[n_bases:]).tolist():
-        first_base, *others = kernels.products[position]
-        tile = np.empty_like(kept[first_base]) if out is None else out[n_bases + position]
-        tile[:] = kept[first_base]
-        for base in others:
-            tile *= kept[base]
-        yield n_bases + position, tile
+                formula, measure = kernels.members[k].formula, next(measures)[1]
+                formula._add(tile, measure, first, second, left.terms[0, k], right.terms[0, k])
+            yield k, tile
