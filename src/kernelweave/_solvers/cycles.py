@@ -122,7 +122,8 @@ class CycleSolver:
     def __init__(self, matrices: list[Matrix], dual: CoupledDual) -> None:
         self._matrices, self._dual = matrices, dual
         self._resources = matrices[0].resources
-        # Without a reach, a move between views is two moves through node 0: faster, but not new.
+        # Unless rows have a reach, a move between two views equals two moves through node 0, so
+        # the test of optimality does not need that edge.
         self._edges = spokes(len(matrices))
         if dual.reach.any():
             self._edges = np.vstack([self._edges, [1, 2]])

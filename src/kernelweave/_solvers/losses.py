@@ -13,6 +13,8 @@ import numpy as np
 
 from kernelweave._arrays import Array, Index
 
+ByRow = Array | float  # a number for each row, or one for all
+
 
 @dataclass
 class Response:
@@ -47,24 +49,15 @@ class Dual:
 
     @classmethod
     def of(
-        cls,
-        target: Array,
-        lower: Array | float,
-        upper: Array | float,
-        *,
-        ridge: Array | float = 0.0,
-        barrier: Array | float = 0.0,
-        epsilon: float = 0.0,
-        total: float = 0.0,
+        cls, target: Array, lower: ByRow, upper: ByRow, ridge: ByRow = 0.0, barrier: ByRow = 0.0
     ) -> Self:
         terms = np.empty((4, len(target)))
         terms[0], terms[1], terms[2], terms[3] = lower, upper, ridge, barrier
-        return cls(target, terms, float(epsilon), total)
+        return cls(target, terms)
 
     def take(self, rows: Index) -> Self:
-        return replace(
-            self, target=self.target[rows], terms=np.ascontiguousarray(self.terms[:, rows])
-        )
+        terms = np.ascontiguousarray(self.terms[:, rows])
+        return replace(self, target=self.target[rows], terms=terms)
 
     def penalty(self, a: Array) -> float:
         """Σ φ_t(a_t)."""
@@ -92,21 +85,21 @@ class Dual:
         """
         lower, upper, ridge, barrier = self.terms
         residual, reach = self.target - scores, np.maximum(upper, -lower)
-        if barrier.any():  # its own corner is already barrier / reach wide
+        if barrier.any():  # a barrier already smooths the corner, over a width barrier / reach
             sides = np.sign(lower + upper)
             extra = np.maximum(smoothing - barrier / reach, 0) / reach
             stiffness = ridge + extra
-            pull = np.maximum(sides * residual, barrier / reach) - stiffness * reach
-            room = 2 * barrier / (pull + np.sqrt(pull * pull + 4 * stiffness * barrier))
+            excess = np.maximum(sides * residual, barrier / reach) - stiffness * reach
+            room = 2 * barrier / (excess + np.sqrt(excess * excess + 4 * stiffness * barrier))
             free = sides * residual > barrier / reach
             a = sides * np.maximum(reach - room, 0) * free
             curvature = free / (stiffness + barrier / (room * room))
         else:
             extra = smoothing / reach
-            stiffness, pull = ridge + extra, residual
+            stiffness, excess = ridge + extra, residual
             if self.epsilon:
-                pull = residual - np.clip(residual, -self.epsilon, self.epsilon)
-            unbounded = pull / stiffness
+                excess = residual - np.clip(residual, -self.epsilon, self.epsilon)
+            unbounded = excess / stiffness
             a = np.clip(unbounded, lower, upper)
             free = a == unbounded
             curvature = (free & (a != 0) if self.epsilon else free) / stiffness
@@ -154,7 +147,7 @@ class Loss(ABC):
         return Response(a[:, None], curvature[:, None, None], rounded, true, bound, dual.total)
 
 
-def _one_sided(labels: Array, caps: Array | float) -> tuple[Array, Array]:
+def _one_sided(labels: Array, caps: ByRow) -> tuple[Array, Array]:
     return np.where(labels < 0, -caps, 0.0), np.where(labels > 0, caps, 0.0)
 
 
@@ -209,7 +202,7 @@ class EpsilonInsensitive(Loss):
 
     def dual(self, target: Array, weights: Array) -> Dual:
         caps = self.strength * weights
-        return Dual.of(target, -caps, caps, epsilon=self.epsilon)
+        return replace(Dual.of(target, -caps, caps), epsilon=float(self.epsilon))
 
     def value(self, target: Array, scores: Array) -> Array:
         return self.strength * np.maximum(np.abs(target - scores) - self.epsilon, 0)
@@ -219,7 +212,7 @@ class OneClass(Loss):
     """L = max(0, −f) + ν b, scaled as in LIBSVM; `strength` is ν. The ν b term is `total` b."""
 
     def dual(self, target: Array, weights: Array) -> Dual:
-        return Dual.of(target, 0.0, weights, total=self.strength * weights.sum())
+        return replace(Dual.of(target, 0.0, weights), total=self.strength * weights.sum())
 
     def value(self, target: Array, scores: Array) -> Array:
         return np.maximum(-scores, 0)
@@ -269,13 +262,10 @@ class CoupledDual:
         sums, reach = signed.sum(axis=1), self.reach[:, None]
         if (sums < -1e-9 * abs(start).max()).any():  # the labels have changed
             return zeros
+        limits = (signed, self.caps + reach), (-signed, reach), (sums, upper - lower)
         room = min(
             (bounds / np.where(values > 0, values, 1)).min(where=values > 0, initial=np.inf)
-            for values, bounds in (
-                (signed, self.caps + reach),
-                (-signed, reach),
-                (sums, upper - lower),
-            )
+            for values, bounds in limits
         )
         if barrier.any():
             return start * (1 if room > 1 else 0.9 * room)
@@ -326,9 +316,11 @@ class SharedMargin(Coupling):
         sums = shares.sum(axis=1)
         shares /= sums[:, None]
         soft = labels * (least - temperature * np.log(sums))
-        a, bend, rounded, bound = MED(self.c).dual(labels, weights).best(soft, smoothing)
+        a, loss_curvature, rounded, bound = MED(self.c).dual(labels, weights).best(soft, smoothing)
         coef, switching = a[:, None] * shares, np.abs(a) / temperature
-        curvature = (bend - switching)[:, None, None] * shares[:, :, None] * shares[:, None]
+        curvature = (
+            (loss_curvature - switching)[:, None, None] * shares[:, :, None] * shares[:, None]
+        )
         np.einsum("tvv->tv", curvature)[:] += switching[:, None] * shares
         true = float(weights @ self.value(labels, scores, present))
         return Response(coef, curvature, rounded, true, bound + a @ soft - np.vdot(coef, scores))
@@ -359,15 +351,11 @@ class Agreement(Coupling):
     def respond(
         self, labels: Array, weights: Array, scores: Array, present: Array, smoothing: float
     ) -> Response:
+        disagreement = EpsilonInsensitive(self.D, self.epsilon)
         terms = [
             (Hinge(self.C[0]), labels, [1.0, 0.0], present[:, 0]),
             (Hinge(self.C[1]), labels, [0.0, 1.0], present[:, 1]),
-            (
-                EpsilonInsensitive(self.D, self.epsilon),
-                0 * labels,
-                [1.0, -1.0],
-                present.all(axis=1),
-            ),
+            (disagreement, 0 * labels, [1.0, -1.0], present.all(axis=1)),
         ]
         true = float(weights @ self.value(labels, scores, present))
         whole = Response(np.zeros(scores.shape), np.zeros((len(scores), 2, 2)), 0.0, true, 0.0)

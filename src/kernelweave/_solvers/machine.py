@@ -6,8 +6,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import inf
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from kernelweave._gram.matrix import Matrix, StoredMatrix
 from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
 from kernelweave._solvers.losses import CoupledDual, Coupling, Dual, Loss
 from kernelweave._solvers.newton_system import NewtonSystem
-from kernelweave._solvers.pairs import Point, assess, solve_pairs, step_limit
+from kernelweave._solvers.pairs import Point, solve_pairs, step_limit
 
 Result = TypeVar("Result")
+Solved = tuple[float, float, int, bool]  # one task's objective, gap, steps and convergence
 
 _LARGEST_FACTORISATION = 6000
 _FEW_ROWS = 200
@@ -62,15 +64,19 @@ def relative(gap: float, objective: float) -> float:
     return max(gap, 0.0) / max(abs(objective), abs(objective + gap), 1e-300)
 
 
+@dataclass(eq=False)
 class Machine(ABC):
-    """Solves its tasks for any kernel weights and strength."""
+    """Solves its tasks for any kernel weights and strength. `loss` takes the strength."""
 
+    gram: Gram
+    tasks: list[Task]
+    loss: Callable[[float], Loss | Coupling]
+    tol: float
+    max_iter: int | None
     knows_leave_one_out = False
-    loss: Callable[[float], Loss | Coupling]  # of the strength
 
-    def __init__(self, gram: Gram, tasks: list[Task], tol: float, max_iter: int | None) -> None:
-        self.gram, self.tasks, self.tol = gram, tasks, tol
-        self.limit = step_limit(max_iter, len(gram))
+    def __post_init__(self) -> None:
+        self.limit = step_limit(self.max_iter, len(self.gram))
         self.steps = 0  # over all fits
 
     @property
@@ -94,47 +100,48 @@ class Machine(ABC):
         """The scores as if each row had not trained, or None if only refitting can give them."""
         return None
 
+    def _progress(self, objective_and_gap: Callable[[Any], tuple[float, float]]) -> Any:
+        """A solver's callback that advances the progress bar; None if there is no bar."""
+
+        def watch(point: Any, steps: int) -> None:
+            objective, gap = objective_and_gap(point)
+            self.gram.resources.advance(steps, relative(gap, objective))
+
+        return watch if self.gram.resources.shows_progress else None
+
+    def _as_fit(self, weights: Array, coef: Array, intercept: Array, results: list[Solved]) -> Fit:
+        objective, gap, steps, n_converged = np.sum(results, axis=0)
+        self.steps += int(steps)
+        converged = bool(n_converged == len(results))
+        return Fit(weights, coef, intercept, objective, gap, int(steps), converged)
+
 
 class MarginMachine(Machine):
     """Any loss on one combined kernel."""
 
     knows_leave_one_out = True
     loss: Callable[[float], Loss]
-
-    def __init__(
-        self,
-        gram: Gram,
-        tasks: list[Task],
-        loss: Callable[[float], Loss],
-        tol: float,
-        max_iter: int | None,
-    ) -> None:
-        super().__init__(gram, tasks, tol, max_iter)
-        self.loss = loss
-        self._shared: tuple[Matrix, Loss, NewtonSystem] | None = None
+    _shared: tuple[Matrix, Loss, NewtonSystem] | None = None
 
     def _each_task(
         self, weights: Array, work: Callable[[int, Task, Matrix], Result], threads: bool = True
     ) -> list[Result]:
         """Call work(position, task, combined kernel on all rows) for each task."""
+        gram, tasks = self.gram, self.tasks
         if len(weights) > 1:
-            return [
-                work(k, task, self.gram.combine(weights[k])) for k, task in enumerate(self.tasks)
-            ]
-        matrix = self.gram.combine(weights[0])
-        return self.gram.resources.map(
-            lambda k: work(k, self.tasks[k], matrix),
-            range(len(self.tasks)),
-            threads=threads and len(self.gram) > 200,
-        )
+            return [work(k, task, gram.combine(weights[k])) for k, task in enumerate(tasks)]
+        matrix, threads = gram.combine(weights[0]), threads and len(gram) > 200
+        positions = range(len(tasks))
+        return gram.resources.map(lambda k: work(k, tasks[k], matrix), positions, threads=threads)
 
-    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = np.inf) -> Fit:
-        loss, resources, goal = self.loss(strength), self.gram.resources, min(tol, self.tol)
+    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = inf) -> Fit:
+        loss, goal = self.loss(strength), min(tol, self.tol)
         coef = np.zeros((len(self.gram), len(self.tasks)), order="F")
+        intercept = np.zeros(len(self.tasks))
 
-        def solve(k: int, task: Task, whole: Matrix) -> tuple[float, float, float, int, bool]:
+        def solve(k: int, task: Task, whole: Matrix) -> Solved:
             if not len(task.target):  # a fold can hold out all of a pair of classes
-                return 0.0, 0.0, 0.0, 0, True
+                return 0.0, 0.0, 0, True
             dual = loss.dual(task.target, task.weights)
             matrix = whole if task.rows is None else whole.take(task.rows)
             first = None if start is None else start[task.index, k]
@@ -142,31 +149,16 @@ class MarginMachine(Machine):
                 system = self._system(matrix, loss, dual, np.ones(len(matrix)))
                 assert system is not None
                 first = system.solve(task.target[:, None])[:, 0]
+            measure = partial(_margin_objective, loss, dual, task)
+            point = solve_pairs(matrix, dual, first, goal, self.limit, self._progress(measure))
+            coef[task.index, k], intercept[k] = point.a, point.intercept
+            return *measure(point), point.steps, point.violation < goal
 
-            def watch(point: Point, steps: int) -> None:
-                assess(dual, point)
-                resources.advance(
-                    steps, relative(*_margin_objective(loss, dual, task, point)[::-1])
-                )
+        results = self._each_task(weights, solve, self._tasks_are_independent(loss))
+        self.steps += loss.is_quadratic  # a direct solve counts as one step
+        return self._as_fit(weights, coef, intercept, results)
 
-            shown = watch if resources.shows_progress else None
-            point = solve_pairs(matrix, dual, first, goal, self.limit, shown)
-            coef[task.index, k] = point.a
-            return (
-                point.intercept,
-                *_margin_objective(loss, dual, task, point),
-                point.steps,
-                point.violation < goal,
-            )
-
-        results = np.array(self._each_task(weights, solve, self._tasks_are_apart(loss)))
-        objective, gap, steps = results[:, 1:4].sum(axis=0)
-        self.steps += int(steps) + loss.is_quadratic
-        return Fit(
-            weights, coef, results[:, 0], objective, gap, int(steps), bool(results[:, 4].all())
-        )
-
-    def _tasks_are_apart(self, loss: Loss) -> bool:
+    def _tasks_are_independent(self, loss: Loss) -> bool:
         """False if the tasks share one factorisation, which threads would each make again."""
         return not (loss.is_quadratic and self.tasks[0].rows is None)
 
@@ -187,25 +179,22 @@ class MarginMachine(Machine):
         if not len(free):
             return None
         system = NewtonSystem(matrix, free if rows is None else rows[free], dual.curvature(a, free))
-        if not self._tasks_are_apart(loss):
+        if not self._tasks_are_independent(loss):
             self._shared = matrix, loss, system
         return system
 
     def scores(self, fit: Fit, rows: Array) -> Array:
         if len(fit.weights) == 1:
             return self.gram.combine(fit.weights[0]).dot(fit.coef, rows) + fit.intercept
-        columns = self._each_task(
-            fit.weights, lambda k, _, matrix: matrix.dot(fit.coef[:, k], rows)
-        )
+        columns = self._each_task(fit.weights, lambda k, _, whole: whole.dot(fit.coef[:, k], rows))
         return np.column_stack(columns) + fit.intercept
 
     def _factorisable(self, fit: Fit, loss: Loss) -> bool:
-        return self._can_factorise(
-            max(
-                len(loss.dual(task.target, task.weights).free(fit.coef[task.index, k]))
-                for k, task in enumerate(self.tasks)
-            )
+        n_free = (
+            len(loss.dual(task.target, task.weights).free(fit.coef[task.index, k]))
+            for k, task in enumerate(self.tasks)
         )
+        return self._can_factorise(max(n_free))
 
     def leave_one_out(self, fit: Fit, strength: float) -> Array | None:
         """One Newton step from the optimum: exact for least squares, and close for the others."""
@@ -215,7 +204,7 @@ class MarginMachine(Machine):
 
         def held_out(k: int, task: Task, matrix: Matrix) -> Array:
             dual = loss.dual(task.target, task.weights)
-            a, intercept = self._settled(matrix, task, dual, fit.coef[:, k], fit.intercept[k])
+            a, intercept = self._refined(matrix, task, dual, fit.coef[:, k], fit.intercept[k])
             scores = matrix.dot(a) + intercept
             system = self._system(matrix, loss, dual, a[task.index], task.rows)
             free = np.arange(0) if system is None else system.free
@@ -226,30 +215,31 @@ class MarginMachine(Machine):
             if len(bounded):
                 shifts[bounded] = matrix.diagonal(bounded)
                 if system is not None:
-                    shifts[bounded] = system.outside_spans(
-                        matrix.block(free, bounded), shifts[bounded]
-                    )
+                    block = matrix.block(free, bounded)
+                    shifts[bounded] = system.outside_spans(block, shifts[bounded])
             # With a single free row its span is unbounded; no refit moves a score that far.
             reach = np.ptp(scores) + np.ptp(task.target)
             return scores - np.clip(a * np.clip(shifts, 0, 1e100), -reach, reach)
 
-        return np.column_stack(self._each_task(fit.weights, held_out, self._tasks_are_apart(loss)))
+        return np.column_stack(
+            self._each_task(fit.weights, held_out, self._tasks_are_independent(loss))
+        )
 
-    def _settled(
+    def _refined(
         self, whole: Matrix, task: Task, dual: Dual, coef: Array, intercept: float
     ) -> tuple[Array, float]:
-        """A tighter solution, where the spans hang on just which rows are free.
+        """A tighter solution, for problems whose spans depend on exactly which rows are free.
 
-        That is so on few rows, if the dual has no curvature. Within tol the free rows depend on
+        Those have few rows, and a dual with no curvature. Within tol the free rows depend on
         the solver's path, and so on the order of the rows.
         """
         if not 0 < len(task.target) <= _FEW_ROWS or dual.terms[2:].any():
             return coef, intercept
         matrix = whole if task.rows is None else whole.take(task.rows)
         point = solve_pairs(matrix, dual, coef[task.index], self.tol / 1e4, 100 * len(matrix))
-        settled = np.zeros(len(coef))
-        settled[task.index] = point.a
-        return settled, point.intercept
+        refined = np.zeros(len(coef))
+        refined[task.index] = point.a
+        return refined, point.intercept
 
     def hessian(self, fit: Fit, strength: float, kernels: Array) -> Array | None:
         """The objective's curvature in these kernels' weights; None if it would not fit."""
@@ -266,7 +256,9 @@ class MarginMachine(Machine):
                 return np.zeros((0, len(products)))
             return system.whiten(products[:, system.free, k].T)
 
-        factor = np.vstack(self._each_task(fit.weights, whitened, self._tasks_are_apart(loss)))
+        factor = np.vstack(
+            self._each_task(fit.weights, whitened, self._tasks_are_independent(loss))
+        )
         return factor.T @ factor
 
 
@@ -287,16 +279,9 @@ class CoupledMachine(Machine):
 
     loss: Callable[[float], Coupling]
 
-    def __init__(
-        self,
-        gram: Gram,
-        tasks: list[Task],
-        coupling: Callable[[float], Coupling],
-        tol: float,
-        max_iter: int | None,
-    ) -> None:
-        super().__init__(gram, tasks, tol, max_iter)
-        self.loss, kernels = coupling, gram.kernels
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        gram, kernels = self.gram, self.gram.kernels
         self.n_views = 1 + max(channel.view for channel in kernels.channels)
         self._membership = kernels.view_shares(self.n_views)
         self._present = gram.sample.present[kernels.sources].T @ self._membership > 0
@@ -309,42 +294,34 @@ class CoupledMachine(Machine):
         mixes = self._membership.T * weights
         return mixes / mixes.sum(axis=1, keepdims=True)
 
-    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = np.inf) -> Fit:
+    def fit(self, weights: Array, strength: float, start: Array | None, tol: float = inf) -> Fit:
         coupling, resources, goal = self.loss(strength), self.gram.resources, min(tol, self.tol)
         mixes = self.mixes(weights)
         matrices = self.gram.combine_each(mixes)
         coef = np.zeros((len(self.gram), self.n_views, len(self.tasks)))
         intercepts = np.zeros(coef.shape[1:])
 
-        def solve(k: int) -> tuple[float, float, int, bool]:
+        def solve(k: int) -> Solved:
             task = self.tasks[k]
             if not len(task.target):  # a fold can hold out all of a pair of classes
                 return 0.0, 0.0, 0, True
             present = self._present[task.index]
             dual = coupling.dual(task.target, task.weights, present)
             first = None if start is None else start[task.index, k :: len(self.tasks)]
-
-            def watch(point: CoupledPoint, steps: int) -> None:
-                objective, gap = _coupled_objective(coupling, dual, task, present, point)
-                resources.advance(steps, relative(gap, objective))
-
-            shown = watch if resources.shows_progress else None
-            own = matrices if task.rows is None else [whole.take(task.rows) for whole in matrices]
-            point = CycleSolver(own, dual).solve(first, goal, self.limit, shown)
+            measure = partial(_coupled_objective, coupling, dual, task, present)
+            parts = matrices if task.rows is None else [whole.take(task.rows) for whole in matrices]
+            point = CycleSolver(parts, dual).solve(first, goal, self.limit, self._progress(measure))
             coef[task.index, :, k], intercepts[:, k] = point.coef, point.intercepts
-            objective, gap = _coupled_objective(coupling, dual, task, present, point)
-            return objective, gap, point.steps, point.violation < goal
+            return *measure(point), point.steps, point.violation < goal
 
         # Each view's row cache takes most of what is free, so together they would leave no scratch.
         cached = not all(isinstance(matrix, StoredMatrix) for matrix in matrices)
         size = int(max(resources.memory.free, 0) * _SCRATCH_SHARE) if cached else 0
         scratch = resources.memory.reserve(size, "Scratch space")
-        results = np.array(resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200))
+        results = resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200)
         del scratch
-        objective, gap, steps = results[:, :3].sum(axis=0)
-        flat, self.steps = coef.reshape(len(coef), -1), self.steps + int(steps)
-        mixes, converged = mixes.repeat(len(self.tasks), axis=0), bool(results[:, 3].all())
-        return Fit(mixes, flat, intercepts.ravel(), objective, gap, int(steps), converged)
+        by_score = mixes.repeat(len(self.tasks), axis=0)
+        return self._as_fit(by_score, coef.reshape(len(coef), -1), intercepts.ravel(), results)
 
     def scores(self, fit: Fit, rows: Array) -> Array:
         matrices = self.gram.combine_each(fit.weights[:: len(self.tasks)])

@@ -72,9 +72,8 @@ class _Rounds:
                 rows, moved = np.arange(len(rises)), self._step_on_all(goal, left)
             else:
                 rows = self._working_set(rises, falls, recent)
-                moved = self._step(
-                    rows, max(goal, 0.3 * point.violation), min(20 * len(rows), left)
-                )
+                steps = min(20 * len(rows), left)
+                moved = self._step(rows, max(goal, 0.3 * point.violation), steps)
             change = np.zeros(len(rises))
             change[rows] = moved - point.a[rows]
             if not change.any():  # rounding, or an indefinite kernel, leaves no step to take
@@ -87,15 +86,15 @@ class _Rounds:
             else:
                 point.residual -= matrix.dot(change)
             if self.watch is not None:
+                assess(self.dual, point)
                 self.watch(point, point.steps - before)
 
     def _step_on_all(self, goal: float, left: int) -> Array:
         n_rows, pause = len(self.matrix), _SHRINK_AT * np.ptp(self.dual.target) / 2
         if n_rows > 3000 and self.point.violation > pause and not self.shrunk:
             goal = max(goal, pause)  # long rows come from slow memory, so look at shrinking early
-        return self._step(
-            None, goal, min(max(n_rows, self.point.steps // 2, 2 * 10**6 // n_rows), left)
-        )
+        steps = max(n_rows, self.point.steps // 2, 2 * 10**6 // n_rows)
+        return self._step(None, goal, min(steps, left))
 
     def _step(self, rows: Array | None, goal: float, steps: int) -> Array:
         index, point = slice(None) if rows is None else rows, self.point
@@ -125,9 +124,8 @@ class _Rounds:
         point = self.point
         matrix = self.matrix.shrunk(rows, tol / max(np.abs(point.a).max(), 1e-300))
         part = Point(point.a[rows], point.residual[rows])
-        _Rounds(matrix, self.dual.take(rows), part, None, True).run(
-            tol, min(steps, 100 * len(rows))
-        )
+        rounds = _Rounds(matrix, self.dual.take(rows), part, watch=None, shrunk=True)
+        rounds.run(tol, min(steps, 100 * len(rows)))
         point.steps += part.steps
         return part.a, part.residual
 
@@ -156,10 +154,9 @@ class _Rounds:
         for pool, most in pools:
             chosen[random.choice(pool, min(len(pool), most), replace=False, shuffle=False)] = True
         half = (size - np.count_nonzero(chosen)) // 2
-        worst = [
-            np.argpartition(np.where(chosen, np.inf, key), half)[:half] for key in (-rises, falls)
-        ]
-        chosen[np.concatenate(worst)] = True
+        keys = [np.where(chosen, np.inf, slopes) for slopes in (-rises, falls)]
+        for key in keys:
+            chosen[np.argpartition(key, half)[:half]] = True
         return np.flatnonzero(chosen)
 
 

@@ -46,4 +46,4 @@ class Grid(Weighting):
         problem.gram.keep()
         scores = np.array([problem.held_out_score(point @ units) for point in points])
         best = points[scores >= scores.max() - 1e-12]
-        return best[np.argmin((best**2).sum(axis=1))] @ units  # of equals, the most even
+        return best[np.argmin((best**2).sum(axis=1))] @ units  # ties go to the most even mix

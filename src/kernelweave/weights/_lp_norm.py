@@ -51,7 +51,8 @@ class LpNorm(Weighting):
             return LearnedWeights(np.ones(count))
         stepper = _SOLVERS[self.solver](problem, self.p, self.tol)
         current = stepper.solve(np.ones(count) if problem.start is None else problem.start)
-        # The gap is too flat near zero to press these weights down, and they would look useful.
+        # The gap barely depends on the weights of idle kernels, so the steps would leave them
+        # large enough to look useful. They are set to zero first.
         idle = current.squares < 1e-4 ** max(self.p - 1, 1) * current.squares.max()
         if self.p > 1 and current.weights[idle].max(initial=0) > 1e-3:
             current = stepper.solve(current.weights * ~idle)
@@ -115,9 +116,8 @@ class GroupLasso(Stepper):
             weights = squares
         if self.p == 1:  # the update alone neither reaches zero nor leaves it
             least = min(3 * self.goal, 1e-3) * weights.max()
-            weights[
-                (weights < least) & (squares < (1 - self.goal) * (current.weights @ squares))
-            ] = 0
+            is_inactive = squares < (1 - self.goal) * (current.weights @ squares)
+            weights[(weights < least) & is_inactive] = 0
             weights[squares.argmax()] = weights[squares.argmax()] or 2 * least
         return self.solve(weights)
 
@@ -194,9 +194,8 @@ class Newton(GroupLasso):
         room = weights[active] * normal * (1 if p == 1 else 0.99)
         for _ in range(12):
             model = hessian.copy()
-            model[np.diag_indices_from(model)] += (
-                constraint_curvature * (1 + self._damping) + self._damping * level
-            )
+            ridge = constraint_curvature * (1 + self._damping) + self._damping * level
+            model[np.diag_indices_from(model)] += ridge
             z = _quadratic_step(model / level, gains / level, room, self.goal / 100)
             moved = weights.copy()
             moved[active] = np.where(z > -room if p == 1 else True, weights[active] + z / normal, 0)

@@ -142,10 +142,10 @@ def cycle_steps(
 
             apart = distance(v, i, j) + (distance(u, i, j) if u else 0.0)
             farthest = min(room(i, u, v), room(j, v, u))
-            bend = 0.0 if u else float(diagonals[0, i] + diagonals[0, j])
-            step = min(_OVERSHOOT * slope / max(apart + bend, 1e-300), farthest)
+            curvature = 0.0 if u else float(diagonals[0, i] + diagonals[0, j])
+            step = min(_OVERSHOOT * slope / max(apart + curvature, 1e-300), farthest)
             # Over more than a tenth of the way to its pole, a barrier is no longer a parabola.
-            if 100 * step * step * bend > min(terms[BARRIER, i], terms[BARRIER, j]):
+            if 100 * step * step * curvature > min(terms[BARRIER, i], terms[BARRIER, j]):
                 step = _step_length(terms, i, j, coef[:, 0], slope, apart, farthest)
             for row, giver, taker in ((i, u, v), (j, v, u)):
                 apply(row, giver, taker, step)

@@ -47,13 +47,8 @@ def move(
     # Reading every array before the first branch spares numba's counting of references.
     w = min(abs(3 - v), coef.shape[1] - 1)  # the other view, where there are two
     total, lower, upper, barrier = coef[t, 0], terms[LOWER, t], terms[UPPER, t], terms[BARRIER, t]
-    label, reach, at_u, at_v, at_w = (
-        limits[t, LABEL],
-        limits[t, REACH],
-        coef[t, u],
-        coef[t, v],
-        coef[t, w],
-    )
+    label, reach = limits[t, LABEL], limits[t, REACH]
+    at_u, at_v, at_w = coef[t, u], coef[t, v], coef[t, w]
     below_u, above_u = limits[t, 2 * u] - at_u, at_u - limits[t, 2 * u + 1]
     below_v, above_v = limits[t, 2 * v] - at_v, at_v - limits[t, 2 * v + 1]
     below_w, above_w = limits[t, 2 * w] - at_w, at_w - limits[t, 2 * w + 1]

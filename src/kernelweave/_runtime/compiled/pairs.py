@@ -138,10 +138,8 @@ def pair_steps(
 
         row_j = kernel[j]
         distance = max(float(row_i[i]) + float(row_j[j]) - 2.0 * row_i[j], 0.0)
-        stop_i, stop_j = (
-            _stop(terms, epsilon, i, a[i], UPPER),
-            _stop(terms, epsilon, j, a[j], LOWER),
-        )
+        stop_i = _stop(terms, epsilon, i, a[i], UPPER)
+        stop_j = _stop(terms, epsilon, j, a[j], LOWER)
         room_i, room_j = stop_i - a[i], a[j] - stop_j
         step = _step_length(terms, i, j, a, float(gain), distance, min(room_i, room_j))
         if step > 1e15 and min(room_i, room_j) > 1e300:  # unbounded: the kernel is indefinite

@@ -105,6 +105,5 @@ def multiply(
     for position in range(len(panels) - 1, -1, -1):
         panel = panels[position]
         for i in range(height):
-            _mix(
-                out, i * size + position * PANEL, panel, columns, values, (starts[i], starts[i + 1])
-            )
+            at = i * size + position * PANEL
+            _mix(out, at, panel, columns, values, (starts[i], starts[i + 1]))

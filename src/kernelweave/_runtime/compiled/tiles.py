@@ -170,15 +170,15 @@ def interpolate_columns(table: Array, knots: Array, levels: Array) -> None:
     """Replace each column by its level between that column's knots, which ascend but may tie."""
     last = knots.shape[1] - 1
     for k in range(table.shape[1]):
-        own_knots, own_levels = knots[k], levels[k]
+        xs, ys = knots[k], levels[k]
         for i in range(table.shape[0]):
             x, low, size = table[i, k], 0, last + 1
             while size > 1:
                 half = size // 2
-                low += half * (own_knots[low + half] <= x)
+                low += half * (xs[low + half] <= x)
                 size -= half
-            level = own_levels[low]
-            if low < last and x > own_knots[low]:
-                share = (x - own_knots[low]) / (own_knots[low + 1] - own_knots[low])
-                level += share * (own_levels[low + 1] - level)
+            level = ys[low]
+            if low < last and x > xs[low]:
+                share = (x - xs[low]) / (xs[low + 1] - xs[low])
+                level += share * (ys[low + 1] - level)
             table[i, k] = level

@@ -43,9 +43,8 @@ def pack(_: Any, value: Any, index: Any, mask: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         number, position, low = arguments
         position, low = builder.trunc(position, integer), builder.trunc(low, integer)
-        return builder.or_(
-            builder.and_(builder.bitcast(number, integer), builder.not_(low)), position
-        )
+        bits = builder.bitcast(number, integer)
+        return builder.or_(builder.and_(bits, builder.not_(low)), position)
 
     return types.Integer.from_bitwidth(value.bitwidth)(value, types.int64, types.int64), generate
 
