@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from synthetic import make_smooth, make_views
 
 import kernelweave as kw
-from kernelweave._fit.low_rank.passes import Bends
+from kernelweave._fit.low_rank.passes import CurvatureSample
 from kernelweave.kernels import RBF
 
 each_machine = pytest.mark.parametrize("name", [n for n in ESTIMATORS if "emkl" not in n])
@@ -164,10 +164,10 @@ def test_stopping_early_is_reported():
 def test_samples_of_curvature_merge_and_keep_the_total():
     rows, curvature = np.arange(9000), np.random.default_rng(0).pareto(2, (9000, 1, 1))
     sizes = np.sqrt(curvature.ravel())
-    whole = Bends.merged([Bends.of(rows, curvature, sizes, 0, 500)])
-    parts = [Bends.of(rows[k::3], curvature[k::3], sizes[k::3], 0, 500) for k in range(3)]
-    parts = [Bends.merged([part]) for part in parts]
-    assert_array_equal(np.sort(Bends.merged(parts).rows), whole.rows)
+    whole = CurvatureSample.merged([CurvatureSample.of(rows, curvature, sizes, 0, 500)])
+    parts = [CurvatureSample.of(rows[k::3], curvature[k::3], sizes[k::3], 0, 500) for k in range(3)]
+    parts = [CurvatureSample.merged([part]) for part in parts]
+    assert_array_equal(np.sort(CurvatureSample.merged(parts).rows), whole.rows)
     assert whole.weighted.sum() == pytest.approx(curvature.sum(), rel=0.1)
 
 

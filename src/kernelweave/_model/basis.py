@@ -52,16 +52,9 @@ class Basis:
         if means is None and len(gram.sample.tables) > 1:  # a new row may lack a view
             chosen = representative_rows(reference.sample, _ROWS_FOR_STAND_IN, 0)
             few = Reference(reference.sample.take(chosen), reference.weights[chosen])
-            operands, others = (kernels.operands(one, gram.dtype) for one in (centres, few.sample))
-            means = row_means(
-                kernels,
-                operands,
-                others,
-                few.shares(kernels),
-                len(rows),
-                gram.dtype,
-                gram.resources,
-            )
+            dtype, shares = gram.dtype, few.shares(kernels)
+            operands, others = (kernels.operands(one, dtype) for one in (centres, few.sample))
+            means = row_means(kernels, operands, others, shares, len(rows), dtype, gram.resources)
 
         complete = centres.present[kernels.sources].all()
         if kernels.centred:
@@ -72,9 +65,8 @@ class Basis:
         else:
             needless = complete
         reference.sample = reference.sample if needless else reference.sample.detached()
-        return cls(
-            kernels, centres.detached(copy=False), means, None if needless else reference
-        ), kept
+        basis = cls(kernels, centres.detached(copy=False), means, None if needless else reference)
+        return basis, kept
 
     def prepare(self, dtype: np.dtype, resources: Resources) -> Rows | None:
         """Scale the centres once for all later calls, if the budget has room to keep them so.
@@ -91,10 +83,8 @@ class Basis:
         return None if rows is None else kernels.hold(rows, resources.device)
 
     def _rows(self, part: slice, dtype: np.dtype) -> Rows:
-        centres, means = (
-            self.centres.take(part),
-            None if self.means is None else self.means[:, part],
-        )
+        centres = self.centres.take(part)
+        means = None if self.means is None else self.means[:, part]
         return self.kernels.rows(centres, self.kernels.operands(centres, dtype), means, dtype)
 
     def blocks(

@@ -36,9 +36,8 @@ class Planes:
         for k, member in enumerate(kernels.members):
             channel = kernels.channels[member.channel]
             if used[k] and type(member.formula) is Linear:
-                smaller = coef.shape[1] <= n_support * (
-                    4 * channel.density if channel.is_sparse else 1
-                )
+                fill = 4 * channel.density if channel.is_sparse else 1
+                smaller = coef.shape[1] <= n_support * fill
                 mask[k] = smaller and (kernels.centred or gram.sample.present[channel.source].all())
         return mask
 
@@ -142,7 +141,8 @@ class Expansion:
         height = min(edge, rows_at_once(sample, resources))
         prepared = None if basis is None else basis.prepare(dtype, resources)
 
-        def spread(rows: slice, parts: Iterator[tuple[int, Array]], shares: Array | None) -> None:
+        def spread(rows: slice, kernels: KernelSet, parts: Iterator[tuple[int, Array]]) -> None:
+            shares = kernels.view_shares(n_views) if n_views else None
             for k, part in parts:
                 for view in [0] if shares is None else np.flatnonzero(shares[k]).tolist():
                     out[rows, view] += part if shares is None else shares[k, view] * part
@@ -151,16 +151,11 @@ class Expansion:
             block = sample if len(sample) <= height else sample.take(rows)
             with np.errstate(all="ignore"):
                 if planes is not None:
-                    spread(
-                        rows,
-                        planes.parts(block),
-                        planes.kernels.view_shares(n_views) if n_views else None,
-                    )
+                    spread(rows, planes.kernels, planes.parts(block))
                 if basis is not None:
                     centres = basis.blocks(prepared, dtype, 2 * edge**2 // len(block), resources)
-                    embedded = basis.embed(block, dtype, resources)
-                    parts = self._parts(basis.kernels, embedded, centres, bool(n_views), resources)
-                    spread(rows, parts, basis.kernels.view_shares(n_views) if n_views else None)
+                    embedded, apart = basis.embed(block, dtype, resources), bool(n_views)
+                    spread(rows, basis.kernels, self._parts(embedded, centres, apart, resources))
 
         resources.map(add, spans(len(sample), height))
         if not np.isfinite(out.sum()):
@@ -169,15 +164,11 @@ class Expansion:
         return out
 
     def _parts(
-        self,
-        kernels: KernelSet,
-        rows: Rows,
-        blocks: Iterator[tuple[slice, Rows]],
-        apart: bool,
-        resources: Resources,
+        self, rows: Rows, blocks: Iterator[tuple[slice, Rows]], apart: bool, resources: Resources
     ) -> Iterator[tuple[int, Array]]:
-        """Parts of the scores that add up to them; each of one kernel, if they must be `apart`."""
-        device, used = resources.device, self.weights.sum(axis=0) > 0
+        """Terms that add up to the scores. With `apart`, each term comes from a single kernel."""
+        assert self.basis is not None
+        kernels, device, used = self.basis.kernels, resources.device, self.weights.sum(axis=0) > 0
         for columns, centres in blocks:
             resources.check()
             coef = device.put(self.coef[columns], rows.dtype)

@@ -119,7 +119,7 @@ class Spectrum:
         """Each unit's weighted residuals in a fit without its rows and its basis functions.
 
         `values` and `targets` are weighted and shaped (n_units, n_rows, ·); `centres` is
-        (n_units, n_own). The result is (n_alphas, n_units, n_rows, n_targets).
+        (n_units, n_centres). The result is (n_alphas, n_units, n_rows, n_targets).
 
         With P = (S'WS + αK)⁻¹ and Z the unit's rows of S above the unit vectors of its centres,
         (Diag(1, 0) − ZPZ') x = (y, 0) − Za. The top of x is the residuals, and the bottom is the
@@ -148,7 +148,7 @@ def _divide(matrix: Array, lower: Array, trans: str) -> None:
 
 @dataclass
 class _Unit:
-    """Rows that leave together, the centres that only they stand on, and the rows to score."""
+    """Rows that leave together, the centres that no other row equals, and the rows to score."""
 
     rows: Array
     centres: Array
@@ -169,11 +169,10 @@ class LeaveOut:
         sizes = np.bincount(points)
         self._units = []
         for rows in members:
-            own, counts = np.unique(points[rows], return_counts=True)
-            leaving = centre_of[own[counts == sizes[own]]]
-            self._units.append(
-                _Unit(rows, leaving[leaving >= 0], evenly_spaced(rows, _SCORED_PER_GROUP))
-            )
+            held, counts = np.unique(points[rows], return_counts=True)
+            leaving = centre_of[held[counts == sizes[held]]]
+            scored = evenly_spaced(rows, _SCORED_PER_GROUP)
+            self._units.append(_Unit(rows, leaving[leaving >= 0], scored))
         self._scored = np.sort(np.concatenate([unit.scored for unit in self._units]))
         weights = targets.weights[self._scored]
         for unit, factor in zip(self._units, factors, strict=True):
@@ -209,10 +208,9 @@ class LeaveOut:
             )
             centres = np.array([unit.centres for unit in units])
             fitted = targets - spectrum.held_out_residuals(values, targets, centres, alphas)
+            fitted = fitted.reshape(len(alphas), len(rows), -1)
             roots = np.sqrt(design.weights[rows])[:, None]
-            scores[:, self._scored.searchsorted(rows)] = (
-                fitted.reshape(len(alphas), len(rows), -1) / roots
-            )
+            scores[:, self._scored.searchsorted(rows)] = fitted / roots
 
         step = min(_BATCH_ROWS, design.basis.block_rows(resources))
         for (n_rows, _), units in by_shape.items():
@@ -248,9 +246,9 @@ def _refitted(
     scores = np.zeros((len(alphas), len(unit.scored), whole.moments.shape[1]))
     if not len(kept):
         return scores
-    own, block = NormalEquations.of(design, unit.rows), np.ix_(kept, kept)
-    gram, moments = (whole.gram - own.gram)[block], (whole.moments - own.moments)[kept]
-    del own
+    lost, block = NormalEquations.of(design, unit.rows), np.ix_(kept, kept)
+    gram, moments = (whole.gram - lost.gram)[block], (whole.moments - lost.moments)[kept]
+    del lost
     spectrum = design.resources.interruptibly(len(kept), Spectrum.of, gram, moments, penalty[block])
     coef = np.array([spectrum.coef(alpha) for alpha in alphas])
     for rows in spans(len(unit.scored), design.basis.block_rows(design.resources)):

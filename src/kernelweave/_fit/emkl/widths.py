@@ -1,6 +1,7 @@
 """From the `bandwidth` argument to a width for each centre in each view."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,16 +26,12 @@ def _neighbour_distance(distances: Array) -> Array:
     return distances[np.arange(len(distances)), np.minimum(position, distances.shape[1] - 1)]
 
 
-def _mean_distance(distances: Array) -> Array:
-    return distances.mean(axis=1)
-
-
 _RULES: dict[str, Callable[[Array], Array]] = {
     "auto": _neighbour_distance,
     "neighbor": _neighbour_distance,
-    "mean": _mean_distance,
-    "median": lambda distances: np.median(distances, axis=1),
-    "global": _mean_distance,
+    "mean": partial(np.mean, axis=1),
+    "median": partial(np.median, axis=1),
+    "global": partial(np.mean, axis=1),
 }
 
 
@@ -44,9 +41,8 @@ def read_bandwidths(
     """One for each view. An array covers the caller's `n_rows`, and is cut down to those kept."""
     if not isinstance(bandwidth, Mapping) and np.shape(bandwidth) == (n_rows, len(layout.names)):
         bandwidth = dict(zip(layout.names, np.asarray(bandwidth).T, strict=True))
-    return [
-        _read(value, n_rows, kept) for value in by_view("bandwidth", bandwidth, layout, default)
-    ]
+    values = by_view("bandwidth", bandwidth, layout, default)
+    return [_read(value, n_rows, kept) for value in values]
 
 
 def _read(value: Any, n_rows: int, kept: Array) -> Bandwidth:

@@ -26,7 +26,7 @@ from kernelweave._solvers.losses import Loss
 
 _GAIN, _RECENCY = 3.0, 4.0
 _SMOOTHING = 0.1  # of the targets' scale
-_STEPS_TO_DOUBLE = 200  # the rows met so far; longer steps could diverge
+_STEPS_TO_DOUBLE = 200  # in which the rows met so far double; longer steps could diverge
 _ROWS_AT_ONCE = 1024
 
 
@@ -63,9 +63,8 @@ class Descent:
         variances = np.maximum(variances, 1e-10 * variances.max(initial=1e-100))
         weights = axes.T @ (values.T @ (scores - centre)) / len(values) / variances[:, None]
         points, variances = np.vstack([weights, centre]), np.append(variances, 1)
-        return cls(
-            turned, means @ axes, variances, points, points, np.zeros(len(centre)), float(mass)
-        )
+        curvatures = np.zeros(len(centre))
+        return cls(turned, means @ axes, variances, points, points, curvatures, float(mass))
 
     def expansion(self) -> Expansion:
         features, weights = self.features, self.averages[:-1]
@@ -95,10 +94,9 @@ class Descent:
                 moved.curvatures /= weights.sum()
             size = int(np.clip(moved.mass / weights.mean() / _STEPS_TO_DOUBLE, 8, 256))
             for rows in spans(len(block), size):
-                coef, curvature = respond(rows, coordinates[rows] @ moved.points)
-                moved._step(
-                    coordinates[rows], coef, curvature, weights[rows].sum(), units, per_pass
-                )
+                z = coordinates[rows]
+                coef, curvature = respond(rows, z @ moved.points)
+                moved._step(z, coef, curvature, weights[rows].sum(), units, per_pass)
         return moved
 
     def _step(
@@ -128,8 +126,7 @@ def _responder(
     def respond(rows: slice, scores: Array) -> tuple[Array, Array]:
         dual = loss.dual(targets[rows].ravel(), weights[rows].ravel())
         coef, curvature = dual.best(scores.ravel(), _SMOOTHING * float(units.min()))[:2]
-        return counts[rows] * coef.reshape(scores.shape), counts[rows] * curvature.reshape(
-            scores.shape
-        )
+        mask = counts[rows]
+        return mask * coef.reshape(mask.shape), mask * curvature.reshape(mask.shape)
 
     return respond

@@ -170,10 +170,8 @@ class Features:
         """The features of a few thousand rows, for each mix."""
         values = self.kernel_values(sample, self.dtype, resources)
         with resources.threaded_blas(self.n_landmarks):
-            return [
-                part @ whitener.astype(part.dtype)
-                for part, whitener in zip(values, self.whiteners, strict=True)
-            ]
+            pairs = zip(values, self.whiteners, strict=True)
+            return [part @ whitener.astype(part.dtype) for part, whitener in pairs]
 
     def onto(self, sample: Sample, resources: Resources) -> Array:
         """The matrix that takes a row's kernel values against the landmarks to its approximate
@@ -194,9 +192,9 @@ class NystromGram(Gram):
 
     @classmethod
     def of(cls, gram: Gram, approximations: dict[bytes, tuple[Features, int]]) -> Self:
-        own = cls(gram.kernels, gram.sample, gram.reference, gram.dtype, gram.resources)
-        own.approximations = approximations
-        return own
+        approximate = cls(gram.kernels, gram.sample, gram.reference, gram.dtype, gram.resources)
+        approximate.approximations = approximations
+        return approximate
 
     def take(self, rows: Array) -> Self:
         taken = super().take(rows)

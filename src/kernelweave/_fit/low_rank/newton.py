@@ -18,7 +18,7 @@ from scipy.linalg import LinAlgError
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sampling import representative_rows
 from kernelweave._fit.low_rank.features import Features
-from kernelweave._fit.low_rank.passes import Bends, Embedded, Probe, Query
+from kernelweave._fit.low_rank.passes import CurvatureSample, Embedded, Iterate, Query, Sums
 from kernelweave._fit.shard import Shard
 from kernelweave._runtime.memory import Budget
 from kernelweave._runtime.resources import Resources
@@ -40,17 +40,17 @@ _MOST_IDLE, _MOST_IDLE_IN_SINGLE = 40, 12
 class Point:
     """`value` and `gradient` are those of the rounded objective. The true one is `upper` here and
     at least `lower` everywhere; `rounding` is the part of that gap that the rounding causes, and
-    `settled` how near the rounded objective's optimum is near enough to round less.
+    `settled` is the predicted decrease below which the rounding may be reduced.
     """
 
-    probe: Probe
+    iterate: Iterate
     value: float
     gradient: Array
     upper: float
     lower: float
     rounding: float
     settled: float
-    bends: Bends
+    sample: CurvatureSample
 
 
 @dataclass
@@ -66,18 +66,18 @@ class Solution:
         return relative(self.upper - self.lower, self.lower) if np.isfinite(self.upper) else np.inf
 
 
-Search: TypeAlias = Generator[Probe, Point, "tuple[Point | None, int]"]
+Search: TypeAlias = Generator[Iterate, Point, "tuple[Point | None, int]"]
 
 
 def descend(
-    start: Probe,
+    start: Iterate,
     goal: float,
     limit: int,
     most_idle: int,
     factorise: Callable[[Point], Array],
-    patience: Callable[[Bends], float],
-) -> Generator[Probe, Point, Solution]:
-    """`factorise` gives R with R'R near the inverse Hessian, at the cost of `patience` passes.
+    hessian_cost: Callable[[CurvatureSample], float],
+) -> Generator[Iterate, Point, Solution]:
+    """`factorise` gives R with R'R near the inverse Hessian, at the cost of `hessian_cost` passes.
 
     It gives up after `most_idle` steps without progress, as happens once rounding dominates.
     """
@@ -88,10 +88,10 @@ def descend(
     memory: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     earlier: tuple[Array, float] | None = None
     while True:
-        gap, smoothing = best.upper - best.lower, here.probe.smoothing
+        gap, smoothing = best.upper - best.lower, here.iterate.smoothing
         best.lower = max(best.lower, here.lower)
         if here.upper < best.upper:
-            best.point, best.smoothing, best.upper = here.probe.point, smoothing, here.upper
+            best.point, best.smoothing, best.upper = here.iterate.point, smoothing, here.upper
         idle = 0 if best.upper - best.lower < 0.99 * gap else idle + 1
         # A relative gap never closes on an optimum of zero, but the smoothing runs out.
         hopeless = idle > most_idle or smoothing < 1e-15 * start.smoothing
@@ -99,37 +99,37 @@ def descend(
             return best
         best.steps += 1
 
-        worth = patience(here.bends) if idle < _SLOW else 0
+        worth = hessian_cost(here.sample) if idle < _SLOW else 0
         stale, uneven = age >= worth, uneven or idle >= _SLOW or best.steps > 20
         if root is None or (stale and worth < 1):
-            sampled, root = (yield from _resampled(here, root, uneven)), None  # frees the old
+            sampled, root = (yield from _resampled(here, root, uneven)), None  # frees the root
             root, age = factorise(sampled), 0
             memory.clear()
         direction, allowed = _direction(here.gradient, root, memory), goal * abs(best.upper) / 2
         # While Hessians are cheap and whole, each rounding is solved to the end: that finds the
         # rows at the corners, which an approximate solution loses as the corners narrow.
-        thorough = age == 0 and here.bends.threshold == 0
+        thorough = age == 0 and here.sample.threshold == 0
         settled = here.settled * (1e-4 if thorough else 1 if age == 0 or passes == 1 else 0)
         stuck = idle > _SLOW and 2 * here.rounding > here.upper - here.lower
         if here.rounding > allowed and (stuck or -here.gradient @ direction < settled):
             # The optimum moves almost linearly with the smoothing.
-            guess = optimum = here.probe.point + direction
+            guess = optimum = here.iterate.point + direction
             less = smoothing * np.clip(np.sqrt(allowed / here.rounding / 2), 0.25, 0.6)
             if thorough:
-                near = yield replace(here.probe, smoothing=0.999 * smoothing)
+                near = yield replace(here.iterate, smoothing=0.999 * smoothing)
                 drift = _direction(near.gradient - here.gradient, root, memory)
-                earlier = optimum + drift, near.probe.smoothing
+                earlier = optimum + drift, near.iterate.smoothing
             if earlier is not None:
                 ahead = (smoothing - less) / (earlier[1] - smoothing)
                 guess = optimum + ahead * (optimum - earlier[0])
-            here = yield Probe(start.task, guess, less, here.bends.threshold / 8)
+            here = yield Iterate(start.task, guess, less, here.sample.threshold / 8)
             earlier, age, idle, passes = (optimum, smoothing), age + 2, 0, 0
             lowest = here.value
             memory.clear()
             continue
 
         if stale and age > 0:
-            sampled, root = (yield from _resampled(here, root, uneven)), None  # frees the old
+            sampled, root = (yield from _resampled(here, root, uneven)), None  # frees the root
             root, age = factorise(sampled), 0
             memory.clear()
             direction = _direction(here.gradient, root, memory)
@@ -139,21 +139,21 @@ def descend(
                 return best
             age = np.inf
             continue
-        memory.append((there.probe.point - here.probe.point, there.gradient - here.gradient))
+        memory.append((there.iterate.point - here.iterate.point, there.gradient - here.gradient))
         if not memory[-1][0] @ memory[-1][1] > 0:
             memory.pop()
         idle *= there.value > lowest - 1e-3 * min(best.upper - best.lower, abs(best.upper))
         here, age, lowest = there, age + passes, min(lowest, there.value)
 
 
-def _resampled(here: Point, root: Array | None, uneven: bool) -> Generator[Probe, Point, Point]:
+def _resampled(here: Point, root: Array | None, uneven: bool) -> Generator[Iterate, Point, Point]:
     """Under a weak penalty a few outlying rows can hold all the curvature in some direction, and
     a sample that misses them is no guide. If the rows seem so `uneven`, one more pass draws them
     by their leverage under the old root, which a random sketch estimates.
     """
-    if uneven and root is not None and here.bends.threshold > 0:
+    if uneven and root is not None and here.sample.threshold > 0:
         signs = np.random.default_rng(0).choice([-1, 1], (_SKETCH, len(root)))
-        here = yield replace(here.probe, threshold=0.0, sketch=signs.astype(root.dtype) @ root)
+        here = yield replace(here.iterate, threshold=0.0, sketch=signs.astype(root.dtype) @ root)
     return here
 
 
@@ -177,11 +177,11 @@ def _search(here: Point, direction: Array) -> Search:
 
     Slopes decide where they can, as differences of values drown in rounding first.
     """
-    first, probe = float(here.gradient @ direction), here.probe
+    first, iterate = float(here.gradient @ direction), here.iterate
     low, high, length, found = (0.0, here.value, first), None, 1.0, None
     for passes in range(1, _MOST_TRIALS + 1):
-        point = probe.point + length * direction
-        there = yield Probe(probe.task, point, probe.smoothing, here.bends.threshold / 8)
+        point = iterate.point + length * direction
+        there = yield Iterate(iterate.task, point, iterate.smoothing, here.sample.threshold / 8)
         slope = float(there.gradient @ direction)
         if slope > 0:
             if slope < -0.1 * first or there.value <= here.value + 0.2 * length * first:
@@ -214,7 +214,10 @@ def require_room(rank: int, size: int, dtype: np.dtype, memory: Budget) -> None:
 
 
 class PrimalMachine:
-    """`pool` is a sample of the rows, which sets where each task starts."""
+    """Solves all the tasks of a model on one set of features, together.
+
+    `pool` is a sample of the rows, which sets where each task starts.
+    """
 
     def __init__(
         self,
@@ -235,18 +238,17 @@ class PrimalMachine:
         self._embed()
         self._last: tuple[Array, Array, Array] | None = None
 
-        own = pool.targets.tasks()
+        in_pool = pool.targets.tasks()
         self._units, self.solutions = dict[int, float](), dict[int, Solution]()
         for k in tasks:
-            target, start = own[k].target, np.zeros(size)
-            centre = np.average(target, weights=own[k].weights) if len(target) else 0.0
+            target, start = in_pool[k].target, np.zeros(size)
+            centre = np.average(target, weights=in_pool[k].weights) if len(target) else 0.0
             start[self._ends - 1] = centre
             self._units[k] = float(np.abs(target - centre).max(initial=0)) or 1.0
             if isinstance(loss, OneClass):  # its scores grow with the number of rows
-                some = features.transform(
-                    pool.sample.take(representative_rows(pool.sample, 500, 0)), resources
-                )
-                mass = loss.strength * own[k].weights.mean() * n_rows
+                rows = representative_rows(pool.sample, 500, 0)
+                some = features.transform(pool.sample.take(rows), resources)
+                mass = loss.strength * in_pool[k].weights.mean() * n_rows
                 self._units[k] = mass * float(np.square(some[0]).sum(axis=1).mean()) or 1.0
             self.solutions[k] = Solution(start, self._units[k])
 
@@ -270,7 +272,7 @@ class PrimalMachine:
         limit = _STEP_LIMIT if max_iter in (None, -1) else int(max_iter or 0)
         query = Query(self._loss, [], self._sample_size, left_out)
         self._solve_all(list(self.solutions), query, goal, limit)
-        stalled = [k for k, own in self.solutions.items() if own.gap > goal and own.steps < limit]
+        stalled = [k for k, end in self.solutions.items() if end.gap > goal and end.steps < limit]
         if stalled and self._can_widen():
             del self._rows, self._room
             self._features = replace(self._features, single=False)
@@ -288,57 +290,58 @@ class PrimalMachine:
         self._last = None
 
     def _solve(self, tasks: list[int], query: Query, goal: float, limit: int) -> None:
-        def patience(bends: Bends) -> float:
+        def hessian_cost(sample: CurvatureSample) -> float:
             # Timed on a CPU: a pass is worth 100 operations an entry, shared among the tasks.
             size, share = self._ends[-1], 1 / len(tasks) + 0.05
-            cost = (2 * len(bends.rows) + 3 * size) * size**2
+            cost = (2 * len(sample.rows) + 3 * size) * size**2
             return min(cost / (100 * share * size * self._n_rows + 1e8), 15)
 
-        runs, probes = {}, {}
+        runs, iterates = {}, {}
         most_idle = _MOST_IDLE_IN_SINGLE if self._can_widen() else _MOST_IDLE
         for k in tasks:
-            start = Probe(k, self.solutions[k].point, self.solutions[k].smoothing)
-            runs[k] = descend(start, goal, limit, most_idle, self._factorise, patience)
-            probes[k] = next(runs[k])
-        while probes:
-            asked = list(probes.values())
-            sums = self._rows.total(Embedded.sums, replace(query, probes=asked))
-            for k, probe in enumerate(asked):
-                point = self._point(probe, sums.pulls[k], sums.values[k], sums.bends[k])
+            start = Iterate(k, self.solutions[k].point, self.solutions[k].smoothing)
+            runs[k] = descend(start, goal, limit, most_idle, self._factorise, hessian_cost)
+            iterates[k] = next(runs[k])
+        while iterates:
+            asked = list(iterates.values())
+            sums = self._rows.total(Embedded.sums, replace(query, iterates=asked))
+            for k, iterate in enumerate(asked):
+                point = self._point(iterate, sums, k)
                 try:
-                    probes[probe.task] = runs[probe.task].send(point)
+                    iterates[iterate.task] = runs[iterate.task].send(point)
                 except StopIteration as stop:
-                    self.solutions[probe.task] = stop.value
+                    self.solutions[iterate.task] = stop.value
                     self.steps += stop.value.steps
-                    del probes[probe.task]
-            self._resources.advance(1, Solution(probe.point, 0, point.upper, point.lower).gap)
+                    del iterates[iterate.task]
+            self._resources.advance(1, Solution(iterate.point, 0, point.upper, point.lower).gap)
 
-    def _point(self, probe: Probe, pull: Array, values: Array, bends: Bends) -> Point:
-        (rounded, true, bound, total), intercepts = values, self._ends - 1
-        weights = probe.point.copy()
+    def _point(self, iterate: Iterate, sums: Sums, k: int) -> Point:
+        (rounded, true, bound, total), intercepts = sums.values[k], self._ends - 1
+        weights = iterate.point.copy()
         weights[intercepts] = 0
-        penalty = weights @ weights / 2 + total * probe.point[-1]
-        gradient = weights - pull
+        penalty = weights @ weights / 2 + total * iterate.point[-1]
+        gradient = weights + sums.gradients[k]
         gradient[-1] += total
-        # The dual wants coefficients of a fixed sum. What they miss by costs the bound that times
-        # the intercept's distance from its optimum, for which the scores' whole scale stands.
+        # The dual needs the coefficients to have a fixed sum. Missing it lowers the bound by the
+        # miss times the intercept's distance from its optimum, taken as the scale of the scores.
         missed = np.abs(gradient[intercepts])
-        unit = self._units[probe.task]
+        unit = self._units[iterate.task]
         slack = (gradient @ gradient - missed @ missed) / 2 + missed.sum() * unit
         upper, rounding = penalty + true, max(true - bound, 0)
         lower = upper - rounding - slack
         settled = min(rounding, abs(bound - rounded)) / 10
-        return Point(probe, penalty + rounded, gradient, upper, lower, rounding, settled, bends)
+        value, sample = penalty + rounded, sums.samples[k]
+        return Point(iterate, value, gradient, upper, lower, rounding, settled, sample)
 
     def _factorise(self, point: Point) -> Array:
-        rows, curvature, last = point.bends.rows, point.bends.weighted, self._last
+        rows, curvature, last = point.sample.rows, point.sample.weighted, self._last
         if last and np.array_equal(last[0], rows) and np.array_equal(last[1], curvature):
             return last[2]  # as for all the tasks of a quadratic loss
         self._last = last = None
         hessian = self._rows.total(Embedded.hessian, rows, curvature)
         diagonal, intercepts = hessian.diagonal() + 1, self._ends - 1
-        # Nothing penalises an intercept, so this limits its step when no row bends the objective.
-        floor = np.abs(point.gradient[intercepts]) / point.probe.smoothing / 10
+        # Nothing penalises an intercept, so this limits its step when no row has curvature.
+        floor = np.abs(point.gradient[intercepts]) / point.iterate.smoothing / 10
         diagonal[intercepts] = np.maximum(hessian.diagonal()[intercepts], floor) + 1e-12
         jitter = 4 * np.finfo(self._features.dtype).eps
         while True:

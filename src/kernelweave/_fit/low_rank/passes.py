@@ -21,7 +21,7 @@ _SPARE_SHARE = 0.2  # of the budget: tiles, scaled rows and the vectors over all
 
 
 @dataclass
-class Probe:
+class Iterate:
     """A point at which to evaluate one task: for each mix, the features' weights and then the
     intercept. Rows whose priority is not above `threshold` stay out of the sample of curvature.
     With a `sketch`, (k, len(point)), the sample favours rows whose features it finds long.
@@ -39,14 +39,14 @@ class Query:
     """`left_out` holds units (see `Shard`) that do not count."""
 
     loss: Loss | Coupling
-    probes: list[Probe]
+    iterates: list[Iterate]
     sample_size: int
     left_out: Array | None = None
 
 
 @dataclass
-class Bends:
-    """The rows that bend the objective most, as a priority sample (Duffield, Lund and Thorup).
+class CurvatureSample:
+    """The rows of most curvature, as a priority sample (Duffield, Lund and Thorup).
 
     A row's priority is its importance over a uniform number. Samples of parts merge into the
     sample of the whole, and `weighted` sums to the Hessian on average.
@@ -91,29 +91,31 @@ def _uniform(rows: Array) -> Array:
 
 @dataclass
 class Sums:
-    """For each probe: `pulls`, minus the loss's gradient; `values`, the four sums of a
+    """For each iterate: `gradients`, the loss's gradient; `values`, the four sums of a
     `Response`; and its sample of curvature.
     """
 
-    pulls: Array
+    gradients: Array
     values: Array
-    bends: list[Bends]
+    samples: list[CurvatureSample]
 
     def __add__(self, other: Self) -> Self:
         return self.merged([self, other])
 
     @classmethod
     def merged(cls, parts: list[Self]) -> Self:
-        by_probe = zip(*(part.bends for part in parts), strict=True)
+        by_iterate = zip(*(part.samples for part in parts), strict=True)
         return cls(
-            np.sum([part.pulls for part in parts], axis=0),
+            np.sum([part.gradients for part in parts], axis=0),
             np.sum([part.values for part in parts], axis=0),
-            [Bends.merged(list(bends)) for bends in by_probe],
+            [CurvatureSample.merged(list(samples)) for samples in by_iterate],
         )
 
 
 class Embedded:
-    """Blocks hold kernel values against the landmarks, and the whiteners are applied to the
+    """A shard's features, block by block: kept while the budget allows, and otherwise recomputed.
+
+    Blocks hold kernel values against the landmarks, and the whiteners are applied to the
     short vectors on either side of them. That saves n r² operations, which are worth spending
     only if there will be so many Hessians that their rows outnumber the shard's: `whiten`.
     """
@@ -137,12 +139,12 @@ class Embedded:
         if not memory.allows((len(shard) * row_bytes + spare) / (1 - _SPARE_SHARE)):
             room = memory.free - spare - memory.total * _SPARE_SHARE
             n_kept = min(max(int(room / row_bytes / height), 0), n_kept)
-        self._white = whiten and n_kept == len(self._blocks)
+        self._is_whitened = whiten and n_kept == len(self._blocks)
         n_stored = self._blocks[n_kept - 1].stop if n_kept else 0
         shape = (len(features.mixes), n_stored, features.n_landmarks)
         self._stored = device.empty(shape, dtype, "The low-rank features")
         features.basis.prepare(dtype, resources)
-        whiteners = self._whiteners(resources) if self._white else []
+        whiteners = self._whiteners(resources) if self._is_whitened else []
         resources.map(lambda rows: self._store(rows, whiteners, resources), self._blocks[:n_kept])
 
     def __sizeof__(self) -> int:
@@ -156,7 +158,7 @@ class Embedded:
     def _store(self, rows: slice, whiteners: list[DeviceArray], resources: Resources) -> None:
         features, out = self._features, self._stored[:, rows]
         features.fill(out, self._shard.sample.take(rows), features.dtype, resources)
-        if self._white:
+        if self._is_whitened:
             for part, whitener in zip(out, whiteners, strict=True):
                 part[:, : whitener.shape[1]] = part @ whitener
 
@@ -170,17 +172,17 @@ class Embedded:
             shape = (len(features.mixes), len(sample), features.n_landmarks)
             values = resources.device.empty(shape, features.dtype, "The low-rank features")
             features.fill(values, sample, features.dtype, resources)
-        widths = [whitener.shape[1 if self._white else 0] for whitener in features.whiteners]
+        widths = [whitener.shape[1 if self._is_whitened else 0] for whitener in features.whiteners]
         return [part[:, :width] for part, width in zip(values, widths, strict=True)]
 
     def sums(self, resources: Resources, query: Query) -> Sums:
-        device, features = resources.device, self._features
-        vectors = [probe.point for probe in query.probes]
-        vectors += [probe.sketch for probe in query.probes if probe.sketch is not None]
+        device, features, dtype = resources.device, self._features, self._features.dtype
+        vectors = [iterate.point for iterate in query.iterates]
+        vectors += [iterate.sketch for iterate in query.iterates if iterate.sketch is not None]
         points = np.split(np.vstack(vectors).T, self._ends[:-1])
         intercepts = np.array([point[-1] for point in points])
         factors = [
-            device.put(point[:-1] if self._white else whitener @ point[:-1], features.dtype)
+            device.put(point[:-1] if self._is_whitened else whitener @ point[:-1], dtype)
             for point, whitener in zip(points, features.whiteners, strict=True)
         ]
 
@@ -188,83 +190,79 @@ class Embedded:
             values = self._values(rows, resources)
             products = [device.get(a @ b) for a, b in zip(values, factors, strict=True)]
             scores = np.array(products, np.float64) + intercepts[:, None]
-            coef, totals, bends = self._respond(self._shard.take(rows), scores, query)
-            pulls = []
-            for part, own in zip(values, coef, strict=True):
-                pulls += [device.get(device.put(own, features.dtype) @ part), own.sum(axis=1)]
-            return Sums(np.column_stack(pulls), totals, bends)
+            coef, totals, samples = self._respond(self._shard.take(rows), scores, query)
+            gradients = []
+            for part, slopes in zip(values, -coef, strict=True):
+                gradients += [device.get(device.put(slopes, dtype) @ part), slopes.sum(axis=1)]
+            return Sums(np.column_stack(gradients), totals, samples)
 
         # Merged in a fixed order, so that the number of threads does not change the rounding.
         blocks, parts = self._blocks, list[Sums]()
         with np.errstate(all="ignore"):
             for batch in spans(len(blocks), 32):
                 parts = [Sums.merged(parts + resources.map(block_sums, blocks[batch]))]
-        if not self._white:
-            pulls = np.split(parts[0].pulls, len(points), axis=1)
-            parts[0].pulls = np.hstack(
-                [
-                    np.column_stack([pull[:, :-1] @ whitener, pull[:, -1]])
-                    for pull, whitener in zip(pulls, features.whiteners, strict=True)
-                ]
-            )
+        if not self._is_whitened:
+            by_mix = np.split(parts[0].gradients, len(points), axis=1)
+            pairs = zip(by_mix, features.whiteners, strict=True)
+            whitened = [np.column_stack([g[:, :-1] @ whitener, g[:, -1]]) for g, whitener in pairs]
+            parts[0].gradients = np.hstack(whitened)
         return parts[0]
 
     def _respond(self, block: Shard, scores: Array, query: Query) -> tuple[Array, Array, list]:
-        """From scores, (n_mixes, n_rows, the probes and then their sketches), to coefficients,
-        (n_mixes, n_probes, n_rows).
+        """From scores, (n_mixes, n_rows, the iterates and then their sketches), to coefficients,
+        (n_mixes, n_iterates, n_rows).
         """
         if not np.isfinite(scores.sum()):
             row = block.rows[np.isfinite(scores).all(axis=(0, 2)).argmin()]
             raise ValueError(f"Row {row} is on a far larger scale than the other training rows.")
-        coef = np.zeros((len(scores), len(query.probes), len(block)))
+        coef = np.zeros((len(scores), len(query.iterates), len(block)))
         scores = scores.transpose(2, 1, 0)
-        sketched = scores[len(query.probes) :]
+        sketched = scores[len(query.iterates) :]
         present = self._features.present(block.sample)
         kept: Any = slice(None)
         if query.left_out is not None:
             kept = np.flatnonzero(~np.isin(block.units, query.left_out))
-        tasks, totals, bends = block.targets.take(kept).tasks(), [], []
-        for k, probe in enumerate(query.probes):
-            task = tasks[probe.task]
+        tasks, totals, samples = block.targets.take(kept).tasks(), [], []
+        for k, iterate in enumerate(query.iterates):
+            task = tasks[iterate.task]
             rows = kept if task.rows is None else np.arange(len(block))[kept][task.rows]
             response = query.loss.respond(
-                task.target, task.weights, scores[k, rows], present[rows], probe.smoothing
+                task.target, task.weights, scores[k, rows], present[rows], iterate.smoothing
             )
             coef[:, k, rows] = response.coef.T
             totals.append([response.rounded, response.true, response.bound, response.total])
-            bending = np.einsum("tvv->tv", response.curvature)
-            if probe.sketch is not None:
-                own, sketched = np.split(sketched, [len(probe.sketch)])
-                bending = bending * np.square(own[:, rows]).sum(axis=0)
-            sample = block.rows[rows], response.curvature, bending.sum(axis=1)
-            bends.append(Bends.of(*sample, probe.threshold, query.sample_size))
-        return coef, np.array(totals), bends
+            importance = np.einsum("tvv->tv", response.curvature)
+            if iterate.sketch is not None:
+                projected, sketched = np.split(sketched, [len(iterate.sketch)])
+                importance = importance * np.square(projected[:, rows]).sum(axis=0)
+            candidates = block.rows[rows], response.curvature, importance.sum(axis=1)
+            samples.append(CurvatureSample.of(*candidates, iterate.threshold, query.sample_size))
+        return coef, np.array(totals), samples
 
     def hessian(self, resources: Resources, rows: Array, curvature: Array) -> Array:
         """Σ curvature_t ⊗ [φ_t; 1][φ_t; 1]' over those of these rows that are here."""
-        device, dtype, own = resources.device, self._features.dtype, self._shard.rows
-        positions = own.searchsorted(rows).clip(max=len(own) - 1)
-        here = np.flatnonzero(own[positions] == rows)
+        device, dtype, held = resources.device, self._features.dtype, self._shard.rows
+        positions = held.searchsorted(rows).clip(max=len(held) - 1)
+        here = np.flatnonzero(held[positions] == rows)
         here = here[np.argsort(positions[here])]
         places = [slice(a, b) for a, b in zip([0, *self._ends[:-1]], self._ends, strict=True)]
         total = np.zeros((self._ends[-1],) * 2)
-        whiteners = [] if self._white else self._whiteners(resources)
+        whiteners = [] if self._is_whitened else self._whiteners(resources)
 
         def products(some: Array) -> list[tuple[slice, slice, Array]]:
-            bends, scaled, found = curvature[some], [], []
-            roots = np.sqrt(np.maximum(np.einsum("tvv->vt", bends), 1e-30))
+            blocks, scaled, found = curvature[some], [], []
+            roots = np.sqrt(np.maximum(np.einsum("tvv->vt", blocks), 1e-30))
             for v, part in enumerate(self._values(positions[some], resources)):
-                part = part if self._white else part @ whiteners[v]
+                part = part if self._is_whitened else part @ whiteners[v]
                 shape = (len(some), part.shape[1] + 1)
                 scaled.append(device.empty(shape, dtype, "The low-rank features"))
                 scaled[v][:, :-1], scaled[v][:, -1] = part, 1.0
                 scaled[v] *= device.put(roots[v, :, None], dtype)
                 found.append((places[v], places[v], device.get(scaled[v].T @ scaled[v])))
                 for u in range(v):
-                    ties = device.put((bends[:, u, v] / roots[u] / roots[v])[:, None], dtype)
-                    found.append(
-                        (places[v], places[u], device.get(scaled[v].T @ (ties * scaled[u])))
-                    )
+                    ties = device.put((blocks[:, u, v] / roots[u] / roots[v])[:, None], dtype)
+                    cross = device.get(scaled[v].T @ (ties * scaled[u]))
+                    found.append((places[v], places[u], cross))
             return found
 
         chunks = [here[part] for part in spans(len(here), self._height // 2)]
