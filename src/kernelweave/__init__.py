@@ -26,23 +26,18 @@ if TYPE_CHECKING:
     from kernelweave._readers.read import read_table as read_table
 
 # Imported on first use, so that the command line answers --help without loading scikit-learn.
-_HOMES = {
-    "EMKLClassifier": "_estimators.emkl",
-    "EMKLRegressor": "_estimators.emkl",
-    "KernelFusion": "_estimators.fusion",
-    "MKLClassifier": "_estimators.mkl",
-    "MKLOneClass": "_estimators.mkl",
-    "MKLRegressor": "_estimators.mkl",
-    "MKMEDClassifier": "_estimators.mkmed",
-    "evaluate": "_evaluate",
-    "MVMEDClassifier": "_estimators.mkmed",
-    "SVM2KClassifier": "_estimators.svm2k",
-    "join_views": "_data.join",
-    "load": "_io.model_file",
-    "read_data": "_readers.read",
-    "read_table": "_readers.read",
-    "save": "_io.model_file",
+_EXPORTS = {
+    "_data.join": ["join_views"],
+    "_estimators.emkl": ["EMKLClassifier", "EMKLRegressor"],
+    "_estimators.fusion": ["KernelFusion"],
+    "_estimators.mkl": ["MKLClassifier", "MKLOneClass", "MKLRegressor"],
+    "_estimators.mkmed": ["MKMEDClassifier", "MVMEDClassifier"],
+    "_estimators.svm2k": ["SVM2KClassifier"],
+    "_evaluate": ["evaluate"],
+    "_io.model_file": ["load", "save"],
+    "_readers.read": ["read_data", "read_table"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("inspection", "kernels", "weights")
 __all__ = [*_HOMES, *_SUBMODULES]
 

@@ -62,11 +62,8 @@ def evaluate(
     data = {"groups": groups, "splits": splits, "test": test}
     written += [f"{name}={name}" for name, value in data.items() if value is not None]
     call = ", ".join([_in_full(estimators), "X", "y", *written, f"{random_state=}"])
-    origin: dict[str, Any] = {
-        "data": study.describe(),
-        "command": f"evaluate({call})",
-        "warnings": (),
-    }
+    command = f"evaluate({call})"
+    origin: dict[str, Any] = {"data": study.describe(), "command": command, "warnings": ()}
     return run_and_report(study, report, verbose, **origin | dict(provenance or {}))
 
 

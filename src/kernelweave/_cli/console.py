@@ -43,7 +43,7 @@ class Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Collecting among the libraries' many lasting objects costs most of a second a command.
+        # The garbage collector would spend most of a second on the libraries' long-lived objects.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         shown = ctx.meta["warnings"] = []
@@ -86,3 +86,9 @@ def show(result: object) -> None:
 
 def shows_progress(given: dict[str, Any]) -> int:
     return int(given["verbose"] if given["verbose"] is not None else sys.stderr.isatty())
+
+
+def inform(given: dict[str, Any], message: str) -> None:
+    """Say what was done, unless the command has --quiet."""
+    if given["verbose"] is not False:
+        tell(message)

@@ -55,9 +55,8 @@ def choices(model: Any) -> list[str]:
 
 def _facts(model: Any) -> dict[str, Any]:
     layout = fitted_model(model).layout
-    widths = {
-        layout.names[v]: w for v, w in zip(layout.table_views(), layout.table_widths(), strict=True)
-    }
+    names = [layout.names[view] for view in layout.table_views()]
+    widths = dict(zip(names, layout.table_widths(), strict=True))
     facts: dict[str, Any] = {"estimator": type(model).__name__, "views": widths}
     for name in ("classes", "view_weights", *_SETTINGS, *_SOLVER):
         if getattr(model, f"{name}_", None) is not None:
@@ -75,6 +74,5 @@ def _facts(model: Any) -> dict[str, Any]:
 def _short(value: Any) -> str:
     if isinstance(value, dict):
         return " / ".join(f"{_short(own)} ({name})" for name, own in value.items())
-    return " / ".join(
-        f"{own:.4g}" if isinstance(own, float) else str(own) for own in np.ravel(value).tolist()
-    )
+    values = np.ravel(value).tolist()
+    return " / ".join(f"{one:.4g}" if isinstance(one, float) else str(one) for one in values)

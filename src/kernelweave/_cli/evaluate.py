@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from kernelweave import MKMEDClassifier, evaluate
-from kernelweave._cli.console import show, shows_progress, tell
+from kernelweave._cli.console import inform, show, shows_progress
 from kernelweave._cli.files import read_given, write_csv
 from kernelweave._cli.methods import build_estimators, reading_hints
 from kernelweave._evaluation.result import Evaluation
@@ -47,19 +47,12 @@ def run_evaluate(given: dict[str, Any]) -> None:
 
 def run_demo(given: dict[str, Any]) -> None:
     cancer = load_breast_cancer()
-    parts = (
-        np.split(own, len(_DEMO_VIEWS), axis=-1) for own in (cancer.data, cancer.feature_names)
-    )
-    tables, names = (dict(zip(_DEMO_VIEWS, own, strict=True)) for own in parts)
-    dataset = Dataset(
-        tables,
-        {view: own.tolist() for view, own in names.items()},
-        pd.Index(np.arange(1, len(cancer.data) + 1).astype(str)),
-        cancer.target_names[cancer.target],
-        task="classification",
-    )
-    if given["verbose"] is not False:
-        tell(f"Wisconsin breast cancer: three summaries of the cell nuclei in {dataset}")
+    n_views = len(_DEMO_VIEWS)
+    tables = dict(zip(_DEMO_VIEWS, np.split(cancer.data, n_views, axis=1), strict=True))
+    names = dict(zip(_DEMO_VIEWS, cancer.feature_names.reshape(n_views, -1).tolist(), strict=True))
+    ids = pd.Index(np.arange(1, len(cancer.data) + 1).astype(str))
+    dataset = Dataset(tables, names, ids, cancer.target_names[cancer.target], task="classification")
+    inform(given, f"Wisconsin breast cancer: three summaries of the cell nuclei in {dataset}")
     # Fits this small lose more to starting threads than they could gain.
     model = MKMEDClassifier(views=dataset.views, n_jobs=1)
     show(_run(model, dataset, None, given, repeats=_DEMO_SPLITS, train_size=_DEMO_TRAINING_ROWS))
@@ -76,11 +69,11 @@ def _run(
     }
     options |= {"test": test and (test.X, test.y), "verbose": shows_progress(given)}
     result = evaluate(estimators, dataset.X, dataset.y, report=given["report"], **options)
-    # Only a frame carries its rows' IDs.
+    # evaluate knows the IDs only if X is a frame, so they are filled in here.
     tested = np.concatenate([rows for _, rows in result.splits])
     result.predictions["sample"] = (test or dataset).ids[tested]
-    if given["report"] and given["verbose"] is not False:
-        tell(f"Saved {given['report']}")
+    if given["report"]:
+        inform(given, f"Saved {given['report']}")
     return result
 
 

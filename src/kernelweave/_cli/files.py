@@ -9,7 +9,7 @@ from typing import Any
 import click
 import pandas as pd
 
-from kernelweave._cli.console import tell
+from kernelweave._cli.console import inform
 from kernelweave._io.atomic import replacing
 from kernelweave._readers.formats.files import Address
 from kernelweave._readers.formats.numbers import is_number
@@ -30,21 +30,17 @@ _FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> Dataset:
     """Read the files that the flags name, and say what was understood."""
     refuse_overwriting(given)
-    dataset = read_data(
-        given["data"],
-        views=named("view", given["view"]),
-        labels=given.get("labels"),
-        label_column=given["label_column"],
-        columns=named("columns", given["columns"]),
-        groups=given.get("groups"),
-        by_position=given["by_position"],
-        splits=given.get("splits"),
-        **table_options(given),
-        **arguments,
-    )
-    if given["verbose"] is not False:
-        tell(f"{title} {dataset}")
+    arguments |= {"by_position": given["by_position"], "splits": given.get("splits")}
+    dataset = read_data(**file_arguments(given), **arguments)
+    inform(given, f"{title} {dataset}")
     return dataset
+
+
+def file_arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a local read shares with a read on a cluster."""
+    files = {name: given.get(name) for name in ("data", "labels", "label_column", "groups")}
+    views = {"views": named("view", given["view"]), "columns": named("columns", given["columns"])}
+    return files | views | table_options(given)
 
 
 def named(flag: str, values: Iterable[str]) -> dict[str, str]:

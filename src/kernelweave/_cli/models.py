@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelweave._cli.console import shows_progress, tell
+from kernelweave._cli import files
+from kernelweave._cli.console import inform, shows_progress
 from kernelweave._cli.describe import choices
-from kernelweave._cli.files import named, read_given, refuse_overwriting, table_options, write_csv
 from kernelweave._cli.methods import RESOURCES, build_estimators, reading_hints
 from kernelweave._data.sample import find_present
 from kernelweave._estimators.base import fitted_model, outcome_for
@@ -19,14 +19,13 @@ from kernelweave._io.model_file import load, save
 def run_fit(given: dict[str, Any]) -> None:
     if len(given["method"]) > 1 or len(given["weights"]) > 1:
         raise ValueError("fit takes one --method and one --weights. To compare, use evaluate.")
-    model = _fit_here(given) if given["scheduler"] is None else fit_on_cluster(given)
+    model = _fit_here(given) if given["scheduler"] is None else _fit_on_cluster(given)
     save(model.set_params(verbose=0), given["output"])
-    if given["verbose"] is not False:
-        tell("\n".join([*choices(model), f"Saved {given['output']}"]))
+    inform(given, "\n".join([*choices(model), f"Saved {given['output']}"]))
 
 
 def _fit_here(given: dict[str, Any]) -> Any:
-    dataset = read_given(given, **reading_hints(given))
+    dataset = files.read_given(given, **reading_hints(given))
     (model,) = build_estimators(given, dataset).values()
     model.set_params(verbose=shows_progress(given))
     if dataset.y is not None:
@@ -34,6 +33,26 @@ def _fit_here(given: dict[str, Any]) -> Any:
         targets: Any = outcome_for(model).encoded(dataset.y, len(dataset.y))
         warn_if_missingness_predicts(present, targets.outcome, targets.values)
     return model.fit(dataset.X, dataset.y, groups=dataset.groups)
+
+
+def _fit_on_cluster(given: dict[str, Any]) -> Any:
+    distributed = require("distributed", "dask", "--scheduler")
+    from kernelweave._readers.cluster import read_on_cluster
+
+    files.refuse_overwriting(given)
+    hints = reading_hints(given)
+    for name in (*files.table_options(given), "by_position"):
+        if given[name] and name not in ("id_column", "drop", "categorical"):
+            raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
+    if hints.pop("precomputed"):
+        raise ValueError("--kernel precomputed does not apply with --scheduler.")
+
+    with distributed.Client(given["scheduler"]):
+        dataset: Any = read_on_cluster(**files.file_arguments(given), **hints)
+        inform(given, f"Read {dataset.summary}")
+        (model,) = build_estimators(given, dataset).values()
+        model.set_params(verbose=shows_progress(given))
+        return model.fit(dataset.X, dataset.y, groups=dataset.groups)
 
 
 def run_predict(given: dict[str, Any]) -> None:
@@ -47,39 +66,10 @@ def run_predict(given: dict[str, Any]) -> None:
     for name, default in type(model)().get_params(deep=False).items():
         if name in RESOURCES:
             model.set_params(**{name: default if given[name] is None else given[name]})
-    dataset = read_given(given, like=model, labelled=False)
+    dataset = files.read_given(given, like=model, labelled=False)
     outcome = fitted_model(model).outcome
     prediction = outcome.predicted_by(model, dataset.X if dataset.precomputed else dataset.tables)
     if prediction.are_probabilities:
         prediction.scores = prediction.scores.round(6)
-    write_csv(pd.DataFrame({"sample": dataset.ids} | outcome.columns(prediction)), given["output"])
-
-
-def fit_on_cluster(given: dict[str, Any]) -> Any:
-    distributed = require("distributed", "dask", "--scheduler")
-    from kernelweave._readers.cluster import read_on_cluster
-
-    refuse_overwriting(given)
-    hints, options = reading_hints(given), table_options(given)
-    for name in (*options, "by_position"):
-        if given[name] and name not in ("id_column", "drop", "categorical"):
-            raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
-    if hints.pop("precomputed"):
-        raise ValueError("--kernel precomputed does not apply with --scheduler.")
-
-    with distributed.Client(given["scheduler"]):
-        dataset: Any = read_on_cluster(
-            given["data"],
-            named("view", given["view"]),
-            named("columns", given["columns"]),
-            given["labels"],
-            given["label_column"],
-            given["groups"],
-            **hints,
-            **options,
-        )
-        if given["verbose"] is not False:
-            tell(f"Read {dataset.summary}")
-        (model,) = build_estimators(given, dataset).values()
-        model.set_params(verbose=shows_progress(given))
-        return model.fit(dataset.X, dataset.y, groups=dataset.groups)
+    table = pd.DataFrame({"sample": dataset.ids} | outcome.columns(prediction))
+    files.write_csv(table, given["output"])

@@ -11,18 +11,9 @@ from kernelweave._estimators.fewer_views import on_views
 
 AVERAGE = "plain average"
 _SHARED = (
-    *(
-        "views",
-        "transforms",
-        "kernels",
-        "scale",
-        "normalize",
-        "rank",
-        "max_memory",
-        "n_jobs",
-        "device",
-    ),
-    *("random_state", "class_weight", "calibrate", "multiclass", "c", "C", "tol", "max_iter"),
+    *("views", "transforms", "kernels", "scale", "normalize", "rank", "max_memory", "n_jobs"),
+    *("device", "random_state", "class_weight", "calibrate", "multiclass", "c", "C", "tol"),
+    "max_iter",
 )
 
 
@@ -45,7 +36,7 @@ def alone(view: str) -> str:
 
 
 def baselines(estimator: Any, views: Mapping[str, Any]) -> list[Entry]:
-    """They tune themselves as the estimator does, so that only the use of views differs."""
+    """Baselines that tune themselves as the estimator does, so only the use of views differs."""
     if len(views) < 2:
         return []
     params = estimator.get_params(deep=False)
@@ -66,11 +57,7 @@ def _nearest_with_weights(estimator: Any) -> Any:
     else:
         plain = kernelweave.MKMEDClassifier()
     given, known = estimator.get_params(deep=False), plain.get_params(deep=False)
-    shared = [name for name in _SHARED if name in given and name in known]
-    return plain.set_params(
-        **{
-            name: given[name]
-            for name in shared
-            if name != "C" or not isinstance(given[name], Mapping)
-        }
-    )
+    shared = {name: given[name] for name in _SHARED if name in given and name in known}
+    if isinstance(shared.get("C"), Mapping):  # only SVM-2K takes a C for each view
+        del shared["C"]
+    return plain.set_params(**shared)

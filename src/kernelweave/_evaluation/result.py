@@ -54,9 +54,8 @@ def paired_difference(
     totals = (pooled - pooled.mean()).groupby(np.concatenate(units)[pooled.index]).sum()
     margins = [_margin((totals**2).sum() / len(pooled) ** 2, len(totals))]
     if len(means) > 1:
-        margins.append(
-            _margin(means.var() * (1 + len(means) * tested_per_trained) / len(means), len(means))
-        )
+        variance = means.var() * (1 + len(means) * tested_per_trained) / len(means)
+        margins.append(_margin(variance, len(means)))
     mean, margin = float(means.mean()), max(margins)
     return Difference(baseline, mean, mean - margin, mean + margin)
 
@@ -129,19 +128,20 @@ def metric_names(result: Evaluation) -> list[str]:
     return [name for name in result.scores if name in TITLES]
 
 
+def split_scores(result: Evaluation) -> pd.DataFrame:
+    """The first metric, with a row for each split and a column for each method."""
+    return result.scores.pivot(index="split", columns="method", values=metric_names(result)[0])
+
+
 def cells(result: Evaluation) -> pd.DataFrame:
     """Each mean with its spread, as text."""
-    summary = result.summary
-    return pd.DataFrame(
-        {
-            TITLES[metric]: [
-                shown(metric, mean) + ("" if np.isnan(std) else f" ± {shown(metric, std, '')}")
-                for mean, std in zip(summary[metric], summary[f"{metric}_std"], strict=True)
-            ]
-            for metric in metric_names(result)
-        },
-        summary.index,
-    )
+    summary, columns = result.summary, {}
+    for metric in metric_names(result):
+        columns[TITLES[metric]] = [
+            shown(metric, mean) + ("" if np.isnan(std) else f" ± {shown(metric, std, '')}")
+            for mean, std in zip(summary[metric], summary[f"{metric}_std"], strict=True)
+        ]
+    return pd.DataFrame(columns, summary.index)
 
 
 def comparison(result: Evaluation, method: str) -> str:

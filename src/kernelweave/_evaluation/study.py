@@ -46,9 +46,8 @@ class Rows:
             X = np.asarray(layout.in_training_order(X))
         elif not isinstance(X, pd.DataFrame):
             X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
-        return cls(
-            X, targets, ids, layout.views_present(sample).T, isinstance(layout, KernelLayout)
-        )
+        present = layout.views_present(sample).T
+        return cls(X, targets, ids, present, isinstance(layout, KernelLayout))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -107,9 +106,8 @@ class Study:
         targets.groups = self.groups = group_codes(groups)
         self.rows = Rows.of(X, targets, self.layout, sample)
         self.n_methods = len(self.entries)
-        self.entries += baselines(
-            first, dict(zip(self.layout.names, self.layout.columns, strict=True))
-        )
+        views = dict(zip(self.layout.names, self.layout.columns, strict=True))
+        self.entries += baselines(first, views)
         if len({entry.name for entry in self.entries}) < len(self.entries):
             raise ValueError("A method has the name of a baseline, such as 'plain average'.")
         self.test: Rows | None = None
@@ -173,10 +171,8 @@ class Study:
 
     def _check_strata(self) -> None:
         strata = self.rows.targets.strata
-        trained = (
-            np.array([np.bincount(strata[t], minlength=strata.max() + 1) for t, _ in self.splits])
-            > 0
-        )
+        counts = [np.bincount(strata[rows], minlength=strata.max() + 1) for rows, _ in self.splits]
+        trained = np.array(counts) > 0
         if strata.any() and (trained.sum(axis=1) < 2).any():
             raise ValueError(
                 "A split has only one class to train on. Each class needs at least two samples, "
@@ -187,7 +183,7 @@ class Study:
             warn(f"Some splits have no training sample of {names}, and cannot predict them.")
 
     def training_folds(self) -> list[Split]:
-        """For whatever needs several splits although the test set is separate."""
+        """Folds of the training rows, for figures that need several splits beside a test set."""
         folds = min(_FOLDS, len(self.rows) if self.groups is None else self.groups.max() + 1)
         return cross_validation(self.rows.targets.strata, self.groups, folds, 1, 0)
 
@@ -262,13 +258,10 @@ def _one_column(y: Any) -> Any:
 def _entries(estimators: Any) -> list[Entry]:
     if not isinstance(estimators, Mapping):
         estimators = {method_name(estimators): estimators}
+    models = estimators.values()
     for kind in (is_classifier, is_regressor):
-        if estimators and all(
-            isinstance(one, Estimator) and kind(one) for one in estimators.values()
-        ):
-            return [
-                Entry(name, clone(one).set_params(verbose=0)) for name, one in estimators.items()
-            ]
+        if models and all(isinstance(model, Estimator) and kind(model) for model in models):
+            return [Entry(name, clone(m).set_params(verbose=0)) for name, m in estimators.items()]
     raise ValueError(
         "evaluate takes one of kernelweave's classifiers or regressors, or a dict of name to "
         "estimator, all of one kind."

@@ -12,27 +12,27 @@ from kernelweave._inspection.importance import feature_importance, view_importan
 class _BarDisplay:
     """After `plot`, `ax_`, `figure_` and `bars_` hold what was drawn."""
 
-    def _draw(self, values: pd.Series, label: str, ax: Any, style: dict[str, Any]) -> None:
+    def _draw(self, values: pd.Series, label: str, ax: Any, style: dict[str, Any]) -> Self:
         if ax is None:
             pyplot = require("matplotlib.pyplot", "plot", "Plotting")
             ax = pyplot.subplots(figsize=(6, 1.2 + 0.3 * len(values)), layout="constrained")[1]
         self.ax_, self.figure_ = ax, ax.figure
         self.bars_ = ax.barh(np.arange(len(values)), values.to_numpy(), **{"alpha": 0.6, **style})
-        # A name with dollar signs is still a name.
+        # Dollar signs in a name must not start a formula.
         ax.set_yticks(np.arange(len(values)), list(values.index), parse_math=False)
         ax.set_ylim(len(values) - 0.5, -0.5)
         ax.set_xlabel(label, parse_math=False)
         ax.axvline(0, color="black", linewidth=0.8)
+        return self
 
-    def _draw_repeats(
-        self, frame: pd.DataFrame, label: str, ax: Any, style: dict[str, Any]
-    ) -> None:
+    def _draw_means(self, frame: pd.DataFrame, label: str, ax: Any, style: dict[str, Any]) -> Self:
         """A bar for each column's mean, and a dot for each of its values."""
         means = frame.mean().sort_values(ascending=False)
         self._draw(means, label, ax, style)
         for row, name in enumerate(means.index):
             heights = row + np.linspace(-0.2, 0.2, len(frame))
             self.ax_.plot(frame[name], heights, ".", color="black", markersize=4)
+        return self
 
 
 class ViewImportanceDisplay(_BarDisplay):
@@ -48,8 +48,7 @@ class ViewImportanceDisplay(_BarDisplay):
         return cls(view_importance(estimator, X, y, **options)).plot(ax)
 
     def plot(self, ax: Any = None, **style: Any) -> Self:
-        self._draw_repeats(self.importances, "Held-out score lost without the view", ax, style)
-        return self
+        return self._draw_means(self.importances, "Held-out score lost without the view", ax, style)
 
 
 class WeightStabilityDisplay(_BarDisplay):
@@ -65,8 +64,7 @@ class WeightStabilityDisplay(_BarDisplay):
         return cls(weight_stability(estimator, X, y, **options)).plot(ax)
 
     def plot(self, ax: Any = None, **style: Any) -> Self:
-        self._draw_repeats(self.weights, "Share of the kernel weight", ax, style)
-        return self
+        return self._draw_means(self.weights, "Share of the kernel weight", ax, style)
 
 
 class FeatureImportanceDisplay(_BarDisplay):
@@ -83,5 +81,4 @@ class FeatureImportanceDisplay(_BarDisplay):
 
     def plot(self, ax: Any = None, *, top: int = 15, **style: Any) -> Self:
         label = f"Change in the score from {self.importances.name} when shuffled"
-        self._draw(self.importances.nlargest(top), label, ax, style)
-        return self
+        return self._draw(self.importances.nlargest(top), label, ax, style)

@@ -6,19 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn import config_context
+from sklearn import model_selection as selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import (
-    GroupKFold,
-    GroupShuffleSplit,
-    KFold,
-    ShuffleSplit,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    StratifiedShuffleSplit,
-    check_cv,
-    cross_validate,
-)
 from sklearn.utils import check_random_state
 
 from kernelweave._arrays import dense, reciprocal, spans
@@ -67,13 +57,11 @@ def view_importance(
     if fixed_weights(estimator, views) == {}:
         raise ValueError("To drop a view, weights must be learned, or given one for each view.")
     if isinstance(cv, int):
-        plain, grouped = (
-            (StratifiedKFold, StratifiedGroupKFold)
-            if is_classifier(estimator)
-            else (KFold, GroupKFold)
-        )
+        plain, grouped = selection.KFold, selection.GroupKFold
+        if is_classifier(estimator):
+            plain, grouped = selection.StratifiedKFold, selection.StratifiedGroupKFold
         cv = (plain if groups is None else grouped)(cv, shuffle=True, random_state=random_state)
-    splits = [tuple(map(np.asarray, pair)) for pair in check_cv(cv).split(X, y, groups)]
+    splits = [tuple(map(np.asarray, pair)) for pair in selection.check_cv(cv).split(X, y, groups)]
     scorer = check_scoring(estimator, scoring)
 
     def scores(model: Any, folds: list[Any]) -> Any:
@@ -111,8 +99,8 @@ def weight_stability(
     check_number("fraction", fraction, above=0, at_most=0.99)
     estimator, X, y, groups = _joined(estimator, X, y, groups)
     stratify = is_classifier(estimator) and np.unique(y, return_counts=True)[1].min() > 1
-    plain = StratifiedShuffleSplit if stratify else ShuffleSplit
-    splitter = (plain if groups is None else GroupShuffleSplit)(
+    plain = selection.StratifiedShuffleSplit if stratify else selection.ShuffleSplit
+    splitter = (plain if groups is None else selection.GroupShuffleSplit)(
         n_resamples, train_size=float(fraction), random_state=random_state
     )
     splits = list(splitter.split(X, y, groups))
@@ -123,7 +111,7 @@ def weight_stability(
 def _refit(model: Any, X: Any, y: Any, groups: Any, splits: Any, scorer: Any, **more: Any) -> Any:
     params = {} if groups is None else {"groups": np.asarray(groups)}
     with config_context(enable_metadata_routing=False):  # so that groups goes straight to fit
-        return cross_validate(
+        return selection.cross_validate(
             model, X, y, cv=splits, scoring=scorer, params=params, error_score="raise", **more
         )
 
@@ -171,18 +159,14 @@ def feature_importance(
     def scores(changed: Any) -> Any:
         copies = sample.take(np.tile(np.arange(n_rows), changed.shape[0] // n_rows))
         tables = [changed if k == position else own for k, own in enumerate(copies.tables)]
-        parts = learned.contributions(Sample(tables, copies.present), resources_for(model))[
-            :, position
-        ]
-        return parts.reshape(-1, n_rows, parts.shape[1])
+        by_view = learned.contributions(Sample(tables, copies.present), resources_for(model))
+        return by_view[:, position].reshape(-1, n_rows, by_view.shape[2])
 
     before, importance = scores(table), np.full(width, np.nan)
     columns = _candidates(table, before[0])
     for batch in spans(len(columns), _ENTRIES_AT_ONCE // (n_rows * learned.layout.width)):
         copies = [_with_column_shuffled(table, column) for column in columns[batch]]
-        stacked = (
-            sparse.vstack(copies, format="csr") if sparse.issparse(table) else np.vstack(copies)
-        )
+        stacked = sparse.vstack(copies, "csr") if sparse.issparse(table) else np.vstack(copies)
         importance[columns[batch]] = np.sqrt(((scores(stacked) - before) ** 2).mean(axis=(1, 2)))
     series = pd.Series(importance, index=learned.layout.feature_names(position), name=view)
     return series.sort_values(ascending=False, kind="stable")
@@ -199,11 +183,6 @@ def _candidates(table: Any, scores: Any) -> Any:
 
 def _with_column_shuffled(table: Any, column: int) -> Any:
     """The rows already stand in random order, so each takes the value of the one before."""
-    values = dense(table[:, [column]])
-    if not sparse.issparse(table):
-        changed = table.copy()
-        changed[:, [column]] = np.roll(values, 1)
-        return changed
-    changed = table.tolil()
-    changed[:, [column]] = np.roll(values, 1)
-    return changed.tocsr()
+    changed = table.tolil() if sparse.issparse(table) else table.copy()
+    changed[:, [column]] = np.roll(dense(table[:, [column]]), 1)
+    return changed.tocsr() if sparse.issparse(table) else changed

@@ -61,8 +61,13 @@ def _short(names: Any) -> list[str]:
     return [own if len(own) <= _LONGEST_NAME else f"{own[: _LONGEST_NAME - 1]}…" for own in texts]
 
 
-def spread(by_split: pd.DataFrame, title: str, percent: bool, featured: int, zero: bool) -> Axes:
-    """A row for each column: a dot for each split, and a bar at their mean."""
+def spread(
+    by_split: pd.DataFrame, title: str, percent: bool, featured: float = np.inf, zero: bool = True
+) -> Axes:
+    """A row for each column: a dot for each split, and a bar at their mean.
+
+    The first `featured` rows are coloured, and `zero` draws a line at 0.
+    """
     axes = _axes((_WIDE, 0.9 + 0.33 * by_split.shape[1]), title)
     offsets = np.linspace(-0.15, 0.15, len(by_split)) * (len(by_split) > 1)
     for row, (_, values) in enumerate(by_split.items()):

@@ -1,5 +1,6 @@
 """What the report finds: three short answers, and the views and columns that the models use."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from kernelweave._evaluation.result import (
     comparison,
     metric_names,
     shown,
+    split_scores,
 )
 from kernelweave._evaluation.study import Study
 from kernelweave.inspection import feature_importance, view_importance
@@ -83,10 +85,8 @@ def which_views(result: Evaluation, losses: pd.DataFrame) -> Answer | None:
 def view_losses(study: Study, result: Evaluation) -> pd.DataFrame:
     """The score lost by fitting without each view, with a row for each split."""
     views, rows = study.layout.names, study.rows
-    if len(views) == 2:  # without the one there is the other alone, which has been scored
-        scores = result.scores.pivot(
-            index="split", columns="method", values=metric_names(result)[0]
-        )
+    if len(views) == 2:  # dropping one view leaves the other alone, which is already scored
+        scores = split_scores(result)
         others = {view: alone(other) for view, other in zip(views, views[::-1], strict=True)}
         whole = scores[study.entries[0].name]
         return pd.DataFrame({v: whole - scores[own] for v, own in others.items() if own in scores})
@@ -125,3 +125,14 @@ def map_samples(study: Study) -> tuple[Array, Array]:
     kernel = np.asarray(fusion.transform(rows.X), np.float64)
     projection = KernelPCA(2, kernel="precomputed", random_state=0)
     return projection.fit_transform((kernel + kernel.T) / 2), rows.targets.values.ravel()
+
+
+def notes(study: Study, result: Evaluation) -> Iterator[str]:
+    if len(study.splits) > 1:
+        yield f"Mean ± standard deviation over {len(study.splits)} splits."
+    if result.differences:
+        yield "The plain average gives every kernel of every view the same weight."
+        for entry in study.entries[1 : study.n_methods]:
+            yield f"{comparison(result, entry.name)}: {answer(result, entry.name)}."
+    if not study.rows.present.all():
+        yield "Where a sample lacks a view, that view alone guesses from the training labels."
