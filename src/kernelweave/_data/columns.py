@@ -30,10 +30,7 @@ def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dic
             "views must be None or a dict of view name to columns, such as "
             f"{{'text': slice(0, 100), 'links': [100, 101]}}, not {views!r}."
         )
-    return {
-        check_view_name(name): _positions(name, columns, width, labels)
-        for name, columns in views.items()
-    }
+    return {check_view_name(name): _positions(name, views[name], width, labels) for name in views}
 
 
 def count_columns(columns: Any, width: int) -> int | None:

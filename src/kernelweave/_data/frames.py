@@ -1,4 +1,4 @@
-"""The one door for tables that have column names, whichever library made them."""
+"""Converting tables that have column names, whichever library made them."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -6,16 +6,7 @@ Samples and folds are drawn in that order, so they do not depend on the order of
 import numpy as np
 import pandas as pd
 
-from kernelweave._arrays import (
-    Array,
-    Table,
-    entries,
-    is_sparse,
-    reciprocal,
-    row_chunks,
-    spans,
-    with_entries,
-)
+from kernelweave._arrays import Array, Table, entries, reciprocal, row_chunks, spans, with_entries
 from kernelweave._data.sample import Lookup, Sample
 
 _PROJECTED_KERNEL_COLUMNS = 64
@@ -109,5 +100,5 @@ def _hash_rows(table: Table, seed: int) -> Array:
 
 
 def _times(table: Table, vector: Array) -> Array:
-    """Without BLAS, whose rounding depends on where a row stands."""
-    return table @ vector if is_sparse(table) else np.einsum("ij,j->i", table, vector)
+    """table @ vector, computed without BLAS, whose rounding depends on a row's position."""
+    return np.einsum("ij,j->i", table, vector) if isinstance(table, np.ndarray) else table @ vector

@@ -127,9 +127,7 @@ def check_same_order(ids: pd.Index, other: pd.Index, name: str) -> None:
         return
     if _holds_positions(other, ids) or _holds_positions(ids, other):
         return
-    row = next(
-        row for row, (left, right) in enumerate(zip(ids, other, strict=True)) if left != right
-    )
+    row = next(k for k, (left, right) in enumerate(zip(ids, other, strict=True)) if left != right)
     raise ValueError(
         f"The sample IDs of {name} disagree with those of the rows: row {row} is "
         f"{listing([ids[row]])}, but {name} has {listing([other[row]])} there. Index every table "
@@ -148,9 +146,8 @@ def _holds_positions(index: pd.Index, ids: pd.Index) -> bool:
         return False
     if index.min() < 0 or (index.max() < len(index) and not index.is_monotonic_increasing):
         return False
-    numbers = pd.to_numeric(
-        ids.to_flat_index().astype(str) if ids.dtype.kind != "i" else ids, errors="coerce"
-    )
+    written = ids if ids.dtype.kind == "i" else ids.to_flat_index().astype(str)
+    numbers = pd.to_numeric(written, errors="coerce")
     offsets = np.asarray(numbers, float) - np.asarray(index)
     is_shifted = offsets[0] > 0 and not np.ptp(offsets)  # such as IDs that count from 1
     return bool(numbers.isna().any() or numbers.min() > index.max() or is_shifted)

@@ -59,8 +59,8 @@ class Aligned:
 
     def match(self, values: Any, name: str) -> Any:
         """Labels, or other values with one entry a sample, in the order of the rows."""
-        own_ids = ids_of(values)
-        if own_ids is None or self.ids is None:
+        their_ids = ids_of(values)
+        if their_ids is None or self.ids is None:
             if self.reordered:
                 raise ValueError(BY_POSITION.format(name))
             if len(values) != len(self):
@@ -69,12 +69,11 @@ class Aligned:
                 return values
             check_same_order(self.index, values.index, name)
             return values.set_axis(self.index)
-        check_ids(own_ids, name)
-        unmatched = self.ids[~self.ids.isin(own_ids)]
-        if len(unmatched):
+        check_ids(their_ids, name)
+        if len(unmatched := self.ids[~self.ids.isin(their_ids)]):
             raise ValueError(
                 f"{name} has no entry for {len(unmatched)} of the tables' {len(self)} sample IDs: "
-                f"{listing(unmatched)}. Its own IDs are {listing(own_ids)}. Add the entries, or "
+                f"{listing(unmatched)}. Its own IDs are {listing(their_ids)}. Add the entries, or "
                 "drop those rows from the tables."
             )
         return values.reindex(self.ids)
@@ -122,9 +121,7 @@ def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]
 def align(tables: Mapping[str, Any]) -> Aligned:
     if not isinstance(tables, Mapping) or not tables:
         raise ValueError("tables must be a dict of view name to table, with at least one view.")
-    tables = {
-        check_view_name(name): _two_dimensional(table, name) for name, table in tables.items()
-    }
+    tables = {check_view_name(name): _two_dimensional(tables[name], name) for name in tables}
     indexes = {name: ids for name, table in tables.items() if (ids := ids_of(table)) is not None}
     if len(indexes) < len(tables):
         return _align_by_position(dict(tables), next(iter(indexes.values()), None))

@@ -42,18 +42,16 @@ class Layout:
     @classmethod
     def _of_tables(cls, X: Aligned, views: Mapping[str, Any] | None) -> Self:
         given = {name: table.shape[1] for name, table in X.tables.items()}
-        named = (
-            given
-            if views is None
-            else {name: count_columns(view, sum(given.values())) for name, view in views.items()}
-        )
+        width, named = sum(given.values()), dict[str, Any](given)
+        if views is not None:
+            named = {name: count_columns(view, width) for name, view in views.items()}
         if named != given:
             raise ValueError(
                 f"The tables and their widths are {given}, but views describes {named}. "
                 "With a dict of tables, leave views as None."
             )
         X = replace(X, tables={name: X.tables[name] for name in named})
-        width, names = sum(given.values()), X.column_names
+        names = X.column_names
         layout = cls(list(named), list(X.views.values()), width, names, True)
         # Where `views` gives each column of a joined X one place, later rows will follow it.
         with suppress(ValueError):
@@ -103,9 +101,8 @@ class Layout:
         for view, table in enumerate(tables):
             if table is not None:
                 present[view] = find_present(table, self.names[view])
-        refuse_empty_rows(
-            present, ids, "Every view" if only is None else f"View {self.names[only]!r}"
-        )
+        what = "Every view" if only is None else f"View {self.names[only]!r}"
+        refuse_empty_rows(present, ids, what)
         return Sample(tables, present)
 
     def _from_tables(self, X: Aligned) -> list[Table | None]:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg import lapack
 
-from kernelweave._arrays import Array, Index, all_finite, spans
+from kernelweave._arrays import Array, Index, Table, all_finite, spans
 from kernelweave._checks import listing, warn
 from kernelweave._data.columns import goes_by_name, named_positions, resolve_views
 from kernelweave._data.frames import as_pandas, column_names
@@ -20,7 +20,7 @@ from kernelweave._data.sample import Lookup, Sample, as_table
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
 
-_PROBED_ROWS = 64
+_SAMPLED_ROWS = 64
 _STACKING = " Stack kernels on the last axis: np.stack(kernels, axis=-1)."
 
 
@@ -44,9 +44,8 @@ class KernelLayout(Layout):
         alone: dict[str, Index] = {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
         columns = alone if views is None else resolve_views(views, n_kernels)
         absent = np.isnan(np.einsum("iik->ki", stack))
-        layout = cls(
-            list(columns), list(columns.values()), width, column_names(X), False, n_kernels
-        )
+        names, positions = list(columns), list(columns.values())
+        layout = cls(names, positions, width, column_names(X), False, n_kernels)
         if isinstance(X, pd.DataFrame):
             _check_same_order(X)
             layout.textual = all(isinstance(name, str) for name in X.columns)
@@ -93,9 +92,8 @@ class KernelLayout(Layout):
     def _sample(self, stack: Array, present: Array, training: bool = False) -> Sample:
         positions = [k for _, k in self.sources()]
         rows = np.arange(len(stack))
-        return Sample(
-            [Lookup(rows, stack[:, :, k], training) for k in positions], present[positions]
-        )
+        tables: list[Table] = [Lookup(rows, stack[:, :, k], training) for k in positions]
+        return Sample(tables, present[positions])
 
     def _name(self, kernel: int) -> str:
         view = self._view_names.get(kernel)
@@ -122,10 +120,10 @@ class KernelLayout(Layout):
         )
 
     def _check_training_kernels(self, stack: Array, resources: Resources) -> None:
-        by_row, by_column = _products_with_probe(stack, resources)
+        by_row, by_column = _products_with_random_vector(stack, resources)
         for kernel in np.flatnonzero(~np.isfinite(by_row + by_column).all(axis=0)).tolist():
             self._refuse_not_finite(kernel)
-        step = -(-len(stack) // _PROBED_ROWS)
+        step = -(-len(stack) // _SAMPLED_ROWS)
         blocks = stack[::step, ::step].transpose(2, 0, 1).astype(np.float64, order="C")
         sizes = np.abs(blocks).max(axis=(1, 2))
         allowed = 1e-4 * sizes * np.sqrt(len(stack)) + 1e-5 * np.abs(by_row).max(axis=0)
@@ -144,9 +142,9 @@ def learn_layout(
     X: Any, views: Any, precomputed: bool, resources: Resources
 ) -> tuple[Layout, Sample]:
     """The layout of training data, and that data cut into its views."""
-    return (
-        KernelLayout.learn_kernels(X, views, resources) if precomputed else Layout.learn(X, views)
-    )
+    if precomputed:
+        return KernelLayout.learn_kernels(X, views, resources)
+    return Layout.learn(X, views)
 
 
 def check_definite(block: Array, name: str) -> None:
@@ -166,21 +164,21 @@ def check_definite(block: Array, name: str) -> None:
         )
 
 
-def _products_with_probe(stack: Array, resources: Resources) -> tuple[Array, Array]:
+def _products_with_random_vector(stack: Array, resources: Resources) -> tuple[Array, Array]:
     """Kv and K'v for one random v. They agree only if K is symmetric, and one pass gives both."""
     n_rows = len(stack)
-    probe = (np.arange(1, n_rows + 1) ** 2 * 0.6180339887 % 2 - 1).astype(stack.dtype)
+    vector = (np.arange(1, n_rows + 1) ** 2 * 0.6180339887 % 2 - 1).astype(stack.dtype)
 
     def multiply(part: slice) -> tuple[Array, Array]:
         if stack.shape[2] == 1:
-            sides = compiled.tiles.multiply_both_sides(stack[part, :, 0], probe[part], probe)
+            sides = compiled.tiles.multiply_both_sides(stack[part, :, 0], vector[part], vector)
             return sides[0][:, None], sides[1][:, None]
         by_row, by_column = [], np.zeros(stack.shape[1:], stack.dtype)
         with np.errstate(all="ignore"):
             for rows in spans(part.stop - part.start, (1 << 16) // stack[0].size):
                 block = stack[part][rows]
-                by_row.append(probe @ block)
-                by_column += np.tensordot(probe[part][rows], block, 1)
+                by_row.append(vector @ block)
+                by_column += np.tensordot(vector[part][rows], block, 1)
         return np.concatenate(by_row), by_column
 
     results = resources.map(multiply, spans(n_rows, (1 << 20) // stack[0].size))

@@ -124,9 +124,7 @@ def find_present(table: Table, name: str) -> Array:
     n_rows, width = table.shape
     present = np.ones(n_rows, bool)
     values = entries(table)
-    if values.dtype.kind != "f" or not values.size:
-        return present
-    if all_finite(values):
+    if values.dtype.kind != "f" or all_finite(values):
         return present
     for rows in row_chunks(table):
         chunk = table[rows]

@@ -12,6 +12,7 @@ import pandas as pd
 from dask.task_spec import Task, TaskRef
 
 from kernelweave._arrays import Array
+from kernelweave._data.by_row import NO_WEIGHT, read_weights
 from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import is_tables
 from kernelweave._data.partitions import Partition, check_same_ids, pair, without_ids
@@ -59,7 +60,7 @@ def _blank_row(table: Any) -> Any:
 
 
 def _shipped(graph: Graph, model: Any) -> TaskRef:
-    """The model as it is now, on one thread, as Dask runs a task on each of its own."""
+    """A copy of the model that uses one thread, because Dask runs a task on each of its threads."""
     pickled = cloudpickle.dumps(copy(model).set_params(n_jobs=1))
     return graph.add(cloudpickle.loads, pickled)
 
@@ -77,15 +78,19 @@ def _call(
 
 def summaries(
     model: Any, summarise: Callable[[Any, Array, Any], Any], X: Any, y: Any, sample_weight: Any
-) -> list[Any]:
-    """summarise(y, predictions, sample_weight) of each partition."""
+) -> list[Array]:
+    """Each result of summarise(y, predictions, weights), over the partitions that have weight."""
     graph = Graph()
     partitions = pair(graph, X, {"y": y, "sample_weight": sample_weight})[0]
     shipped = _shipped(graph, model)
-    return graph.compute([graph.add(_summary, summarise, shipped, own) for own in partitions])
+    found = graph.compute([graph.add(_summary, summarise, shipped, part) for part in partitions])
+    if not any(found):
+        raise ValueError(NO_WEIGHT)
+    return [np.array(values) for values in zip(*filter(None, found), strict=True)]
 
 
 def _summary(summarise: Callable[..., Any], model: Any, partition: Partition) -> Any:
     with partition.named_in_errors():
-        by_row = partition.by_row
-        return summarise(by_row["y"], model.predict(partition.X), by_row["sample_weight"])
+        predicted = model.predict(partition.X)
+        weights = read_weights(partition.by_row["sample_weight"], len(predicted))
+        return summarise(partition.by_row["y"], predicted, weights) if weights.any() else None

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.metrics import accuracy_score
 
 from kernelweave._arrays import Array
-from kernelweave._data.by_row import NO_WEIGHT, read_weights
 from kernelweave._data.frames import is_lazy
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._estimators.base import fitted_model
@@ -40,37 +39,24 @@ def _predictions(model: Any) -> Any:
 
 
 def lazy_accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    masses, hits = _summaries(model, _hits, X, y, sample_weight)
+    masses, hits = _predictions(model).summaries(model, _hits, X, y, sample_weight)
     return float(hits.sum() / masses.sum())
 
 
 def lazy_r2(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    masses, means, within, errors = _summaries(model, _squares, X, y, sample_weight)
+    found = _predictions(model).summaries(model, _squares, X, y, sample_weight)
+    masses, means, within, errors = found
     between = masses @ (means - np.average(means, axis=0, weights=masses)) ** 2
     spread, error = within.sum(axis=0) + between, errors.sum(axis=0)
     # As in scikit-learn, a constant target scores 1 if it is met exactly, and otherwise 0.
     return float(1 - np.divide(error, spread, out=np.sign(error), where=spread > 0).mean())
 
 
-def _summaries(
-    model: Any, summarise: Callable[..., tuple | None], X: Any, y: Any, sample_weight: Any
-) -> list[Array]:
-    """Each of the quantities that `summarise` returns, for the partitions that have weight."""
-    found = _predictions(model).summaries(model, summarise, X, y, sample_weight)
-    if not any(found):
-        raise ValueError(NO_WEIGHT)
-    return [np.array(values) for values in zip(*filter(None, found), strict=True)]
-
-
-def _hits(y: Any, predicted: Array, sample_weight: Any) -> tuple | None:
-    if not (weights := read_weights(sample_weight, len(predicted))).any():
-        return None
+def _hits(y: Any, predicted: Array, weights: Array) -> tuple:
     return weights.sum(), accuracy_score(y, predicted, normalize=False, sample_weight=weights)
 
 
-def _squares(y: Any, predicted: Array, sample_weight: Any) -> tuple | None:
-    if not (weights := read_weights(sample_weight, len(predicted))).any():
-        return None
+def _squares(y: Any, predicted: Array, weights: Array) -> tuple:
     y = Numbers().read(y, len(weights)).reshape(len(weights), -1)
     predicted = predicted.reshape(len(weights), -1)
     if y.shape != predicted.shape:

@@ -104,19 +104,17 @@ def decode(manifest: dict[str, Any], arrays: list[Array]) -> Estimator:
     ((name, content),) = upgrade.with_todays_fields(manifest["model"]).items()
     model = upgrade.take_model(state := {key: decoder(part) for key, part in content.items()})
     attributes = {key: state.pop(key) for key in list(state) if key.endswith("_")}
-    upgrade.finish(
-        estimator := _assembled(_with_parameters(CLASSES[name], state), model), attributes
-    )
+    estimator = _assembled(_with_parameters(CLASSES[name], state), model)
+    upgrade.finish(estimator, attributes)
     return estimator
 
 
 def _assembled(estimator: Any, model: Any) -> Estimator:
     if not (isinstance(estimator, Estimator) and MODEL(model, {})):
         raise ValueError("it does not hold an estimator and a model")
+    same_outcome = type(model.outcome) is type(outcome_for(estimator))
     is_kernel = isinstance(model.predictor, CombinedKernel)
-    if type(model.outcome) is not type(outcome_for(estimator)) or is_kernel != hasattr(
-        estimator, "transform"
-    ):
+    if not same_outcome or is_kernel != hasattr(estimator, "transform"):
         raise ValueError("its estimator and its model predict different things")
     Resources(estimator.n_jobs, estimator.max_memory)  # prediction needs these to be valid
     check_device_name(estimator.device)

@@ -38,6 +38,7 @@ from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, St
 from kernelweave._transforms.stage import Transforms
 
 Sizes: TypeAlias = dict[str, Any]
+# A check takes one stored value and the sizes known so far.
 Check: TypeAlias = Callable[[Any, Sizes], Any]
 
 
@@ -102,9 +103,10 @@ def reals(shape: str, at_least: float = -inf, above: float = -inf) -> Check:
 
 def positions(shape: str, bound: str) -> Check:
     def check(value: Any, sizes: Sizes) -> bool:
-        if array("iu", shape)(value, sizes) and not ((value >= 0) & (value < sizes[bound])).all():
+        is_integers = array("iu", shape)(value, sizes)
+        if is_integers and not ((value >= 0) & (value < sizes[bound])).all():
             raise ValueError("it has positions that are out of range")
-        return array("iu", shape)(value, sizes)
+        return is_integers
 
     return check
 
@@ -183,6 +185,18 @@ def _model_sizes(model: Model, _: Sizes) -> Sizes:
     return sizes | tables | {"precomputed": isinstance(layout, KernelLayout)}
 
 
+def _layout_sizes(layout: Layout, _: Sizes) -> Sizes:
+    return {"w": getattr(layout, "n_kernels", layout.width), "width": layout.width}
+
+
+def _has_centres(basis: Basis, _: Sizes) -> bool:
+    return all(basis.centres.tables[k] is not None for k in basis.kernels.sources)
+
+
+def _normals_fit(planes: Planes, sizes: Sizes) -> bool:
+    return list(map(len, planes.normals)) == [sizes["widths"][k] for k in planes.kernels.sources]
+
+
 def _has_tables(layout: Layout, sizes: Sizes) -> bool:
     counts = [len(range(sizes["w"])[c]) if isinstance(c, slice) else len(c) for c in layout.columns]
     return (sum(counts) if isinstance(layout, KernelLayout) else len(counts)) == sizes["t"]
@@ -199,18 +213,9 @@ _LAYOUT_RULES: dict[str, Check] = {
     "views": lambda layout, _: 0 < len(layout.names) == len(set(layout.names)),
     "tables": _has_tables,
 }
-LAYOUT = Record(
-    Layout,
-    _LAYOUT_FIELDS,
-    lambda layout, _: {"w": layout.width, "width": layout.width},
-    _LAYOUT_RULES,
-)
-KERNEL_LAYOUT = Record(
-    KernelLayout,
-    _LAYOUT_FIELDS | {"n_kernels": whole(1), "absent": optional(array("b", "w width"))},
-    lambda layout, _: {"w": layout.n_kernels, "width": layout.width},
-    _LAYOUT_RULES,
-)
+LAYOUT = Record(Layout, _LAYOUT_FIELDS, _layout_sizes, _LAYOUT_RULES)
+_KERNEL_FIELDS = {"n_kernels": whole(1), "absent": optional(array("b", "w width"))}
+KERNEL_LAYOUT = Record(KernelLayout, _LAYOUT_FIELDS | _KERNEL_FIELDS, _layout_sizes, _LAYOUT_RULES)
 LOOKUP = Record(Lookup, {"rows": positions("n", "w")}, lambda _, sizes: {"w": sizes["widths"][0]})
 SAMPLE = Record(
     Sample,
@@ -274,22 +279,13 @@ BASIS = Record(
         "reference": optional(REFERENCE),
     },
     lambda basis, _: {"m": len(basis.kernels.members), "n": len(basis.centres)},
-    {
-        "views": lambda basis, _: all(
-            basis.centres.tables[k] is not None for k in basis.kernels.sources
-        )
-    },
+    {"views": _has_centres},
 )
 PLANES = Record(
     Planes,
     {"kernels": KERNEL_SET, "normals": list_of(reals("_ s"), "m"), "absent": reals("m s")},
     lambda planes, _: {"m": len(planes.kernels)},
-    {
-        "planes": lambda planes, sizes: (
-            [len(normal) for normal in planes.normals]
-            == [sizes["widths"][source] for source in planes.kernels.sources]
-        )
-    },
+    {"planes": _normals_fit},
 )
 
 

@@ -53,9 +53,8 @@ def take_model(state: dict[str, Any]) -> Model:
     if layout.column_names is not None and not layout.textual:
         layout.column_names = list(map(_joined_levels, layout.column_names))
     shares, n_rows = list(state["view_weights_"].values()), state.pop("_n_rows", 1)
-    record = FitRecord(
-        state["kernel_names_"], state["weights_"], shares, n_rows, state.pop("_mass", 0)
-    )
+    mass = state.pop("_mass", 0)
+    record = FitRecord(state["kernel_names_"], state["weights_"], shares, n_rows, mass)
     record.rank = state["rank_"]
     if "_mix" in state:
         predictor: Any = CombinedKernel(state.pop("_basis"), state.pop("_mix"), state.pop("_onto"))
@@ -90,7 +89,7 @@ def finish(estimator: Any, attributes: dict[str, Any]) -> None:
             np.testing.assert_equal(attributes[name], getattr(estimator, name))
         except (AssertionError, AttributeError, KeyError):
             raise ValueError(f"the rest of the model disagrees with its {name}") from None
-    if model.stream is not None:  # rows are hashed otherwise now, and returning ones must be known
+    if model.stream is not None:  # the hash has changed, and rows seen before must be recognised
         reservoir = model.stream.reservoir
         priorities = reservoir.shard(model.outcome).hashed().priorities(model.stream.seed)
         reservoir.priorities = priorities * reservoir.threshold

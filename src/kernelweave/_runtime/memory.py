@@ -39,9 +39,6 @@ class _Claim:
     holder: weakref.ref[Any]
     size: int
 
-    def is_alive(self) -> bool:
-        return self.holder() is not None
-
 
 class Budget:
     """Counts the large arrays that are alive, so that each new one knows what is left."""
@@ -85,9 +82,8 @@ class Budget:
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, what: str) -> Array:
         """An array that counts against the budget for as long as it lives."""
-        return self.held(
-            prod(shape) * np.dtype(dtype).itemsize, what, lambda: np.empty(shape, dtype)
-        )
+        size = prod(shape) * np.dtype(dtype).itemsize
+        return self.held(size, what, lambda: np.empty(shape, dtype))
 
     def reserve(self, size: int, what: str) -> object:
         """Room for temporary arrays, set aside for as long as the result lives."""
@@ -112,7 +108,7 @@ class Budget:
     def _held(self) -> int:
         # No finalizers: Python drops a Ctrl-C that arrives in one, as when a large array is freed.
         with self._lock:
-            self._claims = [claim for claim in self._claims if claim.is_alive()]
+            self._claims = [claim for claim in self._claims if claim.holder() is not None]
             return sum(claim.size for claim in self._claims)
 
 

@@ -190,7 +190,7 @@ class Resources:
             worker = ThreadPoolExecutor(1, "", _BLAS.set_threads, (threads,))
             try:
                 future = worker.submit(function, *args)
-                while not wait([future], 0.1).done:  # on Windows an endless wait is deaf to Ctrl-C
+                while not wait([future], 0.1).done:  # on Windows an endless wait ignores Ctrl-C
                     pass
             except BaseException:
                 self._cancelled = True

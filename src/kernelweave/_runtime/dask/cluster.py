@@ -45,12 +45,12 @@ class Cluster:
             future.release()
 
     def hold(self, graph: Graph, results: list[TaskRef]) -> None:
-        """Compute these, and let them stand for all of the graph so far."""
+        """Compute these results and keep them, in place of all the graph's tasks so far."""
         self._held = self._start(graph, results)
         graph.tasks = {future.key: future for future in self._held}
 
     def shards(self, graph: Graph, parts: list[TaskRef], sizes: list[int]) -> "DaskShards[Any]":
-        """What was held goes as soon as the parts are made."""
+        """Start making the parts, and release the results of `hold`, which only they need."""
         shards = DaskShards[Any](self, self._start(graph, parts), sizes)
         for future in self._held:
             future.release()
@@ -62,7 +62,7 @@ class Cluster:
         return futures
 
     def job(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future:
-        """A task, as scattered data would be lost with the worker that holds it."""
+        """Send a function and its arguments as a task: scattered data is lost with its worker."""
         pickled = cloudpickle.dumps((self._allowance, function, arguments))
         # The landmarks' whiteners alone pass the size at which Dask advises against this.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
@@ -79,9 +79,8 @@ class Cluster:
         """The tasks run on the worker `home`, if it still lives."""
         if home is not None:
             options |= {"workers": [home], "allow_other_workers": True}
-        futures = self.client.map(
-            function, *items, key=f"kernelweave-{name}", pure=False, **options
-        )
+        key = f"kernelweave-{name}"
+        futures = self.client.map(function, *items, key=key, pure=False, **options)
         self._futures.update(futures)
         return futures
 

@@ -31,7 +31,7 @@ class Allowance:
     device: str
 
 
-class _Bench:
+class _WorkerBudget:
     """One fit's budget on one worker. Its partitions take turns, each with all the threads, so
     that the budget means what it does in a single process.
     """
@@ -54,16 +54,16 @@ class _Bench:
             yield resources
 
 
-# A bench lasts only as long as a task or a `Cached` part uses it.
-_BENCHES: WeakValueDictionary[tuple[str, str], _Bench] = WeakValueDictionary()
-_BENCHES_LOCK = threading.Lock()
+# A budget lasts only as long as a task or a `Cached` part uses it.
+_BUDGETS: WeakValueDictionary[tuple[str, str], _WorkerBudget] = WeakValueDictionary()
+_BUDGETS_LOCK = threading.Lock()
 
 
-def _bench(allowance: Allowance) -> _Bench:
+def _budget(allowance: Allowance) -> _WorkerBudget:
     key = allowance.token, get_worker().address  # several workers may share a process
-    with _BENCHES_LOCK:
-        bench = _BENCHES[key] = _BENCHES.get(key) or _Bench(allowance)
-    return bench
+    with _BUDGETS_LOCK:
+        budget = _BUDGETS[key] = _BUDGETS.get(key) or _WorkerBudget(allowance)
+    return budget
 
 
 class Job:
@@ -81,10 +81,10 @@ class Job:
 
 
 class Cached:
-    """Something made from a shard. Moved or spilled, it is the shard alone, and is made again."""
+    """Something made from a shard. Only the shard is moved or spilled; the rest is made again."""
 
-    def __init__(self, shard: Any, made: Any = None, bench: _Bench | None = None) -> None:
-        self._shard, self._made, self._bench = shard, made, bench
+    def __init__(self, shard: Any, made: Any = None, budget: _WorkerBudget | None = None) -> None:
+        self._shard, self._made, self._budget = shard, made, budget
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any]]:
         return Cached, (self._shard,)
@@ -92,25 +92,25 @@ class Cached:
     def __sizeof__(self) -> int:
         return getsizeof(self._shard) + getsizeof(self._made)
 
-    def on(self, bench: _Bench, make: Job, resources: Resources) -> Any:
-        if self._bench is not bench:
-            self._made, self._bench = make(self._shard, resources), bench
+    def on(self, budget: _WorkerBudget, make: Job, resources: Resources) -> Any:
+        if self._budget is not budget:
+            self._made, self._budget = make(self._shard, resources), budget
         return self._made
 
 
 def derive(shard: Any, job: Job) -> Any:
-    bench = _bench(job.allowance)
-    with bench.turn() as resources:
+    budget = _budget(job.allowance)
+    with budget.turn() as resources:
         made = job(shard, resources)
-    return made if type(made) is type(shard) else Cached(shard, made, bench)
+    return made if type(made) is type(shard) else Cached(shard, made, budget)
 
 
 def term(part: Any, make: Job | None, job: Job) -> Any:
-    bench = _bench(job.allowance)
-    with bench.turn() as resources:
+    budget = _budget(job.allowance)
+    with budget.turn() as resources:
         if isinstance(part, Cached):
             assert make is not None
-            part = part.on(bench, make, resources)
+            part = part.on(budget, make, resources)
         return job(part, resources)
 
 
