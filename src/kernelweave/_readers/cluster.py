@@ -91,9 +91,8 @@ class Part:
             values = {name: pa.array(ids) for name, ids in self.noted.items()}
             values |= {name: pa.repeat(key, len(table)) for name, key in self._constants.items()}
             values |= {name: table[name] for name in stored}
-            return pd.DataFrame(
-                {name: column.convert(values[column.source]) for name, column in kept.items()}
-            )
+            columns = {name: column.convert(values[column.source]) for name, column in kept.items()}
+            return pd.DataFrame(columns)
 
 
 def find_parts(path: str) -> list[Part]:
@@ -253,9 +252,8 @@ class ClusterTable(Columns):
             name, stored = self.names[k], self._stored[k]
             kind, feature = self._types[stored], f"{check_view_name(view)}:{name}"
             if pa.types.is_boolean(kind):  # two columns, as a local read makes them
-                features |= {
-                    f"{feature}={word}": Column(stored, word) for word in ("false", "true")
-                }
+                for word in ("false", "true"):
+                    features[f"{feature}={word}"] = Column(stored, word)
             elif _is_number(kind) and k not in categorical:
                 features[feature] = Column(stored, "float32" if kind == pa.float32() else "float64")
             else:
@@ -281,9 +279,8 @@ class _DistinctLabels(Sheet):
 
     def __init__(self, table: ClusterTable, position: int, counts: pd.Series) -> None:
         self._counts, name = counts.sort_index(), table.names[position]
-        grid = Grid.of(
-            table.source, enumerate(pack([cell]) for cell in [name, *self._counts.index])
-        )
+        rows = (pack([cell]) for cell in [name, *self._counts.index])
+        grid = Grid.of(table.source, enumerate(rows))
         stated = [name] if position in table.categorical() else []
         options = TableOptions("labels", header=True, samples_in="rows", categorical=stated)
         super().__init__(replace(grid, header=True), options, Hints())
@@ -350,6 +347,5 @@ def _check_ids(ids: Any, present: Any, files: list[str]) -> None:
 
 
 def _respelled_in(part: pd.DataFrame, files: list[str]) -> pd.Series:
-    return pd.Series(
-        [find_respelled_id(part.drop(columns="key").set_index(ID), files)], dtype=object
-    )
+    present = part.drop(columns="key").set_index(ID)
+    return pd.Series([find_respelled_id(present, files)], dtype=object)

@@ -46,9 +46,8 @@ def read_anndata(path: Path, part: str | None) -> Bundle:
 def _matrix(store: Hdf5, node: Any) -> Any:
     if hasattr(node, "dtype"):
         return store.read(node)
-    kind = {"csr_matrix": sparse.csr_array, "csc_matrix": sparse.csc_array}[
-        node.attrs["encoding-type"]
-    ]
+    kinds = {"csr_matrix": sparse.csr_array, "csc_matrix": sparse.csc_array}
+    kind = kinds[node.attrs["encoding-type"]]
     parts = tuple(store.read(node[name]) for name in ("data", "indices", "indptr"))
     return kind(parts, shape=tuple(node.attrs["shape"]))
 

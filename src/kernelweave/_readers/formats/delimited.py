@@ -16,7 +16,7 @@ from kernelweave._readers.formats.options import TableOptions
 
 # In order of preference, as commas and spaces also occur within the cells of the other kinds.
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
-_PROBED_LINES = 50
+_SAMPLED_LINES = 50
 # The fences around a block of Markdown, and the rule under its table's header.
 _MARKDOWN = re.compile(r"^(```\w*|\|(?=.*---)[|: -]+)$", re.MULTILINE)
 
@@ -29,8 +29,8 @@ def read_delimited(path: Path, options: TableOptions) -> Grid:
     if stated := re.match(r'"?sep=(.)"?[,;]*\n', text):  # a line that Excel obeys
         skipped, separator = max(skipped, 1), separator or stated[1]
     if separator is None:
-        probed = filter(str.strip, islice(_lines(text), skipped, None))
-        separator = _find_separator(list(islice(probed, _PROBED_LINES)))
+        sampled = filter(str.strip, islice(_lines(text), skipped, None))
+        separator = _find_separator(list(islice(sampled, _SAMPLED_LINES)))
     separator = (_SEPARATORS | {"\\t": "\t"}).get(separator, separator)
     if len(separator) != 1:
         raise InputError(f"--separator must be one character, or one of {', '.join(_SEPARATORS)}.")
@@ -73,10 +73,8 @@ def _record(line: str, later: Iterator[str], separator: str) -> tuple[str, int]:
 
 
 def _holds_rows(row: list[str], separator: str) -> bool:
-    broken = (cell for cell in row if "\n" in cell)
-    return separator != " " and any(
-        cell.count(separator) >= max(len(row) - 1, 2) for cell in broken
-    )
+    broken, least = (cell for cell in row if "\n" in cell), max(len(row) - 1, 2)
+    return separator != " " and any(cell.count(separator) >= least for cell in broken)
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ from kernelweave._checks import listing
 from kernelweave._readers.formats.anndata import read_anndata
 from kernelweave._readers.formats.block import Bundle, Variables
 from kernelweave._readers.formats.delimited import read_delimited
-from kernelweave._readers.formats.files import MOST_ARRAY_BYTES, Address, InputError, check_size
+from kernelweave._readers.formats.files import ARRAY_SUFFIXES, Address, InputError, check_bytes
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.libsvm import is_libsvm, read_libsvm
 from kernelweave._readers.formats.matlab import read_matlab
@@ -14,7 +14,6 @@ from kernelweave._readers.formats.parquet import read_parquet
 from kernelweave._readers.formats.workbooks import read_workbook
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_ARRAYS = (".npy", ".npz", ".mat", ".h5ad", ".h5mu")
 _OTHER_PROGRAMS = (
     *(".rds", ".rdata", ".rda", ".pkl", ".pickle", ".json", ".jsonl", ".sav", ".dta", ".arff"),
     *(".mtx", ".feather", ".h5", ".loom"),
@@ -26,10 +25,10 @@ def read_file(address: Address, options: TableOptions) -> dict[str, Grid] | Bund
     path, suffix = address.path, address.suffix
     if suffix in _OTHER_PROGRAMS:
         raise InputError(f"{path}: {suffix} files are not read. Export each table as CSV.")
-    if suffix in (*_ARRAYS, *_WORKBOOKS) and suffix != path.suffix.lower():
+    if suffix in (*ARRAY_SUFFIXES, *_WORKBOOKS) and suffix != path.suffix.lower():
         raise InputError(f"{path}: only text is read compressed. Unpack it first.")
-    if suffix in _ARRAYS:
-        check_size(path, path.stat().st_size, MOST_ARRAY_BYTES)
+    check_bytes(path, path.stat().st_size, "bytes")
+    if suffix in ARRAY_SUFFIXES:
         if suffix == ".npy":
             return read_npy(path, options)
         if suffix == ".mat":

@@ -21,6 +21,7 @@ MOST_ROWS = MOST_COLUMNS = 20 * 10**6
 # A table may unpack to this many times its size, or to the allowance if that is more.
 _MOST_EXPANSION, _ALLOWANCE = 200, 250 * 10**6
 _PIECE = 1 << 22
+ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5ad", ".h5mu")
 
 
 class InputError(ValueError):
@@ -29,11 +30,8 @@ class InputError(ValueError):
 
 def _only_member(packed: IO[bytes]) -> IO[bytes]:
     with zipfile.ZipFile(packed) as archive:
-        members = [
-            member
-            for member in archive.infolist()
-            if not member.is_dir() and not member.filename.startswith("__MACOSX/")
-        ]
+        files = [member for member in archive.infolist() if not member.is_dir()]
+        members = [member for member in files if not member.filename.startswith("__MACOSX/")]
         if len(members) != 1:
             raise InputError(
                 f"{packed.name} holds {len(members)} files. Unpack it, and name each table."
@@ -79,7 +77,7 @@ class Address:
         return (self.path.with_suffix("") if packed else self.path).suffix.lower()
 
 
-def check_size(source: object, size: float, limit: int, unit: str = "bytes") -> None:
+def check_size(source: object, size: float, limit: int, unit: str) -> None:
     if size > limit:
         raise InputError(
             f"{source} is too large: it holds more than the limit of {limit:,} {unit}. Use fewer "
@@ -87,13 +85,25 @@ def check_size(source: object, size: float, limit: int, unit: str = "bytes") -> 
         )
 
 
+def check_cells(source: object, count: float) -> None:
+    check_size(source, count, MOST_CELLS, "cells")
+
+
+def check_bytes(path: Path, size: float, unit: str = "bytes when unpacked") -> None:
+    """Files of arrays have a higher limit than tables."""
+    is_arrays = path.suffix.lower() in ARRAY_SUFFIXES
+    check_size(path, size, MOST_ARRAY_BYTES if is_arrays else MOST_TABLE_BYTES, unit)
+
+
 def unpacked_limit(packed_size: int) -> int:
     return min(MOST_TABLE_BYTES, max(_ALLOWANCE, _MOST_EXPANSION * packed_size))
 
 
-def check_archive(path: Path, limit: int) -> None:
+def check_archive(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
+    is_arrays = path.suffix.lower() in ARRAY_SUFFIXES
+    limit = MOST_ARRAY_BYTES if is_arrays else unpacked_limit(path.stat().st_size)
     check_size(path, size, limit, "bytes when unpacked")
 
 
@@ -114,7 +124,6 @@ def reading(path: Path, kind: str, remedy: str = "Save it again") -> Iterator[No
 
 def read_bytes(path: Path, first: int | None = None) -> bytearray:
     """The file's content, unpacked; or only its `first` bytes."""
-    check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
     unpack = _UNPACKERS.get(path.suffix.lower(), nullcontext)
     content = bytearray()
     with path.open("rb") as packed, reading(path, f"a {path.suffix} file"), unpack(packed) as file:
@@ -155,5 +164,5 @@ class Hdf5:
         if dataset.external or dataset.is_virtual or not self.path.samefile(dataset.file.filename):
             raise InputError(f"{self.path} keeps {dataset.name} in another file. Save it whole.")
         self._bytes += dataset.nbytes
-        check_size(self.path, self._bytes, MOST_ARRAY_BYTES, "bytes when unpacked")
+        check_bytes(self.path, self._bytes)
         return dataset.asstr("utf-8")[()] if text else dataset[()]

@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from kernelweave._arrays import Array, spans
-from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
+from kernelweave._readers.formats.files import InputError, check_cells
 
 END = "\r"  # closes every cell; line breaks within one are kept as line feeds
 _LONG_RUN, _PIECE = 32, 1 << 18
-_PROBED_ROWS = 50
+_SAMPLED_ROWS = 50
 
 
 def pack(cells: list[str]) -> str:
@@ -48,7 +48,7 @@ class Cells:
         firsts = bounds.searchsorted(np.array(row_bounds, bounds.dtype)).astype(np.int32)
         lengths = np.diff(firsts)
         width = int(lengths.max(initial=0))
-        check_size(source, len(lengths) * width, MOST_CELLS, "cells")
+        check_cells(source, len(lengths) * width)
         numbers = firsts[:-1, None] + np.arange(width, dtype=np.int32)
         if (lengths < width).any():
             numbers[numbers >= firsts[1:, None]] = 0
@@ -77,9 +77,7 @@ class Cells:
     @property
     def is_turned(self) -> bool:
         """Whether the cells of a column, not of a row, follow one another in `content`."""
-        if min(self.shape) < 2:
-            return False
-        return bool(self.numbers[1, 0] < self.numbers[0, 1])
+        return min(self.shape) > 1 and bool(self.numbers[1, 0] < self.numbers[0, 1])
 
     def with_first_row_shifted(self) -> Self:
         numbers = self.numbers.copy()
@@ -118,7 +116,7 @@ def _find_bounds(source: str, content: Array) -> Array:
     """Where each cell starts. Searching in pieces avoids temporary arrays of the table's size."""
     pieces = spans(len(content), _PIECE)
     counts = np.cumsum([1] + [np.count_nonzero(content[span] == ord(END)) for span in pieces])
-    check_size(source, counts[-1] - 2, MOST_CELLS, "cells")
+    check_cells(source, counts[-1] - 2)
     bounds = np.zeros(counts[-1], np.int32 if len(content) < 2**31 else np.int64)
     for span, (start, stop) in zip(pieces, pairwise(counts), strict=True):
         bounds[start:stop] = np.flatnonzero(content[span] == ord(END)) + (span.start + 1)
@@ -158,9 +156,8 @@ class Grid:
         return cls(source, cells, np.array(numbers), np.arange(1, cells.shape[1] + 1), lengths)
 
     def take(self, rows: Array | slice) -> Self:
-        return replace(
-            self, cells=self.cells.part(rows), rows=self.rows[rows], lengths=self.lengths[rows]
-        )
+        cells = self.cells.part(rows)
+        return replace(self, cells=cells, rows=self.rows[rows], lengths=self.lengths[rows])
 
     def trimmed(self) -> Self:
         """Without the columns that are empty from top to bottom."""
@@ -179,7 +176,7 @@ class Grid:
 
     def mentions(self, name: str | None) -> bool:
         """Whether a name stands along the top or down the side."""
-        edges = (np.s_[:_PROBED_ROWS], np.s_[:, 0])
+        edges = (np.s_[:_SAMPLED_ROWS], np.s_[:, 0])
         return name is not None and any(name in self.cells.part(edge).texts() for edge in edges)
 
     def place(self, row: int) -> str:

@@ -14,13 +14,7 @@ from scipy.io.matlab import matfile_version
 from kernelweave._data.sample import check_indices
 from kernelweave._extras import require
 from kernelweave._readers.formats.block import Variables
-from kernelweave._readers.formats.files import (
-    MOST_ARRAY_BYTES,
-    Hdf5,
-    InputError,
-    check_size,
-    reading,
-)
+from kernelweave._readers.formats.files import Hdf5, InputError, check_bytes, reading
 
 _HEADER_BYTES, _MATRIX, _COMPRESSED = 128, 14, 15
 _PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}  # numbers and text
@@ -122,7 +116,7 @@ def _checked_variables(path: Path) -> io.BytesIO:
         if kind == _COMPRESSED:
             stream = zlib.decompressobj()
             size = tag.unpack(stream.decompress(variable[tag.size :], tag.size))[1]
-            check_size(path, out.tell() + size, MOST_ARRAY_BYTES, "bytes when unpacked")
+            check_bytes(path, out.tell() + size)
             # Asking for one byte too many makes zlib read on to the checksum.
             body = stream.decompress(stream.unconsumed_tail, size + 1)
             if len(body) > size:

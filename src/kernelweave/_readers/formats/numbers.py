@@ -31,7 +31,7 @@ _PLAIN = {
     for name, (mark, group) in _MARKS.items()
 }
 _DECORATED = re.compile(r"[<>≤≥~$€£(]? ?[-+−]?(\d[\d.,]*|inf|infinity) ?[%)€*-]?", re.IGNORECASE)
-_CHUNK_CELLS, _PROBED_CELLS = 1 << 17, 20_000
+_CHUNK_CELLS, _SAMPLED_CELLS = 1 << 17, 20_000
 _FEW_CELLS = 2_000  # below this, calling pandas costs more than it saves
 # Before 3.1, pandas rounds the last digit exactly only with an option that 3.1 deprecates.
 _ROUNDS_EXACTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
@@ -54,7 +54,7 @@ def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, i
     """The decimal mark, and the place of a cell such as 1,234 if nothing settles how to read it."""
     doubtful: dict[str, tuple[int, int]] = {}
     seen, commas = 0, False
-    for rows in spans(len(cells), _PROBED_CELLS // cells.shape[1]):
+    for rows in spans(len(cells), _SAMPLED_CELLS // cells.shape[1]):
         if b"." not in (text := cells.part(rows).packed()) and b"," not in text:
             continue
         chunk = cells[rows]
@@ -67,7 +67,7 @@ def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, i
                 doubtful.setdefault("," if "," in cell else ".", (rows.start + row, column))
             commas |= bool(comma and not point)
             seen += bool(comma)
-        if commas and seen > _PROBED_CELLS:
+        if commas and seen > _SAMPLED_CELLS:
             break
     if commas:
         return "comma", None

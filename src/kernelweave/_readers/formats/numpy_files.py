@@ -14,7 +14,7 @@ from kernelweave._readers.formats.block import (
     as_view,
     distinct_names,
 )
-from kernelweave._readers.formats.files import MOST_ARRAY_BYTES, InputError, check_archive, reading
+from kernelweave._readers.formats.files import InputError, check_archive, reading
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 
 # Objects need pickle, which would run code from the file.
@@ -38,13 +38,11 @@ def read_npy(path: Path, options: TableOptions) -> Bundle | Variables:
 def read_npz(path: Path, part: str | None) -> Bundle | Variables:
     """`view_NAME` arrays with `y`, or one of SciPy's sparse matrices, or any named arrays."""
     with reading(path, "a NumPy archive of numbers and text", _REMEDY):
-        check_archive(path, MOST_ARRAY_BYTES)
+        check_archive(path)
         with np.load(path, allow_pickle=False) as archive:
             if {"format", "shape", "data"} <= set(archive):
                 return Bundle(str(path), {"data": as_view(str(path), sparse.load_npz(path))})
-            arrays = {
-                key: _checked(item) for key, item in archive.items() if hasattr(item, "dtype")
-            }
+            arrays = {k: _checked(item) for k, item in archive.items() if hasattr(item, "dtype")}
     views = {
         name.removeprefix("view_"): as_view(f"{path}:{name}", array)
         for name, array in arrays.items()

@@ -45,9 +45,8 @@ class TableOptions:
         check_choice("samples_in", self.samples_in, (None, "rows", "columns"))
         check_choice("decimal", self.decimal, (None, "point", "comma"))
         check_number("skip_rows", self.skip_rows, at_least=0, whole=True)
-        self.missing, self.categorical, self.drop = map(
-            as_texts, (self.missing, self.categorical, self.drop)
-        )
+        self.missing, self.drop = as_texts(self.missing), as_texts(self.drop)
+        self.categorical = as_texts(self.categorical)
 
     def flag(self, name: str, value: object = "") -> str:
         """The flag that sets an option for this table alone."""

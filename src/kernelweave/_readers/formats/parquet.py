@@ -7,31 +7,23 @@ from typing import Any
 import numpy as np
 
 from kernelweave._extras import require
-from kernelweave._readers.formats.files import (
-    MOST_CELLS,
-    MOST_TABLE_BYTES,
-    InputError,
-    check_size,
-    reading,
-)
+from kernelweave._readers.formats.files import InputError, check_bytes, check_cells, reading
 from kernelweave._readers.formats.grid import Cells, Grid, pack
 
 
 def read_parquet(path: Path) -> Grid:
     parquet = require("pyarrow.parquet", "parquet", f"Reading {path}")
-    check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
     with reading(path, "a Parquet file of numbers and text"):
         layout = parquet.read_metadata(path)
-        check_size(path, layout.num_rows * layout.num_columns, MOST_CELLS, "cells")
+        check_cells(path, layout.num_rows * layout.num_columns)
         size = sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups))
-        check_size(path, size, MOST_TABLE_BYTES, "bytes when unpacked")
+        check_bytes(path, size)
         # Repeated texts stay dictionary-encoded until their unpacked size has been checked.
         with parquet.ParquetFile(path, read_dictionary=range(layout.num_columns)) as file:
             table = file.read()
         if not table.num_columns:
             raise InputError(f"{path} is empty.")
-        size += sum(map(_text_bytes, table.columns))
-        check_size(path, size, MOST_TABLE_BYTES, "bytes when unpacked")
+        check_bytes(path, size + sum(map(_text_bytes, table.columns)))
         packed = (_packed(path, name, column) for name, column in _index_first(table))
         cells = Cells.of(str(path), packed)[0].turned()
     rows, columns = np.arange(len(cells)), np.arange(1, cells.shape[1] + 1)
@@ -43,10 +35,8 @@ def _text_bytes(column: Any) -> int:
 
     if not hasattr(column.type, "index_type"):
         return 0
-    lengths = (
-        pc.binary_length(part.dictionary.cast("string")).take(part.indices)
-        for part in column.chunks
-    )
+    chunks = column.chunks
+    lengths = (pc.binary_length(c.dictionary.cast("string")).take(c.indices) for c in chunks)
     return sum(part.sum().as_py() or 0 for part in lengths)
 
 

@@ -9,15 +9,7 @@ from typing import Any
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from kernelweave._checks import listing
-from kernelweave._readers.formats.files import (
-    MOST_CELLS,
-    MOST_TABLE_BYTES,
-    InputError,
-    check_archive,
-    check_size,
-    reading,
-    unpacked_limit,
-)
+from kernelweave._readers.formats.files import InputError, check_archive, check_cells, reading
 from kernelweave._readers.formats.grid import Grid, pack
 from kernelweave._readers.formats.numbers import is_number
 from kernelweave._readers.formats.options import TableOptions
@@ -25,12 +17,11 @@ from kernelweave._readers.formats.options import TableOptions
 
 def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[str, Grid]:
     """The named sheet, or else every visible one that holds a table."""
-    check_size(path, path.stat().st_size, MOST_TABLE_BYTES)
     grids = {}
     remedy = "If it is text under that name, rename it to .csv or .tsv; otherwise save it again"
     with reading(path, "a workbook without a password", remedy), path.open("rb") as file:
         if zipfile.is_zipfile(path):
-            check_archive(path, unpacked_limit(path.stat().st_size))
+            check_archive(path)
         # Given a path, calamine would go by the extension, and .xls is often put on .xlsx.
         with CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
@@ -52,7 +43,7 @@ def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[
 def _rows(source: str, sheet: CalamineSheet) -> list[list[Any]]:
     """From the first row and column, so that cells keep their numbers."""
     last_row, last_column = sheet.end or (0, 0)
-    check_size(source, (last_row + 1) * (last_column + 1), MOST_CELLS, "cells")
+    check_cells(source, (last_row + 1) * (last_column + 1))
     return sheet.to_python(skip_empty_area=False)
 
 

@@ -15,7 +15,7 @@ from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.numbers import find_decimal, is_missing, is_number, to_numbers
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 
-_PROBED_ROWS, _PROBED_COLUMNS = 80, 200
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 80, 200
 _ID_NAME = re.compile(
     r"(sample|specimen|subject|patient|case|cell|participant|obs)?(id|identifier|barcode)s?"
     r"|samples?(name|no|number)?|rownames?|index|unnamed0|indexlevel0"
@@ -73,7 +73,7 @@ def _without_descriptions(grid: Grid, hints: Hints) -> Grid:
     """Between the features' names and the first sample there may be more about each feature."""
     names, first = grid.cells[:, 0].tolist(), 1
     while first < len(names) - 1 and names[0] not in hints.ids and names[first] not in hints.ids:
-        cells = grid.cells[first, 1:_PROBED_COLUMNS].tolist()
+        cells = grid.cells[first, 1:_SAMPLED_COLUMNS].tolist()
         if any(map(is_number, cells)) and not re.search(r"(?i)[\W_]id$", names[first]):
             break
         first += 1
@@ -82,25 +82,24 @@ def _without_descriptions(grid: Grid, hints: Hints) -> Grid:
 
 def _count_typical_cells(grid: Grid) -> tuple[Array, Array]:
     """For each of the first rows, how many cells are like those further down, and how many not."""
-    probe = grid.cells[:_PROBED_ROWS, :_PROBED_COLUMNS]
-    numeric = np.vectorize(is_number, [bool])(probe)
-    known = ~np.vectorize(is_missing, [bool])(probe)
-    lower = slice(len(probe) // 2, None)
+    corner = grid.cells[:_SAMPLED_ROWS, :_SAMPLED_COLUMNS]
+    numeric = np.vectorize(is_number, [bool])(corner)
+    known = ~np.vectorize(is_missing, [bool])(corner)
+    lower = slice(len(corner) // 2, None)
     informative = 2 * numeric[lower].sum(axis=0) > known[lower].sum(axis=0)
     alike = numeric
     if not informative.any():  # among words, a category recurs and a column's name does not
-        columns = grid.cells[:, :_PROBED_COLUMNS].T.tolist()
+        columns = grid.cells[:, :_SAMPLED_COLUMNS].T.tolist()
         counts = [Counter(column) for column in columns]
-        alike = np.array(
-            [[count[cell] > 1 for count, cell in zip(counts, row, strict=True)] for row in probe]
-        )
+        recurs = [[n[cell] > 1 for n, cell in zip(counts, row, strict=True)] for row in corner]
+        alike = np.array(recurs)
         informative = 2 * (alike & known)[lower].sum(axis=0) > known[lower].sum(axis=0)
     return (alike & known)[:, informative].sum(axis=1), (~alike & known)[:, informative].sum(axis=1)
 
 
 def _title_rows(grid: Grid) -> int:
     alike, unlike = _count_typical_cells(grid)
-    filled = grid.cells.part(np.s_[:_PROBED_ROWS]).filled()
+    filled = grid.cells.part(np.s_[:_SAMPLED_ROWS]).filled()
     counts, width = filled.sum(axis=1), filled[len(filled) // 2 :].any(axis=0).sum()
     wide = (2 * counts > width) | ((width == 2) & ~filled[:, 0])
     if grid.separator and width == 2:  # R leaves out the name of the column of IDs
@@ -162,9 +161,9 @@ def _overlap(edge: list[str], known: set[str]) -> float:
     cells = {cell.casefold() for cell in edge}
     shared = cells & known
     is_weak = len(cells) < len(edge) or 2 * len(shared) < len(cells)
-    return (
-        0 if is_weak and all(map(is_number, shared)) else len(shared) / max(len(cells | known), 1)
-    )
+    if is_weak and all(map(is_number, shared)):
+        return 0
+    return len(shared) / max(len(cells | known), 1)
 
 
 def _has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
@@ -191,18 +190,14 @@ def _has_numeric_header(grid: Grid) -> bool:
     """Whether the first row is a header although it holds numbers, as pandas writes one."""
     if len(grid.cells) < 2 or len(set(first := grid.cells[0].tolist())) < len(first):
         return False
-    below = grid.cells[1:_PROBED_ROWS, 0].tolist()
-    over_ids = len(set(below)) == len(below) and not any(
-        "." in cell for cell in below if is_number(cell)
-    )
+    below = grid.cells[1:_SAMPLED_ROWS, 0].tolist()
+    has_decimals = any("." in cell for cell in below if is_number(cell))
+    over_ids = len(set(below)) == len(below) and not has_decimals
     if is_id_name(first[0]) or (not first[0] and over_ids):
         return True
     numbers = [cell for cell in first if is_number(cell)]
-    return (
-        counts_up(numbers)
-        and len(numbers) > 1
-        and (len(numbers) > 4 or _first_row_is_unusual(grid))
-    )
+    are_numbered = len(numbers) > 1 and counts_up(numbers)
+    return are_numbered and (len(numbers) > 4 or _first_row_is_unusual(grid))
 
 
 def counts_up(cells: list[str]) -> bool:
@@ -215,29 +210,26 @@ def _names_a_category(grid: Grid) -> bool:
     for column in grid.cells[:, [0, -1]].T.tolist():
         counts = Counter(column)
         lone = [cell for cell, count in counts.items() if count == 1]
-        if (
-            lone == column[:1]
-            and len(column) > 2
-            and not (is_number(lone[0]) or is_missing(lone[0]))
-        ):
+        is_word = not (is_number(column[0]) or is_missing(column[0]))
+        if is_word and lone == column[:1] and len(column) > 2:
             return True
     return False
 
 
 def _first_row_is_unusual(grid: Grid) -> bool:
     """Whether the first row's numbers are ordered, or whole, as those of no other row are."""
-    cells = grid.cells.part(np.s_[:20, :_PROBED_COLUMNS])
+    cells = grid.cells.part(np.s_[:20, :_SAMPLED_COLUMNS])
     cells = cells.part(np.s_[:, np.vectorize(is_number, [bool])(cells[:]).all(axis=0)])
-    probe = cells[:]
-    if len(probe) < 3 or probe.shape[1] < 2 or len(set(probe[0].tolist())) < probe.shape[1]:
+    corner = cells[:]
+    if len(corner) < 3 or corner.shape[1] < 2 or len(set(corner[0].tolist())) < corner.shape[1]:
         return False
-    whole = np.strings.isdigit(probe)
+    whole = np.strings.isdigit(corner)
     if whole[0].all() and whole[1:].mean() < 0.2:
         return True
     values = np.nan_to_num(to_numbers(cells, find_decimal(cells, None)[0], ()), posinf=0)
-    ordered = np.abs(np.sign(np.diff(values)).sum(axis=1)) == probe.shape[1] - 1
-    even = probe.shape[1] > 2 and np.allclose(np.diff(values[0], 2), 0)
-    return bool((even or probe.shape[1] > 7) and ordered[0] and not ordered[1:].any())
+    ordered = np.abs(np.sign(np.diff(values)).sum(axis=1)) == corner.shape[1] - 1
+    even = corner.shape[1] > 2 and np.allclose(np.diff(values[0], 2), 0)
+    return bool((even or corner.shape[1] > 7) and ordered[0] and not ordered[1:].any())
 
 
 def _summary_rows(grid: Grid) -> list[str]:

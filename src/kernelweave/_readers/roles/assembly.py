@@ -17,7 +17,7 @@ from kernelweave._readers.roles.dataset import Dataset
 from kernelweave._readers.roles.sheet import Sheet
 from kernelweave._readers.roles.views import Expected
 
-_PROBED_COLUMNS = 5
+_SAMPLED_COLUMNS = 5
 _TRAIN, _TEST = ("train", "training"), ("test", "testing")
 
 
@@ -161,14 +161,11 @@ def refuse_unnoticed_ids(sheets: list[Sheet]) -> None:
     """Tables that will be matched by position must not list the same keys in different orders."""
     plain = [s for s in sheets if s.has_header and s.ids is None and s.options.id_column is None]
     for sheet, other in permutations(plain, 2):
-        for position, name in enumerate(sheet.header[:_PROBED_COLUMNS]):
+        for position, name in enumerate(sheet.header[:_SAMPLED_COLUMNS]):
             if name and name in other.header:
                 keys, theirs = sheet.text(position), other.text(other.header.index(name))
-                if (
-                    keys != theirs
-                    and len(set(keys)) == len(keys)
-                    and sorted(keys) == sorted(theirs)
-                ):
+                is_reordered = keys != theirs and sorted(keys) == sorted(theirs)
+                if is_reordered and len(set(keys)) == len(keys):
                     raise InputError(
                         f"{sheet.source} and {other.source} list the same values of {name!r} in "
                         f"different orders. Use --id-column {name!r} if these are sample IDs, or "

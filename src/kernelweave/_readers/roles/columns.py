@@ -38,9 +38,8 @@ class Columns(ABC):
         self, source: str, header: list[str], numbers: Array, options: TableOptions
     ) -> None:
         self.source, self.header, self.numbers, self.options = source, header, numbers, options
-        self.names = distinct_names(
-            [name or f"{UNNAMED}{k}" for name, k in zip(header, numbers, strict=True)]
-        )
+        names = [name or f"{UNNAMED}{k}" for name, k in zip(header, numbers, strict=True)]
+        self.names = distinct_names(names)
         self.taken: set[int] = set()
         self.notes: list[str] = []
 
@@ -279,9 +278,8 @@ def decide_task(
                 "regression needs numbers. Use --task classification, or another --label-column."
             )
         return "classification", str
-    size, low, high, whole = compute(
-        labels.size, labels.min(), labels.max(), (labels % 1 == 0).all()
-    )
+    is_whole = labels % 1 == 0
+    size, low, high, whole = compute(labels.size, labels.min(), labels.max(), is_whole.all())
     if np.isinf([low, high]).any():
         raise InputError(f"{block.source} holds infinity among its labels. Correct or remove it.")
     whole = whole and max(-low, high) < 2.0**53

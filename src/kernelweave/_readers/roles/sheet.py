@@ -149,8 +149,8 @@ class Sheet(Columns):
         unnamed_first = free[0] == 0 and self.has_header and self.header[0] in UNNAMED_INDEXES
         named = [k for k in free[unnamed_first:] if is_id_name(self.header[k])]
         named = [k for k in named if k == 0 or not all(map(_is_fraction, self.text(k)[1:3]))]
-        probe = self.grid.cells[len(self.grid.cells) // 2].tolist()
-        textual = [k for k in free if not resembles_number(probe[k])]
+        middle_row = self.grid.cells[len(self.grid.cells) // 2].tolist()
+        textual = [k for k in free if not resembles_number(middle_row[k])]
         found = [k for k in dict.fromkeys(named + textual) if _mostly_distinct(self.text(k))]
         found = [k for k in found if k in named or k == 0 or len(self.grid.cells) > 4]
         known = [k for k in found if hints.ids and any(cell in hints.ids for cell in self.text(k))]

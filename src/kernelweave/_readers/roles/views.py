@@ -16,7 +16,7 @@ from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._estimators.base import fitted_model
 from kernelweave._readers.formats.block import Block
-from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
+from kernelweave._readers.formats.files import InputError, check_cells
 from kernelweave._readers.guesses.layout import counts_up
 from kernelweave._readers.roles.columns import UNNAMED, Sources
 from kernelweave._readers.roles.dataset import Dataset
@@ -35,8 +35,7 @@ class Expected:
     @classmethod
     def of(cls, earlier: Any) -> Self:
         if isinstance(earlier, Dataset):
-            widths = earlier._widths
-            return cls(widths, earlier._columns, earlier.precomputed, earlier._layout)
+            return cls(earlier._widths, earlier._columns, earlier.precomputed, earlier._layout)
         layout = fitted_model(earlier).layout
         if isinstance(layout, KernelLayout):
             if len(layout.sources()) > len(layout.names):
@@ -185,7 +184,7 @@ def read_features(sheet: Sheet, positions: list[int]) -> Block:
             sheet.notes.append(f"column {name!r} is left out, as it only says {word!r}")
             categorical[k] = False
             continue
-        check_size(sheet.source, len(words) * (len(columns) + len(categories)), MOST_CELLS, "cells")
+        check_cells(sheet.source, len(words) * (len(columns) + len(categories)))
         parts.append(_indicators(words, categories))
         columns += [f"{name}={category}" for category in categories]
     if not parts:
