@@ -51,7 +51,7 @@ class Commands(click.Group):
         def show(message: Warning | str, *_: Any, **__: Any) -> None:
             line = " ".join(str(message).split())
             # Every fold would repeat a warning, with other counts in it.
-            if all(re.sub(r"\d+", "", line) != re.sub(r"\d+", "", own) for own in shown):
+            if all(re.sub(r"\d+", "", line) != re.sub(r"\d+", "", earlier) for earlier in shown):
                 shown.append(line)
                 tell(f"Warning: {line}")
 

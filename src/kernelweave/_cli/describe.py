@@ -38,7 +38,7 @@ def run_inspect(path: str, as_json: bool) -> None:
 def choices(model: Any) -> list[str]:
     facts, lines = _facts(model), []
     if len(shares := facts.get("view_weights", {})) > 1:
-        lines.append(f"View weights: {', '.join(f'{n} {own:.2f}' for n, own in shares.items())}")
+        lines.append(f"View weights: {', '.join(f'{n} {w:.2f}' for n, w in shares.items())}")
     if settings := [f"{name} = {_short(facts[name])}" for name in _SETTINGS if name in facts]:
         lines.append(f"Chosen: {', '.join(settings)}")
     if "rank" in facts:
@@ -73,6 +73,6 @@ def _facts(model: Any) -> dict[str, Any]:
 
 def _short(value: Any) -> str:
     if isinstance(value, dict):
-        return " / ".join(f"{_short(own)} ({name})" for name, own in value.items())
+        return " / ".join(f"{_short(part)} ({name})" for name, part in value.items())
     values = np.ravel(value).tolist()
     return " / ".join(f"{one:.4g}" if isinstance(one, float) else str(one) for one in values)

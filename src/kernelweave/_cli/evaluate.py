@@ -90,8 +90,8 @@ def _read_test(given: dict[str, Any], dataset: Dataset) -> Dataset | None:
         if not dataset.has_ids:
             raise ValueError("Give the test set's labels with --test-labels.")
     columns = given["columns"] if given["test"] else ()
-    own = given | files | {"groups": None, "splits": None, "columns": columns}
-    test = read_given(own, "Test set:", like=dataset, labelled=True)
+    for_test = given | files | {"groups": None, "splits": None, "columns": columns}
+    test = read_given(for_test, "Test set:", like=dataset, labelled=True)
     if dataset.has_ids and test.has_ids and (both := test.ids.isin(dataset.ids).sum()):
         warnings.warn(f"{both:,} test samples have IDs of training samples.", stacklevel=1)
     return test

@@ -71,9 +71,13 @@ def table_options(given: dict[str, Any]) -> dict[str, Any]:
     for name in _LISTS:
         by_view = scoped(given[name])
         shared = by_view.get(None, [])
-        options[name] = {view: own + shared * (view is not None) for view, own in by_view.items()}
+        options[name] = {
+            view: texts + shared * (view is not None) for view, texts in by_view.items()
+        }
     for name in _SINGLES:
-        options[name] = {view: _value(name, own[-1]) for view, own in scoped(given[name]).items()}
+        options[name] = {
+            view: _value(name, texts[-1]) for view, texts in scoped(given[name]).items()
+        }
     return options
 
 
@@ -90,8 +94,8 @@ def _value(option: str, text: str) -> Any:
 def refuse_overwriting(given: dict[str, Any]) -> None:
     taken = set()
     for name in _INPUTS:
-        own = given.get(name) or ()
-        paths = [own] if isinstance(own, str) else named("view", own).values()
+        value = given.get(name) or ()
+        paths = [value] if isinstance(value, str) else named("view", value).values()
         taken |= {found.path.resolve() for path in paths if (found := Address.find(path))}
     for name in _OUTPUTS:
         if given.get(name) and (path := Path(given[name]).resolve()) != Path(os.devnull).resolve():

@@ -41,7 +41,7 @@ def method_of(text: str) -> str:
 def reading_hints(given: dict[str, Any]) -> dict[str, Any]:
     """What the choice of method and kernel says of the files."""
     methods = list(map(method_of, given["method"]))
-    kernels = [name.lower() for own in scoped(given["kernel"]).values() for name in own]
+    kernels = [name.lower() for texts in scoped(given["kernel"]).values() for name in texts]
     if "precomputed" in kernels and len(set(kernels)) > 1:
         raise ValueError("--kernel precomputed applies to every view, and takes no other kernel.")
     return {
@@ -67,10 +67,12 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
             )
         estimator = getattr(kernelweave, kind)(views=dataset.views)
         known = estimator.get_params(deep=False)
-        own = settings if weights is None else settings | {"weights": _weights(weights)}
-        own = {"C" if key == "c" and "C" in known else key: value for key, value in own.items()}
-        used |= {key.lower() for key in own if key in known}
-        estimator.set_params(**{key: value for key, value in own.items() if key in known})
+        params = settings if weights is None else settings | {"weights": _weights(weights)}
+        params = {
+            "C" if key == "c" and "C" in known else key: value for key, value in params.items()
+        }
+        used |= {key.lower() for key in params if key in known}
+        estimator.set_params(**{key: value for key, value in params.items() if key in known})
         _configure(estimator, "--method", text)
         details = [text.partition(":")[2], weights if "weights" in known else None]
         suffix = f" ({'; '.join(filter(None, details))})" if any(details) else ""
@@ -89,7 +91,7 @@ def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         values = [_literal(part) for part in given["c"].split(",")]
         settings["c"] = values if len(values) > 1 else values[0]
     if given["scale"]:
-        settings["scale"] = _by_view(given["scale"], dataset, lambda own: _literal(own[-1]))
+        settings["scale"] = _by_view(given["scale"], dataset, lambda texts: _literal(texts[-1]))
     if dataset.precomputed:
         settings["kernels"] = "precomputed"
     elif given["kernel"]:
@@ -98,7 +100,7 @@ def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
 
 
 def _by_view(values: list[str], dataset: Dataset, convert: Callable[[list[str]], Any]) -> Any:
-    by_view = {view: convert(own) for view, own in scoped(values).items()}
+    by_view = {view: convert(texts) for view, texts in scoped(values).items()}
     shared = by_view.pop(None, "auto")
     return dict.fromkeys(dataset.views, shared) | by_view if by_view else shared
 
@@ -115,7 +117,7 @@ def _weights(text: str) -> Any:
     if text.lower() in ("auto", "uniform"):
         return text.lower()
     if "=" in text.partition(":")[0]:
-        return {view: _literal(own) for view, own in named("weights", text.split(",")).items()}
+        return {view: _literal(text) for view, text in named("weights", text.split(",")).items()}
     numbers = [_literal(part) for part in text.split(",")]
     if all(isinstance(number, int | float) for number in numbers):
         return numbers

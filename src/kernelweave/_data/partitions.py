@@ -76,11 +76,11 @@ def pair(
     """
     views = {f"view {name!r}": name for name in X} if is_tables(X) else None
     given = {"X": X} if views is None else {name: X[view] for name, view in views.items()}
-    given |= {name: own for name, own in by_row.items() if is_lazy(own) or np.ndim(own)}
-    constants = {name: own for name, own in by_row.items() if name not in given}
-    lazy = {name: graph.pieces(own, name) for name, own in given.items() if is_lazy(own)}
+    given |= {name: data for name, data in by_row.items() if is_lazy(data) or np.ndim(data)}
+    constants = {name: data for name, data in by_row.items() if name not in given}
+    lazy = {name: graph.pieces(data, name) for name, data in given.items() if is_lazy(data)}
     if hold is not None:
-        hold(graph, [piece for own in lazy.values() for piece in own])
+        hold(graph, [piece for refs in lazy.values() for piece in refs])
     sources = _sources(graph, given, lazy)
     leader = sources[next(iter(lazy))]
     for source in sources.values():
@@ -107,14 +107,14 @@ def first_row(partition: Partition) -> Any:
 def _sources(
     graph: Graph, given: dict[str, Any], lazy: dict[str, list[TaskRef]]
 ) -> dict[str, _Source]:
-    pieces = [piece for own in lazy.values() for piece in own]
-    measured, sources = iter(graph.compute([graph.add(_measure, own) for own in pieces])), {}
+    pieces = [piece for refs in lazy.values() for piece in refs]
+    measured, sources = iter(graph.compute([graph.add(_measure, ref) for ref in pieces])), {}
     for name, data in given.items():
         if name not in lazy and not isinstance(data, _PANDAS):
             data = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(data)
-        own = [next(measured) for _ in lazy[name]] if name in lazy else [_measure(data)]
-        ends = [0, *np.cumsum([length for length, _ in own]).tolist()]
-        numbered = all(first in (0, start) for (_, first), start in zip(own, ends, strict=False))
+        sizes = [next(measured) for _ in lazy[name]] if name in lazy else [_measure(data)]
+        ends = [0, *np.cumsum([length for length, _ in sizes]).tolist()]
+        numbered = all(first in (0, start) for (_, first), start in zip(sizes, ends, strict=False))
         sources[name] = _Source(name, lazy.get(name, [data]), ends, numbered)
     return sources
 
@@ -137,7 +137,7 @@ def _check_beside(source: _Source, leader: _Source, given: dict[str, Any]) -> No
         )
     for one, other in ((source, leader), (leader, source)):
         is_sorted = not one.numbered and getattr(given[one.name], "known_divisions", False)
-        if is_sorted and not (is_lazy(own := given[other.name]) or isinstance(own, _PANDAS)):
+        if is_sorted and not (is_lazy(data := given[other.name]) or isinstance(data, _PANDAS)):
             raise ValueError(
                 f"{one.name} is sorted by its index, and {other.name} has no IDs to match it by. "
                 + _FROM_ONE_FRAME
@@ -165,7 +165,7 @@ def _join(
     if compared:
         check_same_ids(whole)
     X = whole.pop("X") if views is None else {views[name]: whole.pop(name) for name in views}
-    by_row = {name: without_ids(own) for name, own in whole.items()}
+    by_row = {name: without_ids(data) for name, data in whole.items()}
     return Partition(without_ids(X), by_row | constants, start, stop - start)
 
 
@@ -179,7 +179,7 @@ def _stacked(pieces: list[Any]) -> Any:
 
 def check_same_ids(tables: dict[str, Any]) -> None:
     """Refuse frames whose indexes differ. Matching them would move rows between workers."""
-    indexes = [(name, own.index) for name, own in tables.items() if isinstance(own, _PANDAS)]
+    indexes = [(name, t.index) for name, t in tables.items() if isinstance(t, _PANDAS)]
     for (first, ids), (name, other) in pairwise(indexes):
         if len(ids) != len(other) or ids.equals(other):
             continue

@@ -30,24 +30,24 @@ def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> d
     tables = dict(X) if named else {"X": X}
     if not all(map(is_lazy, tables.values())):
         raise ValueError(_ALIKE)
-    if all(isinstance(own, da.Array) and np.isfinite(own.size) for own in tables.values()):
+    if all(isinstance(table, da.Array) and np.isfinite(table.size) for table in tables.values()):
         rows = next(iter(tables.values())).chunks[0]
-        if any(len(own) != sum(rows) for own in tables.values()):
+        if any(len(table) != sum(rows) for table in tables.values()):
             raise ValueError(f"The views differ in their number of rows. {_ALIKE}")
-        tables = {name: own.rechunk({0: rows}) for name, own in tables.items()}
+        tables = {name: table.rechunk({0: rows}) for name, table in tables.items()}
     graph = Graph()
-    pieces = [graph.pieces(own, name) for name, own in tables.items()]
+    pieces = [graph.pieces(table, name) for name, table in tables.items()]
     if len(set(map(len, pieces))) > 1:
         raise ValueError(_ALIKE)
 
     # One made-up row gives the result's type and shape, and any error about the columns, now.
-    blank = {name: _blank_row(own) for name, own in tables.items()}
+    blank = {name: _blank_row(table) for name, table in tables.items()}
     empty = getattr(model, method)(blank if named else blank["X"], *args, **kwargs)[:0]
     shipped, views = _shipped(graph, model), list(tables) if named else None
     name, first = f"{method}-{uuid4().hex}", next(iter(tables.values()))
-    for k, own in enumerate(zip(*pieces, strict=True)):
+    for k, parts in enumerate(zip(*pieces, strict=True)):
         key = name, k, *[0] * (empty.ndim - 1)
-        graph.tasks[key] = Task(key, _call, shipped, method, args, kwargs, empty, views, *own)
+        graph.tasks[key] = Task(key, _call, shipped, method, args, kwargs, empty, views, *parts)
     lengths = first.chunks[0] if isinstance(first, da.Array) else (np.nan,) * len(pieces[0])
     return da.Array(graph.tasks, name, (lengths, *zip(empty.shape[1:])), meta=empty)
 

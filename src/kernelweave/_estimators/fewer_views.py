@@ -25,11 +25,11 @@ def on_views(estimator: Any, views: Mapping[str, Any], kept: Collection[str]) ->
     """A clone with only the `kept` of its views, in every setting that goes by view."""
     settings = estimator.get_params(deep=False) | {"views": views}
     changes: dict[str, Any] = {
-        name: {view: own for view, own in value.items() if view in kept}
+        name: {view: setting for view, setting in value.items() if view in kept}
         for name, value in settings.items()
         if isinstance(value, Mapping) and name != "class_weight"
     }
     if (weights := fixed_weights(estimator, views)) is not None:
-        weights = {view: own for view, own in weights.items() if view in kept}
+        weights = {view: weight for view, weight in weights.items() if view in kept}
         changes["weights"] = weights if len(kept) > 1 and any(weights.values()) else "uniform"
     return clone(estimator).set_params(**changes)

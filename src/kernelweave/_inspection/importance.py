@@ -158,7 +158,7 @@ def feature_importance(
 
     def scores(changed: Any) -> Any:
         copies = sample.take(np.tile(np.arange(n_rows), changed.shape[0] // n_rows))
-        tables = [changed if k == position else own for k, own in enumerate(copies.tables)]
+        tables = [changed if k == position else other for k, other in enumerate(copies.tables)]
         by_view = learned.contributions(Sample(tables, copies.present), resources_for(model))
         return by_view[:, position].reshape(-1, n_rows, by_view.shape[2])
 

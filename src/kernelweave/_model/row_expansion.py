@@ -119,7 +119,7 @@ class PlacedBasis:
         tables = [one.values for one in compress(basis.operands, self._sent)]
         self._room = device.memory.reserve(sum(map(size_of, tables)), "EMKL's centres")
         self._tables = dict(zip(np.flatnonzero(self._sent), map(device.put, tables), strict=True))
-        self._own = device.put(np.array([operand.diag for operand in basis.operands]))
+        self._diags = device.put(np.array([operand.diag for operand in basis.operands]))
         self._widths, self._means = device.put(basis.widths), device.put(basis.means)
         self._shares = device.put(basis.centres.present / len(basis.channels))
 
@@ -143,7 +143,7 @@ class PlacedBasis:
             products = device.put(left.values) @ self._tables[view].T
         else:
             products = device.put(Dot().pairs(left, self._basis.operands[view]))
-        return _from_products(products, device.put(left.diag), self._own[view], device.xp)
+        return _from_products(products, device.put(left.diag), self._diags[view], device.xp)
 
     def values(self, sample: Sample, rows: Array, resources: Resources) -> DeviceArray:
         """S, with S[j, i] = k_i(x_j), on these rows of the sample."""

@@ -58,7 +58,7 @@ def _axes(size: tuple[float, float], x_title: str, y_title: str = "") -> Axes:
 
 def _short(names: Any) -> list[str]:
     texts = ["".join(sign if sign.isprintable() else " " for sign in str(name)) for name in names]
-    return [own if len(own) <= _LONGEST_NAME else f"{own[: _LONGEST_NAME - 1]}…" for own in texts]
+    return [t if len(t) <= _LONGEST_NAME else f"{t[: _LONGEST_NAME - 1]}…" for t in texts]
 
 
 def spread(

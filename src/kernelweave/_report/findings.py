@@ -39,15 +39,15 @@ class Answer:
 
 
 def how_good(result: Evaluation) -> Answer:
-    own, (metric, *others) = result.summary.iloc[0], metric_names(result)
-    scores = ", ".join(f"{TITLES[name]} {shown(name, own[name])}" for name in others)
+    means, (metric, *others) = result.summary.iloc[0], metric_names(result)
+    scores = ", ".join(f"{TITLES[name]} {shown(name, means[name])}" for name in others)
     detail = f"With {scores}. "
     if metric == "accuracy":
         commonest = result.predictions["label"].value_counts(normalize=True).iloc[0]
         detail += f"Always naming the commonest class would be right for {commonest:.1%}."
     else:
         detail += "Always guessing the mean would give an R² of about 0."
-    headline = f"{shown(metric, own[metric])} {TITLES[metric]}"
+    headline = f"{shown(metric, means[metric])} {TITLES[metric]}"
     return Answer("How good is the model?", headline, detail)
 
 
@@ -89,7 +89,9 @@ def view_losses(study: Study, result: Evaluation) -> pd.DataFrame:
         scores = split_scores(result)
         others = {view: alone(other) for view, other in zip(views, views[::-1], strict=True)}
         whole = scores[study.entries[0].name]
-        return pd.DataFrame({v: whole - scores[own] for v, own in others.items() if own in scores})
+        return pd.DataFrame(
+            {v: whole - scores[name] for v, name in others.items() if name in scores}
+        )
     if len(views) < 2 or fixed_weights(study.estimator, views) == {}:
         return pd.DataFrame()
     folds = study.splits if study.test is None else study.training_folds()
@@ -108,7 +110,8 @@ def leading_features(study: Study, model: Any) -> dict[str, pd.Series]:
         view: feature_importance(model, train.X, view, max_rows=_SHUFFLED_ROWS)
         for view in views[:_FEATURED_VIEWS]
     }
-    return {view: own.nlargest(_LEADING_FEATURES) for view, own in found.items() if own.max() > 0}
+    leading = {view: importance.nlargest(_LEADING_FEATURES) for view, importance in found.items()}
+    return {view: importance for view, importance in leading.items() if importance.max() > 0}
 
 
 def map_samples(study: Study) -> tuple[Array, Array]:
@@ -117,9 +120,11 @@ def map_samples(study: Study) -> tuple[Array, Array]:
     count = min(len(order), _MAPPED_ROWS)
     chosen = np.sort(order[np.arange(count) * len(order) // count])
     rows = study.rows.take(chosen, chosen)
-    own = study.estimator.get_params(deep=False)
+    params = study.estimator.get_params(deep=False)
     fusion = KernelFusion(weights="uniform")
-    fusion.set_params(**{name: own[name] for name in fusion.get_params(deep=False) if name in own})
+    fusion.set_params(
+        **{name: params[name] for name in fusion.get_params(deep=False) if name in params}
+    )
     y = rows.targets.y  # as text, classes that are numbers are not taken for a quantity
     fusion.set_params(rank=None).fit(rows.X, y.astype(str) if rows.targets.strata.any() else y)
     kernel = np.asarray(fusion.transform(rows.X), np.float64)

@@ -54,7 +54,7 @@ class Descent:
         resources: Resources,
     ) -> Self:
         """The start that comes nearest to these scores of some rows, among them the landmarks."""
-        values = np.vstack([features.transform(own, resources)[0] for own in samples], dtype=float)
+        values = np.vstack([features.transform(one, resources)[0] for one in samples], dtype=float)
         means, centre = values.mean(axis=0), scores.mean(axis=0)
         values -= means
         with resources.threaded_blas(len(means)):

@@ -57,7 +57,7 @@ class Cluster:
         return shards
 
     def _start(self, graph: Graph, results: list[TaskRef]) -> list[Future]:
-        futures = self.client.get(graph.tasks, [own.key for own in results], sync=False)
+        futures = self.client.get(graph.tasks, [result.key for result in results], sync=False)
         self._futures.update(futures)
         return futures
 
@@ -107,19 +107,19 @@ class DaskShards(Shards[Part]):
     def derive(self, make: Callable[..., Made], *arguments: Any) -> "DaskShards[Made]":
         cluster, made, makers = self.cluster, dict[int, Future](), dict[int, Future]()
         job = cluster.job(make, arguments)
-        for home, own in self._homes(balanced=True).items():
+        for home, held in self._homes(balanced=True).items():
             # Dask drops spare copies of a result, which would then travel again for each pass.
-            makers |= dict.fromkeys(own, cluster.map("copy", copy, [job], home=home)[0])
-            parts, jobs = [self.parts[k] for k in own], [makers[k] for k in own]
+            makers |= dict.fromkeys(held, cluster.map("copy", copy, [job], home=home)[0])
+            parts, jobs = [self.parts[k] for k in held], [makers[k] for k in held]
             futures = cluster.map(make.__name__, worker.derive, parts, jobs, home=home)
-            made.update(zip(own, futures, strict=True))
+            made.update(zip(held, futures, strict=True))
         return DaskShards(cluster, [made[k] for k in sorted(made)], self.sizes, makers)
 
     def total(self, term: Callable[..., Made], *arguments: Any) -> Made:
         cluster, sums = self.cluster, []
         job = cluster.job(term, arguments)
-        for home, own in self._homes(balanced=False).items():
-            parts, makers = [self.parts[k] for k in own], [self.makers.get(k) for k in own]
+        for home, held in self._homes(balanced=False).items():
+            parts, makers = [self.parts[k] for k in held], [self.makers.get(k) for k in held]
             terms = cluster.map(term.__name__, worker.term, parts, makers, home=home, job=job)
             sums.append(cluster.sum(terms, home))
             del terms  # or they would outlive their sum
@@ -143,7 +143,7 @@ class DaskShards(Shards[Part]):
         for k, (part, size) in enumerate(zip(self.parts, self.sizes, strict=True)):
             home = min(holders.get(part.key, ()), key=loads.__getitem__, default=None)
             if home in threads and loads[home] + size / 2 > fair * threads[home]:
-                home = min(threads, key=lambda own: (loads[own] / threads[own], own != home))
+                home = min(threads, key=lambda name: (loads[name] / threads[name], name != home))
             homes.setdefault(home, []).append(k)
             loads[home] += size
         return homes
