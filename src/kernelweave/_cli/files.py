@@ -70,14 +70,12 @@ def table_options(given: dict[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name in _LISTS:
         by_view = scoped(given[name])
-        shared = by_view.get(None, [])
-        options[name] = {
-            view: texts + shared * (view is not None) for view, texts in by_view.items()
-        }
+        for view in by_view.keys() - {None}:
+            by_view[view] += by_view.get(None, [])
+        options[name] = by_view
     for name in _SINGLES:
-        options[name] = {
-            view: _value(name, texts[-1]) for view, texts in scoped(given[name]).items()
-        }
+        by_view = scoped(given[name])
+        options[name] = {view: _value(name, texts[-1]) for view, texts in by_view.items()}
     return options
 
 

@@ -68,9 +68,7 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         estimator = getattr(kernelweave, kind)(views=dataset.views)
         known = estimator.get_params(deep=False)
         params = settings if weights is None else settings | {"weights": _weights(weights)}
-        params = {
-            "C" if key == "c" and "C" in known else key: value for key, value in params.items()
-        }
+        params = {"C" if key == "c" and "C" in known else key: params[key] for key in params}
         used |= {key.lower() for key in params if key in known}
         estimator.set_params(**{key: value for key, value in params.items() if key in known})
         _configure(estimator, "--method", text)

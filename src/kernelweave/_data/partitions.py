@@ -16,6 +16,8 @@ from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import is_tables
 from kernelweave._runtime.dask.graph import Graph
 
+Hold = Callable[[Graph, list[TaskRef]], None]
+
 _PANDAS = (pd.Series, pd.DataFrame)
 _FROM_ONE_FRAME = (
     "Dask may reorder rows, as from_pandas, set_index and merge do, so take X and the labels from "
@@ -65,10 +67,7 @@ class _Source:
 
 
 def pair(
-    graph: Graph,
-    X: Any,
-    by_row: dict[str, Any],
-    hold: Callable[[Graph, list[TaskRef]], None] | None = None,
+    graph: Graph, X: Any, by_row: dict[str, Any], hold: Hold | None = None
 ) -> tuple[list[TaskRef], list[int]]:
     """A task that gives a `Partition` for each of X's that has rows, and their sizes.
 

@@ -8,15 +8,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from kernelweave._arrays import (
-    Array,
-    Index,
-    Table,
-    all_finite,
-    entries,
-    row_chunks,
-    with_entries,
-)
+from kernelweave._arrays import Array, Index, Table, all_finite, entries, row_chunks, with_entries
 from kernelweave._data.frames import as_pandas, is_lazy
 
 

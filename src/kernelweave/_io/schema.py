@@ -249,8 +249,7 @@ CHANNEL = Record(
     lambda channel, sizes: {"w": sizes["widths"][channel.source]},
 )
 MEMBER = Record(
-    Member,
-    {"name": TEXT, "channel": whole(0, "c"), "formula": _is_formula, "automatic": FLAG},
+    Member, {"name": TEXT, "channel": whole(0, "c"), "formula": _is_formula, "automatic": FLAG}
 )
 KERNEL_SET = Record(
     KernelSet,

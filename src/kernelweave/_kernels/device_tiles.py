@@ -155,9 +155,8 @@ def _raw(
         if first is None or second is None:
             yield from ((k, None) for k in wanted)
         elif wanted:
-            yield from raw_tiles(
-                kernels, replace(group, members=wanted), first, second, right.device
-            )
+            part = replace(group, members=wanted)
+            yield from raw_tiles(kernels, part, first, second, right.device)
 
 
 def _carried(left: DeviceArray, right: DeviceArray) -> DeviceArray:

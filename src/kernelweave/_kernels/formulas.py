@@ -42,9 +42,8 @@ class Kernel(BaseEstimator):
             return 2 * (right.diag.mean() - mean) if isinstance(self._measure, Dot) else mean
 
         kernel = self._resolved(tables[1].shape[1], mean_distance)
-        return kernel._values(
-            self._measure.pairs(left, right).copy(), left.diag[:, None], right.diag
-        )
+        measure = self._measure.pairs(left, right).copy()
+        return kernel._values(measure, left.diag[:, None], right.diag)
 
     def _check(self) -> None:
         """Refuse parameters that are out of range."""

@@ -73,10 +73,8 @@ class Measure:
     def mean(self, values: Table, share: Array) -> float:
         """The measure's mean over all pairs of rows, whose weights sum to 1."""
         operand = Operand(values, self.diag(values))
-        blocks = spans(len(share), 256)
-        return sum(
-            float(share[rows] @ self.pairs(operand[rows], operand) @ share) for rows in blocks
-        )
+        rows = spans(len(share), 256)
+        return sum(float(share[part] @ self.pairs(operand[part], operand) @ share) for part in rows)
 
 
 @dataclass(frozen=True)

@@ -78,9 +78,8 @@ class Planes:
 def _weighted_sum(channel: Channel, sample: Sample, factors: Array) -> Array:
     """Σ_t factors[t] times the scaled row t, as (n_columns, n_factors)."""
     table: Table = sample.tables[channel.source]
-    total = sum(
-        channel.transform(table[rows], np.float64).T @ factors[rows] for rows in row_chunks(table)
-    )
+    chunks = row_chunks(table)
+    total = sum(channel.transform(table[rows], np.float64).T @ factors[rows] for rows in chunks)
     if channel.is_sparse and channel.shift is not None:
         total -= np.outer(channel.shift, factors.sum(axis=0))
     return np.asarray(total)

@@ -87,11 +87,9 @@ def view_losses(study: Study, result: Evaluation) -> pd.DataFrame:
     views, rows = study.layout.names, study.rows
     if len(views) == 2:  # dropping one view leaves the other alone, which is already scored
         scores = split_scores(result)
-        others = {view: alone(other) for view, other in zip(views, views[::-1], strict=True)}
-        whole = scores[study.entries[0].name]
-        return pd.DataFrame(
-            {v: whole - scores[name] for v, name in others.items() if name in scores}
-        )
+        without = {view: alone(other) for view, other in zip(views, views[::-1], strict=True)}
+        losses = scores.rsub(scores[study.entries[0].name], axis=0)
+        return pd.DataFrame({view: losses[m] for view, m in without.items() if m in scores})
     if len(views) < 2 or fixed_weights(study.estimator, views) == {}:
         return pd.DataFrame()
     folds = study.splits if study.test is None else study.training_folds()
@@ -122,9 +120,7 @@ def map_samples(study: Study) -> tuple[Array, Array]:
     rows = study.rows.take(chosen, chosen)
     params = study.estimator.get_params(deep=False)
     fusion = KernelFusion(weights="uniform")
-    fusion.set_params(
-        **{name: params[name] for name in fusion.get_params(deep=False) if name in params}
-    )
+    fusion.set_params(**{name: params[name] for name in fusion.get_params() if name in params})
     y = rows.targets.y  # as text, classes that are numbers are not taken for a quantity
     fusion.set_params(rank=None).fit(rows.X, y.astype(str) if rows.targets.strata.any() else y)
     kernel = np.asarray(fusion.transform(rows.X), np.float64)

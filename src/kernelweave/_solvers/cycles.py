@@ -116,6 +116,9 @@ class CoupledPoint:
     steps: int = 0
 
 
+Watch = Callable[[CoupledPoint, int], None] | None
+
+
 class CycleSolver:
     """A dual on one matrix for each view."""
 
@@ -129,13 +132,7 @@ class CycleSolver:
             self._edges = np.vstack([self._edges, [1, 2]])
         self._set: CycleSet | None = None
 
-    def solve(
-        self,
-        start: Array | None,
-        tol: float,
-        limit: int,
-        watch: Callable[[CoupledPoint, int], None] | None = None,
-    ) -> CoupledPoint:
+    def solve(self, start: Array | None, tol: float, limit: int, watch: Watch) -> CoupledPoint:
         """Run until no cycle violates optimality by tol, or for `limit` steps."""
         coef = self._dual.feasible(start)
         point = CoupledPoint(coef, self._times(coef), np.zeros(len(self._matrices)))

@@ -316,11 +316,9 @@ class SharedMargin(Coupling):
         sums = shares.sum(axis=1)
         shares /= sums[:, None]
         soft = labels * (least - temperature * np.log(sums))
-        a, loss_curvature, rounded, bound = MED(self.c).dual(labels, weights).best(soft, smoothing)
+        a, curvature, rounded, bound = MED(self.c).dual(labels, weights).best(soft, smoothing)
         coef, switching = a[:, None] * shares, np.abs(a) / temperature
-        curvature = (
-            (loss_curvature - switching)[:, None, None] * shares[:, :, None] * shares[:, None]
-        )
+        curvature = (curvature - switching)[:, None, None] * shares[:, :, None] * shares[:, None]
         np.einsum("tvv->tv", curvature)[:] += switching[:, None] * shares
         true = float(weights @ self.value(labels, scores, present))
         return Response(coef, curvature, rounded, true, bound + a @ soft - np.vdot(coef, scores))

@@ -154,11 +154,11 @@ class MarginMachine(Machine):
             coef[task.index, k], intercept[k] = point.a, point.intercept
             return *measure(point), point.steps, point.violation < goal
 
-        results = self._each_task(weights, solve, self._tasks_are_independent(loss))
+        results = self._each_task(weights, solve, self._can_use_threads(loss))
         self.steps += loss.is_quadratic  # a direct solve counts as one step
         return self._as_fit(weights, coef, intercept, results)
 
-    def _tasks_are_independent(self, loss: Loss) -> bool:
+    def _can_use_threads(self, loss: Loss) -> bool:
         """False if the tasks share one factorisation, which threads would each make again."""
         return not (loss.is_quadratic and self.tasks[0].rows is None)
 
@@ -179,7 +179,7 @@ class MarginMachine(Machine):
         if not len(free):
             return None
         system = NewtonSystem(matrix, free if rows is None else rows[free], dual.curvature(a, free))
-        if not self._tasks_are_independent(loss):
+        if not self._can_use_threads(loss):
             self._shared = matrix, loss, system
         return system
 
@@ -221,9 +221,7 @@ class MarginMachine(Machine):
             reach = np.ptp(scores) + np.ptp(task.target)
             return scores - np.clip(a * np.clip(shifts, 0, 1e100), -reach, reach)
 
-        return np.column_stack(
-            self._each_task(fit.weights, held_out, self._tasks_are_independent(loss))
-        )
+        return np.column_stack(self._each_task(fit.weights, held_out, self._can_use_threads(loss)))
 
     def _refined(
         self, whole: Matrix, task: Task, dual: Dual, coef: Array, intercept: float
@@ -256,9 +254,7 @@ class MarginMachine(Machine):
                 return np.zeros((0, len(products)))
             return system.whiten(products[:, system.free, k].T)
 
-        factor = np.vstack(
-            self._each_task(fit.weights, whitened, self._tasks_are_independent(loss))
-        )
+        factor = np.vstack(self._each_task(fit.weights, whitened, self._can_use_threads(loss)))
         return factor.T @ factor
 
 

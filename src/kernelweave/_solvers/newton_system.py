@@ -88,7 +88,7 @@ class NewtonSystem:
                 jitter = max(30 * jitter, 1e-8 * unit)
         self._ones = self._root.sum(axis=1)
         self._mass = self._ones @ self._ones
-        self._inverse_sums = self._root.T @ self._ones
+        self._row_sums = self._root.T @ self._ones
 
     @staticmethod
     def bytes_for(size: int) -> int:
@@ -106,9 +106,7 @@ class NewtonSystem:
     @cached_property
     def spans(self) -> Array:
         """1 / (A⁻¹)_tt − h_t: how far a free row's score moves per unit of a_t taken away."""
-        diagonal = (
-            np.einsum("ij,ij->j", self._root, self._root) - self._inverse_sums**2 / self._mass
-        )
+        diagonal = np.einsum("ij,ij->j", self._root, self._root) - self._row_sums**2 / self._mass
         return 1 / np.maximum(diagonal, 1e-300) - self.curvature
 
     def outside_spans(self, block: Array, diagonal: Array) -> Array:

@@ -29,17 +29,15 @@ class Point:
     steps: int = 0
 
 
+Watch = Callable[[Point, int], None] | None  # called after each round, with the steps that it took
+
+
 def step_limit(max_iter: int | None, n_rows: int) -> int:
     return max(5 * 10**6, 500 * n_rows) if max_iter is None or max_iter == -1 else max_iter
 
 
 def solve_pairs(
-    matrix: Matrix,
-    dual: Dual,
-    start: Array | None,
-    tol: float,
-    limit: int,
-    watch: Callable[[Point, int], None] | None = None,
+    matrix: Matrix, dual: Dual, start: Array | None, tol: float, limit: int, watch: Watch = None
 ) -> Point:
     """Run until no pair violates optimality by tol, or for `limit` steps."""
     a = dual.feasible(start)
@@ -53,7 +51,7 @@ class _Rounds:
     matrix: Matrix
     dual: Dual
     point: Point
-    watch: Callable[[Point, int], None] | None
+    watch: Watch
     shrunk: bool = False
 
     def run(self, tol: float, limit: int) -> None:

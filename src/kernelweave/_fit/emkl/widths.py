@@ -1,7 +1,6 @@
 """From the `bandwidth` argument to a width for each centre in each view."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,9 +28,9 @@ def _neighbour_distance(distances: Array) -> Array:
 _RULES: dict[str, Callable[[Array], Array]] = {
     "auto": _neighbour_distance,
     "neighbor": _neighbour_distance,
-    "mean": partial(np.mean, axis=1),
-    "median": partial(np.median, axis=1),
-    "global": partial(np.mean, axis=1),
+    "mean": lambda distances: distances.mean(axis=1),
+    "median": lambda distances: np.median(distances, axis=1),
+    "global": lambda distances: distances.mean(axis=1),
 }
 
 

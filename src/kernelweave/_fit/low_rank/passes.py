@@ -105,11 +105,9 @@ class Sums:
     @classmethod
     def merged(cls, parts: list[Self]) -> Self:
         by_iterate = zip(*(part.samples for part in parts), strict=True)
-        return cls(
-            np.sum([part.gradients for part in parts], axis=0),
-            np.sum([part.values for part in parts], axis=0),
-            [CurvatureSample.merged(list(samples)) for samples in by_iterate],
-        )
+        gradients = np.sum([part.gradients for part in parts], axis=0)
+        values = np.sum([part.values for part in parts], axis=0)
+        return cls(gradients, values, [CurvatureSample.merged(list(one)) for one in by_iterate])
 
 
 class Embedded:

@@ -170,9 +170,8 @@ class Grid:
 
     def turned(self) -> Self:
         cells, lengths = self.cells.turned(), np.full(len(self.columns), len(self.rows))
-        return type(self)(
-            self.source, cells, self.columns, self.rows, lengths, self.separator, None, True
-        )
+        turned = replace(self, cells=cells, rows=self.columns, columns=self.rows, lengths=lengths)
+        return replace(turned, header=None, transposed=True)
 
     def mentions(self, name: str | None) -> bool:
         """Whether a name stands along the top or down the side."""
