@@ -30,6 +30,11 @@ def test_frames_of_other_libraries_are_matched_by_name(convert, views):
         model.predict(convert(FRAME.rename(columns={"x0": "other"})))
 
 
+def test_the_names_that_polars_makes_up_are_no_names():
+    model = kw.MKMEDClassifier(NAMED, kernels="rbf", c=4).fit(FRAME, Y)
+    assert_array_equal(model.predict(pl.DataFrame(X)), model.predict(FRAME))
+
+
 def test_a_polars_frame_can_be_evaluated_and_a_lazy_one_is_refused():
     model, frame = kw.MKMEDClassifier(NAMED, kernels="rbf", c=4), pl.from_pandas(FRAME)
     assert kw.evaluate(model, frame, pl.Series(Y), folds=2).summary["accuracy"].iloc[0] > 0.9

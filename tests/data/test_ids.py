@@ -45,6 +45,29 @@ def test_labels_in_another_order_are_still_refused(ids):
         MODEL.fit(frame, pd.Series(Y).iloc[order])
 
 
+@pytest.mark.parametrize(
+    ("ids", "labels"),
+    [
+        (np.delete(np.arange(61), 5), np.delete(np.arange(61), 50)),  # each lost another row
+        ([f"s{k}" for k in range(160, 100, -1)], range(101, 161)),
+        (TEXT, np.random.default_rng(0).permutation(90)[:60]),
+    ],
+)
+def test_numbers_that_may_be_ids_are_not_taken_for_positions(ids, labels):
+    with pytest.raises(ValueError, match="disagree"):
+        MODEL.fit(pd.DataFrame(X, ids), pd.Series(Y, list(labels)))
+
+
+def test_groups_keep_their_names_and_may_have_no_weight():
+    groups = np.where(np.arange(60) % 2, "v1", "v1.0")
+    assert MODEL.fit(X, Y, groups=groups).score(X, Y) > 0.9
+    assert MODEL.fit(X, Y, sample_weight=groups == "v1", groups=groups).score(X, Y) > 0.8
+
+
+def test_labels_may_have_either_byte_order():
+    assert MODEL.fit(X, Y.astype(">i4")).score(X, Y) > 0.9
+
+
 def test_tables_that_were_reordered_still_need_labels_with_ids():
     frame = pd.DataFrame(X, TEXT)
     joined, views = kw.join_views({"a": frame.iloc[::-1, :4], "b": frame.iloc[:, 4:]})

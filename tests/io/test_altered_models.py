@@ -106,6 +106,12 @@ def test_parts_that_disagree_are_refused(name, change, message, tmp_path):
         kw.load(tmp_path / "model.kw")
 
 
+def test_a_format_1_file_keeps_attributes_that_the_user_added(tmp_path):
+    setting("note", "first try")(parts := Parts((FOLDER / "mkmed.kw").read_bytes()))
+    (tmp_path / "model.kw").write_bytes(zipped(parts.members()))
+    assert kw.load(tmp_path / "model.kw").note == "first try"
+
+
 def test_a_field_from_a_later_release_asks_for_an_upgrade(tmp_path):
     parts = Parts((FOLDER / "mkmed.kw").read_bytes())
     parts.first("Channel")["later"], parts.manifest["kernelweave"] = 1, "99.0"

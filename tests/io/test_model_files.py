@@ -142,3 +142,13 @@ def test_intervals_and_variable_width_strings_as_labels(binary, tmp_path):
         model = kw.MKMEDClassifier(kernels="rbf").fit(X, labels)
         assert set(model.predict(X)) == set(labels)
         assert_survives(model, X, tmp_path)
+
+
+def test_attributes_that_the_user_set_are_saved(binary, tmp_path):
+    X, y, views = binary
+    model = kw.MKMEDClassifier(views, kernels="rbf", c=4).fit(X, y)
+    model.classes_, model.note, model.cohort_ = np.array(["well", "ill"]), "first try", [1, 2]
+    kw.save(model, tmp_path / "model.kw")
+    again = kw.load(tmp_path / "model.kw")
+    assert (again.note, again.cohort_) == ("first try", [1, 2])
+    assert list(again.predict(X)) == list(model.predict(X))

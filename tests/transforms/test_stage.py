@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import StandardScaler
 from synthetic import make_views
 
 import kernelweave as kw
@@ -70,3 +71,11 @@ def test_batches_keep_the_first_batchs_transform_and_refuse_one_that_needs_label
     assert model.partial_fit(X[:99], y[:99], [0, 1]).partial_fit(X[99:], y[99:]).score(X, y) > 0.9
     with pytest.raises(ValueError, match="cannot hold labels out"):
         clone(model).set_params(transforms=SelectKBest(k=1)).partial_fit(X, y, [0, 1])
+
+
+def test_a_transformer_that_works_in_place_leaves_the_data_alone(binary):
+    X, y, views = binary
+    given = X.copy()
+    model = kw.MKMEDClassifier(views, kernels="rbf", c=4, transforms=StandardScaler(copy=False))
+    model.fit(given, y).predict(given)
+    assert (given == X).all()

@@ -53,7 +53,8 @@ def read_groups(groups: Any, n_rows: int) -> Array | None:
     check_length(codes, n_rows, "groups")
     if (codes < 0).any():
         raise ValueError(f"groups is missing in row {codes.argmin()}; give every row a group.")
-    texts = np.array([str(name).removesuffix(".0") for name in names], object)
+    suffix = ".0" if names.dtype.kind == "f" else ""  # so that 7.0 and 7 are one group
+    texts = np.array([str(name).removesuffix(suffix) for name in names], object)
     return (pd.util.hash_array(texts) >> 20).astype(np.int64)[codes]
 
 

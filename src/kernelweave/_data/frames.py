@@ -63,17 +63,17 @@ def as_pandas(table: Any) -> Any:
         table = nw.from_arrow(table, backend="pyarrow")
     frame = nw.from_native(table, pass_through=True)
     if isinstance(frame, nw.DataFrame):  # polars would need Arrow to convert a whole frame
-        return pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns})
+        converted = pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns})
+        is_unnamed = frame.columns == [f"column_{k}" for k in range(len(frame.columns))]
+        return converted.set_axis(range(converted.shape[1]), axis=1) if is_unnamed else converted
     if isinstance(frame, nw.LazyFrame) and not frame.implementation.is_dask():
         raise ValueError("The table is a lazy frame. Pass its .collect().")
     return table
 
 
 def column_names(table: Any) -> list[str] | None:
-    """The columns' names as text. Those of several levels are joined, as in ``rna:TP53``."""
+    """The columns' names as text."""
     if not isinstance(table, pd.DataFrame):
         names = table.column_names if isinstance(table, _NamedColumns) else None
         return None if names is None else names.tolist()
-    if table.columns.nlevels > 1:
-        return [":".join(map(str, levels)) for levels in table.columns]
     return [str(label) for label in table.columns]

@@ -95,7 +95,9 @@ def check_paired(X: Any, values: Any, name: str) -> None:
             raise ValueError(BY_POSITION.format(name) + " Or give the labels to join_views.")
         if name == "y" and not _come_from(joined.reindex(X.index), values):
             raise ValueError(BY_POSITION.format(name) + _USE_JOINED_Y)
-    if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(X):
+    if not (isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(X)):
+        return
+    if not (_holds_positions(values.index, X.index) or _holds_positions(X.index, values.index)):
         check_same_order(X.index, values.index, name)
 
 
@@ -125,32 +127,34 @@ def check_same_order(ids: pd.Index, other: pd.Index, name: str) -> None:
     # A default index carries no IDs, unless the other side is a shuffle of those same numbers.
     if (_is_default(ids) or _is_default(other)) and not ids.isin(other).all():
         return
-    if _holds_positions(other, ids) or _holds_positions(ids, other):
-        return
     row = next(k for k, (left, right) in enumerate(zip(ids, other, strict=True)) if left != right)
     raise ValueError(
         f"The sample IDs of {name} disagree with those of the rows: row {row} is "
         f"{listing([ids[row]])}, but {name} has {listing([other[row]])} there. Index every table "
         "and the labels by sample ID, and match them with join_views(tables, labels). If the "
-        "labels are shuffled on purpose, as by permutation_test_score, give that function "
-        "X.to_numpy() and y.to_numpy()."
+        "rows are paired by position, or the labels are shuffled on purpose as by "
+        "permutation_test_score, pass X.to_numpy() and y.to_numpy()."
     )
 
 
 def _holds_positions(index: pd.Index, ids: pd.Index) -> bool:
     """Whether `index` is what cross-validation has cut from a default index, beside real IDs.
 
-    It is not if it could be those IDs in another order, or is a whole default index shuffled.
+    Cut positions ascend, or follow the order of the IDs if the splitter shuffles. Numbers that
+    could be the IDs themselves are not taken for positions.
     """
     if index.name is not None or index.dtype.kind != "i" or len(index) != len(ids):
         return False
-    if index.min() < 0 or (index.max() < len(index) and not index.is_monotonic_increasing):
-        return False
-    written = ids if ids.dtype.kind == "i" else ids.to_flat_index().astype(str)
-    numbers = pd.to_numeric(written, errors="coerce")
-    offsets = np.asarray(numbers, float) - np.asarray(index)
-    is_shifted = offsets[0] > 0 and not np.ptp(offsets)  # such as IDs that count from 1
-    return bool(numbers.isna().any() or numbers.min() > index.max() or is_shifted)
+    ids, positions = ids.to_flat_index()[np.argsort(index)], np.sort(index)
+    written = ids.astype(str)
+    numbers = pd.Index(written.str.extract(r"(\d+)(?:\.0)?\D*$", expand=False).astype(float))
+    if numbers.is_unique and numbers.isin(index).all():
+        return bool((numbers == positions).all())
+    if pd.to_numeric(written, errors="coerce").notna().all() and numbers.min() <= index.max():
+        slopes = np.diff(numbers) / np.maximum(np.diff(positions), 1e-9)
+        return bool((numbers > positions).all() and len(set(slopes)) == 1)  # such as 1, 2, 3...
+    in_order = (k.is_monotonic_increasing or k.is_monotonic_decreasing for k in (ids, numbers))
+    return index.is_monotonic_increasing or any(in_order)
 
 
 def ids_of(data: Any) -> pd.Index | None:

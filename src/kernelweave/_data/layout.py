@@ -1,5 +1,6 @@
 """Which columns make up each view, in training data and in new data."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -83,7 +84,7 @@ class Layout:
         positions = np.arange(self.width)[self.columns[view]]
         if self.column_names is None:
             return [str(position) for position in range(len(positions))]
-        return [self.column_names[k].removeprefix(f"{self.names[view]}:") for k in positions]
+        return [_within_view(self.column_names[k], self.names[view]) for k in positions]
 
     def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
         """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width.
@@ -111,7 +112,7 @@ class Layout:
             view = self.index(name)
             wanted = self.feature_names(view)
             if isinstance(table, pd.DataFrame) and self.column_names is not None:
-                given = [column.removeprefix(f"{name}:") for column in column_names(table) or ()]
+                given = [_within_view(column, name) for column in column_names(table) or ()]
                 if goes_by_name(given, wanted):
                     table = table.iloc[:, named_positions(name, wanted, pd.Index(given))]
             if table.shape[1] != len(wanted):
@@ -138,6 +139,12 @@ class Layout:
                 columns = named_positions(name, wanted[columns].tolist(), given)
             tables[view] = as_table(getattr(X, "iloc", X)[:, columns], f"view {name!r}")
         return tables
+
+
+def _within_view(column: str, view: str) -> str:
+    """The name without its view, which `join_views` or a first level of the columns puts there."""
+    levels = re.fullmatch(rf"\({re.escape(repr(view))}, '?(.*?)'?\)", column)
+    return levels[1] if levels else column.removeprefix(f"{view}:")
 
 
 def _with_names(X: Any) -> tuple[Any, list[str] | None]:

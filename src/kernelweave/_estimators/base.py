@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
@@ -130,19 +130,21 @@ def with_model(estimator: Fitted, model: Model) -> Fitted:
     """Give the estimator this model, and the public attributes that describe it."""
     state: Any = vars(estimator)
     state.pop("feature_names_in_", None)
-    state.update(model.attributes(), _model=model)
+    state["_model"] = model
+    state.update(fitted_attributes(estimator))
     return estimator
+
+
+def fitted_attributes(estimator: Any) -> dict[str, Any]:
+    found = fitted_model(estimator).attributes()
+    return found | {"offset_": -found["intercept_"]} if is_outlier_detector(estimator) else found
 
 
 def outcome_for(estimator: Any) -> Outcome:
     """What the estimator predicts, before it has seen any labels."""
-    return (
-        Classes()
-        if is_classifier(estimator)
-        else Numbers()
-        if is_regressor(estimator)
-        else Outcome()
-    )
+    if is_classifier(estimator):
+        return Classes()
+    return Numbers() if is_regressor(estimator) else Outcome()
 
 
 def has_precomputed_kernels(estimator: Any) -> bool:

@@ -166,10 +166,6 @@ class MKLOneClass(OutlierMixin, Estimator):
             )
         return self
 
-    @property
-    def offset_(self) -> Array:
-        return -self.intercept_
-
     @lazy_on_dask
     def decision_function(self, X: Any, view: str | None = None) -> Array:
         """Negative for novel rows, positive for familiar ones."""

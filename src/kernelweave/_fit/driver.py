@@ -61,11 +61,11 @@ def fit_model(
                 f"y has more than {_MOST_CLUSTER_STRATA:,} classes, the most for Dask input. Is "
                 "it a sample ID, or a regression target?"
             )
+        refuse_one_group(shards.total(_Summary.of).groups)
         shards = shards.derive(_encoded, outcome).recounted()
         if not shards.n_rows:
             raise ValueError(NO_WEIGHT)
         summary = shards.total(_Summary.of)
-        refuse_one_group(summary.groups)
 
         transforms = Transforms(by_view("transforms", plan.transforms, layout, None))
         route = route or route_by_size(plan, shards.n_rows)

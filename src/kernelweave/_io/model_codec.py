@@ -17,7 +17,13 @@ from kernelweave import kernels, weights
 from kernelweave._arrays import Array
 from kernelweave._data.ids import ids_of
 from kernelweave._data.sample import check_indices
-from kernelweave._estimators.base import Estimator, outcome_for, with_model
+from kernelweave._estimators.base import (
+    Estimator,
+    fitted_attributes,
+    fitted_model,
+    outcome_for,
+    with_model,
+)
 from kernelweave._io import upgrade
 from kernelweave._io.schema import MODEL, RECORDS
 from kernelweave._kernels.formulas import Function, Precomputed
@@ -36,7 +42,7 @@ CLASSES |= {name: record.kind for name, record in RECORDS.items()}
 _MOST_MENTIONS, _TWISTER_WORDS = 100, 624
 
 
-class Encoder:
+class _Encoder:
     """Turns a value into JSON data, setting its arrays aside in `arrays`."""
 
     def __init__(self) -> None:
@@ -96,20 +102,45 @@ def _taken_apart(value: Any) -> tuple[str, Any]:
     )
 
 
+def encode(estimator: Estimator) -> tuple[dict[str, Any], list[Array]]:
+    """The estimator's parts of a manifest, and their arrays."""
+    derived, parameters = fitted_attributes(estimator), estimator.get_params(deep=False)
+    attributes = {
+        name: value
+        for name, value in vars(estimator).items()
+        if not (name.startswith("_") or name in parameters)
+        and not (name in derived and _equal(value, derived[name]))
+    }
+    parts = {"estimator": estimator, "model": fitted_model(estimator), "attributes": attributes}
+    encoder = _Encoder()
+    return {name: encoder(part) for name, part in parts.items()}, encoder.arrays
+
+
 def decode(manifest: dict[str, Any], arrays: list[Array]) -> Estimator:
-    """The estimator that `Encoder` took apart. Any exception means that this is not one."""
+    """The estimator that `encode` took apart. Any exception means that this is not one."""
     decoder = _Decoder(arrays)
     if manifest["format"] > 1:
-        return _assembled(decoder(manifest["estimator"]), decoder(manifest["model"]))
+        return _assembled(*(decoder(manifest[key]) for key in ("estimator", "model", "attributes")))
     ((name, content),) = upgrade.with_todays_fields(manifest["model"]).items()
     model = upgrade.take_model(state := {key: decoder(part) for key, part in content.items()})
-    attributes = {key: state.pop(key) for key in list(state) if key.endswith("_")}
-    estimator = _assembled(_with_parameters(CLASSES[name], state), model)
-    upgrade.finish(estimator, attributes)
+    parameters = {key: state.pop(key) for key in CLASSES[name]().get_params() if key in state}
+    estimator = _assembled(CLASSES[name](**parameters), model, state)
+    for name in fitted_attributes(estimator).keys() - state.keys():
+        raise ValueError(f"it lacks {name}")
+    upgrade.rehash(model)
     return estimator
 
 
-def _assembled(estimator: Any, model: Any) -> Estimator:
+def _equal(first: Any, second: Any) -> bool:
+    try:
+        np.testing.assert_equal(first, second)
+    except AssertionError:
+        return False
+    return True
+
+
+def _assembled(estimator: Any, model: Any, attributes: dict[str, Any]) -> Estimator:
+    """`attributes` are those that the user added or changed, such as renamed `classes_`."""
     if not (isinstance(estimator, Estimator) and MODEL(model, {})):
         raise ValueError("it does not hold an estimator and a model")
     same_outcome = type(model.outcome) is type(outcome_for(estimator))
@@ -118,7 +149,21 @@ def _assembled(estimator: Any, model: Any) -> Estimator:
         raise ValueError("its estimator and its model predict different things")
     Resources(estimator.n_jobs, estimator.max_memory)  # prediction needs these to be valid
     check_device_name(estimator.device)
-    return with_model(estimator, model)
+    derived = fitted_attributes(with_model(estimator, model))
+    for name, value in attributes.items():
+        if name.startswith("_") or (name not in derived and hasattr(estimator, name)):
+            raise ValueError(f"{name!r} is not an attribute that a file may set")
+        if name in derived and not (_equal(value, derived[name]) or _fits(value, derived[name])):
+            raise ValueError(f"the rest of the model disagrees with its {name}")
+        setattr(estimator, name, value)
+    return estimator
+
+
+def _fits(value: Any, original: Any) -> bool:
+    """Whether an attribute may have been changed to this value."""
+    if isinstance(original, np.ndarray) and isinstance(value, np.ndarray | list):
+        return np.shape(value) == original.shape and not np.any(pd.isna(value))
+    return type(value) is type(original)
 
 
 class _Decoder:

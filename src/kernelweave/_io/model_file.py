@@ -12,9 +12,9 @@ import numpy as np
 
 import kernelweave
 from kernelweave._arrays import Array
-from kernelweave._estimators.base import Estimator, fitted_model
+from kernelweave._estimators.base import Estimator
 from kernelweave._io.atomic import replacing
-from kernelweave._io.model_codec import Encoder, decode
+from kernelweave._io.model_codec import decode, encode
 
 FORMAT = 2
 _MANIFEST, _DIGEST = "model.json", "sha256"
@@ -35,10 +35,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             f"save takes a fitted kernelweave estimator, not a {type(model).__name__}. From a "
             "search, pass its best_estimator_."
         )
-    learned, encode = fitted_model(model), Encoder()
-    manifest = {"format": FORMAT, "kernelweave": kernelweave.__version__}
-    manifest |= {"estimator": encode(model), "model": encode(learned)}
-    decode(manifest, encode.arrays)  # never replace a file by one that cannot be opened
+    parts, arrays = encode(model)
+    manifest = {"format": FORMAT, "kernelweave": kernelweave.__version__, **parts}
+    decode(manifest, arrays)  # never replace a file by one that cannot be opened
     digest = hashlib.sha256()
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
 
@@ -47,7 +46,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), content)
 
         add(_MANIFEST, json.dumps(manifest, allow_nan=False).encode())
-        for position, array in enumerate(encode.arrays):
+        for position, array in enumerate(arrays):
             buffer = io.BytesIO()
             np.lib.format.write_array(buffer, np.asarray(array, order="C"), _NPY_VERSION, False)
             add(f"{position}.npy", buffer.getvalue())

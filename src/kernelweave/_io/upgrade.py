@@ -1,12 +1,7 @@
 """Files of format 1, which held the estimator's whole `__dict__`, as today's models."""
 
-from ast import literal_eval
-from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
-from kernelweave._estimators.base import fitted_model
 from kernelweave._io.schema import check_layout
 from kernelweave._model.basis import CombinedKernel
 from kernelweave._model.expansion import ViewMean
@@ -50,8 +45,6 @@ def take_model(state: dict[str, Any]) -> Model:
     """The model in an estimator's decoded attributes. Its private ones are removed from those."""
     layout, always_present = state.pop("_layout"), state.pop("_always_present")
     check_layout(layout, len(always_present))
-    if layout.column_names is not None and not layout.textual:
-        layout.column_names = list(map(_joined_levels, layout.column_names))
     shares, n_rows = list(state["view_weights_"].values()), state.pop("_n_rows", 1)
     mass = state.pop("_mass", 0)
     record = FitRecord(state["kernel_names_"], state["weights_"], shares, n_rows, mass)
@@ -81,23 +74,9 @@ def take_model(state: dict[str, Any]) -> Model:
     return Model(layout, transforms, outcome, predictor, always_present, record, stream)
 
 
-def finish(estimator: Any, attributes: dict[str, Any]) -> None:
-    """The steps that need a model which is known to be sound. `attributes` are the file's."""
-    model = fitted_model(estimator)
-    for name in attributes.keys() | model.attributes().keys():
-        try:
-            np.testing.assert_equal(attributes[name], getattr(estimator, name))
-        except (AssertionError, AttributeError, KeyError):
-            raise ValueError(f"the rest of the model disagrees with its {name}") from None
-    if model.stream is not None:  # the hash has changed, and rows seen before must be recognised
+def rehash(model: Model) -> None:
+    """The rows' hash has changed, and a stream must recognise those that it has seen."""
+    if model.stream is not None:
         reservoir = model.stream.reservoir
         priorities = reservoir.shard(model.outcome).hashed().priorities(model.stream.seed)
         reservoir.priorities = priorities * reservoir.threshold
-
-
-def _joined_levels(name: str) -> str:
-    """A column of several levels was named as a tuple is printed."""
-    with suppress(ValueError, SyntaxError):
-        if name.startswith("(") and isinstance(levels := literal_eval(name), tuple):
-            return ":".join(map(str, levels))
-    return name

@@ -38,7 +38,7 @@ def read_labels(y: Any, n_rows: int) -> Array:
         return read_labels(np.array(y.tolist()), n_rows)
     if kind.startswith("mixed"):
         raise ValueError(MIXED_LABELS)
-    return y
+    return y.astype(y.dtype.newbyteorder("="), copy=False)  # pandas counts no other order
 
 
 def class_factors(class_weight: Any, labels: Array, totals: Array) -> Array:

@@ -55,10 +55,11 @@ class Transforms:
 
 
 def _uses_labels(step: Any) -> bool:
-    """Only those get y. scikit-learn's own say so or select features; others are assumed to."""
+    """Only those get y. scikit-learn's own say so, select or predict; others are assumed to."""
     nested = step.get_params().values() if isinstance(step, BaseEstimator) else ()
     return any(
         hasattr(part, "get_support")
+        or hasattr(part, "predict")
         or not type(part).__module__.startswith("sklearn.")
         or get_tags(part).target_tags.required
         for part in (step, *nested)
@@ -71,7 +72,7 @@ def _transformed(step: Any, table: Table, present: Array) -> Table:
     if table is None or not present.any():
         return None
     name = f"the output of {type(step).__name__}"
-    values = as_table(step.transform(table if present.all() else table[present]), name)
+    values = as_table(step.transform(table[present]), name)  # a copy, which it may change
     if not all_finite(np.nan_to_num(entries(values), posinf=np.inf, neginf=np.inf)):
         raise ValueError(f"There is infinity in {name}.")
     if present.all():

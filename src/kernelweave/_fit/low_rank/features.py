@@ -14,6 +14,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sample import Sample
+from kernelweave._fit.low_rank.pool import pool_size
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import Matrix, StoredMatrix
 from kernelweave._gram.tiling import rows_at_once
@@ -48,11 +49,13 @@ def choose_landmarks(
         return np.sort(rows)
     matrix = gram.combine(mix)
     diagonal = matrix.diagonal(rows).astype(np.float64)
-    # Ordered by the kernel, the draws do not depend on the rows' order, units or format.
     weights = np.bincount(sets, weights / weights.sum())
-    means = [matrix.block(rows[part], rows) @ weights for part in spans(len(rows), 64)]
-    order = np.argsort(diagonal + np.concatenate(means), kind="stable")
-    rows, weights, diagonal = rows[order], weights[order], diagonal[order]
+    # Ordered by the kernel, the draws do not depend on the rows' units. A full pool depends on
+    # them anyway, and among so many rows rounding would decide that order.
+    if len(rows) < pool_size(0):
+        means = [matrix.block(rows[part], rows) @ weights for part in spans(len(rows), 64)]
+        order = np.argsort(diagonal + np.concatenate(means), kind="stable")
+        rows, weights, diagonal = rows[order], weights[order], diagonal[order]
 
     # The constant stands for the intercept, which costs a centred kernel one landmark.
     constant = float(np.abs(diagonal).mean()) or 1.0
