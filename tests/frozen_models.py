@@ -31,6 +31,13 @@ def make_rows(n_rows, seed):
     return np.hstack([measured, counts]), y
 
 
+def make_wide(n_rows):
+    """Two classes that two columns in sixty tell apart."""
+    X, y = np.random.default_rng(0).normal(size=(n_rows, 60)), np.arange(n_rows) % 3 == 0
+    X[y, :2] += 3
+    return X, y
+
+
 def recipes():
     """By name: an estimator, the arguments of its fit (or a list, of its partial fits), and the
     new rows that it is to score.
@@ -47,6 +54,7 @@ def recipes():
     stack[0, :, 1] = stack[:, 0, 1] = new_stack[:, 0, 1] = np.nan
     formulas = {"a": [kernels.Polynomial(2), kernels.Cosine(), kernels.Laplacian()]}
     formulas["b"] = [kernels.ChiSquared(), kernels.Tanimoto(), kernels.HistogramIntersection()]
+    mixed = np.column_stack([np.abs(X[:, :2]), np.eye(12)[np.arange(24) % 12]])
     rbf = {"views": VIEWS, "kernels": "rbf"}
     named = {"a": frame.columns[:10], "b": np.array(["x12", "x10"], object), "c": range(9, 14)}
     return {
@@ -109,6 +117,9 @@ def recipes():
             [(X[:18], y[:18], [0, 1, 2]), (X[18:], y[18:])],
             new,
         ),
+        "screened": (kw.MKMEDClassifier(), make_wide(40), make_wide(6)[0]),
+        "mixed": (kw.MKLRegressor(weights="uniform"), (mixed, targets[:, 0]), mixed[:6] * 2),
+        "emkl_weights": (kw.EMKLClassifier(VIEWS, weights=[3, 1]), (X, y), new),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),
         "emkl_regressor": (kw.EMKLRegressor(VIEWS, rank=12), (gaps, targets[:, 0]), new),
     }

@@ -51,11 +51,11 @@ def spans(size: int, step: int) -> list[slice]:
     return [slice(size * k // count, size * (k + 1) // count) for k in range(count)]
 
 
-def row_chunks(table: Table) -> list[slice]:
-    """Slices of rows whose float64 copy stays in the processor's cache."""
+def row_chunks(table: Table, least: int = 1) -> list[slice]:
+    """Slices of rows whose float64 copy stays in the processor's cache, or of `least` rows."""
     n_rows, n_columns = table.shape
     per_row = table.nnz // (16 * max(n_rows, 1)) if is_sparse(table) else n_columns
-    return spans(n_rows, _CHUNK_ELEMENTS // max(per_row, 1))
+    return spans(n_rows, max(_CHUNK_ELEMENTS // max(per_row, 1), least))
 
 
 def entries(table: Table) -> Array:

@@ -147,7 +147,7 @@ def test_weights_drop_and_repeat_rows_in_any_order(model, multiclass):
     rows = rng.permutation(np.repeat(np.arange(len(y)), counts))
     weighted = clone(model).set_params(views=views).fit(X, y, counts)
     repeated = clone(weighted).fit(X[rows], y[rows])
-    method = "predict_proba" if hasattr(model, "calibrate") else "predict"
+    method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
     assert_allclose(getattr(weighted, method)(X), getattr(repeated, method)(X), atol=1e-6)
     assert_array_equal(weighted.support_, np.sort(rows[repeated.support_]))
 
@@ -291,3 +291,22 @@ def test_a_view_that_the_bandwidths_leave_out_has_the_default(binary):
         kw.EMKLClassifier(views, **own).fit(X, y) for own in ({"bandwidth": {"a": 2}}, {})
     )
     assert partly.bandwidth_[:, 1] == pytest.approx(default.bandwidth_[:, 1])
+
+
+@pytest.mark.parametrize("rank", [None, 60])
+def test_learned_weights_turn_down_views_of_noise(rank):
+    X, y, views = make_views(600, widths=(2, 2, 2, 2, 2, 2), gaps=(1.2, 0, 0, 0, 0, 0))
+    plain, weighted = (
+        kw.EMKLClassifier(views, weights=weights, rank=rank).fit(X[:150], y[:150])
+        for weights in ("uniform", "auto")
+    )
+    assert set(plain.view_weights_.values()) == {1 / 6}
+    assert weighted.view_weights_["a"] > 0.8
+    assert weighted.score(X[150:], y[150:]) > plain.score(X[150:], y[150:])
+
+
+def test_a_view_of_weight_zero_is_as_if_left_out():
+    X, y, views = make_views(60, 3)
+    model = kw.EMKLClassifier(views, weights={"a": 2, "b": 0}, delta=0.1).fit(X, y)
+    alone = kw.EMKLClassifier({"a": views["a"]}, delta=0.1).fit(X, y)
+    assert_allclose(model.decision_function(X), alone.decision_function(X), atol=1e-8)

@@ -9,7 +9,7 @@ from measuring import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from synthetic import make_views
+from synthetic import make_smooth, make_views
 from threadpoolctl import threadpool_info
 
 import kernelweave as kw
@@ -111,11 +111,8 @@ def test_verbose_shows_the_gap_and_the_time(binary, capsys):
     assert "00:0" in shown.err
 
 
-def test_on_many_rows_the_default_keeps_one_representation_a_view():
-    X, y, views = make_views(12000, gaps=(2, 1.5))
-    model = kw.MKMEDClassifier(views, max_memory="50MB").fit(X[:10500], y[:10500])
-    kept = [
-        name for name, weight in zip(model.kernel_names_, model.weights_, strict=True) if weight
-    ]
-    assert len({name.rstrip(")").split()[0] for name in kept}) <= 2
-    assert model.score(X[10500:], y[10500:]) > 0.98
+def test_on_many_rows_the_default_drops_only_the_kernels_that_it_can_spare():
+    X, y, views = make_smooth(7000)
+    few, many = (kw.MKLRegressor(views, rank=300, C=10).fit(X[:n], y[:n]) for n in (400, 6000))
+    assert np.count_nonzero(many.weights_) < np.count_nonzero(few.weights_)
+    assert many.score(X[6000:], y[6000:]) > max(few.score(X[6000:], y[6000:]), 0.98)

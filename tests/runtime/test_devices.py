@@ -43,7 +43,7 @@ def gram_of(X, kernels, resources, normalize="trace", scale="auto"):
     layout, sample = Layout.learn(X, VIEWS)
     settings = KernelSettings(layout, kernels, scale, normalize, 1e-9, 0)
     return GramBuilder(settings, Transforms([None, None]), resources).build(
-        sample, np.ones(len(sample))
+        sample, np.ones(len(sample)), None
     )
 
 

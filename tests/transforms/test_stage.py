@@ -49,7 +49,7 @@ def test_features_chosen_on_shuffled_labels_leave_the_probabilities_at_chance(mo
     assert log_loss(y[100:], leaky.predict_proba(chosen[100:])) > 1
 
 
-@pytest.mark.parametrize("weights", [Grid(0.25)], ids=repr)
+@pytest.mark.parametrize("weights", [Grid(0.25), "auto"], ids=repr)
 def test_a_view_of_selected_noise_does_not_take_the_weight(weights):
     X, y, views = make_views(100, widths=(4, 2000), gaps=(1.2, 0))
     model = kw.MKMEDClassifier(views, kernels="rbf", transforms={"b": SelectKBest(k=20)})

@@ -6,7 +6,10 @@ from kernelweave._arrays import Array
 from kernelweave._data.identity import row_ranks
 from kernelweave._data.sample import Sample
 
-LEAST_PER_STRATUM = 20
+
+def least_per_stratum(size: int, n_strata: int) -> int:
+    """Of a sample's rows, a quarter is shared equally, so that a rare class keeps its own."""
+    return max(min(size // n_strata, 20), size // (4 * n_strata), 2)
 
 
 def evenly_spaced(ordered: Array, count: int) -> Array:
@@ -36,8 +39,10 @@ def rows_for_every_view(sample: Sample, size: int, seed: int) -> Array:
 def stratified_sample(ranks: Array, strata: Array, size: int) -> tuple[Array, Array]:
     """About `size` rows, and factors on their weights that undo the favour shown to rare strata."""
     counts = np.bincount(strata)
-    least = np.minimum(counts, min(LEAST_PER_STRATUM, max(size // len(counts), 2)))
+    least = np.minimum(counts, least_per_stratum(size, len(counts)))
     quotas = np.maximum(counts * size // len(ranks), least)
+    spare = quotas - least  # the commoner strata make room
+    quotas -= spare * np.clip(quotas.sum() - size, 0, spare.sum()) // max(spare.sum(), 1)
     members = np.split(np.lexsort((ranks, strata)), np.cumsum(counts)[:-1])
     rows = np.sort(np.concatenate(list(map(evenly_spaced, members, quotas))))
     factors = (counts / np.maximum(quotas, 1))[strata[rows]]

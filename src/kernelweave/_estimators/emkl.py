@@ -21,7 +21,9 @@ def _emkl_method(self: Any) -> EMKLMethod:
         check_number("rho", self.rho, at_least=0)
         rho = float(self.rho)
     alphas, deltas = read_strengths("alpha", self.alpha, []), sorted(set(map(float, deltas)))
-    return EMKLMethod(self.bandwidth, type(self).bandwidth, alphas or None, deltas, rho)
+    return EMKLMethod(
+        self.bandwidth, type(self).bandwidth, alphas or None, deltas, rho, self.weights
+    )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -35,6 +37,8 @@ class EMKLClassifier(Classifier, Estimator):
     Parameters
     ----------
     views : dict of view name to columns (a slice, positions or names), or None for one view
+    weights : the views' shares in S: "uniform" as in the paper, a number for each view, or "auto"
+        or any other weighting, which learns them on one RBF kernel for each view
     bandwidth : the widths t, in the units of the scaled view. "neighbor", the default, is the
         distance to the 7th nearest distinct row; "auto" is the multiple of it that leave-one-out
         prefers; "mean" and "median" are over a row's distances, and "global" is the mean of all.
@@ -46,6 +50,7 @@ class EMKLClassifier(Classifier, Estimator):
     The parameters and fitted attributes that all estimators share are in docs/api.md.
     """
 
+    weights: Any = "uniform"
     bandwidth: Any = "neighbor"
     alpha: Any = "auto"
     delta: Any = 0.0
@@ -65,7 +70,9 @@ class EMKLRegressor(Regressor, Estimator):
     `bandwidth` is "auto" by default, as smooth targets need wider kernels than classes do.
     """
 
+    weights: Any = "uniform"
     bandwidth: Any = "auto"
+    calibrate: bool = True
     alpha: Any = "auto"
     delta: Any = 0.0
     rho: Any = "auto"

@@ -7,13 +7,10 @@ from sklearn.utils.multiclass import type_of_target
 
 from kernelweave._arrays import Array
 from kernelweave._estimators.base import Estimator, fitted_model
-from kernelweave._estimators.parameters import kernel_options
 from kernelweave._fit.fusion import FusionMethod
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
-
-_STRENGTH = 4.0  # of the model behind weightings that need one, such as LpNorm and Grid
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,7 +33,7 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     weights: Any = "auto"
 
     def _method(self) -> FusionMethod:
-        return FusionMethod("fusion", None, None, [_STRENGTH], **kernel_options(self))
+        return FusionMethod(self.kernels, self.normalize, self.weights)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn the kernels' statistics and, from classes or numeric targets y, their weights."""

@@ -7,6 +7,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
+from kernelweave._checks import check_number
 from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import (
@@ -125,6 +126,17 @@ class Regressor(RegressorMixin, _Host):
     def predict(self, X: Any, view: str | None = None) -> Array:
         """Predictions, shaped as y was; with `view`, from that view alone."""
         return _outcome(self).decode(self._scores(X, view))
+
+    @lazy_on_dask
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """Lower and upper bounds that hold the target in about this share of new rows.
+
+        The shape is (n_rows, 2), or (n_rows, n_targets, 2) if y had two dimensions. The width comes
+        from held-out errors on the training rows. They also chose the settings, so the coverage is
+        approximate, and it holds on average over rows like those, not for each one.
+        """
+        check_number("coverage", coverage, above=0, at_most=0.999)
+        return _outcome(self).interval(self._scores(X), coverage)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions. Targets are matched to rows as in `fit`."""

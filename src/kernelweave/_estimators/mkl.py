@@ -103,6 +103,7 @@ class MKLRegressor(Regressor, Estimator):
     C: Any = "auto"
     loss: str = "squared_error"
     epsilon: float = 0.1
+    calibrate: bool = True
     tol: float = 1e-3
     max_iter: int | None = None
     warm_start: bool = False

@@ -46,7 +46,12 @@ def kernel_options(estimator: Any) -> dict[str, Any]:
 
 def classes_of(estimator: Any) -> Classes:
     check_choice("multiclass", multiclass := getattr(estimator, "multiclass", "ovr"), _MULTICLASS)
-    return Classes(multiclass=multiclass, class_weight=estimator.class_weight)
+    # At a given c the model stays the exact optimum of its paper's problem.
+    strength = getattr(estimator, "c", getattr(estimator, "C", None))
+    is_tuned = isinstance(strength, str) and strength == "auto"
+    return Classes(
+        multiclass=multiclass, learns_offsets=is_tuned, class_weight=estimator.class_weight
+    )
 
 
 def nested_params(prefix: str, value: Any) -> dict[str, Any]:

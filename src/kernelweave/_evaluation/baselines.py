@@ -39,8 +39,8 @@ def baselines(estimator: Any, views: Mapping[str, Any]) -> list[Entry]:
     """Baselines that tune themselves as the estimator does, so only the use of views differs."""
     if len(views) < 2:
         return []
-    params = estimator.get_params(deep=False)
-    plain = estimator if "weights" in params else _nearest_with_weights(estimator)
+    mixes_kernels = {"kernels", "weights"} <= estimator.get_params(deep=False).keys()
+    plain = estimator if mixes_kernels else _nearest_with_weights(estimator)
     single = plain if method_name(estimator) == "SVM-2K" else estimator
     entries = [
         Entry(alone(name), on_views(single, views, [name]), position)

@@ -75,7 +75,7 @@ def fit_model(
         )
         solution = plan.method.solve(job)
 
-    outcome = solution.outcome.calibrated(solution.held_out)
+    outcome = solution.outcome.calibrated(solution.held_out, plan.calibrate)
     always = summary.always_present & (continued.always_present if continued else True)
     parts = solution.transforms, outcome, solution.predictor, always, solution.record
     return Model(layout, *parts, solution.stream), solution.held_out

@@ -1,20 +1,27 @@
 """The fit of `KernelFusion`, which stops once it has the kernel weights."""
 
+from typing import Any
+
 from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._fit.low_rank.solver import LowRankSolver
 from kernelweave._fit.plan import Job, Solution
 from kernelweave._fit.routes import EXACT
-from kernelweave._fit.search import Search
+from kernelweave._fit.search import Choice, Search
 from kernelweave._gram.gram import Gram
 from kernelweave._model.basis import Basis, CombinedKernel
 from kernelweave._model.model import FitRecord
 from kernelweave._outcomes.outcome import Outcome
 
+_STRENGTH = 4.0
+
 
 class FusionMethod(KernelMethod):
-    """Weightings that need a model get the outcome's usual loss, at the one strength."""
+    """Weightings that need a model, as LpNorm and Grid do, get the outcome's usual loss."""
 
-    def solve(self, job: Job) -> Solution:
+    def __init__(self, kernels: Any, normalize: str | None, weights: Any) -> None:
+        super().__init__("fusion", None, None, [_STRENGTH], kernels, normalize, weights)
+
+    def weigh(self, job: Job) -> tuple[Job, Search, Choice, FitRecord]:
         weighting = self.weighting(job)
         if weighting.uses_model and not job.outcome.offers:
             raise ValueError(f"{type(weighting).__name__} needs y. Use weights='uniform'.")
@@ -22,10 +29,13 @@ class FusionMethod(KernelMethod):
         job, pool = self.pool(job)
         search = Search(self.trial(job, pool, weighting, self.strengths), len(pool))
         choice = search.choose_weights(weighting, self.strengths, False, None)
-        gram, (mix,) = search.gram, choice.weights
-        gram.release()
-        record = FitRecord.of(gram.kernels, mix, len(job.layout.names), job.n_given, job.mass)
+        search.gram.release()
+        sizes = len(job.layout.names), job.n_given, job.mass
+        return job, search, choice, FitRecord.of(search.gram.kernels, choice.weights[0], *sizes)
 
+    def solve(self, job: Job) -> Solution:
+        job, search, choice, record = self.weigh(job)
+        gram, (mix,) = search.gram, choice.weights
         assert job.given is not None
         everyone = job.transforms(job.given.sample)  # rows of weight 0 keep their columns
         if job.route == EXACT:
@@ -38,7 +48,9 @@ class FusionMethod(KernelMethod):
             (features,) = LowRankSolver(job, search.whole, choice, self.rank(job), False).features
             onto, record.rank = features.onto(everyone, job.resources), features.n_landmarks
             kernel = CombinedKernel(features.basis, features.mixes[0], onto)
-        return Solution(Outcome(), job.transforms, kernel, record)
+        return Solution(
+            Outcome(), job.transforms, kernel, record.listing(search.whole.builder.offered)
+        )
 
     def largest_coefficient(self, strengths: list[float]) -> float:
         """The kernel is for other estimators to use, so it keeps every digit."""

@@ -9,22 +9,26 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number, listing, warn
+from kernelweave._data.identity import row_ranks
 from kernelweave._fit.low_rank.pool import draw_pool, pool_size
-from kernelweave._fit.low_rank.solver import LowRankSolver, automatic_rank
+from kernelweave._fit.low_rank.solver import LowRankSolver, automatic_rank, calibration_fold
 from kernelweave._fit.low_rank.stream import learn_batch
 from kernelweave._fit.plan import Job, Solution
 from kernelweave._fit.routes import BATCHES, EXACT, LOW_RANK
-from kernelweave._fit.search import Choice, Search
+from kernelweave._fit.search import TUNING_ROWS, Choice, Search
 from kernelweave._fit.shard import Shard
 from kernelweave._fit.trial import Trial
 from kernelweave._gram.build import GramBuilder, KernelSettings
 from kernelweave._gram.gram import Gram
+from kernelweave._kernels.dictionary import Dictionary
 from kernelweave._model.expansion import Expansion, ViewMean
 from kernelweave._model.model import FitRecord, Predictor
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._solvers.machine import CoupledMachine, Fit, Machine, MarginMachine, Task
+from kernelweave._transforms.screening import Labels
+from kernelweave.weights._automatic import Automatic
 from kernelweave.weights._base import Weighting
-from kernelweave.weights._resolve import resolve_weighting
+from kernelweave.weights._resolve import Fixed, resolve_weighting
 
 # With fewer low-rank features than this in all, float32 saves too little to be worth its rounding.
 _FLOAT32_ENTRIES = 4 * 10**6
@@ -62,25 +66,29 @@ class KernelMethod:
             return learn_batch(self, job)
         job, pool = self.pool(job)
         weighting, strengths = self.weighting(job), self.strengths_for(pool.targets)
+        job.outcome.check(pool.targets, self.loss(strengths[0]))
         search = Search(self.trial(job, pool, weighting, strengths), job.shards.n_rows)
         start = self._warm_start(job, search.whole.machine)
         choice = search.choose_weights(weighting, strengths, self.per_class_weights, start)
 
+        offered = search.whole.builder.offered
         solver: Search | LowRankSolver = search
         if job.route != EXACT:
             solver = LowRankSolver(job, search.whole, choice, self.rank(job), self.centred)
             search = Search(solver.approximation(), job.shards.n_rows)
         choice = search.choose_strength(choice)
-        held_out = search.held_out(choice) if job.plan.calibrate else None
+        held_out = search.held_out(choice) if job.plan.holds_out else None
         del search  # at low rank, this frees the pool's kernels
-        fit, fold = solver.solve(choice, hold_out=job.plan.calibrate and held_out is None)
+        fit, fold = solver.solve(choice, hold_out=job.plan.holds_out and held_out is None)
         fit.converged &= choice.learned.converged
 
         solver.gram.release()
         expansion, support = Expansion.of(solver.gram, fit, self.centred, job.route == EXACT)
         record = self._record(job, solver.gram, fit, choice, solver.rows[support], support)
         predictor = self.predictor(job, expansion)
-        return Solution(job.outcome, job.transforms, predictor, record, held_out or fold)
+        return Solution(
+            job.outcome, job.transforms, predictor, record.listing(offered), held_out or fold
+        )
 
     def weighting(self, job: Job) -> Weighting:
         return resolve_weighting(self.weights, job.layout.names, job.outcome.offers)
@@ -103,7 +111,19 @@ class KernelMethod:
         else:
             job = replace(job, shards=job.shards.derive(Shard.hashed))
             pool = draw_pool(job.shards, job.n_strata, pool_size(self.rank(job)), job.plan.seed)
-        return replace(job, transforms=pool.fit_transforms(job.transforms)), pool
+        weights = pool.targets.weights
+        if any(job.transforms.uses_labels):
+            weights = weights * ~self._reserved(job, pool)
+        transforms = job.transforms.fitted(pool.sample, pool.targets.y, weights)
+        return replace(job, transforms=transforms), pool
+
+    def _reserved(self, job: Job, pool: Shard) -> Array:
+        """A mask of the rows whose labels no transform may see. A low-rank fit cannot afford to
+        make its features again, so those are the rows that it will be calibrated on.
+        """
+        if job.route == EXACT or job.shards.n_rows <= TUNING_ROWS:
+            return np.zeros(len(pool), bool)
+        return calibration_fold(pool.targets, row_ranks(pool.sample, job.plan.seed), job.mass)
 
     def trial(self, job: Job, rows: Shard, weighting: Weighting, strengths: list[float]) -> Trial:
         # Scores are sums of kernel values times coefficients that can be as large as the strength.
@@ -121,9 +141,19 @@ class KernelMethod:
         settings = KernelSettings(
             job.layout, self.kernels, plan.scale, self.normalize, precision, plan.seed, self.centred
         )
+        if isinstance(weighting, Automatic):
+            settings.dictionaries = (Dictionary.FULL,)
+        elif isinstance(weighting, Fixed) and weighting.values is not None:
+            settings.dictionaries = Dictionary.BASIC, Dictionary.BY_VIEW, Dictionary.FULL
+            settings.suit = weighting.suits
         builder = GramBuilder(settings, job.transforms, job.resources)
         job.resources.announce("Building kernels")
-        gram = builder.build(rows.sample, rows.targets.weights)
+
+        def labels() -> Labels:
+            return rows.labels(row_ranks(rows.sample, plan.seed), ~self._reserved(job, rows)[None])
+
+        screens = job.outcome.offers and job.route != BATCHES
+        gram = builder.build(rows.sample, rows.targets.weights, labels if screens else None)
 
         def make_machine(gram: Gram, tasks: list[Task]) -> Machine:
             tol = self.tol * job.outcome.tolerance_unit(tasks)

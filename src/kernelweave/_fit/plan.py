@@ -36,6 +36,11 @@ class Plan:
     calibrate: bool
     seed: int
 
+    @property
+    def holds_out(self) -> bool:
+        """Whether the method must give held-out scores."""
+        return self.calibrate or self.outcome.needs_held_out
+
 
 @dataclass
 class Job:
@@ -66,7 +71,7 @@ class Job:
 
 @dataclass
 class Solution:
-    """`held_out` is None unless the plan asks to calibrate. `stream` is for the next batch."""
+    """`held_out` is None unless the plan asks for it. `stream` is for the next batch."""
 
     outcome: Outcome
     transforms: Transforms

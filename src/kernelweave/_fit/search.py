@@ -18,7 +18,8 @@ from kernelweave.weights._resolve import Fixed
 
 # Tuning costs the cube of its rows, so past these sizes it runs on a sample. Weights need fewer
 # rows than c does, and tens of factorisations.
-_TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
+TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
+_CALIBRATION_ROWS, _CALIBRATION_PER_CLASS = (1000, 5000), 20
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Search:
             choice = self._best(choice, learn)
             if weighting.on_sample:
                 return choice
-        size = _TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS
+        size = TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS
         trial = self._sample(size) if weighting.on_sample else self.whole
         learned = learn(trial, choice.strengths[0], self._moved(choice.learned, trial))
         if trial is not self.whole:
@@ -88,15 +89,10 @@ class Search:
         return choice if len(choice.strengths) == 1 else self._best(choice, None)
 
     def held_out(self, choice: Choice) -> HeldOut | None:
-        """Scores for calibration, or None if a larger model than the sample's should give them.
-
-        That model would need its transforms fitted again if they saw the labels, so it is the
-        sample's then, which errs towards caution.
-        """
-        small = self._sample(_TUNING_ROWS)
-        is_whole = len(small.gram) == len(self._distinct[0]) and len(self.gram) == self._n_rows
-        if not (is_whole or small.saw_labels(choice.weights)):
+        """Scores for calibration; None if they would be a sample's, whose model is less sure."""
+        if len(self.gram) < self._n_rows or self._sample_size(TUNING_ROWS) < len(self._distinct[0]):
             return None
+        small = self._sample(TUNING_ROWS)
         if choice.scores is None:
             start = self._moved(choice.learned, small).coef
             choice.scores, coef = small.held_out(choice.weights, choice.strengths[0], start)
@@ -106,24 +102,40 @@ class Search:
         return HeldOut(small.targets, choice.scores)
 
     def solve(self, choice: Choice, hold_out: bool) -> tuple[Fit, HeldOut | None]:
-        """The exact model, and if asked, scores from one that lacks a tenth of the rows at most."""
-        whole, targets, (strength,) = self.whole, self.whole.targets, choice.strengths
-        start, held_out, self._samples = choice.learned.coef, None, {}
-        if hold_out:
+        """The exact model, and if asked, scores from models that each lack a tenth at most."""
+        whole, (strength,), self._samples = self.whole, choice.strengths, {}
+        start, held_out, targets = choice.learned.coef, None, whole.targets
+        by_folds = hold_out and not whole.has_free_leave_one_out(choice.weights, strength)
+        if by_folds:
             self.gram.resources.announce("Calibrating")
-            n_folds = max(10, len(self.gram) // 2000)
-            fold = assign_folds(whole.ranks, targets.strata, targets.groups, n_folds) == 1
-            machine, rows = whole.without(fold), np.flatnonzero(fold)
-            fit = machine.fit(choice.weights, strength, None)
-            held_out = HeldOut(targets, machine.scores(fit, rows), rows)
+            folds, scores = self._calibration_folds(), []
+            machines = whole.without(folds, whole.saw_labels(choice.weights))
+            for fold, machine in zip(folds, machines, strict=True):
+                fit = machine.fit(choice.weights, strength, None)
+                scores.append(machine.scores(fit, np.flatnonzero(fold)))
+            held_out = HeldOut(targets, np.vstack(scores), folds.nonzero()[1])
             start = fit.coef if start is None else start
+            del machine, machines
         self.gram.resources.announce("Fitting")
         fit = whole.machine.fit(choice.weights, strength, start)
+        if hold_out and not by_folds:
+            held_out = HeldOut(targets, whole.held_out(choice.weights, strength, fit.coef)[0])
         return replace(fit, gap=fit.gap + choice.learned.gap, steps=whole.machine.steps), held_out
+
+    def _calibration_folds(self) -> Array:
+        """Masks of as many folds as it takes to score enough rows, of the rarest class too."""
+        targets, size = self.whole.targets, len(self.gram)
+        rarest = np.unique(targets.strata, return_counts=True)[1].min() / size
+        wanted, n_folds = (
+            np.clip(_CALIBRATION_PER_CLASS / rarest, *_CALIBRATION_ROWS),
+            max(10, size // 2000),
+        )
+        numbers = assign_folds(self.whole.ranks, targets.strata, targets.groups, n_folds)
+        return np.unique(numbers)[: int(np.ceil(wanted * n_folds / size)), None] == numbers
 
     def _best(self, choice: Choice, learn: Callable[..., LearnedWeights] | None) -> Choice:
         """Each strength in turn, from the solution of the one before."""
-        small, tried = self._sample(_TUNING_ROWS), []
+        small, tried = self._sample(TUNING_ROWS), []
         learned = self._moved(choice.learned, small)
         for strength in choice.strengths:
             learned = learned if learn is None else learn(small, strength, learned)
@@ -153,12 +165,15 @@ class Search:
         targets = self.whole.targets
         return merge_repeats(targets.identities(self.whole.ranks), targets.weights)
 
+    def _sample_size(self, most: int) -> int:
+        size = min(most, len(self._distinct[0]))
+        while size > 100 and not self.gram.resources.memory.could_hold(80 * size**2):
+            size = size * 9 // 10
+        return size
+
     def _sample(self, most: int) -> Trial:
         """The distinct rows, or a sample of them if they are more than `most` or the budget."""
-        whole, (rows, weights) = self.whole, self._distinct
-        size, budget = min(most, len(rows)), whole.gram.resources.memory
-        while size > 100 and not budget.could_hold(80 * size**2):
-            size = size * 9 // 10
+        whole, (rows, weights), size = self.whole, self._distinct, self._sample_size(most)
         if size == len(whole.gram):
             return whole
         if size not in self._samples:

@@ -11,6 +11,7 @@ from kernelweave._data.identity import combined_hashes, merge_repeats, row_hashe
 from kernelweave._data.sample import Sample
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._runtime.resources import Resources
+from kernelweave._transforms.screening import Labels
 from kernelweave._transforms.stage import Transforms
 
 
@@ -61,6 +62,13 @@ class Shard:
 
     def fit_transforms(self, transforms: Transforms) -> Transforms:
         return transforms.fitted(self.sample, self.targets.y, self.targets.weights)
+
+    def labels(self, ranks: Array, masks: Array) -> Labels:
+        """For screening under each mask of rows. Repeats count as one row of their total weight."""
+        targets, weights = self.targets, np.zeros(len(self))
+        rows, totals = merge_repeats(targets.identities(ranks), targets.weights)
+        weights[rows] = totals
+        return Labels(targets.outcome.standardised(targets), masks * weights)
 
     @property
     def units(self) -> Array:

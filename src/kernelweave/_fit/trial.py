@@ -1,8 +1,9 @@
 """One set of rows on which models are tried: fitted, and scored on rows held out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from kernelweave._data.identity import row_ranks
 from kernelweave._data.sampling import assign_folds
 from kernelweave._fit.shard import Shard
 from kernelweave._gram.build import GramBuilder
-from kernelweave._gram.gram import Gram
+from kernelweave._gram.gram import FoldGram, Gram
 from kernelweave._solvers.machine import Machine, Task
 from kernelweave.weights._base import LearnedWeights, Problem, Weighting
 
@@ -43,18 +44,35 @@ class Trial:
     def take(self, rows: Array, weights: Array | None = None) -> Self:
         return replace(self, rows=self.rows.take(rows, weights), gram=self.gram.take(rows))
 
-    def without(self, held_out: Array, gram: Gram | None = None) -> Machine:
-        """A machine whose tasks leave out these rows, given as a mask."""
-        tasks = []
-        for task in self.machine.tasks:
-            kept = ~held_out[task.index]
-            rows = np.arange(len(held_out))[task.index][kept]
-            tasks.append(Task(rows, task.target[kept], task.weights[kept]))
-        return self.make_machine(gram or self.gram, tasks)
+    def without(self, folds: Array, refit: bool) -> Iterator[Machine]:
+        """For each mask of held-out rows, a machine whose tasks leave them out. With `refit`, so do
+        the transforms and the screening.
+        """
+        grams: Iterator[Gram] = repeat(self.gram)
+        if refit:
+            labels, targets = self.rows.labels(self.ranks, ~folds), self.targets
+            refitted = self.builder.for_folds(
+                self.gram, self.rows.sample, targets.weights, targets.y, labels
+            )
+            grams = (FoldGram(self.gram, gram) for gram in refitted)
+        for held_out, gram in zip(folds, grams, strict=False):
+            tasks = []
+            for task in self.machine.tasks:
+                kept = ~held_out[task.index]
+                rows = np.arange(len(held_out))[task.index][kept]
+                tasks.append(Task(rows, task.target[kept], task.weights[kept]))
+            yield self.make_machine(gram, tasks)
 
     def saw_labels(self, weights: Array) -> bool:
         """Whether any kernel in use comes from a transform that was fitted to the labels."""
-        return bool(weights[:, self.gram.kernels.uses_labels].any())
+        return bool(weights[:, self.gram.uses_labels].any())
+
+    def has_free_leave_one_out(self, weights: Array, strength: float) -> bool:
+        """Whether the fit's own factorisation gives every row's score, as in ridge regression."""
+        plain = self.targets.groups is None and not self.saw_labels(weights)
+        return (
+            plain and self.ranks.max() == len(self.gram) - 1 and self.machine.factorises(strength)
+        )
 
     def held_out(
         self, weights: Array, strength: float, start: Array | None = None
@@ -80,21 +98,16 @@ class Trial:
         """Each fold's rows, and a machine without them or anything learned from their labels."""
         gram, targets, size = self.gram, self.targets, len(self.gram)
         order = None
-        if (unsupervised := ~gram.kernels.uses_labels).any():
+        if (unsupervised := ~gram.uses_labels).any():
             # Ordered by the kernel, the folds are the same whether it is precomputed or not.
             matrix = gram.combine(unsupervised.astype(float))
             order = matrix.diagonal(np.arange(size)) + matrix.dot(np.ones(size)) / size
         numbers = assign_folds(self.ranks, targets.strata, targets.groups, _FOLDS, order)
-        folds = []
-        for held_out in np.unique(numbers)[:, None] == numbers:
-            refitted = self.builder.for_fold(
-                gram, self.rows.sample, targets.y, targets.weights, held_out
-            )
-            machine = self.without(held_out, refitted)
-            # A problem that will not converge must not cost the whole limit in every fold.
+        masks = np.unique(numbers)[:, None] == numbers
+        machines = list(self.without(masks, not unsupervised.all()))
+        for machine in machines:  # what will not converge must not cost the whole limit each time
             machine.limit = min(machine.limit, max(10**5, 500 * size))
-            folds.append((np.flatnonzero(held_out), machine))
-        return folds
+        return list(zip(map(np.flatnonzero, masks), machines, strict=True))
 
     def problem(
         self, strength: float, n_rows: int, weights: Array | None = None, coef: Array | None = None
@@ -106,7 +119,10 @@ class Trial:
             return outcome.merit(targets, self.held_out(np.array([mix], float), strength)[0])
 
         def folds() -> list[tuple[Array, Gram]]:
-            return [(rows, machine.gram) for rows, machine in self._folds]
+            return [
+                (rows, getattr(machine.gram, "refitted", self.gram))
+                for rows, machine in self._folds
+            ]
 
         classes = targets.values if "classes" in outcome.offers else None
         labels = (

@@ -1,5 +1,6 @@
 """Learning the kernels' statistics from the training rows, in the precision that they need."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,19 +12,32 @@ from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout, check_definite
 from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import rows_for_every_view
-from kernelweave._gram.gram import FoldGram, Gram
+from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import Reference, row_means
 from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.dictionary import Choice, Dictionary, products_across_views
 from kernelweave._kernels.formulas import Function
 from kernelweave._kernels.kernel_set import KernelSet, Member
 from kernelweave._kernels.measures import Operand
-from kernelweave._kernels.specification import choose_kernels, feature_members, precomputed_members
+from kernelweave._kernels.specification import (
+    choose_kernels,
+    feature_members,
+    numbered,
+    precomputed_members,
+)
 from kernelweave._runtime.resources import Resources
+from kernelweave._transforms.screening import (
+    Labels,
+    count_discoveries,
+    leading_columns,
+    log_p_values,
+)
 from kernelweave._transforms.stage import Transforms
 from kernelweave._transforms.training_view import TrainingView
 
 # A kernel's centre costs a pass over pairs of rows. Past the first size, a sample stands in.
 _EXACT_CENTRE_ROWS, _SAMPLED_CENTRE_ROWS = 4000, 1000
+_MOST_SCREENED = 0.2  # of a view's columns; a signal that is spread wider needs no screening
 _WORST_ERROR = 1e-2  # in a normalised kernel value; beyond it a fit would be meaningless
 # Below both these sizes float32 saves too little to be worth its rounding.
 _FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 2 * 10**7
@@ -31,7 +45,11 @@ _FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 2 * 10**7
 
 @dataclass
 class KernelSettings:
-    """What shapes the kernels. `precision` is the error that a normalised entry may have."""
+    """What shapes the kernels. `precision` is the error that a normalised entry may have.
+
+    Weights that the user gave come with `suit`, which says whether they are for kernels of these
+    names, and so picks one of the `dictionaries`.
+    """
 
     layout: Layout
     kernels: Any
@@ -40,11 +58,15 @@ class KernelSettings:
     precision: float
     seed: int
     centred: bool = True
+    dictionaries: tuple[Dictionary, ...] = (Dictionary.BASIC,)
+    suit: Callable[[list[str]], bool] | None = None
 
 
 class GramBuilder:
     """Builds the Gram of the training rows, and then those of its kernels that saw the labels
     again, for each held-out fold. `transforms` are the fitted ones.
+
+    `offered` names every kernel of the dictionary, even those that screening has left out.
     """
 
     def __init__(
@@ -52,9 +74,11 @@ class GramBuilder:
     ) -> None:
         check_choice("normalize", settings.normalize, ("trace", "sphere", None))
         self._settings, self._transforms, self._resources = settings, transforms, resources
+        self.offered: list[str] = []
         self._centred = settings.centred and settings.normalize is not None
 
-    def build(self, rows: Sample, weights: Array) -> Gram:
+    def build(self, rows: Sample, weights: Array, labels: Callable[[], Labels] | None) -> Gram:
+        """Without `labels`, nothing is screened."""
         settings, layout, sample = self._settings, self._settings.layout, self._transforms(rows)
         chosen = _reference_rows(sample, settings.seed)
         if isinstance(layout, KernelLayout):
@@ -65,25 +89,66 @@ class GramBuilder:
                 )
             return self._gram(*precomputed_members(layout), sample, weights, chosen)
         views = training_views(layout, sample, weights, chosen, self._transforms)
-        self._choices = choose_kernels(layout, views, settings.kernels, settings.scale)
-        kernels = feature_members(sample, views, self._choices, self._centred, settings.seed)
-        return self._gram(*kernels, sample, weights, chosen)
+        choices, products = self._choose(views, labels is not None)
+        screened = {}
+        if wide := [v for v, chosen in enumerate(choices) if any(c.screened for c in chosen)]:
+            assert labels is not None
+            given = labels()
+            found = self._resources.map(lambda v: log_p_values(views[v], given)[0], wide)
+            for v, log_p in zip(wide, found, strict=True):
+                count, most = count_discoveries(log_p), int(_MOST_SCREENED * len(log_p))
+                if settings.suit is not None or 0 < count <= most:
+                    screened[v] = leading_columns(log_p, min(max(count, 1), most))
+                else:
+                    choices[v] = [choice for choice in choices[v] if not choice.screened]
+        self._choices, self._counts = choices, {v: len(kept) for v, kept in screened.items()}
+        kernels = feature_members(sample, views, choices, self._centred, settings.seed, screened)
+        gram = self._gram(*kernels, sample, weights, chosen)
+        return gram.with_products(products_across_views(choices)) if products else gram
 
-    def for_fold(self, gram: Gram, rows: Sample, y: Any, weights: Array, held_out: Array) -> Gram:
-        """The same kernels on the same rows, as if the held-out ones had no labels."""
-        stale = gram.kernels.uses_labels
-        stale[: len(gram.kernels.sources)] &= rows.present[gram.kernels.sources].any(axis=1)
-        if not stale.any():
-            return gram
-        stale |= bool(gram.kernels.products)  # a product needs all its factors in one Gram
-        settings, everyone = self._settings, np.arange(len(rows))
-        sample = self._transforms.fitted(rows, y, weights * ~held_out)(rows)
-        views = training_views(settings.layout, sample, weights, everyone, self._transforms)
-        flags = iter(stale)
+    def _choose(self, views: list[TrainingView], labelled: bool) -> tuple[list[list[Choice]], bool]:
+        """Each view's kernels, and whether products across views follow them."""
+        settings = self._settings
+        for dictionary in (*settings.dictionaries, settings.dictionaries[0]):
+            choices = choose_kernels(
+                settings.layout, views, settings.kernels, settings.scale, dictionary
+            )
+            choices = [[c for c in chosen if labelled or not c.screened] for chosen in choices]
+            names = [
+                c.name(view.name)
+                for view, chosen in zip(views, choices, strict=True)
+                for c in chosen
+            ]
+            pairs = products_across_views(choices) if dictionary == Dictionary.FULL else []
+            self.offered = numbered(names) + [f"{names[a]} * {names[b]}" for a, b in pairs]
+            if settings.suit is None or settings.suit(self.offered):
+                break
+        return choices, bool(pairs)
+
+    def for_folds(
+        self, gram: Gram, rows: Sample, weights: Array, y: Any, labels: Labels
+    ) -> Iterator[Gram]:
+        """The kernels in `gram.uses_labels`, on the same rows, learned again under each row of the
+        labels' weights. Screening keeps as many columns as it did before.
+        """
+        settings, stale = self._settings, gram.uses_labels
+        flags, reference = iter(stale), _reference_rows(rows, settings.seed)
         choices = [[choice for choice in chosen if next(flags)] for chosen in self._choices]
-        kernels = feature_members(sample, views, choices, self._centred, settings.seed)
-        refitted = self._gram(*kernels, sample, weights, everyone)
-        return FoldGram(gram, refitted.with_products(gram.kernels.products), stale)
+        counts = {v: n for v, n in self._counts.items() if choices[v]}
+        sample, refits = gram.sample, any(self._transforms.uses_labels)
+        for k, fold_weights in enumerate(labels.weights):
+            if refits or not k:  # otherwise the views stay, and one pass screens all the folds
+                sample = self._transforms.fitted(rows, y, fold_weights)(rows) if refits else sample
+                views = training_views(
+                    settings.layout, sample, weights, reference, self._transforms
+                )
+                log_p = {v: log_p_values(views[v], labels) for v in counts}
+            screened = {v: leading_columns(log_p[v][k], count) for v, count in counts.items()}
+            kernels = feature_members(
+                sample, views, choices, self._centred, settings.seed, screened
+            )
+            refitted = self._gram(*kernels, sample, weights, reference)
+            yield refitted.with_products(gram.kernels.products if stale.all() else [])
 
     def _gram(
         self,

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, scratch
 from kernelweave._data.sample import Lookup, Sample
-from kernelweave._gram.matrix import Matrix, StoredMatrix, TiledMatrix, fill_symmetric
+from kernelweave._gram.matrix import Matrix, StoredMatrix, SumOf, TiledMatrix, fill_symmetric
 from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._runtime import compiled
@@ -54,6 +54,16 @@ class Gram:
     @property
     def n_kernels(self) -> int:
         return len(self.kernels)
+
+    @property
+    def uses_labels(self) -> Array:
+        """A mask of the kernels that must be learned again to hold labels out."""
+        kernels = self.kernels
+        bases = np.array([member.uses_labels for member in kernels.members])
+        bases &= self.sample.present[kernels.sources].any(axis=1)
+        in_products = any(bases[product].any() for product in kernels.products)
+        # A product needs all of its factors in one Gram.
+        return np.append(bases, np.zeros(len(kernels.products), bool)) | in_products
 
     def take(self, rows: Array) -> Self:
         """The same kernels on some of the rows."""
@@ -245,18 +255,19 @@ class Gram:
 
 
 class FoldGram(Gram):
-    """A Gram whose `stale` kernels are replaced by those of `refitted`, in combined matrices."""
+    """A Gram whose kernels that saw the labels are those of `refitted`, in combined matrices."""
 
-    def __init__(self, shared: Gram, refitted: Gram, stale: Array) -> None:
+    def __init__(self, shared: Gram, refitted: Gram) -> None:
         rows = shared.sample, shared.reference, shared.dtype, shared.resources
-        super().__init__(shared.kernels, *rows, shared._rows, shared.means)
-        self._ready = shared._ready
-        self._shared, self._refitted, self._stale = shared, refitted, stale
+        super().__init__(shared.kernels, *rows)
+        self._shared, self.refitted = shared, refitted
+
+    def combine_each(self, weights: Array) -> list[Matrix]:
+        return [self._combine(row) for row in weights]
 
     def _combine(self, weights: Array) -> Matrix:
-        out = self.resources.memory.empty((len(self), len(self)), self.dtype, "A kernel matrix")
-        shared, refitted = weights * ~self._stale, weights[self._stale]
-        out[:] = self._shared.matrix(shared) if shared.any() else 0
-        out += self._refitted.matrix(refitted) if refitted.any() else 0
-        self._refitted.release()
-        return StoredMatrix(out, self.resources)
+        stale = self.uses_labels
+        parts = [(self._shared, weights * ~stale), (self.refitted, weights[stale])]
+        matrices = [gram.combine(mix) for gram, mix in parts if mix.any()]
+        self.refitted.release()
+        return matrices[0] if len(matrices) == 1 else SumOf.of(*matrices)

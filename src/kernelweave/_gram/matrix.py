@@ -136,6 +136,42 @@ class PartOf(Matrix):
         return self._whole.shrunk(self._rows[rows], error)
 
 
+class SumOf(Matrix):
+    """The sum of two matrices, of which one at least is not stored."""
+
+    def __init__(self, first: Matrix, second: Matrix) -> None:
+        self._first, self._second = first, second
+        self.resources, self.dtype = first.resources, first.dtype
+
+    @classmethod
+    def of(cls, first: Matrix, second: Matrix) -> Matrix:
+        size, stored = len(first), all(isinstance(part, StoredMatrix) for part in (first, second))
+        if not (stored and first.resources.memory.allows(2 * size**2 * first.dtype.itemsize)):
+            return cls(first, second)
+        total = np.add(first.square(), second.square(), out=first._empty(size, size))
+        return StoredMatrix(total, first.resources)
+
+    def __len__(self) -> int:
+        return len(self._first)
+
+    @property
+    def recomputes(self) -> bool:
+        return self._first.recomputes or self._second.recomputes
+
+    def square(self, rows: Array | None = None) -> Array:
+        return np.add(self._first.square(rows), self._second.square(rows), dtype=self.dtype)
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        blocks = self._first.block(rows, columns), self._second.block(rows, columns)
+        return np.add(*blocks, dtype=self.dtype)
+
+    def dot(self, coef: Array, rows: Array | None = None) -> Array:
+        return self._first.dot(coef, rows) + self._second.dot(coef, rows)
+
+    def take(self, rows: Array) -> Matrix:
+        return self.of(self._first.take(rows), self._second.take(rows))
+
+
 def gather(out: Array, array: Array, rows: Array, columns: Array, resources: Resources) -> Array:
     """Fill out with array[rows][:, columns]."""
 

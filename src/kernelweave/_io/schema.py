@@ -34,7 +34,17 @@ from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
-from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
+from kernelweave._transforms.scaling import (
+    Clipped,
+    Mixed,
+    Profile,
+    Quantile,
+    Root,
+    Scaling,
+    Standard,
+    Steps,
+    TfIdf,
+)
 from kernelweave._transforms.stage import Transforms
 
 Sizes: TypeAlias = dict[str, Any]
@@ -194,7 +204,13 @@ def _has_centres(basis: Basis, _: Sizes) -> bool:
 
 
 def _normals_fit(planes: Planes, sizes: Sizes) -> bool:
-    return list(map(len, planes.normals)) == [sizes["widths"][k] for k in planes.kernels.sources]
+    channels = [planes.kernels.channels[member.channel] for member in planes.kernels.members]
+    return list(map(len, planes.normals)) == [_channel_sizes(c, sizes)["w"] for c in channels]
+
+
+def _channel_sizes(channel: Channel, sizes: Sizes) -> Sizes:
+    width = sizes["widths"][channel.source]
+    return {"w": width if channel.columns is None else len(channel.columns), "unscreened": width}
 
 
 def _has_tables(layout: Layout, sizes: Sizes) -> bool:
@@ -225,10 +241,13 @@ SAMPLE = Record(
 SCALING = either(
     Record(Scaling, {}),
     Record(Standard, {"factors": reals("w")}),
+    Record(Mixed, {"factors": reals("w")}),
+    Record(Clipped, {"factors": reals("w"), "lower": reals("w"), "upper": reals("w")}),
     Record(Root, {}),
     Record(TfIdf, {"rarity": reals("w")}),
     Record(Profile, {"means": reals("w"), "factors": reals("w")}),
     Record(Quantile, {"knots": reals("w q"), "levels": reals("w q")}),
+    Record(Steps, {"knots": reals("w q"), "levels": reals("w q")}),
 )
 CHANNEL = Record(
     Channel,
@@ -245,8 +264,11 @@ CHANNEL = Record(
         "non_negative": FLAG,
         "density": number(0),
         "unseen": optional(array("b", "w")),
+        "columns": optional(positions("w", "unscreened")),
     },
-    lambda channel, sizes: {"w": sizes["widths"][channel.source]},
+    _channel_sizes,
+    {"columns": lambda channel, sizes: channel.columns is None or not sizes["precomputed"]},
+    added=("columns",),
 )
 MEMBER = Record(
     Member, {"name": TEXT, "channel": whole(0, "c"), "formula": _is_formula, "automatic": FLAG}
@@ -313,11 +335,13 @@ ROW_BASIS = Record(
         "centres": SAMPLE,
         "widths": reals("t n", above=0),
         "means": reals("t n"),
+        "shares": optional(reals("t", at_least=0)),
     },
     rules={
         "channels": lambda basis, sizes: [c.source for c in basis.channels] == [*range(sizes["t"])],
         "centres": lambda basis, _: all(table is not None for table in basis.centres.tables),
     },
+    added=("shares",),
 )
 PREDICTOR = either(
     EXPANSION,
@@ -340,13 +364,18 @@ PREDICTOR = either(
 )
 OUTCOME = either(
     Record(Outcome, {}),
-    Record(Numbers, {"n_targets": whole(1), "flat": FLAG}),
+    Record(
+        Numbers,
+        {"n_targets": whole(1), "flat": FLAG, "errors": optional(reals("_ s", at_least=0))},
+        rules={"errors": lambda numbers, _: numbers.errors is None or len(numbers.errors) > 0},
+    ),
     Record(
         Classes,
         {
             "labels": array("biufSUmMO", "_"),
             "multiclass": holds("auto", "ovr", "ovo"),
             "sharpness": optional(number(above=0)),
+            "offsets": optional(reals("s")),
         },
         rules={"classes": lambda classes, _: len(set(classes.labels)) == len(classes.labels) > 1},
     ),
@@ -413,12 +442,12 @@ STREAM = Record(
         "descent": DESCENT,
         "landmarks": array("iu", "_"),
         "strength": number(above=0),
-        "recent": reals("_ s+1"),
+        "recent": reals("_ _"),
         "tuned_at": whole(0),
         "prior_mass": number(0),
         "seed": whole(0),
     },
-    lambda _, sizes: {"s+1": sizes["s"] + 1},
+    rules={"scores": lambda stream, sizes: stream.recent.shape[1] - sizes["s"] in (1, sizes["s"])},
 )
 MODEL = Record(
     Model,

@@ -31,6 +31,7 @@ class Channel:
     is_sparse: bool = False
     non_negative: bool = False
     density: float = 1.0  # the share of nonzeros, once shifted
+    columns: Array | None = None  # those of the view that screening kept, or None for all
     unseen: Array | None = None  # a mask of the columns that were NaN in every training row
 
     @property
@@ -52,6 +53,7 @@ class Channel:
         """New rows take the training rows' format, sparse or dense, whatever their diag."""
         if isinstance(table, Lookup):
             return table
+        table = table if self.columns is None else table[:, self.columns]
         if self.is_sparse:
             parts = [self._scaled(sparse.csr_array(table[rows])) for rows in row_chunks(table)]
             return sparse.vstack(parts, format="csr", dtype=dtype)

@@ -51,10 +51,6 @@ class KernelList:
     def names(self) -> list[str]:
         return [" * ".join(self.members[k].name for k in part) for part in self.parts]
 
-    @property
-    def uses_labels(self) -> Array:
-        return np.array([any(self.members[k].uses_labels for k in part) for part in self.parts])
-
     @cached_property
     def sources(self) -> list[int]:
         return [self.channels[member.channel].source for member in self.members]

@@ -1,9 +1,11 @@
 """From the `kernels` and `scale` arguments to channels and base kernels with every default set."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import representative_rows
 from kernelweave._kernels.channel import Channel
-from kernelweave._kernels.dictionary import Choice, automatic_choices, plain_scaling
+from kernelweave._kernels.dictionary import Choice, Dictionary, automatic_choices, plain_scaling
 from kernelweave._kernels.formulas import BY_NAME, RBF, Function, Kernel, Linear, Precomputed
 from kernelweave._kernels.kernel_set import Member
 from kernelweave._transforms.scaling import Scaling
@@ -65,7 +67,7 @@ def precomputed_members(layout: KernelLayout) -> tuple[list[Channel], list[Membe
 
 
 def choose_kernels(
-    layout: Layout, views: list[TrainingView], kernels: Any, scale: Any
+    layout: Layout, views: list[TrainingView], kernels: Any, scale: Any, dictionary: Dictionary
 ) -> list[list[Choice]]:
     """Each view's kernels, from the estimator's arguments."""
     choices = []
@@ -75,7 +77,7 @@ def choose_kernels(
             raise ValueError(f"View {view.name!r} is missing (all NaN) in every training row.")
         check_choice("scale", scaling, ("auto", "standard", None))
         if isinstance(named, str) and named == "auto":
-            choices.append(automatic_choices(view, scaling))
+            choices.append(automatic_choices(view, scaling, dictionary))
         elif formulas := list(
             map(as_kernel, named if isinstance(named, list | tuple) else [named])
         ):
@@ -86,18 +88,31 @@ def choose_kernels(
 
 
 def feature_members(
-    sample: Sample, views: list[TrainingView], choices: list[list[Choice]], centred: bool, seed: int
+    sample: Sample,
+    views: list[TrainingView],
+    choices: list[list[Choice]],
+    centred: bool,
+    seed: int,
+    screened: Mapping[int, Array],
 ) -> tuple[list[Channel], list[Member]]:
-    """The chosen kernels, with their scalings and default parameters learned from the views."""
+    """The chosen kernels, with their scalings and default parameters learned from the views.
+
+    `screened` has the columns that screening kept, by the position of their view.
+    """
     channels: list[Channel] = []
     members = []
     measured_rows = cache(lambda: representative_rows(sample, _ROWS_FOR_MEAN_DISTANCE, seed))
     for position, (view, chosen) in enumerate(zip(views, choices, strict=True)):
-        builder = _ViewChannels(view, position, channels, measured_rows)
+        whole, kept = (
+            _ViewChannels(view, position, columns, channels, measured_rows)
+            for columns in (None, screened.get(position))
+        )
         for choice in chosen:
-            channel, formula = builder.add(choice, centred)
-            name = f"{view.name}:{formula._name}{choice.suffix}"
-            members.append(Member(name, channel, formula, choice.automatic, view.uses_labels))
+            channel, formula = (kept if choice.screened else whole).add(choice, centred)
+            uses_labels = view.uses_labels or choice.screened
+            members.append(
+                Member(choice.name(view.name), channel, formula, choice.automatic, uses_labels)
+            )
     return channels, _distinct(members)
 
 
@@ -105,9 +120,15 @@ class _ViewChannels:
     """Appends one view's channels to a list, learning each statistic once."""
 
     def __init__(
-        self, view: TrainingView, position: int, channels: list[Channel], measured_rows: Any
+        self,
+        view: TrainingView,
+        position: int,
+        columns: Array | None,
+        channels: list[Channel],
+        measured_rows: Any,
     ) -> None:
-        self._view, self._position = view, position
+        self._view = view if columns is None else view.screened(columns)
+        self._table, self._position, self._columns = view.table, position, columns
         self._channels, self._measured_rows = channels, measured_rows
         self._scalings: dict[type[Scaling], tuple[Scaling, Any]] = {}
         self._positions: dict[tuple[Any, ...], int] = {}
@@ -115,7 +136,7 @@ class _ViewChannels:
     def add(self, choice: Choice, centred: bool) -> tuple[int, Kernel]:
         view, formula = self._view, choice.formula
         if choice.scaling not in self._scalings:
-            scaling = choice.scaling.learn(view)
+            scaling = view.scaling(choice.scaling)
             self._scalings[choice.scaling] = scaling, cache(partial(scaling.moments, view))
         scaling, moments = self._scalings[choice.scaling]
 
@@ -128,6 +149,8 @@ class _ViewChannels:
             and (not must_shift if is_function else view.density <= _DENSEST_SPARSE)
         )
         for_digits = formula._shift_invariant and not is_sparse
+        if for_digits and (not scaling.keeps_zeros or (view.densities > 0.5).all()):
+            must_shift, for_digits = True, False  # the same shift, so one channel serves both
         key = (choice.scaling, must_shift, for_digits, is_sparse, formula._non_negative)
         if key not in self._positions:
             self._positions[key] = len(self._channels)
@@ -135,7 +158,7 @@ class _ViewChannels:
             if must_shift:
                 shift, density = moments()[0], density if is_sparse else 1.0
             elif for_digits:  # a column that is mostly zeros is near enough to 0, and stays sparse
-                shifted = (view.densities > 0.5) | (not scaling.keeps_zeros)
+                shifted = view.densities > 0.5
                 shift, density = moments()[0] * shifted, np.maximum(view.densities, shifted).mean()
             channel = Channel(
                 view=self._position,
@@ -147,6 +170,7 @@ class _ViewChannels:
                 is_sparse=is_sparse,
                 non_negative=formula._non_negative,
                 density=float(density),
+                columns=self._columns,
                 unseen=view.unseen,
             )
             self._channels.append(channel)
@@ -164,16 +188,17 @@ class _ViewChannels:
         rows = rows[view.weights[rows] > 0]
         if len(rows) < 2:  # a view that few rows have
             rows = np.flatnonzero(view.weights)[:_ROWS_FOR_MEAN_DISTANCE]
-        values = channel.transform(view.table[rows], np.float64)
+        values = channel.transform(self._table[rows], np.float64)
         share = view.weights[rows] / view.weights[rows].sum()
         return formula._measure.mean(values, share)
 
 
+def numbered(names: list[str]) -> list[str]:
+    """The names, with a number after each one that repeats."""
+    totals, numbers = Counter(names), defaultdict[str, Any](lambda: count(1))
+    return [name if totals[name] == 1 else f"{name}#{next(numbers[name])}" for name in names]
+
+
 def _distinct(members: list[Member]) -> list[Member]:
-    totals = Counter(member.name for member in members)
-    seen: Counter[str] = Counter()
-    for member in members:
-        seen[member.name] += 1
-        if totals[member.name] > 1:
-            member.name += f"#{seen[member.name]}"
-    return members
+    names = numbered([member.name for member in members])
+    return [replace(member, name=name) for member, name in zip(members, names, strict=True)]

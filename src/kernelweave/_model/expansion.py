@@ -138,7 +138,8 @@ class Expansion:
         out = np.zeros((len(sample), n_views or 1, len(self.intercept)))
         edge = tile_edge(resources) if basis is None else kernel_edge(basis.kernels, resources)
         height = min(edge, rows_at_once(sample, resources))
-        prepared = None if basis is None else basis.prepare(dtype, resources)
+        with np.errstate(all="ignore"):  # the scores are checked below
+            prepared = None if basis is None else basis.prepare(dtype, resources)
 
         def spread(rows: slice, kernels: KernelSet, parts: Iterator[tuple[int, Array]]) -> None:
             shares = kernels.view_shares(n_views) if n_views else None

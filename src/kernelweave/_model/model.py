@@ -1,9 +1,10 @@
 """What a fit learned, as plain data apart from the estimator."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._checks import warn
@@ -60,6 +61,15 @@ class FitRecord:
         shares = (by_view / by_view.sum(axis=1, keepdims=True)).mean(axis=0)
         return cls(kernels.names, weights, shares.tolist(), n_rows, mass)
 
+    def listing(self, offered: list[str]) -> Self:
+        """With a weight of 0 for each offered kernel that was left out, so that the list of weights
+        is as long whatever the labels.
+        """
+        names = list(dict.fromkeys(offered + self.kernel_names))
+        weights = np.zeros((*self.kernel_weights.shape[:-1], len(names)))
+        weights[..., pd.Index(names).get_indexer(self.kernel_names)] = self.kernel_weights
+        return replace(self, kernel_names=names, kernel_weights=weights)
+
 
 @dataclass
 class Model:
@@ -103,7 +113,9 @@ class Model:
             found |= {"objective": record.objective, "duality_gap": record.gap}
             found |= {"n_iter": record.steps, "converged": record.converged}
         found = {f"{name}_": value for name, value in found.items()}
-        return found | self.predictor.attributes() | self.outcome.attributes()
+        for name, values in self.predictor.attributes().items():
+            found[name] = self.outcome.offset(values) if "intercept" in name else values
+        return found | self.outcome.attributes()
 
     def read(self, X: Any, reader: str, view: str | None = None) -> Sample:
         """New rows, cut into views; with `view`, as if they had that one alone."""
@@ -131,7 +143,7 @@ class Model:
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
         with resources:
-            return self.predictor.scores(self.transforms(sample), resources)
+            return self.outcome.offset(self.predictor.scores(self.transforms(sample), resources))
 
     def contributions(self, sample: Sample, resources: Resources) -> Array:
         with resources:

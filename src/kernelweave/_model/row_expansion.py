@@ -55,16 +55,22 @@ def block_rows(resources: Resources, n_columns: int, rows: int = _BLOCK_ROWS) ->
 
 @dataclass
 class RowBasis:
-    """k_i(x) = the mean over views v of exp(−‖x_v − centre_iv‖² / widths[v, i]²)
+    """k_i(x) = Σ over views v of shares[v] exp(−‖x_v − centre_iv‖² / widths[v, i]²)
 
     A view that centre i lacks adds nothing to k_i. A view that x lacks adds `means[v, i]`, its
-    term's mean over the training rows.
+    term's mean over the training rows. `shares` sum to 1, and are equal if None.
     """
 
     channels: list[Channel]
     centres: Sample
     widths: Array
     means: Array
+    shares: Array | None = None
+
+    @property
+    def view_shares(self) -> Array:
+        count = len(self.channels)
+        return np.full(count, 1 / count) if self.shares is None else self.shares
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -121,13 +127,13 @@ class PlacedBasis:
         self._tables = dict(zip(np.flatnonzero(self._sent), map(device.put, tables), strict=True))
         self._diags = device.put(np.array([operand.diag for operand in basis.operands]))
         self._widths, self._means = device.put(basis.widths), device.put(basis.means)
-        self._shares = device.put(basis.centres.present / len(basis.channels))
+        self._shares = device.put(basis.centres.present * basis.view_shares[:, None])
 
     def terms(self, sample: Sample) -> Iterator[DeviceArray]:
         """Each view's part in the basis functions' values, as (n_rows, n_centres)."""
         device = self._device
         for view, (table, present) in enumerate(zip(sample.tables, sample.present, strict=True)):
-            if table is None:
+            if table is None or not self._basis.view_shares[view]:
                 yield self._means[np.full(len(sample), view)]
                 continue
             with np.errstate(over="ignore", invalid="ignore"):

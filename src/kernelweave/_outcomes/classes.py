@@ -16,9 +16,10 @@ from kernelweave._outcomes.labels import class_factors, read_labels
 from kernelweave._outcomes.outcome import HeldOut, Prediction, Supervised, Tally, Targets
 from kernelweave._solvers.losses import MED
 from kernelweave._solvers.machine import Task
-from kernelweave._solvers.temperature import fit_sharpness
+from kernelweave._solvers.softmax import Softmax, credible_sharpness, effective_rows, fit_softmax
 
-_MOST_CLASSES = 10_000
+_MOST_CLASSES, _MOST_OFFSETS = 10_000, 300
+_PAIRWISE_STEPS = 5  # as pairs' logits are not linear in their offsets
 # Pairs of classes are much the faster on many rows, unless there are very many pairs.
 _PAIRWISE_ROWS, _PAIRWISE_CLASSES = 4000, 30
 
@@ -30,6 +31,7 @@ class Classes(Supervised):
     With `multiclass="ovo"` there is a task for each pair (0, 1), (0, 2), ..., (1, 2), ..., whose
     score is positive for its second class. Otherwise each class stands against the rest.
     Probabilities are the softmax of `sharpness` times the logits; it is None without calibration.
+    `offsets` are added to the tasks' scores, and give the classes their prior.
     """
 
     offers = frozenset({"targets", "classes"})
@@ -38,7 +40,9 @@ class Classes(Supervised):
     labels: Array = field(default_factory=lambda: np.empty(0))
     multiclass: str = "ovr"
     sharpness: float | None = None
+    offsets: Array | None = None
     # These matter during a fit only.
+    learns_offsets: bool = False
     class_weight: Any = None
     factors: Array | None = None
 
@@ -94,7 +98,8 @@ class Classes(Supervised):
         return replace(self, labels=labels, factors=factors[kept])
 
     def continuing(self, earlier: Self) -> Self:
-        return replace(self, multiclass=earlier.multiclass, sharpness=earlier.sharpness)
+        calibration: dict[str, Any] = {"sharpness": earlier.sharpness, "offsets": earlier.offsets}
+        return replace(self, multiclass=earlier.multiclass, **calibration)
 
     def codes(self, y: Array) -> Array:
         """Positions in `labels`, and −1 for any other label."""
@@ -135,7 +140,9 @@ class Classes(Supervised):
 
     def of_task(self, targets: Targets, task: Task) -> Targets:
         codes = (task.target > 0).astype(int)
-        return replace(targets.take(task.index), outcome=Classes(np.arange(2)), values=codes)
+        return replace(
+            targets.take(task.index), outcome=replace(self, labels=np.arange(2)), values=codes
+        )
 
     def strata(self, values: Array) -> Array:
         return values
@@ -145,7 +152,9 @@ class Classes(Supervised):
         return (targets.values[:, None] == np.arange(int(count == 2), count)).astype(np.float64)
 
     def loss(self, targets: Targets, scores: Array) -> float:
-        return self._fit_sharpness(HeldOut(targets, scores))[1]
+        scores, seen, codes, weights = self._scored(HeldOut(targets, scores))
+        with_offsets = self._has_offsets(seen)
+        return fit_softmax(self._logits(scores)[:, seen], codes, weights, with_offsets).loss
 
     def merit(self, targets: Targets, scores: Array) -> float:
         # The log loss is blind to the size of margins, which is all that tells two mixes apart
@@ -156,11 +165,21 @@ class Classes(Supervised):
         ]
         return -self.loss(targets, scores) - float(np.mean(hinge)) / 2
 
-    def calibrated(self, held_out: HeldOut | None) -> Self:
-        sharpness = self.sharpness if held_out is None else self._fit_sharpness(held_out)[0]
-        return replace(self, sharpness=sharpness, class_weight=None, factors=None)
+    @property
+    def needs_held_out(self) -> bool:
+        return self.learns_offsets
 
-    def _fit_sharpness(self, held_out: HeldOut) -> tuple[float, float]:
+    def calibrated(self, held_out: HeldOut | None, calibrate: bool) -> Self:
+        sharpness, offsets = self.sharpness, self.offsets
+        if held_out is not None:
+            sharpness, offsets = self._calibration(held_out)
+        return type(self)(self.labels, self.multiclass, sharpness if calibrate else None, offsets)
+
+    def _has_offsets(self, seen: Array) -> bool:
+        return self.learns_offsets and len(seen) <= _MOST_OFFSETS
+
+    def _scored(self, held_out: HeldOut) -> tuple[Array, Array, Array, Array]:
+        """The scores that count, the classes seen, and the rows' codes among those and weights."""
         targets, count = held_out.targets, len(self.labels)
         rows = slice(None) if held_out.rows is None else held_out.rows
         units = np.arange(len(targets.values)) if targets.groups is None else targets.groups
@@ -169,14 +188,50 @@ class Classes(Supervised):
         known = (units_by_class[targets.values] > 1)[rows]
         # partial_fit may be told of classes that have not come yet.
         seen, codes = np.unique(targets.values, return_inverse=True)
-        logits = self._logits(held_out.scores[known])[:, seen]
-        return fit_sharpness(logits, codes[rows][known], targets.weights[rows][known])
+        return held_out.scores[known], seen, codes[rows][known], targets.weights[rows][known]
+
+    def _calibration(self, held_out: HeldOut) -> tuple[float, Array | None]:
+        """The sharpness, and the tasks' offsets."""
+        scores, seen, codes, weights = self._scored(held_out)
+
+        def fit(offsets: Array | float, with_offsets: bool, most: float = np.inf) -> Softmax:
+            logits = self._logits(scores + offsets)[:, seen]
+            return fit_softmax(logits, codes, weights, with_offsets, most)
+
+        plain = fit(0, False)
+        if not (self._has_offsets(seen) and len(codes)):
+            return plain.sharpness, None
+        free = fit(0, True)
+        if (most := credible_sharpness(free, codes, weights)) < np.inf:
+            plain, free = fit(0, False, most), fit(0, True, most)
+            most = free.sharpness
+        # Offsets that explain no more than chance would are shrunk away, as by James and Stein.
+        likelihood_ratio = 2 * effective_rows(weights) * (plain.loss - free.loss)
+        kept = max(1 - (len(seen) - 1) / likelihood_ratio, 0) if likelihood_ratio > 0 else 0
+        sharpness = kept * free.sharpness + (1 - kept) * plain.sharpness
+        offsets, by_class = np.zeros(self.n_tasks), np.zeros(len(self.labels))
+        for step in range(_PAIRWISE_STEPS if self._is_pairwise and kept else 1):
+            free = fit(offsets, True, most) if step else free
+            shift = free.offsets - free.offsets.mean()
+            by_class[seen] = shift * (1 / free.sharpness if step else kept / sharpness)
+            offsets += self._by_task(by_class)
+        return fit(offsets, False, most).sharpness, offsets
+
+    def _by_task(self, shifts: Array) -> Array:
+        """What moves the classes' logits by about these amounts."""
+        if not self._is_pairwise:
+            return np.diff(shifts) if len(shifts) == 2 else shifts
+        first, second = np.triu_indices(len(shifts), 1)
+        return (shifts[second] - shifts[first]) / 2  # a pair's margin enters both their logits
 
     def without_absent(self, targets: Targets, scores: Array) -> Array:
         if self._is_pairwise or scores.shape[1] == 1:
             return scores
         seen = np.isin(np.arange(scores.shape[1]), targets.values)
         return np.where(seen, scores, min(scores[:, seen].max(axis=1).min(), -1) - 1)
+
+    def offset(self, scores: Array) -> Array:
+        return scores if self.offsets is None else scores + self.offsets
 
     def decision(self, scores: Array) -> Array:
         """(n,) for two classes, else (n, n_classes): pairs vote, and ties break as in SVC."""

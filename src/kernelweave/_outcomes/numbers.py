@@ -8,22 +8,34 @@ from scipy import stats
 from sklearn.utils import check_array
 
 from kernelweave._arrays import Array, reciprocal
-from kernelweave._checks import check_length
+from kernelweave._checks import check_length, warn
 from kernelweave._data.by_row import unmasked
-from kernelweave._outcomes.outcome import Prediction, Supervised, Tally, Targets, refuse_records
+from kernelweave._outcomes.outcome import (
+    HeldOut,
+    Prediction,
+    Supervised,
+    Tally,
+    Targets,
+    refuse_records,
+)
 from kernelweave._solvers.machine import Task
+
+_MOST_ERRORS = 1000
+_FEWEST_FOR_OUTLIER, _WILD_SHARE = 30, 0.7
 
 
 @dataclass
 class Numbers(Supervised):
     """Values are (n_rows, n_targets), and each target counts alike, whatever its units.
 
-    `flat` says that y had one dimension. `n_targets` is 0 until it is known.
+    `flat` says that y had one dimension. `n_targets` is 0 until it is known. `errors` holds
+    quantiles of the held-out absolute errors at equal steps, as (n_steps, n_targets).
     """
 
     offers = frozenset({"targets"})
     n_targets: int = 0
     flat: bool = True
+    errors: Array | None = None
 
     def read(self, y: Any, n_rows: int) -> Array:
         refuse_records(y)
@@ -79,6 +91,47 @@ class Numbers(Supervised):
     def loss(self, targets: Targets, scores: Array) -> float:
         errors = (scores - targets.values) * reciprocal(_deviations(targets))
         return float(np.average((errors**2).mean(axis=1), weights=targets.weights))
+
+    def check(self, targets: Targets, loss: Any) -> None:
+        values, weights = targets.values, targets.weights
+        if (epsilon := getattr(loss, "epsilon", None)) is not None:
+            if ((spans := np.ptp(values, axis=0)) <= 2 * epsilon).any() and spans.all():
+                warn(
+                    f"epsilon={epsilon:g} covers the range of the target ({spans.min():.3g}), "
+                    "so the model is a constant. Set epsilon to about a tenth of the target's "
+                    "standard deviation, or use loss='squared_error'."
+                )
+        elif len(values) >= _FEWEST_FOR_OUTLIER:
+            squares = weights[:, None] * (values - np.median(values, axis=0)) ** 2
+            wild = (squares.max(axis=0) > _WILD_SHARE * squares.sum(axis=0)) & (
+                (squares > 0).sum(axis=0) > 1
+            )
+            for target in np.flatnonzero(wild)[:1]:
+                warn(
+                    f"One target, {values[squares[:, target].argmax(), target]:.6g}, holds most of "
+                    "the targets' variance, and so dominates the fit. Check that it is no mistake, "
+                    "transform y, or use MKLRegressor(loss='epsilon_insensitive')."
+                )
+
+    def calibrated(self, held_out: HeldOut | None, calibrate: bool) -> Self:
+        if held_out is None or not len(held_out.scores):
+            return self if calibrate else replace(self, errors=None)
+        targets = held_out.targets.take(slice(None) if held_out.rows is None else held_out.rows)
+        count = min(len(targets.values), _MOST_ERRORS)
+        levels, errors = (np.arange(count) + 0.5) / count, np.abs(held_out.scores - targets.values)
+        quantiles = np.quantile(errors, levels, 0, method="inverted_cdf", weights=targets.weights)
+        return replace(self, errors=quantiles)
+
+    def interval(self, scores: Array, coverage: float) -> Array:
+        """Each prediction less and plus the conformal quantile of the held-out errors."""
+        if self.errors is None:
+            raise ValueError(
+                "This model has no held-out errors to make intervals from: it was fitted with "
+                "calibrate=False, on too few rows, or by an earlier release. Fit it again."
+            )
+        count = len(self.errors)
+        width = self.errors[min(int(np.ceil(coverage * (count + 1))), count) - 1]
+        return self.decode(np.stack([scores - width, scores + width], axis=-1))
 
     def predicted_by(self, estimator: Any, X: Any) -> Prediction:
         values = estimator.predict(X)

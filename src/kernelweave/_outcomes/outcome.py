@@ -131,6 +131,9 @@ class Outcome:
     def n_tasks(self) -> int:
         return 1
 
+    def check(self, targets: Targets, loss: Any) -> None:
+        """Warn of whatever in these targets will spoil a fit with this loss."""
+
     def for_exact_fit(self, n_rows: int) -> Self:
         return self
 
@@ -170,7 +173,12 @@ class Outcome:
         """For comparing kernel weights at one strength; higher is better."""
         return -self.loss(targets, scores)
 
-    def calibrated(self, held_out: HeldOut | None) -> Self:
+    @property
+    def needs_held_out(self) -> bool:
+        """Whether it learns from held-out scores even with `calibrate=False`."""
+        return False
+
+    def calibrated(self, held_out: HeldOut | None, calibrate: bool) -> Self:
         return self
 
     def without_absent(self, targets: Targets, scores: Array) -> Array:
@@ -178,6 +186,10 @@ class Outcome:
         return scores
 
     # Predicting and scoring
+
+    def offset(self, scores: Array) -> Array:
+        """Scores or intercepts, with whatever calibration adds to them."""
+        return scores
 
     def attributes(self) -> dict[str, Any]:
         """The estimator's fitted attributes that describe the outcome."""

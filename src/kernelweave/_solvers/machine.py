@@ -96,6 +96,10 @@ class Machine(ABC):
     def scores(self, fit: Fit, rows: Array) -> Array:
         """Every task's score on these rows, as (n_rows, n_tasks)."""
 
+    def factorises(self, strength: float) -> bool:
+        """Whether a fit is one factorisation, which `leave_one_out` can use again."""
+        return False
+
     def leave_one_out(self, fit: Fit, strength: float) -> Array | None:
         """The scores as if each row had not trained, or None if only refitting can give them."""
         return None
@@ -157,6 +161,11 @@ class MarginMachine(Machine):
         results = self._each_task(weights, solve, self._can_use_threads(loss))
         self.steps += loss.is_quadratic  # a direct solve counts as one step
         return self._as_fit(weights, coef, intercept, results)
+
+    def factorises(self, strength: float) -> bool:
+        return not self._can_use_threads(self.loss(strength)) and self._can_factorise(
+            len(self.gram)
+        )
 
     def _can_use_threads(self, loss: Loss) -> bool:
         """False if the tasks share one factorisation, which threads would each make again."""

@@ -24,7 +24,8 @@ from kernelweave._transforms.training_view import (
     occurs,
 )
 
-_KNOTS = 64
+_KNOTS, _MOST_STEPS, _MOST_STRETCH = 64, 128, 10.0
+_MOST_SORTED_ENTRIES = 5 * 10**6
 
 
 @dataclass
@@ -67,7 +68,42 @@ class Standard(Scaling):
         return rows
 
     def moments(self, view: TrainingView) -> tuple[Array, Array]:
-        return view.moments[0] * self.factors, (self.factors > 0).astype(np.float64)
+        return view.moments[0] * self.factors, view.moments[1] * self.factors**2
+
+
+@dataclass
+class Mixed(Standard):
+    """For flags beside numbers: the numbers standardised, and the flags left 1 apart."""
+
+    label = "mixed"
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        return cls(np.where(view.flags, 1, reciprocal(np.sqrt(view.moments[1]))))
+
+
+@dataclass
+class Clipped(Mixed):
+    """As `Mixed`, within ten standard deviations of the mean. That lets a linear kernel carry a
+    trend on, and keeps one wild value from deciding a score.
+    """
+
+    label = "clipped"
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        means, reach = view.moments[0], np.maximum(10 * np.sqrt(view.moments[1]), view.flags)
+        return cls(Mixed.learn(view).factors, means - reach, means + reach)
+
+    def __call__(self, rows: Table) -> Table:
+        bounds = per_entry(rows, self.lower), per_entry(rows, self.upper)
+        np.clip(entries(rows), *bounds, out=entries(rows))
+        return super().__call__(rows)
+
+    def moments(self, view: TrainingView) -> tuple[Array, Array]:
+        return Scaling.moments(self, view)
 
 
 @dataclass
@@ -154,7 +190,7 @@ class Quantile(Scaling):
         return cls(knots, levels)
 
     def __post_init__(self) -> None:
-        if self.knots.shape != self.levels.shape or self.knots.shape[1:] != (_KNOTS,):
+        if self.knots.shape != self.levels.shape or not self.knots.shape[1]:
             raise ValueError("The quantiles' knots and levels differ in shape.")
 
     def __call__(self, rows: Table) -> Table:
@@ -163,3 +199,32 @@ class Quantile(Scaling):
             raise ValueError("The quantiles were learned on other columns.")
         compiled.tiles.interpolate_columns(rows, self.knots, self.levels)
         return rows
+
+
+@dataclass
+class Steps(Quantile):
+    """Each value's rank among its column's distinct values.
+
+    Unlike quantiles, this leaves room between rare values beside a very common one. Every column
+    but a flag is then stretched until its rows lie as far apart as those of a uniform one.
+    """
+
+    label = "steps"
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        is_small = len(view.weights) * view.width <= _MOST_SORTED_ENTRIES
+        rows = np.flatnonzero(view.weights) if is_small else view.reference
+        knots, levels = np.zeros((2, view.width, _MOST_STEPS))
+        for k, column in enumerate(dense(view.table[rows]).T):
+            known = column == column
+            values, codes = np.unique(column[known], return_inverse=True)
+            if len(values) < 2:
+                continue
+            below = np.bincount(codes, view.weights[rows][known]).cumsum()
+            below /= below[-1]
+            distance = 2 * (below * (1 - below)).sum() / (len(values) - 1)
+            stretch = 1 if len(values) == 2 else min(1 / (3 * distance), _MOST_STRETCH)
+            ranks = np.linspace(0, len(values) - 1, _MOST_STEPS).round().astype(int)
+            knots[k], levels[k] = values[ranks], stretch * ranks / ranks[-1]
+        return cls(knots, levels)

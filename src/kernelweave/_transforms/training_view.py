@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -32,6 +33,16 @@ class TrainingView:
         self.name, self.table, self.weights, self.uses_labels = name, table, weights, uses_labels
         self.reference = reference[weights[reference] > 0]
         self.width: int = table.shape[1]
+        self._scalings: dict[Any, Any] = {}
+
+    def scaling(self, kind: Any) -> Any:
+        """The view's scaling of this kind, which is learned once."""
+        if kind not in self._scalings:
+            self._scalings[kind] = kind.learn(self)
+        return self._scalings[kind]
+
+    def screened(self, columns: Array) -> "TrainingView":
+        return TrainingView(self.name, self.table[:, columns], self.weights, self.reference, True)
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
@@ -70,6 +81,27 @@ class TrainingView:
     @property
     def density(self) -> float:
         return float(self.densities.mean())
+
+    @cached_property
+    def flags(self) -> Array:
+        """A mask of the columns that hold nothing but 0 and 1."""
+        rows = self.table[self.reference]
+        values = entries(rows)
+        return with_entries(rows, (values != 0) & (values != 1) & (values == values)).sum(0) == 0
+
+    @property
+    def mixes_flags_and_numbers(self) -> bool:
+        """Whether its zeros are those of dummy columns, beside columns of measurements."""
+        measured = ~self.flags & (self.densities > 0.9)
+        is_mostly_flags = self.flags[self.densities <= 0.5].mean() > 0.8
+        return bool(measured.any() and is_mostly_flags) or measured.mean() > 0.2
+
+    @property
+    def has_ties(self) -> bool:
+        """Whether a column other than a flag has one value, as a zero or a cap is, in many rows."""
+        ordered = np.sort(dense(self.excerpt)[:, ~self.flags], axis=0)
+        run = len(ordered) // 4 + 1
+        return bool((ordered[run:] == ordered[:-run]).any())
 
 
 def occurs(rows: Table) -> Table:

@@ -62,8 +62,8 @@ class Problem:
     groups : (n_rows,) integer codes, or None
     start : the weights chosen for a neighbouring c, or None
     held_out_score : function of the weights; higher is better
-    folds : function that gives each fold's held-out rows, and a `gram` of all the rows whose
-        transforms were fitted without their labels
+    folds : function that gives each fold's held-out rows, and a `gram`, on all the rows, of the
+        kernels in `uses_labels` as learned without that fold's labels
     n_training_rows : of the final fit, of which these rows may be a sample
     """
 
@@ -117,7 +117,7 @@ class Problem:
     @property
     def uses_labels(self) -> Array:
         """A mask of the kernels whose transforms saw the labels, which only `folds` can judge."""
-        return self.gram.kernels.uses_labels
+        return self.gram.uses_labels
 
     @property
     def varying(self) -> Array:

@@ -9,11 +9,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import LinAlgError
 from scipy.optimize import minimize
-from scipy.special import softmax
 
 from kernelweave._arrays import Array, reciprocal, spans
 from kernelweave._solvers.newton_system import inverse_root
-from kernelweave._solvers.temperature import fit_sharpness
+from kernelweave._solvers.softmax import fit_softmax
 from kernelweave.weights._base import Problem, summing_to_one
 
 # Given W, with W'W the inverse covariance: a cost in nats, and its gradient in the covariance.
@@ -23,11 +22,18 @@ _LEAST_NOISE = 1e-4
 # A penalty, in nats, on the share of the variance that the kernels explain. Without it, a kernel
 # that is nearly the identity would fit the noise as well as the noise term does.
 _SIGNAL_PENALTY = 2.0
+_PRIOR_PER_KERNEL, _PRIOR_IN_ALL = 0.3, 16.0
 _INFLUENTIAL = 0.25  # of the held-out errors' variance
 
 
 class GaussianProcess:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(
+        self, problem: Problem, ignored: Array | bool = False, smoothed: bool = False
+    ) -> None:
+        """The kernels in the mask `ignored` get no weight. With `smoothed`, the others' shares have
+        a Dirichlet prior, so that weak evidence does not stake everything on a few.
+        """
+        self._smoothed = smoothed
         assert problem.targets is not None
         self.gram, self.size = problem.gram, len(problem.gram)
         self._problem = problem
@@ -39,32 +45,27 @@ class GaussianProcess:
         # Each kernel starts at unit variance, whatever its normalisation.
         share = self.share.astype(self.gram.dtype)
         variances = self.gram.inner(np.diag(share) - np.outer(share, share))
-        self._scales = reciprocal(variances * (variances > 1e-12 * variances.max()))
-        self._noise = np.minimum(1 / (self.share * self.size), 1e6)
+        self.all_scales = reciprocal(variances * (variances > 1e-12 * variances.max()))
+        self._scales = self.all_scales * np.logical_not(ignored)
+        self.noise = np.minimum(1 / (self.share * self.size), 1e6)
         self._root, groups = np.eye(self.size, dtype=self.gram.dtype), problem.groups
         self._tried = np.zeros(self.gram.n_kernels)  # the weights behind `_root`
+        self.tried_noise = np.full(1 + (groups is not None), 0.1)
         self._same_group = None if groups is None else groups[:, None] == groups
 
     def optimise(self, cost: Cost, steps: int, start: Array | None = None) -> Array:
         """Weights that sum to 1, by L-BFGS in their logarithms and those of the noise."""
-        count, dtype = self.gram.n_kernels, self.gram.dtype
-        floor = _LEAST_NOISE * (10 if dtype == np.float32 else 1)
+        count = self.gram.n_kernels
 
         def objective(logs: Array) -> tuple[float, Array]:
             values = np.exp(logs)
-            weights = values[:count] * self._scales
-            matrix = self.gram.matrix(weights)
-            covariance = matrix + dtype.type(1)  # the constant stands for the intercept
-            covariance[np.diag_indices(self.size)] += (values[count] + floor) * self._noise
-            if self._same_group is not None:
-                covariance += dtype.type(values[-1]) * self._same_group
             try:
-                with self._problem.threaded_blas():
-                    self._root, self._tried = inverse_root(covariance), weights
-                    value, gradient = cost(self._root)
+                value, gradient = self._evaluate(
+                    cost, values[:count] * self._scales, values[count:]
+                )
             except LinAlgError:  # an indefinite kernel: the line search will step back
                 return 1e3, np.zeros_like(logs)
-            slopes = [*self.gram.inner(gradient) * self._scales, gradient.diagonal() @ self._noise]
+            slopes = [*self.gram.inner(gradient) * self._scales, gradient.diagonal() @ self.noise]
             if self._same_group is not None:
                 slopes.append(gradient.sum(where=self._same_group, dtype=np.float64))
             signal = values[:count].sum() / values.sum()
@@ -72,10 +73,15 @@ class GaussianProcess:
                 _SIGNAL_PENALTY * ((np.arange(len(logs)) < count) - signal) / values.sum()
             )
             value += _SIGNAL_PENALTY * signal
+            total = values[:count].sum()
+            value -= prior @ np.log(values[:count] / total)
+            penalty_slopes[:count] += prior.sum() / total - prior / values[:count]
             return value / self.size, (slopes + penalty_slopes) * values / self.size
 
-        shares = np.ones(count) if start is None else start * reciprocal(self._scales)
-        noises = [0.1] * (1 if self._same_group is None else 2)
+        shares = np.sign(self._scales) if start is None else start * reciprocal(self._scales)
+        used = shares > 0
+        prior = used * min(_PRIOR_PER_KERNEL, _PRIOR_IN_ALL / max(used.sum(), 1)) * self._smoothed
+        noises = np.full(len(self.tried_noise), 0.1)
         logs = np.log(np.append(summing_to_one(shares) + 1e-9, noises))
         limits = {"maxiter": steps, "maxfun": steps + 5, "ftol": 1e-5, "gtol": 1e-7}
         found = minimize(
@@ -87,6 +93,36 @@ class GaussianProcess:
             options=limits,
         )
         return summing_to_one(np.exp(found.x[:count]) * self._scales)
+
+    @property
+    def signal(self) -> float:
+        """The kernels' total variance, as last tried."""
+        return float(self._tried @ reciprocal(self._scales))
+
+    def cost_with(self, cost: Cost, weights: Array) -> float:
+        """The cost of weights that sum to 1, at the signal and noise that were last tried."""
+        tried = self._root, self._tried, self.tried_noise
+        try:
+            return self._evaluate(cost, weights * self._tried.sum(), self.tried_noise)[0]
+        except LinAlgError:
+            return np.inf
+        finally:
+            self._root, self._tried, self.tried_noise = tried
+
+    def covariance(self, matrix: Array, noise: Array) -> Array:
+        """`noise` has the variance of the rows' noise, and then any of their groups'."""
+        floor = _LEAST_NOISE * (10 if matrix.dtype == np.float32 else 1)
+        covariance = matrix + matrix.dtype.type(1)  # the constant stands for the intercept
+        covariance[np.diag_indices(self.size)] += (noise[0] + floor) * self.noise
+        if self._same_group is not None:
+            covariance += matrix.dtype.type(noise[1]) * self._same_group
+        return covariance
+
+    def _evaluate(self, cost: Cost, weights: Array, noise: Array) -> tuple[float, Array]:
+        covariance = self.covariance(self.gram.matrix(weights), noise)
+        with self._problem.threaded_blas():
+            self._root, self._tried, self.tried_noise = inverse_root(covariance), weights, noise
+            return cost(self._root)
 
     def significance(self, targets: Array) -> Array:
         """How much better each kernel matches these columns than it would shuffled ones, as z."""
@@ -104,7 +140,7 @@ class GaussianProcess:
 
         fits, sizes = self.gram.total(moments)
         chance = np.sqrt(2 * sizes * ((targets.T @ targets) ** 2).sum()) / self.size
-        return fits * reciprocal(chance)
+        return fits * reciprocal(chance) * (self._scales > 0)
 
     def evenly(self, kernels: Array) -> Array:
         """Weights that sum to 1, and give the kernels in this mask equal variance."""
@@ -149,6 +185,26 @@ def negative_log_likelihood(process: GaussianProcess) -> Cost:
     return cost
 
 
+def residual_loss(
+    process: GaussianProcess, problem: Problem, residuals: Array
+) -> tuple[float, Array]:
+    """The cost of held-out residuals, and its gradient in them. For classes it is the log loss of
+    the best softmax on the held-out scores, and for numbers that of Gaussian errors.
+    """
+    mass = process.share * process.size
+    if problem.classes is None:
+        total = mass @ (residuals**2).sum(axis=1) + 1e-12
+        return process.size * np.log(total) / 2, process.size * mass[:, None] * residuals / total
+    assert problem.targets is not None
+    scores = problem.targets - process.spread * residuals
+    binary = scores.shape[1] == 1
+    fit = fit_softmax(
+        np.hstack([1 - scores, scores]) if binary else scores, problem.classes, mass, False
+    )
+    slopes = np.diff(fit.errors) if binary else fit.errors
+    return fit.loss * process.size, -fit.sharpness * process.spread * mass[:, None] * slopes
+
+
 def held_out_cost(process: GaussianProcess, problem: Problem) -> Cost:
     """The error on rows that the process has not seen, in closed form.
 
@@ -156,25 +212,6 @@ def held_out_cost(process: GaussianProcess, problem: Problem) -> Cost:
     are (P_gg)⁻¹ A_g. Without groups, each row is a group of its own.
     """
     batches = _groups_by_size(problem.groups, process.size)
-    mass = process.share * process.size
-
-    def log_loss(residuals: Array) -> tuple[float, Array]:
-        """Of a softmax on the held-out scores, at its best sharpness."""
-        assert problem.targets is not None
-        assert problem.classes is not None
-        scores = problem.targets - process.spread * residuals
-        binary = scores.shape[1] == 1
-        logits = np.hstack([1 - scores, scores]) if binary else scores
-        sharpness, loss = fit_sharpness(logits, problem.classes, mass)
-        doubt = 2 / (process.size + 2)
-        errors = softmax(sharpness * logits, axis=1) - doubt / logits.shape[1]
-        errors[np.arange(process.size), problem.classes] -= 1 - doubt
-        slopes = errors[:, 1:] - errors[:, :1] if binary else errors
-        return loss * process.size, -sharpness * process.spread * mass[:, None] * slopes
-
-    def log_squares(residuals: Array) -> tuple[float, Array]:
-        total = mass @ (residuals**2).sum(axis=1) + 1e-12
-        return process.size * np.log(total) / 2, process.size * mass[:, None] * residuals / total
 
     def cost(root: Array) -> tuple[float, Array]:
         inverse = root.T @ root
@@ -188,7 +225,7 @@ def held_out_cost(process: GaussianProcess, problem: Problem) -> Cost:
             return out
 
         residuals = within_groups(blocks, solved)
-        value, slopes = (log_squares if problem.classes is None else log_loss)(residuals)
+        value, slopes = residual_loss(process, problem, residuals)
         back = within_groups(blocks, slopes.astype(root.dtype))
         couplings = [back[rows] @ residuals[rows].mT for rows in batches]
         gradient = inverse @ (within_groups(couplings, inverse) - back @ solved.T)

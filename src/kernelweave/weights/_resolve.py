@@ -11,9 +11,10 @@ from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._data.ids import ids_of
 from kernelweave.weights._alignment import Alignment, Nonlinear
+from kernelweave.weights._automatic import Automatic
 from kernelweave.weights._base import Problem, Weighting
 from kernelweave.weights._easymkl import EasyMKL
-from kernelweave.weights._evidence import Automatic, Evidence
+from kernelweave.weights._evidence import Evidence
 from kernelweave.weights._grid import Grid
 from kernelweave.weights._lp_norm import LpNorm
 
@@ -43,6 +44,12 @@ class Fixed(Weighting):
             raise ValueError(
                 f"weights must be finite, non-negative and not all zero; got {listing(numbers)}."
             )
+
+    def suits(self, names: list[str]) -> bool:
+        """Whether these numbers are for kernels of these names, or else for the views."""
+        if isinstance(self.values, Mapping):
+            return set(self.values) in (set(names), set(self.views or ()))
+        return len(self.values) in (len(names), len(self.views or ()))
 
     def learn(self, problem: Problem) -> Array:
         if self.values is None:

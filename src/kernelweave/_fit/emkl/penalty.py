@@ -47,17 +47,18 @@ def symmetrised(values: Array, rho: float | None) -> tuple[Array, float]:
 def wanted_distances(basis: RowBasis) -> Array:
     """d: the centres' squared distances under a Gaussian kernel as wide as their mean distance.
 
-    Views are averaged, and a pair that lacks a view takes that view's mean.
+    Views count by their shares, and a pair that lacks a view takes that view's mean.
     """
     distances = np.zeros((len(basis), len(basis)))
-    for operand, present in zip(basis.operands, basis.centres.present, strict=True):
+    views = zip(basis.operands, basis.centres.present, basis.view_shares, strict=True)
+    for operand, present, share in views:
         if present.any():
             squares = squared_distances(operand, operand)
             pairs = present[:, None] & present
             similar = gaussian(squares, np.sqrt(squares).mean(where=pairs) or 1.0)
-            distances += 2 - 2 * np.where(pairs, similar, similar.mean(where=pairs))
+            distances += 2 * share * (1 - np.where(pairs, similar, similar.mean(where=pairs)))
     np.fill_diagonal(distances, 0)
-    return distances / len(basis.operands)
+    return distances
 
 
 def logdet_step(

@@ -15,14 +15,20 @@ from kernelweave._fit.emkl.least_squares import SCORED_ROWS, Design, LeaveOut, N
 from kernelweave._fit.emkl.penalty import logdet_step, symmetrised, wanted_distances
 from kernelweave._fit.emkl.rows import DistinctRows
 from kernelweave._fit.emkl.widths import read_bandwidths, rule_widths
+from kernelweave._fit.fusion import FusionMethod
 from kernelweave._fit.plan import Job, Solution
+from kernelweave._fit.routes import EXACT
+from kernelweave._fit.search import TUNING_ROWS
 from kernelweave._fit.shard import Shard
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.dictionary import Dictionary
 from kernelweave._kernels.specification import choose_kernels, feature_members
 from kernelweave._model.model import FitRecord
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.outcome import HeldOut, Targets
+from kernelweave._runtime.shards import LocalShards
+from kernelweave._solvers.losses import SquaredError
 
 _ALPHAS = [10 ** (power / 2) for power in range(-10, 7)]  # for rows of weight 1
 # Each stretch of the widths costs a fit, so past these sizes a smaller problem chooses it.
@@ -46,11 +52,13 @@ class EMKLMethod:
     alphas: list[float] | None
     deltas: list[float]
     rho: float | None
+    weights: Any
     family = "emkl"
 
     def solve(self, job: Job) -> Solution:
+        job.outcome.check(job.rows.targets, SquaredError(1.0))
         solution = _Search(self, job, job.rows).run()
-        if job.plan.calibrate and any(job.transforms.uses_labels):
+        if job.plan.holds_out and any(job.transforms.uses_labels):
             solution.held_out = self._refitted_scores(job)
         record = solution.record
         if job.plan.rank == "auto" and record.rank is not None:
@@ -65,7 +73,7 @@ class EMKLMethod:
                 "smaller delta or a larger rho.",
                 ConvergenceWarning,
             )
-        return solution if job.plan.calibrate else replace(solution, held_out=None)
+        return solution if job.plan.holds_out else replace(solution, held_out=None)
 
     def _refitted_scores(self, job: Job) -> HeldOut:
         """The closed form cannot take a row's label out of a transform, so folds are refitted."""
@@ -92,8 +100,8 @@ class _Search:
         )
         reference = rows_for_every_view(sample, _REFERENCE_ROWS, seed)
         views = training_views(layout, sample, targets.weights, reference, self._transforms)
-        choices = choose_kernels(layout, views, "rbf", job.plan.scale)
-        self._channels, members = feature_members(sample, views, choices, False, seed)
+        choices = choose_kernels(layout, views, "rbf", job.plan.scale, Dictionary.BASIC)
+        self._channels, members = feature_members(sample, views, choices, False, seed, {})
         self._names = [member.name for member in members]
         given = [widths for widths in self._bandwidths if isinstance(widths, np.ndarray)]
         self._distinct = DistinctRows.of(sample, targets, given, seed)
@@ -101,7 +109,20 @@ class _Search:
         self._alphas = method.alphas or [alpha * targets.weights.mean() for alpha in _ALPHAS]
         self._intercept = job.outcome.neutral_scores(targets)
         self._centres = self._distinct.centres(self._affordable_centres())
+        self._shares = self._view_shares()
         self._stretchy = np.array([isinstance(b, str) and b == "auto" for b in self._bandwidths])
+
+    def _view_shares(self) -> Array:
+        """The weights that `KernelFusion` gives to an RBF kernel on each view, on a sample."""
+        weights, job, n_views = self._method.weights, self._job, len(self._channels)
+        if isinstance(weights, str) and weights == "uniform":
+            return np.full(n_views, 1 / n_views)
+        some = self._distinct.sampled(TUNING_ROWS)
+        kept = np.union1d(some.rows, rows_for_every_view(self._sample, n_views, job.plan.seed))
+        rows = self._rows.take(kept)
+        rows.targets.weights[kept.searchsorted(some.rows)] = some.targets.weights
+        job = replace(job, route=EXACT, shards=LocalShards(rows, len(rows), job.resources))
+        return np.array(FusionMethod("rbf", "trace", weights).weigh(job)[3].view_weights)
 
     def run(self) -> Solution:
         stretch = 1.0
@@ -109,7 +130,7 @@ class _Search:
             if len(self._centres) <= _STRETCH_CENTRES and len(self._distinct.rows) <= _STRETCH_ROWS:
                 return self._best_stretch()[1]
             stretch = self._smaller()._best_stretch()[0]
-        scored = self._job.plan.calibrate or len(self._alphas) * len(self._method.deltas) > 1
+        scored = self._job.plan.holds_out or len(self._alphas) * len(self._method.deltas) > 1
         leave_out = LeaveOut(self._distinct, self._centres) if scored else None
         return self._fit(self._basis().stretched(self._stretchy, stretch), leave_out)[1]
 
@@ -171,7 +192,7 @@ class _Search:
         rows = self._distinct.rows[self._centres]
         centres = self._sample.take(rows)
         widths = np.ones(centres.present.shape)
-        basis = RowBasis(self._channels, centres, widths, np.zeros_like(widths))
+        basis = RowBasis(self._channels, centres, widths, np.zeros_like(widths), self._shares)
         for view, bandwidth in enumerate(self._bandwidths):
             if not isinstance(bandwidth, str):
                 widths[view] = bandwidth[rows] if isinstance(bandwidth, np.ndarray) else bandwidth
@@ -211,7 +232,7 @@ class _Search:
                 alpha, loss = self._alphas[best], losses[best]
                 held_out = HeldOut(leave_out.targets, scores[best].copy())
             coef = resources.interruptibly(size, equations.solve, penalty.matrix, alpha)
-            shares = np.full(len(self._names), 1 / len(self._names))
+            shares = self._shares
             record = FitRecord(self._names, shares, shares.tolist(), job.n_given, job.mass, rank)
             record.chosen = {"alpha": float(alpha), "delta": delta, "rho": rho}
             record.support, record.dual_coef = self._rows.rows[rows[self._centres]], coef.T.copy()

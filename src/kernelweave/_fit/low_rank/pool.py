@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array
-from kernelweave._data.sampling import LEAST_PER_STRATUM
+from kernelweave._data.sampling import least_per_stratum
 from kernelweave._fit.shard import Shard
 from kernelweave._runtime.resources import Resources
 from kernelweave._runtime.shards import Shards
@@ -59,7 +59,7 @@ class _Census:
     def of(cls, shard: Shard, resources: Resources, n_strata: int, size: int, seed: int) -> Self:
         cells, n_views = _cells(shard), len(shard.sample.present)
         totals = [np.bincount(row, shard.targets.weights, 2 * n_strata) for row in cells]
-        per_stratum = int(np.clip(size // n_strata, 2, LEAST_PER_STRATUM))
+        per_stratum = least_per_stratum(size, n_strata)
         quotas = [size, *[min(_LEAST_PER_VIEW, size // 10)] * n_views, *[1] * n_views, per_stratum]
         return cls(shard.priorities(seed), cells, np.array(totals), quotas)._lowest()
 

@@ -13,7 +13,7 @@ from kernelweave._fit.plan import Job
 from kernelweave._fit.search import Choice
 from kernelweave._fit.shard import Shard
 from kernelweave._fit.trial import Trial
-from kernelweave._outcomes.outcome import HeldOut
+from kernelweave._outcomes.outcome import HeldOut, Targets
 from kernelweave._runtime.memory import Budget
 from kernelweave._solvers.machine import Fit, view_terms
 
@@ -28,6 +28,14 @@ def automatic_rank(n_mixes: int, memory: Budget) -> int:
     while rank > 50 and not memory.could_hold(2 * working_bytes(rank * n_mixes, np.dtype("f4"))):
         rank = rank * 4 // 5
     return rank
+
+
+def calibration_fold(pool: Targets, ranks: Array, mass: float) -> Array:
+    """A mask of rows of the pool whose groups and repeats are at most a tenth of the whole mass."""
+    n_folds = 10
+    if pool.groups is None and ranks.max() >= 0.9 * len(ranks):
+        n_folds = max(int(10 * pool.weights.sum() / mass), 2)
+    return assign_folds(ranks, pool.strata, pool.groups, n_folds) == 1
 
 
 class LowRankSolver:
@@ -78,7 +86,9 @@ class LowRankSolver:
             shards = shards.derive(Shard.transformed, job.transforms)
         method: Any = job.plan.method
         tol = method.tol * np.clip(shards.n_rows / _MANY_ROWS, 0.01, 1)
-        fold, loss = self._fold() if hold_out else None, exact.loss(*choice.strengths)
+        loss, fold = exact.loss(*choice.strengths), None
+        if hold_out:
+            fold = np.flatnonzero(calibration_fold(pool.targets, self._pool.ranks, job.mass))
         shared, n_tasks = len(self.features) == 1, len(exact.tasks)
         parts, solutions, scores, steps = [], [], [], 0
         for k, features in enumerate(self.features):
@@ -103,13 +113,6 @@ class LowRankSolver:
         fit = Fit(weights, coef.reshape(len(coef), -1), intercept.ravel(), lower, gap, steps, True)
         fit.converged = fit.relative_gap <= method.tol
         return fit, None if fold is None else HeldOut(pool.targets, np.hstack(scores), fold)
-
-    def _fold(self) -> Array:
-        """Rows of the pool whose groups and repeats are at most about a tenth of all rows."""
-        targets, ranks, n_folds = self._pool.targets, self._pool.ranks, 10
-        if targets.groups is None and ranks.max() >= 0.9 * len(ranks):
-            n_folds = max(int(10 * targets.weights.sum() / self._job.mass), 2)
-        return np.flatnonzero(assign_folds(ranks, targets.strata, targets.groups, n_folds) == 1)
 
     def _scores(self, features: Features, coef: Array, intercept: Array, rows: Array) -> Array:
         sample, resources = self._pool.gram.sample.take(rows), self._job.resources

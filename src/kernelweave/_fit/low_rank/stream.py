@@ -122,7 +122,7 @@ class _Learner:
             if not reservoir.is_whole or self._n_rows >= growth * stream.tuned_at:
                 return self._restart(reservoir)
             return self._descend(stream) if grown else stream, None
-        if job.plan.calibrate and len(entering):
+        if job.plan.holds_out and len(entering):
             stream, held_out = self._score_before_learning(stream, batch.take(entering))
         if self._n_rows >= _GROWTH * stream.tuned_at and len(reservoir) >= capacity / 4:
             stream = self._reweigh(replace(stream, tuned_at=self._n_rows))
@@ -141,10 +141,10 @@ class _Learner:
 
         search = Search(landmarks.approximation(), len(pool))
         choice, held_out = search.choose_strength(choice), None
-        if job.plan.calibrate:  # with nothing to tune on, on no rows
+        if job.plan.holds_out:  # with nothing to tune on, on no rows
             nothing = HeldOut(pool.targets, np.zeros((0, search.whole.machine.n_scores)), slice(0))
             held_out = search.held_out(choice) if _can_tune(pool) else nothing
-        fit, fold = search.solve(choice, hold_out=job.plan.calibrate and held_out is None)
+        fit, fold = search.solve(choice, hold_out=job.plan.holds_out and held_out is None)
         scores = search.whole.machine.scores(fit, np.arange(len(pool)))
         search.whole.gram.release()
         scores, mass = job.outcome.without_absent(pool.targets, scores), pool.targets.weights.sum()
@@ -169,9 +169,12 @@ class _Learner:
     def _score_before_learning(self, stream: Stream, new: Shard) -> tuple[Stream, HeldOut | None]:
         scores = stream.descent.expansion().scores(new.sample, self._job.resources)
         latest = np.column_stack([scores, new.targets.values])
-        recent = np.vstack([stream.recent, latest])[-_MOST_TO_CALIBRATE:]
-        values = recent[:, -1].astype(new.targets.values.dtype)
-        held_out = HeldOut(Targets(self._job.outcome, values, np.ones(len(recent))), recent[:, :-1])
+        recent = np.vstack([stream.recent.reshape(-1, latest.shape[1]), latest])[
+            -_MOST_TO_CALIBRATE:
+        ]
+        scores, values = np.split(recent, [scores.shape[1]], axis=1)
+        values = values.reshape(-1, *new.targets.values.shape[1:]).astype(new.targets.values.dtype)
+        held_out = HeldOut(Targets(self._job.outcome, values, np.ones(len(recent))), scores)
         return replace(stream, recent=recent), held_out if len(
             recent
         ) >= _LEAST_TO_CALIBRATE else None

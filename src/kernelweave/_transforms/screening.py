@@ -1,0 +1,79 @@
+"""Finding the few columns of a view that are associated with the labels.
+
+Each column gets two score tests against the targets' ranks: of its own ranks, which finds a trend
+or a shift, and of their squared distance from the middle, which finds a U shape or a change of
+spread. With Z the weighted, centred targets made orthonormal, ‖Z'x‖² / var(x) is χ² under the
+null hypothesis, as in the test of Kruskal and Wallis.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from kernelweave._arrays import Array, Table, reciprocal, row_chunks
+from kernelweave._transforms.scaling import Quantile, Root, Scaling
+from kernelweave._transforms.training_view import TrainingView
+
+_FALSE_DISCOVERY_RATE = 0.05
+
+
+@dataclass
+class Labels:
+    """`targets` is (n_rows, n_outputs). Each row of `weights` gives one screening's row weights."""
+
+    targets: Any
+    weights: Array
+
+
+def log_p_values(view: TrainingView, labels: Labels) -> Array:
+    """(n_screenings, n_columns), from one pass over the view."""
+    weights = labels.weights * (view.weights > 0)
+    contrasts = [_contrasts(labels.targets, row) for row in weights]
+    stacked, shares = np.hstack(contrasts), weights * reciprocal(weights.sum(1, keepdims=True))
+    # Ranks would make a sparse view dense, and square roots tame its tails well enough.
+    is_dense = view.density >= 0.5
+    scaling: Scaling = view.scaling(Quantile if is_dense else Root)
+    sums = np.zeros((1 + is_dense, stacked.shape[1] + 2 * len(weights), view.width))
+    for rows in row_chunks(view.table, least=128):
+        values: Table = scaling(view.filled(view.table[rows]))
+        for total, x in zip(
+            sums, [values, (values - 0.5) ** 2] if is_dense else [values], strict=True
+        ):
+            share = shares[:, rows]
+            total += np.vstack([stacked[rows].T @ x, share @ x, share @ (x * x)])
+
+    products, means, squares = np.split(sums, [-2 * len(weights), -len(weights)], axis=1)
+    variances = np.where(squares - means**2 > 1e-12 * squares, squares - means**2, 0)
+    ends = np.cumsum([part.shape[1] for part in contrasts])
+    found = np.zeros((len(weights), view.width))
+    for k, part in enumerate(np.split(products, ends[:-1], axis=1)):
+        statistic = ((part**2).sum(axis=1) * reciprocal(variances[:, k])).max(axis=0)
+        found[k] = _log_tail(statistic, part.shape[1]) + np.log(len(sums))
+    return found
+
+
+def count_discoveries(log_p: Array) -> int:
+    """How many columns pass the procedure of Benjamini and Hochberg."""
+    limits = np.log(_FALSE_DISCOVERY_RATE * np.arange(1, len(log_p) + 1) / len(log_p))
+    return int(np.flatnonzero(np.sort(log_p) <= limits).max(initial=-1)) + 1
+
+
+def leading_columns(log_p: Array, count: int) -> Array:
+    return np.sort(np.argsort(log_p, kind="stable")[:count])
+
+
+def _contrasts(targets: Array, weights: Array) -> Array:
+    used, out = weights > 0, np.zeros(targets.shape)
+    if used.any():
+        ranks = stats.rankdata(targets[used], axis=0)
+        out[used] = weights[used, None] * (ranks - np.average(ranks, 0, weights[used]))
+    basis, sizes, _ = np.linalg.svd(out, full_matrices=False)
+    return basis[:, sizes > 1e-8 * sizes.max() + 1e-9 * weights.max()]
+
+
+def _log_tail(statistic: Array, degrees: int) -> Array:
+    """Far in the tail, where the probability underflows, the order of the columns is kept."""
+    tail = stats.chi2.sf(statistic, max(degrees, 1))
+    return np.where(tail > 1e-300, np.log(np.maximum(tail, 1e-300)), -691 - statistic)

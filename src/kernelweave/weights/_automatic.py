@@ -1,0 +1,171 @@
+"""`weights="auto"`. docs/methods.md gives its steps."""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import LinAlgError
+from scipy.optimize import minimize
+
+from kernelweave._arrays import Array, reciprocal
+from kernelweave._solvers.newton_system import inverse_root
+from kernelweave.weights._base import Problem, Weighting, summing_to_one
+from kernelweave.weights._gaussian_process import (
+    Cost,
+    GaussianProcess,
+    held_out_cost,
+    negative_log_likelihood,
+    residual_loss,
+)
+
+_PRUNED_SHARE = 0.04
+_FEW_ROWS = 75
+_SIGNIFICANT = 4.0
+# The held-out loss, in nats a row, that speed may cost for each doubling of rows past the sample.
+_LOSS_PER_DOUBLING = 1e-3
+_ABSENT = -25.0  # the logarithm of a variance of nothing
+_LEAST_GAIN = (
+    1.5  # in nats, for each kernel that saw the labels: fitting its weight gains some by chance
+)
+
+
+class Automatic(Weighting):
+    """A blend of the most likely weights and those of least held-out error.
+
+    The first are the steadier; the second aim at the decision rather than at the targets' values.
+    Kernels that saw the labels would win both unfairly, so they are added last, by folds.
+    """
+
+    uses_model = False
+    required_labels = "targets"
+
+    def learn(self, problem: Problem) -> Array:
+        supervised = problem.uses_labels
+        process, weights = (
+            GaussianProcess(problem, supervised, smoothed=True),
+            np.zeros(len(supervised)),
+        )
+        if not supervised.all():
+            held_out = held_out_cost(process, problem)
+            if problem.groups is None:
+                weights = _blend(process, held_out, problem)
+            else:
+                weights = process.optimise(held_out, 20)
+            weights = process.pruned(weights, _PRUNED_SHARE)
+            weights = _with_fewer_distances(problem, process, held_out, weights)
+        return _with_supervised(problem, process, weights) if supervised.any() else weights
+
+
+def _blend(process: GaussianProcess, held_out: Cost, problem: Problem) -> Array:
+    informative = process.significance(process.targets) > _SIGNIFICANT
+    # A product also matches what its factors do, so it must earn its place on their residuals.
+    if (plain := informative & [len(factors) == 1 for factors in problem.factors]).any():
+        informative = plain
+    likely = _likely_among_relevant(process, informative, problem.units > 0)
+    # From the square root, useless kernels start low and the merely redundant get a chance.
+    accurate = process.optimise(held_out, 6, np.sqrt(likely))
+    # On few rows the best view wins partly by luck, and the plain average is the safer bet.
+    shrinkage = (_FEW_ROWS / process.size) ** 2
+    return (likely + accurate) / 2 + shrinkage * process.evenly(
+        informative | (not informative.any())
+    )
+
+
+def _likely_among_relevant(process: GaussianProcess, informative: Array, units: Array) -> Array:
+    """The most likely weights of the views that explain the targets, or what those leave over.
+
+    Among many useless views, some would fit the noise by chance.
+    """
+    cost = negative_log_likelihood(process)
+    relevant: Any = units[units @ informative].any(axis=0) | (not informative.any())
+    # Few steps suffice, and stopping early also keeps the weights from fitting chance.
+    likely = process.optimise(cost, 15, process.evenly(relevant))
+    if not relevant.all():
+        late = ~relevant & (process.significance(process.residuals()) > _SIGNIFICANT)
+        if late.any():
+            relevant |= units[units @ late].any(axis=0)
+            likely = process.optimise(cost, 15, process.evenly(relevant))
+    return likely * relevant
+
+
+def _with_fewer_distances(
+    problem: Problem, process: GaussianProcess, held_out: Cost, weights: Array
+) -> Array:
+    """Each group of kernels costs a pass over all pairs of rows. On more rows than the sample the
+    lightest are dropped in turn, for as long as the held-out loss holds.
+    """
+    allowed = _LOSS_PER_DOUBLING * process.size * np.log2(problem.n_training_rows / process.size)
+    if allowed <= 0:
+        return weights
+    limit, views = process.cost_with(held_out, weights) + allowed, problem.view_shares
+    products = [[k] for k, factors in enumerate(problem.factors) if len(factors) > 1]
+    for group in sorted(problem.cost_groups + products, key=lambda group: weights[group].sum()):
+        heirs = weights * (views @ views[group[0]] > 0)  # the view's other kernels
+        heirs[group] = 0
+        if weights[group].any() and heirs.any():
+            fewer = weights + heirs * (weights[group].sum() / heirs.sum())
+            fewer[group] = 0
+            weights = fewer if process.cost_with(held_out, fewer) <= limit else weights
+    return weights
+
+
+def _with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> Array:
+    """The mix of `base` and the kernels that saw the labels with the least cross-validated loss."""
+    supervised, folds, dtype = problem.uses_labels, problem.folds(), problem.gram.dtype
+    variance = base @ reciprocal(process.all_scales)
+    unit = base / variance if variance else base
+    shared = problem.gram.matrix(unit) if variance else np.zeros((process.size,) * 2, dtype)
+    scales, count = process.all_scales[supervised], int(supervised.sum())
+
+    def objective(logs: Array) -> tuple[float, Array]:
+        """`logs` are those of the kernels' variances, of the base's, and of the noise."""
+        values, residuals, solved = np.exp(logs), process.targets.astype(float), []
+        noise = np.append(values[-1], process.tried_noise[1:])
+        for rows, gram in folds:
+            gram.keep()
+            matrix = dtype.type(values[-2]) * shared + gram.matrix(values[:count] * scales)
+            covariance, train = (
+                process.covariance(matrix, noise),
+                np.delete(np.arange(process.size), rows),
+            )
+            try:
+                root = inverse_root(covariance.take(train, 0).take(train, 1))
+            except LinAlgError:
+                return 1e9, np.zeros_like(logs)
+            across, coef = covariance[rows].take(train, 1), np.zeros_like(process.targets)
+            coef[train] = root.T @ (root @ process.targets[train])
+            residuals[rows] -= across @ coef[train]
+            solved.append((train, root.T @ (root @ across.T), coef))
+        value, slopes = residual_loss(process, problem, residuals)
+        gradient = np.zeros(len(logs))
+        for (rows, gram), (train, smoother, coef) in zip(folds, solved, strict=True):
+            adjoint = np.zeros(coef.shape)  # a change D of the covariance adds <adjoint, D coef>
+            adjoint[rows], adjoint[train] = -slopes[rows], smoother @ slopes[rows]
+            gradient[:count] += np.tensordot(gram.times(coef), adjoint) * scales
+            gradient[-2:] += (
+                np.vdot(adjoint, shared @ coef),
+                np.vdot(adjoint, process.noise[:, None] * coef),
+            )
+        return value / 10, gradient * values / 10
+
+    signal = process.signal if variance else 1.0
+    start = np.log([*[signal / 2 / count] * count, signal / 2, process.tried_noise[0]])
+    options = {"maxiter": 8, "maxfun": 10, "ftol": 1e-4}
+    found = minimize(
+        objective,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(_ABSENT, 6)] * len(start),
+        options=options,
+    )
+    if variance:  # the base alone, as it was and with the noise that the mix has
+        variances = np.exp(found.x)
+        rivals = [signal, process.tried_noise[0]], [variances[:-1].sum(), variances[-1]]
+        alone = min(objective(np.r_[[_ABSENT] * count, np.log(rival)])[0] for rival in rivals)
+        if (alone - found.fun) * 10 < _LEAST_GAIN * count:
+            return base
+    shares = summing_to_one(np.exp(found.x[:-1]) * np.append(scales > 0, variance > 0))
+    shares *= shares > _PRUNED_SHARE / 2 * shares.max()
+    weights = shares[-1] * unit
+    weights[supervised] = shares[:-1] * scales
+    return summing_to_one(weights)
