@@ -32,8 +32,8 @@ def make_rows(n_rows, seed):
 
 
 def make_wide(n_rows):
-    """Two classes that two columns in sixty tell apart."""
-    X, y = np.random.default_rng(0).normal(size=(n_rows, 60)), np.arange(n_rows) % 3 == 0
+    """Two classes that two columns in 200 tell apart."""
+    X, y = np.random.default_rng(0).normal(size=(n_rows, 200)), np.arange(n_rows) % 3 == 0
     X[y, :2] += 3
     return X, y
 

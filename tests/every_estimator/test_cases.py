@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from estimators import each_classifier, each_estimator, each_with, make, scores
+from estimators import each, each_classifier, each_estimator, each_with, make, scores
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import rbf_stack
 from scipy import sparse
@@ -144,7 +144,7 @@ def test_an_indefinite_kernel_is_named_and_survived(name, change, data):
     assert np.isfinite(model.weights_).all()
 
 
-@each_with("weights")
+@each(lambda model: {"kernels", "weights"} <= model.get_params().keys())
 @pytest.mark.parametrize("weights", ["auto", "l1"])
 def test_twin_and_zero_kernels_get_finite_weights(name, weights, data):
     X, y, _ = data

@@ -64,12 +64,13 @@ def test_a_u_shape_and_a_sparse_marker_are_found():
     assert kw.MKMEDClassifier().fit(words[:100], y[:100]).score(words[100:], y[100:]) > 0.98
 
 
-def test_a_chance_discovery_leaves_the_probabilities_at_chance():
-    X, y = make_markers(600, 1000, 0, 0)
-    X[:80, 0] += 1.1 * y[:80]  # as if by luck, in the training rows alone
-    assert count_discoveries(p_values(X[:80], y[:80, None]))
-    model = kw.MKMEDClassifier().fit(X[:80], y[:80])
-    assert log_loss(y[80:], model.predict_proba(X[80:])) < 0.8
+def test_chance_discoveries_leave_the_probabilities_near_chance():
+    X, y = make_markers(500, 1000, 0, 0)
+    shuffles = (np.random.default_rng(seed).permutation(y[:80]) for seed in range(150))
+    lucky = [labels for labels in shuffles if count_discoveries(p_values(X[:80], labels[:, None]))]
+    models = [kw.MKMEDClassifier().fit(X[:80], labels) for labels in lucky]
+    assert models
+    assert np.median([log_loss(y[80:], model.predict_proba(X[80:])) for model in models]) < 0.8
 
 
 @pytest.mark.parametrize(

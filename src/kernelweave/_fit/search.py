@@ -70,7 +70,8 @@ class Search:
 
         def learn(trial: Trial, strength: float, start: LearnedWeights) -> LearnedWeights:
             trial.gram.resources.announce("Learning weights")
-            return trial.learn(weighting, strength, self._n_rows, per_task, start)
+            repeats = len(self.gram) - len(self._distinct[0]) if weighting.on_sample else 0
+            return trial.learn(weighting, strength, self._n_rows - repeats, per_task, start)
 
         learned = LearnedWeights(np.empty((0, 0)), coef=start)
         choice = Choice(learned, strengths)

@@ -19,6 +19,7 @@ from kernelweave.weights._gaussian_process import (
 
 _PRUNED_SHARE = 0.04
 _FEW_ROWS = 75
+_LITTLE_NOISE = 0.1  # of the targets' variance
 _SIGNIFICANT = 4.0
 # The held-out loss, in nats a row, that speed may cost for each doubling of rows past the sample.
 _LOSS_PER_DOUBLING = 1e-3
@@ -61,13 +62,14 @@ def _blend(process: GaussianProcess, held_out: Cost, problem: Problem) -> Array:
     if (plain := informative & [len(factors) == 1 for factors in problem.factors]).any():
         informative = plain
     likely = _likely_among_relevant(process, informative, problem.units > 0)
+    # Where little is left unexplained, the likelihood is decisive and needs no hedging.
+    errors, spread = ((process.share @ x**2).sum() for x in (process.residuals(), process.targets))
+    doubt = min(errors / max(_LITTLE_NOISE * spread, 1e-12), 1)
     # From the square root, useless kernels start low and the merely redundant get a chance.
     accurate = process.optimise(held_out, 6, np.sqrt(likely))
     # On few rows the best view wins partly by luck, and the plain average is the safer bet.
-    shrinkage = (_FEW_ROWS / process.size) ** 2
-    return (likely + accurate) / 2 + shrinkage * process.evenly(
-        informative | (not informative.any())
-    )
+    average = process.evenly(informative | (not informative.any()))
+    return likely + doubt * (accurate + 2 * (_FEW_ROWS / process.size) ** 2 * average)
 
 
 def _likely_among_relevant(process: GaussianProcess, informative: Array, units: Array) -> Array:
