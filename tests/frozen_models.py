@@ -6,6 +6,7 @@
 A released file is never written again: it stands for the files that users hold.
 """
 
+import json
 import sys
 import warnings
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
+from synthetic import make_records
 
 import kernelweave as kw
 from kernelweave import kernels, weights
@@ -119,6 +121,11 @@ def recipes():
         ),
         "screened": (kw.MKMEDClassifier(), make_wide(40), make_wide(6)[0]),
         "mixed": (kw.MKLRegressor(weights="uniform"), (mixed, targets[:, 0]), mixed[:6] * 2),
+        "records": (
+            kw.MKMEDClassifier(kernels="rbf", weights="uniform", transforms=kw.transforms.Text()),
+            make_records(40, 0),
+            make_records(6, 1)[0],
+        ),
         "emkl_weights": (kw.EMKLClassifier(VIEWS, weights=[3, 1]), (X, y), new),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),
         "emkl_regressor": (kw.EMKLRegressor(VIEWS, rank=12), (gaps, targets[:, 0]), new),
@@ -135,7 +142,9 @@ def fitted(estimator, arguments):
 
 def outputs(model, X):
     """What every method of the model makes of X. Labels are given as text."""
-    if hasattr(model, "feature_names_in_"):
+    if X.dtype.kind == "U":  # typed columns, kept as JSON
+        X = pd.DataFrame(json.loads(X.item()))
+    elif hasattr(model, "feature_names_in_"):
         X = pd.DataFrame(X, columns=model.feature_names_in_)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Views that every training row had")
@@ -150,6 +159,8 @@ def main(again):
     for name, (estimator, arguments, new) in known.items():
         if name in again or not (FOLDER / f"{name}.kw").exists():
             model = fitted(estimator, arguments)
+            if isinstance(new, pd.DataFrame):
+                new = np.array(new.to_json(orient="records", date_format="iso"))
             np.savez(FOLDER / f"{name}.npz", X=new, **outputs(model, new))
             kw.save(model, FOLDER / f"{name}.kw")
             print("Wrote", name)

@@ -1,6 +1,7 @@
 """Small seeded data sets."""
 
 import numpy as np
+import pandas as pd
 
 
 def make_views(n_rows, n_classes=2, widths=(4, 3), gaps=None, seed=0):
@@ -24,3 +25,21 @@ def make_smooth(n_rows):
     X = rng.normal(size=(n_rows, 6))
     y = np.sin(1.5 * X[:, 0]) + X[:, 1] * X[:, 2] / 2 + 0.7 * X[:, 3]
     return X, y + rng.normal(0, 0.1, n_rows), {"a": slice(0, 3), "b": slice(3, 6)}
+
+
+def make_records(n_rows, seed=0):
+    """A frame with each kind of column, and two classes that its text tells apart."""
+    rng, y = np.random.default_rng(seed), np.arange(n_rows) % 2
+    filler = rng.choice(["red", "wool", "coat", "size", "long", "soft", "warm"], (n_rows, 4))
+    verdicts = np.where(y, "lovely", "awful")
+    frame = {
+        "age": rng.uniform(20, 80, n_rows),
+        "member": rng.random(n_rows) < 0.5,
+        "shop": rng.choice(["north", "south", "web"], n_rows),
+        "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(999, size=n_rows), "D"),
+        "review": [
+            " ".join([verdict, *words]) for verdict, words in zip(verdicts, filler, strict=True)
+        ],
+        "photo": list(rng.normal(size=(n_rows, 3))),
+    }
+    return pd.DataFrame(frame), y

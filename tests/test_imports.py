@@ -22,7 +22,7 @@ LAYERS = [
     ["_outcomes"],
     ["weights"],
     ["_solvers"],
-    ["_gram", "kernels"],
+    ["_gram", "kernels", "transforms"],
     ["_kernels"],
     ["_transforms"],
     ["_data"],

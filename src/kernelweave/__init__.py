@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from kernelweave import inspection as inspection
     from kernelweave import kernels as kernels
+    from kernelweave import transforms as transforms
     from kernelweave import weights as weights
     from kernelweave._data.join import join_views as join_views
     from kernelweave._estimators.emkl import EMKLClassifier as EMKLClassifier
@@ -38,7 +39,7 @@ _EXPORTS = {
     "_readers.read": ["read_data", "read_table"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-_SUBMODULES = ("inspection", "kernels", "weights")
+_SUBMODULES = ("inspection", "kernels", "transforms", "weights")
 __all__ = [*_HOMES, *_SUBMODULES]
 
 

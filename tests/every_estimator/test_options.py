@@ -43,7 +43,7 @@ def refusal(name, chosen):
     weights = chosen.get("weights")
     if name == "one_class" and weights in NEED_LABELS:
         return "needs (targets|classes)"
-    if name in ("ridge", "svr") and weights == "easymkl":
+    if name in ("ridge", "svr", "emkl_regressor") and weights == "easymkl":
         return "needs classes"
     if chosen.get("input") == "precomputed" and chosen.get("normalize") == "sphere":
         return "sphere"

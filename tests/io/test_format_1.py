@@ -68,7 +68,10 @@ def test_every_stored_type_comes_out_of_an_old_file(tmp_path):
         kw.save(kw.load(path), tmp_path / "again.kw")
         with zipfile.ZipFile(tmp_path / "again.kw") as archive:
             json.loads(archive.read("model.json"), object_hook=lambda found: tags.update(found))
-    assert {*CLASSES, *_BUILDERS, "array", "float"} - tags == {"Weighting"}  # which is abstract
+    assert {*CLASSES, *_BUILDERS, "array", "float"} - tags == {
+        "Weighting",  # which is abstract
+        "Pretrained",  # which needs a download; test_pretrained.py saves one
+    }
 
 
 def test_the_manual_states_the_schema():

@@ -1,14 +1,18 @@
 """From the `views` argument, and from column names, to positions."""
 
+import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, Index
-from kernelweave._checks import listing
+from kernelweave._checks import listing, warn
 from kernelweave._data.join import check_view_name
+from kernelweave._data.records import CATEGORY, DATE, NUMBER
 
 SINGLE_VIEW = "all"
 
@@ -21,7 +25,45 @@ def goes_by_name(given: list[str] | None, wanted: list[str] | None) -> bool:
     return not numbered or set(given) == set(wanted)
 
 
-def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dict[str, Index]:
+class SomeViews(dict[str, Any]):
+    """Views that leave columns unused on purpose."""
+
+
+def views_by_kind(labels: pd.Index, kinds: list[str]) -> dict[str, Index]:
+    """Numbers and dates, categories, and each column of text or of lists on its own."""
+    shared = {NUMBER: "numbers", DATE: "numbers", CATEGORY: "categories"}
+    found: dict[str, list[int]] = {name: [] for name in shared.values()}
+    for position, (label, kind) in enumerate(zip(labels, kinds, strict=True)):
+        name = shared.get(kind) or re.sub("_{2,}", "_", str(label)) or kind
+        while kind not in shared and name in found:
+            name += f" ({kind})"
+        found.setdefault(name, []).append(position)
+    return resolve_views({name: part for name, part in found.items() if part}, len(labels))
+
+
+def warn_of_unused(views: Any, columns: list[Index], width: int) -> None:
+    """Positions do not follow a table that grows, as names and patterns do."""
+    if views is None or isinstance(views, SomeViews) or not all(map(_is_positions, views.values())):
+        return
+    used = np.zeros(width, bool)
+    for part in columns:
+        used[part] = True
+    if len(unused := np.flatnonzero(~used)):
+        warn(
+            f"The views are given by position, and leave {len(unused):,} of {width:,} columns "
+            f"unused: {listing(unused.tolist())}. If an earlier step made more columns, the views "
+            "have shifted. Give them by name or by pattern, or drop the unused columns."
+        )
+
+
+def _is_positions(columns: Any) -> bool:
+    if isinstance(columns, slice):
+        return not (isinstance(columns.start, str) or isinstance(columns.stop, str))
+    entries = np.asarray(columns, object).flat
+    return all(isinstance(entry, Integral) and not isinstance(entry, bool) for entry in entries)
+
+
+def resolve_views(views: Any, width: int, frame: pd.DataFrame | None = None) -> dict[str, Index]:
     """Each view's columns as a slice or as positions."""
     if views is None:
         return {SINGLE_VIEW: slice(0, width)}
@@ -30,7 +72,13 @@ def resolve_views(views: Any, width: int, labels: pd.Index | None = None) -> dic
             "views must be None or a dict of view name to columns, such as "
             f"{{'text': slice(0, 100), 'links': [100, 101]}}, not {views!r}."
         )
-    return {check_view_name(name): _positions(name, views[name], width, labels) for name in views}
+    labels, found = None if frame is None else frame.columns, {}
+    for name, columns in views.items():
+        if callable(columns) and frame is None:
+            raise ValueError(f"View {name!r} is a function of a data frame, but X is not one.")
+        columns = columns(frame) if callable(columns) else columns
+        found[check_view_name(name)] = _positions(name, columns, width, labels)
+    return found
 
 
 def count_columns(columns: Any, width: int) -> int | None:
@@ -55,7 +103,7 @@ def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> 
     else:
         positions = np.atleast_1d(columns)
         if positions.dtype.kind in "UOT":
-            positions = named_positions(name, positions.tolist(), labels)
+            positions = named_positions(name, _matching(positions.tolist(), labels), labels)
         elif positions.dtype == bool and positions.shape == (width,):
             positions = np.flatnonzero(positions)
     if positions.size == 0:
@@ -69,6 +117,17 @@ def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> 
     if (np.diff(positions) == 1).all():  # a slice reads the columns without copying them
         return slice(int(positions[0]), int(positions[-1]) + 1)
     return positions
+
+
+def _matching(wanted: list[Any], labels: pd.Index | None) -> list[Any]:
+    """With each pattern, such as ``g_*``, replaced by its matches. An exact name wins."""
+    names = []
+    for name in wanted:
+        if labels is None or not isinstance(name, str) or name in labels:
+            names.append(name)
+        else:
+            names += [label for label in labels if fnmatchcase(str(label), name)] or [name]
+    return names
 
 
 def _level_keys(columns: Any) -> list[Any]:

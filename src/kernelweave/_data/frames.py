@@ -63,12 +63,20 @@ def as_pandas(table: Any) -> Any:
         table = nw.from_arrow(table, backend="pyarrow")
     frame = nw.from_native(table, pass_through=True)
     if isinstance(frame, nw.DataFrame):  # polars would need Arrow to convert a whole frame
-        converted = pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns})
+        converted = pd.DataFrame({name: _cells(frame[name]) for name in frame.columns})
         is_unnamed = frame.columns == [f"column_{k}" for k in range(len(frame.columns))]
         return converted.set_axis(range(converted.shape[1]), axis=1) if is_unnamed else converted
     if isinstance(frame, nw.LazyFrame) and not frame.implementation.is_dask():
         raise ValueError("The table is a lazy frame. Pass its .collect().")
     return table
+
+
+def _cells(column: Any) -> Any:
+    if column.dtype in (nw.Categorical, nw.Enum):
+        return pd.Categorical(column.to_list())
+    if column.dtype == nw.String:
+        return pd.array(column.to_list(), "string")
+    return list(values) if (values := column.to_numpy()).ndim > 1 else values
 
 
 def column_names(table: Any) -> list[str] | None:

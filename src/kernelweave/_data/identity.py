@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, Table, entries, reciprocal, row_chunks, spans, with_entries
+from kernelweave._data.records import as_numbers
 from kernelweave._data.sample import Lookup, Sample
 
 _PROJECTED_KERNEL_COLUMNS = 64
@@ -22,7 +23,7 @@ def row_hashes(sample: Sample) -> Array:
             chunks = (table.matrix[table.rows[rows]] for rows in spans(len(sample), 64))
             by_row = np.concatenate([_hash_rows(chunk, position) for chunk in chunks])
         else:
-            by_row = hashes if table is None else _hash_rows(table, position)
+            by_row = hashes if table is None else _hash_rows(as_numbers(table), position)
         hashes += np.where(present, by_row + pd.util.hash_array(np.array([position + 1])), 0)
     return hashes
 
@@ -64,7 +65,7 @@ def _positions(sample: Sample, seed: int) -> Array:
             columns = table.rows[:_PROJECTED_KERNEL_COLUMNS]
             out[:] = _project(table.matrix[:, columns], seed)[table.rows]
         elif table is not None:
-            out[:] = _project(table, seed)
+            out[:] = _project(as_numbers(table), seed)
     projections -= projections.min(axis=1, keepdims=True, where=present, initial=1e300)
     projections *= present
     projections *= reciprocal(projections.max(axis=1, keepdims=True))

@@ -1,44 +1,92 @@
 """Which columns make up each view, in training data and in new data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from kernelweave._arrays import Array, Index, Table
 from kernelweave._checks import listing
-from kernelweave._data.columns import count_columns, goes_by_name, named_positions, resolve_views
+from kernelweave._data.columns import (
+    count_columns,
+    goes_by_name,
+    named_positions,
+    resolve_views,
+    views_by_kind,
+    warn_of_unused,
+)
 from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import Aligned, align, is_tables
+from kernelweave._data.records import CATEGORY, DATE, NUMBER, TEXT, Records, kind_of, written_order
 from kernelweave._data.sample import Sample, as_table, find_present
 
 
 @dataclass
 class Layout:
-    """The views' names and columns, out of `width` columns that may have names."""
+    """The views' names and columns, out of `width` columns that may have names.
+
+    `kinds` is None if the views hold only numbers, and otherwise has each used column's kind.
+    """
 
     names: list[str]
     columns: list[Index]
     width: int
     column_names: list[str] | None
     textual: bool  # False if the names stand for other labels, such as numbers
+    _: KW_ONLY
+    kinds: list[str | None] | None = None
+    date_order: str | None = None
 
     @classmethod
-    def learn(cls, X: Any, views: Mapping[str, Any] | None) -> tuple[Self, Sample]:
-        """The layout of training data, and that data cut into its views."""
+    def learn(
+        cls, X: Any, views: Mapping[str, Any] | None, as_text: Collection[str] = ()
+    ) -> tuple[Self, Sample]:
+        """The layout of training data, and that data cut into its views.
+
+        Every string is text in the views that are named in `as_text`.
+        """
         if isinstance(X, Aligned):
             layout = cls._of_tables(X, views)
+            layout._learn_kinds([X.tables[name] for name in layout.names], as_text)
+            return layout, layout.read(X, "fit")
+        X, names = _with_names(X)
+        frame, width = X if isinstance(X, pd.DataFrame) else None, X.shape[1]
+        if views is None and frame is not None and (kinds := _kinds(frame)):
+            columns = views_by_kind(frame.columns, kinds)
         else:
-            X, names = _with_names(X)
-            labels = X.columns if isinstance(X, pd.DataFrame) else None
-            named = labels is not None and all(isinstance(label, str) for label in labels)
-            columns = resolve_views(views, X.shape[1], labels)
-            layout = cls(list(columns), list(columns.values()), X.shape[1], names, named)
+            columns = resolve_views(views, width, frame)
+        named = frame is not None and all(isinstance(label, str) for label in frame.columns)
+        layout = cls(list(columns), list(columns.values()), width, names, named)
+        warn_of_unused(views, layout.columns, width)
+        if frame is not None and not all(map(is_numeric_dtype, set(frame.dtypes))):
+            layout._learn_kinds([frame.iloc[:, part] for part in layout.columns], as_text)
         return layout, layout.read(X, "fit")
+
+    def _learn_kinds(self, tables: list[Any], as_text: Collection[str]) -> None:
+        kinds, dates = np.full(self.width, None, object), []
+        for name, columns, table in zip(self.names, self.columns, tables, strict=True):
+            found = _kinds(table) if isinstance(table, pd.DataFrame) else None
+            kinds[columns] = [
+                TEXT if k == CATEGORY and name in as_text else k for k in found or [NUMBER]
+            ]
+            dates += [table.iloc[:, k] for k, kind in enumerate(found or ()) if kind == DATE]
+        if set(kinds) - {None, NUMBER}:
+            self.kinds, self.date_order = kinds.tolist(), written_order(dates)
+
+    def view_kinds(self, view: int) -> list[str] | None:
+        """None if the view holds only numbers."""
+        kinds = [] if self.kinds is None else np.array(self.kinds)[self.columns[view]].tolist()
+        return kinds if set(kinds) - {NUMBER} else None
+
+    def _table(self, view: int, data: Any) -> Table:
+        if (kinds := self.view_kinds(view)) is None:
+            return as_table(data, f"view {self.names[view]!r}")
+        return Records.of(pd.DataFrame(data), kinds, self.date_order)
 
     @classmethod
     def _of_tables(cls, X: Aligned, views: Mapping[str, Any] | None) -> Self:
@@ -119,7 +167,7 @@ class Layout:
                 raise ValueError(
                     f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
                 )
-            tables[view] = as_table(table, f"view {name!r}")
+            tables[view] = self._table(view, table)
         return tables
 
     def _from_columns(
@@ -136,8 +184,8 @@ class Layout:
         for view in range(len(self.names)) if only is None else [only]:
             name, columns = self.names[view], self.columns[view]
             if by_name:
-                columns = named_positions(name, wanted[columns].tolist(), given)
-            tables[view] = as_table(getattr(X, "iloc", X)[:, columns], f"view {name!r}")
+                columns = _by_name(name, wanted[columns].tolist(), given)
+            tables[view] = self._table(view, getattr(X, "iloc", X)[:, columns])
         return tables
 
 
@@ -145,6 +193,24 @@ def _within_view(column: str, view: str) -> str:
     """The name without its view, which `join_views` or a first level of the columns puts there."""
     levels = re.fullmatch(rf"\({re.escape(repr(view))}, '?(.*?)'?\)", column)
     return levels[1] if levels else column.removeprefix(f"{view}:")
+
+
+def _by_name(view: str, wanted: list[str], given: pd.Index) -> Array:
+    """`rna:TP53` and `TP53` stand for each other, if only one side puts views before names."""
+    if not given.isin(wanted).any():
+        bare = [_within_view(column, view) for column in wanted]
+        for names in (bare, [f"{view}:{column}" for column in bare]):
+            wanted = names if given.isin(names).any() else wanted
+    return named_positions(view, wanted, given)
+
+
+def _kinds(frame: pd.DataFrame) -> list[str] | None:
+    """None if all are numbers."""
+    kinds = [
+        NUMBER if is_numeric_dtype(dtype) else kind_of(frame.iloc[:, k])
+        for k, dtype in enumerate(frame.dtypes)
+    ]
+    return kinds if set(kinds) - {NUMBER} else None
 
 
 def _with_names(X: Any) -> tuple[Any, list[str] | None]:

@@ -95,11 +95,15 @@ def pair(
     return partitions, [stop - start for start, stop in spans]
 
 
-def first_row(partition: Partition) -> Any:
-    def first(table: Any) -> Any:
-        return getattr(table, "iloc", table)[:1]
-
+def first_rows(partition: Partition) -> Any:
+    """Enough to tell the layout by: one row of numbers, or more to judge other columns' kinds."""
     X = partition.X
+    frames = [t for t in (X.values() if is_tables(X) else [X]) if isinstance(t, pd.DataFrame)]
+    count = 1000 if any(t.select_dtypes(exclude=["number", "bool"]).size for t in frames) else 1
+
+    def first(table: Any) -> Any:
+        return getattr(table, "iloc", table)[:count]
+
     return {name: first(table) for name, table in X.items()} if is_tables(X) else first(X)
 
 

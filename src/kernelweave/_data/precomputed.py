@@ -1,6 +1,6 @@
 """Precomputed kernels: their shapes, and whether they are kernels at all."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -139,12 +139,12 @@ class KernelLayout(Layout):
 
 
 def learn_layout(
-    X: Any, views: Any, precomputed: bool, resources: Resources
+    X: Any, views: Any, precomputed: bool, resources: Resources, as_text: Collection[str] = ()
 ) -> tuple[Layout, Sample]:
     """The layout of training data, and that data cut into its views."""
     if precomputed:
         return KernelLayout.learn_kernels(X, views, resources)
-    return Layout.learn(X, views)
+    return Layout.learn(X, views, as_text)
 
 
 def check_definite(block: Array, name: str) -> None:

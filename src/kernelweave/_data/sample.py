@@ -1,5 +1,6 @@
 """Some rows of data, held as one table for each view."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,8 +9,18 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from kernelweave._arrays import Array, Index, Table, all_finite, entries, row_chunks, with_entries
+from kernelweave._arrays import (
+    Array,
+    Index,
+    Table,
+    all_finite,
+    dense,
+    entries,
+    row_chunks,
+    with_entries,
+)
 from kernelweave._data.frames import as_pandas, is_lazy
+from kernelweave._data.records import Records, as_floats
 
 
 @dataclass
@@ -57,6 +68,17 @@ class Sample:
         return type(self)(tables, self.present)
 
 
+def stacked(tables: Sequence[Table]) -> Table:
+    """One below the other, in the format of the first."""
+    if (first := tables[0]) is None:
+        return None
+    if isinstance(first, Records):
+        return Records(pd.concat([table.frame for table in tables]), first.kinds)
+    if sparse.issparse(first):
+        return sparse.vstack(list(map(sparse.csr_array, tables)), format="csr")
+    return np.concatenate(list(map(dense, tables)))
+
+
 def as_table(data: Any, name: str) -> Table:
     """A dense array or canonical CSR array of real numbers; the input is never changed."""
     if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
@@ -91,13 +113,10 @@ def _with_numbers(frame: pd.DataFrame, name: str) -> pd.DataFrame:
         if pd.api.types.is_numeric_dtype(dtype):
             continue
         try:
-            if not pd.api.types.is_object_dtype(dtype):
-                raise ValueError(dtype)
-            values = frame.iloc[:, position].to_numpy(np.float64, na_value=np.nan)
+            values = as_floats(frame.iloc[:, position])
         except (TypeError, ValueError):
             raise ValueError(
-                f"Column {column!r} of {name} holds {dtype} values. Encode it as numbers, "
-                "for example with pandas.get_dummies, or leave it out."
+                f"Column {column!r} of {name} holds {dtype} values, where numbers are needed."
             ) from None
         frame = frame.copy(deep=False)
         frame.isetitem(position, values)
@@ -113,6 +132,8 @@ def _sparse_frame_values(frame: pd.DataFrame) -> Table:
 
 def find_present(table: Table, name: str) -> Array:
     """Which rows have this view: those that are not all NaN. Refuses infinities."""
+    if isinstance(table, Records):
+        return table.present
     n_rows, width = table.shape
     present = np.ones(n_rows, bool)
     values = entries(table)

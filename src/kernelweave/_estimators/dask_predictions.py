@@ -55,6 +55,8 @@ def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> d
 def _blank_row(table: Any) -> Any:
     if isinstance(table, da.Array):
         return np.zeros((1, *table.shape[1:]))
+    if table.ndim == 2 and table._meta.select_dtypes(exclude=["number", "bool"]).shape[1]:
+        return table.head(1, npartitions=-1)  # no zero stands for a date or a list
     columns = table.columns if table.ndim == 2 else [table.name]
     return pd.DataFrame(np.zeros((1, len(columns))), columns=columns)
 

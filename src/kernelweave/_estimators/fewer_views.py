@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from kernelweave._data.columns import SomeViews
 from kernelweave._data.ids import ids_of
 
 
@@ -29,6 +30,7 @@ def on_views(estimator: Any, views: Mapping[str, Any], kept: Collection[str]) ->
         for name, value in settings.items()
         if isinstance(value, Mapping) and name != "class_weight"
     }
+    changes["views"] = SomeViews(changes["views"])
     if (weights := fixed_weights(estimator, views)) is not None:
         weights = {view: weight for view, weight in weights.items() if view in kept}
         changes["weights"] = weights if len(kept) > 1 and any(weights.values()) else "uniform"

@@ -107,6 +107,9 @@ class Study:
         self.rows = Rows.of(X, targets, self.layout, sample)
         self.n_methods = len(self.entries)
         views = dict(zip(self.layout.names, self.layout.columns, strict=True))
+        if first.views is None and self.layout.kinds:  # each split must divide the columns alike
+            for entry in self.entries:
+                entry.estimator.views = entry.estimator.views or views
         self.entries += baselines(first, views)
         if len({entry.name for entry in self.entries}) < len(self.entries):
             raise ValueError("A method has the name of a baseline, such as 'plain average'.")

@@ -67,7 +67,7 @@ def fit_model(
             raise ValueError(NO_WEIGHT)
         summary = shards.total(_Summary.of)
 
-        transforms = Transforms(by_view("transforms", plan.transforms, layout, None))
+        transforms = Transforms.of(by_view("transforms", plan.transforms, layout, None), layout)
         route = route or route_by_size(plan, shards.n_rows)
         counts = len(tally.labels), n_given, summary.mass
         job = Job(

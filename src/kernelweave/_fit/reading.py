@@ -1,5 +1,6 @@
 """From the arguments of `fit` to shards, in this process or where a cluster holds the rows."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,6 +17,7 @@ from kernelweave._fit.shard import Shard
 from kernelweave._outcomes.outcome import Outcome, Targets
 from kernelweave._runtime.resources import Resources
 from kernelweave._runtime.shards import LocalShards, Shards
+from kernelweave._transforms.text import Text
 
 
 def read_here(
@@ -24,7 +26,7 @@ def read_here(
     """`layout` is that of earlier batches, if this is a later one."""
     X, by_row = match_rows(X, **by_row)
     if layout is None:
-        layout, sample = learn_layout(X, plan.views, plan.precomputed, resources)
+        layout, sample = learn_layout(X, plan.views, plan.precomputed, resources, _as_text(plan))
     else:  # a view that a whole batch lacks must still line up with those of other batches
         sample = layout.read(X, plan.name)
         sample.tables = [
@@ -42,17 +44,22 @@ def read_on_cluster(
 ) -> tuple[Layout, Shards[Shard]]:
     """The shards last until the stack closes."""
     require("distributed", "dask", "Dask input")
-    from kernelweave._data.partitions import first_row, pair
+    from kernelweave._data.partitions import first_rows, pair
     from kernelweave._runtime.dask.cluster import Cluster
     from kernelweave._runtime.dask.graph import Graph
 
     cluster, graph = stack.enter_context(Cluster(resources)), Graph()
     resources.announce("Reading partitions")
     partitions, sizes = pair(graph, X, by_row, cluster.hold)
-    (head,) = graph.compute([graph.add(first_row, partitions[0])])
-    layout = Layout.learn(match_rows(head)[0], plan.views)[0]
+    (head,) = graph.compute([graph.add(first_rows, partitions[0])])
+    layout = Layout.learn(match_rows(head)[0], plan.views, _as_text(plan))[0]
     parts = [graph.add(_read_partition, layout, plan.outcome, part) for part in partitions]
     return layout, cluster.shards(graph, parts, sizes)
+
+
+def _as_text(plan: Plan) -> list[str]:
+    by_view = plan.transforms if isinstance(plan.transforms, Mapping) else {}
+    return [view for view, step in by_view.items() if isinstance(step, Text)]
 
 
 def _read_partition(layout: Layout, outcome: Outcome, partition: Any) -> Shard:

@@ -1,14 +1,13 @@
 """Some of the training rows, with what is to be learned from them."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from kernelweave._arrays import Array, Index, Table, dense, is_sparse, size_of
+from kernelweave._arrays import Array, Index, size_of
 from kernelweave._data.identity import combined_hashes, merge_repeats, row_hashes
-from kernelweave._data.sample import Sample
+from kernelweave._data.sample import Sample, stacked
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.screening import Labels
@@ -35,9 +34,9 @@ class Shard:
 
     def __add__(self, other: Self) -> Self:
         """The rows of both, in the order of the caller's data."""
-        tables = list(map(_stacked, self.sample.tables, other.sample.tables))
+        tables = list(map(stacked, zip(self.sample.tables, other.sample.tables, strict=True)))
         sample = Sample(tables, np.hstack([self.sample.present, other.sample.present]))
-        by_row = map(_stacked, self._by_row(), other._by_row())
+        by_row = map(stacked, zip(self._by_row(), other._by_row(), strict=True))
         values, weights, groups, rows, hashes = by_row
         targets = Targets(self.targets.outcome, values, weights, groups)
         return type(self)(sample, targets, rows, hashes).take(np.argsort(rows, kind="stable"))
@@ -86,12 +85,3 @@ class Shard:
     def without_repeats(self) -> Self:
         """Repeats merged into one row with their total weight."""
         return self.take(*merge_repeats(self.priorities(0), self.targets.weights))
-
-
-def _stacked(first: Table | None, second: Table | None) -> Any:
-    """In the format of the first, sparse or dense."""
-    if first is None:
-        return None
-    if is_sparse(first):
-        return sparse.vstack([first, sparse.csr_array(second)], format="csr")
-    return np.concatenate([first, dense(second)])

@@ -209,10 +209,11 @@ def _normalised(
 def training_views(
     layout: Layout, sample: Sample, weights: Array, reference: Array, transforms: Transforms
 ) -> list[TrainingView]:
-    parts = zip(layout.names, sample.tables, sample.present, transforms.uses_labels, strict=True)
+    flags = transforms.uses_labels, transforms.scaled
+    parts = zip(layout.names, sample.tables, sample.present, *flags, strict=True)
     return [
-        TrainingView(name, table, weights * present, reference, uses_labels)
-        for name, table, present, uses_labels in parts
+        TrainingView(name, table, weights * present, reference, uses_labels, is_scaled)
+        for name, table, present, uses_labels, is_scaled in parts
     ]
 
 

@@ -14,7 +14,8 @@ from sklearn.utils import check_random_state
 from kernelweave._arrays import dense, reciprocal, spans
 from kernelweave._checks import check_number
 from kernelweave._data.join import is_tables, join_views, match_rows
-from kernelweave._data.sample import Lookup, Sample
+from kernelweave._data.records import Records, as_numbers
+from kernelweave._data.sample import Lookup, Sample, stacked
 from kernelweave._estimators.base import fitted_model, layout_for, read_rows, resources_for
 from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
@@ -52,6 +53,9 @@ def view_importance(
     estimator, X, y, groups = _joined(estimator, X, y, groups)
     layout, sample = layout_for(estimator, X)
     views = dict(estimator.views or zip(layout.names, layout.columns, strict=True))
+    estimator = (
+        estimator if estimator.views or not layout.kinds else on_views(estimator, views, views)
+    )
     if len(views) < 2 or isinstance(estimator, SVM2KClassifier):
         raise ValueError("view_importance needs two or more views, and a model that can lose one.")
     if fixed_weights(estimator, views) == {}:
@@ -166,8 +170,8 @@ def feature_importance(
     columns = _candidates(table, before[0])
     for batch in spans(len(columns), _ENTRIES_AT_ONCE // (n_rows * learned.layout.width)):
         copies = [_with_column_shuffled(table, column) for column in columns[batch]]
-        stacked = sparse.vstack(copies, "csr") if sparse.issparse(table) else np.vstack(copies)
-        importance[columns[batch]] = np.sqrt(((scores(stacked) - before) ** 2).mean(axis=(1, 2)))
+        changes = scores(stacked(copies)) - before
+        importance[columns[batch]] = np.sqrt((changes**2).mean(axis=(1, 2)))
     series = pd.Series(importance, index=learned.layout.feature_names(position), name=view)
     return series.sort_values(ascending=False, kind="stable")
 
@@ -175,7 +179,7 @@ def feature_importance(
 def _candidates(table: Any, scores: Any) -> Any:
     if table.shape[1] <= _MOST_COLUMNS:
         return np.arange(table.shape[1])
-    share = np.ones(table.shape[0])
+    table, share = as_numbers(table), np.ones(table.shape[0])
     means, variances = column_moments(table, share, as_float)
     covariances = fill_gaps(table, means).T @ (scores - scores.mean(axis=0))
     return np.argsort(-(covariances**2).sum(axis=1) * reciprocal(variances))[:_MOST_COLUMNS]
@@ -183,6 +187,12 @@ def _candidates(table: Any, scores: Any) -> Any:
 
 def _with_column_shuffled(table: Any, column: int) -> Any:
     """The rows already stand in random order, so each takes the value of the one before."""
+    if isinstance(table, Records):
+        frame = table.frame.copy()
+        frame.isetitem(
+            column, frame.iloc[np.roll(np.arange(len(frame)), 1), column].set_axis(frame.index)
+        )
+        return Records(frame, table.kinds)
     changed = table.tolil() if sparse.issparse(table) else table.copy()
     changed[:, [column]] = np.roll(dense(table[:, [column]]), 1)
     return changed.tocsr() if sparse.issparse(table) else changed

@@ -4,7 +4,9 @@
 """
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from math import isfinite
+from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 import kernelweave
-from kernelweave import kernels, weights
+from kernelweave import kernels, transforms, weights
 from kernelweave._arrays import Array
 from kernelweave._data.ids import ids_of
 from kernelweave._data.sample import check_indices
@@ -33,7 +35,7 @@ from kernelweave._runtime.resources import Resources
 
 _SETTINGS = [
     getattr(module, name)
-    for module in (kernelweave, kernels, weights)
+    for module in (kernelweave, kernels, transforms, weights)
     for name in module.__all__
     if name[0].isupper() and issubclass(getattr(module, name), BaseEstimator)
 ]
@@ -54,6 +56,8 @@ class _Encoder:
             return self(float(value) if isinstance(value, np.floating) else value.item())
         if isinstance(value, float) and not isfinite(value):
             return {"float": repr(value)}
+        if isinstance(value, PathLike):
+            return fspath(value)
         if value is None or isinstance(value, str | int | float):
             return value
         if isinstance(value, list):
@@ -111,6 +115,13 @@ def encode(estimator: Estimator) -> tuple[dict[str, Any], list[Array]]:
         if not (name.startswith("_") or name in parameters)
         and not (name in derived and _equal(value, derived[name]))
     }
+    if any(map(callable, (views := estimator.views or {}).values())):  # as what they selected
+        layout, estimator = fitted_model(estimator).layout, copy(estimator)
+        names = np.array(layout.column_names if layout.textual else range(layout.width))
+        chosen = zip(layout.names, layout.columns, strict=True)
+        estimator.views = {
+            v: names[c].tolist() if callable(views.get(v)) else views.get(v, c) for v, c in chosen
+        }
     parts = {"estimator": estimator, "model": fitted_model(estimator), "attributes": attributes}
     encoder = _Encoder()
     return {name: encoder(part) for name, part in parts.items()}, encoder.arrays

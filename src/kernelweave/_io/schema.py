@@ -17,6 +17,7 @@ from scipy import sparse
 
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.records import KINDS, NUMBER
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._fit.low_rank.descent import Descent
 from kernelweave._fit.low_rank.features import Features
@@ -34,6 +35,16 @@ from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
+from kernelweave._transforms.encoders import (
+    ENCODERS,
+    Categories,
+    Dates,
+    Encoding,
+    Terms,
+    Texts,
+    Values,
+)
+from kernelweave._transforms.pretrained import Pretrained
 from kernelweave._transforms.scaling import (
     Clipped,
     Mixed,
@@ -191,7 +202,9 @@ def check_layout(layout: Any, n_tables: int) -> None:
 def _model_sizes(model: Model, _: Sizes) -> Sizes:
     check_layout(layout := model.layout, n_tables := len(model.always_present))
     sizes = {"t": n_tables, "v": len(layout.names), "s": model.outcome.n_tasks}
-    tables = {"widths": layout.table_widths(), "views": layout.table_views()}
+    steps = zip(layout.table_widths(), model.transforms.steps, strict=True)
+    widths = [width if step is None else step.width for width, step in steps]
+    tables = {"widths": widths, "views": layout.table_views()}
     return sizes | tables | {"precomputed": isinstance(layout, KernelLayout)}
 
 
@@ -224,14 +237,17 @@ _LAYOUT_FIELDS = {
     "width": whole(1),
     "column_names": optional(list_of(TEXT, "width")),
     "textual": FLAG,
+    "kinds": optional(list_of(holds(None, *KINDS), "width")),
+    "date_order": holds(None, "day-first", "month-first"),
 }
 _LAYOUT_RULES: dict[str, Check] = {
     "views": lambda layout, _: 0 < len(layout.names) == len(set(layout.names)),
     "tables": _has_tables,
 }
-LAYOUT = Record(Layout, _LAYOUT_FIELDS, _layout_sizes, _LAYOUT_RULES)
+_LAYOUT = _layout_sizes, _LAYOUT_RULES, ("kinds", "date_order")
+LAYOUT = Record(Layout, _LAYOUT_FIELDS, *_LAYOUT)
 _KERNEL_FIELDS = {"n_kernels": whole(1), "absent": optional(array("b", "w width"))}
-KERNEL_LAYOUT = Record(KernelLayout, _LAYOUT_FIELDS | _KERNEL_FIELDS, _layout_sizes, _LAYOUT_RULES)
+KERNEL_LAYOUT = Record(KernelLayout, _LAYOUT_FIELDS | _KERNEL_FIELDS, *_LAYOUT)
 LOOKUP = Record(Lookup, {"rows": positions("n", "w")}, lambda _, sizes: {"w": sizes["widths"][0]})
 SAMPLE = Record(
     Sample,
@@ -449,11 +465,44 @@ STREAM = Record(
     },
     rules={"scores": lambda stream, sizes: stream.recent.shape[1] - sizes["s"] in (1, sizes["s"])},
 )
+TERMS = Record(
+    Terms,
+    {"unit": holds("words", "characters"), "terms": list_of(TEXT, "q"), "rarity": reals("q")},
+    rules={"terms": lambda part, _: 0 < len(part.terms) == len(set(part.terms))},
+)
+PRETRAINED = Record(Pretrained, {"name": TEXT, "revision": optional(TEXT), "width": whole(1)})
+ENCODER = either(
+    Record(Values, {"width": whole(1)}),
+    Record(Dates, {"periods": reals("_", above=0)}),
+    Record(
+        Categories,
+        {"levels": list_of(TEXT)},
+        rules={"levels": lambda part, _: 0 < len(part.levels) == len(set(part.levels))},
+    ),
+    Record(Texts, {"terms": list_of(TERMS), "pretrained": optional(PRETRAINED)}),
+)
+ENCODING = Record(
+    Encoding,
+    {"encoders": list_of(ENCODER), "means": optional(reals("w")), "factors": optional(reals("w"))},
+    lambda encoding, _: {"w": encoding.width},
+)
+
+
+def _encoders_fit(model: Model, sizes: Sizes) -> bool:
+    def fits(kinds: list[str] | None, step: Encoding | None) -> bool:
+        if kinds is None or step is None:
+            return kinds is step
+        pairs = zip(kinds, step.encoders, strict=True)
+        return all(type(e) is ENCODERS[k] and (k != NUMBER or e.width == 1) for k, e in pairs)
+
+    return all(map(fits, map(model.layout.view_kinds, sizes["views"]), model.transforms.steps))
+
+
 MODEL = Record(
     Model,
     {
         "layout": lambda layout, _: True,  # checked by _model_sizes
-        "transforms": Record(Transforms, {"steps": list_of(holds(None), "t")}),
+        "transforms": Record(Transforms, {"steps": list_of(optional(ENCODING), "t")}),
         "outcome": OUTCOME,
         "predictor": PREDICTOR,
         "always_present": array("b", "t"),
@@ -461,5 +510,6 @@ MODEL = Record(
         "stream": optional(STREAM),
     },
     _model_sizes,
+    {"encoders": _encoders_fit},
 )
 RECORDS = Record.by_name

@@ -76,6 +76,7 @@ def choose_kernels(
         if not view.weights.any():
             raise ValueError(f"View {view.name!r} is missing (all NaN) in every training row.")
         check_choice("scale", scaling, ("auto", "standard", None))
+        scaling = None if view.is_scaled and scaling == "auto" else scaling
         if isinstance(named, str) and named == "auto":
             choices.append(automatic_choices(view, scaling, dictionary))
         elif formulas := list(

@@ -6,23 +6,45 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from kernelweave._arrays import Array, Table, all_finite, entries
+from kernelweave._data.layout import Layout
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, as_table
+from kernelweave._transforms.encoders import Encoding
+from kernelweave._transforms.text import Text
 
 
 @dataclass
 class Transforms:
-    """A transformer for each of a sample's tables, or None where it is used as it is."""
+    """A transformer for each of a sample's tables, or None where it is used as it is.
+
+    Typed columns have `Text` by default, which becomes an `Encoding` once it is fitted.
+    """
 
     steps: list[Any]
 
-    def __post_init__(self) -> None:
-        for step in self.steps:
+    @classmethod
+    def of(cls, steps: list[Any], layout: Layout) -> Self:
+        """From the user's, with None for the default."""
+        for step in steps:
             if not (step is None or (hasattr(step, "fit") and hasattr(step, "transform"))):
                 raise ValueError(f"transforms holds {step!r}, which has no fit and transform.")
+        defaults = [Text() if layout.view_kinds(view) else None for view in range(len(steps))]
+        return cls(
+            [
+                default if step is None or (default is None and isinstance(step, Text)) else step
+                for step, default in zip(steps, defaults, strict=True)
+            ]
+        )
+
+    def applied(self) -> "Transforms":
+        """For rows that have been through these steps already."""
+        return _Applied(self.steps)
 
     def __bool__(self) -> bool:
         return any(step is not None for step in self.steps)
@@ -31,17 +53,28 @@ class Transforms:
     def uses_labels(self) -> list[bool]:
         return [step is not None and _uses_labels(step) for step in self.steps]
 
+    @property
+    def scaled(self) -> list[bool]:
+        """Which tables come out in no need of a scaling."""
+        return [isinstance(step, Encoding) and step.factors is not None for step in self.steps]
+
     def fitted(self, sample: Sample, y: Any, weights: Array) -> Self:
         """Fitted to the rows of nonzero weight that have each view."""
         steps = list(self.steps)
         for view, (step, table) in enumerate(zip(self.steps, sample.tables, strict=True)):
-            if step is not None and len(rows := np.flatnonzero(weights * sample.present[view])):
-                weighted = np.ptp(weights[rows]) and has_fit_parameter(step, "sample_weight")
-                options = {"sample_weight": weights[rows]} if weighted else {}
-                assert table is not None
-                labelled = y is not None and _uses_labels(step)
-                steps[view] = clone(step, safe=False)
-                steps[view].fit(table[rows], y[rows] if labelled else None, **options)
+            rows = np.flatnonzero(weights * sample.present[view])
+            if step is None or isinstance(step, Encoding) or not len(rows):
+                continue
+            assert table is not None
+            if isinstance(step, Text):
+                assert isinstance(table, Records)
+                steps[view] = Encoding.learn(table[rows], weights[rows], step.model)
+                continue
+            weighted = np.ptp(weights[rows]) and has_fit_parameter(step, "sample_weight")
+            options = {"sample_weight": weights[rows]} if weighted else {}
+            labelled = y is not None and _uses_labels(step)
+            steps[view] = clone(step, safe=False)
+            steps[view].fit(_input(step, table[rows]), y[rows] if labelled else None, **options)
         return type(self)(steps)
 
     def __call__(self, sample: Sample) -> Sample:
@@ -54,6 +87,14 @@ class Transforms:
         return Sample(tables, sample.present)
 
 
+class _Applied(Transforms):
+    def __bool__(self) -> bool:
+        return False
+
+    def fitted(self, sample: Sample, y: Any, weights: Array) -> Self:
+        return self
+
+
 def _uses_labels(step: Any) -> bool:
     """Only those get y. scikit-learn's own say so, select or predict; others are assumed to."""
     nested = step.get_params().values() if isinstance(step, BaseEstimator) else ()
@@ -63,16 +104,28 @@ def _uses_labels(step: Any) -> bool:
         or not type(part).__module__.startswith("sklearn.")
         or get_tags(part).target_tags.required
         for part in (step, *nested)
-        if hasattr(part, "fit")
+        if hasattr(part, "fit") and not isinstance(part, Text)
     )
+
+
+def _input(step: Any, table: Table) -> Any:
+    """Typed columns go in as a frame, or as plain strings to a vectoriser."""
+    if not isinstance(table, Records):
+        return table
+    while isinstance(step, Pipeline):
+        step = step[0]
+    if isinstance(step, CountVectorizer | HashingVectorizer):
+        return [" ".join(map(str, cells)) for cells in table.frame.fillna("").to_numpy()]
+    return table.frame
 
 
 def _transformed(step: Any, table: Table, present: Array) -> Table:
     """Rows that lack the view never reach the transformer, and are zeros in the result."""
     if table is None or not present.any():
-        return None
+        is_known = table is not None and isinstance(step, Encoding)
+        return sparse.csr_array((len(present), step.width)) if is_known else None
     name = f"the output of {type(step).__name__}"
-    values = as_table(step.transform(table[present]), name)  # a copy, which it may change
+    values = as_table(step.transform(_input(step, table[present])), name)  # of a copy
     if not all_finite(np.nan_to_num(entries(values), posinf=np.inf, neginf=np.inf)):
         raise ValueError(f"There is infinity in {name}.")
     if present.all():

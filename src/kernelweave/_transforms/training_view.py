@@ -28,10 +28,17 @@ class TrainingView:
     """
 
     def __init__(
-        self, name: str, table: Table, weights: Array, reference: Array, uses_labels: bool
+        self,
+        name: str,
+        table: Table,
+        weights: Array,
+        reference: Array,
+        uses_labels: bool,
+        is_scaled: bool = False,
     ) -> None:
         self.name, self.table, self.weights, self.uses_labels = name, table, weights, uses_labels
         self.reference = reference[weights[reference] > 0]
+        self.is_scaled = is_scaled
         self.width: int = table.shape[1]
         self._scalings: dict[Any, Any] = {}
 

@@ -25,7 +25,6 @@ from kernelweave._model.expansion import Expansion
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._outcomes.outcome import HeldOut, Targets
 from kernelweave._runtime.resources import Resources
-from kernelweave._transforms.stage import Transforms
 from kernelweave.weights._resolve import Fixed
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ def learn_batch(method: "KernelMethod", job: Job) -> Solution:
     first = earlier.record.n_rows if earlier else 0
     batch = replace(batch.transformed(job.resources, transforms), rows=first + batch.rows)
     stream = (earlier.stream or _resumed(earlier, batch, job)) if earlier else None
-    job = replace(job, transforms=Transforms([None] * len(transforms.steps)))
+    job = replace(job, transforms=transforms.applied())
     job = replace(job, plan=replace(job.plan, seed=stream.seed)) if stream else job
     stream, held_out = _Learner(method, job, batch).learn(stream)
 

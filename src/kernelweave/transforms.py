@@ -1,0 +1,5 @@
+"""Transformers for the `transforms` argument. Any of scikit-learn's works there too."""
+
+from kernelweave._transforms.text import Text
+
+__all__ = ["Text"]
