@@ -160,13 +160,15 @@ def _with_supervised(problem: Problem, process: GaussianProcess, base: Array) ->
         bounds=[(_ABSENT, 6)] * len(start),
         options=options,
     )
+    variances = np.exp(found.x)
+    shares = summing_to_one(variances[:-1] * np.append(scales > 0, variance > 0))
     if variance:  # the base alone, as it was and with the noise that the mix has
-        variances = np.exp(found.x)
         rivals = [signal, process.tried_noise[0]], [variances[:-1].sum(), variances[-1]]
         alone = min(objective(np.r_[[_ABSENT] * count, np.log(rival)])[0] for rival in rivals)
-        if (alone - found.fun) * 10 < _LEAST_GAIN * count:
+        if (gain := (alone - found.fun) * 10) <= (chance := _LEAST_GAIN * count):
             return base
-    shares = summing_to_one(np.exp(found.x[:-1]) * np.append(scales > 0, variance > 0))
+        shares[:-1] *= 1 - (chance / gain) ** 2  # a narrow win may be luck
+        shares[-1] = 1 - shares[:-1].sum()
     shares *= shares > _PRUNED_SHARE / 2 * shares.max()
     weights = shares[-1] * unit
     weights[supervised] = shares[:-1] * scales
