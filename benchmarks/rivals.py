@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, mean_squared_error, r2_score
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, StratifiedShuffleSplit
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import kernelweave as kw
 
@@ -19,7 +19,8 @@ NOISY = ["pima", "ionosphere", "sonar"]
 
 
 def standardised(model):
-    return make_pipeline(StandardScaler(), model)
+    """Clipped, as a column that is nearly constant in training would blow up in the test."""
+    return make_pipeline(StandardScaler(), FunctionTransformer(lambda X: X.clip(-5, 5)), model)
 
 
 def searched(model, name, values):
@@ -58,7 +59,13 @@ def lightgbm(views, regression):
     )
 
 
-RIVALS = {"Ridge or logistic": ridge, "Lasso": lasso, "Forest": forest, "LightGBM": lightgbm}
+METHODS = {
+    "kernelweave": ours,
+    "Ridge or logistic": ridge,
+    "Lasso": lasso,
+    "Forest": forest,
+    "LightGBM": lightgbm,
+}
 
 
 def splits(X, y, seed):
@@ -94,12 +101,11 @@ def rows(methods, sets, seed):
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--only", choices=["ours", "rivals"])
+    options.add_argument("--only", nargs="+", default=[""], help="the first words of some rows")
     options.add_argument("--seed", type=int, default=0, help="of the splits")
     given = options.parse_args()
     warnings.simplefilter("ignore")
-    default = {"kernelweave": ours}
-    methods = {"ours": default, "rivals": RIVALS, None: default | RIVALS}[given.only]
+    methods = {name: make for name, make in METHODS.items() if name.startswith(tuple(given.only))}
     sets = [load(given.data, name) for name in SETS]
     print_table(["", *SETS, "Mean"], rows(methods, sets, given.seed))
     sets = [with_noise(*load(given.data, name)) for name in NOISY]

@@ -16,7 +16,7 @@ from distributed import wait
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import accuracy_score, r2_score
-from synthetic import make_views
+from synthetic import make_records, make_views
 
 import kernelweave as kw
 from kernelweave._data.sample import Sample
@@ -114,6 +114,18 @@ def test_regression_on_sparse_chunks_with_groups(client):
     model.fit(rows, chunked(y, 40), groups=chunked(groups.astype(str), 100))
     assert_same_scores(model, expected)
     assert model.score(rows, y) == pytest.approx(r2_score(y, expected.predict(X)))
+
+
+def test_typed_columns_and_screening_give_the_model_of_one_process(client):
+    frame, y = make_records(120)
+    genes = np.random.default_rng(0).normal(size=(120, 80))
+    genes[:, 0] += 4 * y
+    frame = frame[["shop", "day"]].join(pd.DataFrame(genes).add_prefix("g"))
+    model = kw.MKMEDClassifier(rank=20, c=4)
+    lazy = clone(model).fit(rows := dd.from_pandas(frame, 2), y)
+    assert "screened" in lazy.kernel_names_[lazy.weights_.argmax()]
+    assert_same_scores(lazy, model.fit(frame, y), frame)
+    np.testing.assert_array_equal(lazy.predict(rows).compute(), model.predict(frame))
 
 
 def test_frames_and_dicts_of_them(client):
