@@ -67,7 +67,8 @@ class Commands(click.Group):
                 cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
                 raise BadInput(_printable(cause)) from None
             except (ValueError, ImportError, MemoryError) as error:
-                cause = " ".join(str(error).split()) or "There is not enough memory."
+                lines = (" ".join(line.split()) for line in str(error).strip().split("\n"))
+                cause = "\n".join(lines) or "There is not enough memory."
                 raise BadInput(_printable(cause)) from None
 
 

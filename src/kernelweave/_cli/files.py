@@ -17,7 +17,16 @@ from kernelweave._readers.read import read_data
 from kernelweave._readers.roles.dataset import Dataset
 
 _LISTS = ("drop", "categorical", "missing")
-_SINGLES = ("id_column", "header", "samples_in", "skip_rows", "separator", "decimal", "encoding")
+_SINGLES = (
+    "id_column",
+    "header",
+    "samples_in",
+    "skip_rows",
+    "separator",
+    "decimal",
+    "date_order",
+    "encoding",
+)
 _INPUTS = (
     *("data", "view", "labels", "groups", "splits", "model"),
     *("test", "test_view", "test_labels"),
@@ -30,7 +39,7 @@ _FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> Dataset:
     """Read the files that the flags name, and say what was understood."""
     refuse_overwriting(given)
-    arguments |= {"by_position": given["by_position"], "splits": given.get("splits")}
+    arguments |= {name: given.get(name) for name in ("by_position", "match_ids", "splits")}
     dataset = read_data(**file_arguments(given), **arguments)
     inform(given, f"{title} {dataset}")
     return dataset

@@ -73,8 +73,12 @@ tables = _all(
     _many("--skip-rows", "[VIEW=]N", "Lines to pass over at the top."),
     _many("--separator", "[VIEW=]CHARACTER", "Also tab, comma, semicolon or space."),
     _many("--decimal", "[VIEW=]point|comma", "The decimal mark."),
+    _many("--date-order", "[VIEW=]day-first|month-first", "For dates such as 03/04/2020."),
     _many("--encoding", "[VIEW=]NAME", "Of text files.  [default: utf-8]"),
     option("--by-position", is_flag=True, help="Match rows by position, ignoring IDs."),
+    option(
+        "--match-ids", is_flag=True, help="Match IDs that differ by a prefix, suffix or spelling."
+    ),
 )
 
 method = _all(

@@ -41,7 +41,7 @@ def _fit_on_cluster(given: dict[str, Any]) -> Any:
 
     files.refuse_overwriting(given)
     hints = reading_hints(given)
-    for name in (*files.table_options(given), "by_position"):
+    for name in (*files.table_options(given), "by_position", "match_ids"):
         if given[name] and name not in ("id_column", "drop", "categorical"):
             raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
     if hints.pop("precomputed"):

@@ -5,7 +5,7 @@ take it only report what they find, because a reader of files refuses where `joi
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from kernelweave._checks import listing
 
 _AFFIXES = re.compile(r"^x(?=\d)|\.0$")
 _PUNCTUATION = re.compile(r"[\W_]+")
+_TOKEN = re.compile(r"0*(\d+|[^\W\d_]+)")
 _REORDERED = "kernelweave_reordered"
 BY_POSITION = (
     "The tables list their samples in different orders, and {0} has no IDs to match them by. "
@@ -65,6 +66,28 @@ def find_respelled_id(present: pd.DataFrame, tables: Sequence[str]) -> str | Non
                 f"{right[key]!r}"
             )
     return None
+
+
+def pair_ids(ids: Collection[str], others: Collection[str]) -> list[tuple[str, str]]:
+    """Pairs of unmatched IDs that differ only in spelling, or by a prefix or suffix.
+
+    IDs are compared as runs of digits and of letters, so S1 pairs with S01_rna, but not with S10.
+    """
+    sides = sorted(set(ids).difference(others)), sorted(set(others).difference(ids))
+    if not all(sides):
+        return []
+    keys = [{name: tuple(_TOKEN.findall(normalized_id(name))) for name in side} for side in sides]
+    pairs = set()
+    for long, short in (keys, keys[::-1]):
+        by_key: dict[tuple[str, ...], list[str]] = {}
+        for name, key in short.items():
+            by_key.setdefault(key, []).append(name)
+        sizes = sorted(set(map(len, by_key)) - {0}, reverse=True)
+        for name, key in long.items():
+            runs = (key[k : k + size] for size in sizes for k in range(len(key) - size + 1))
+            found = next(filter(None, map(by_key.get, runs)), [])
+            pairs |= {(name, other) if long is keys[0] else (other, name) for other in found}
+    return sorted(pairs)
 
 
 class _Mark(str):

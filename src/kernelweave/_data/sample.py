@@ -11,6 +11,8 @@ from sklearn.utils import check_array
 from kernelweave._arrays import Array, Index, Table, all_finite, entries, row_chunks, with_entries
 from kernelweave._data.frames import as_pandas, is_lazy
 
+_WIDE = 1000  # columns
+
 
 @dataclass
 class Lookup:
@@ -112,7 +114,10 @@ def _sparse_frame_values(frame: pd.DataFrame) -> Table:
 
 
 def find_present(table: Table, name: str) -> Array:
-    """Which rows have this view: those that are not all NaN. Refuses infinities."""
+    """Which rows have this view: those that are not all NaN. Refuses infinities.
+
+    In a wide sparse view, a row that stores nothing but NaN counts as all NaN.
+    """
     n_rows, width = table.shape
     present = np.ones(n_rows, bool)
     values = entries(table)
@@ -126,8 +131,17 @@ def find_present(table: Table, name: str) -> Array:
                 f"View {name!r} holds infinity, first in row {rows.start + infinite.argmax()}. "
                 "Replace it with a number, or with NaN if the value is missing."
             )
-        present[rows] = with_entries(chunk, np.isnan(entries(chunk))).sum(axis=1) < width
+        gaps = with_entries(chunk, np.isnan(entries(chunk))).sum(axis=1)
+        is_marked = sparse.issparse(chunk) and width > _WIDE
+        present[rows] = gaps < (np.maximum(np.diff(chunk.indptr), 1) if is_marked else width)
     return present
+
+
+def absent_rows(n_rows: int, width: int) -> Table:
+    """Sparse rows that lack their view. In a wide view one NaN says so, and costs no memory."""
+    rows = sparse.csr_array(np.full((n_rows, 1 if width > _WIDE else width), np.nan, np.float32))
+    rows.resize((n_rows, width))
+    return rows
 
 
 def check_indices(matrix: Table) -> None:

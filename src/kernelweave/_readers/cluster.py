@@ -6,7 +6,7 @@ Dask's own reader loses an index that pandas only noted, and does not name a fil
 
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate, groupby
@@ -19,22 +19,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 
 from kernelweave._checks import counted, listing
 from kernelweave._data.ids import find_respelled_id, normalized_id, shares_no_id
 from kernelweave._data.join import check_view_name
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError, reading
-from kernelweave._readers.formats.grid import Grid, pack
+from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import TableOptions, check_scopes
-from kernelweave._readers.formats.parquet import index_columns, noted_index
-from kernelweave._readers.guesses.layout import Hints, is_id_name
+from kernelweave._readers.formats.parquet import KIND, Part, as_strings, find_parts, is_numeric
+from kernelweave._readers.guesses.header import Hints, is_id_name
 from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns, Sources, decide_task
 from kernelweave._readers.roles.sheet import Sheet
 
 _PART_ROWS = 200_000
-_KIND = "a Parquet file or a folder of them, which --scheduler needs"
 # Features are named view:column, so none can be mistaken for this, or for a role such as "labels".
 ID = "id"
 _TEXT = "string[pyarrow]"
@@ -57,75 +55,23 @@ class Column:
             texts = Column(self.source, "text").convert(values)
             return self.recoding.reindex(texts).reset_index(drop=True)
         if self.kind == "text":
-            text = pc.utf8_trim_whitespace(pc.utf8_normalize(values.cast("string"), "NFC"))
-            return pd.Series(text, dtype="string[pyarrow]").replace("", pd.NA)
+            return pd.Series(as_strings(values), dtype=_TEXT).replace("", pd.NA)
         if self.kind in ("true", "false"):
             return pc.equal(values, self.kind == "true").cast("float32").to_pandas()
         return values.cast(self.kind, safe=False).to_pandas()
 
 
-@dataclass
-class Part:
-    """Some row groups of one file. `noted` holds their IDs, if pandas stored these as a range."""
-
-    fragment: Any
-    noted: dict[str, range]
-
-    @property
-    def _constants(self) -> dict[str, Any]:
-        """Columns that are given by folders named column=value."""
-        return ds.get_partition_keys(self.fragment.partition_expression)
-
-    @property
-    def types(self) -> dict[str, Any]:
-        schema = self.fragment.physical_schema
-        types = dict.fromkeys(self.noted, pa.int64())
-        types |= dict(zip(schema.names, schema.types, strict=True))
-        return types | {name: pa.scalar(value).type for name, value in self._constants.items()}
-
-    def read(self, kept: dict[str, Column]) -> pd.DataFrame:
-        wanted = {column.source for column in kept.values()}
-        with reading(Path(self.fragment.path), _KIND):
-            stored = [name for name in self.fragment.physical_schema.names if name in wanted]
-            table = self.fragment.to_table(columns=stored)
-            values = {name: pa.array(ids) for name, ids in self.noted.items()}
-            values |= {name: pa.repeat(key, len(table)) for name, key in self._constants.items()}
-            values |= {name: table[name] for name in stored}
-            columns = {name: column.convert(values[column.source]) for name, column in kept.items()}
-            return pd.DataFrame(columns)
+def _read(part: Part, kept: dict[str, Column]) -> pd.DataFrame:
+    with reading(Path(part.fragment.path), KIND):
+        table = part.read(list(dict.fromkeys(column.source for column in kept.values())))
+        return pd.DataFrame({name: c.convert(table[c.source]) for name, c in kept.items()})
 
 
-def find_parts(path: str) -> list[Part]:
-    location = Path(path).resolve(strict=True)  # workers have other working directories
-    with reading(Path(path), _KIND):
-        files = list(ds.dataset(location, partitioning="hive").get_fragments())
-    parts: list[Part] = []
-    for file in files:
-        with reading(Path(file.path), _KIND):
-            found = _parts_of(file, len(files) == 1)
-        if parts and found and (odd := found[0].types.keys() ^ parts[0].types.keys()):
-            raise InputError(
-                f"Only one of {parts[0].fragment.path} and {file.path} has the column "
-                f"{min(odd)!r}. Give every file of the folder the same columns."
-            )
-        parts += found
-    if not parts:
-        raise InputError(f"{path} is empty.")
-    return parts
-
-
-def _parts_of(file: Any, alone: bool) -> list[Part]:
-    starts = [0, *accumulate(group.num_rows for group in file.row_groups)]
-    noted, parts = noted_index(file.physical_schema, starts[-1]), []
-    if not alone:
-        noted.pop("", None)  # an unnamed range only continues the row count of the file before
-    filled = [k for k, group in enumerate(file.row_groups) if group.num_rows]
-    for _, run in groupby(filled, lambda k: starts[k] // _PART_ROWS):
-        groups = list(run)
-        rows = slice(starts[groups[0]], starts[groups[-1] + 1])
-        index = {name: ids[rows] for name, ids in noted.items()}
-        parts.append(Part(file.subset(row_group_ids=groups), index))
-    return parts
+def _partitions(file: Part) -> Iterator[Part]:
+    sizes = [group.num_rows for group in file.fragment.row_groups]
+    starts = [0, *accumulate(sizes)]
+    for _, run in groupby(np.flatnonzero(sizes).tolist(), lambda k: starts[k] // _PART_ROWS):
+        yield file.subset(list(run))
 
 
 @dataclass
@@ -203,14 +149,13 @@ class ClusterTable(Columns):
     """`kept` holds the columns that the workers will read, by their names in the joined frame."""
 
     def __init__(self, path: str, options: TableOptions, hints: Hints) -> None:
-        self._parts = find_parts(path)
-        first = self._parts[0]
-        self._types = first.types
-        self._index = [*first.noted, *index_columns(first.fragment.physical_schema)]
-        self._stored = sorted(self._types, key=lambda name: name not in self._index)
+        files = find_parts(Path(path).resolve(strict=True))
+        self._parts = [part for file in files for part in _partitions(file)]
+        self._types, self._index, self._stored = files[0].types, files[0].index, [*files[0].types]
         header = [unicodedata.normalize("NFC", name).strip() for name in self._stored]
         super().__init__(path, header, np.arange(1, len(header) + 1), options)
         self.taken |= {k for k, name in enumerate(header) if name in UNNAMED_INDEXES}
+        self.taken.update(range(len(self._index)))
         self.kept: dict[str, Column] = {}
         if (position := self._find_ids(hints)) is not None:
             self.taken.add(position)
@@ -230,7 +175,7 @@ class ClusterTable(Columns):
     def annotation(self, position: int, role: str) -> Block:
         """Keep the column under the name of its role. The block only says where it came from."""
         column = self.kept[role] = Column(self._stored[position], "text")
-        is_number = _is_number(self._types[column.source]) and position not in self.categorical()
+        is_number = is_numeric(self._types[column.source]) and position not in self.categorical()
         if role == "labels" and is_number:
             column.kind = "float64"
         elif role == "labels":
@@ -254,7 +199,7 @@ class ClusterTable(Columns):
             if pa.types.is_boolean(kind):  # two columns, as a local read makes them
                 for word in ("false", "true"):
                     features[f"{feature}={word}"] = Column(stored, word)
-            elif _is_number(kind) and k not in categorical:
+            elif is_numeric(kind) and k not in categorical:
                 features[feature] = Column(stored, "float32" if kind == pa.float32() else "float64")
             else:
                 held = "categories" if k in categorical else f"{kind} values"
@@ -268,7 +213,7 @@ class ClusterTable(Columns):
     def frame(self, columns: dict[str, Column]) -> Any:
         """A lazy frame of these columns. Features are floats, so a gap changes no type."""
         meta = {name: c.convert(pa.array([], self._types[c.source])) for name, c in columns.items()}
-        return dd.from_map(Part.read, self._parts, args=[columns], meta=pd.DataFrame(meta))
+        return dd.from_map(_read, self._parts, args=[columns], meta=pd.DataFrame(meta))
 
     def _text(self, position: int) -> Any:
         return self.frame({"text": Column(self._stored[position], "text")})["text"]
@@ -279,8 +224,7 @@ class _DistinctLabels(Sheet):
 
     def __init__(self, table: ClusterTable, position: int, counts: pd.Series) -> None:
         self._counts, name = counts.sort_index(), table.names[position]
-        rows = (pack([cell]) for cell in [name, *self._counts.index])
-        grid = Grid.of(table.source, enumerate(rows))
+        grid = Grid.of(table.source, enumerate([cell] for cell in [name, *self._counts.index]))
         stated = [name] if position in table.categorical() else []
         options = TableOptions("labels", header=True, samples_in="rows", categorical=stated)
         super().__init__(replace(grid, header=True), options, Hints())
@@ -292,12 +236,9 @@ class _DistinctLabels(Sheet):
         return f"{self.source}, column {self.names[position]!r}"
 
     def recoding(self) -> pd.Series:
-        values = self.annotation(0, "labels").values
+        with Sources({"labels": self}, {}).reporting():
+            values = self.annotation(0, "labels").values
         return pd.Series(values, self._counts.index, _TEXT if values.dtype == object else float)
-
-
-def _is_number(kind: Any) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _join(tables: list[ClusterTable]) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from kernelweave._checks import check_choice, listing
 from kernelweave._data.join import check_view_name
@@ -15,12 +15,14 @@ from kernelweave._readers.formats.dispatch import read_file
 from kernelweave._readers.formats.files import Address, InputError
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions, check_scopes
-from kernelweave._readers.guesses.layout import Hints
+from kernelweave._readers.guesses.header import Hints
 from kernelweave._readers.guesses.variables import sort_variables
-from kernelweave._readers.roles.assembly import assemble, refuse_unnoticed_ids
+from kernelweave._readers.roles.assembly import assemble
 from kernelweave._readers.roles.columns import Sources
 from kernelweave._readers.roles.dataset import Dataset
+from kernelweave._readers.roles.rows import refuse_unnoticed_ids
 from kernelweave._readers.roles.sheet import Sheet
+from kernelweave._readers.roles.values import read_columns
 from kernelweave._readers.roles.views import Expected, read_views
 
 FileName = str | os.PathLike[str]
@@ -40,6 +42,8 @@ def read_data(
     task: str | None = None,
     precomputed: bool | None = None,
     by_position: bool = False,
+    match_ids: bool = False,
+    raw: bool = False,
     like: Any = None,
     **table_options: Any,
 ) -> Dataset:
@@ -63,9 +67,13 @@ def read_data(
     task : "classification" or "regression"; by default the labels decide
     precomputed : whether the views are kernels; by default, if they have IDs on both sides
     by_position : match rows by position even though some files have IDs
+    match_ids : also match IDs that differ in spelling, or by a prefix or suffix
+    raw : keep the tables' words, dates and lists as typed columns of a frame. Otherwise, and beside
+        a sparse view, each word becomes a column of 0 and 1. With `like`, that decides.
     like : a fitted model or an earlier result, whose views and columns these files must match
     **table_options : `id_column`, `drop`, `categorical`, `missing`, `header`, `samples_in`,
-        `skip_rows`, `separator`, `decimal`, `encoding`; each one value, or a dict by view name
+        `skip_rows`, `separator`, `decimal`, `date_order`, `encoding`; each one value, or a dict
+        by view name
 
     Returns
     -------
@@ -85,28 +93,34 @@ def read_data(
         files["labels"] = Address.of(labels)
     elif label is not None:
         claimed.append(label)
-    hints = Hints(claimed=claimed, features=() if expected is None else expected.source_names())
+    hints = Hints(claimed=claimed, raw=raw or bool(expected and expected.kinds))
+    hints.features = () if expected is None else expected.source_names()
+    hints.picked = [str(picked) for picked in (columns or {}).values() if len(columns or ()) == 1]
     sources = _open_sources(data, views or {}, files, table_options, hints, label)
-    if not by_position:
-        refuse_unnoticed_ids(sources.all_tables)
-
     annotations: dict[str, Block] = {}
-    if "groups" in files:
-        annotations["groups"] = sources.side("groups")
-    elif "groups" in wanted:
-        annotations["groups"] = sources.column("groups", wanted["groups"])
-    if "splits" in wanted:
-        annotations |= _read_splits(sources, wanted["splits"])
-    if (block := sources.labels(label, labelled)) is not None:
-        annotations["labels"] = block
-    blocks = read_views(sources, columns or {}, expected)
+    with sources.reporting():
+        if not by_position:
+            refuse_unnoticed_ids(sources.all_tables)
+        if "groups" in files:
+            annotations["groups"] = sources.side("groups")
+        elif "groups" in wanted:
+            annotations["groups"] = sources.column("groups", wanted["groups"])
+        if "splits" in wanted:
+            annotations |= _read_splits(sources, wanted["splits"])
+        if (block := sources.labels(label, labelled)) is not None:
+            annotations["labels"] = block
+        raw = raw and not any(sparse.issparse(view.values) for view in sources.arrays.values())
+        blocks = read_views(sources, columns or {}, expected, raw)
     if expected is not None:
         precomputed = expected.precomputed
-    elif precomputed is None and sources.whole is not None and sources.whole.precomputed:
+    elif precomputed is None and any(bundle.precomputed for bundle in sources.bundles):
         precomputed = True
     if isinstance(like, Dataset):
         task = like.task
-    dataset = assemble(blocks, annotations, task, precomputed, by_position, expected)
+    matching = "position" if by_position else "loose" if match_ids else "exact"
+    dataset = assemble(blocks, annotations, task, precomputed, matching, expected)
+    is_whole = list(dataset._widths) == ["data"] and data is not None and not columns
+    dataset._undivided = is_whole and isinstance(dataset.tables["data"], pd.DataFrame)
     notes = sources.notes()
     if groups is None and sources.whole is not None and "groups" in sources.whole.annotations:
         notes.append("the file's groups are not used; --groups groups keeps each one together")
@@ -114,16 +128,24 @@ def read_data(
     return dataset
 
 
-def read_table(path: FileName, **table_options: Any) -> pd.DataFrame:
-    """One file as a frame of numbers, in the file's order, indexed by sample ID if it has any.
+def read_table(path: FileName, *, raw: bool = False, **table_options: Any) -> pd.DataFrame:
+    """One file as a frame, in the file's order, indexed by sample ID if it has any.
 
-    It takes the table options of `read_data`, and a column of words becomes columns of 0 and 1.
+    It takes the table options of `read_data`. A column of words becomes columns of 0 and 1, unless
+    `raw` is set: then words are strings, dates are datetime64, and lists of numbers are arrays.
     """
     _check_options(table_options)
-    sources = _open_sources(None, {"data": path}, {}, table_options, Hints(), None)
-    block = read_views(sources, {}, None)["data"]
-    values = block.values if isinstance(block.values, np.ndarray) else block.values.toarray()
-    return pd.DataFrame(values, block.ids, block.columns, copy=False)
+    sources = _open_sources(None, {"data": path}, {}, table_options, Hints(raw=raw), None)
+    with sources.reporting():
+        if raw and sources.tables:
+            sheet, positions = sources.features({})["data"]
+            names = [sheet.names[k] for k in positions]
+            block = sheet.block(read_columns(sheet, positions, raw), names)
+        else:
+            block = read_views(sources, {}, None, raw)["data"]
+    values = block.values.toarray() if sparse.issparse(block.values) else block.values
+    frame = pd.DataFrame(values, columns=block.columns, copy=False)
+    return frame if block.ids is None else frame.set_axis(block.ids)
 
 
 def _open_sources(
@@ -163,7 +185,8 @@ def _open_sources(
     # The labels' IDs show which way the views lie, and then the views' IDs show it for the labels.
     for_labels = Hints(claimed=[] if label is None else [label])
     if isinstance(labels := sides.get("labels"), Grid):
-        hints.ids |= _ids_of(Sheet(labels, TableOptions.pick("labels", options), for_labels))
+        sheet = Sheet(labels, TableOptions.pick("labels", options), for_labels)
+        hints.ids |= _ids_of(sheet) | sheet.possible_ids
     for_labels.ids.update(*map(_ids_of, arrays.values()))
     sheets = {}
     for name in sorted(grids, key=lambda name: not grids[name].mentions(label)):

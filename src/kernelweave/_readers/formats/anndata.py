@@ -1,9 +1,10 @@
-"""AnnData and MuData files: each modality's X is a view, and the columns of obs are annotations.
+"""AnnData and MuData files: their matrices are views, and the columns of obs are annotations.
 
 They are read with h5py, by their published layout. The anndata package would load every layer
 and embedding too, and would hold pandas back to the versions that it supports.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +13,81 @@ import pandas as pd
 from scipy import sparse
 
 from kernelweave._arrays import Array
+from kernelweave._checks import listing
 from kernelweave._extras import require
 from kernelweave._readers.formats.block import Block, Bundle, as_view, distinct_names
 from kernelweave._readers.formats.files import Hdf5, InputError, reading
+from kernelweave._readers.formats.grid import as_text
 
 
-def read_anndata(path: Path, part: str | None) -> Bundle:
+def read_anndata(path: Path, part: str | None, with_views: bool) -> Bundle:
     h5py = require("h5py", "hdf5", f"Reading {path}")
     bundle, store = Bundle(str(path), {}), Hdf5(path)
     with reading(path, "an AnnData or MuData file"), h5py.File(path, "r") as file:
-        modalities = {"data": file}
-        if "mod" in file:
-            order = file["mod"].attrs.get("mod-order", list(file["mod"]))
-            modalities = {name: file["mod"][name] for name in order}
-            bundle.annotations |= _annotations(store, file["obs"], str(path))
-        for name, group in modalities.items():
-            source = f"{path}:{name}" if "mod" in file else str(path)
-            if "X" not in group:
-                raise InputError(f"{source} has no matrix X. Set X to the layer that you want.")
-            view = as_view(source, _matrix(store, group["X"]))
-            view.ids = _ids(store, group["obs"], source)
-            view.columns = distinct_names(_index(store, group["var"]))
-            if view.values.shape != (len(view.ids), len(view.columns)):
-                raise ValueError("X does not have the shape of obs and var")
-            bundle.views[name] = view
-            for column, block in _annotations(store, group["obs"], source).items():
-                bundle.annotations.setdefault(column, block)
-                if "mod" in file:
-                    bundle.annotations.setdefault(f"{name}:{column}", block)
-    return bundle.only(part)
+        order = file["mod"].attrs.get("mod-order", list(file["mod"])) if "mod" in file else []
+        groups = {"": file} | {name: file["mod"][name] for name in order}
+        matrices = {}
+        for modality, group in groups.items():
+            source = f"{path}:{modality}".rstrip(":")
+            ids = _ids(store, group["obs"], source)
+            for name in group["obs"].attrs["column-order"]:
+                block = Block(f"{source}, column {name!r}", _column(store, group["obs"][name]), ids)
+                bundle.annotations[name] = _merged(bundle.annotations.get(name), block)
+                bundle.annotations |= {f"{modality}:{name}": block} if modality else {}
+            keys = [f"{slot}/{key}" for slot in ("layers", "obsm") for key in group.get(slot, ())]
+            # MuData keeps a mask of each modality's cells among its embeddings.
+            for key in ["X", *(key for key in keys if key.removeprefix("obsm/") not in order)]:
+                # X=None is stored as nothing, or as a dataset without a shape.
+                if key in group and getattr(group[key], "shape", ()) is not None:
+                    name = modality or "data" if key == "X" else f"{modality}/{key}".lstrip("/")
+                    matrices[name] = group, key, ids
+        for name in _picked(path, matrices, part) if with_views else ():
+            group, key, ids = matrices[name]
+            view = as_view(f"{path}:{name}".removesuffix(":data"), _matrix(store, group[key]))
+            names = None if key.startswith("obsm") else distinct_names(_index(store, group["var"]))
+            view.ids, view.columns = ids, names
+            if len(view) != len(ids) or (names and view.values.shape[1] != len(names)):
+                raise ValueError(f"{key} does not have the shape of obs and var")
+            bundle.views[re.sub("(layers|obsm)/", "", name).replace("/", "_")] = view
+        if part is None and (others := [name for name in matrices if name not in bundle.views]):
+            bundle.notes.append(f"not used: {listing(others, len(others))}")
+    return bundle
+
+
+def _picked(path: Path, matrices: dict[str, Any], part: str | None) -> list[str]:
+    """Each X, or the matrices in the list `part`, whose names may leave out layers/ and obsm/."""
+    names = [name for name in matrices if "/" not in name]
+    if part is not None:
+        known = {re.sub("(layers|obsm)/", "", name): name for name in matrices}
+        names = [name if name in matrices else known.get(name, name) for name in part.split(",")]
+    if (unknown := [name for name in names if name not in matrices]) or not names:
+        raise InputError(
+            f"{path} has no matrix {listing(unknown or 'X')}. Name one of those that it holds, as "
+            f"{path}:NAME; they are {listing(matrices, 50) or 'none'}."
+        )
+    return names
+
+
+def _merged(first: Block | None, second: Block) -> Block:
+    """One column from two modalities, by sample ID. They may differ only where one has a gap."""
+    if first is None:
+        return second
+    ours, theirs = (pd.Series(block.values, block.ids).dropna() for block in (first, second))
+    both, fault = ours.index.intersection(theirs.index), first.fault
+    for name in both[ours[both].map(as_text) != theirs[both].map(as_text)][:1]:
+        fault = (
+            f"{first.source}, and {second.source}, conflict: {name!r} is {listing([ours[name]])} "
+            f"and {listing([theirs[name]])}. Make them agree, or name one as MODALITY:COLUMN."
+        )
+    merged = pd.concat([ours, theirs.drop(both)])
+    return Block(first.source, merged.to_numpy(), merged.index, fault=fault)
 
 
 def _matrix(store: Hdf5, node: Any) -> Any:
     if hasattr(node, "dtype"):
         return store.read(node)
+    if "column-order" in node.attrs:  # obsm may hold data frames
+        return np.column_stack([_column(store, node[name]) for name in node.attrs["column-order"]])
     kinds = {"csr_matrix": sparse.csr_array, "csc_matrix": sparse.csc_array}
     kind = kinds[node.attrs["encoding-type"]]
     parts = tuple(store.read(node[name]) for name in ("data", "indices", "indptr"))
@@ -64,14 +106,6 @@ def _ids(store: Hdf5, frame: Any, source: str) -> pd.Index:
             "obs_names_make_unique() before saving it."
         )
     return ids
-
-
-def _annotations(store: Hdf5, frame: Any, source: str) -> dict[str, Block]:
-    ids = _ids(store, frame, source)
-    return {
-        name: Block(f"{source}, column {name!r}", _column(store, frame[name]), ids)
-        for name in frame.attrs["column-order"]
-    }
 
 
 def _column(store: Hdf5, node: Any) -> Array:

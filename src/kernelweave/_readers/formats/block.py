@@ -1,5 +1,6 @@
 """Arrays as they come from a file: views, annotations such as labels, and their containers."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -20,6 +21,7 @@ class Block:
 
     `numbered` marks IDs that only count the rows. `slots` gives the rows' positions if the empty
     rows between them count too. `open_ended` marks a format that does not state its width.
+    `unexpanded` holds the file's own columns, if words became several columns of `values`.
     """
 
     source: str
@@ -29,6 +31,8 @@ class Block:
     numbered: bool = False
     slots: Array | None = None
     open_ended: bool = False
+    unexpanded: pd.DataFrame | None = None
+    fault: str | None = None  # why it must not be used
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -110,7 +114,8 @@ def as_annotation(value: Any, one_hot: bool = True) -> Array | None:
     if isinstance(value, list):  # a cell array
         if value and all(isinstance(item, str) for item in value):
             return np.array([item.strip() or None for item in value], object)
-        if value and all(np.size(item) == 1 and hasattr(item, "dtype") for item in value):
+        value = [np.array(np.nan) if isinstance(item, str) and not item else item for item in value]
+        if value and all(hasattr(item, "item") and item.size == 1 for item in value):
             return as_annotation(np.array([item.item() for item in value]))
         copies: list[Any] = [as_annotation(item, one_hot) for item in value]
         same = all(copy is not None and np.array_equal(copy, copies[0]) for copy in copies)
@@ -138,3 +143,8 @@ def distinct_names(names: list[str]) -> list[str]:
         seen[name] += 1
         result.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return result
+
+
+def natural_order(name: str) -> list[Any]:
+    """A key that sorts X2 before X10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

@@ -22,6 +22,7 @@ MOST_ROWS = MOST_COLUMNS = 20 * 10**6
 _MOST_EXPANSION, _ALLOWANCE = 200, 250 * 10**6
 _PIECE = 1 << 22
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5ad", ".h5mu")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 class InputError(ValueError):
@@ -49,7 +50,7 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
 
 @dataclass(frozen=True)
 class Address:
-    """A file, or with `FILE:PART` one of its sheets, variables or modalities."""
+    """A file or Parquet folder, or with `FILE:PART` a sheet, variable or modality of it."""
 
     path: Path
     part: str | None = None
@@ -59,14 +60,14 @@ class Address:
         path, _, part = os.fspath(given).rpartition(":")
         # `given` may be a column's name. Path's methods raise on some names, and os.path does not.
         for name, within in ((os.path.expanduser(given), None), (os.path.expanduser(path), part)):
-            if os.path.exists(name) and not os.path.isdir(name):
+            if os.path.exists(name) and (not os.path.isdir(name) or _holds_parquet(Path(name))):
                 return cls(Path(name), within)
         return None
 
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> Self:
         if (address := cls.find(given)) is None:
-            fault = "is a folder, not a file" if os.path.isdir(given) else "does not exist"
+            fault = "is a folder with no Parquet file" if os.path.isdir(given) else "does not exist"
             raise InputError(f"{given} {fault}.")
         return address
 
@@ -74,7 +75,12 @@ class Address:
     def suffix(self) -> str:
         """The extension that gives the format, such as .csv for data.csv.gz."""
         packed = self.path.suffix.lower() in _UNPACKERS
-        return (self.path.with_suffix("") if packed else self.path).suffix.lower()
+        suffix = (self.path.with_suffix("") if packed else self.path).suffix.lower()
+        return ".parquet" if self.path.is_dir() else suffix
+
+
+def _holds_parquet(folder: Path) -> bool:
+    return any(file.suffix.lower() in PARQUET_SUFFIXES for file in folder.rglob("*"))
 
 
 def check_size(source: object, size: float, limit: int, unit: str) -> None:

@@ -1,133 +1,54 @@
-"""A table as cells of text, before anything is known of what they mean.
-
-The text is packed into one buffer, so that a cell becomes a string only when it is asked for.
-"""
+"""A table as cells, before anything is known of what they mean."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from kernelweave._arrays import Array, spans
+from kernelweave._arrays import Array
+from kernelweave._checks import listing
 from kernelweave._readers.formats.files import InputError, check_cells
 
-END = "\r"  # closes every cell; line breaks within one are kept as line feeds
-_LONG_RUN, _PIECE = 32, 1 << 18
-_SAMPLED_ROWS = 50
+TEXT = "T"  # NumPy's strings of any length; arrays must not share one instance of the dtype
 
 
-def pack(cells: list[str]) -> str:
-    """One row's cells, with END between them."""
-    row = END.join(cells)
-    if row.count(END) < len(cells):
-        return row
-    return END.join(cell.replace("\r\n", "\n").replace(END, "\n") for cell in cells)
+def as_text(cell: Any) -> str:
+    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
+    return str(int(cell) if is_whole else cell)
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Indexing gives text without spaces around it, as from an array; `part` unpacks nothing.
+    """Indexing gives text without spaces around it, as from an array; `part` converts nothing.
 
-    The cell with the number k is `content[bounds[k]:bounds[k + 1]]`. Number 0 is empty.
+    `values` holds the numbers that a format stores as such, and infinity where `words` has the cell.
     """
 
-    content: bytearray
-    bounds: Array
-    numbers: Array
-
-    @classmethod
-    def of(cls, source: str, rows: Iterable[str]) -> tuple[Self, Array]:
-        """The cells of packed rows, padded to one width, and each row's length before padding."""
-        content, row_bounds = bytearray(END.encode()), [1]
-        for row in rows:
-            content += (row + END).encode()
-            row_bounds.append(len(content))
-        bounds = _find_bounds(source, np.frombuffer(content, np.uint8))
-        firsts = bounds.searchsorted(np.array(row_bounds, bounds.dtype)).astype(np.int32)
-        lengths = np.diff(firsts)
-        width = int(lengths.max(initial=0))
-        check_cells(source, len(lengths) * width)
-        numbers = firsts[:-1, None] + np.arange(width, dtype=np.int32)
-        if (lengths < width).any():
-            numbers[numbers >= firsts[1:, None]] = 0
-        return cls(content, bounds, numbers), lengths
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.numbers.shape
+    words: Array
+    values: Array
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.words)
 
     def __getitem__(self, key: Any) -> Any:
-        part = self.part(key)
-        texts = part.texts()
-        if not part.shape:
-            return texts[0]
-        return np.array(texts, np.dtypes.StringDType()).reshape(part.shape)
+        values = np.asarray(self.values[key])
+        texts = np.array(np.strings.strip(np.asarray(self.words[key], TEXT)), TEXT)
+        if (stored := np.isfinite(values)).any():
+            texts[stored] = list(map(as_text, values[stored].tolist()))
+        return texts[()]
 
     def part(self, key: Any) -> Self:
-        return replace(self, numbers=self.numbers[key])
-
-    def turned(self) -> Self:
-        return replace(self, numbers=self.numbers.T)
-
-    @property
-    def is_turned(self) -> bool:
-        """Whether the cells of a column, not of a row, follow one another in `content`."""
-        return min(self.shape) > 1 and bool(self.numbers[1, 0] < self.numbers[0, 1])
-
-    def with_first_row_shifted(self) -> Self:
-        numbers = self.numbers.copy()
-        numbers[0] = np.roll(numbers[0], 1)
-        return replace(self, numbers=numbers)
-
-    def filled(self) -> Array:
-        """Which cells hold more than spaces. The first byte nearly always decides it."""
-        first = np.frombuffer(self.content, np.uint8)[self.bounds[self.numbers]]
-        filled = first != ord(END)
-        doubtful = filled & ((first <= ord(" ")) | (first > ord("~")))
-        filled[doubtful] = list(map(bool, self.part(doubtful).texts()))
-        return filled
-
-    def texts(self) -> list[str]:
-        return list(map(str.strip, self.packed().decode().split(END)[:-1]))
-
-    def packed(self) -> bytes:
-        """The cells row by row, as they were written, each followed by END."""
-        numbers = self.numbers.ravel()
-        if not numbers.size:
-            return b""
-        breaks = np.flatnonzero(np.diff(numbers) != 1)
-        starts = self.bounds[numbers[np.append(0, breaks + 1)]]
-        stops = self.bounds[numbers[np.append(breaks, -1)] + 1]
-        if len(starts) <= max(_LONG_RUN, numbers.size // _LONG_RUN):
-            runs = map(slice, starts.tolist(), stops.tolist())
-            return b"".join(map(self.content.__getitem__, runs))
-        sizes = stops - starts
-        places = np.repeat(stops - sizes.cumsum(), sizes)
-        places += np.arange(len(places))
-        return np.frombuffer(self.content, np.uint8)[places].tobytes()
-
-
-def _find_bounds(source: str, content: Array) -> Array:
-    """Where each cell starts. Searching in pieces avoids temporary arrays of the table's size."""
-    pieces = spans(len(content), _PIECE)
-    counts = np.cumsum([1] + [np.count_nonzero(content[span] == ord(END)) for span in pieces])
-    check_cells(source, counts[-1] - 2)
-    bounds = np.zeros(counts[-1], np.int32 if len(content) < 2**31 else np.int64)
-    for span, (start, stop) in zip(pieces, pairwise(counts), strict=True):
-        bounds[start:stop] = np.flatnonzero(content[span] == ord(END)) + (span.start + 1)
-    return bounds
+        return type(self)(self.words[key], self.values[key])
 
 
 @dataclass
 class Grid:
-    """The rows and columns that are not empty, with their numbers in the file, from 1.
+    """The rows that are not empty. `rows` and `columns` hold their numbers in the file, from 1.
 
-    `lengths` is how many fields each row had. `header` is whether the format says there is one.
+    `lengths` is how many fields each row had, and `header` is whether the first row holds names,
+    if that is known. The last three fields hold what only some formats declare.
     """
 
     source: str
@@ -138,22 +59,36 @@ class Grid:
     separator: str | None = None
     header: bool | None = None
     transposed: bool = False
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    n_index: int = 0  # the first columns, which are a data frame's index
+    typed: dict[int, pd.Series] = field(default_factory=dict)  # by column number; not numbers
+    metadata: tuple[int, int] | None = None  # how many columns and rows only describe the matrix
 
     @classmethod
-    def of(cls, source: str, rows: Iterable[tuple[int, str]]) -> Self:
-        """From each row's number in the file, and its packed cells."""
-        numbers = []
+    def of(cls, source: str, rows: Iterable[tuple[int, list[str]]]) -> Self:
+        """From each row's number in the file, and its cells."""
+        numbers, counts = [], []
 
-        def with_text() -> Iterator[str]:
+        def fields() -> Iterator[str]:
+            width = 0
             for number, row in rows:
-                if row and not row.isspace():
+                if any(map(str.strip, row)):
                     numbers.append(number)
-                    yield row
+                    counts.append(len(row))
+                    check_cells(source, len(counts) * (width := max(width, len(row))))
+                    yield from row
 
-        cells, lengths = Cells.of(source, with_text())
+        words, lengths = np.fromiter(fields(), TEXT), np.array(counts)
         if not numbers:
             raise InputError(f"{source} is empty.")
-        return cls(source, cells, np.array(numbers), np.arange(1, cells.shape[1] + 1), lengths)
+        columns = np.arange(1, lengths.max() + 1)
+        if words.size < len(lengths) * len(columns):
+            given, words = words, np.zeros((len(lengths), len(columns)), TEXT)
+            words[columns <= lengths[:, None]] = given
+        words = words.reshape(len(lengths), -1)
+        cells = Cells(words, np.broadcast_to(np.inf, words.shape))
+        return cls(source, cells, np.array(numbers), columns, lengths)
 
     def take(self, rows: Array | slice) -> Self:
         cells = self.cells.part(rows)
@@ -161,23 +96,29 @@ class Grid:
 
     def trimmed(self) -> Self:
         """Without the columns that are empty from top to bottom."""
-        blank = np.flatnonzero(~self.cells.part(0).filled())
-        blank = blank[~self.cells.part(np.s_[:, blank]).filled().any(axis=0)]
-        if not len(blank):
+        blank = self.cells[0] == ""
+        blank[blank] = (self.cells[:, blank] == "").all(axis=0)
+        if not blank.any():
             return self
-        kept = np.delete(np.arange(len(self.columns)), blank)
-        return replace(self, cells=self.cells.part(np.s_[:, kept]), columns=self.columns[kept])
+        return replace(self, cells=self.cells.part(np.s_[:, ~blank]), columns=self.columns[~blank])
 
     def turned(self) -> Self:
-        cells, lengths = self.cells.turned(), np.full(len(self.columns), len(self.rows))
+        cells = Cells(self.cells.words.T, self.cells.values.T)
+        lengths = np.full(len(self.columns), len(self.rows))
         turned = replace(self, cells=cells, rows=self.columns, columns=self.rows, lengths=lengths)
-        return replace(turned, header=None, transposed=True)
+        return replace(turned, header=None, transposed=True, n_index=0, typed={})
 
     def mentions(self, name: str | None) -> bool:
         """Whether a name stands along the top or down the side."""
-        edges = (np.s_[:_SAMPLED_ROWS], np.s_[:, 0])
-        return name is not None and any(name in self.cells.part(edge).texts() for edge in edges)
+        return name is not None and (name in self.cells[:, 0] or name in self.cells[:50, :2000])
+
+    @property
+    def _unit(self) -> str:
+        return "column" if self.transposed else "line" if self.separator else "row"
 
     def place(self, row: int) -> str:
-        unit = "column" if self.transposed else "line" if self.separator else "row"
-        return f"{self.source}, {unit} {self.rows[row]}"
+        return f"{self.source}, {self._unit} {self.rows[row]}"
+
+    def also(self, rows: list[int]) -> str:
+        """Words to follow a fault in the first of these rows, which name the rest."""
+        return f" (also {self._unit} {listing(self.rows[rows[1:]], 10)})" * (len(rows) > 1)

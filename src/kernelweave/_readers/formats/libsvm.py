@@ -4,6 +4,7 @@ import io
 import re
 from pathlib import Path
 
+import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
@@ -40,4 +41,15 @@ def read_libsvm(path: Path) -> Bundle:
         raise InputError(f"{path} is empty.")
     check_size(path, values.shape[1], MOST_COLUMNS, "columns")
     view = Block(str(path), sparse.csr_array(values), open_ended=True)
-    return Bundle(str(path), {"data": view}, {"y": Block(str(path), labels)}, "y")
+    bundle = Bundle(str(path), {"data": view}, {"y": Block(str(path), labels)}, "y")
+    # In the format for precomputed kernels, index 0 holds each row's serial number.
+    serials, count = values[:, [0]].toarray().ravel(), np.arange(1, len(labels) + 1)
+    if len(labels) > 2 and np.array_equal(np.sort(serials), count):
+        view.values.data[view.values.indices == 0] = 0
+        bundle.notes.append("index 0 only numbers the rows, and is left out")
+        if values.shape[1] == len(labels) + 1:
+            if not np.array_equal(serials, count):
+                raise InputError(f"{path} is a kernel. Sort its lines by their serial numbers.")
+            view.values, view.open_ended = view.values[:, 1:], False
+            bundle.precomputed = True
+    return bundle

@@ -56,9 +56,11 @@ def _plain(value: Any) -> Any:
         return value
     if type(value) is not np.ndarray:  # an object, such as a table, that only MATLAB can read
         return None
-    if value.dtype.names:
-        records = [{name: _plain(item[name]) for name in value.dtype.names} for item in value.flat]
-        return records[0] if len(records) == 1 else records
+    if not value.size:
+        return ""
+    if value.dtype.names:  # each field of an array of structures is a cell array, as in 7.3
+        fields = {name: _plain(value[name]) for name in value.dtype.names}
+        return {name: items[0] if value.size == 1 else items for name, items in fields.items()}
     if value.dtype == object:
         return [_plain(item) for item in value.ravel(order="F")]
     if value.dtype.kind == "U":
@@ -85,12 +87,12 @@ def _node(store: Hdf5, node: Any) -> Any:
     if not hasattr(node, "dtype"):
         return {name: _node(store, child) for name, child in node.items()}
     if node.attrs.get("MATLAB_empty") or "MATLAB_object_decode" in node.attrs:
-        return None
+        return "" if node.attrs.get("MATLAB_empty") else None
     values = store.read(node)
     if values.dtype == object:
         return [_node(store, node.file[reference]) for reference in values.flat]
     if kind == "char":
-        texts = ["".join(map(chr, row)) for row in values.T.tolist()]
+        texts = [row.astype("<u2").tobytes().decode("utf-16-le", "replace") for row in values.T]
         return texts[0] if len(texts) == 1 else texts
     return values.T
 

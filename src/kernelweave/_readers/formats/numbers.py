@@ -2,21 +2,20 @@
 
 import re
 from collections.abc import Collection
-from csv import QUOTE_NONE
-from io import BytesIO
-from math import inf, isnan, nan
-from typing import Any
+from contextlib import suppress
+from math import inf, nan
 
 import numpy as np
-import pandas as pd
 
 from kernelweave._arrays import Array, spans
-from kernelweave._readers.formats.grid import END, Cells
+from kernelweave._readers.formats.grid import Cells
 
-MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
+_MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
 # Among words these may be categories, such as no treatment or a negative test.
-_MISSING_NUMBER = MISSING_TEXT | {"none", "nil", "-", "–", "—", "nd", "n.d.", "n/d", "-nan"}
+_MISSING_NUMBER = _MISSING_TEXT | {"none", "nil", "-", "–", "—", "nd", "n.d.", "n/d", "-nan"}
 _MISSING_NUMBER |= {"#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?", "#nv", "unknown"}
+_MISSING_BRACKETED = {"pending", "discrepancy", "blank", "empty", "no data"}
+_BRACKETED = re.compile(r"[\[(<]([a-z][a-z /.]+)[\])>]")
 _SPACES = "' \u2019\u00a0\u202f"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _GRAMMARS = {
@@ -32,18 +31,17 @@ _PLAIN = {
 }
 _DECORATED = re.compile(r"[<>≤≥~$€£(]? ?[-+−]?(\d[\d.,]*|inf|infinity) ?[%)€*-]?", re.IGNORECASE)
 _CHUNK_CELLS, _SAMPLED_CELLS = 1 << 17, 20_000
-_FEW_CELLS = 2_000  # below this, calling pandas costs more than it saves
-# Before 3.1, pandas rounds the last digit exactly only with an option that 3.1 deprecates.
-_ROUNDS_EXACTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-_EXACT: dict[str, Any] = {} if _ROUNDS_EXACTLY else {"float_precision": "round_trip"}
 
 
 def is_number(cell: str) -> bool:
     return any(grammar.fullmatch(cell) for grammar in _GRAMMARS.values())
 
 
-def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING_NUMBER
+def is_missing(cell: str, among_words: bool = False) -> bool:
+    cell = cell.casefold()
+    if bracketed := _BRACKETED.fullmatch(cell):
+        return bracketed[1] in _MISSING_NUMBER | _MISSING_BRACKETED or cell[1:5] == "not "
+    return cell in (_MISSING_TEXT if among_words else _MISSING_NUMBER)
 
 
 def resembles_number(cell: str) -> bool:
@@ -54,13 +52,11 @@ def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, i
     """The decimal mark, and the place of a cell such as 1,234 if nothing settles how to read it."""
     doubtful: dict[str, tuple[int, int]] = {}
     seen, commas = 0, False
-    for rows in spans(len(cells), _SAMPLED_CELLS // cells.shape[1]):
-        if b"." not in (text := cells.part(rows).packed()) and b"," not in text:
-            continue
-        chunk = cells[rows]
+    for rows in spans(len(cells), _SAMPLED_CELLS // cells.words.shape[1]):
+        chunk = cells.words[rows]
         marked = (np.strings.find(chunk, ".") >= 0) | (np.strings.find(chunk, ",") >= 0)
         for (row, column), cell in zip(np.argwhere(marked), chunk[marked].tolist(), strict=True):
-            point, comma = (grammar.fullmatch(cell) for grammar in _GRAMMARS.values())
+            point, comma = (grammar.fullmatch(cell.strip()) for grammar in _GRAMMARS.values())
             if point and not comma:
                 return "point", None
             if point:
@@ -77,66 +73,30 @@ def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, i
 
 def to_numbers(cells: Cells, decimal: str, missing: Collection[str]) -> Array:
     """The cells' values: NaN where one is missing, and infinity where it is not a number."""
-    values = np.empty(cells.shape)
-    if cells.is_turned:
-        _fill(values.T, cells.turned(), decimal, missing)
-    else:
-        _fill(values, cells, decimal, missing)
+    values = np.array(cells.values, order="C")
+    for columns in spans(values.shape[1], _CHUNK_CELLS // len(values)):
+        chunk = values[:, columns]
+        if (unread := np.isinf(chunk)).any():
+            chunk[unread] = _parse_all(cells.words[:, columns][unread], decimal, missing)
     for code in filter(is_number, missing):
         values[values == _parse(code, decimal, ())] = nan
     return values
 
 
-def _fill(values: Array, cells: Cells, decimal: str, missing: Collection[str]) -> None:
-    """Parse in chunks. Columns of words and spellings of "missing" are remembered, so that later
-    chunks can take the fast path through pandas.
-    """
-    gaps, has_words = {"", "NA"}, np.zeros(cells.shape[1], bool)
-    for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
-        chunk = cells.part(rows)
-        columns = np.flatnonzero(~has_words) if has_words.any() else slice(None)
-        numbers = _plain_numbers(chunk.part(np.s_[:, columns]), decimal, gaps)
-        if numbers is not None:
-            values[rows, columns] = numbers
-        left = np.flatnonzero(has_words | (numbers is None))
-        texts = chunk.part(np.s_[:, left]).texts()
-        parsed = {cell: _parse(cell, decimal, missing) for cell in set(texts)}
-        numbers = np.array(list(map(parsed.get, texts))).reshape(len(chunk), len(left))
-        values[rows, left] = numbers
-        gaps |= {cell for cell, value in parsed.items() if isnan(value)}
-        has_words[left] = np.isinf(numbers).any(axis=0)
-
-
-def _plain_numbers(cells: Cells, decimal: str, gaps: Collection[str]) -> Array | None:
-    """The fast path. It returns None if any cell is other than a plain number or a known gap."""
-    if cells.numbers.size < _FEW_CELLS:
-        return None
-    text = cells.packed()
-    # Among decimal commas, the point in 1.234 separates thousands, which pandas would not see.
-    if b"\0" in text or (decimal == "comma" and b"." in text):
-        return None
-    try:
-        table = pd.read_csv(
-            BytesIO(text),
-            header=None,
-            names=["value"],
-            sep="\0",
-            lineterminator=END,
-            quoting=QUOTE_NONE,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            decimal=_MARKS[decimal][0],
-            na_values=gaps,
-            keep_default_na=False,
-            low_memory=False,
-            **_EXACT,
-        )
-    except ValueError:
-        return None
-    # Asked for floats, pandas would take True for 1.
-    numbers = table["value"].to_numpy()
-    is_complete = numbers.dtype.kind in "fiu" and numbers.size == cells.numbers.size
-    return numbers.reshape(cells.shape) if is_complete else None
+def _parse_all(cells: Array, decimal: str, missing: Collection[str]) -> Array:
+    """NumPy converts the cells that start as plain numbers do, unless one of them is none."""
+    values, left = np.empty(len(cells)), np.ones(len(cells), bool)
+    plain = (cells >= "-.") & (cells < ":") & (cells != ".")
+    # NumPy would accept 1_000, and would not see that 1.234 among decimal commas has thousands.
+    for mark in "_" if decimal == "point" else "_.":
+        plain &= np.strings.find(cells, mark) < 0
+    with suppress(ValueError):
+        numbers = cells[plain] if decimal == "point" else np.strings.replace(cells[plain], ",", ".")
+        values[plain], left = numbers.astype(float), ~plain
+    texts = cells[left].tolist()
+    parsed = {cell: _parse(cell.strip(), decimal, missing) for cell in set(texts)}
+    values[left] = [parsed[cell] for cell in texts]
+    return values
 
 
 def _parse(cell: str, decimal: str, missing: Collection[str]) -> float:

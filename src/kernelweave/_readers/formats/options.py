@@ -23,6 +23,7 @@ class TableOptions:
     skip_rows: int = 0
     separator: str | None = None
     decimal: str | None = None
+    date_order: str | None = None
     encoding: str = "utf-8"
     missing: Any = ()
     categorical: Any = ()
@@ -44,6 +45,7 @@ class TableOptions:
             raise ValueError(f"header must be True or False, not {self.header!r}.")
         check_choice("samples_in", self.samples_in, (None, "rows", "columns"))
         check_choice("decimal", self.decimal, (None, "point", "comma"))
+        check_choice("date_order", self.date_order, (None, "day-first", "month-first"))
         check_number("skip_rows", self.skip_rows, at_least=0, whole=True)
         self.missing, self.drop = as_texts(self.missing), as_texts(self.drop)
         self.categorical = as_texts(self.categorical)

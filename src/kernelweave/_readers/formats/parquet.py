@@ -1,76 +1,126 @@
-"""Parquet files. Their cells become text, so one set of rules reads every table."""
+"""Parquet files, and folders of them. Their columns keep their types."""
 
-import unicodedata
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
-from kernelweave._extras import require
+from kernelweave._readers.formats.block import natural_order
 from kernelweave._readers.formats.files import InputError, check_bytes, check_cells, reading
-from kernelweave._readers.formats.grid import Cells, Grid, pack
+from kernelweave._readers.formats.grid import TEXT, Cells, Grid
+
+KIND = "a Parquet file or a folder of them"
 
 
-def read_parquet(path: Path) -> Grid:
-    parquet = require("pyarrow.parquet", "parquet", f"Reading {path}")
-    with reading(path, "a Parquet file of numbers and text"):
-        layout = parquet.read_metadata(path)
-        check_cells(path, layout.num_rows * layout.num_columns)
-        size = sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups))
-        check_bytes(path, size)
-        # Repeated texts stay dictionary-encoded until their unpacked size has been checked.
-        with parquet.ParquetFile(path, read_dictionary=range(layout.num_columns)) as file:
-            table = file.read()
-        if not table.num_columns:
-            raise InputError(f"{path} is empty.")
-        check_bytes(path, size + sum(map(_text_bytes, table.columns)))
-        packed = (_packed(path, name, column) for name, column in _index_first(table))
-        cells = Cells.of(str(path), packed)[0].turned()
-    rows, columns = np.arange(len(cells)), np.arange(1, cells.shape[1] + 1)
-    return Grid(str(path), cells, rows, columns, np.full(len(rows), len(columns)), header=True)
+class Part:
+    """A file, or some of its row groups. `types` has every column, with pandas' `index` first.
+
+    pandas stores an evenly spaced index as a note alone, and folders named column=value give
+    columns that no file stores.
+    """
+
+    def __init__(self, fragment: Any, noted: dict[str, range]) -> None:
+        self.fragment, self._noted, schema = fragment, noted, fragment.physical_schema
+        self._constants = ds.get_partition_keys(fragment.partition_expression)
+        self.index = [*noted, *(name for name in _index_notes(schema) if name in schema.names)]
+        self.types = dict.fromkeys(self.index, pa.int64())
+        self.types |= dict(zip(schema.names, schema.types, strict=True))
+        self.types |= {name: pa.scalar(value).type for name, value in self._constants.items()}
+
+    def subset(self, groups: list[int]) -> Self:
+        """Some row groups that follow one another."""
+        starts = [0, *accumulate(group.num_rows for group in self.fragment.row_groups)]
+        rows = slice(starts[groups[0]], starts[groups[-1] + 1])
+        noted = {name: ids[rows] for name, ids in self._noted.items()}
+        return type(self)(self.fragment.subset(row_group_ids=groups), noted)
+
+    def read(self, names: list[str]) -> Any:
+        stored = [name for name in names if name not in self._noted | self._constants]
+        table = self.fragment.to_table(columns=stored)
+        values = dict(zip(stored, table.columns, strict=True))
+        values |= {name: pa.array(ids) for name, ids in self._noted.items()}
+        values |= {name: pa.repeat(key, len(table)) for name, key in self._constants.items()}
+        return pa.table({name: values[name] for name in names})
 
 
-def _text_bytes(column: Any) -> int:
-    import pyarrow.compute as pc
-
-    if not hasattr(column.type, "index_type"):
-        return 0
-    chunks = column.chunks
-    lengths = (pc.binary_length(c.dictionary.cast("string")).take(c.indices) for c in chunks)
-    return sum(part.sum().as_py() or 0 for part in lengths)
-
-
-def _index_first(table: Any) -> list[tuple[str, Any]]:
-    import pyarrow as pa
-
-    index = index_columns(table.schema)
-    columns = list(zip(table.column_names, table.columns, strict=True))
-    columns.sort(key=lambda column: column[0] not in index)
-    noted = noted_index(table.schema, table.num_rows)
-    return [(name, pa.array(ids)) for name, ids in noted.items()] + columns
-
-
-def index_columns(schema: Any) -> list[Any]:
-    """pandas stores its index after the columns, or as a note alone if it is evenly spaced."""
+def _index_notes(schema: Any) -> list[Any]:
     return (schema.pandas_metadata or {}).get("index_columns", [])
 
 
-def noted_index(schema: Any, n_rows: int) -> dict[str, range]:
-    """The IDs in such a note, by name, unless they only count the rows."""
-    found = {}
-    for note in index_columns(schema):
-        if isinstance(note, dict) and (note["name"], note["start"], note["step"]) != (None, 0, 1):
-            ids = range(note["start"], note["stop"], note["step"])
-            if len(ids) == n_rows:  # otherwise rows were removed after the note was written
-                found[str(note["name"] or "")] = ids
-    return found
+def find_parts(path: Path) -> list[Part]:
+    """The files that have rows, in the order of their numbers."""
+    with reading(path, KIND):
+        # A cluster's workers have other working directories.
+        files = list(ds.dataset(path.resolve(), partitioning="hive").get_fragments())
+    parts: list[Part] = []
+    for file in sorted(files, key=lambda file: natural_order(file.path)):
+        with reading(Path(file.path), KIND):
+            noted, n_rows = {}, file.metadata.num_rows
+            for note in _index_notes(file.physical_schema):
+                if isinstance(note, dict):
+                    ids = range(note["start"], note["stop"], note["step"])
+                    only_counts = not note["name"] and (len(files) > 1 or ids == range(n_rows))
+                    if len(ids) == n_rows and not only_counts:  # rows may have been removed since
+                        noted[str(note["name"] or "")] = ids
+            parts += [Part(file, noted)] if n_rows else []
+        if parts and (odd := parts[-1].types.keys() ^ parts[0].types.keys()):
+            raise InputError(
+                f"Only one of {parts[0].fragment.path} and {file.path} has the column "
+                f"{min(odd)!r}. Give every file of the folder the same columns."
+            )
+    if not parts or not parts[0].types:
+        raise InputError(f"{path} is empty.")
+    return parts
 
 
-def _packed(path: Path, name: str, column: Any) -> str:
-    if column.type.num_fields:
-        raise InputError(
-            f"{path}, column {name!r}, holds lists or records. Give each of their entries a column "
-            "of its own, or save the table without it."
-        )
-    texts = column.cast("string").fill_null("").to_pylist()
-    return unicodedata.normalize("NFC", pack([name, *texts]))
+def is_numeric(kind: Any) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def as_strings(column: Any) -> Any:
+    return pc.utf8_trim_whitespace(pc.utf8_normalize(column.cast("large_string"), "NFC"))
+
+
+def read_parquet(path: Path) -> Grid:
+    parts = find_parts(path)
+    names, n_rows = list(parts[0].types), sum(part.fragment.metadata.num_rows for part in parts)
+    check_cells(path, n_rows * len(names))
+    with reading(path, KIND):
+        check_bytes(path, sum(map(_unpacked_bytes, parts)))
+        table = pa.concat_tables([p.read(names) for p in parts], promote_options="permissive")
+        words = np.zeros((len(names), n_rows + 1), TEXT)
+        values, typed = np.empty(words.shape), {}
+        words[:, 0], values[:, 0] = as_strings(pa.array(names)).to_pylist(), np.inf
+        for k, column in enumerate(table.columns):
+            if is_numeric(column.type):
+                values[k, 1:] = column.cast("float64", safe=False).to_numpy()
+                if not (np.abs(values[k, 1:]) >= 2**53).any():  # long IDs would lose digits
+                    continue
+            else:
+                typed[k + 1] = column.to_pandas().set_axis(pd.RangeIndex(1, n_rows + 1))
+            is_nested = column.type.num_fields
+            texts = pc.if_else(column.is_valid(), "[...]", "") if is_nested else as_strings(column)
+            words[k, 1:], values[k, 1:] = texts.fill_null("").to_pylist(), np.inf
+    rows, columns = np.arange(n_rows + 1), np.arange(1, len(names) + 1)
+    grid = Grid(str(path), Cells(words.T, values.T), rows, columns, np.full(len(rows), len(names)))
+    grid.header, grid.n_index, grid.typed = True, len(parts[0].index), typed
+    return grid
+
+
+def _unpacked_bytes(part: Part) -> int:
+    """Repeated texts are stored once, so they are measured before they are unpacked."""
+    file, schema = part.fragment, part.fragment.physical_schema
+    size = sum(group.total_byte_size for group in file.row_groups)
+    check_bytes(Path(file.path), size)
+    texts = [field.name for field in schema if str(field.type).endswith(("string", "binary"))]
+    packed = ds.ParquetFileFormat(dictionary_columns=texts)
+    texts += [field.name for field in schema if str(field.type).startswith("dictionary<values=str")]
+    for column in ds.dataset(file.path, format=packed).to_table(texts).columns if texts else ():
+        lengths = (pc.binary_length(c.dictionary).take(c.indices) for c in column.chunks)
+        size += sum(chunk.sum().as_py() or 0 for chunk in lengths)
+    return size

@@ -4,13 +4,12 @@ import unicodedata
 import zipfile
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from kernelweave._checks import listing
 from kernelweave._readers.formats.files import InputError, check_archive, check_cells, reading
-from kernelweave._readers.formats.grid import Grid, pack
+from kernelweave._readers.formats.grid import Grid, as_text
 from kernelweave._readers.formats.numbers import is_number
 from kernelweave._readers.formats.options import TableOptions
 
@@ -32,31 +31,32 @@ def read_workbook(path: Path, sheet: str | None, options: TableOptions) -> dict[
             for name in shown if sheet is None else [sheet]:
                 source = f"{path}:{name}" if len(book.sheet_names) > 1 else str(path)
                 rows = _rows(source, book.get_sheet_by_name(name))
-                if any(cell != "" for row in rows for cell in row):
-                    texts = ((k, pack(list(map(_as_text, row)))) for k, row in enumerate(rows, 1))
-                    grids[name] = Grid.of(source, islice(texts, options.skip_rows, None))
+                if any(map(any, rows)):
+                    numbered = islice(enumerate(rows, 1), options.skip_rows, None)
+                    grids[name] = Grid.of(source, numbered)
     if not grids:
         raise InputError(f"{path} is empty.")
     return {name: grid for name, grid in grids.items() if not _is_prose(grid)} or grids
 
 
-def _rows(source: str, sheet: CalamineSheet) -> list[list[Any]]:
+def _rows(source: str, sheet: CalamineSheet) -> list[list[str]]:
     """From the first row and column, so that cells keep their numbers."""
     last_row, last_column = sheet.end or (0, 0)
     check_cells(source, (last_row + 1) * (last_column + 1))
-    return sheet.to_python(skip_empty_area=False)
+    stored = sheet.to_python(skip_empty_area=False)
+    rows = [[unicodedata.normalize("NFC", as_text(cell)) for cell in row] for row in stored]
+    # A merged cell stands for every cell that it covers, unless it is a title, alone in its row.
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if top < len(rows) and (left == right or sum(map(bool, rows[top])) > 1):
+            for row in rows[top : bottom + 1]:
+                row[left : right + 1] = rows[top][left : left + 1] * len(row[left : right + 1])
+    return rows
 
 
 def _is_prose(grid: Grid) -> bool:
     """A sheet of notes has lines of text that never recur, where labels would."""
-    filled = grid.cells.filled()
+    filled = grid.cells.words != ""
     if (filled.sum(axis=1) > 1).any():
         return False
-    lines = grid.cells.part(filled).texts()
+    lines = grid.cells[filled].tolist()
     return len(set(lines)) == len(lines) and not is_number(lines[-1])
-
-
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else repr(cell)
-    return unicodedata.normalize("NFC", str(cell))

@@ -7,7 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from kernelweave._checks import listing
-from kernelweave._readers.formats.block import Block, Bundle, Variables, as_annotation, as_view
+from kernelweave._readers.formats.block import (
+    Block,
+    Bundle,
+    Variables,
+    as_annotation,
+    as_view,
+    natural_order,
+)
 from kernelweave._readers.formats.files import Address, InputError
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 
@@ -122,7 +129,7 @@ def _find_views(
         if stack.ndim == 3 and stack.shape[0] == stack.shape[1] == (n_samples or stack.shape[0]):
             return {f"kernel{k + 1}": stack[:, :, k] for k in range(stack.shape[2])}, True
     tables = {name: _as_rows(table, n_samples) for name, table in tables.items()}
-    names = sorted((name for name in tables if fits(tables[name])), key=_natural)
+    names = sorted((name for name in tables if fits(tables[name])), key=natural_order)
     return {re.sub("__+", "_", name): tables[name] for name in names}, False
 
 
@@ -132,10 +139,6 @@ def _as_rows(array: Any, n_samples: int | None) -> Any:
         return array
     stack = array if len(array) == n_samples else np.moveaxis(array, -1, 0)
     return stack.reshape(n_samples, -1)
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def _put_samples_in_rows(

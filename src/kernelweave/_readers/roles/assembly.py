@@ -1,23 +1,24 @@
 """From views and annotations, each in its own order, to one data set."""
 
-from itertools import permutations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense
-from kernelweave._checks import listing
-from kernelweave._data.ids import find_respelled_id, match_ids, shares_no_id
-from kernelweave._data.sample import find_present
+from kernelweave._checks import listing, warn
+from kernelweave._data.giveaways import find_giveaways, is_missing_code
+from kernelweave._data.ids import normalized_id
+from kernelweave._data.sample import absent_rows
 from kernelweave._readers.formats.block import Block
-from kernelweave._readers.formats.files import MOST_CELLS, InputError, check_size
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.guesses.header import counts_up
 from kernelweave._readers.roles.columns import decide_task
-from kernelweave._readers.roles.dataset import Dataset
-from kernelweave._readers.roles.sheet import Sheet
+from kernelweave._readers.roles.dataset import Dataset, rows_present
+from kernelweave._readers.roles.rows import find_rows
 from kernelweave._readers.roles.views import Expected
 
-_SAMPLED_COLUMNS = 5
 _TRAIN, _TEST = ("train", "training"), ("test", "testing")
 
 
@@ -26,12 +27,14 @@ def assemble(
     annotations: dict[str, Block],
     task: str | None,
     precomputed: bool | None,
-    by_position: bool,
+    matching: str,
     expected: Expected | None,
 ) -> Dataset:
+    for block in filter(lambda block: block.fault, annotations.values()):
+        raise InputError(block.fault)
     if precomputed is None:
         precomputed = _are_kernels(views)
-    ids, found = _find_rows(list(views.values()), list(annotations.values()), by_position)
+    ids, found = find_rows(list(views.values()), list(annotations.values()), matching)
     view_rows = dict(zip(views, found, strict=False))
     rows = dict(zip(annotations, found[len(views) :], strict=True))
     has_ids = ids is not None and not all(view.numbered for view in views.values())
@@ -58,13 +61,18 @@ def assemble(
         order = order[np.argsort(ids[order].to_numpy(), kind="stable")]
     ids, values = ids[order], {role: entries[order] for role, entries in values.items()}
 
-    tables = {name: _take_rows(view, view_rows[name][order]) for name, view in views.items()}
+    tables, unexpanded = {}, {}
+    for name, view in views.items():
+        tables[name] = unexpanded[name] = _take_rows(view.values, view_rows[name][order], ids)
+        if view.unexpanded is not None:
+            unexpanded[name] = _take_rows(view.unexpanded, view_rows[name][order], ids)
     columns = {name: view.columns for name, view in views.items()}
     if precomputed and expected is None:
         for name, view in views.items():
             tables[name] = _square_kernel(view, tables[name], view_rows[name][order])
             columns[name] = list(ids) if has_ids else None
     dataset = Dataset(tables, columns, ids, precomputed=precomputed, has_ids=has_ids, _notes=notes)
+    dataset._unexpanded = {} if precomputed else unexpanded
     if expected is not None:
         dataset.tables = {name: tables[name] for name in expected.widths if name in tables}
         dataset._widths, dataset._columns = expected.widths, expected.columns
@@ -73,6 +81,8 @@ def assemble(
         series = pd.Series(labels.astype(float if labels.dtype.kind in "fiu" else object))
         dataset.task, dtype = decide_task(series, task, annotations["labels"])
         dataset.y = labels.astype(str).astype(object) if dtype is str else labels.astype(dtype)
+        if expected is None:
+            _warn_of_labels(dataset, annotations["labels"].source)
     if "groups" in values:
         dataset.groups = values.pop("groups")
         if (lacking := pd.isna(dataset.groups)).any():
@@ -85,22 +95,44 @@ def assemble(
     return dataset
 
 
+def _warn_of_labels(dataset: Dataset, source: str) -> None:
+    y: Any = dataset.y
+    if y.dtype.kind in "if" and len(codes := np.unique(y[is_missing_code(y)])):
+        warn(
+            f"{source} has the label {codes[0]:g}. If it means no value, use --missing {codes[0]:g}."
+        )
+    for view, table in dataset._unexpanded.items():
+        names = list(
+            getattr(table, "columns", dataset._columns[view] or range(1, table.shape[1] + 1))
+        )
+        if found := [names[k] for k in find_giveaways(table, y, dataset.task == "regression")]:
+            warn(
+                f"In view {view!r}, {listing(found, 20)} gives the labels away. Unless it will be "
+                "known for new samples, leave it out with --drop."
+            )
+
+
 def _present(view: Block, name: str) -> Array:
     try:
-        return find_present(view.values, name)
+        return rows_present(view.values, name)
     except ValueError as error:
         raise InputError(f"{view.source}: {error}") from None
 
 
 def _note_left_out(notes: list[str], ids: pd.Index, reason: str) -> None:
     if len(ids):
-        notes.append(f"left out, with {reason}: {len(ids):,} ({listing(ids, 3)})")
+        notes.append(
+            f"left out, with {reason}: {len(ids):,} ({'such as ' * (len(ids) > 3)}{listing(ids[:3])})"
+        )
 
 
 def _has_ids_on_both_sides(view: Block) -> bool:
     if view.ids is None or view.numbered or view.columns is None:
         return False
-    down, across = ({name.casefold() for name in side} for side in (view.ids, view.columns))
+    # R rewrites the IDs along the top, and also names plain columns X1, X2, ...
+    is_square = len(view.ids) == len(view.columns) and not counts_up(list(view.ids))
+    fold = normalized_id if is_square else str.casefold
+    down, across = (set(map(fold, side)) for side in (view.ids, view.columns))
     # Numbered samples and numbered features overlap by chance.
     shared = [name for name in down & across if not name.isdigit()]
     return down == across or 2 * len(shared) > min(len(down), len(across))
@@ -121,9 +153,10 @@ def _square_kernel(view: Block, table: Table, rows: Array) -> Array:
     """A kernel's columns in the order of its rows, with NaN for samples that it lacks."""
     positions = np.arange(len(view))
     if view.ids is not None and view.columns is not None and not view.numbered:
-        found = {name.casefold(): k for k, name in enumerate(view.columns)}
-        found |= {name: k for k, name in enumerate(view.columns)}
-        positions = np.array([found.get(name, found.get(name.casefold(), -1)) for name in view.ids])
+        found = {
+            fold(name): k for fold in (normalized_id, str) for k, name in enumerate(view.columns)
+        }
+        positions = np.array([found.get(n, found.get(normalized_id(n), -1)) for n in view.ids])
         positions[~np.isin(np.arange(len(view)), rows)] = 0  # rows left out need no column
         if (positions < 0).any():
             raise InputError(
@@ -135,102 +168,18 @@ def _square_kernel(view: Block, table: Table, rows: Array) -> Array:
     return np.where(rows < 0, np.nan, dense(table)[:, positions[rows]])
 
 
-def _find_rows(
-    views: list[Block], others: list[Block], by_position: bool
-) -> tuple[pd.Index | None, list[Array]]:
-    """The samples' IDs, and each sample's row in each block, or -1 where it has none."""
-    blocks = views + others
-    indexes = [block.ids for block in blocks if block.ids is not None]
-    named = [(b.source, b.ids) for b in blocks if b.ids is not None and not b.numbered]
-    if by_position or not named:
-        rows = _by_position(blocks)
-        return (indexes[0] if indexes and len(indexes[0]) == len(rows[0]) else None), rows
-    for block in blocks:
-        if block.ids is None:
-            raise InputError(
-                f"{named[0][0]} has sample IDs ({listing(named[0][1], 3)}), but "
-                f"{block.source} shows none. Add them there, or name their column with "
-                "--id-column; if every file lists the samples in one order, use --by-position."
-            )
-    matched = _by_id(blocks, indexes)
-    matched = matched[(matched.iloc[:, : len(views)] >= 0).any(axis=1)]  # samples that a view has
-    return matched.index, list(matched.to_numpy().T)
-
-
-def refuse_unnoticed_ids(sheets: list[Sheet]) -> None:
-    """Tables that will be matched by position must not list the same keys in different orders."""
-    plain = [s for s in sheets if s.has_header and s.ids is None and s.options.id_column is None]
-    for sheet, other in permutations(plain, 2):
-        for position, name in enumerate(sheet.header[:_SAMPLED_COLUMNS]):
-            if name and name in other.header:
-                keys, theirs = sheet.text(position), other.text(other.header.index(name))
-                is_reordered = keys != theirs and sorted(keys) == sorted(theirs)
-                if is_reordered and len(set(keys)) == len(keys):
-                    raise InputError(
-                        f"{sheet.source} and {other.source} list the same values of {name!r} in "
-                        f"different orders. Use --id-column {name!r} if these are sample IDs, or "
-                        "--by-position if the rows already correspond."
-                    )
-
-
-def _by_id(blocks: list[Block], indexes: list[pd.Index]) -> pd.DataFrame:
-    for (block, ids), (other, other_ids) in permutations(zip(blocks, indexes, strict=True), 2):
-        if block.numbered and len(ids) == len(other_ids) and 0 < ids.isin(other_ids).mean() < 1:
-            raise InputError(
-                f"{block.source} only numbers its rows, and {other.source} has as many, but with "
-                f"other IDs ({listing(other_ids.difference(ids), 3)}). Give both the same IDs, or "
-                "use --by-position if they list the samples in one order."
-            )
-    rows = match_ids(indexes)
-    if spellings := find_respelled_id(rows >= 0, [block.source for block in blocks]):
-        raise InputError(
-            f"{spellings}. IDs are matched as text: write them alike, or use --by-position if "
-            "every file lists the samples in one order."
-        )
-    for k in np.flatnonzero(shares_no_id(rows >= 0)).tolist():
-        j = 1 if k == 0 else 0
-        raise InputError(
-            f"{blocks[k].source} shares no sample ID with {blocks[j].source}: the one has "
-            f"{listing(indexes[k], 3)}, the other {listing(indexes[j], 3)}. Check the files, or "
-            "use --id-column to name the IDs, or --samples-in columns if they run along the top."
-        )
-    return rows
-
-
-def _by_position(blocks: list[Block]) -> list[Array]:
-    slots = [np.arange(len(block)) if block.slots is None else block.slots for block in blocks]
-    # An empty row is a sample without values if only that makes the files equally long.
-    equal_with_gaps = len({slot[-1] for slot in slots}) == 1
-    if len({len(block) for block in blocks}) == 1:
-        for block, slot in zip(blocks, slots, strict=True):
-            if equal_with_gaps and not np.array_equal(slot, slots[0]):
-                raise InputError(
-                    f"{blocks[0].source} and {block.source} have empty rows in different places, "
-                    "and no sample IDs. Delete those rows, or write NA in them."
-                )
-        return [np.arange(len(block)) for block in blocks]
-    if equal_with_gaps:
-        return [pd.Index(slot).get_indexer(np.arange(slot[-1] + 1)) for slot in slots]
-    counts = ", ".join(dict.fromkeys(f"{block.source} has {len(block)}" for block in blocks))
-    raise InputError(
-        f"Without sample IDs, rows are matched by position, but their numbers differ: {counts}. "
-        "Add IDs; or use --header NAME=yes or no if a first row was misjudged, or --samples-in "
-        "NAME=columns. NAME is a view's name, or labels."
-    )
-
-
-def _take_rows(block: Block, rows: Array) -> Table:
+def _take_rows(values: Any, rows: Array, ids: pd.Index) -> Any:
     """A view's rows in the given order, with NaN for those numbered -1."""
-    values = block.values
-    if np.array_equal(rows, np.arange(len(block))):
+    if isinstance(values, pd.DataFrame):
+        return values.reindex(rows).set_axis(ids)
+    if np.array_equal(rows, np.arange(values.shape[0])):
         return values
     if (rows >= 0).all():
         return values[rows]
-    gap = np.full((1, values.shape[1]), np.nan, np.float32)
     if not sparse.issparse(values):
-        return np.vstack([values, gap])[rows]
-    check_size(block.source, (rows < 0).sum() * gap.size, MOST_CELLS, "missing cells")
-    return sparse.vstack([values, sparse.csr_array(gap)], format="csr")[rows % (len(block) + 1)]
+        return np.vstack([values, np.full((1, values.shape[1]), np.nan, np.float32)])[rows]
+    stacked = sparse.vstack([values, absent_rows(1, values.shape[1])], format="csr")
+    return stacked[rows % stacked.shape[0]]
 
 
 def _take_entries(block: Block, rows: Array) -> Array:

@@ -5,7 +5,8 @@ Local reads and reads on a cluster both follow these rules.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
@@ -18,42 +19,25 @@ from kernelweave._data.join import check_view_name
 from kernelweave._readers.formats.block import Block, Bundle, distinct_names
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.options import TableOptions
-from kernelweave._readers.guesses.layout import Hints
+from kernelweave._readers.guesses.header import Hints
 
 UNNAMED = "column "  # followed by its number, this names a column that has no name
 UNNAMED_INDEXES = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
 _LABEL_NAMES = ("label", "labels", "class", "target")
-_FEW_CLASSES = 20
+_FEW_CLASSES, _MOST_PROBLEMS = 20, 30
 
 
-class Columns(ABC):
-    """Columns are known by position, from 0. Subclasses say how their values are read.
+class Names:
+    """Columns are known by position, from 0.
 
     `header` holds the names as written, `names` makes them distinct and not blank, and `numbers`
-    holds each column's number in the file, from 1. `taken` holds the columns that cannot be
-    features: IDs, labels, groups and those that were dropped.
+    holds each column's number in the file, from 1.
     """
 
-    def __init__(
-        self, source: str, header: list[str], numbers: Array, options: TableOptions
-    ) -> None:
-        self.source, self.header, self.numbers, self.options = source, header, numbers, options
+    def __init__(self, header: list[str], numbers: Array) -> None:
+        self.header, self.numbers = header, numbers
         names = [name or f"{UNNAMED}{k}" for name, k in zip(header, numbers, strict=True)]
         self.names = distinct_names(names)
-        self.taken: set[int] = set()
-        self.notes: list[str] = []
-
-    @abstractmethod
-    def annotation(self, position: int, role: str) -> Block:
-        """Read a column as the labels, which may be numbers, or in another role, as text."""
-
-    @abstractmethod
-    def varies(self, position: int) -> bool:
-        """Whether a column holds more than one value."""
-
-    @abstractmethod
-    def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
-        """Which of these columns holds the sample IDs, if any does."""
 
     def position(self, column: str, by_number: bool = True) -> int | None:
         """A column by its name, or by its number: from 1, or from -1 for the last."""
@@ -81,6 +65,38 @@ class Columns(ABC):
                 return list(range(min(first, last), max(first, last) + 1))
         pattern = columns.strip().casefold()
         return [k for k, name in enumerate(self.names) if fnmatchcase(name.casefold(), pattern)]
+
+
+class Columns(Names, ABC):
+    """A table's columns. Subclasses say how their values are read.
+
+    `taken` holds those that cannot be features: IDs, labels, groups and those that were dropped.
+    `reached` holds the values of --drop and --columns that have chosen samples and not features.
+    """
+
+    def __init__(
+        self, source: str, header: list[str], numbers: Array, options: TableOptions
+    ) -> None:
+        super().__init__(header, numbers)
+        self.source, self.options, self.taken, self.reached = (
+            source,
+            options,
+            set[int](),
+            set[str](),
+        )
+        self.notes, self.problems = list[str](), list[str]()
+
+    @abstractmethod
+    def annotation(self, position: int, role: str) -> Block:
+        """Read a column as the labels, which may be numbers, or in another role, as text."""
+
+    @abstractmethod
+    def varies(self, position: int) -> bool:
+        """Whether a column holds more than one value."""
+
+    @abstractmethod
+    def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
+        """Which of these columns holds the sample IDs, if any does."""
 
     def select_all(self, selections: Iterable[str]) -> set[int]:
         return {k for columns in selections for k in self.select(columns)}
@@ -122,10 +138,13 @@ class Sources(Generic[T]):
 
     def __post_init__(self) -> None:
         """Drop columns, and refuse a flag that names a column which no table has."""
-        found: dict[tuple[str, str], bool] = {}
+        found = {("drop", columns): True for table in self.all_tables for columns in table.reached}
         for table in self.all_tables:
             options = table.options
-            table.taken |= table.select_all(options.drop)
+            table.taken |= (dropped := table.select_all(options.drop))
+            table.notes += [f"dropped {listing((table.names[k] for k in dropped), 50)}"] * bool(
+                dropped
+            )
             asked = [("drop", columns) for columns in options.drop]
             asked += [("categorical", columns) for columns in options.categorical]
             if str(options.id_column).casefold() != "none":
@@ -140,6 +159,20 @@ class Sources(Generic[T]):
     def all_tables(self) -> list[T]:
         sides = [side for side in self.sides.values() if not isinstance(side, Bundle)]
         return [*self.tables.values(), *sides]
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Raise all of the tables' problems at once, with any error that ended the work early."""
+        last = []
+        try:
+            yield
+        except InputError as error:
+            last.append(str(error))
+        found = [*dict.fromkeys(p for table in self.all_tables for p in table.problems), *last]
+        if len(found) > _MOST_PROBLEMS:
+            found[_MOST_PROBLEMS:] = [f"There are {len(found) - _MOST_PROBLEMS:,} more problems."]
+        if found:
+            raise InputError("\n".join(found))
 
     def notes(self) -> list[str]:
         """A line on each file for the summary, without repeats: a file may serve more than once."""
@@ -219,7 +252,6 @@ class Sources(Generic[T]):
             return labels
         for table in self.tables.values():
             if len(usual := _named_as_labels(table, table.free())) == 1:
-                table.notes.append(f"the labels are column {table.names[usual[0]]!r}")
                 return self._take(table, usual[0], "labels")
         if labelled:
             raise InputError(
@@ -238,7 +270,9 @@ class Sources(Generic[T]):
             picked = {check_view_name(name): _pick(whole, name, columns[name]) for name in columns}
             views = {name: (whole, positions) for name, positions in picked.items()} | views
             if unused := sorted(set(free).difference(*picked.values())):
-                whole.notes.append(f"in no view: {listing(whole.names[k] for k in unused)}")
+                whole.notes.append(
+                    f"in no view: {listing((whole.names[k] for k in unused), len(unused))}"
+                )
         for name, (table, positions) in list(views.items()):
             if not positions:  # such as the sheet of labels in a workbook
                 del views[name]
@@ -256,6 +290,7 @@ def _pick(table: Columns, name: str, columns: Any) -> list[int]:
     if isinstance(columns, list | tuple):
         return [k for column in columns for k in _pick(table, name, column)]
     positions = table.select(str(columns)) or table.select(f"{columns}*")
+    positions = table.free() if columns in table.reached else positions
     if not (positions := [k for k in positions if k not in table.taken]):
         raise InputError(
             f"--columns {name}={columns} matches no feature of {table.source}, whose columns are "

@@ -8,14 +8,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Index, Table, dense
+from kernelweave._arrays import Array, Index, dense, entries
 from kernelweave._checks import counted
 from kernelweave._data.frames import with_column_names
 from kernelweave._data.join import view_slices
 from kernelweave._data.layout import Layout
-from kernelweave._data.sample import find_present
+from kernelweave._data.sample import absent_rows, find_present
 
-_LISTED_CLASSES = 12
+_LISTED_CLASSES, _MOST_DENSE_GAPS = 50, 10**7
+
+
+def rows_present(table: Any, name: str) -> Array:
+    is_frame = isinstance(table, pd.DataFrame)
+    return table.notna().to_numpy().any(axis=1) if is_frame else find_present(table, name)
 
 
 @dataclass(repr=False)
@@ -26,8 +31,9 @@ class Dataset:
     ----------
     X : every view side by side, or (n_rows, n_train, n_views) for precomputed kernels. It
         carries the names of its columns into `fit`, also as a sparse matrix or as kernels.
-    views : dict of view name to its part of X's last axis
-    tables : dict of view name to its array or sparse matrix, for the views that the files hold
+    views : dict of view name to its part of X's last axis; None for one raw table with other
+        than numbers, which an estimator divides by type
+    tables : dict of view name to its array, sparse matrix or frame, for the views that the files hold
     y, groups : an entry for each row, or None
     splits : the positions of each saved split's training and test rows, or None
     ids : the samples' IDs as text, or their row numbers, from 1, if the files have none
@@ -36,7 +42,7 @@ class Dataset:
     precomputed : whether the views are kernels
     """
 
-    tables: dict[str, Table]
+    tables: dict[str, Any]
     _columns: dict[str, list[str] | None]
     ids: pd.Index
     y: Array | None = None
@@ -47,23 +53,30 @@ class Dataset:
     splits: list[tuple[Array, Array]] | None = None
     _notes: list[str] = field(default_factory=list)
     _layout: Layout | None = None  # of the model that X is for
+    _unexpanded: dict[str, Any] = field(default_factory=dict)  # with the files' own columns
+    _undivided: bool = False
 
     def __post_init__(self) -> None:
         # For a model's new samples, this also lists the views that the files lack.
         self._widths = {name: table.shape[1] for name, table in self.tables.items()}
 
     @cached_property
-    def views(self) -> dict[str, Index]:
+    def views(self) -> dict[str, Index] | None:
         if self._layout is not None:
             return dict(zip(self._layout.names, self._layout.columns, strict=True))
+        if self._undivided:
+            return None
         return view_slices(dict.fromkeys(self._widths, 1) if self.precomputed else self._widths)
 
     @cached_property
     def X(self) -> Any:
         parts = [
-            self.tables[name] if name in self.tables else np.full((len(self.ids), width), np.nan)
-            for name, width in self._widths.items()
+            self.tables[name] if name in self.tables else self._gaps(name) for name in self._widths
         ]
+        if any(isinstance(part, pd.DataFrame) for part in parts):
+            frames = (p if hasattr(p, "iloc") else pd.DataFrame(dense(p), self.ids) for p in parts)
+            joined = self._as_laid_out(pd.concat(frames, axis=1, ignore_index=True))
+            return joined.set_axis(self._column_names or joined.columns, axis=1)
         if self.precomputed:
             joined = np.stack([dense(part) for part in parts], axis=-1)
         elif any(map(sparse.issparse, parts)):
@@ -74,6 +87,12 @@ class Dataset:
         if self.precomputed or sparse.issparse(joined) or self._column_names is None:
             return with_column_names(joined, self._column_names)
         return pd.DataFrame(joined, self.ids, self._column_names, copy=False)
+
+    def _gaps(self, name: str) -> Any:
+        """A view that the files lack."""
+        shape = len(self.ids), self._widths[name]
+        is_large = shape[0] * shape[1] > _MOST_DENSE_GAPS and not self.precomputed
+        return absent_rows(*shape) if is_large else np.full(shape, np.nan)
 
     def _as_laid_out(self, joined: Any) -> Any:
         """The columns in the model's places. Those that it does not read are blank."""
@@ -87,7 +106,10 @@ class Dataset:
             sources[targets[chosen]] = np.flatnonzero(chosen)
         if np.array_equal(targets, places):
             return joined
-        joined, is_read = joined[..., sources], np.isin(places, targets)
+        is_read = np.isin(places, targets)
+        if isinstance(joined, pd.DataFrame):
+            return joined.reindex(columns=np.where(is_read, sources, -1))
+        joined = joined[..., sources]
         if sparse.issparse(joined):
             return sparse.csr_array(joined.multiply(is_read))
         return np.where(is_read, joined, np.nan)
@@ -97,7 +119,7 @@ class Dataset:
         """As an estimator keeps them: `view:column`, or the training samples' IDs for kernels."""
         if self._layout is not None:
             return self._layout.column_names
-        if self.precomputed or not any(self._columns.values()):
+        if self.precomputed or self._undivided or not any(self._columns.values()):
             return next(iter(self._columns.values()))
         return [
             f"{name}:{column}"
@@ -113,7 +135,7 @@ class Dataset:
         elif self.y is not None:
             classes, counts = np.unique(self.y, return_counts=True)
             shown = [f"{name} ({count:,})" for name, count in zip(classes, counts, strict=True)]
-            more = ", ..." if len(shown) > _LISTED_CLASSES else ""
+            more = f", and {len(shown) - _LISTED_CLASSES:,} more" * (len(shown) > _LISTED_CLASSES)
             lines.append(f"  {len(classes)} classes: {', '.join(shown[:_LISTED_CLASSES])}{more}")
         if self.groups is not None:
             lines.append(f"  {len(pd.unique(self.groups)):,} groups")
@@ -122,13 +144,14 @@ class Dataset:
     def _describe(self, name: str) -> str:
         if (table := self.tables.get(name)) is None:
             return "not given"
-        width, lacking = table.shape[1], int((~find_present(table, name)).sum())
+        width, lacking = table.shape[1], int((~(present := rows_present(table, name))).sum())
         parts = ["a precomputed kernel" if self.precomputed else counted(width, "column")]
         if sparse.issparse(table):
             parts.append("sparse")
         if lacking:
             parts.append(f"missing for {lacking:,} of the samples")
-        gaps = np.isnan(table.data if sparse.issparse(table) else table).sum() - lacking * width
+        cells = self._unexpanded.get(name, table)
+        gaps = np.asarray(pd.isna(entries(cells[present] if lacking else cells))).sum()
         if gaps and not self.precomputed:
             parts.append(f"missing values: {gaps:,}")
         return ", ".join(parts)

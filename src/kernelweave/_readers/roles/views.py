@@ -1,41 +1,52 @@
 """From sheets to the views' features, matching those of an earlier model or data set if given."""
 
-import re
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array
-from kernelweave._checks import listing
+from kernelweave._checks import listing, warn
+from kernelweave._data.ids import normalized_id
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._estimators.base import fitted_model
 from kernelweave._readers.formats.block import Block
-from kernelweave._readers.formats.files import InputError, check_cells
-from kernelweave._readers.guesses.layout import counts_up
+from kernelweave._readers.formats.files import InputError
+from kernelweave._readers.guesses.header import counts_up
 from kernelweave._readers.roles.columns import UNNAMED, Sources
 from kernelweave._readers.roles.dataset import Dataset
-from kernelweave._readers.roles.sheet import FEW_CATEGORIES, Sheet, are_distinct_integers
+from kernelweave._readers.roles.features import (
+    kind_of,
+    read_features,
+    read_known_features,
+    sources_of,
+)
+from kernelweave._readers.roles.sheet import Sheet
 
 
 @dataclass
 class Expected:
-    """The views that new samples must match: each one's width, and its columns' names if any."""
+    """The views that new samples must match: each one's width, and its columns' names if any.
+
+    `kinds` has the kinds of a view's columns, unless they are all numbers.
+    """
 
     widths: dict[str, int]
     columns: dict[str, list[str] | None]
     precomputed: bool
     layout: Layout | None
+    kinds: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, earlier: Any) -> Self:
         if isinstance(earlier, Dataset):
-            return cls(earlier._widths, earlier._columns, earlier.precomputed, earlier._layout)
+            frames = {name: t for name, t in earlier.tables.items() if isinstance(t, pd.DataFrame)}
+            kinds = {name: [kind_of(c) for _, c in table.items()] for name, table in frames.items()}
+            widths, layout = earlier._widths, earlier._layout
+            return cls(widths, earlier._columns, earlier.precomputed, layout, kinds)
         layout = fitted_model(earlier).layout
         if isinstance(layout, KernelLayout):
             if len(layout.sources()) > len(layout.names):
@@ -50,7 +61,11 @@ class Expected:
             view: None if features == [str(k) for k in range(len(features))] else features
             for view, features in names.items()
         }
-        return cls({view: len(names[view]) for view in names}, columns, False, layout)
+        kinds = {}
+        if (by_column := getattr(layout, "kinds", None)) is not None:
+            for view, places in zip(layout.names, layout.columns, strict=True):
+                kinds[view] = np.array(by_column, object)[places].tolist()
+        return cls({view: len(names[view]) for view in names}, columns, False, layout, kinds)
 
     def source_names(self) -> set[str]:
         """The names that a table might have for these columns, before categories are expanded."""
@@ -59,11 +74,11 @@ class Expected:
 
 
 def read_views(
-    sources: Sources[Sheet], columns: Mapping[str, Any], expected: Expected | None
+    sources: Sources[Sheet], columns: Mapping[str, Any], expected: Expected | None, raw: bool
 ) -> dict[str, Block]:
     parts, arrays = sources.features(columns), sources.arrays
     if expected is None:
-        return arrays | {name: read_features(*part) for name, part in parts.items()}
+        return arrays | {name: read_features(*part, raw) for name, part in parts.items()}
 
     if len(expected.widths) == 1 and list(arrays) == ["data"]:
         arrays = dict.fromkeys(expected.widths, arrays["data"])
@@ -73,24 +88,24 @@ def read_views(
         raise InputError(
             f"The model has no view {unknown[0]!r}; its views are {listing(expected.widths, 20)}."
         )
-    views = {name: _match_table(*part, expected.columns[name]) for name, part in parts.items()}
+    views = {name: _match_table(*part, name, expected) for name, part in parts.items()}
     views |= {name: _match_array(arrays[name], expected.columns[name]) for name in arrays}
     for name, view in views.items():
         if view.values.shape[1] != expected.widths[name]:
-            views[name] = _resized(view, name, expected.widths[name])
-        if expected.precomputed and expected.columns[name] is None and _names_samples(view):
-            warnings.warn(
-                f"The columns of {view.source} have IDs ({listing(view.columns or (), 3)}), but "
+            views[name] = _resized(view, name, expected)
+        if expected.columns[name] is None and _has_names(view):
+            order = "training rows" if expected.precomputed else "columns that it was fitted on"
+            warn(
+                f"The columns of {view.source} have names ({listing(view.columns or (), 3)}), but "
                 "the model was fitted without any, so they are matched by position. They must be "
-                "in the order of the training rows.",
-                stacklevel=3,
+                f"in the order of the {order}."
             )
     return views
 
 
-def _names_samples(kernel: Block) -> bool:
-    """Whether a kernel's columns have names that do more than count them."""
-    names = [name for name in kernel.columns or () if not name.startswith(UNNAMED)]
+def _has_names(view: Block) -> bool:
+    """Whether a view's columns have names that do more than count them."""
+    names = [name for name in view.columns or () if not name.startswith(UNNAMED)]
     return bool(names) and not counts_up(names)
 
 
@@ -121,14 +136,19 @@ def _views_in_table(
     return parts
 
 
-def _match_table(sheet: Sheet, positions: list[int], columns: list[str] | None) -> Block:
+def _match_table(sheet: Sheet, positions: list[int], view: str, expected: Expected) -> Block:
+    columns, kinds = expected.columns[view], expected.kinds.get(view)
     if columns is None:
-        return read_features(sheet, positions)
+        return read_features(sheet, positions, raw=kinds is not None)
     if not sheet.has_header or all(name.startswith(UNNAMED) for name in columns):
-        return read_known_features(sheet, columns, by_position(sheet, positions, columns))
+        return read_known_features(sheet, columns, kinds, _by_position(sheet, positions, columns))
     # join_views writes view:column, and a model keeps the part after the colon.
     known = {sheet.names[k].partition(":")[2]: k for k in positions if ":" in sheet.names[k]}
-    return read_known_features(sheet, columns, known | {sheet.names[k]: k for k in positions})
+    if expected.precomputed:  # R rewrites the IDs along the top
+        spellings = {normalized_id(name): name for name in columns}
+        known |= {spellings.get(normalized_id(sheet.names[k]), ""): k for k in positions}
+    known |= {sheet.names[k]: k for k in positions}
+    return read_known_features(sheet, columns, kinds, known)
 
 
 def _match_array(block: Block, columns: list[str] | None) -> Block:
@@ -143,8 +163,11 @@ def _match_array(block: Block, columns: list[str] | None) -> Block:
     return replace(block, values=block.values[:, positions], columns=columns)
 
 
-def _resized(view: Block, name: str, width: int) -> Block:
-    if not view.open_ended:
+def _resized(view: Block, name: str, expected: Expected) -> Block:
+    width = expected.widths[name]
+    if view.open_ended and expected.precomputed and view.values.shape[1] == width + 1:
+        return replace(view, values=view.values[:, 1:])  # without LIBSVM's serial numbers
+    if not view.open_ended or expected.precomputed:
         raise InputError(
             f"{view.source} has {view.values.shape[1]} columns of features, but the model's view "
             f"{name!r} has {width}. Check the file, or leave columns out with --drop."
@@ -154,107 +177,7 @@ def _resized(view: Block, name: str, width: int) -> Block:
     return replace(view, values=values)
 
 
-def read_features(sheet: Sheet, positions: list[int]) -> Block:
-    """A column of words becomes one column of 0 and 1 for each word, named `column=word`."""
-    values = sheet.read_numbers(positions)
-    _warn_of_ids(sheet, positions)
-    stated = sheet.categorical()
-    categorical = np.isinf(values).any(axis=0) | np.isin(positions, list(stated))
-    names = [sheet.names[k] for k in positions]
-    if (blank := np.isnan(values).all(axis=0) & ~categorical).any():
-        sheet.notes.append(f"no values in {listing(np.array(names)[blank])}")
-    if not categorical.any():
-        return sheet.block(values, names)
-    parts, columns = [], []
-    for k, (position, name) in enumerate(zip(positions, names, strict=True)):
-        if not categorical[k]:
-            parts.append(values[:, k : k + 1])
-            columns.append(name)
-            continue
-        words = sheet.read_words(position, position in stated, values[:, k])
-        categories = sorted(set(words) - {None})
-        if position not in stated and len(categories) > max(len(words) / 2, FEW_CATEGORIES):
-            raise InputError(
-                f"{sheet.place(0, position)}, starts a column of {len(categories)} different "
-                f"texts ({listing(categories, 3)}). Leave it out with --drop {name!r}, or use "
-                f"--id-column or --categorical {name!r}."
-            )
-        if len(categories) == 1:
-            word = categories[0][:60]
-            sheet.notes.append(f"column {name!r} is left out, as it only says {word!r}")
-            categorical[k] = False
-            continue
-        check_cells(sheet.source, len(words) * (len(columns) + len(categories)))
-        parts.append(_indicators(words, categories))
-        columns += [f"{name}={category}" for category in categories]
-    if not parts:
-        raise InputError(f"{sheet.source} has no column of numbers or of categories.")
-    if categorical.any():
-        sheet.notes.append(f"categories in {listing(np.array(names)[categorical])}")
-    return sheet.block(np.hstack(parts), columns)
-
-
-def _warn_of_ids(sheet: Sheet, positions: list[int]) -> None:
-    suspects = [k for k in positions if re.search(r"(?i)(^|[\W_])id$", sheet.header[k])]
-    first, is_guessed = positions[0], sheet.options.id_column is None
-    is_first = first == 0 or (sheet.ids is None and first <= len(sheet.taken))
-    if is_guessed and is_first and are_distinct_integers(sheet.text(first)):
-        suspects.append(first)
-    if names := [sheet.names[k] for k in sorted(set(suspects) - sheet.categorical())]:
-        warnings.warn(
-            f"{sheet.source}: {listing(names)} may hold IDs, but is used as a feature. To change "
-            "that, use --drop, --id-column or --groups.",
-            stacklevel=2,
-        )
-
-
-def sources_of(columns: Sequence[str], known: dict[str, int]) -> list[tuple[str, str | None]]:
-    """The table's column, and the category if any, behind each of a model's columns."""
-    sources: list[tuple[str, str | None]] = []
-    for column in columns:
-        cuts = (mark.start() for mark in re.finditer("=", column))
-        cut = next((k for k in cuts if column[:k].casefold() in known), None)
-        if column.casefold() in known or cut is None:
-            sources.append((column, None))
-        else:
-            sources.append((column[:cut], column[cut + 1 :]))
-    return sources
-
-
-def read_known_features(sheet: Sheet, columns: list[str], positions: dict[str, int]) -> Block:
-    """The columns that a model was fitted on. `positions` finds a column by its name."""
-    folded = {name.casefold(): k for name, k in positions.items()}
-    sources = sources_of(columns, folded)
-    if absent := [name for name, _ in sources if name.casefold() not in folded]:
-        raise InputError(
-            f"{sheet.source} lacks {len(absent)} of the {len(columns)} columns that the model was "
-            f"fitted on: {listing(absent)}. Its own are {listing(sheet.names)}."
-        )
-    places = np.array([positions.get(name, folded[name.casefold()]) for name, _ in sources])
-    plain = np.array([category is None for _, category in sources])
-    values = np.empty((len(sheet.grid.cells), len(columns)))
-    if plain.any():
-        values[:, plain] = sheet.read_numbers(places[plain].tolist())
-    for position in dict.fromkeys(places[~plain].tolist()):
-        targets = np.flatnonzero(~plain & (places == position))
-        categories = [sources[k][1] for k in targets]
-        words = sheet.read_words(position, stated=True)
-        # Programs differ in how they write True and False.
-        spellings = {fold(str(name)): name for fold in (str.casefold, str) for name in categories}
-        words = [w and spellings.get(w, spellings.get(w.casefold(), w)) for w in words]
-        values[:, targets] = _indicators(words, categories)
-        if new := sorted(set(words) - {None, *categories}):
-            warnings.warn(
-                f"{sheet.place(words.index(new[0]), position)}: the model never saw "
-                f"{listing(new)}, which count as none of {listing(categories)}.",
-                stacklevel=2,
-            )
-    for row, k in np.argwhere(np.isinf(values))[:1]:
-        sheet.refuse_cell(row, places[k])
-    return sheet.block(values, columns)
-
-
-def by_position(sheet: Sheet, positions: list[int], columns: list[str]) -> dict[str, int]:
+def _by_position(sheet: Sheet, positions: list[int], columns: list[str]) -> dict[str, int]:
     """Name a headerless table's columns after a model's, which must be as many."""
     generated = all(name.startswith(UNNAMED) for name in columns)
     names = list(dict.fromkeys(name.partition("=")[0] if generated else name for name in columns))
@@ -265,9 +188,3 @@ def by_position(sheet: Sheet, positions: list[int], columns: list[str]) -> dict[
             "--label-column, --drop and --columns as when fitting."
         )
     return dict(zip(names, positions, strict=True))
-
-
-def _indicators(words: list, categories: list) -> Array:
-    codes = {category: k for k, category in enumerate(categories)}
-    found = np.array([np.nan if word is None else codes.get(word, -1) for word in words])[:, None]
-    return np.where(np.isnan(found), np.nan, found == np.arange(len(categories)))
