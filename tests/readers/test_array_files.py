@@ -203,3 +203,40 @@ def test_a_missing_library_is_named_with_its_command(monkeypatch):
 def test_a_damaged_file_is_named(suffix):
     Path(f"t.{suffix}").write_bytes(b"<html>Not found</html>" * 20)
     assert f"t.{suffix} is damaged" in refusal("evaluate", f"t.{suffix}")
+
+
+def test_libsvm_serial_numbers_mark_a_kernel():
+    kernel = X @ X.T
+    dump_svmlight_file(np.c_[1:31, kernel], Y, "train")
+    dump_svmlight_file(np.c_[[7, 7], kernel[:2]], Y[:2], "new")
+    data = kw.read_data("train")
+    np.testing.assert_allclose(data.X[:, :, 0], kernel)
+    np.testing.assert_allclose(kw.read_data("new", like=data).X[:, :, 0], kernel[:2])
+    dump_svmlight_file(np.c_[1:31, X], Y, "features")
+    np.testing.assert_allclose(kw.read_data("features").X.toarray(), np.c_[np.zeros(30), X])
+
+
+def test_both_matlab_versions_read_structures_and_empty_cells_alike():
+    labels = ["", *np.array(["é", "b", "c"])[CODES[1:]]]
+    structures = np.array([(A,), (B,)], [("X", object)])
+    savemat("old.mat", {"set": structures, "y": cells(*labels)})
+    shutil.copy(FILES / "version73.mat", "new.mat")
+    with h5py.File("new.mat", "a") as file:
+        for name in [name for name in file if name != "#refs#"]:
+            del file[name]
+
+        def stored(name, value, **attributes):
+            (dataset := file.create_dataset(f"#refs#/_{name}", data=value)).attrs.update(attributes)
+            return dataset.ref
+
+        texts = [
+            stored(k, np.uint16([[ord(word)]]) if word else [0, 0], MATLAB_class=b"char")
+            for k, word in enumerate(labels)
+        ]
+        file[texts[0]].attrs["MATLAB_empty"] = 1
+        file["y"] = np.array([texts], h5py.ref_dtype)
+        file["set/X"] = np.array([[stored("a", A.T)], [stored("b", B.T)]], h5py.ref_dtype)
+    for name in ("old.mat", "new.mat"):
+        data = kw.read_data(name)
+        np.testing.assert_array_equal(data.X, X[1:])
+        assert list(data.y) == labels[1:]

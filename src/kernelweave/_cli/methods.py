@@ -100,7 +100,7 @@ def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
 def _by_view(values: list[str], dataset: Dataset, convert: Callable[[list[str]], Any]) -> Any:
     by_view = {view: convert(texts) for view, texts in scoped(values).items()}
     shared = by_view.pop(None, "auto")
-    return dict.fromkeys(dataset.views, shared) | by_view if by_view else shared
+    return dict.fromkeys(dataset.views or (), shared) | by_view if by_view else shared
 
 
 def _kernels(texts: list[str]) -> Any:

@@ -34,10 +34,10 @@ def find_giveaways(table: Any, y: Array, regression: bool) -> list[int]:
     is_quantity = regression and len(levels) > _FEW_VALUES
     if is_quantity:
         rows = first_rows[np.unique(np.linspace(0, len(levels) - 1, _QUANTILES).astype(int))]
-        pairs = rows[:-1], rows[1:]
+        pairs = [rows[:-1], rows[1:]]
     else:
         rng, largest = np.random.default_rng(0), classes == np.bincount(classes).argmax()
-        pairs = tuple(rng.choice(np.flatnonzero(side), _PAIRS) for side in (largest, ~largest))
+        pairs = [rng.choice(np.flatnonzero(side), _PAIRS) for side in (largest, ~largest)]
     # A few pairs of rows with different labels rule out nearly every column.
     sample, columns = table[np.concatenate(pairs)], np.arange(table.shape[1])
     if sparse.issparse(sample):

@@ -27,13 +27,9 @@ def date_orders(cells: list[str]) -> dict[str | None, str]:
     return found
 
 
-def to_dates(cells: pd.Series, order: str | None) -> pd.Series:
+def to_dates(cells: list[str], order: str | None) -> pd.Series:
     """NaT where a cell is no date. Times with a zone become UTC."""
-    cells = cells.where(cells.map(is_date, na_action="ignore").eq(True))
-    # Told that days come first, pandas would also swap the day and month after a year.
-    late = cells.str.match(_YEAR_LAST, na=False) & (order == "day-first")
-    parts = (
-        pd.to_datetime(part, errors="coerce", format="mixed", dayfirst=bool(first), utc=True)
-        for first, part in cells.groupby(late)
-    )
-    return pd.concat(parts).reindex(cells.index).dt.tz_localize(None)
+    dates = pd.Series([cell if is_date(cell) else None for cell in cells], dtype=object)
+    if order == "day-first":  # pandas' option for this would also swap them after a year
+        dates = dates.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.]", r"\2/\1/", regex=True)
+    return pd.to_datetime(dates, errors="coerce", format="mixed", utc=True).dt.tz_localize(None)

@@ -23,7 +23,7 @@ def as_text(cell: Any) -> str:
 class Cells:
     """Indexing gives text without spaces around it, as from an array; `part` converts nothing.
 
-    `values` holds the numbers that a format stores as such, and infinity where `words` has the cell.
+    `values` holds the numbers that are stored as such, and infinity where `words` has the cell.
     """
 
     words: Array

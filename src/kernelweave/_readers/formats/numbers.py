@@ -44,6 +44,10 @@ def is_missing(cell: str, among_words: bool = False) -> bool:
     return cell in (_MISSING_TEXT if among_words else _MISSING_NUMBER)
 
 
+def is_fraction(cell: str) -> bool:
+    return is_number(cell) and re.search(r"[.,]\d*[1-9]", cell) is not None
+
+
 def resembles_number(cell: str) -> bool:
     return is_number(cell) or _DECORATED.fullmatch(cell) is not None
 

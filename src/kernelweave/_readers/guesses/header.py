@@ -41,10 +41,6 @@ def is_id_name(name: str) -> bool:
     return _ID_NAME.fullmatch(re.sub(r"[\W_]", "", name.casefold())) is not None
 
 
-def is_fraction(cell: str) -> bool:
-    return is_number(cell) and re.search(r"[.,]\d*[1-9]", cell) is not None
-
-
 def count_typical_cells(grid: Grid) -> tuple[Array, Array]:
     """For each of the first rows, how many cells are like those further down, and how many not."""
     corner = grid.cells[:SAMPLED_ROWS, :_SAMPLED_COLUMNS]
@@ -72,9 +68,14 @@ def has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
     if over_ids and counts_up(first[1:]) and not hints.ids.isdisjoint(grid.cells[1:, 0].tolist()):
         return True  # numbered columns, beside a word that is no sample's ID
     alike, unlike = (count[0] for count in count_typical_cells(grid))
-    if alike <= unlike or has_numeric_header(grid):
+    # An empty corner above whole numbers may be a gap, or stand above IDs as pandas writes them.
+    below = grid.cells[1:, 0].tolist() if first[0] == "" else []
+    is_unclear = bool(below) and all(map(str.isdigit, below)) and hints.ids.isdisjoint(below)
+    is_unclear &= not (counts_up(below) or counts_up(first[1:]) or set(below) <= set(first))
+    is_unclear &= (is_header := has_numeric_header(grid)) and not set(first) & set(hints.features)
+    if alike <= unlike or (is_header and not is_unclear):
         return len(grid.cells) > 1 or not any(map(is_number, first))
-    if unlike or _first_row_is_unusual(grid) or _names_a_category(grid):
+    if unlike or is_header or _first_row_is_unusual(grid) or _names_a_category(grid):
         raise InputError(
             f"{grid.place(0)}, could hold the columns' names or a sample: {listing(first)}. "
             f"Say which, with {options.flag('header', 'yes')} or {options.flag('header', 'no')}."

@@ -11,7 +11,7 @@ from kernelweave._checks import counted, listing
 from kernelweave._data.ids import pair_ids
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
-from kernelweave._readers.formats.numbers import is_number
+from kernelweave._readers.formats.numbers import is_fraction, is_number
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.guesses import margins
 from kernelweave._readers.guesses.header import (
@@ -19,7 +19,6 @@ from kernelweave._readers.guesses.header import (
     Hints,
     count_typical_cells,
     has_header,
-    is_fraction,
     is_id_name,
 )
 
@@ -44,7 +43,12 @@ def find_table(grid: Grid, options: TableOptions, hints: Hints) -> Grid:
     grid = _rectangular(grid, options).trimmed()
     declared = "columns" if grid.metadata else None
     if (options.samples_in or declared or _find_samples(grid, options, hints)) == "columns":
+        if (last := grid.cells[-1, 0]).casefold() == "total" and last not in hints.columns:
+            notes.append(f"the last row, {last!r}, is left out")
+            grid = grid.take(slice(-1))
         grid = grid.turned()
+        if grid.cells[0, 0] in hints.ids and find_annotations(grid, hints)[-1]:
+            grid = grid.take(np.roll(np.arange(len(grid.rows)), 1))  # the features' names come last
         notes.append("samples are in columns")
         if declared or _named_as_annotations(grid, hints)[0]:
             grid.header = True  # the features' names, even if they are numbers

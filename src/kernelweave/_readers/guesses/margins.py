@@ -29,7 +29,7 @@ def comment_rows(grid: Grid) -> list[int]:
         return []
     width = np.sort(grid.lengths[plain])[len(plain) // 2]
 
-    def is_wide(row: int) -> bool:
+    def is_wide(row: int | np.integer) -> bool:
         filled = np.count_nonzero(grid.cells.words[row]) + np.isfinite(grid.cells.values[row]).sum()
         return width - 1 <= grid.lengths[row] <= width and 2 * filled > width
 

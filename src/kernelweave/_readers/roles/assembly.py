@@ -82,7 +82,7 @@ def assemble(
         dataset.task, dtype = decide_task(series, task, annotations["labels"])
         dataset.y = labels.astype(str).astype(object) if dtype is str else labels.astype(dtype)
         if expected is None:
-            _warn_of_labels(dataset, annotations["labels"].source)
+            _warn_of_labels(dataset, dataset.y, annotations["labels"].source)
     if "groups" in values:
         dataset.groups = values.pop("groups")
         if (lacking := pd.isna(dataset.groups)).any():
@@ -95,20 +95,15 @@ def assemble(
     return dataset
 
 
-def _warn_of_labels(dataset: Dataset, source: str) -> None:
-    y: Any = dataset.y
-    if y.dtype.kind in "if" and len(codes := np.unique(y[is_missing_code(y)])):
-        warn(
-            f"{source} has the label {codes[0]:g}. If it means no value, use --missing {codes[0]:g}."
-        )
+def _warn_of_labels(dataset: Dataset, y: Array, source: str) -> None:
+    for code in np.unique(y[is_missing_code(y)]) if y.dtype.kind in "if" else ():
+        warn(f"{source} has the label {code:g}. If it means no value, use --missing {code:g}.")
     for view, table in dataset._unexpanded.items():
-        names = list(
-            getattr(table, "columns", dataset._columns[view] or range(1, table.shape[1] + 1))
-        )
+        names = getattr(table, "columns", dataset._columns[view] or range(1, table.shape[1] + 1))
         if found := [names[k] for k in find_giveaways(table, y, dataset.task == "regression")]:
             warn(
-                f"In view {view!r}, {listing(found, 20)} gives the labels away. Unless it will be "
-                "known for new samples, leave it out with --drop."
+                f"In view {view!r}, column {listing(found, 20)} gives the labels away. Unless it "
+                "will be known for new samples, leave it out with --drop."
             )
 
 
@@ -121,9 +116,8 @@ def _present(view: Block, name: str) -> Array:
 
 def _note_left_out(notes: list[str], ids: pd.Index, reason: str) -> None:
     if len(ids):
-        notes.append(
-            f"left out, with {reason}: {len(ids):,} ({'such as ' * (len(ids) > 3)}{listing(ids[:3])})"
-        )
+        examples = "such as " * (len(ids) > 3) + listing(ids[:3])
+        notes.append(f"left out, with {reason}: {len(ids):,} ({examples})")
 
 
 def _has_ids_on_both_sides(view: Block) -> bool:

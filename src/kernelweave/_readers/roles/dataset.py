@@ -33,7 +33,7 @@ class Dataset:
         carries the names of its columns into `fit`, also as a sparse matrix or as kernels.
     views : dict of view name to its part of X's last axis; None for one raw table with other
         than numbers, which an estimator divides by type
-    tables : dict of view name to its array, sparse matrix or frame, for the views that the files hold
+    tables : dict of view name to its array, sparse matrix or frame, if the files hold it
     y, groups : an entry for each row, or None
     splits : the positions of each saved split's training and test rows, or None
     ids : the samples' IDs as text, or their row numbers, from 1, if the files have none

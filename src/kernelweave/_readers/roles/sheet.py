@@ -8,19 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelweave._checks import listing
+from kernelweave._arrays import Array
+from kernelweave._checks import listing, warn
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.dates import is_date
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
-from kernelweave._readers.formats.numbers import is_missing, resembles_number
+from kernelweave._readers.formats.numbers import (
+    find_decimal,
+    is_fraction,
+    is_missing,
+    resembles_number,
+    to_numbers,
+)
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
-from kernelweave._readers.guesses.header import Hints, counts_up, is_fraction, is_id_name
+from kernelweave._readers.guesses.header import Hints, counts_up, is_id_name
 from kernelweave._readers.guesses.layout import find_annotations, find_table
-from kernelweave._readers.roles import values
 from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns, Names
+from kernelweave._readers.roles.values import Column
 
 _SAMPLED_ROWS, _LONGEST_ID = 1000, 60
+_ID_SUFFIX = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$")
 
 
 class Sheet(Columns):
@@ -70,7 +78,36 @@ class Sheet(Columns):
 
     def annotation(self, position: int, role: str) -> Block:
         self.notes.append(f"{role} in {self.named([position])}")
-        return self.block(values.read_annotation(self, position, role), [self.names[position]])
+        column, is_text = Column(self, position), role != "labels" or position in self.categorical()
+        values = column.words().to_numpy(object, na_value=None) if is_text else column.labels()
+        return self.block(values, [column.name])
+
+    def read_numbers(self, positions: list[int]) -> Array:
+        adjacent, grid, flag = (np.diff(positions) == 1).all(), self.grid, self.options.flag
+        columns = slice(positions[0], positions[-1] + 1) if adjacent else positions
+        cells = grid.cells.part(np.s_[:, columns])
+        decimal, doubt = find_decimal(cells, grid.separator)
+        if doubt is not None and self.options.decimal is None:  # the other columns may settle it
+            decimal, unsettled = find_decimal(grid.cells, grid.separator)
+            if unsettled is not None:
+                self.problems.append(
+                    f"{self.place(doubt[0], positions[doubt[1]])}, holds {cells[doubt]!r}, whose "
+                    "mark could separate decimals or thousands. Name the decimal mark, with "
+                    f"{flag('decimal', 'comma')} or {flag('decimal', 'point')}."
+                )
+        return to_numbers(cells, self.options.decimal or decimal, self.options.missing)
+
+    def warn_of_ids(self, features: list[int]) -> None:
+        suspects = [k for k in features if _ID_SUFFIX.search(self.header[k])]
+        first, is_guessed = features[0], self.options.id_column is None and not self.problems
+        is_first = first == 0 or (self.ids is None and first <= len(self.taken))
+        if is_guessed and is_first and _are_distinct_integers(self.text(first)):
+            suspects.append(first)
+        if found := sorted(set(suspects) - self.categorical()):
+            warn(
+                f"{self.source}: {self.named(found)} may hold IDs, but is used as a feature. To "
+                "change that, use --drop, --id-column or --groups."
+            )
 
     def _leave_out(self, positions: list[int], reason: str, hints: Hints) -> None:
         spared = self.taken | {self.position(name) for name in hints.claimed}
@@ -155,17 +192,17 @@ class Sheet(Columns):
     def _numeric_ids(self, hints: Hints) -> int | None:
         """A first column of distinct whole numbers holds IDs only if something confirms it."""
         cells = self.text(0)
-        if not values.are_distinct_integers(cells):
+        if not _are_distinct_integers(cells):
             return None
         matches = 2 * sum(cell in hints.ids for cell in cells) > len(cells)
-        matches |= bool(values.ID_SUFFIX.search(self.header[0])) and len(set(cells)) == len(cells)
+        matches |= bool(_ID_SUFFIX.search(self.header[0])) and len(set(cells)) == len(cells)
         if matches or self.options.scope in SIDE_FILES or (hints.features and self.has_header):
             return 0
         if self.names[0] not in hints.features:
             self.problems.append(
                 f"{self.place(0, 0)}, starts a column of distinct whole numbers "
-                f"({listing(cells, 3)}). Use {self.options.flag('id-column', 1)} if they are sample "
-                f"IDs, or {self.options.flag('id-column', 'none')} if they are a feature."
+                f"({listing(cells, 3)}). Use {self.options.flag('id-column', 1)} if they are "
+                f"sample IDs, or {self.options.flag('id-column', 'none')} if they are a feature."
             )
         return None
 
@@ -173,7 +210,7 @@ class Sheet(Columns):
         self.taken.add(position)
         cells, flag = self.grid.cells, self.options.flag("id-column", "COLUMN")
         blank = cells[:, position] == ""
-        if rows := [row for row in np.flatnonzero(blank) if not all(map(is_missing, cells[row]))]:
+        if rows := [int(k) for k in np.flatnonzero(blank) if not all(map(is_missing, cells[k]))]:
             self.problems.append(
                 f"{self.place(rows[0], position)}, has no sample ID{self.grid.also(rows)}. Give it "
                 f"one or delete the row; for other IDs, use {flag}."
@@ -195,6 +232,11 @@ class Sheet(Columns):
 def _unquoted(cell: str) -> str:
     """Undo the apostrophe that keeps a spreadsheet from running a name as a formula."""
     return re.sub(r"^'(?=[=+\-@])", "", cell) if cell.startswith("'") else cell
+
+
+def _are_distinct_integers(cells: list[str]) -> bool:
+    whole = all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells)
+    return whole and len(set(cells)) >= 0.95 * len(cells)
 
 
 def _is_word(cell: str) -> bool:

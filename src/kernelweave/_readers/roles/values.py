@@ -1,233 +1,183 @@
-"""A sheet's columns as numbers, flags, dates, lists or words. Faults go to its `problems`."""
+"""A sheet's columns as numbers, flags, dates, lists or words."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing, warn
 from kernelweave._readers.formats.dates import date_orders, is_date, to_dates
-from kernelweave._readers.formats.numbers import (
-    find_decimal,
-    is_missing,
-    resembles_number,
-    to_numbers,
-)
-from kernelweave._readers.guesses.header import is_fraction
+from kernelweave._readers.formats.numbers import is_fraction, is_missing, resembles_number
 
 if TYPE_CHECKING:
     from kernelweave._readers.roles.sheet import Sheet
 
 FEW_CATEGORIES = 12
-ID_SUFFIX = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$")
 _FLAGS = {"false": 0.0, "true": 1.0}
 _LIST = re.compile(r"\[\s*[-+]?\.?\d[-+\d.,eEna\s]*\]")
 
 
-def read_annotation(sheet: "Sheet", position: int, role: str) -> Array:
-    """Labels are numbers if every one is. Otherwise these are words, with None for a gap."""
-    stated = role != "labels" or position in sheet.categorical()
-    if not (stated or any(re.match(r"0\d", cell) for cell in sheet.text(position))):
-        numbers = _read_numbers(sheet, [position])[:, 0]
-        if not np.isinf(numbers).any():
-            return numbers
-        # Classes such as 1, 2 and 2b are words; a few words among many numbers are typos.
-        if len(np.unique(numbers)) > FEW_CATEGORIES and _mostly(sheet, position, resembles_number):
-            _refuse_cells(sheet, position, np.isinf(numbers), "a finite number")
-        sheet.problems += _respellings(sheet, position)
-    return _read_words(sheet, position).to_numpy(object, na_value=None)
-
-
 def read_columns(
-    sheet: "Sheet", positions: list[int], raw: bool, kinds: Mapping[int, str] | None = None
+    sheet: "Sheet", positions: list[int], raw: bool, kinds: list[str] | None = None
 ) -> Array | pd.DataFrame:
-    """An array if all are numbers. Without `raw`, every other column is read as words.
-
-    `kinds` has the kind that a model expects of each position. Otherwise the cells decide.
-    """
-    stated, typed = sheet.categorical(), sheet.grid.typed if raw else {}
-    numbers = _read_numbers(sheet, positions)
-    has_words, others = np.isinf(numbers).any(axis=0), {}
-    for k, position in enumerate(positions):
-        if kinds is not None:
-            kind = kinds[position]
-        elif position in stated or has_words[k] or sheet.numbers[position] in typed:
-            kind = "category" if position in stated else _find_kind(sheet, position, raw)
-        else:
-            continue
+    """An array if all are numbers. The cells decide their kinds, unless a model has `kinds`."""
+    stated, numbers = sheet.categorical(), sheet.read_numbers(positions)
+    plain = ~np.isinf(numbers).any(axis=0) & ~np.isin(positions, list(stated))
+    plain &= ~np.isin(sheet.numbers[positions], list(sheet.grid.typed if raw else ()))
+    others = {}
+    for k in np.flatnonzero(~plain | (np.array(kinds or "number") != "number")).tolist():
+        column = Column(sheet, positions[k])
+        kind = kinds[k] if kinds else "stated" if positions[k] in stated else column.find_kind(raw)
         if kind == "number":
-            if has_words[k]:
-                numbers[:, k] = _read_flags(sheet, position, numbers[:, k])
+            numbers[:, k] = column.with_flags(numbers[:, k])
         elif kind in ("date", "vector"):
-            others[k] = (_read_dates if kind == "date" else _read_lists)(sheet, position)
+            others[k] = column.dates() if kind == "date" else column.lists()
         else:
-            words = _read_words(sheet, position)
-            others[k] = words.astype(kind) if kind == "category" and kinds is None else words
+            others[k] = column.words().astype("category") if kind == "stated" else column.words()
     if not others:
         return numbers
     frame = pd.DataFrame({k: others.get(k, numbers[:, k]) for k in range(len(positions))})
     return frame.set_axis([sheet.names[k] for k in positions], axis=1)
 
 
-def _stored(sheet: "Sheet", position: int) -> pd.Series | None:
-    """The column with its own type, if the format has types."""
-    column = sheet.grid.typed.get(sheet.numbers[position])
-    return None if column is None else column[sheet.grid.rows].reset_index(drop=True)
+class Column:
+    """One column's cells. `known` counts those that are no gaps, and faults go to the sheet."""
 
+    def __init__(self, sheet: "Sheet", position: int) -> None:
+        self.sheet, self.position, self.name = sheet, position, sheet.names[position]
+        self.cells, self.counts = sheet.text(position), sheet.counts(position)
+        gaps = {*filter(is_missing, self.counts), *sheet.options.missing}
+        self.known = {cell: n for cell, n in self.counts.items() if cell not in gaps}
+        typed = sheet.grid.typed.get(sheet.numbers[position])  # as the format stores it
+        self.stored = None if typed is None else typed[sheet.grid.rows].reset_index(drop=True)
+        self.is_nested = typed is not None and any(map(is_list_like, typed.dropna().iloc[:1]))
 
-def _mostly(sheet: "Sheet", position: int, test: Callable[[str], Any]) -> bool:
-    gaps = sheet.options.missing
-    known = {c: n for c, n in sheet.counts(position).items() if not is_missing(c) and c not in gaps}
-    return 2 * sum(count for cell, count in known.items() if test(cell)) >= sum(known.values())
+    def share(self, test: Callable[[str], Any]) -> float:
+        passed = sum(count for cell, count in self.known.items() if test(cell))
+        return passed / sum(self.known.values()) if self.known else 0
 
-
-def _find_kind(sheet: "Sheet", position: int, raw: bool) -> str:
-    """A model's name for the kind, or "words" where that is for the model to decide."""
-    stored = _stored(sheet, position)
-    if stored is not None and "[...]" in sheet.counts(position):
-        if not raw:
-            sheet.problems.append(
-                f"{sheet.source}, {sheet.named([position])}, holds lists or records. Read it with "
-                f"raw=True, or leave it out with --drop {sheet.names[position]!r}."
-            )
-        return "vector"
-    if raw and stored is not None and stored.dtype == "category":
-        return "category"
-    if _mostly(
-        sheet, position, resembles_number
-    ):  # whole numbers that are stored as text are codes
-        is_code = raw and stored is not None and not any(map(is_fraction, sheet.counts(position)))
-        return "words" if is_code and stored is not None and stored.notna().any() else "number"
-    if raw:
-        if all(cell.casefold() in _FLAGS or is_missing(cell) for cell in sheet.counts(position)):
+    def find_kind(self, raw: bool) -> str:
+        """Without `raw`, a column holds numbers or words."""
+        if self.is_nested or (raw and self.share(_LIST.fullmatch) > 0.5):
+            return "vector"
+        if raw and self.stored is not None and self.stored.dtype == "category":
+            return "stated"
+        if raw and self.share(is_date) > 0.5:
+            return "date"
+        if raw and all(cell.casefold() in _FLAGS for cell in self.known):
             return "number"
-        for kind, test in (("date", is_date), ("vector", _LIST.fullmatch)):
-            if _mostly(sheet, position, test):
-                return kind
-    if not raw:
-        sheet.problems += _respellings(sheet, position)
-    elif len(sheet.counts(position)) <= 2 * FEW_CATEGORIES:
-        for message in _respellings(sheet, position):
-            warn(message)
-    return "words"
+        if self.share(resembles_number) >= 0.5 and not (raw and self._holds_codes()):
+            return "number"
+        if not raw:
+            self.sheet.problems += self.respellings()
+        elif len(self.counts) <= 2 * FEW_CATEGORIES:
+            for message in self.respellings():
+                warn(message)
+        return "words"
 
+    def _holds_codes(self) -> bool:
+        """Whether the words among these numbers are too usual to be slips, as in 1, 2, 3+."""
+        words = [count for cell, count in self.known.items() if not resembles_number(cell)]
+        if not words:  # such as postcodes that are stored as text
+            return self.stored is not None and not any(map(is_fraction, self.known))
+        if len(self.known) <= FEW_CATEGORIES:
+            return min(words) > 1
+        return len(words) > max(FEW_CATEGORIES, len(self.known) / 10)
 
-def _read_numbers(sheet: "Sheet", positions: list[int]) -> Array:
-    adjacent = (np.diff(positions) == 1).all()
-    columns = slice(positions[0], positions[-1] + 1) if adjacent else positions
-    grid, options = sheet.grid, sheet.options
-    cells = grid.cells.part(np.s_[:, columns])
-    decimal, doubt = (
-        (options.decimal, None) if options.decimal else find_decimal(cells, grid.separator)
-    )
-    if doubt is not None:  # the table's other columns may settle it
-        decimal, unsettled = find_decimal(grid.cells, grid.separator)
-        if unsettled is not None:
-            sheet.problems.append(
-                f"{sheet.place(doubt[0], positions[doubt[1]])}, holds {cells[doubt]!r}, whose mark "
-                "could separate decimals or thousands. Name the decimal mark, with "
-                f"{options.flag('decimal', 'comma')} or {options.flag('decimal', 'point')}."
+    def labels(self) -> Array:
+        """Numbers if every one is, and otherwise words, with None for a gap."""
+        if not any(re.match(r"0\d", cell) for cell in self.counts):
+            numbers = self.sheet.read_numbers([self.position])[:, 0]
+            if not np.isinf(numbers).any():
+                return numbers
+            # Classes such as 1, 2 and 2b are words; a few words among many numbers are typos.
+            if len(np.unique(numbers)) > FEW_CATEGORIES and self.share(resembles_number) >= 0.5:
+                self._refuse(np.isinf(numbers), "a finite number")
+            self.sheet.problems += self.respellings()
+        return self.words().to_numpy(object, na_value=None)
+
+    def words(self, categories: Collection[str] = ()) -> pd.Series:
+        """With NaN for each spelling of "missing", unless it is among a model's `categories`."""
+        gaps = {cell for cell in self.counts if is_missing(cell, among_words=True)}
+        if not any("+" in cell for cell in self.counts):  # beside "+", a dash is a negative result
+            gaps.add("-")
+        gaps = gaps.difference(categories).union(self.sheet.options.missing)
+        return pd.Series([np.nan if cell in gaps else cell for cell in self.cells])
+
+    def with_flags(self, numbers: Array) -> Array:
+        """The column's numbers, with true and false as 1 and 0 if it has no others."""
+        if np.isin(numbers[np.isfinite(numbers)], (0, 1)).all():
+            flags = [_FLAGS.get(cell.casefold(), np.inf) for cell in self.cells]
+            numbers = np.where(np.isinf(numbers), flags, numbers)
+        self._refuse(np.isinf(numbers), "a finite number")
+        return numbers
+
+    def dates(self) -> pd.Series:
+        if (stored := self.stored) is not None and stored.dtype.kind == "M":
+            return stored if stored.dt.tz is None else stored.dt.tz_convert(None)
+        found, options = date_orders(list(self.known)), self.sheet.options
+        order, *others = sorted({*found, options.date_order} - {None}, key=str) or [None]
+        if found and (others or order is None):
+            shown = [cell for key, cell in found.items() if key] or [found[None]]
+            self.sheet.problems.append(
+                f"{self._place(shown[0])}, holds {listing(shown)}, which leaves the order of day "
+                "and month unclear. Write dates as YYYY-MM-DD, or name their one order with "
+                f"{options.flag('date-order', 'day-first')} or month-first."
             )
-    return to_numbers(cells, decimal, options.missing)
-
-
-def _read_words(sheet: "Sheet", position: int, among_words: bool = True) -> pd.Series:
-    """A column's cells, with NaN for each spelling of "missing"."""
-    cells = sheet.text(position)
-    gaps = {cell for cell in set(cells) if is_missing(cell, among_words)} | {*sheet.options.missing}
-    if "-" in cells and not any("+" in cell for cell in cells):  # beside "+", it is a result
-        gaps.add("-")
-    return pd.Series([np.nan if cell in gaps else cell for cell in cells])
-
-
-def _read_flags(sheet: "Sheet", position: int, numbers: Array) -> Array:
-    """The numbers, with true and false as 1 and 0 if no others are among them."""
-    if np.isin(numbers[np.isfinite(numbers)], (0, 1)).all():
-        flags = np.array([_FLAGS.get(cell.casefold(), np.inf) for cell in sheet.text(position)])
-        numbers = np.where(np.isinf(numbers), flags, numbers)
-    _refuse_cells(sheet, position, np.isinf(numbers), "a finite number")
-    return numbers
-
-
-def _read_dates(sheet: "Sheet", position: int) -> pd.Series:
-    if (stored := _stored(sheet, position)) is not None and stored.dtype.kind == "M":
-        return stored if stored.dt.tz is None else stored.dt.tz_convert(None)
-    cells, flag = _read_words(sheet, position, among_words=False).astype(object), sheet.options.flag
-    found = date_orders(cells.dropna().unique().tolist())
-    orders = {*found, sheet.options.date_order} - {None}
-    if found and len(orders) != 1:
-        shown = [found[order] for order in orders if order in found] or [found[None]]
-        fault = "does not keep to one order of" if orders else "does not show the order of"
-        sheet.problems.append(
-            f"{sheet.place(cells.tolist().index(shown[0]), position)}, holds {listing(shown)}, and "
-            f"{fault} day and month. Write dates as YYYY-MM-DD, or use "
-            f"{flag('date-order', 'day-first')} or {flag('date-order', 'month-first')}."
+        self.sheet.notes += [f"{self.name!r} is read {order}"] * bool(found)
+        dates = to_dates(self.cells, order)
+        self._refuse(
+            dates.isna().to_numpy() & [cell in self.known for cell in self.cells], "a date"
         )
-    order = next(iter(orders), None)
-    if found:
-        sheet.notes.append(f"{sheet.named([position])} is read {order}")
-    dates = to_dates(cells, order)
-    _refuse_cells(sheet, position, dates.isna() & cells.notna(), "a date")
-    return dates
+        return dates
 
+    def lists(self) -> pd.Series:
+        lists, is_known = np.full(len(self.cells), np.nan, object), np.zeros(len(self.cells), bool)
+        given: Any = self.stored if self.is_nested else map(_entries, self.cells)
+        for row, (cell, entries) in enumerate(zip(self.cells, given, strict=True)):
+            with suppress(TypeError, ValueError):
+                is_known[row] = cell in self.known and len(entries)
+                lists[row] = np.array(entries, float) if is_known[row] else np.nan
+        self._refuse(pd.isna(lists) & is_known, "a list of numbers")
+        return pd.Series(lists)
 
-def _read_lists(sheet: "Sheet", position: int) -> pd.Series:
-    cells, stored = _read_words(sheet, position, among_words=False), _stored(sheet, position)
-    lists = np.full(len(cells), np.nan, object)
-    for row, cell in cells.dropna().items():
-        entries = cell.strip("[]").replace(",", " ").split()
-        with suppress(TypeError, ValueError):
-            lists[row] = np.array(
-                stored[row] if stored is not None and cell == "[...]" else entries, float
-            )
-    _refuse_cells(sheet, position, pd.isna(lists) & cells.notna(), "a list of numbers")
-    return pd.Series(lists)
+    def respellings(self) -> list[str]:
+        """A message on each word that the column also spells in a more usual way."""
+        first, usual = dict[str, str](), dict[str, str]()
+        for word in sorted(self.words().dropna().unique(), key=lambda word: -self.counts[word]):
+            key = " ".join(unicodedata.normalize("NFKC", word).casefold().rstrip(".").split())
+            if first.setdefault(key, word) != word and len(key) > 1:
+                usual[word] = first[key]
+        return [
+            f"{self._place(word)}, holds {word!r}, and other rows hold {usual[word]!r}. Spell them "
+            f"alike, or keep them apart with --categorical {self.name!r}."
+            for word in list(usual)[:5]
+        ]
 
+    def _place(self, cell: str) -> str:
+        return self.sheet.place(self.cells.index(cell), self.position)
 
-def _refuse_cells(sheet: "Sheet", position: int, faulty: Any, expected: str) -> None:
-    if not (rows := np.flatnonzero(faulty).tolist()):
-        return
-    grid, name = sheet.grid, sheet.names[position]
-    cell, *others = dict.fromkeys(text[:60] for text in grid.cells[rows, position].tolist())
-    if cell == sheet.header[position] and grid.cells[rows[0], -1] == sheet.header[-1]:
-        sheet.problems.append(
-            f"{grid.place(rows[0])}, repeats the header, as when tables are pasted together. "
-            "Delete it there."
+    def _refuse(self, faulty: Any, expected: str) -> None:
+        if not (rows := np.flatnonzero(faulty).tolist()):
+            return
+        grid, header = self.sheet.grid, self.sheet.header
+        cell, *others = dict.fromkeys(self.cells[row][:60] for row in rows)
+        more = f", with {listing(others, 10)}" * bool(others)
+        self.sheet.problems.append(
+            f"{grid.place(rows[0])}, repeats the header, as when tables are pasted together."
+            if cell == header[self.position] and grid.cells[rows[0], -1] == header[-1]
+            else f"{self.sheet.place(rows[0], self.position)}, holds {cell!r} where {expected} is "
+            f"expected{grid.also(rows)}{more}. Correct it; or use --missing {cell!r} if it means "
+            f"no value, --drop {self.name!r} to leave the column out, or --categorical "
+            f"{self.name!r} if the column holds categories."
         )
-        return
-    sheet.problems.append(
-        f"{sheet.place(rows[0], position)}, holds {cell!r} where {expected} is expected"
-        f"{grid.also(rows)}{f', with {listing(others, 10)}' if others else ''}. Correct it; or use "
-        f"--missing {cell!r} if it means no value, --drop {name!r} to leave the column out, or "
-        f"--categorical {name!r} if the column holds categories."
-    )
 
 
-def _respellings(sheet: "Sheet", position: int) -> list[str]:
-    """A message on each word that the column also spells in a more usual way."""
-    usual, messages = dict[str, str](), []
-    for word, _ in sheet.counts(position).most_common():
-        key = " ".join(unicodedata.normalize("NFKC", word).casefold().rstrip(".").split())
-        is_gap = is_missing(word, among_words=True) or word in sheet.options.missing
-        if (
-            not is_gap
-            and usual.setdefault(key, word) != word
-            and len(key) > 1
-            and len(messages) < 5
-        ):
-            messages.append(
-                f"{sheet.place(sheet.text(position).index(word), position)}, holds {word!r}, and "
-                f"other rows hold {usual[key]!r}. Spell them alike, or keep them apart with "
-                f"--categorical {sheet.names[position]!r}."
-            )
-    return messages
-
-
-def are_distinct_integers(cells: list[str]) -> bool:
-    whole = all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells)
-    return whole and len(set(cells)) >= 0.95 * len(cells)
+def _entries(cell: str) -> list[str]:
+    return cell.strip("[]").replace(",", " ").split()
