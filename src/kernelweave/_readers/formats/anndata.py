@@ -16,8 +16,8 @@ from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._extras import require
 from kernelweave._readers.formats.block import Block, Bundle, as_view, distinct_names
+from kernelweave._readers.formats.cells import as_text
 from kernelweave._readers.formats.files import Hdf5, InputError, reading
-from kernelweave._readers.formats.grid import as_text
 
 
 def read_anndata(path: Path, part: str | None, with_views: bool) -> Bundle:

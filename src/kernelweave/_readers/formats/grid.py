@@ -2,45 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
-from kernelweave._readers.formats.files import InputError, check_cells
-
-TEXT = "T"  # NumPy's strings of any length; arrays must not share one instance of the dtype
-
-
-def as_text(cell: Any) -> str:
-    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
-    return str(int(cell) if is_whole else cell)
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Indexing gives text without spaces around it, as from an array; `part` converts nothing.
-
-    `values` holds the numbers that are stored as such, and infinity where `words` has the cell.
-    """
-
-    words: Array
-    values: Array
-
-    def __len__(self) -> int:
-        return len(self.words)
-
-    def __getitem__(self, key: Any) -> Any:
-        values = np.asarray(self.values[key])
-        texts = np.array(np.strings.strip(np.asarray(self.words[key], TEXT)), TEXT)
-        if (stored := np.isfinite(values)).any():
-            texts[stored] = list(map(as_text, values[stored].tolist()))
-        return texts[()]
-
-    def part(self, key: Any) -> Self:
-        return type(self)(self.words[key], self.values[key])
+from kernelweave._readers.formats.cells import Cells
+from kernelweave._readers.formats.files import InputError
 
 
 @dataclass
@@ -68,27 +38,18 @@ class Grid:
     @classmethod
     def of(cls, source: str, rows: Iterable[tuple[int, list[str]]]) -> Self:
         """From each row's number in the file, and its cells."""
-        numbers, counts = [], []
+        numbers = []
 
-        def fields() -> Iterator[str]:
-            width = 0
+        def with_text() -> Iterator[list[str]]:
             for number, row in rows:
                 if any(map(str.strip, row)):
                     numbers.append(number)
-                    counts.append(len(row))
-                    check_cells(source, len(counts) * (width := max(width, len(row))))
-                    yield from row
+                    yield row
 
-        words, lengths = np.fromiter(fields(), TEXT), np.array(counts)
+        cells, lengths = Cells.of(source, with_text())
         if not numbers:
             raise InputError(f"{source} is empty.")
-        columns = np.arange(1, lengths.max() + 1)
-        if words.size < len(lengths) * len(columns):
-            given, words = words, np.zeros((len(lengths), len(columns)), TEXT)
-            words[columns <= lengths[:, None]] = given
-        words = words.reshape(len(lengths), -1)
-        cells = Cells(words, np.broadcast_to(np.inf, words.shape))
-        return cls(source, cells, np.array(numbers), columns, lengths)
+        return cls(source, cells, np.array(numbers), np.arange(1, lengths.max() + 1), lengths)
 
     def take(self, rows: Array | slice) -> Self:
         cells = self.cells.part(rows)
@@ -103,8 +64,7 @@ class Grid:
         return replace(self, cells=self.cells.part(np.s_[:, ~blank]), columns=self.columns[~blank])
 
     def turned(self) -> Self:
-        cells = Cells(self.cells.words.T, self.cells.values.T)
-        lengths = np.full(len(self.columns), len(self.rows))
+        cells, lengths = self.cells.turned(), np.full(len(self.columns), len(self.rows))
         turned = replace(self, cells=cells, rows=self.columns, columns=self.rows, lengths=lengths)
         return replace(turned, header=None, transposed=True, n_index=0, typed={})
 

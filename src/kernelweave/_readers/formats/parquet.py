@@ -1,5 +1,6 @@
 """Parquet files, and folders of them. Their columns keep their types."""
 
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -11,8 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from kernelweave._readers.formats.block import natural_order
+from kernelweave._readers.formats.cells import Cells
 from kernelweave._readers.formats.files import InputError, check_bytes, check_cells, reading
-from kernelweave._readers.formats.grid import TEXT, Cells, Grid
+from kernelweave._readers.formats.grid import Grid
 
 KIND = "a Parquet file or a folder of them"
 
@@ -93,21 +95,28 @@ def read_parquet(path: Path) -> Grid:
     with reading(path, KIND):
         check_bytes(path, sum(map(_unpacked_bytes, parts)))
         table = pa.concat_tables([p.read(names) for p in parts], promote_options="permissive")
-        words = np.zeros((len(names), n_rows + 1), TEXT)
-        values, typed = np.empty(words.shape), {}
-        words[:, 0], values[:, 0] = as_strings(pa.array(names)).to_pylist(), np.inf
-        for k, column in enumerate(table.columns):
-            if is_numeric(column.type):
-                values[k, 1:] = column.cast("float64", safe=False).to_numpy()
-                if not (np.abs(values[k, 1:]) >= 2**53).any():  # long IDs would lose digits
-                    continue
+        values, typed = np.full((len(names), n_rows + 1), np.inf), {}
+
+        def texts(k: int, name: str) -> list[str]:
+            """A column's name, and its cells unless they go to `values` as numbers."""
+            if is_numeric((column := table[k]).type):
+                numbers = column.cast("float64", safe=False).to_numpy()
+                if not (np.abs(numbers) >= 2**53).any():  # long IDs would lose digits
+                    values[k, 1:] = numbers
+                    return [name]
             else:
                 typed[k + 1] = column.to_pandas().set_axis(pd.RangeIndex(1, n_rows + 1))
-            is_nested = column.type.num_fields
-            texts = pc.if_else(column.is_valid(), "[...]", "") if is_nested else as_strings(column)
-            words[k, 1:], values[k, 1:] = texts.fill_null("").to_pylist(), np.inf
+            if column.type.num_fields:
+                column = pc.if_else(column.is_valid(), "[...]", "")
+            return [name, *as_strings(column).fill_null("").to_pylist()]
+
+        header = as_strings(pa.array(names)).to_pylist()
+        cells = Cells.of(str(path), map(texts, range(len(names)), header))[0]
+    numbers = np.zeros(values.shape, np.int32)
+    numbers[:, : cells.numbers.shape[1]] = cells.numbers
+    cells = replace(cells, numbers=numbers, values=values).turned()
     rows, columns = np.arange(n_rows + 1), np.arange(1, len(names) + 1)
-    grid = Grid(str(path), Cells(words.T, values.T), rows, columns, np.full(len(rows), len(names)))
+    grid = Grid(str(path), cells, rows, columns, np.full(len(rows), len(names)))
     grid.header, grid.n_index, grid.typed = True, len(parts[0].index), typed
     return grid
 

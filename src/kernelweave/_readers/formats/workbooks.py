@@ -8,8 +8,9 @@ from pathlib import Path
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from kernelweave._checks import listing
+from kernelweave._readers.formats.cells import as_text
 from kernelweave._readers.formats.files import InputError, check_archive, check_cells, reading
-from kernelweave._readers.formats.grid import Grid, as_text
+from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.numbers import is_number
 from kernelweave._readers.formats.options import TableOptions
 
@@ -55,8 +56,8 @@ def _rows(source: str, sheet: CalamineSheet) -> list[list[str]]:
 
 def _is_prose(grid: Grid) -> bool:
     """A sheet of notes has lines of text that never recur, where labels would."""
-    filled = grid.cells.words != ""
+    filled = grid.cells[:1000] != ""
     if (filled.sum(axis=1) > 1).any():
         return False
-    lines = grid.cells[filled].tolist()
+    lines = grid.cells[:1000][filled].tolist()
     return len(set(lines)) == len(lines) and not is_number(lines[-1])

@@ -93,9 +93,9 @@ def _rectangular(grid: Grid, options: TableOptions) -> Grid:
         return grid
     usual = Counter(lengths[1:].tolist()).most_common(1)[0][0]
     if lengths[0] == usual - 1 and _has_row_names(grid, usual):
-        grid = grid.take(np.arange(len(lengths)))  # a copy, as the labels' grid is read twice
-        lengths = grid.lengths
-        grid.cells.words[0], lengths[0] = ["", *grid.cells[0, :-1].tolist()], usual
+        numbers, lengths = grid.cells.numbers.copy(), np.r_[usual, lengths[1:]]
+        numbers[0] = np.roll(numbers[0], 1)
+        grid = replace(grid, cells=replace(grid.cells, numbers=numbers), lengths=lengths)
     width = min(lengths[0], usual if (grid.cells[0, usual:] == "").all() else lengths[0])
     uneven = (grid.cells[:, width:] != "").any(axis=1) | ((lengths < width) & (lengths > 1))
     if not (rows := np.flatnonzero(uneven).tolist()):
@@ -123,7 +123,7 @@ def _has_row_names(grid: Grid, width: int) -> bool:
 def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
     if not (hints.ids or hints.columns or options.scope in SIDE_FILES):
         return "rows"
-    top, left, right = (grid.cells[edge].tolist() for edge in (0, np.s_[:, 0], np.s_[:, -1]))
+    top, left, right = (grid.cells.part(edge).texts() for edge in (0, np.s_[:, 0], np.s_[:, -1]))
     ids, names = ({name.casefold() for name in known} for known in (hints.ids, hints.columns))
     across, down = _overlap(top[1:], ids), max(_overlap(edge[1:], ids) for edge in (left, right))
     if not (across or down):

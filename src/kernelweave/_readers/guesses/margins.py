@@ -22,7 +22,7 @@ _SPREAD = re.compile(r"(?i)(sd|sem?|cv|n|count|min|max|std|st(d|andard)?\.? ?dev
 
 def comment_rows(grid: Grid) -> list[int]:
     """The rows that start with # or !, unless they are the header, or samples with such IDs."""
-    firsts = grid.cells.words[:, 0]
+    firsts = grid.cells[:, 0]
     marked = np.any([np.strings.startswith(firsts, mark) for mark in COMMENT_MARKS], axis=0)
     marked[marked] = [not is_missing(cell) for cell in firsts[marked].tolist()]
     if not marked.any() or len(plain := np.flatnonzero(~marked)) < 2:
@@ -30,7 +30,7 @@ def comment_rows(grid: Grid) -> list[int]:
     width = np.sort(grid.lengths[plain])[len(plain) // 2]
 
     def is_wide(row: int | np.integer) -> bool:
-        filled = np.count_nonzero(grid.cells.words[row]) + np.isfinite(grid.cells.values[row]).sum()
+        filled = np.count_nonzero(grid.cells[row])
         return width - 1 <= grid.lengths[row] <= width and 2 * filled > width
 
     start = next(filter(is_wide, plain), plain[0])

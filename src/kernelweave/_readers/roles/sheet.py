@@ -28,6 +28,7 @@ from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns, Names
 from kernelweave._readers.roles.values import Column
 
 _SAMPLED_ROWS, _LONGEST_ID = 1000, 60
+_WHOLE = re.compile(r"-?\d+(\.0)?")
 _ID_SUFFIX = re.compile(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$")
 
 
@@ -56,7 +57,8 @@ class Sheet(Columns):
         self._leave_out([k for k in declared if k < len(header)], "metadata or an index", hints)
 
     def text(self, position: int) -> list[str]:
-        return list(map(_unquoted, self.grid.cells[:, position].tolist()))
+        cells = self.grid.cells.part(np.s_[:, position]).texts()
+        return list(map(_unquoted, cells)) if "'" in "".join(cells) else cells
 
     def named(self, positions: list[int]) -> str:
         shown = [self.names[k] if self.header[k] else self.numbers[k] for k in positions]
@@ -101,7 +103,7 @@ class Sheet(Columns):
         suspects = [k for k in features if _ID_SUFFIX.search(self.header[k])]
         first, is_guessed = features[0], self.options.id_column is None and not self.problems
         is_first = first == 0 or (self.ids is None and first <= len(self.taken))
-        if is_guessed and is_first and _are_distinct_integers(self.text(first)):
+        if is_guessed and is_first and self._holds_distinct_integers(first):
             suspects.append(first)
         if found := sorted(set(suspects) - self.categorical()):
             warn(
@@ -151,9 +153,9 @@ class Sheet(Columns):
         # pandas and R write the rows' numbers under an empty name, even beside real IDs.
         unnamed_first = free[0] == 0 and self.has_header and self.header[0] in UNNAMED_INDEXES
         named = [k for k in free[unnamed_first:] if k in index or is_id_name(self.header[k])]
-        named = [k for k in named if k == 0 or not any(map(is_fraction, self.text(k)[:9]))]
+        named = [k for k in named if k == 0 or not any(map(is_fraction, self.grid.cells[:9, k]))]
         glimpse = self.grid.cells[:: len(self.grid.cells) // 3 + 1].T.tolist()
-        textual = [k for k in free if k == 0 or any(map(_is_word, glimpse[k]))]
+        textual = [k for k in free if any(map(_is_word if k else _may_be_id, glimpse[k]))]
         found = {k: set(self.text(k)) for k in named + textual}
         found = {k: ids for k, ids in found.items() if len(ids) > 0.8 * len(self.grid.cells)}
         found = {k: ids for k, ids in found.items() if k in named or self._reads_as_ids(k, hints)}
@@ -189,11 +191,17 @@ class Sheet(Columns):
         most = 1 + (position == 0) + all(re.search(r"\d", word) for word in words)
         return bool(is_key and n_words < most + 0.2 and np.mean([*map(len, words)]) < _LONGEST_ID)
 
+    def _holds_distinct_integers(self, position: int) -> bool:
+        if not all(map(_WHOLE.fullmatch, self.grid.cells[:9, position])):  # saves reading them all
+            return False
+        cells = self.text(position)
+        return all(map(_WHOLE.fullmatch, cells)) and len(set(cells)) >= 0.95 * len(cells)
+
     def _numeric_ids(self, hints: Hints) -> int | None:
         """A first column of distinct whole numbers holds IDs only if something confirms it."""
-        cells = self.text(0)
-        if not _are_distinct_integers(cells):
+        if not self._holds_distinct_integers(0):
             return None
+        cells = self.text(0)
         matches = 2 * sum(cell in hints.ids for cell in cells) > len(cells)
         matches |= bool(_ID_SUFFIX.search(self.header[0])) and len(set(cells)) == len(cells)
         if matches or self.options.scope in SIDE_FILES or (hints.features and self.has_header):
@@ -209,7 +217,7 @@ class Sheet(Columns):
     def _keep_ids(self, position: int) -> None:
         self.taken.add(position)
         cells, flag = self.grid.cells, self.options.flag("id-column", "COLUMN")
-        blank = cells[:, position] == ""
+        blank = (ids := pd.Index(self.text(position), dtype=object)) == ""
         if rows := [int(k) for k in np.flatnonzero(blank) if not all(map(is_missing, cells[k]))]:
             self.problems.append(
                 f"{self.place(rows[0], position)}, has no sample ID{self.grid.also(rows)}. Give it "
@@ -218,7 +226,7 @@ class Sheet(Columns):
         if blank.all():
             raise InputError(f"{self.place(0, position)}, has no sample IDs. Use {flag}.")
         self.grid = self.grid.take(~blank) if blank.any() else self.grid
-        self.ids = pd.Index(self.text(position), dtype=object)
+        self.ids = ids[~blank]
         if rows := np.flatnonzero(self.ids.duplicated()).tolist():
             remedy = "Give each sample one row"
             if 2 * len(rows) >= len(self.ids):
@@ -234,9 +242,8 @@ def _unquoted(cell: str) -> str:
     return re.sub(r"^'(?=[=+\-@])", "", cell) if cell.startswith("'") else cell
 
 
-def _are_distinct_integers(cells: list[str]) -> bool:
-    whole = all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells)
-    return whole and len(set(cells)) >= 0.95 * len(cells)
+def _may_be_id(cell: str) -> bool:
+    return not (is_fraction(cell) or is_missing(cell))
 
 
 def _is_word(cell: str) -> bool:
