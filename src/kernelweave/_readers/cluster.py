@@ -27,7 +27,7 @@ from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError, reading
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import TableOptions, check_scopes
-from kernelweave._readers.formats.parquet import KIND, Part, as_strings, find_parts, is_numeric
+from kernelweave._readers.formats.parquet import KIND, Part, find_parts, is_numeric
 from kernelweave._readers.guesses.header import Hints, is_id_name
 from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns, Sources, decide_task
 from kernelweave._readers.roles.sheet import Sheet
@@ -55,7 +55,8 @@ class Column:
             texts = Column(self.source, "text").convert(values)
             return self.recoding.reindex(texts).reset_index(drop=True)
         if self.kind == "text":
-            return pd.Series(as_strings(values), dtype=_TEXT).replace("", pd.NA)
+            text = pc.utf8_trim_whitespace(pc.utf8_normalize(values.cast("string"), "NFC"))
+            return pd.Series(text, dtype=_TEXT).replace("", pd.NA)
         if self.kind in ("true", "false"):
             return pc.equal(values, self.kind == "true").cast("float32").to_pandas()
         return values.cast(self.kind, safe=False).to_pandas()

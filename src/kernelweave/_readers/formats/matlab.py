@@ -64,7 +64,7 @@ def _plain(value: Any) -> Any:
     if value.dtype == object:
         return [_plain(item) for item in value.ravel(order="F")]
     if value.dtype.kind == "U":
-        return value.tolist() if value.size > 1 else "".join(value.flat)
+        return value.ravel().tolist() if value.size > 1 else "".join(value.flat)
     return value
 
 

@@ -1,5 +1,6 @@
 """Parquet files, and folders of them. Their columns keep their types."""
 
+import unicodedata
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -84,10 +85,6 @@ def is_numeric(kind: Any) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
-def as_strings(column: Any) -> Any:
-    return pc.utf8_trim_whitespace(pc.utf8_normalize(column.cast("large_string"), "NFC"))
-
-
 def read_parquet(path: Path) -> Grid:
     parts = find_parts(path)
     names, n_rows = list(parts[0].types), sum(part.fragment.metadata.num_rows for part in parts)
@@ -103,15 +100,17 @@ def read_parquet(path: Path) -> Grid:
                 numbers = column.cast("float64", safe=False).to_numpy()
                 if not (np.abs(numbers) >= 2**53).any():  # long IDs would lose digits
                     values[k, 1:] = numbers
-                    return [name]
+                    return [unicodedata.normalize("NFC", name)]
             else:
                 typed[k + 1] = column.to_pandas().set_axis(pd.RangeIndex(1, n_rows + 1))
             if column.type.num_fields:
                 column = pc.if_else(column.is_valid(), "[...]", "")
-            return [name, *as_strings(column).fill_null("").to_pylist()]
+            elif pa.types.is_timestamp(column.type):  # a zone's name may be unknown here
+                column = column.cast(pa.timestamp(column.type.unit))
+            cells = [name, *column.cast("large_string").fill_null("").to_pylist()]
+            return [unicodedata.normalize("NFC", cell) for cell in cells]
 
-        header = as_strings(pa.array(names)).to_pylist()
-        cells = Cells.of(str(path), map(texts, range(len(names)), header))[0]
+        cells = Cells.of(str(path), map(texts, range(len(names)), names))[0]
     numbers = np.zeros(values.shape, np.int32)
     numbers[:, : cells.numbers.shape[1]] = cells.numbers
     cells = replace(cells, numbers=numbers, values=values).turned()

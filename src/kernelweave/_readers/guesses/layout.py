@@ -126,7 +126,7 @@ def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
     top, left, right = (grid.cells.part(edge).texts() for edge in (0, np.s_[:, 0], np.s_[:, -1]))
     ids, names = ({name.casefold() for name in known} for known in (hints.ids, hints.columns))
     across, down = _overlap(top[1:], ids), max(_overlap(edge[1:], ids) for edge in (left, right))
-    if not (across or down):
+    if hints.ids and not (across or down):
         across, down = (_loose_overlap(edge[1:], hints.ids) for edge in (top, left))
     if across or down:  # a kernel has IDs on both sides
         return "columns" if across > down and down < 0.5 else "rows"

@@ -29,17 +29,19 @@ def comment_rows(grid: Grid) -> list[int]:
         return []
     width = np.sort(grid.lengths[plain])[len(plain) // 2]
 
-    def is_wide(row: int | np.integer) -> bool:
+    def is_wide(row: int | np.integer, least: float = width / 2) -> bool:
         filled = np.count_nonzero(grid.cells[row])
-        return width - 1 <= grid.lengths[row] <= width and 2 * filled > width
+        return width - 1 <= grid.lengths[row] <= width and filled > min(least, width - 1)
 
     start = next(filter(is_wide, plain), plain[0])
-    body, wide = plain[plain >= start][:SAMPLED_ROWS], list(filter(is_wide, np.flatnonzero(marked)))
-    above = [row for row in wide if row < start]
-    kept = [row for row in wide if row > start and grid.lengths[row] == width]
-    if 0 < len(kept) < len(body) / 2:  # metadata has words where the samples have values
-        alike, unlike = count_typical_cells(grid.take(np.r_[kept, body]))
-        kept = [row for k, row in enumerate(kept) if alike[k] or not unlike[k]]
+    body, rows = plain[plain >= start][:SAMPLED_ROWS], np.flatnonzero(marked).tolist()
+    above = [row for row in rows if row < start and is_wide(row)]
+    kept = [row for row in rows if row > start and grid.lengths[row] == width and is_wide(row, 1)]
+    # Next to the header or the end, metadata has words where the samples have values.
+    outer = [row for row in kept if not body[:2][-1] < row < plain[-1]]
+    if 0 < len(outer) < len(body) / 2:
+        alike, unlike = count_typical_cells(grid.take(np.r_[outer, body]))
+        kept = list(set(kept) - {row for k, row in enumerate(outer) if unlike[k] and not alike[k]})
     alike, unlike = count_typical_cells(below := grid.take(body))
     if alike[0] >= unlike[0] and alike.any() and not has_numeric_header(below):
         kept += ([row for row in above if is_id_name(firsts[row])] or above[::-1])[:1]

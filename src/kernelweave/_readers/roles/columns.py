@@ -66,6 +66,9 @@ class Names:
         pattern = columns.strip().casefold()
         return [k for k, name in enumerate(self.names) if fnmatchcase(name.casefold(), pattern)]
 
+    def select_or_prefix(self, columns: str) -> list[int]:
+        return self.select(columns) or self.select(f"{columns}*")
+
 
 class Columns(Names, ABC):
     """A table's columns. Subclasses say how their values are read.
@@ -142,9 +145,8 @@ class Sources(Generic[T]):
         for table in self.all_tables:
             options = table.options
             table.taken |= (dropped := table.select_all(options.drop))
-            table.notes += [f"dropped {listing((table.names[k] for k in dropped), 50)}"] * bool(
-                dropped
-            )
+            if dropped:
+                table.notes.append(f"dropped {listing([table.names[k] for k in dropped], 50)}")
             asked = [("drop", columns) for columns in options.drop]
             asked += [("categorical", columns) for columns in options.categorical]
             if str(options.id_column).casefold() != "none":
@@ -289,8 +291,7 @@ def _named_as_labels(table: Columns, positions: list[int]) -> list[int]:
 def _pick(table: Columns, name: str, columns: Any) -> list[int]:
     if isinstance(columns, list | tuple):
         return [k for column in columns for k in _pick(table, name, column)]
-    positions = table.select(str(columns)) or table.select(f"{columns}*")
-    positions = table.free() if columns in table.reached else positions
+    positions = table.free() if columns in table.reached else table.select_or_prefix(str(columns))
     if not (positions := [k for k in positions if k not in table.taken]):
         raise InputError(
             f"--columns {name}={columns} matches no feature of {table.source}, whose columns are "

@@ -87,21 +87,15 @@ def _by_id(blocks: list[Block], indexes: list[pd.Index]) -> pd.DataFrame:
             f"{spellings}. IDs are matched as text: write them alike, or use --match-ids, or "
             "--by-position if every file lists the samples in one order."
         )
-    isolated = shares_no_id(rows >= 0)
+    isolated = shares_no_id(has := rows >= 0)
     for j, k in combinations(range(len(blocks)), 2):
-        if pairs := pair_ids(indexes[j], indexes[k]):
+        if pairs := pair_ids(rows.index[has[j] & ~has[k]], rows.index[has[k] & ~has[j]]):
             (ours, theirs), (short, long) = pairs[0], sorted(pairs[0], key=len)
-            where = (
-                "the start"
-                if long.startswith(short)
-                else "the end"
-                if long.endswith(short)
-                else "part"
-            )
+            where = {long.endswith(short): "the end", long.startswith(short): "the start"}
             message = (
                 f"{blocks[j].source} has the sample ID {ours!r}, and {blocks[k].source} has "
-                f"{theirs!r}: one is {where} of the other, as for {len(pairs):,} such pairs. They "
-                "count as different samples; to match them by prefix or suffix, use --match-ids."
+                f"{theirs!r}: one is {where.get(True, 'a spelling')} of the other. Such pairs "
+                f"({len(pairs):,}) count as different samples; to match them, use --match-ids."
             )
             if isolated[j] or isolated[k]:
                 raise InputError(message)

@@ -113,9 +113,8 @@ class Sheet(Columns):
 
     def _leave_out(self, positions: list[int], reason: str, hints: Hints) -> None:
         spared = self.taken | {self.position(name) for name in hints.claimed}
-        if found := [
-            k for k in positions if k not in spared and self.names[k] not in hints.features
-        ]:
+        found = [k for k in positions if k not in spared and self.names[k] not in hints.features]
+        if found:
             self.taken.update(found)
             self.notes.append(f"left out, as {reason}: {self.named(found)}")
 
@@ -126,9 +125,8 @@ class Sheet(Columns):
         samples = set(range(len(across.names))) - annotations
         kept = set(samples)
         for columns in hints.picked if self.options.scope == "data" else ():
-            if (found := set(across.select(columns) or across.select(f"{columns}*"))) and (
-                found == samples or not (self.select(columns) or self.select(f"{columns}*"))
-            ):
+            found = set(across.select_or_prefix(columns))
+            if found and (found == samples or not self.select_or_prefix(columns)):
                 kept, self.reached = found, {columns}
         for columns in self.options.drop:
             found = set(across.select(columns))
@@ -143,15 +141,15 @@ class Sheet(Columns):
     def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
         features = {name.casefold() for name in hints.features if self.has_header}
         free = [k for k in candidates if self.names[k].casefold() not in features]
-        index = [k for k in free if k < self.grid.n_index and not is_id_name(self.header[k])]
-        index += [
-            k for k in free[:1] if k < self.grid.n_index and self.header[k] in UNNAMED_INDEXES
-        ]
-        repeating = [k for k in index if max(self.counts(k).values()) > 1]
+        unnamed = [k for k in free[:1] if self.has_header and self.header[k] in UNNAMED_INDEXES]
+        # An index that repeats is left out, unless its name says that it should hold IDs.
+        index = [k for k in free if k < self.grid.n_index]
+        stated = [k for k in index if is_id_name(self.header[k]) and k not in unnamed]
+        repeating = [k for k in index if k not in stated and max(self.counts(k).values()) > 1]
         if len(self.names) == 1 or not (free := [k for k in free if k not in repeating]):
             return None
         # pandas and R write the rows' numbers under an empty name, even beside real IDs.
-        unnamed_first = free[0] == 0 and self.has_header and self.header[0] in UNNAMED_INDEXES
+        unnamed_first = free[0] == 0 and 0 in unnamed
         named = [k for k in free[unnamed_first:] if k in index or is_id_name(self.header[k])]
         named = [k for k in named if k == 0 or not any(map(is_fraction, self.grid.cells[:9, k]))]
         glimpse = self.grid.cells[:: len(self.grid.cells) // 3 + 1].T.tolist()

@@ -82,7 +82,7 @@ def read_views(
 
     if len(expected.widths) == 1 and list(arrays) == ["data"]:
         arrays = dict.fromkeys(expected.widths, arrays["data"])
-    if "data" in parts and "data" not in expected.widths:
+    if "data" in parts and ("data" not in expected.widths or (expected.kinds and len(parts) == 1)):
         parts |= _views_in_table(*parts.pop("data"), expected)
     if unknown := [name for name in (*arrays, *parts) if name not in expected.widths]:
         raise InputError(
@@ -115,6 +115,10 @@ def _views_in_table(
     """The model's views that one table holds, going by its columns' names."""
     if len(expected.widths) == 1:
         return dict.fromkeys(expected.widths, (sheet, positions))
+    layout = expected.layout
+    if layout and expected.kinds and not sheet.has_header and len(positions) == layout.width:
+        places = zip(layout.names, layout.columns, strict=True)  # as it divided such a table
+        return {view: (sheet, np.array(positions)[columns].tolist()) for view, columns in places}
     known = {sheet.names[k].casefold(): k for k in positions} if sheet.has_header else {}
     owners: dict[str, str] = {}
     parts = {}
