@@ -40,7 +40,7 @@ def across(mark, word):
 
 TYPES = "\tNUMBER" * 4
 WRITTEN = {
-    "a comment with separators": f'# run "a", b\tc\n{HEADER}\n{BODY}# end\tof\ttable\n',
+    "a comment with separators": f'# run "a", b\tc\n{HEADER}\n{BODY}# sum\t1\t2\t3\t4\n# end\tof\n',
     "metadata above": f"#Name\ta\tb\tc\td\n#STRING{TYPES}\n#1\t1\t1\t1\t1\n{HEADER}\n{BODY}",
     "metadata under the header": f"{HEADER}\n#q2:types{TYPES}\n{BODY}",
     "a marked header": f"# made by a tool\n#{HEADER}\n#a remark\n{BODY}",
@@ -81,7 +81,7 @@ def test_bracketed_gaps(gap):
     assert gaps[gaps > 0].to_dict() == {"site": 5, "dose": 1}
 
 
-ANNOTATED = TURNED.assign(Chr="chr1", Start=range(4), GC=0.41, taxonomy=[*"abcd"])
+ANNOTATED = TURNED.assign(Chr="chr1", Start=range(4), log2FC=0.41, taxonomy=[*"abcd"])
 ANNOTATED = ANNOTATED.iloc[:, np.r_[15:18, :15, 18]]
 
 
@@ -89,7 +89,7 @@ ANNOTATED = ANNOTATED.iloc[:, np.r_[15:18, :15, 18]]
     "options",
     [
         {},
-        {"drop": "GC,taxonomy"},
+        {"drop": "log2FC,taxonomy"},
         {"drop": "2-4"},
         {"columns": {"a": "S0"}},
         {"columns": {"a": "5-19"}},
@@ -98,7 +98,7 @@ ANNOTATED = ANNOTATED.iloc[:, np.r_[15:18, :15, 18]]
 def test_annotations_beside_samples_in_columns(options):
     data = read(ANNOTATED, **options)
     assert_rna(data)
-    assert "as no samples: 'Chr', 'Start', 'GC', 'taxonomy'" in str(data)
+    assert "as no samples: 'Chr', 'Start', 'log2FC', 'taxonomy'" in str(data)
     assert_rna(read(ANNOTATED, labels=None, like=data, **options))
 
 
@@ -107,14 +107,15 @@ def test_drop_reaches_samples_and_features_alike():
     np.testing.assert_array_equal(data.X, RNA.drop(index="S003", columns="MYC"))
 
 
-def test_numbers_as_names_of_features():
-    table = TURNED.set_axis(pd.Index([5321, 16400, 1040, 438], name="#OTU ID"))
+@pytest.mark.parametrize("corner", ["#OTU ID", "v4"])
+def test_numbers_as_names_of_features(corner):
+    table = TURNED.set_axis(pd.Index([5321, 16400, 1040, 438], name=corner))
     data = read(table)
     assert list(data.X) == ["data:5321", "data:16400", "data:1040", "data:438"]
     assert_rna(read(table[::-1], labels=None, like=data))
 
 
-@pytest.mark.parametrize("names", [["a", "b", "a", "c"], ["a", "", "", "c"]])
+@pytest.mark.parametrize("names", [["a", "b", "a", "c"], ["a", "", "", "c"], [1, 1, 1, 2]])
 def test_repeated_and_blank_names_are_matched_by_order_with_a_warning(names):
     table = TURNED.set_axis(pd.Index(names, name="gene"))
     with pytest.warns(UserWarning, match="repeated or blank names .* matched by order"):

@@ -5,13 +5,7 @@ from kernelweave._extras import require
 from kernelweave._readers.formats.anndata import read_anndata
 from kernelweave._readers.formats.block import Bundle, Variables
 from kernelweave._readers.formats.delimited import read_delimited
-from kernelweave._readers.formats.files import (
-    ARRAY_SUFFIXES,
-    PARQUET_SUFFIXES,
-    Address,
-    InputError,
-    check_bytes,
-)
+from kernelweave._readers.formats.files import ARRAY_SUFFIXES, Address, InputError, check_bytes
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.libsvm import is_libsvm, read_libsvm
 from kernelweave._readers.formats.matlab import read_matlab
@@ -49,7 +43,7 @@ def read_file(address: Address, options: TableOptions) -> dict[str, Grid] | Bund
             f"{path} has no parts such as {listing([address.part])}. To name a column, use "
             "--label-column or --columns."
         )
-    if suffix in PARQUET_SUFFIXES:
+    if suffix == ".parquet":
         require("pyarrow", "parquet", f"Reading {path}")
         from kernelweave._readers.formats.parquet import read_parquet
 

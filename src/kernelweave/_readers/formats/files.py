@@ -22,7 +22,7 @@ MOST_ROWS = MOST_COLUMNS = 20 * 10**6
 _MOST_EXPANSION, _ALLOWANCE = 200, 250 * 10**6
 _PIECE = 1 << 22
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5ad", ".h5mu")
-PARQUET_SUFFIXES = (".parquet", ".pq")
+_PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 class InputError(ValueError):
@@ -76,11 +76,11 @@ class Address:
         """The extension that gives the format, such as .csv for data.csv.gz."""
         packed = self.path.suffix.lower() in _UNPACKERS
         suffix = (self.path.with_suffix("") if packed else self.path).suffix.lower()
-        return ".parquet" if self.path.is_dir() else suffix
+        return ".parquet" if suffix in _PARQUET_SUFFIXES or self.path.is_dir() else suffix
 
 
 def _holds_parquet(folder: Path) -> bool:
-    return any(file.suffix.lower() in PARQUET_SUFFIXES for file in folder.rglob("*"))
+    return any(file.suffix.lower() in _PARQUET_SUFFIXES for file in folder.rglob("*"))
 
 
 def check_size(source: object, size: float, limit: int, unit: str) -> None:

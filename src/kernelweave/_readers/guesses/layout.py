@@ -9,19 +9,16 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._checks import counted, listing
 from kernelweave._data.ids import pair_ids
+from kernelweave._readers.formats.block import distinct_names
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.numbers import is_fraction, is_number
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.guesses import margins
-from kernelweave._readers.guesses.header import (
-    SAMPLED_ROWS,
-    Hints,
-    count_typical_cells,
-    has_header,
-    is_id_name,
-)
+from kernelweave._readers.guesses.header import Hints, count_typical_cells, has_header, is_id_name
 
+_OUTER_COLUMNS = 40  # at either side, where columns of words are looked for
+_NUMBERED = re.compile(r"(?i)(?<![a-z]{2})\d|\d(?![a-z]{2})")  # as S01 is, and log2FC is not
 _ANNOTATION = re.compile(r"(?i).*[\W_](id|length)|length|start|end|description")
 
 
@@ -50,7 +47,10 @@ def find_table(grid: Grid, options: TableOptions, hints: Hints) -> Grid:
         if grid.cells[0, 0] in hints.ids and find_annotations(grid, hints)[-1]:
             grid = grid.take(np.roll(np.arange(len(grid.rows)), 1))  # the features' names come last
         notes.append("samples are in columns")
-        if declared or _named_as_annotations(grid, hints)[0]:
+        corner, *codes = grid.cells[0].tolist()
+        are_codes = all(map(str.isdigit, codes)) and len(set(codes)) == len(codes) > 2
+        is_no_sample = corner not in hints.ids if hints.ids else {*codes} & {*hints.features}
+        if declared or (are_codes and is_no_sample) or _named_as_annotations(grid, hints)[0]:
             grid.header = True  # the features' names, even if they are numbers
     if options.header is not None:
         grid.header = options.header
@@ -69,7 +69,7 @@ def find_annotations(grid: Grid, hints: Hints) -> Array:
     """Which rows of a turned table, below its header, describe the features and are no samples."""
     if grid.metadata:
         return np.arange(len(grid.rows)) < grid.metadata[0]
-    found, half = _named_as_annotations(grid, hints), SAMPLED_ROWS // 2
+    found, half = _named_as_annotations(grid, hints), _OUTER_COLUMNS
     ends = np.union1d(np.arange(len(found))[:half], np.arange(len(found))[-half:])
     alike, unlike = count_typical_cells(grid.take(ends))
     found[ends] |= (unlike > 2 * alike) & [name not in hints.ids for name in grid.cells[ends, 0]]
@@ -77,11 +77,11 @@ def find_annotations(grid: Grid, hints: Hints) -> Array:
 
 
 def _named_as_annotations(grid: Grid, hints: Hints) -> Array:
-    """By a usual name, or at either end by a name without digits among samples that have some."""
+    """By a usual name, or at either end by a name without a number among samples that have one."""
     names = grid.cells[:, 0].tolist()
     unknown = np.array([name not in hints.ids and not is_number(name) for name in names])
     usual = np.array([_ANNOTATION.fullmatch(name) is not None for name in names])
-    odd = usual | [re.search(r"\d", name) is None for name in names]
+    odd = usual | [_NUMBERED.search(name) is None for name in names]
     at_ends = np.logical_and.accumulate(odd) | np.logical_and.accumulate(odd[::-1])[::-1]
     return unknown & (usual | (at_ends & np.array_equal(odd, at_ends) & ((~odd).sum() > 2)))
 
@@ -130,7 +130,7 @@ def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
         across, down = (_loose_overlap(edge[1:], hints.ids) for edge in (top, left))
     if across or down:  # a kernel has IDs on both sides
         return "columns" if across > down and down < 0.5 else "rows"
-    if (along := _overlap(top[1:], names)) != (beside := _overlap(left[1:], names)):
+    if (along := _overlap(top[1:], names)) != (beside := _overlap(distinct_names(left[1:]), names)):
         is_kernel = _loose_overlap(top[1:], set(hints.features)) if beside > along else 0
         return "columns" if beside > along and not is_kernel else "rows"
     wanted = {name.casefold() for name in hints.columns if not is_number(name)}

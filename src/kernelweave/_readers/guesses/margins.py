@@ -40,8 +40,11 @@ def comment_rows(grid: Grid) -> list[int]:
     # Next to the header or the end, metadata has words where the samples have values.
     outer = [row for row in kept if not body[:2][-1] < row < plain[-1]]
     if 0 < len(outer) < len(body) / 2:
-        alike, unlike = count_typical_cells(grid.take(np.r_[outer, body]))
-        kept = list(set(kept) - {row for k, row in enumerate(outer) if unlike[k] and not alike[k]})
+        alike, unlike = (
+            n[: len(outer)] for n in count_typical_cells(grid.take(np.r_[outer, body]))
+        )
+        is_remark = ((unlike > 0) & (alike == 0)) | np.strings.startswith(firsts[outer], "# ")
+        kept = np.setdiff1d(kept, np.compress(is_remark, outer)).tolist()
     alike, unlike = count_typical_cells(below := grid.take(body))
     if alike[0] >= unlike[0] and alike.any() and not has_numeric_header(below):
         kept += ([row for row in above if is_id_name(firsts[row])] or above[::-1])[:1]

@@ -91,9 +91,8 @@ def _find_label(
                 )
         return None
     best = [name for name in named if _rank(name) == max(map(_rank, named))]
-    if not all(
-        np.array_equal(annotations[n].values, annotations[best[0]].values) for n in best[1:]
-    ):
+    first = annotations[best[0]].values
+    if not all(np.array_equal(annotations[name].values, first) for name in best[1:]):
         raise InputError(f"{source} could have its labels in {listing(best)}. Use --label-column.")
     return best[0]
 

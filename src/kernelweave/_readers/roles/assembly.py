@@ -147,9 +147,8 @@ def _square_kernel(view: Block, table: Table, rows: Array) -> Array:
     """A kernel's columns in the order of its rows, with NaN for samples that it lacks."""
     positions = np.arange(len(view))
     if view.ids is not None and view.columns is not None and not view.numbered:
-        found = {
-            fold(name): k for fold in (normalized_id, str) for k, name in enumerate(view.columns)
-        }
+        found = {normalized_id(name): k for k, name in enumerate(view.columns)}
+        found |= {name: k for k, name in enumerate(view.columns)}
         positions = np.array([found.get(n, found.get(normalized_id(n), -1)) for n in view.ids])
         positions[~np.isin(np.arange(len(view)), rows)] = 0  # rows left out need no column
         if (positions < 0).any():

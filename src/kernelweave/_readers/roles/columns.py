@@ -81,12 +81,8 @@ class Columns(Names, ABC):
         self, source: str, header: list[str], numbers: Array, options: TableOptions
     ) -> None:
         super().__init__(header, numbers)
-        self.source, self.options, self.taken, self.reached = (
-            source,
-            options,
-            set[int](),
-            set[str](),
-        )
+        self.source, self.options = source, options
+        self.taken, self.reached = set[int](), set[str]()
         self.notes, self.problems = list[str](), list[str]()
 
     @abstractmethod

@@ -117,10 +117,8 @@ def read_known_features(
         # Programs differ in how they write True and False.
         usual = {fold(word): word for fold in (str.casefold, str) for word in words[place]}
         cells = Column(sheet, place).words(usual).dropna()
-        cells = cells.map(
-            {cell: usual.get(cell, usual.get(cell.casefold(), cell)) for cell in cells}
-        )
-        frame[sheet.names[place]] = cells
+        spelled = {cell: usual.get(cell, usual.get(cell.casefold(), cell)) for cell in cells}
+        frame[sheet.names[place]] = cells = cells.map(spelled)
         if len(new := cells[~cells.isin(words[place])]):
             warn(
                 f"{sheet.place(new.index[0], place)}: the model never saw {listing(new.unique())}, "

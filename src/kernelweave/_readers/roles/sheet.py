@@ -178,7 +178,8 @@ class Sheet(Columns):
         if 2 * sum(cell in hints.ids for cell in cells) > min(len(cells), len(hints.ids) or 1):
             return True
         n_words = np.mean([len(word.split()) for word in words])
-        if position == 0 and (self.grid.transposed or self.options.scope in SIDE_FILES):
+        is_no_feature = self.options.scope in SIDE_FILES or (hints.features and self.has_header)
+        if position == 0 and (self.grid.transposed or is_no_feature):
             return bool(n_words <= 4)
         if 2 * len(words) <= len(cells[:_SAMPLED_ROWS]) or (position and len(cells) <= 4):
             return False

@@ -132,9 +132,7 @@ class Column:
             )
         self.sheet.notes += [f"{self.name!r} is read {order}"] * bool(found)
         dates = to_dates(self.cells, order)
-        self._refuse(
-            dates.isna().to_numpy() & [cell in self.known for cell in self.cells], "a date"
-        )
+        self._refuse(dates.isna() & pd.Index(self.cells).isin(self.known), "a date")
         return dates
 
     def lists(self) -> pd.Series:
