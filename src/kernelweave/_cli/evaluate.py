@@ -13,7 +13,7 @@ from sklearn.datasets import load_breast_cancer
 from kernelweave import MKMEDClassifier, evaluate
 from kernelweave._cli.console import inform, show, shows_progress
 from kernelweave._cli.files import read_given, write_csv
-from kernelweave._cli.methods import build_estimators, reading_hints
+from kernelweave._cli.methods import build_estimators, layout_of, reading_hints
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._readers.roles.dataset import Dataset
 
@@ -39,6 +39,9 @@ def run_evaluate(given: dict[str, Any]) -> None:
         write_csv(_splits_table(result, dataset), given["save_splits"])
     if given["as_json"]:
         sizes = {name: table.shape[1] for name, table in dataset.tables.items()}
+        if dataset.views is None:
+            layout = layout_of(dataset)
+            sizes = dict(zip(layout.names, layout.table_widths(), strict=True))
         facts = {"task": dataset.task, "n_samples": len(dataset.ids), "views": sizes}
         show(json.dumps(result.to_dict() | facts, indent=2))
     else:

@@ -40,7 +40,7 @@ def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> 
     """Read the files that the flags name, and say what was understood."""
     refuse_overwriting(given)
     arguments |= {name: given.get(name) for name in ("by_position", "match_ids", "splits")}
-    dataset = read_data(**file_arguments(given), **arguments)
+    dataset = read_data(**file_arguments(given), **arguments, raw=True)
     inform(given, f"{title} {dataset}")
     return dataset
 

@@ -103,6 +103,7 @@ method = _all(
     option("-c", "-C", "--c", "--C", "c", metavar="NUMBERS", help="c or C, or a list such as 2,8."),
     option("--loss", metavar="NAME", help="Of mkl: hinge, squared_hinge, squared_error, ..."),
     _many("--scale", "[VIEW=]auto|standard|none", "Each view's preprocessing."),
+    option("--text-model", metavar="NAME", help="A sentence-transformers model, to embed text."),
     option("--normalize", type=click.Choice(["trace", "sphere", "none"])),
     option("--class-weight", type=click.Choice(["balanced"]), help="Weigh the classes equally."),
     option("--multiclass", type=click.Choice(["auto", "ovr", "ovo"])),

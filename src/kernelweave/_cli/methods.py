@@ -8,9 +8,12 @@ from typing import Any
 import kernelweave
 from kernelweave._checks import listing
 from kernelweave._cli.files import named, scoped
+from kernelweave._data.layout import Layout
+from kernelweave._estimators.base import layout_for
 from kernelweave._evaluation.baselines import method_name
 from kernelweave._kernels import formulas
 from kernelweave._readers.roles.dataset import Dataset
+from kernelweave.transforms import Text
 from kernelweave.weights import _resolve
 
 # Each method's classifier and regressor.
@@ -27,6 +30,7 @@ _PASSED_ON = (
     *("loss", "normalize", "class_weight", "multiclass", "per_class_weights", "rank", "tol"),
     *("max_iter", *RESOURCES),
 )
+_FLAGS = {"kernels": "kernel", "transforms": "text-model"}
 _WORDS = {"none": None, "true": True, "false": False}
 
 
@@ -77,7 +81,7 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         estimators[method_name(estimator) + suffix] = estimator
     for key in [*settings, *["weights"] * bool(given["weights"])]:
         if key not in used:
-            flag = "kernel" if key == "kernels" else key.replace("_", "-")
+            flag = _FLAGS.get(key, key.replace("_", "-"))
             raise ValueError(f"--{flag} does not apply to {listing(estimators)}.")
     return estimators
 
@@ -90,6 +94,10 @@ def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         settings["c"] = values if len(values) > 1 else values[0]
     if given["scale"]:
         settings["scale"] = _by_view(given["scale"], dataset, lambda texts: _literal(texts[-1]))
+    if given["text_model"]:
+        if dataset.precomputed or "text" not in (layout_of(dataset).kinds or ()):
+            raise ValueError("--text-model needs a column of free text, and the data has none.")
+        settings["transforms"] = Text(model=given["text_model"])
     if dataset.precomputed:
         settings["kernels"] = "precomputed"
     elif given["kernel"]:
@@ -100,7 +108,14 @@ def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
 def _by_view(values: list[str], dataset: Dataset, convert: Callable[[list[str]], Any]) -> Any:
     by_view = {view: convert(texts) for view, texts in scoped(values).items()}
     shared = by_view.pop(None, "auto")
-    return dict.fromkeys(dataset.views or (), shared) | by_view if by_view else shared
+    if not by_view:
+        return shared
+    return dict.fromkeys(dataset.views or layout_of(dataset).names, shared) | by_view
+
+
+def layout_of(dataset: Dataset) -> Layout:
+    """The views as an estimator will see them: it divides a single raw table by type."""
+    return layout_for(kernelweave.MKLClassifier(dataset.views), dataset.X)[0]
 
 
 def _kernels(texts: list[str]) -> Any:

@@ -9,11 +9,11 @@ from kernelweave._cli import files
 from kernelweave._cli.console import inform, shows_progress
 from kernelweave._cli.describe import choices
 from kernelweave._cli.methods import RESOURCES, build_estimators, reading_hints
-from kernelweave._data.sample import find_present
 from kernelweave._estimators.base import fitted_model, outcome_for
 from kernelweave._evaluation.study import warn_if_missingness_predicts
 from kernelweave._extras import require
 from kernelweave._io.model_file import load, save
+from kernelweave._readers.roles.dataset import rows_present
 
 
 def run_fit(given: dict[str, Any]) -> None:
@@ -29,10 +29,13 @@ def _fit_here(given: dict[str, Any]) -> Any:
     (model,) = build_estimators(given, dataset).values()
     model.set_params(verbose=shows_progress(given))
     if dataset.y is not None:
-        present = np.array([find_present(table, name) for name, table in dataset.tables.items()])
+        present = np.array([rows_present(table, name) for name, table in dataset.tables.items()])
         targets: Any = outcome_for(model).encoded(dataset.y, len(dataset.y))
         warn_if_missingness_predicts(present, targets.outcome, targets.values)
-    return model.fit(dataset.X, dataset.y, groups=dataset.groups)
+    model.fit(dataset.X, dataset.y, groups=dataset.groups)
+    # The model saw only converted dates, and one new row may not show how they are written.
+    fitted_model(model).layout.date_order = dataset.date_order
+    return model
 
 
 def _fit_on_cluster(given: dict[str, Any]) -> Any:
@@ -41,7 +44,7 @@ def _fit_on_cluster(given: dict[str, Any]) -> Any:
 
     files.refuse_overwriting(given)
     hints = reading_hints(given)
-    for name in (*files.table_options(given), "by_position", "match_ids"):
+    for name in (*files.table_options(given), "by_position", "match_ids", "text_model"):
         if given[name] and name not in ("id_column", "drop", "categorical"):
             raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
     if hints.pop("precomputed"):

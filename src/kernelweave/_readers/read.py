@@ -121,6 +121,8 @@ def read_data(
     dataset = assemble(blocks, annotations, task, precomputed, matching, expected)
     is_whole = list(dataset._widths) == ["data"] and data is not None and not columns
     dataset._undivided = is_whole and isinstance(dataset.tables["data"], pd.DataFrame)
+    if len(orders := {sheet.date_order for sheet in sources.tables.values()} - {None}) == 1:
+        dataset.date_order = orders.pop()
     notes = sources.notes()
     if groups is None and sources.whole is not None and "groups" in sources.whole.annotations:
         notes.append("the file's groups are not used; --groups groups keeps each one together")

@@ -40,6 +40,7 @@ class Dataset:
     has_ids : whether the files have IDs
     task : "classification", "regression", or None without labels
     precomputed : whether the views are kernels
+    date_order : "day-first" or "month-first", if dates were written with the year last
     """
 
     tables: dict[str, Any]
@@ -51,6 +52,7 @@ class Dataset:
     precomputed: bool = False
     has_ids: bool = True
     splits: list[tuple[Array, Array]] | None = None
+    date_order: str | None = None
     _notes: list[str] = field(default_factory=list)
     _layout: Layout | None = None  # of the model that X is for
     _unexpanded: dict[str, Any] = field(default_factory=dict)  # with the files' own columns

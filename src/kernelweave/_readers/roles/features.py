@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._checks import counted, listing, warn
+from kernelweave._data.records import kind_of
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError, check_cells
 from kernelweave._readers.roles.sheet import Sheet
@@ -15,15 +16,6 @@ from kernelweave._readers.roles.values import FEW_CATEGORIES, Column, read_colum
 
 _PLURALS = {"number": "numbers", "category": "categories", "date": "dates", "vector": "lists"}
 Source = tuple[str, str | None]  # a table's column, and one of its words if it is expanded
-
-
-def kind_of(column: pd.Series) -> str:
-    if column.dtype.kind in "fM":
-        return "number" if column.dtype.kind == "f" else "date"
-    if any(isinstance(cell, np.ndarray) for cell in column.dropna()[:1]):
-        return "vector"
-    is_text = column.dtype != "category" and column.nunique() > max(len(column) / 2, FEW_CATEGORIES)
-    return "text" if is_text else "category"
 
 
 def read_features(sheet: Sheet, positions: list[int], raw: bool) -> Block:
@@ -34,7 +26,7 @@ def read_features(sheet: Sheet, positions: list[int], raw: bool) -> Block:
         sheet.notes.append(f"no values in {listing(np.array(names)[blank], len(names))}")
     kinds = dict.fromkeys(names, "number")
     if isinstance(table, pd.DataFrame):
-        kinds = {name: kind_of(column) for name, column in table.items()}
+        kinds = {name: (kind_of if raw else _plain_kind)(column) for name, column in table.items()}
         for name in [name for name in names if kinds[name] in ("category", "text")]:
             if table[name].nunique() == 1 and not (raw and table[name].hasnans):
                 word = table[name].dropna().iloc[0][:60]
@@ -61,6 +53,14 @@ def read_features(sheet: Sheet, positions: list[int], raw: bool) -> Block:
             words = [None] if kind == "number" else sorted(table[name].dropna().unique())
             sources += [(name, word) for word in words]
     return _expanded(sheet, table, sources)
+
+
+def _plain_kind(column: pd.Series) -> str:
+    """Words can be expanded, unless most of them differ."""
+    if column.dtype.kind == "f" or kind_of(column) == "vector":
+        return kind_of(column)
+    is_text = column.dtype != "category" and column.nunique() > max(len(column) / 2, FEW_CATEGORIES)
+    return "text" if is_text else "category"
 
 
 def _expanded(sheet: Sheet, table: pd.DataFrame, sources: list[Source]) -> Block:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing, warn
+from kernelweave._data.dates import is_date
 from kernelweave._readers.formats.block import Block
-from kernelweave._readers.formats.dates import is_date
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.numbers import (
@@ -49,6 +49,7 @@ class Sheet(Columns):
         if not len(self.grid.cells):
             raise InputError(f"{self.source} has a header but no samples.")
         self.ids: pd.Index | None = None
+        self.date_order: str | None = None  # that of a model, or of the dates read so far
         self.numbered, self.possible_ids = False, set[str]()
         if (position := self._find_ids(hints)) is not None:
             self._keep_ids(position)

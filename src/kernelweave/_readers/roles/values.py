@@ -12,7 +12,7 @@ from pandas.api.types import is_list_like
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing, warn
-from kernelweave._readers.formats.dates import date_orders, is_date, to_dates
+from kernelweave._data.dates import date_orders, is_date, to_dates
 from kernelweave._readers.formats.numbers import is_fraction, is_missing, resembles_number
 
 if TYPE_CHECKING:
@@ -122,7 +122,8 @@ class Column:
         if (stored := self.stored) is not None and stored.dtype.kind == "M":
             return stored if stored.dt.tz is None else stored.dt.tz_convert(None)
         found, options = date_orders(list(self.known)), self.sheet.options
-        order, *others = sorted({*found, options.date_order} - {None}, key=str) or [None]
+        shown_orders = sorted({*found, options.date_order} - {None}, key=str)
+        order, *others = shown_orders or [self.sheet.date_order]
         if found and (others or order is None):
             shown = [cell for key, cell in found.items() if key] or [found[None]]
             self.sheet.problems.append(
@@ -130,7 +131,9 @@ class Column:
                 "and month unclear. Write dates as YYYY-MM-DD, or name their one order with "
                 f"{options.flag('date-order', 'day-first')} or month-first."
             )
-        self.sheet.notes += [f"{self.name!r} is read {order}"] * bool(found)
+        if found:
+            self.sheet.date_order = order
+            self.sheet.notes.append(f"{self.name!r} is read {order}")
         dates = to_dates(self.cells, order)
         self._refuse(dates.isna() & pd.Index(self.cells).isin(self.known), "a date")
         return dates

@@ -12,18 +12,14 @@ from kernelweave._checks import listing, warn
 from kernelweave._data.ids import normalized_id
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.records import kind_of
 from kernelweave._estimators.base import fitted_model
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.guesses.header import counts_up
 from kernelweave._readers.roles.columns import UNNAMED, Sources
 from kernelweave._readers.roles.dataset import Dataset
-from kernelweave._readers.roles.features import (
-    kind_of,
-    read_features,
-    read_known_features,
-    sources_of,
-)
+from kernelweave._readers.roles.features import read_features, read_known_features, sources_of
 from kernelweave._readers.roles.sheet import Sheet
 
 
@@ -39,14 +35,15 @@ class Expected:
     precomputed: bool
     layout: Layout | None
     kinds: dict[str, list[str]] = field(default_factory=dict)
+    date_order: str | None = None  # for dates that do not show their own
 
     @classmethod
     def of(cls, earlier: Any) -> Self:
         if isinstance(earlier, Dataset):
             frames = {name: t for name, t in earlier.tables.items() if isinstance(t, pd.DataFrame)}
             kinds = {name: [kind_of(c) for _, c in table.items()] for name, table in frames.items()}
-            widths, layout = earlier._widths, earlier._layout
-            return cls(widths, earlier._columns, earlier.precomputed, layout, kinds)
+            known = earlier._widths, earlier._columns, earlier.precomputed, earlier._layout
+            return cls(*known, kinds, earlier.date_order)
         layout = fitted_model(earlier).layout
         if isinstance(layout, KernelLayout):
             if len(layout.sources()) > len(layout.names):
@@ -61,11 +58,9 @@ class Expected:
             view: None if features == [str(k) for k in range(len(features))] else features
             for view, features in names.items()
         }
-        kinds = {}
-        if (by_column := getattr(layout, "kinds", None)) is not None:
-            for view, places in zip(layout.names, layout.columns, strict=True):
-                kinds[view] = np.array(by_column, object)[places].tolist()
-        return cls({view: len(names[view]) for view in names}, columns, False, layout, kinds)
+        kinds = {view: found for k, view in enumerate(names) if (found := layout.view_kinds(k))}
+        widths = {view: len(names[view]) for view in names}
+        return cls(widths, columns, False, layout, kinds, layout.date_order)
 
     def source_names(self) -> set[str]:
         """The names that a table might have for these columns, before categories are expanded."""
@@ -142,6 +137,7 @@ def _views_in_table(
 
 def _match_table(sheet: Sheet, positions: list[int], view: str, expected: Expected) -> Block:
     columns, kinds = expected.columns[view], expected.kinds.get(view)
+    sheet.date_order = expected.date_order
     if columns is None:
         return read_features(sheet, positions, raw=kinds is not None)
     if not sheet.has_header or all(name.startswith(UNNAMED) for name in columns):
