@@ -6,6 +6,7 @@
 A released file is never written again: it stands for the files that users hold.
 """
 
+import json
 import sys
 import warnings
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
+from synthetic import make_records
 
 import kernelweave as kw
 from kernelweave import kernels, weights
@@ -29,6 +31,13 @@ def make_rows(n_rows, seed):
     measured = rng.normal(size=(n_rows, 10)) + (np.arange(10) % 3 == y[:, None])
     counts = rng.poisson(0.03 + 0.2 * (np.arange(12) % 3 == y[:, None]))
     return np.hstack([measured, counts]), y
+
+
+def make_wide(n_rows):
+    """Two classes that two columns in 200 tell apart."""
+    X, y = np.random.default_rng(0).normal(size=(n_rows, 200)), np.arange(n_rows) % 3 == 0
+    X[y, :2] += 3
+    return X, y
 
 
 def recipes():
@@ -47,6 +56,7 @@ def recipes():
     stack[0, :, 1] = stack[:, 0, 1] = new_stack[:, 0, 1] = np.nan
     formulas = {"a": [kernels.Polynomial(2), kernels.Cosine(), kernels.Laplacian()]}
     formulas["b"] = [kernels.ChiSquared(), kernels.Tanimoto(), kernels.HistogramIntersection()]
+    mixed = np.column_stack([np.abs(X[:, :2]), np.eye(12)[np.arange(24) % 12]])
     rbf = {"views": VIEWS, "kernels": "rbf"}
     named = {"a": frame.columns[:10], "b": np.array(["x12", "x10"], object), "c": range(9, 14)}
     return {
@@ -109,6 +119,14 @@ def recipes():
             [(X[:18], y[:18], [0, 1, 2]), (X[18:], y[18:])],
             new,
         ),
+        "screened": (kw.MKMEDClassifier(), make_wide(40), make_wide(6)[0]),
+        "mixed": (kw.MKLRegressor(weights="uniform"), (mixed, targets[:, 0]), mixed[:6] * 2),
+        "records": (
+            kw.MKMEDClassifier(kernels="rbf", weights="uniform", transforms=kw.transforms.Text()),
+            make_records(40, 0),
+            make_records(6, 1)[0],
+        ),
+        "emkl_weights": (kw.EMKLClassifier(VIEWS, weights=[3, 1]), (X, y), new),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),
         "emkl_regressor": (kw.EMKLRegressor(VIEWS, rank=12), (gaps, targets[:, 0]), new),
     }
@@ -124,7 +142,9 @@ def fitted(estimator, arguments):
 
 def outputs(model, X):
     """What every method of the model makes of X. Labels are given as text."""
-    if hasattr(model, "feature_names_in_"):
+    if X.dtype.kind == "U":  # typed columns, kept as JSON
+        X = pd.DataFrame(json.loads(X.item()))
+    elif hasattr(model, "feature_names_in_"):
         X = pd.DataFrame(X, columns=model.feature_names_in_)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Views that every training row had")
@@ -139,6 +159,8 @@ def main(again):
     for name, (estimator, arguments, new) in known.items():
         if name in again or not (FOLDER / f"{name}.kw").exists():
             model = fitted(estimator, arguments)
+            if isinstance(new, pd.DataFrame):
+                new = np.array(new.to_json(orient="records", date_format="iso"))
             np.savez(FOLDER / f"{name}.npz", X=new, **outputs(model, new))
             kw.save(model, FOLDER / f"{name}.kw")
             print("Wrote", name)

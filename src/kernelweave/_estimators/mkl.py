@@ -103,6 +103,7 @@ class MKLRegressor(Regressor, Estimator):
     C: Any = "auto"
     loss: str = "squared_error"
     epsilon: float = 0.1
+    calibrate: bool = True
     tol: float = 1e-3
     max_iter: int | None = None
     warm_start: bool = False
@@ -165,10 +166,6 @@ class MKLOneClass(OutlierMixin, Estimator):
                 "rows from familiar ones. Use kernels='rbf'."
             )
         return self
-
-    @property
-    def offset_(self) -> Array:
-        return -self.intercept_
 
     @lazy_on_dask
     def decision_function(self, X: Any, view: str | None = None) -> Array:

@@ -61,13 +61,13 @@ def fit_model(
                 f"y has more than {_MOST_CLUSTER_STRATA:,} classes, the most for Dask input. Is "
                 "it a sample ID, or a regression target?"
             )
+        refuse_one_group(shards.total(_Summary.of).groups)
         shards = shards.derive(_encoded, outcome).recounted()
         if not shards.n_rows:
             raise ValueError(NO_WEIGHT)
         summary = shards.total(_Summary.of)
-        refuse_one_group(summary.groups)
 
-        transforms = Transforms(by_view("transforms", plan.transforms, layout, None))
+        transforms = Transforms.of(by_view("transforms", plan.transforms, layout, None), layout)
         route = route or route_by_size(plan, shards.n_rows)
         counts = len(tally.labels), n_given, summary.mass
         job = Job(
@@ -75,7 +75,7 @@ def fit_model(
         )
         solution = plan.method.solve(job)
 
-    outcome = solution.outcome.calibrated(solution.held_out)
+    outcome = solution.outcome.calibrated(solution.held_out, plan.calibrate)
     always = summary.always_present & (continued.always_present if continued else True)
     parts = solution.transforms, outcome, solution.predictor, always, solution.record
     return Model(layout, *parts, solution.stream), solution.held_out

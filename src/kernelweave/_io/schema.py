@@ -17,6 +17,7 @@ from scipy import sparse
 
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.records import KINDS, NUMBER
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._fit.low_rank.descent import Descent
 from kernelweave._fit.low_rank.features import Features
@@ -34,7 +35,27 @@ from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
-from kernelweave._transforms.scaling import Profile, Quantile, Root, Scaling, Standard, TfIdf
+from kernelweave._transforms.encoders import (
+    ENCODERS,
+    Categories,
+    Dates,
+    Encoding,
+    Terms,
+    Texts,
+    Values,
+)
+from kernelweave._transforms.pretrained import Pretrained
+from kernelweave._transforms.scaling import (
+    Clipped,
+    Mixed,
+    Profile,
+    Quantile,
+    Root,
+    Scaling,
+    Standard,
+    Steps,
+    TfIdf,
+)
 from kernelweave._transforms.stage import Transforms
 
 Sizes: TypeAlias = dict[str, Any]
@@ -181,7 +202,9 @@ def check_layout(layout: Any, n_tables: int) -> None:
 def _model_sizes(model: Model, _: Sizes) -> Sizes:
     check_layout(layout := model.layout, n_tables := len(model.always_present))
     sizes = {"t": n_tables, "v": len(layout.names), "s": model.outcome.n_tasks}
-    tables = {"widths": layout.table_widths(), "views": layout.table_views()}
+    steps = zip(layout.table_widths(), model.transforms.steps, strict=True)
+    widths = [width if step is None else step.width for width, step in steps]
+    tables = {"widths": widths, "views": layout.table_views()}
     return sizes | tables | {"precomputed": isinstance(layout, KernelLayout)}
 
 
@@ -194,7 +217,13 @@ def _has_centres(basis: Basis, _: Sizes) -> bool:
 
 
 def _normals_fit(planes: Planes, sizes: Sizes) -> bool:
-    return list(map(len, planes.normals)) == [sizes["widths"][k] for k in planes.kernels.sources]
+    channels = [planes.kernels.channels[member.channel] for member in planes.kernels.members]
+    return list(map(len, planes.normals)) == [_channel_sizes(c, sizes)["w"] for c in channels]
+
+
+def _channel_sizes(channel: Channel, sizes: Sizes) -> Sizes:
+    width = sizes["widths"][channel.source]
+    return {"w": width if channel.columns is None else len(channel.columns), "unscreened": width}
 
 
 def _has_tables(layout: Layout, sizes: Sizes) -> bool:
@@ -208,14 +237,17 @@ _LAYOUT_FIELDS = {
     "width": whole(1),
     "column_names": optional(list_of(TEXT, "width")),
     "textual": FLAG,
+    "kinds": optional(list_of(holds(None, *KINDS), "width")),
+    "date_order": holds(None, "day-first", "month-first"),
 }
 _LAYOUT_RULES: dict[str, Check] = {
     "views": lambda layout, _: 0 < len(layout.names) == len(set(layout.names)),
     "tables": _has_tables,
 }
-LAYOUT = Record(Layout, _LAYOUT_FIELDS, _layout_sizes, _LAYOUT_RULES)
+_LAYOUT = _layout_sizes, _LAYOUT_RULES, ("kinds", "date_order")
+LAYOUT = Record(Layout, _LAYOUT_FIELDS, *_LAYOUT)
 _KERNEL_FIELDS = {"n_kernels": whole(1), "absent": optional(array("b", "w width"))}
-KERNEL_LAYOUT = Record(KernelLayout, _LAYOUT_FIELDS | _KERNEL_FIELDS, _layout_sizes, _LAYOUT_RULES)
+KERNEL_LAYOUT = Record(KernelLayout, _LAYOUT_FIELDS | _KERNEL_FIELDS, *_LAYOUT)
 LOOKUP = Record(Lookup, {"rows": positions("n", "w")}, lambda _, sizes: {"w": sizes["widths"][0]})
 SAMPLE = Record(
     Sample,
@@ -225,10 +257,13 @@ SAMPLE = Record(
 SCALING = either(
     Record(Scaling, {}),
     Record(Standard, {"factors": reals("w")}),
+    Record(Mixed, {"factors": reals("w")}),
+    Record(Clipped, {"factors": reals("w"), "lower": reals("w"), "upper": reals("w")}),
     Record(Root, {}),
     Record(TfIdf, {"rarity": reals("w")}),
     Record(Profile, {"means": reals("w"), "factors": reals("w")}),
     Record(Quantile, {"knots": reals("w q"), "levels": reals("w q")}),
+    Record(Steps, {"knots": reals("w q"), "levels": reals("w q")}),
 )
 CHANNEL = Record(
     Channel,
@@ -245,8 +280,11 @@ CHANNEL = Record(
         "non_negative": FLAG,
         "density": number(0),
         "unseen": optional(array("b", "w")),
+        "columns": optional(positions("w", "unscreened")),
     },
-    lambda channel, sizes: {"w": sizes["widths"][channel.source]},
+    _channel_sizes,
+    {"columns": lambda channel, sizes: channel.columns is None or not sizes["precomputed"]},
+    added=("columns",),
 )
 MEMBER = Record(
     Member, {"name": TEXT, "channel": whole(0, "c"), "formula": _is_formula, "automatic": FLAG}
@@ -313,11 +351,13 @@ ROW_BASIS = Record(
         "centres": SAMPLE,
         "widths": reals("t n", above=0),
         "means": reals("t n"),
+        "shares": optional(reals("t", at_least=0)),
     },
     rules={
         "channels": lambda basis, sizes: [c.source for c in basis.channels] == [*range(sizes["t"])],
         "centres": lambda basis, _: all(table is not None for table in basis.centres.tables),
     },
+    added=("shares",),
 )
 PREDICTOR = either(
     EXPANSION,
@@ -340,13 +380,18 @@ PREDICTOR = either(
 )
 OUTCOME = either(
     Record(Outcome, {}),
-    Record(Numbers, {"n_targets": whole(1), "flat": FLAG}),
+    Record(
+        Numbers,
+        {"n_targets": whole(1), "flat": FLAG, "errors": optional(reals("_ s", at_least=0))},
+        rules={"errors": lambda numbers, _: numbers.errors is None or len(numbers.errors) > 0},
+    ),
     Record(
         Classes,
         {
             "labels": array("biufSUmMO", "_"),
             "multiclass": holds("auto", "ovr", "ovo"),
             "sharpness": optional(number(above=0)),
+            "offsets": optional(reals("s")),
         },
         rules={"classes": lambda classes, _: len(set(classes.labels)) == len(classes.labels) > 1},
     ),
@@ -413,18 +458,51 @@ STREAM = Record(
         "descent": DESCENT,
         "landmarks": array("iu", "_"),
         "strength": number(above=0),
-        "recent": reals("_ s+1"),
+        "recent": reals("_ _"),
         "tuned_at": whole(0),
         "prior_mass": number(0),
         "seed": whole(0),
     },
-    lambda _, sizes: {"s+1": sizes["s"] + 1},
+    rules={"scores": lambda stream, sizes: stream.recent.shape[1] - sizes["s"] in (1, sizes["s"])},
 )
+TERMS = Record(
+    Terms,
+    {"unit": holds("words", "characters"), "terms": list_of(TEXT, "q"), "rarity": reals("q")},
+    rules={"terms": lambda part, _: 0 < len(part.terms) == len(set(part.terms))},
+)
+PRETRAINED = Record(Pretrained, {"name": TEXT, "revision": optional(TEXT), "width": whole(1)})
+ENCODER = either(
+    Record(Values, {"width": whole(1)}),
+    Record(Dates, {"periods": reals("_", above=0)}),
+    Record(
+        Categories,
+        {"levels": list_of(TEXT)},
+        rules={"levels": lambda part, _: 0 < len(part.levels) == len(set(part.levels))},
+    ),
+    Record(Texts, {"terms": list_of(TERMS), "pretrained": optional(PRETRAINED)}),
+)
+ENCODING = Record(
+    Encoding,
+    {"encoders": list_of(ENCODER), "means": optional(reals("w")), "factors": optional(reals("w"))},
+    lambda encoding, _: {"w": encoding.width},
+)
+
+
+def _encoders_fit(model: Model, sizes: Sizes) -> bool:
+    def fits(kinds: list[str] | None, step: Encoding | None) -> bool:
+        if kinds is None or step is None:
+            return kinds is step
+        pairs = zip(kinds, step.encoders, strict=True)
+        return all(type(e) is ENCODERS[k] and (k != NUMBER or e.width == 1) for k, e in pairs)
+
+    return all(map(fits, map(model.layout.view_kinds, sizes["views"]), model.transforms.steps))
+
+
 MODEL = Record(
     Model,
     {
         "layout": lambda layout, _: True,  # checked by _model_sizes
-        "transforms": Record(Transforms, {"steps": list_of(holds(None), "t")}),
+        "transforms": Record(Transforms, {"steps": list_of(optional(ENCODING), "t")}),
         "outcome": OUTCOME,
         "predictor": PREDICTOR,
         "always_present": array("b", "t"),
@@ -432,5 +510,6 @@ MODEL = Record(
         "stream": optional(STREAM),
     },
     _model_sizes,
+    {"encoders": _encoders_fit},
 )
 RECORDS = Record.by_name
