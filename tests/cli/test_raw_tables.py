@@ -83,3 +83,13 @@ def test_a_model_remembers_the_order_of_day_and_month(records):
     model = kw.load("model.kw")
     np.testing.assert_allclose(found, model.predict_proba(records)[3:4], atol=1e-5)
     np.testing.assert_allclose(found, model.predict_proba(row), atol=1e-5)
+
+
+def test_lists_that_pandas_reads_as_text_reach_a_model_as_lists(records):
+    table = records.assign(embedding=[[k % 5, k / 9] for k in range(40)])
+    table.to_csv("t.csv", index=False)
+    run("fit", "t.csv", *QUICK, "-o", "model.kw")
+    model = kw.load("model.kw")
+    np.testing.assert_allclose(
+        model.predict_proba(pd.read_csv("t.csv")), model.predict_proba(table)
+    )

@@ -24,7 +24,7 @@ def run_inspect(path: str, as_json: bool) -> None:
     lines = [facts["estimator"]]
     if "classes" in facts:
         lines.append(f"Classes: {', '.join(map(str, facts['classes']))}")
-    widths = (f"{name} ({width:,} columns)" for name, width in facts["views"].items())
+    widths = (f"{name} ({counted(width, 'column')})" for name, width in facts["views"].items())
     lines += [f"Views: {', '.join(widths)}", *choices(model)]
     if kernels := facts.get("kernel_weights"):
         used = sorted((name for name in kernels if kernels[name]), key=kernels.get, reverse=True)

@@ -128,6 +128,8 @@ def _words(cell: Any) -> str:
 
 
 def _vector(cell: Any) -> Array:
+    if isinstance(cell, str):  # as a CSV file holds it
+        cell = cell.strip("[] ").replace(",", " ").split()
     if (vector := np.asarray(cell, np.float64)).ndim != 1 or np.isinf(vector).any():
         raise ValueError(f"{cell!r:.40} is not a list of finite numbers")
     return vector

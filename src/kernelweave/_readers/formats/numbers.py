@@ -104,7 +104,7 @@ def _fill(values: Array, cells: Cells, decimal: str, missing: Collection[str]) -
     remembered, so that later chunks can take the fast path through pandas.
     """
     gaps, is_plain = {"", "NA"}, np.isinf(values).all(axis=0)
-    for rows in spans(len(cells), _CHUNK_CELLS // len(is_plain)):
+    for rows in spans(len(cells), _CHUNK_CELLS // values.shape[1]):
         chunk, found = cells.part(rows), values[rows]
         columns = slice(None) if is_plain.all() else is_plain
         with suppress(ValueError):

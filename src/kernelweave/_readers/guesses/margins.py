@@ -30,7 +30,7 @@ def comment_rows(grid: Grid) -> list[int]:
     width = np.sort(grid.lengths[plain])[len(plain) // 2]
 
     def is_wide(row: int | np.integer, least: float = width / 2) -> bool:
-        filled = np.count_nonzero(grid.cells[row])
+        filled = int(np.count_nonzero(grid.cells[row]))
         return width - 1 <= grid.lengths[row] <= width and filled > min(least, width - 1)
 
     start = next(filter(is_wide, plain), plain[0])
