@@ -73,8 +73,12 @@ tables = _all(
     _many("--skip-rows", "[VIEW=]N", "Lines to pass over at the top."),
     _many("--separator", "[VIEW=]CHARACTER", "Also tab, comma, semicolon or space."),
     _many("--decimal", "[VIEW=]point|comma", "The decimal mark."),
+    _many("--date-order", "[VIEW=]day-first|month-first", "For dates such as 03/04/2020."),
     _many("--encoding", "[VIEW=]NAME", "Of text files.  [default: utf-8]"),
     option("--by-position", is_flag=True, help="Match rows by position, ignoring IDs."),
+    option(
+        "--match-ids", is_flag=True, help="Match IDs that differ by a prefix, suffix or spelling."
+    ),
 )
 
 method = _all(
@@ -99,6 +103,7 @@ method = _all(
     option("-c", "-C", "--c", "--C", "c", metavar="NUMBERS", help="c or C, or a list such as 2,8."),
     option("--loss", metavar="NAME", help="Of mkl: hinge, squared_hinge, squared_error, ..."),
     _many("--scale", "[VIEW=]auto|standard|none", "Each view's preprocessing."),
+    option("--text-model", metavar="NAME", help="A sentence-transformers model, to embed text."),
     option("--normalize", type=click.Choice(["trace", "sphere", "none"])),
     option("--class-weight", type=click.Choice(["balanced"]), help="Weigh the classes equally."),
     option("--multiclass", type=click.Choice(["auto", "ovr", "ovo"])),

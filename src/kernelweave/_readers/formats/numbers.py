@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from csv import QUOTE_NONE
 from io import BytesIO
 from math import inf, isnan, nan
@@ -11,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, spans
-from kernelweave._readers.formats.grid import END, Cells
+from kernelweave._readers.formats.cells import END, Cells
 
-MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
+_MISSING_TEXT = {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "missing", ".", "--"}
 # Among words these may be categories, such as no treatment or a negative test.
-_MISSING_NUMBER = MISSING_TEXT | {"none", "nil", "-", "–", "—", "nd", "n.d.", "n/d", "-nan"}
+_MISSING_NUMBER = _MISSING_TEXT | {"none", "nil", "-", "–", "—", "nd", "n.d.", "n/d", "-nan"}
 _MISSING_NUMBER |= {"#div/0!", "#value!", "#num!", "#null!", "#ref!", "#name?", "#nv", "unknown"}
+_MISSING_BRACKETED = {"pending", "discrepancy", "blank", "empty", "no data"}
+_BRACKETED = re.compile(r"[\[(<]([a-z][a-z /.]+)[\])>]")
 _SPACES = "' \u2019\u00a0\u202f"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _GRAMMARS = {
@@ -32,18 +35,26 @@ _PLAIN = {
 }
 _DECORATED = re.compile(r"[<>≤≥~$€£(]? ?[-+−]?(\d[\d.,]*|inf|infinity) ?[%)€*-]?", re.IGNORECASE)
 _CHUNK_CELLS, _SAMPLED_CELLS = 1 << 17, 20_000
-_FEW_CELLS = 2_000  # below this, calling pandas costs more than it saves
 # Before 3.1, pandas rounds the last digit exactly only with an option that 3.1 deprecates.
 _ROUNDS_EXACTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-_EXACT: dict[str, Any] = {} if _ROUNDS_EXACTLY else {"float_precision": "round_trip"}
+_ONE_COLUMN: dict[str, Any] = {} if _ROUNDS_EXACTLY else {"float_precision": "round_trip"}
+_ONE_COLUMN |= {"names": [0], "sep": "\0", "lineterminator": END, "quoting": QUOTE_NONE}
+_ONE_COLUMN |= {"skip_blank_lines": False, "keep_default_na": False, "low_memory": False}
 
 
 def is_number(cell: str) -> bool:
     return any(grammar.fullmatch(cell) for grammar in _GRAMMARS.values())
 
 
-def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING_NUMBER
+def is_missing(cell: str, among_words: bool = False) -> bool:
+    cell = cell.casefold()
+    if bracketed := _BRACKETED.fullmatch(cell):
+        return bracketed[1] in _MISSING_NUMBER | _MISSING_BRACKETED or cell[1:5] == "not "
+    return cell in (_MISSING_TEXT if among_words else _MISSING_NUMBER)
+
+
+def is_fraction(cell: str) -> bool:
+    return is_number(cell) and re.search(r"[.,]\d*[1-9]", cell) is not None
 
 
 def resembles_number(cell: str) -> bool:
@@ -54,7 +65,7 @@ def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, i
     """The decimal mark, and the place of a cell such as 1,234 if nothing settles how to read it."""
     doubtful: dict[str, tuple[int, int]] = {}
     seen, commas = 0, False
-    for rows in spans(len(cells), _SAMPLED_CELLS // cells.shape[1]):
+    for rows in spans(len(cells), _SAMPLED_CELLS // cells.numbers.shape[1]):
         if b"." not in (text := cells.part(rows).packed()) and b"," not in text:
             continue
         chunk = cells[rows]
@@ -77,9 +88,10 @@ def find_decimal(cells: Cells, separator: str | None) -> tuple[str, tuple[int, i
 
 def to_numbers(cells: Cells, decimal: str, missing: Collection[str]) -> Array:
     """The cells' values: NaN where one is missing, and infinity where it is not a number."""
-    values = np.empty(cells.shape)
-    if cells.is_turned:
-        _fill(values.T, cells.turned(), decimal, missing)
+    values = np.full(cells.numbers.shape, inf) if cells.values is None else cells.values.copy("K")
+    numbers = cells.numbers
+    if min(numbers.shape) > 1 and numbers[1, 0] < numbers[0, 1] and cells.values is None:
+        _fill(values.T, cells.turned(), decimal, missing)  # in the order of the file
     else:
         _fill(values, cells, decimal, missing)
     for code in filter(is_number, missing):
@@ -88,55 +100,31 @@ def to_numbers(cells: Cells, decimal: str, missing: Collection[str]) -> Array:
 
 
 def _fill(values: Array, cells: Cells, decimal: str, missing: Collection[str]) -> None:
-    """Parse in chunks. Columns of words and spellings of "missing" are remembered, so that later
-    chunks can take the fast path through pandas.
+    """Parse the infinite entries, in chunks. Columns of words and spellings of "missing" are
+    remembered, so that later chunks can take the fast path through pandas.
     """
-    gaps, has_words = {"", "NA"}, np.zeros(cells.shape[1], bool)
-    for rows in spans(len(cells), _CHUNK_CELLS // cells.shape[1]):
-        chunk = cells.part(rows)
-        columns = np.flatnonzero(~has_words) if has_words.any() else slice(None)
-        numbers = _plain_numbers(chunk.part(np.s_[:, columns]), decimal, gaps)
-        if numbers is not None:
-            values[rows, columns] = numbers
-        left = np.flatnonzero(has_words | (numbers is None))
-        texts = chunk.part(np.s_[:, left]).texts()
+    gaps, is_plain = {"", "NA"}, np.isinf(values).all(axis=0)
+    for rows in spans(len(cells), _CHUNK_CELLS // values.shape[1]):
+        chunk, found = cells.part(rows), values[rows]
+        columns = slice(None) if is_plain.all() else is_plain
+        with suppress(ValueError):
+            found[:, columns] = _plain_numbers(chunk.part(np.s_[:, columns]), decimal, gaps)
+        texts = chunk.part(left := np.isinf(found)).texts()
         parsed = {cell: _parse(cell, decimal, missing) for cell in set(texts)}
-        numbers = np.array(list(map(parsed.get, texts))).reshape(len(chunk), len(left))
-        values[rows, left] = numbers
+        found[left] = [parsed[cell] for cell in texts]
         gaps |= {cell for cell, value in parsed.items() if isnan(value)}
-        has_words[left] = np.isinf(numbers).any(axis=0)
+        is_plain &= ~np.isinf(found).any(axis=0)
 
 
-def _plain_numbers(cells: Cells, decimal: str, gaps: Collection[str]) -> Array | None:
-    """The fast path. It returns None if any cell is other than a plain number or a known gap."""
-    if cells.numbers.size < _FEW_CELLS:
-        return None
-    text = cells.packed()
+def _plain_numbers(cells: Cells, decimal: str, gaps: Collection[str]) -> Array:
+    """Raises ValueError if any cell is other than a plain number or a known gap."""
+    text, mark = cells.packed(), _MARKS[decimal][0]
     # Among decimal commas, the point in 1.234 separates thousands, which pandas would not see.
-    if b"\0" in text or (decimal == "comma" and b"." in text):
-        return None
-    try:
-        table = pd.read_csv(
-            BytesIO(text),
-            header=None,
-            names=["value"],
-            sep="\0",
-            lineterminator=END,
-            quoting=QUOTE_NONE,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            decimal=_MARKS[decimal][0],
-            na_values=gaps,
-            keep_default_na=False,
-            low_memory=False,
-            **_EXACT,
-        )
-    except ValueError:
-        return None
-    # Asked for floats, pandas would take True for 1.
-    numbers = table["value"].to_numpy()
-    is_complete = numbers.dtype.kind in "fiu" and numbers.size == cells.numbers.size
-    return numbers.reshape(cells.shape) if is_complete else None
+    if text and b"\0" not in text and (mark == "." or b"." not in text):
+        numbers = pd.read_csv(BytesIO(text), decimal=mark, na_values=gaps, **_ONE_COLUMN)[0]
+        if numbers.dtype.kind in "fiu":  # asked for floats, pandas would take True for 1
+            return numbers.to_numpy().reshape(cells.numbers.shape)
+    raise ValueError
 
 
 def _parse(cell: str, decimal: str, missing: Collection[str]) -> float:
