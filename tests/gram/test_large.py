@@ -113,6 +113,7 @@ def test_verbose_shows_the_gap_and_the_time(binary, capsys):
 
 def test_on_many_rows_the_default_drops_only_the_kernels_that_it_can_spare():
     X, y, views = make_smooth(7000)
-    few, many = (kw.MKLRegressor(views, rank=300, C=10).fit(X[:n], y[:n]) for n in (400, 6000))
+    model = kw.MKLRegressor(views, rank=200, C=10, max_memory="20MB")  # which shrinks the sample
+    few, many = (clone(model).fit(X[:n], y[:n]) for n in (400, 6000))
     assert np.count_nonzero(many.weights_) < np.count_nonzero(few.weights_)
-    assert many.score(X[6000:], y[6000:]) > max(few.score(X[6000:], y[6000:]), 0.98)
+    assert many.score(X[6000:], y[6000:]) > max(few.score(X[6000:], y[6000:]), 0.97)

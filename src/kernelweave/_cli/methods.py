@@ -71,6 +71,8 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
             )
         estimator = getattr(kernelweave, kind)(views=dataset.views)
         known = estimator.get_params(deep=False)
+        if kind.startswith("EMKL") and len(set(map(method_of, given["method"]))) > 1:
+            weights = None  # beside other methods it stays the paper's, unless it names its own
         params = settings if weights is None else settings | {"weights": _weights(weights)}
         params = {"C" if key == "c" and "C" in known else key: params[key] for key in params}
         used |= {key.lower() for key in params if key in known}

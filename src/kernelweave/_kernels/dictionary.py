@@ -112,8 +112,8 @@ def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bo
         choices += [Choice(Scaling, RBF(), sharpness) for sharpness in (0.25, 2)]
     if view.width >= _NARROWEST_FOR_SCREENING:
         scaling = first if not free else Root if first is TfIdf else Clipped
-        formulas = [(Linear(), 1.0), (RBF(), 1.0), (Laplacian(), 1.0)]
-        choices += [Choice(scaling, *formula, screened=True) for formula in formulas]
+        formulas = [Linear(), RBF(), *[Laplacian()] * (not view.is_scaled)]  # too slow on text
+        choices += [Choice(scaling, formula, screened=True) for formula in formulas]
     return choices
 
 

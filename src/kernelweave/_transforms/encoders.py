@@ -1,5 +1,6 @@
 """From typed columns to numbers. An encoder is plain data: what it learned of one column."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -107,10 +108,10 @@ class Terms:
     @classmethod
     def learn(cls, unit: str, texts: Array) -> Self:
         """From the distinct texts, so that repeating a row is the same as weighting it."""
-        counter = CountVectorizer(binary=True, **_ANALYSERS[unit])
-        if not any(map(counter.build_analyzer(), texts)):
+        if not any(map(CountVectorizer(**_ANALYSERS[unit]).build_analyzer(), texts)):
             return cls(unit, [], np.zeros(0))
-        counts = np.asarray(counter.fit_transform(texts).sum(axis=0)).ravel()
+        counter = CountVectorizer(**_ANALYSERS[unit])
+        counts = (_counted(counter.fit_transform, unit, texts) > 0).sum(axis=0)
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_TERMS])
         kept = kept[counts[kept] > (len(texts) > _FEW_TEXTS)]
         rarity = 1 + np.log((1 + len(texts)) / (1 + counts[kept]))
@@ -121,9 +122,17 @@ class Terms:
         return CountVectorizer(vocabulary=self.terms, dtype=np.float64, **_ANALYSERS[self.unit])
 
     def __call__(self, texts: Array) -> Table:
-        counts = self._counter.transform(texts)
+        counts = _counted(self._counter.transform, self.unit, texts)
         counts.data = (1 + np.log(counts.data)) * self.rarity[counts.indices]
         return normalize(counts, copy=False)
+
+
+def _counted(count: Callable[[Any], Any], unit: str, texts: Array) -> Table:
+    """Character n-grams lie within words, so each distinct word need be cut up only once."""
+    if unit == "words" or not any(text.split() for text in texts):
+        return sparse.csr_array(count(texts))
+    splitter = CountVectorizer(analyzer=str.split)
+    return sparse.csr_array(splitter.fit_transform(texts) @ count(splitter.get_feature_names_out()))
 
 
 @dataclass

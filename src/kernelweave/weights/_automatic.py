@@ -21,8 +21,9 @@ _PRUNED_SHARE = 0.04
 _FEW_ROWS = 75
 _LITTLE_NOISE = 0.1  # of the targets' variance
 _SIGNIFICANT = 4.0
-# The held-out loss, in nats a row, that speed may cost for each doubling of rows past the sample.
-_LOSS_PER_DOUBLING = 1e-3
+# The held-out loss, in nats a row, that speed may cost for each doubling of the rows, once they
+# are some times as many as the sample's.
+_LOSS_PER_DOUBLING, _FREE_GROWTH = 1.5e-3, 4
 _ABSENT = -25.0  # the logarithm of a variance of nothing
 _LEAST_GAIN = (
     1.5  # in nats, for each kernel that saw the labels: fitting its weight gains some by chance
@@ -92,10 +93,14 @@ def _likely_among_relevant(process: GaussianProcess, informative: Array, units: 
 def _with_fewer_distances(
     problem: Problem, process: GaussianProcess, held_out: Cost, weights: Array
 ) -> Array:
-    """Each group of kernels costs a pass over all pairs of rows. On more rows than the sample the
-    lightest are dropped in turn, for as long as the held-out loss holds.
+    """Each group of kernels costs a pass over all pairs of rows. On many rows the lightest are
+    dropped in turn, for as long as the held-out loss holds.
     """
-    allowed = _LOSS_PER_DOUBLING * process.size * np.log2(problem.n_training_rows / process.size)
+    allowed = (
+        _LOSS_PER_DOUBLING
+        * process.size
+        * np.log2(problem.n_training_rows / process.size / _FREE_GROWTH)
+    )
     if allowed <= 0:
         return weights
     limit, views = process.cost_with(held_out, weights) + allowed, problem.view_shares
