@@ -45,6 +45,9 @@ def test_numbers_flags_and_numbers_as_objects_stay_one_view():
         (["2020-01-31", None], "date"),
         (pd.to_timedelta([1, 2], "D"), "number"),
         ([None, None], "number"),
+        (pd.array(["1.5", "2"], "string"), "number"),
+        (pd.array(["01", "02"], "string"), "category"),
+        ([*"123456789", "9+"], "category"),
     ],
 )
 def test_kinds(cells, kind):
@@ -84,8 +87,8 @@ def test_storage_changes_nothing(convert):
 def test_dates_give_a_trend_and_cycles():
     days = pd.date_range("2020-01-01", periods=900)[np.random.default_rng(0).permutation(900)]
     y = (
-        np.cos(2 * np.pi * days.dayofyear / 365)
-        + (days.dayofweek > 4)
+        np.cos(2 * np.pi * days.day_of_year / 365)
+        + (days.day_of_week > 4)
         + (days - days.min()).days / 400
     )
     frame, y = pd.DataFrame({"day": days}), np.asarray(y)

@@ -110,6 +110,15 @@ def test_missing_views_that_give_the_label_away_are_warned_of(recwarn):
     assert result.summary.loc["b alone", "accuracy"] == 0.5
 
 
+def test_a_class_that_some_test_folds_lack_is_warned_of(recwarn):
+    X, y, views = make_views(40)
+    y[:3] = 2
+    kw.evaluate(quick(views), X, y, folds=3)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="class 2 is absent from 2 of the 5 test folds"):
+        kw.evaluate(quick(views), X, y, folds=5)
+
+
 def test_a_class_of_one_sample_is_warned_of():
     X, y, views = make_views(40)
     y[0] = 2
@@ -221,7 +230,7 @@ def test_headerless_files_and_novelty_detection(tmp_path):
     run("fit", tmp_path / "all.data", "--label-column", 2, *QUICK, "-o", tmp_path / "model.kw")
     predicted = table_of(run("predict", tmp_path / "model.kw", tmp_path / "new.data").stdout)
     assert (predicted["prediction"] == labels.to_numpy()).mean() > 0.9
-    assert "by position" in refusal("predict", tmp_path / "model.kw", tmp_path / "all.data")
+    assert "do not show which" in refusal("predict", tmp_path / "model.kw", tmp_path / "all.data")
 
     run("fit", tmp_path / "new.data", "--method", "one-class:nu=0.2", "-o", tmp_path / "model.kw")
     predicted = table_of(run("predict", tmp_path / "model.kw", tmp_path / "new.data").stdout)

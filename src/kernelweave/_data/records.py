@@ -14,6 +14,7 @@ from kernelweave._data.dates import date_orders, is_date, to_dates
 
 NUMBER, CATEGORY, DATE, TEXT, VECTOR = KINDS = "number", "category", "date", "text", "vector"
 _MOST_CATEGORIES = 40  # more strings than these tend to share words, which text makes use of
+_FEWEST_NUMBERS = 10  # fewer, beside words, are grades such as 1, 2 and 3+
 _DAY = pd.Timedelta(days=1)
 
 
@@ -83,6 +84,14 @@ def kind_of(column: pd.Series) -> str:
             known.to_numpy(np.float64)
             return NUMBER
     distinct = known.astype(str).unique()
+    numbers = pd.to_numeric(pd.Series(distinct, dtype=object), errors="coerce")
+    if numbers.notna().all() and (numbers % 1).any():  # whole ones may be codes
+        return NUMBER
+    if len(numbers) > (count := numbers.count()) >= max(_FEWEST_NUMBERS, 0.8 * len(numbers)):
+        raise ValueError(
+            f"Column {column.name!r} holds {listing(distinct[numbers.isna()])} among {count:,} "
+            "different numbers. Write NaN for a gap, or give the column the type 'category'."
+        )
     if 2 * sum(map(is_date, distinct[:100])) > len(distinct[:100]):
         return DATE
     if len(distinct) > _MOST_CATEGORIES:

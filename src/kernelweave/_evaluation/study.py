@@ -184,6 +184,15 @@ class Study:
         if len(untrained := np.flatnonzero(~trained.all(axis=0))):
             names = listing(self.outcome.decode(untrained))
             warn(f"Some splits have no training sample of {names}, and cannot predict them.")
+        if self.test is None and strata.any():
+            classes = np.arange(strata.max() + 1)
+            absent = np.sum([~np.isin(classes, strata[rows]) for _, rows in self.splits], axis=0)
+            if absent[rare := absent.argmax()]:
+                warn(
+                    f"The class {listing(self.outcome.decode(classes[[rare]]))} is absent from "
+                    f"{absent[rare]} of the {len(self.splits)} test folds. Their scores leave it "
+                    "out, so balanced accuracy and macro-F1 may be too high."
+                )
 
     def training_folds(self) -> list[Split]:
         """Folds of the training rows, for figures that need several splits beside a test set."""
