@@ -177,3 +177,17 @@ def test_inspect_claims_no_optimum_for_batches(tmp_path):
 
 def test_only_predictions_go_to_standard_output():
     assert "name a file" in refusal("fit", "data.csv", "-o", "-")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--kernel", "data=rbf"], ["--kernel", "rbf", "--kernel", "linear", "--weights", "1,3"]],
+)
+def test_flags_written_for_one_view_keep_a_table_with_words_whole(flags, tmp_path):
+    rna, _, labels = make_tables()
+    rna.assign(site=["north", "south", "east"] * 15, y=labels).to_csv(table := tmp_path / "t.csv")
+    run("fit", table, "--label-column", "y", *flags, "-o", model := tmp_path / "model.kw")
+    assert list(kw.load(model).view_weights_) == ["data"]
+    predicted = table_of(run("predict", model, table).stdout)["prediction"]
+    assert (predicted == labels.to_numpy()).mean() > 0.9
+    assert kw.load(model).score(pd.read_csv(table), labels.to_numpy()) > 0.9

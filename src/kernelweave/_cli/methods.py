@@ -58,7 +58,8 @@ def reading_hints(given: dict[str, Any]) -> dict[str, Any]:
 def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """One estimator for each method and, where it takes weights, each weighting."""
     regression = dataset.task == "regression"
-    settings = _settings(given, dataset)
+    views = _views(given, dataset)
+    settings = _settings(given, dataset, views)
     estimators, used = {}, {"random_state"}
     for text, weights in product(
         given["method"] or ["mkl" if regression else "mkmed"], given["weights"] or [None]
@@ -69,7 +70,7 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
                 f"--method {text} classifies, but the labels look like quantities. Use --method "
                 "mkl or emkl, or --task classification."
             )
-        estimator = getattr(kernelweave, kind)(views=dataset.views)
+        estimator = getattr(kernelweave, kind)(views=views)
         known = estimator.get_params(deep=False)
         if kind.startswith("EMKL") and len(set(map(method_of, given["method"]))) > 1:
             weights = None  # beside other methods it stays the paper's, unless it names its own
@@ -88,14 +89,26 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     return estimators
 
 
-def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+def _views(given: dict[str, Any], dataset: Dataset) -> Any:
+    """A single table stays the one view `data` if a flag names that, or lists weights by number."""
+    names = {*scoped(given["kernel"]), *scoped(given["scale"])}
+    weights = [_weights(text) for text in given["weights"]]
+    is_one = "data" in names or any(
+        isinstance(w, list) or (isinstance(w, dict) and "data" in w) for w in weights
+    )
+    return {"data": slice(None)} if dataset.views is None and is_one else dataset.views
+
+
+def _settings(given: dict[str, Any], dataset: Dataset, views: Any) -> dict[str, Any]:
     settings = {name: _literal(given[name]) for name in _PASSED_ON if given[name] is not None}
     settings["random_state"] = given["seed"]
     if given["c"] is not None:
         values = [_literal(part) for part in given["c"].split(",")]
         settings["c"] = values if len(values) > 1 else values[0]
     if given["scale"]:
-        settings["scale"] = _by_view(given["scale"], dataset, lambda texts: _literal(texts[-1]))
+        settings["scale"] = _by_view(
+            given["scale"], dataset, views, lambda texts: _literal(texts[-1])
+        )
     if given["text_model"]:
         if dataset.precomputed or "text" not in (layout_of(dataset).kinds or ()):
             raise ValueError("--text-model needs a column of free text, and the data has none.")
@@ -103,16 +116,18 @@ def _settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     if dataset.precomputed:
         settings["kernels"] = "precomputed"
     elif given["kernel"]:
-        settings["kernels"] = _by_view(given["kernel"], dataset, _kernels)
+        settings["kernels"] = _by_view(given["kernel"], dataset, views, _kernels)
     return settings
 
 
-def _by_view(values: list[str], dataset: Dataset, convert: Callable[[list[str]], Any]) -> Any:
+def _by_view(
+    values: list[str], dataset: Dataset, views: Any, convert: Callable[[list[str]], Any]
+) -> Any:
     by_view = {view: convert(texts) for view, texts in scoped(values).items()}
     shared = by_view.pop(None, "auto")
     if not by_view:
         return shared
-    return dict.fromkeys(dataset.views or layout_of(dataset).names, shared) | by_view
+    return dict.fromkeys(views or layout_of(dataset).names, shared) | by_view
 
 
 def layout_of(dataset: Dataset) -> Layout:
