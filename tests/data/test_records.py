@@ -8,9 +8,10 @@ import pytest
 from estimators import each_estimator, make, scores
 from numpy.testing import assert_allclose
 from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 from synthetic import make_records
 
 import kernelweave as kw
@@ -47,6 +48,7 @@ def test_numbers_flags_and_numbers_as_objects_stay_one_view():
         ([None, None], "number"),
         (pd.array(["1.5", "2"], "string"), "number"),
         (pd.array(["01", "02"], "string"), "category"),
+        (pd.array(list(map(str, range(95, 115))), "string"), "number"),
         ([*"123456789", "9+"], "category"),
     ],
 )
@@ -187,3 +189,32 @@ def test_an_evaluation_and_importances_name_the_raw_columns():
     assert kw.inspection.view_importance(model, FRAME, Y, cv=2).mean().idxmax() == "review"
     model = make("mkmed", {"all": "*"}).fit(FRAME, Y)
     assert kw.inspection.feature_importance(model, FRAME, "all").index[0] == "review"
+
+
+def test_a_category_may_be_spelled_as_another_reader_does_and_strangers_are_named():
+    model = make("mkmed").fit(pd.DataFrame({"code": np.where(Y, "01", "TRUE")}), Y)
+    assert list(model.predict(pd.DataFrame({"code": [True, 1, " 01"]}))) == [0, 1, 1]
+    with pytest.warns(UserWarning, match="Most of column 'code'.*'other'"):
+        model.predict(pd.DataFrame({"code": ["other"] * 5}))
+
+
+def test_a_row_in_another_date_order_does_not_change_its_neighbours():
+    model = make("mkmed").fit(FRAME.assign(day=FRAME["day"].dt.strftime("%d/%m/%Y")), Y)
+    with pytest.raises(ValueError, match="order of day and month"):
+        model.predict(NEW[:2].assign(day=["01/08/2024", "12/25/2024"]))
+
+
+def test_lists_reach_a_transformer_as_numbers_and_text_reaches_a_union():
+    union = make_union(TfidfVectorizer(), TfidfVectorizer(analyzer="char"))
+    model = make("mkmed", transforms={"photo": PCA(2), "review": union}).fit(FRAME, Y)
+    assert model.score(NEW, TRUTH) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_view_keeps_its_worth_under_a_transform_that_uses_the_labels(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=420)
+    shop = np.where(rng.random(420) < 0.75, np.array(["north", "south"])[y], "web")
+    frame = pd.DataFrame({"x": rng.normal(size=420) + y, "shop": shop})
+    model = kw.MKMEDClassifier(transforms={"categories": TargetEncoder()})
+    assert model.fit(frame[:120], y[:120]).score(frame[120:], y[120:]) > 0.83

@@ -15,6 +15,7 @@ from kernelweave._data.join import check_view_name
 from kernelweave._data.records import CATEGORY, DATE, NUMBER
 
 SINGLE_VIEW = "all"
+_EXPANDED = " If words were expanded as the file was read, use read_data(..., like=model)."
 
 
 def goes_by_name(given: list[str] | None, wanted: list[str] | None) -> bool:
@@ -126,7 +127,8 @@ def _matching(wanted: list[Any], labels: pd.Index | None) -> list[Any]:
         if labels is None or not isinstance(name, str) or name in labels:
             names.append(name)
         else:
-            names += [label for label in labels if fnmatchcase(str(label), name)] or [name]
+            found, taken = [label for label in labels if fnmatchcase(str(label), name)], set(names)
+            names += [label for label in found or [name] if label not in taken]
     return names
 
 
@@ -158,6 +160,7 @@ def named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> Ar
     if absent := [column for column in wanted if column not in labels]:
         raise ValueError(
             f"View {view!r} needs the columns {listing(absent)}, which the data lacks."
+            + _EXPANDED * any("=" in str(label) for label in labels)
         )
     positions = labels.get_indexer_for(wanted)
     if len(positions) != len(wanted):

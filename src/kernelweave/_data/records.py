@@ -13,7 +13,7 @@ from kernelweave._checks import listing
 from kernelweave._data.dates import date_orders, is_date, to_dates
 
 NUMBER, CATEGORY, DATE, TEXT, VECTOR = KINDS = "number", "category", "date", "text", "vector"
-_MOST_CATEGORIES = 40  # more strings than these tend to share words, which text makes use of
+MOST_CATEGORIES = 40  # more strings than these tend to share words, which text makes use of
 _FEWEST_NUMBERS = 10  # fewer, beside words, are grades such as 1, 2 and 3+
 _DAY = pd.Timedelta(days=1)
 
@@ -28,6 +28,8 @@ class Records:
     @classmethod
     def of(cls, frame: pd.DataFrame, kinds: list[str], date_order: str | None) -> Self:
         """`date_order` is that of training, for dates written as text that do not show theirs."""
+        if not len(frame):
+            raise ValueError("X has no rows.")
         columns = {}
         for k, ((name, column), kind) in enumerate(zip(frame.items(), kinds, strict=True)):
             try:
@@ -85,7 +87,7 @@ def kind_of(column: pd.Series) -> str:
             return NUMBER
     distinct = known.astype(str).unique()
     numbers = pd.to_numeric(pd.Series(distinct, dtype=object), errors="coerce")
-    if numbers.notna().all() and (numbers % 1).any():  # whole ones may be codes
+    if numbers.notna().all() and ((numbers % 1).any() or not _are_codes(distinct)):
         return NUMBER
     if len(numbers) > (count := numbers.count()) >= max(_FEWEST_NUMBERS, 0.8 * len(numbers)):
         raise ValueError(
@@ -94,10 +96,17 @@ def kind_of(column: pd.Series) -> str:
         )
     if 2 * sum(map(is_date, distinct[:100])) > len(distinct[:100]):
         return DATE
-    if len(distinct) > _MOST_CATEGORIES:
+    if len(distinct) > MOST_CATEGORIES:
         return TEXT
     is_prose = np.mean([len(text.split()) for text in distinct]) >= 3
     return TEXT if is_prose and 2 * len(distinct) > len(known) else CATEGORY
+
+
+def _are_codes(digits: Array) -> bool:
+    """Grades are few, and postcodes are long and of one length, or start with 0."""
+    lengths = set(map(len, digits))
+    is_padded = any(len(code) > 1 and code[0] == "0" for code in digits)
+    return len(digits) < _FEWEST_NUMBERS or is_padded or (len(lengths) == 1 and min(lengths) > 4)
 
 
 def written_order(columns: list[pd.Series]) -> str | None:
@@ -133,7 +142,7 @@ def _words(cell: Any) -> str:
     """A gap turns a column of whole numbers into floats, which must stay the same categories."""
     if isinstance(cell, float | np.floating) and cell.is_integer():
         return str(int(cell))
-    return str(cell)
+    return str(cell).strip()
 
 
 def _vector(cell: Any) -> Array:
@@ -153,7 +162,7 @@ def _dates(column: pd.Series, date_order: str | None) -> pd.Series:
     cells = [str(cell).strip() for cell in distinct]
     found = date_orders(cells)
     order, *others = sorted(found.keys() - {None}, key=str) or [date_order]
-    if found and (others or order is None):
+    if found and (others or order is None or (None in found and date_order not in (None, order))):
         raise ValueError(
             f"{listing(found.values())} leaves the order of day and month unclear. Convert the "
             "column with pandas.to_datetime and its format"

@@ -104,9 +104,7 @@ class GramBuilder:
         self._choices, self._counts = choices, {v: len(kept) for v, kept in screened.items()}
         kernels = feature_members(sample, views, choices, self._centred, settings.seed, screened)
         gram = self._gram(*kernels, sample, weights, chosen)
-        return (
-            gram.with_products(products_across_views(choices, layout.names)) if products else gram
-        )
+        return gram.with_products(products_across_views(choices, views)) if products else gram
 
     def _choose(self, views: list[TrainingView], labelled: bool) -> tuple[list[list[Choice]], bool]:
         """Each view's kernels, and whether products across views follow them."""
@@ -121,11 +119,7 @@ class GramBuilder:
                 for view, chosen in zip(views, choices, strict=True)
                 for c in chosen
             ]
-            pairs = (
-                products_across_views(choices, settings.layout.names)
-                if dictionary == Dictionary.FULL
-                else []
-            )
+            pairs = products_across_views(choices, views) if dictionary == Dictionary.FULL else []
             self.offered = numbered(names) + [f"{names[a]} * {names[b]}" for a, b in pairs]
             if settings.suit is None or settings.suit(self.offered):
                 break

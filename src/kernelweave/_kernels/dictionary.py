@@ -117,13 +117,18 @@ def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bo
     return choices
 
 
-def products_across_views(choices: list[list[Choice]], views: list[str]) -> list[list[int]]:
+def products_across_views(
+    choices: list[list[Choice]], views: list[TrainingView]
+) -> list[list[int]]:
     """For a few views, the product of a plain RBF from each pair: how the two act together."""
     flat = [(view, choice) for view, chosen in enumerate(choices) for choice in chosen]
     plain = {
-        views[view]: k
+        views[view].name: k
         for k, (view, choice) in reversed(list(enumerate(flat)))
-        if choice.automatic and type(choice.formula) is RBF and choice.sharpness == 1
+        if choice.automatic
+        and type(choice.formula) is RBF
+        and choice.sharpness == 1
+        and not (choice.screened or views[view].uses_labels)
     }
     few = len(plain) <= _MOST_VIEWS_FOR_PRODUCTS
     return [[plain[a], plain[b]] for a, b in combinations(sorted(plain), 2) if few]

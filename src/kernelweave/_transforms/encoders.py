@@ -12,7 +12,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import OneHotEncoder, normalize
 
 from kernelweave._arrays import Array, Table, dense, reciprocal
-from kernelweave._data.records import CATEGORY, DATE, NUMBER, TEXT, VECTOR, Records
+from kernelweave._checks import listing, warn
+from kernelweave._data.records import CATEGORY, DATE, MOST_CATEGORIES, NUMBER, TEXT, VECTOR, Records
 from kernelweave._transforms.pretrained import Pretrained
 from kernelweave._transforms.training_view import as_float, column_moments
 
@@ -94,7 +95,24 @@ class Categories:
         return OneHotEncoder(categories=[levels], handle_unknown="ignore").fit(levels[:1, None])
 
     def __call__(self, column: pd.Series) -> Table:
-        return self._encoder.transform(column.fillna("").to_numpy(object)[:, None])
+        codes, given = pd.factorize(column.fillna("").to_numpy(object))
+        known, alike = set(self.levels), {_canonical(level): level for level in self.levels}
+        given = np.array([v if v in known else alike.get(_canonical(v), v) for v in given], object)
+        is_new = np.array([bool(level) and level not in known for level in given])
+        if self.width <= MOST_CATEGORIES and is_new[codes].sum() > max(len(codes) / 2, 4):
+            warn(
+                f"Most of column {column.name!r} holds categories that training lacked, such as "
+                f"{listing(given[is_new])}. They are ignored. Training had {listing(self.levels)}."
+            )
+        return self._encoder.transform(given[:, None])[codes]
+
+
+def _canonical(level: str) -> str | float:
+    """Readers differ in whether they keep 01, 1.0 and TRUE as they are written."""
+    try:
+        return float(level)
+    except ValueError:
+        return level.casefold()
 
 
 @dataclass

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from kernelweave._arrays import Array, Table, all_finite, entries
 from kernelweave._data.layout import Layout
-from kernelweave._data.records import Records
+from kernelweave._data.records import NUMBER, VECTOR, Records
 from kernelweave._data.sample import Sample, as_table
 from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.text import Text
@@ -32,6 +32,8 @@ class Transforms:
     def of(cls, steps: list[Any], layout: Layout) -> Self:
         """From the user's, with None for the default."""
         for step in steps:
+            if isinstance(step, type):
+                raise ValueError(f"transforms holds a class. Pass {step.__name__}() instead.")
             if not (step is None or (hasattr(step, "fit") and hasattr(step, "transform"))):
                 raise ValueError(f"transforms holds {step!r}, which has no fit and transform.")
         defaults = [Text() if layout.view_kinds(view) else None for view in range(len(steps))]
@@ -109,11 +111,13 @@ def _uses_labels(step: Any) -> bool:
 
 
 def _input(step: Any, table: Table) -> Any:
-    """Typed columns go in as a frame, or as plain strings to a vectoriser."""
+    """Lists go in as numbers, and other kinds as a frame, or as plain strings to a vectoriser."""
     if not isinstance(table, Records):
         return table
-    while isinstance(step, Pipeline):
-        step = step[0]
+    if set(table.kinds) <= {NUMBER, VECTOR} and not isinstance(step, Encoding):
+        return Encoding.learn(table, np.ones(table.shape[0])).transform(table.frame)
+    while isinstance(step, Pipeline | FeatureUnion):
+        step = step[0] if isinstance(step, Pipeline) else step.transformer_list[0][1]
     if isinstance(step, CountVectorizer | HashingVectorizer):
         return [" ".join(map(str, cells)) for cells in table.frame.fillna("").to_numpy()]
     return table.frame
@@ -126,6 +130,8 @@ def _transformed(step: Any, table: Table, present: Array) -> Table:
         return sparse.csr_array((len(present), step.width)) if is_known else None
     name = f"the output of {type(step).__name__}"
     values = as_table(step.transform(_input(step, table[present])), name)  # of a copy
+    if values.shape[0] != present.sum():
+        raise ValueError(f"There are {values.shape[0]} rows in {name}, for {present.sum()} given.")
     if not all_finite(np.nan_to_num(entries(values), posinf=np.inf, neginf=np.inf)):
         raise ValueError(f"There is infinity in {name}.")
     if present.all():

@@ -25,9 +25,7 @@ _SIGNIFICANT = 4.0
 # are some times as many as the sample's.
 _LOSS_PER_DOUBLING, _FREE_GROWTH = 1.5e-3, 4
 _ABSENT = -25.0  # the logarithm of a variance of nothing
-_LEAST_GAIN = (
-    1.5  # in nats, for each kernel that saw the labels: fitting its weight gains some by chance
-)
+_LEAST_GAIN = 4.5  # in nats, for each view that saw the labels: its weights gain some by chance
 
 
 class Automatic(Weighting):
@@ -162,7 +160,7 @@ def _with_supervised(problem: Problem, process: GaussianProcess, base: Array) ->
         start,
         jac=True,
         method="L-BFGS-B",
-        bounds=[(_ABSENT, 6)] * len(start),
+        bounds=[(_ABSENT, np.log(max(signal, 1)) + 1)] * len(start),
         options=options,
     )
     variances = np.exp(found.x)
@@ -170,11 +168,14 @@ def _with_supervised(problem: Problem, process: GaussianProcess, base: Array) ->
     if variance:  # the base alone, as it was and with the noise that the mix has
         rivals = [signal, process.tried_noise[0]], [variances[:-1].sum(), variances[-1]]
         alone = min(objective(np.r_[[_ABSENT] * count, np.log(rival)])[0] for rival in rivals)
-        if (gain := (alone - found.fun) * 10) <= (chance := _LEAST_GAIN * count):
+        n_views = problem.view_shares[supervised].any(axis=0).sum()
+        if (gain := (alone - found.fun) * 10) <= (chance := _LEAST_GAIN * n_views):
             return base
         shares[:-1] *= 1 - (chance / gain) ** 2  # a narrow win may be luck
         shares[-1] = 1 - shares[:-1].sum()
-    shares *= shares > _PRUNED_SHARE / 2 * shares.max()
+    light = shares <= _PRUNED_SHARE / 2 * shares.max()
+    if (objective(np.where([*light, False], _ABSENT, found.x))[0] - found.fun) * 10 < 1:
+        shares[light] = 0
     weights = shares[-1] * unit
     weights[supervised] = shares[:-1] * scales
     return summing_to_one(weights)
