@@ -35,7 +35,7 @@ def main(numbers, scratch):
         (path, np.load(path.with_suffix(".npz"))["X"]) for path in sorted(FOLDER.glob("*.kw"))
     ]
     # Enough rows for the product that skips zeros.
-    originals = [(path, np.concatenate([X] * 6)) for path, X in originals]
+    originals = [(path, np.concatenate([X] * 6) if X.ndim else X) for path, X in originals]
     for path, X in originals[:]:  # and each again in today's format
         kw.save(kw.load(path), scratch / path.name)
         originals.append((scratch / path.name, X))

@@ -79,7 +79,10 @@ class KernelMethod:
         choice = search.choose_strength(choice)
         held_out = search.held_out(choice) if job.plan.holds_out else None
         del search  # at low rank, this frees the pool's kernels
-        fit, fold = solver.solve(choice, hold_out=job.plan.holds_out and held_out is None)
+        # For offsets alone a second large fit is made only where the classes are unequal.
+        sizes = np.unique(pool.targets.strata, return_counts=True)[1]
+        wanted = job.plan.calibrate or (job.plan.holds_out and sizes.max() > 1.5 * sizes.min())
+        fit, fold = solver.solve(choice, hold_out=bool(wanted) and held_out is None)
         fit.converged &= choice.learned.converged
 
         solver.gram.release()
