@@ -188,7 +188,10 @@ def altered(content, rng):
 
 
 # An altered number can make a sound model of other data, which then refuses these rows.
-_ABOUT_THE_ROWS = "far larger scale|is expecting|has a negative value|holds NaN|is missing|Cannot read a|needs the columns"
+_ABOUT_THE_ROWS = (
+    "far larger scale|is expecting|has a negative value|holds NaN|is missing|Cannot read a"
+    "|needs the columns"
+)
 
 
 def result_of_using(path, X):
