@@ -22,7 +22,10 @@ from kernelweave import kernels, weights
 
 FOLDER = Path(__file__).parent / "model_files"
 VIEWS = {"a": slice(0, 10), "b": slice(10, 22)}
-METHODS = ("predict", "predict_proba", "decision_function", "view_contributions", "transform")
+METHODS = (
+    *("predict", "predict_proba", "decision_function", "view_contributions", "transform"),
+    "predict_survival_function",
+)
 
 
 def make_rows(n_rows, seed):
@@ -125,6 +128,11 @@ def recipes():
             kw.MKMEDClassifier(kernels="rbf", weights="uniform", transforms=kw.transforms.Text()),
             make_records(40, 0),
             make_records(6, 1)[0],
+        ),
+        "survival": (
+            kw.MKLSurvival(VIEWS),
+            (X, pd.DataFrame({"time": y + 1, "event": X[:, 0] < 1.5})),
+            new,
         ),
         "emkl_weights": (kw.EMKLClassifier(VIEWS, weights=[3, 1]), (X, y), new),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),

@@ -43,3 +43,12 @@ def make_records(n_rows, seed=0):
         "photo": list(rng.normal(size=(n_rows, 3))),
     }
     return pd.DataFrame(frame), y
+
+
+def make_survival(n_rows, seed=0, decimals=1):
+    """X, a frame of tied and censored times, and views, of which only a tells the risk."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 6))
+    ends, lost = rng.exponential(np.exp(X[:, 1] / 2 - X[:, 0])), rng.exponential(2, n_rows)
+    y = pd.DataFrame({"time": np.minimum(ends, lost).round(decimals), "event": ends <= lost})
+    return X, y, {"a": slice(0, 3), "b": slice(3, 6)}

@@ -19,10 +19,13 @@ if TYPE_CHECKING:
     from kernelweave._estimators.mkl import MKLRegressor as MKLRegressor
     from kernelweave._estimators.mkmed import MKMEDClassifier as MKMEDClassifier
     from kernelweave._estimators.mkmed import MVMEDClassifier as MVMEDClassifier
+    from kernelweave._estimators.signature import Signature as Signature
+    from kernelweave._estimators.survival import MKLSurvival as MKLSurvival
     from kernelweave._estimators.svm2k import SVM2KClassifier as SVM2KClassifier
     from kernelweave._evaluate import evaluate as evaluate
     from kernelweave._io.model_file import load as load
     from kernelweave._io.model_file import save as save
+    from kernelweave._readers.gene_sets import read_gmt as read_gmt
     from kernelweave._readers.read import read_data as read_data
     from kernelweave._readers.read import read_table as read_table
 
@@ -33,9 +36,12 @@ _EXPORTS = {
     "_estimators.fusion": ["KernelFusion"],
     "_estimators.mkl": ["MKLClassifier", "MKLOneClass", "MKLRegressor"],
     "_estimators.mkmed": ["MKMEDClassifier", "MVMEDClassifier"],
+    "_estimators.signature": ["Signature"],
+    "_estimators.survival": ["MKLSurvival"],
     "_estimators.svm2k": ["SVM2KClassifier"],
     "_evaluate": ["evaluate"],
     "_io.model_file": ["load", "save"],
+    "_readers.gene_sets": ["read_gmt"],
     "_readers.read": ["read_data", "read_table"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -101,3 +101,10 @@ def squared_norms(table: Table) -> Array:
 def reciprocal(values: Array) -> Array:
     """1 / values, with 0 where a value is not positive."""
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
+
+
+def secant(values: Array, arguments: Array) -> Array:
+    """The slope of a function between each row and the last one; 0 where the two coincide."""
+    steps = arguments - arguments[-1]
+    slopes = np.zeros(np.broadcast_shapes(values.shape, steps.shape))
+    return np.divide(values - values[-1], steps, out=slopes, where=steps != 0)

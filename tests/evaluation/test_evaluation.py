@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import QUICK, make_tables, refusal, run, table_of, write_study
-from scipy import sparse, stats
+from scipy import sparse
 from sklearn.model_selection import ShuffleSplit, cross_validate
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._evaluation.result import paired_difference
 
 
 def quick(views, **settings):
@@ -65,20 +64,6 @@ def test_combining_helps_only_when_the_views_complement_each_other():
     views = {"a": [0], "b": [1]}
     assert "combining views helps" in str(kw.evaluate(quick(views), X, y))
     assert "no clear difference" in str(kw.evaluate(quick(views), X, y % 2))
-
-
-def test_the_interval_allows_for_overlapping_folds():
-    means = np.array([0.0, 0.1, 0.3, 0.2, -0.1])
-    units = list(np.arange(500).reshape(5, 100))
-    own = paired_difference("a", [np.full(100, mean) for mean in means], units, 1 / 4)
-    margin = stats.t.ppf(0.975, 4) * np.sqrt((1 / 5 + 1 / 4) * means.var(ddof=1))
-    assert (own.low, own.high) == pytest.approx((0.1 - margin, 0.1 + margin))
-
-
-def test_splits_that_agree_by_luck_prove_nothing():
-    gains = [np.array([1.0, 1, -1] + [0] * 17)] * 5
-    own = paired_difference("a", gains, list(np.arange(100).reshape(5, 20)), 1 / 4)
-    assert own.verdict == "no clear difference"
 
 
 @pytest.mark.parametrize("way", [{"folds": 4, "repeats": 2}, {"train_size": 0.5, "repeats": 8}])

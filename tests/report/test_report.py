@@ -50,6 +50,7 @@ def facts(folder):
     rna["<b>marker</b>"] = (labels == MARKUP) * 5 + np.arange(60) / 60
     files = write_study(folder, rna, protein[labels != "luminal"], labels)
     flags = [*files, *QUICK, "--folds", 3, "--json", "--report", folder / "report.html"]
+    flags += ["--map", folder / "whole.csv"]
     return json.loads(run("evaluate", *flags).stdout)
 
 
@@ -104,9 +105,57 @@ def test_a_figure_is_saved_as_svg(page, folder):
     assert sum(int(word) for word in words if word.isdigit()) == 60
 
 
-def test_it_fits_a_phone(page):
-    page.set_window_size(400, 800)
-    assert page.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+def assert_readable(page):
+    """At phone and desktop widths nothing overflows the page, and no figure's text is tiny."""
+    smallest = """return Math.min(...[...document.querySelectorAll('figure svg')].map(
+        svg => svg.getBoundingClientRect().width / svg.viewBox.baseVal.width))"""
+    for width in (375, 1280):
+        metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        assert page.execute_script("return document.documentElement.scrollWidth") <= width
+        assert page.execute_script(smallest) > 0.85
+    page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_it_fits_a_phone_and_a_desktop(page):
+    assert_readable(page)
+
+
+def test_the_map_is_saved_with_ids_and_the_methods_come_last(page, folder):
+    assert any("% of the variance" in text for text in texts(page, "#map text"))
+    page.find_element("css selector", "#map a[download$=csv]").click()
+    saved = folder / "map.csv"
+    WebDriverWait(page, 60, 0.05).until(lambda _: saved.exists() and saved.stat().st_size)
+    assert saved.read_text("utf-8") == (folder / "whole.csv").read_text("utf-8")
+    assert saved.read_text("utf-8").startswith("sample,label,component1,component2\nS000,")
+    assert texts(page, "h2")[-1] == "Methods"
+    assert "3-fold cross-validation" in texts(page, "#methods")[0]
+    assert any("Multi-kernel maximum entropy" in text for text in texts(page, "#references li"))
+
+
+def test_noise_names_no_view_and_no_feature(browser, folder):
+    (own := folder / "noise").mkdir()
+    files = write_study(own, *make_tables(60, gaps=(0, 0)))
+    run("evaluate", *files, *QUICK, "--signature", 2, "--folds", 2, "--report", folder / "n.html")
+    browser.get((folder / "n.html").as_uri())
+    assert texts(browser, ".answers strong")[0] == "Not above chance"
+    assert figure_names(browser) == ["comparison", "confusion", "roc", "calibration", "map"]
+    assert "rna" not in texts(browser, ".answers")[0]
+
+
+def test_many_views_with_every_question(browser, folder):
+    X, y, views = make_views(50, widths=[2] * 24, gaps=[0] * 23 + [3])
+    model = kw.MKMEDClassifier({name * 40: own for name, own in views.items()}, kernels="rbf", c=4)
+    asked = {"signature": 2, "permutations": 19, "reference": "a" * 40, "folds": 2}
+    result = kw.evaluate(model, X, y, **asked, report=folder / "many.html")
+    browser.get((folder / "many.html").as_uri())
+    assert len(result.summary) == 27
+    assert len(texts(browser, "#scores tbody tr")) == 13
+    assert texts(browser, "#scores tbody th")[3] == "x" * 40 + " alone"
+    assert sum("…" in text for text in texts(browser, "#view-losses text")) == 5
+    assert {"permutations", "panel-sizes", "precision-recall"} <= set(figure_names(browser))
+    assert len(texts(browser, "#signature tbody tr")) == 2
+    assert_readable(browser)
 
 
 def test_its_command_reproduces_it(page, facts):

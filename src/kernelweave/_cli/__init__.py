@@ -42,7 +42,7 @@ def fit(**given: Any) -> None:
     kernelweave fit --view rna=rna.csv --view protein=protein.csv \\
                     --labels labels.csv -o model.kw
     """
-    from kernelweave._cli.models import run_fit
+    from kernelweave._cli.fit import run_fit
 
     run_fit(given)
 
@@ -54,6 +54,10 @@ def fit(**given: Any) -> None:
 )
 @flags.data
 @click.option("--label-column", metavar="COLUMN", help="A column of labels, to be passed over.")
+@click.option("--times", metavar="NUMBERS", help="For survival: when to give its probability.")
+@click.option("--explain", type=flags.Output(), help="Write each feature's part in each score.")
+@flags.threshold
+@flags.absent
 @flags.tables
 @flags.resources
 def predict(**given: Any) -> None:
@@ -62,7 +66,7 @@ def predict(**given: Any) -> None:
     \b
     kernelweave predict model.kw --view rna=new.csv -o predictions.csv
     """
-    from kernelweave._cli.models import run_predict
+    from kernelweave._cli.predict import run_predict
 
     run_predict(given)
 

@@ -13,10 +13,14 @@ from sklearn.datasets import load_breast_cancer
 from kernelweave import MKMEDClassifier, evaluate
 from kernelweave._cli.console import inform, show, shows_progress
 from kernelweave._cli.files import read_given, write_csv
-from kernelweave._cli.methods import build_estimators, layout_of, reading_hints
+from kernelweave._cli.methods import build_estimators, layout_of, reading_hints, threshold_of
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._readers.roles.dataset import Dataset
 
+_PASSED_ON = (
+    *("folds", "repeats", "train_size", "metric", "baselines", "reference", "permutations"),
+    "positive",
+)
 _DEMO_VIEWS = ("mean", "error", "worst")
 # Each split takes five self-tuning fits, and the demo should answer within a few seconds.
 _DEMO_SPLITS, _DEMO_TRAINING_ROWS = 3, 150
@@ -26,15 +30,21 @@ def run_evaluate(given: dict[str, Any]) -> None:
     hints = reading_hints(given)
     if not hints["labelled"]:
         raise ValueError("one-class has no labels to be scored on. Use fit and predict.")
+    if given["map"] and not given["report"]:
+        raise ValueError("--map writes the coordinates of the report's map, so it needs --report.")
+    size = given["signature_size"]
+    if (given["signature"] or "").isdecimal():  # as in --signature 10
+        size, given["signature"] = int(given["signature"]), None
     dataset = read_given(given, **hints)
     test = _read_test(given, dataset)
-    options = {name: given[name] for name in ("folds", "repeats", "train_size")}
+    options = {name: given[name] for name in _PASSED_ON}
+    options["signature"] = size or bool(given["signature"])
+    options["threshold"] = given["threshold"] and threshold_of(given["threshold"])
     options |= {"groups": dataset.groups, "splits": dataset.splits, "random_state": given["seed"]}
     result = _run(build_estimators(given, dataset), dataset, test, given, **options)
-    if given["scores"]:
-        write_csv(result.scores, given["scores"])
-    if given["predictions"]:
-        write_csv(result.predictions, given["predictions"])
+    for name in ("scores", "predictions", "signature", "map"):
+        if given[name]:
+            write_csv(getattr(result, name), given[name])
     if given["save_splits"]:
         write_csv(_splits_table(result, dataset), given["save_splits"])
     if given["as_json"]:
@@ -69,12 +79,11 @@ def _run(
         "data": f"{dataset}" + ("" if test is None else f"\nTest set: {test}"),
         "command": shlex.join(["kernelweave", *meta["arguments"]]),
         "warnings": meta["warnings"],
+        "ids": dataset.ids,
+        "test_ids": test and test.ids,
     }
     options |= {"test": test and (test.X, test.y), "verbose": shows_progress(given)}
     result = evaluate(estimators, dataset.X, dataset.y, report=given["report"], **options)
-    # evaluate knows the IDs only if X is a frame, so they are filled in here.
-    tested = np.concatenate([rows for _, rows in result.splits])
-    result.predictions["sample"] = (test or dataset).ids[tested]
     if given["report"]:
         inform(given, f"Saved {given['report']}")
     return result

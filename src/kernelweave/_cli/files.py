@@ -11,8 +11,8 @@ import pandas as pd
 
 from kernelweave._cli.console import inform
 from kernelweave._io.atomic import replacing
+from kernelweave._io.spreadsheet import as_csv
 from kernelweave._readers.formats.files import Address
-from kernelweave._readers.formats.numbers import is_number
 from kernelweave._readers.read import read_data
 from kernelweave._readers.roles.dataset import Dataset
 
@@ -27,19 +27,28 @@ _SINGLES = (
     "date_order",
     "encoding",
 )
+_PASSED_ON = "by_position", "match_ids", "splits", "time", "event", "allow_absent_columns"
 _INPUTS = (
-    *("data", "view", "labels", "groups", "splits", "model"),
+    *("data", "view", "labels", "groups", "splits", "model", "gene_sets"),
     *("test", "test_view", "test_labels"),
 )
-_OUTPUTS = ("output", "scores", "predictions", "save_splits", "report")
+_OUTPUTS = (
+    "output",
+    "scores",
+    "predictions",
+    "save_splits",
+    "report",
+    "signature",
+    "map",
+    "explain",
+)
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
-_FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 
 
 def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> Dataset:
     """Read the files that the flags name, and say what was understood."""
     refuse_overwriting(given)
-    arguments |= {name: given.get(name) for name in ("by_position", "match_ids", "splits")}
+    arguments |= {name: given.get(name) for name in _PASSED_ON}
     dataset = read_data(**file_arguments(given), **arguments, raw=True)
     inform(given, f"{title} {dataset}")
     return dataset
@@ -113,20 +122,9 @@ def refuse_overwriting(given: dict[str, Any]) -> None:
 
 def write_csv(table: pd.DataFrame, path: str | None) -> None:
     """To standard output if there is no path."""
-    texts = {name: table[name].map(_inert) for name in table.select_dtypes(exclude="number")}
-    table = table.assign(**texts).rename(columns=_inert)
-    content = table.to_csv(index=False, lineterminator="\n", float_format="%.10g").encode()
+    content = as_csv(table)
     if path in (None, "-"):
         click.echo(content, nl=False)
         return
     with replacing(path) as file:
         file.write(content)
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if not isinstance(cell, str):
-        return cell
-    # The csv module would leave a carriage return unquoted, where it starts a new row.
-    cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-    return f"'{cell}" if _FORMULA.match(cell) and not is_number(cell) else cell

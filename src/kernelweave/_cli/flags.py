@@ -55,6 +55,8 @@ data = _all(
 labels = _all(
     option("--labels", metavar="FILE", help="The file of labels or targets."),
     option("--label-column", metavar="COLUMN", help="Their column: a name, a number or last."),
+    option("--time", metavar="COLUMN", help="For survival: the column of times, with --event."),
+    option("--event", metavar="COLUMN", help="The column with 1 for an event, 0 for censoring."),
     option("--groups", metavar="COLUMN|FILE", help="Samples of one group are held out together."),
     option(
         "--task",
@@ -81,12 +83,26 @@ tables = _all(
     ),
 )
 
+absent = option(
+    "--allow-absent-columns", is_flag=True, help="Count columns that a file lacks as missing."
+)
+gene_sets = option("--gene-sets", metavar="FILE", help="A GMT file, whose sets become the views.")
+seed = option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
+threshold = _all(
+    option(
+        "--threshold",
+        metavar="TARGET",
+        help="For two classes: sensitivity=0.9 or specificity=0.9; in predict, also a probability.",
+    ),
+    option("--positive", metavar="CLASS", help="The class to detect.  [default: the later name]"),
+)
+
 method = _all(
     _many(
         "--method",
         "NAME[:KEY=VALUE,...]",
-        "mkmed (the default for classes), mvmed, svm2k, mkl (the default for regression), emkl "
-        "or one-class; as in svm2k:D=1,epsilon=0.01. Repeat it to compare.",
+        "mkmed (the default for classes), mvmed, svm2k, mkl (the default for regression), emkl, "
+        "cox (for survival) or one-class; as in svm2k:D=1,epsilon=0.01. Repeat it to compare.",
     ),
     _many(
         "--weights",
@@ -111,7 +127,8 @@ method = _all(
     option("--rank", metavar="auto|none|N", help="Landmarks for a low-rank fit; none is exact."),
     option("--tol", type=float, help="The solver's tolerance."),
     option("--max-iter", type=int, help="The most steps that the solver may take."),
-    option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
+    gene_sets,
+    seed,
 )
 
 resources = _all(
@@ -124,6 +141,20 @@ resources = _all(
 evaluation = _all(
     as_json,
     report,
+    option("--metric", metavar="NAME", help="The score that decides the verdict, such as auc."),
+    option("--baselines", is_flag=True, help="Also score an elastic net, a forest and boosting."),
+    option("--reference", metavar="VIEW", help="Say what the other views add to this one."),
+    option("--permutations", type=click.IntRange(0), default=0, help="Shuffles, for a p-value."),
+    option(
+        "--signature",
+        type=Output(),
+        is_flag=False,
+        flag_value=os.devnull,
+        metavar="[FILE]",
+        help="Choose and score a short panel of features; FILE gets its table, as CSV.",
+    ),
+    option("--signature-size", type=click.IntRange(1), help="The panel's size.  [default: auto]"),
+    threshold,
     option("--folds", type=click.IntRange(2), help="Of cross-validation.  [default: 5]"),
     option("--repeats", type=click.IntRange(1), help="How often to draw the folds or splits."),
     option("--train-size", type=float, help="Ten random splits, training on this share or number."),
@@ -131,6 +162,8 @@ evaluation = _all(
     option("--test", metavar="FILE", help="A separate test set, laid out as DATA is."),
     _many("--test-view", "NAME=FILE", "A view of a separate test set."),
     option("--test-labels", metavar="FILE", help="The labels of a separate test set."),
+    absent,
+    option("--map", type=Output(), help="Write the coordinates of the report's map, as CSV."),
     option("--scores", type=Output(), help="Write each split's scores, as CSV."),
     option("--predictions", type=Output(), help="Write the held-out predictions, as CSV."),
     option("--save-splits", type=Output(), help="Write the splits, for --splits."),

@@ -5,8 +5,11 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 import kernelweave
-from kernelweave._checks import listing
+from kernelweave._checks import counted, listing
+from kernelweave._cli.console import inform
 from kernelweave._cli.files import named, scoped
 from kernelweave._data.layout import Layout
 from kernelweave._estimators.base import layout_for
@@ -16,14 +19,24 @@ from kernelweave._readers.roles.dataset import Dataset
 from kernelweave.transforms import Text
 from kernelweave.weights import _resolve
 
-# Each method's classifier and regressor.
-_METHODS = {
-    "mkmed": ("MKMEDClassifier", None),
-    "mvmed": ("MVMEDClassifier", None),
-    "svm2k": ("SVM2KClassifier", None),
-    "mkl": ("MKLClassifier", "MKLRegressor"),
-    "emkl": ("EMKLClassifier", "EMKLRegressor"),
-    "one-class": ("MKLOneClass", "MKLOneClass"),
+# The first method that has an estimator for a task is its default. None means no labels.
+_METHODS: dict[str, dict[str | None, str]] = {
+    "mkmed": {"classification": "MKMEDClassifier"},
+    "mvmed": {"classification": "MVMEDClassifier"},
+    "svm2k": {"classification": "SVM2KClassifier"},
+    "cox": {"survival": "MKLSurvival"},
+    "mkl": {
+        "classification": "MKLClassifier",
+        "regression": "MKLRegressor",
+        "survival": "MKLSurvival",
+    },
+    "emkl": {"classification": "EMKLClassifier", "regression": "EMKLRegressor"},
+    "one-class": dict.fromkeys((None, "classification", "regression"), "MKLOneClass"),
+}
+_LABELS = {
+    "classification": "the labels are classes",
+    "regression": "the labels look like quantities",
+    "survival": "the labels are survival times",
 }
 RESOURCES = ("max_memory", "n_jobs", "device")
 _PASSED_ON = (
@@ -57,18 +70,17 @@ def reading_hints(given: dict[str, Any]) -> dict[str, Any]:
 
 def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """One estimator for each method and, where it takes weights, each weighting."""
-    regression = dataset.task == "regression"
-    views = _views(given, dataset)
+    suited = [name for name, kinds in _METHODS.items() if dataset.task in kinds]
+    views = views_of(given, dataset)
     settings = _settings(given, dataset, views)
     estimators, used = {}, {"random_state"}
-    for text, weights in product(
-        given["method"] or ["mkl" if regression else "mkmed"], given["weights"] or [None]
-    ):
-        kind = _METHODS[method_of(text)][regression]
-        if kind is None:
+    for text, weights in product(given["method"] or suited[:1], given["weights"] or [None]):
+        if (kind := _METHODS[method_of(text)].get(dataset.task)) is None:
+            others = " or ".join(name for name in suited if name != "one-class")
+            remedy = ", or --task classification" * (dataset.task == "regression")
             raise ValueError(
-                f"--method {text} classifies, but the labels look like quantities. Use --method "
-                "mkl or emkl, or --task classification."
+                f"--method {text} is for {' or '.join(map(str, _METHODS[method_of(text)]))}, but "
+                f"{_LABELS[str(dataset.task)]}. Use --method {others}{remedy}."
             )
         estimator = getattr(kernelweave, kind)(views=views)
         known = estimator.get_params(deep=False)
@@ -89,14 +101,27 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     return estimators
 
 
-def _views(given: dict[str, Any], dataset: Dataset) -> Any:
+def views_of(given: dict[str, Any], dataset: Dataset) -> Any:
     """A single table stays the one view `data` if a flag names that, or lists weights by number."""
+    if given["gene_sets"]:
+        return _gene_sets(given, dataset)
     names = {*scoped(given["kernel"]), *scoped(given["scale"])}
     weights = [_weights(text) for text in given["weights"]]
     is_one = "data" in names or any(
         isinstance(w, list) or (isinstance(w, dict) and "data" in w) for w in weights
     )
     return {"data": slice(None)} if dataset.views is None and is_one else dataset.views
+
+
+def _gene_sets(given: dict[str, Any], dataset: Dataset) -> Any:
+    """A table that holds none of the genes, such as the clinical one, stays a view."""
+    views: Any = kernelweave.read_gmt(given["gene_sets"], dataset.X)
+    in_sets = layout_for(kernelweave.MKLClassifier(views), dataset.X)[0].used
+    tables = layout_of(dataset)
+    kept = [k for k in range(len(tables.names)) if not np.isin(tables.positions(k), in_sets).any()]
+    inform(given, f"Made {counted(len(views), 'view')} of gene sets, with {len(in_sets):,} columns")
+    views.update({tables.names[k]: tables.columns[k] for k in kept})
+    return views
 
 
 def _settings(given: dict[str, Any], dataset: Dataset, views: Any) -> dict[str, Any]:
@@ -182,3 +207,12 @@ def _literal(text: Any) -> Any:
         with suppress(ValueError):
             return kind(text)
     return _WORDS.get(text.lower(), text)
+
+
+def threshold_of(text: str) -> Any:
+    """A probability, or a target as `evaluate` takes it."""
+    name, _, share = text.partition("=")
+    value = _literal(share or name)
+    if not isinstance(value, int | float) or (share and name not in ("sensitivity", "specificity")):
+        raise ValueError(f"--threshold {text} must be like sensitivity=0.9 or specificity=0.95.")
+    return {name: value} if share else value

@@ -151,7 +151,9 @@ def _level_positions(view: str, keys: list[Any], labels: pd.MultiIndex) -> Array
     return np.concatenate([found[key] for key in keys])
 
 
-def named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> Array:
+def named_positions(
+    view: str, wanted: list[Any], labels: pd.Index | None, remedy: str = ""
+) -> Array:
     if labels is None:
         raise ValueError(
             f"View {view!r} names the columns {listing(wanted)}, but X has no column names. "
@@ -160,7 +162,7 @@ def named_positions(view: str, wanted: list[Any], labels: pd.Index | None) -> Ar
     if absent := [column for column in wanted if column not in labels]:
         raise ValueError(
             f"View {view!r} needs the columns {listing(absent)}, which the data lacks."
-            + _EXPANDED * any("=" in str(label) for label in labels)
+            + (_EXPANDED if any("=" in str(name) for name in (*labels, *absent)) else remedy)
         )
     positions = labels.get_indexer_for(wanted)
     if len(positions) != len(wanted):

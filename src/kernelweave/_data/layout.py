@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
+from scipy import sparse
 
 from kernelweave._arrays import Array, Index, Table
-from kernelweave._checks import listing
+from kernelweave._checks import listing, warn
 from kernelweave._data.columns import (
     count_columns,
     goes_by_name,
@@ -127,25 +128,37 @@ class Layout:
         """(n_rows, n_views): a view of several precomputed kernels needs only one of them."""
         return sample.present.T @ (self.table_views()[:, None] == np.arange(len(self.names)))
 
+    def positions(self, view: int) -> Array:
+        return np.arange(self.width)[self.columns[view]]
+
+    @property
+    def used(self) -> Array:
+        """The positions of the columns that any view has."""
+        return np.unique(np.concatenate(list(map(self.positions, range(len(self.names))))))
+
     def feature_names(self, view: int) -> list[str]:
         """A view's column names without the `view:` prefix, or else their positions in it."""
-        positions = np.arange(self.width)[self.columns[view]]
+        positions = self.positions(view)
         if self.column_names is None:
             return [str(position) for position in range(len(positions))]
         return [_within_view(self.column_names[k], self.names[view]) for k in positions]
 
-    def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
+    def read(
+        self, X: Any, reader: str, only: int | None = None, allow_absent: bool = False
+    ) -> Sample:
         """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width.
 
-        With `only`, a frame need not hold the other views' columns.
+        With `only`, a frame need not hold the other views' columns. With `allow_absent`, the
+        columns that it lacks are gaps.
         """
         if is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
-            tables, ids = self._from_tables(X), X.ids
+            tables, ids = self._from_tables(X, allow_absent), X.ids
         else:
             X, names = _with_names(X)
-            tables, ids = self._from_columns(X, names, reader, only), getattr(X, "index", None)
+            tables = self._from_columns(X, names, reader, only, allow_absent)
+            ids = getattr(X, "index", None)
         present = np.zeros((len(tables), len(X) if isinstance(X, Aligned) else X.shape[0]), bool)
         for view, table in enumerate(tables):
             if table is not None:
@@ -154,7 +167,7 @@ class Layout:
         refuse_empty_rows(present, ids, what)
         return Sample(tables, present)
 
-    def _from_tables(self, X: Aligned) -> list[Table | None]:
+    def _from_tables(self, X: Aligned, allow_absent: bool) -> list[Table | None]:
         tables: list[Table | None] = [None] * len(self.names)
         for name, table in X.tables.items():
             view = self.index(name)
@@ -162,7 +175,7 @@ class Layout:
             if isinstance(table, pd.DataFrame) and self.column_names is not None:
                 given = [_within_view(column, name) for column in column_names(table) or ()]
                 if goes_by_name(given, wanted):
-                    table = table.iloc[:, named_positions(name, wanted, pd.Index(given))]
+                    table = _named(table, name, wanted, pd.Index(given), allow_absent)
             if table.shape[1] != len(wanted):
                 raise ValueError(
                     f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
@@ -171,7 +184,7 @@ class Layout:
         return tables
 
     def _from_columns(
-        self, X: Any, names: list[str] | None, reader: str, only: int | None
+        self, X: Any, names: list[str] | None, reader: str, only: int | None, allow_absent: bool
     ) -> list[Table | None]:
         if by_name := goes_by_name(names, self.column_names):
             given, wanted = pd.Index(names), np.array(self.column_names, object)
@@ -184,8 +197,10 @@ class Layout:
         for view in range(len(self.names)) if only is None else [only]:
             name, columns = self.names[view], self.columns[view]
             if by_name:
-                columns = _by_name(name, wanted[columns].tolist(), given)
-            tables[view] = self._table(view, getattr(X, "iloc", X)[:, columns])
+                spelled = _as_given(name, wanted[columns].tolist(), given)
+                tables[view] = self._table(view, _named(X, name, spelled, given, allow_absent))
+            else:
+                tables[view] = self._table(view, getattr(X, "iloc", X)[:, columns])
         return tables
 
 
@@ -195,13 +210,33 @@ def _within_view(column: str, view: str) -> str:
     return levels[1] if levels else column.removeprefix(f"{view}:")
 
 
-def _by_name(view: str, wanted: list[str], given: pd.Index) -> Array:
+def _as_given(view: str, wanted: list[str], given: pd.Index) -> list[str]:
     """`rna:TP53` and `TP53` stand for each other, if only one side puts views before names."""
     if not given.isin(wanted).any():
         bare = [_within_view(column, view) for column in wanted]
         for names in (bare, [f"{view}:{column}" for column in bare]):
             wanted = names if given.isin(names).any() else wanted
-    return named_positions(view, wanted, given)
+    return wanted
+
+
+def _named(X: Any, view: str, wanted: list[str], given: pd.Index, allow_absent: bool) -> Any:
+    """The wanted columns of X, whose own are `given`."""
+    is_frame = isinstance(X, pd.DataFrame)
+    absent = [name for name in wanted if name not in given] if allow_absent else []
+    if absent:
+        warn(
+            f"View {view!r} lacks {len(absent):,} of its {len(wanted):,} columns, which count as "
+            f"missing: {listing(absent)}."
+        )
+        gaps, given = np.full((X.shape[0], len(absent)), np.nan), given.append(pd.Index(absent))
+        parts = [X, pd.DataFrame(gaps, X.index, absent) if is_frame else gaps]
+        X = (
+            pd.concat(parts, axis=1)
+            if is_frame
+            else sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
+        )
+    remedy = " To count them as missing, use set_params(allow_absent_columns=True)."
+    return getattr(X, "iloc", X)[:, named_positions(view, wanted, given, remedy)]
 
 
 def _kinds(frame: pd.DataFrame) -> list[str] | None:

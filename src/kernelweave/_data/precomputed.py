@@ -76,7 +76,9 @@ class KernelLayout(Layout):
         columns = named_positions(self.names[0], self.column_names, pd.Index(names))
         return getattr(X, "iloc", X)[:, columns]
 
-    def read(self, X: Any, reader: str, only: int | None = None) -> Sample:
+    def read(
+        self, X: Any, reader: str, only: int | None = None, allow_absent: bool = False
+    ) -> Sample:
         stack = _as_stack(self.in_training_order(X))
         if stack.shape[1:] != (self.width, self.n_kernels):
             expected = f"{self.width}" + (f", {self.n_kernels}" if self.n_kernels > 1 else "")

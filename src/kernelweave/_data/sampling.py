@@ -69,3 +69,24 @@ def assign_folds(
     folds = np.empty(len(sizes), int)
     folds[queue] = np.arange(len(sizes)) % n_folds
     return folds[units]
+
+
+def permuted_rows(values: Array, groups: Array | None, random: np.random.Generator) -> Array:
+    """For each row, the row whose label it takes in a permutation that keeps the groups' structure.
+
+    Groups that each have one label exchange them. Any other group takes the labels of a group of
+    its own size, which may be itself, in a random order.
+    """
+    if groups is None:
+        return random.permutation(len(values))
+    order = np.lexsort((random.random(len(groups)), groups))
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    codes = np.repeat(np.arange(len(sizes)), sizes)
+    differs = (values[order] != values[order[starts]][codes]).reshape(len(order), -1).any(axis=1)
+    kinds = sizes * (np.bincount(codes, differs) > 0)
+    donors = np.empty_like(sizes)
+    donors[np.argsort(kinds, kind="stable")] = np.lexsort((random.random(len(sizes)), kinds))
+    places = (np.arange(len(order)) - starts[codes]) % sizes[donors[codes]]
+    rows = np.empty_like(order)
+    rows[order] = order[starts[donors[codes]] + places]
+    return rows

@@ -24,6 +24,7 @@ from kernelweave._model.model import Model
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
+from kernelweave._outcomes.survival import Survival
 from kernelweave._runtime.devices import MissingDeviceError
 from kernelweave._runtime.resources import Resources
 
@@ -39,6 +40,7 @@ class Estimator(BaseEstimator):
     _: KW_ONLY
     transforms: Any = None
     scale: Any = "auto"
+    allow_absent_columns: bool = False
     rank: Any = "auto"
     max_memory: Any = "auto"
     device: str = "cpu"
@@ -96,7 +98,7 @@ class Estimator(BaseEstimator):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
             check_number("rank", self.rank, at_least=1, whole=True)
-        for flag in ("calibrate", "per_class_weights", "warm_start"):
+        for flag in ("calibrate", "per_class_weights", "warm_start", "allow_absent_columns"):
             if not isinstance(value := getattr(self, flag, True), bool | np.bool_):
                 raise ValueError(f"{flag} must be True or False, not {value!r}.")
         seed = self.random_state
@@ -142,6 +144,8 @@ def fitted_attributes(estimator: Any) -> dict[str, Any]:
 
 def outcome_for(estimator: Any) -> Outcome:
     """What the estimator predicts, before it has seen any labels."""
+    if hasattr(estimator, "predict_survival_function"):
+        return Survival()
     if is_classifier(estimator):
         return Classes()
     return Numbers() if is_regressor(estimator) else Outcome()
@@ -161,7 +165,10 @@ def read_rows(estimator: Any, X: Any, view: str | None = None) -> Sample:
     model = fitted_model(estimator)
     if is_lazy(X):
         refuse_lazy(type(estimator).__name__)
-    return model.read(X, type(estimator).__name__, view)
+    sample = model.read(X, type(estimator).__name__, view, estimator.allow_absent_columns)
+    if not is_outlier_detector(estimator):  # whose purpose is to meet unusual rows
+        model.warn_of_drift(sample)
+    return sample
 
 
 def resources_for(estimator: Any) -> Resources:

@@ -1,16 +1,12 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.multiclass import type_of_target
 
 from kernelweave._arrays import Array
 from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._fit.fusion import FusionMethod
-from kernelweave._outcomes.classes import Classes
-from kernelweave._outcomes.numbers import Numbers
-from kernelweave._outcomes.outcome import Outcome
+from kernelweave._outcomes.guess import outcome_of
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -37,7 +33,7 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn the kernels' statistics and, from classes or numeric targets y, their weights."""
-        return self._fit(_outcome_of(y), X, y, sample_weight, groups)
+        return self._fit(outcome_of(y), X, y, sample_weight, groups)
 
     def transform(self, X: Any) -> Array:
         """Σ weights_[k] K_k between the rows of X and the training rows."""
@@ -46,18 +42,3 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     @property
     def _n_features_out(self) -> int:
         return fitted_model(self).record.n_rows
-
-
-class _AnyClasses(Classes):
-    fewest = 1  # a kernel can be combined although there is nothing to tell apart
-
-
-def _outcome_of(y: Any) -> Outcome:
-    if y is None:
-        return Outcome()
-    if (values := np.asarray(y)).dtype.kind not in "fiu":
-        return _AnyClasses()
-    # Whole numbers that seldom repeat, such as ages, are a quantity too.
-    many = len(np.unique(values)) > max(values.size / 2, 20)
-    is_quantity = many or type_of_target(values) not in ("binary", "multiclass")
-    return Numbers() if is_quantity else _AnyClasses()

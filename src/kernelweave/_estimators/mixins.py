@@ -91,10 +91,32 @@ class Classifier(ClassifierMixin, _Host):
         return _outcome(self).decision(self._scores(X, view))
 
     @lazy_on_dask
-    def predict(self, X: Any, view: str | None = None) -> Array:
-        """The class of each row; with `view`, from that view alone."""
-        winners = _outcome(self).winners(self._scores(X, view))
-        return self.classes_[winners]
+    def predict(self, X: Any, view: str | None = None, threshold: float | None = None) -> Array:
+        """The class of each row; with `view`, from that view alone.
+
+        With `threshold`, a row is of the second of two classes if that is at least so probable.
+        """
+        outcome, scores = _outcome(self), self._scores(X, view)
+        if threshold is None:
+            return self.classes_[outcome.winners(scores)]
+        check_number("threshold", threshold, at_least=0, at_most=1)
+        if len(self.classes_) != 2:
+            raise ValueError(f"A threshold needs two classes, and there are {len(self.classes_)}.")
+        return self.classes_[(outcome.probabilities(scores)[:, 1] >= threshold).astype(int)]
+
+    def threshold_for(
+        self, *, sensitivity: float | None = None, specificity: float | None = None
+    ) -> float:
+        """The `threshold` for `predict` that meets a target on the training rows' held-out scores.
+
+        Parameters
+        ----------
+        sensitivity : the share of `classes_[1]` that must be found
+        specificity : the share of `classes_[0]` that must be found; give one of the two
+        """
+        given = {"sensitivity": sensitivity, "specificity": specificity}
+        target = {name: share for name, share in given.items() if share is not None}
+        return _outcome(self).threshold(*_outcome(self).recall_for(target))
 
     @available_if(_calibrates)
     @lazy_on_dask

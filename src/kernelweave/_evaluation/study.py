@@ -1,257 +1,276 @@
-"""One evaluation: its methods, its splits, and running every method on every split."""
+"""One evaluation: its data, its methods, and running every method on every split."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.utils import get_tags
 from tqdm import tqdm
 
-from kernelweave._arrays import Array
-from kernelweave._checks import check_number, counted, listing, warn
+from kernelweave._arrays import size_of
+from kernelweave._checks import check_length, check_number, listing
 from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import check_paired
 from kernelweave._data.join import is_tables
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
-from kernelweave._data.sample import Sample
-from kernelweave._estimators.base import Estimator, layout_for, outcome_for
-from kernelweave._evaluation.baselines import Entry, baselines, method_name
-from kernelweave._evaluation.result import Evaluation, paired_difference
-from kernelweave._evaluation.splits import Split, checked, cross_validation, random_splits
-from kernelweave._outcomes.outcome import Prediction, Supervised, Targets
+from kernelweave._estimators.base import Estimator, layout_for
+from kernelweave._evaluation import baselines
+from kernelweave._evaluation.baselines import Entry
+from kernelweave._evaluation.design import Design
+from kernelweave._evaluation.findings import SIGNATURE, Findings
+from kernelweave._evaluation.fits import PanelFits, PermutedFits, SplitFit, Tested
+from kernelweave._evaluation.metrics import metric_named
+from kernelweave._evaluation.rows import Rows, warn_if_missingness_predicts
+from kernelweave._fit.panel import Candidates, check_size
+from kernelweave._runtime.crew import Crew
+from kernelweave._runtime.resources import Resources
 
-_SIGNIFICANCE, _LEAST_PER_PATTERN = 0.01, 5
-_FOLDS, _RANDOM_SPLITS = 5, 10
+MANY_VIEWS, _DROPPED_OF_MANY = 20, 5
+# Larger fits keep every core busy themselves, and would need their memory many times over.
+_MOST_SHARED_ROWS, _MOST_SHARED_BYTES, _BYTES_PER_WORKER = 5000, 10**8, 2 * 10**9
 
 
 @dataclass
-class Rows:
-    """`present` is (n_views, n_rows). With `pairwise`, X has a column for each training row."""
+class Question:
+    """What the user asks, as the arguments of `evaluate` with these names."""
 
-    X: Any
-    targets: Targets
-    ids: Array
-    present: Array
-    pairwise: bool
-
-    @classmethod
-    def of(cls, X: Any, targets: Targets, layout: Layout, sample: Sample) -> Self:
-        ids = X.index.to_numpy() if isinstance(X, pd.DataFrame) else np.arange(len(sample))
-        if isinstance(layout, KernelLayout):
-            X = np.asarray(layout.in_training_order(X))
-        elif not isinstance(X, pd.DataFrame):
-            X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
-        present = layout.views_present(sample).T
-        return cls(X, targets, ids, present, isinstance(layout, KernelLayout))
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def take(self, rows: Array, training: Array) -> Self:
-        """`training` says which columns of a precomputed kernel stay."""
-        X = getattr(self.X, "iloc", self.X)[np.ix_(rows, training) if self.pairwise else rows]
-        by_row = self.targets.take(rows), self.ids[rows], self.present[:, rows]
-        return type(self)(X, *by_row, self.pairwise)
-
-
-def train_and_test(
-    entry: Entry, outcome: Supervised, train: Rows, test: Rows
-) -> tuple[Prediction, Any]:
-    """The prediction and its model. A sample that lacks a single view gets the plain guess."""
-    guess, tested = outcome.guess(train.targets.values, len(test)), np.arange(len(test))
-    if entry.view is not None and not all(rows.present[entry.view].all() for rows in (train, test)):
-        trained, tested = (np.flatnonzero(rows.present[entry.view]) for rows in (train, test))
-        if len(np.unique(train.targets.values[trained])) < 2 or not len(tested):
-            return guess, None
-        train, test = train.take(trained, trained), test.take(tested, trained)
-    groups = train.targets.groups
-    groups = groups if groups is not None and np.ptp(groups) else None
-    model = clone(entry.estimator).fit(train.X, train.targets.y, groups=groups)
-    prediction = outcome.predicted_by(model, test.X)
-    guess.scores *= prediction.are_probabilities
-    guess.values[tested], guess.scores[tested] = prediction.values, prediction.scores
-    return replace(guess, are_probabilities=prediction.are_probabilities), model
-
-
-def warn_if_missingness_predicts(present: Array, outcome: Supervised, values: Array) -> None:
-    """`present` is (n_views, n_rows)."""
-    _, patterns, counts = np.unique(present.T, axis=0, return_inverse=True, return_counts=True)
-    patterns = np.where(counts[patterns] < _LEAST_PER_PATTERN, -1, patterns).ravel()
-    kinds, sizes = np.unique(patterns, return_counts=True)
-    if (sizes >= _LEAST_PER_PATTERN).sum() < 2 or len(np.unique(values)) < 2:
-        return
-    kept = np.isin(patterns, kinds[sizes >= _LEAST_PER_PATTERN])
-    if (chance := outcome.independence(values[kept], patterns[kept])) < _SIGNIFICANCE:
-        warn(
-            f"The pattern of missing views alone predicts the label (p = {chance:.1g}), so these "
-            "scores may reflect how the data was collected. Check them on the complete samples."
-        )
+    metric: str | None = None
+    baselines: bool = False
+    reference: str | None = None
+    permutations: int = 0
+    signature: bool | int | str = False
+    threshold: Mapping[str, float] | None = None
+    positive: Any = None
+    random_state: int = 0
 
 
 class Study:
-    def __init__(self, estimators: Any, X: Any, y: Any, groups: Any) -> None:
-        self.entries = _entries(estimators)
-        self.estimator = first = self.entries[0].estimator
-        X = _joined(X, y)
-        check_paired(X, groups, "groups")
-        self.layout, sample = layout_for(first, X)
-        targets = outcome_for(first).encoded(_one_column(y), len(sample))
-        refuse_one_group(groups := read_groups(groups, len(sample)))
-        self.outcome: Any = targets.outcome
-        targets.groups = self.groups = group_codes(groups)
-        self.rows = Rows.of(X, targets, self.layout, sample)
-        self.n_methods = len(self.entries)
-        views = dict(zip(self.layout.names, self.layout.columns, strict=True))
-        if first.views is None and self.layout.kinds:  # each split must divide the columns alike
-            for entry in self.entries:
-                entry.estimator.views = entry.estimator.views or views
-        self.entries += baselines(first, views)
-        if len({entry.name for entry in self.entries}) < len(self.entries):
-            raise ValueError("A method has the name of a baseline, such as 'plain average'.")
-        self.test: Rows | None = None
-        self.splits: list[Split] = []
-        self.protocol = ""
-        self.first_model: Any = None
+    """`ours` is the first of kernelweave's estimators, whose `layout` gives the views; both are
+    None if there is none. The first `n_methods` of the `entries` are the user's.
+    """
 
-    def plan(
-        self,
-        folds: int | None,
-        repeats: int | None,
-        train_size: float | None,
-        splits: Any,
-        test: tuple[Any, Any] | None,
-        seed: int,
-    ) -> None:
-        ways = {"folds": folds, "train_size": train_size, "splits": splits, "test": test}
-        if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
-            raise ValueError(f"{listing(chosen)} are different ways to hold samples out. Give one.")
-        if repeats is not None:
-            check_number("repeats", repeats, at_least=1, whole=True)
-            if splits is not None or test is not None:
-                raise ValueError("repeats draws new splits, so it cannot be used with fixed ones.")
-        check_number("random_state", seed, at_least=0, whole=True)
-        strata, groups, n_rows = self.rows.targets.strata, self.groups, len(self.rows)
-        if test is not None:
-            self._keep_test(*test)
-            self.splits = [(np.arange(n_rows), np.arange(len(test[1])))]
-            self.protocol = f"A separate test set of {len(test[1]):,} samples"
-        elif splits is not None:
-            if hasattr(splits, "split"):
-                splits = splits.split(np.zeros(n_rows), self.rows.targets.y, groups)
-            self.splits = checked(splits, n_rows, groups)
-            self.protocol = counted(len(self.splits), "given split")
-        elif train_size is not None:
-            repeats = repeats or _RANDOM_SPLITS
-            self.splits = random_splits(strata, groups, train_size, repeats, seed)
-            size = np.mean([len(train) for train, _ in self.splits])
-            self.protocol = f"{counted(repeats, 'random split')} with {size:,.0f} training samples"
-        else:
-            folds = _FOLDS if folds is None else folds
-            self.splits = cross_validation(strata, groups, folds, repeats or 1, seed)
-            times = f", {repeats} times" if (repeats or 1) > 1 else ""
-            self.protocol = f"{folds}-fold cross-validation{times}"
-        if groups is not None and test is None:
-            self.protocol += ", groups kept whole"
+    def __init__(self, estimators: Any, X: Any, y: Any, groups: Any, question: Question) -> None:
+        check_number("random_state", question.random_state, at_least=0, whole=True)
+        check_number("permutations", question.permutations, at_least=0, whole=True)
+        self.question, (self.entries, outcome) = question, baselines.entries_for(estimators)
+        self.n_methods, models = len(self.entries), [entry.estimator for entry in self.entries]
+        ours: list[Any] = [model for model in models if isinstance(model, Estimator)]
+        self.ours: Any = ours[0] if ours else None
+        check_paired(X := _joined(X, y), groups, "groups")
+        self.layout: Layout | None = self.ours and layout_for(self.ours, X)[0]
+        self._pairwise = get_tags(self.ours or models[0]).input_tags.pairwise
+        n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        targets = outcome.encoded(outcome.one_target(y), n_rows)
+        self.outcome: Any = targets.outcome.for_scoring(targets.values, question.positive)  # type: ignore[attr-defined]
+        refuse_one_group(groups := read_groups(groups, n_rows))
+        self.rows = self._rows(
+            X, replace(targets, outcome=self.outcome, groups=group_codes(groups))
+        )
+        self.views = (
+            {}
+            if self.layout is None
+            else dict(zip(self.layout.names, self.layout.columns, strict=True))
+        )
+        if self.layout and self.layout.kinds and ours[0].views is None:
+            for model in ours:
+                model.views = model.views or self.views  # each split must divide the columns alike
+        guess = self.outcome.guess(targets.values, n_rows)
+        offered = list(self.outcome.metrics(targets.values, guess))
+        self.metric = (
+            offered[0] if question.metric is None else metric_named(question.metric, offered)
+        )
+        self._recall = self._read_threshold()
+        self._add_baselines()
 
-    def _keep_test(self, X: Any, y: Any) -> None:
-        sample = self.layout.read(X := _joined(X, y), "evaluate")
-        y = self.outcome.read(_one_column(y), len(sample))
-        targets = self.outcome.encode(y, np.ones(len(y)))
-        self.test = Rows.of(X, targets, self.layout, sample)
-        if not targets.weights.all():
+    def _rows(self, X: Any, targets: Any) -> Rows:
+        present = np.ones((1, len(targets.values)), bool)
+        if self.layout is not None:
+            present = self.layout.views_present(self.layout.read(X, "evaluate")).T
+        rows = Rows.of(X, targets, present, self._pairwise)
+        if isinstance(self.layout, KernelLayout):
+            rows.X = np.asarray(self.layout.in_training_order(X))
+        return rows
+
+    def _read_threshold(self) -> tuple[int, float] | None:
+        if (target := self.question.threshold) is None:
+            return None
+        is_binary = len(getattr(self.outcome, "labels", ())) == 2
+        if not (is_binary and self.ours is self.entries[0].estimator and self.ours.calibrate):
             raise ValueError(
-                f"The test set has the classes {listing(pd.unique(y[targets.weights == 0]))}, but "
-                f"the training set only {listing(self.outcome.labels, 20)}. Spell them alike, or "
+                "threshold needs two classes. The first estimator must be one of kernelweave's "
+                "classifiers, with calibrate=True."
+            )
+        return self.outcome.recall_for(target)
+
+    def _add_baselines(self) -> None:
+        question = self.question
+        if question.reference is not None and (
+            len(self.views) < 2 or question.reference not in self.views
+        ):
+            raise ValueError(
+                f"reference is {question.reference!r}, but must be one of several views. The views "
+                f"are {listing(self.views, 20) or 'unknown, as no estimator is one of ours'}."
+            )
+        if (question.baselines or question.signature) and self._pairwise:
+            raise ValueError(
+                "baselines and signature need features, and precomputed kernels have none."
+            )
+        if question.signature:
+            self._selector = self.ours or baselines.plain(self.entries[0].estimator, self.outcome)
+            size = "auto" if question.signature is True else question.signature
+            self._size = check_size(size, self.layout or layout_for(self._selector, self.rows.X)[0])
+        if question.baselines:
+            self.entries += baselines.rivals(
+                self.outcome, self.layout, self.rows.X, question.random_state
+            )
+        self.entries += baselines.by_view(self.ours, self.outcome, self.views)
+        names = [entry.name for entry in self.entries] + [SIGNATURE] * bool(question.signature)
+        if len(set(names)) < len(names):
+            raise ValueError("A method has the name of a baseline, such as 'plain average'.")
+
+    def plan(self, test: tuple[Any, Any] | None, ids: Any, test_ids: Any, **ways: Any) -> None:
+        rows = None if test is None else self._test_rows(*test)
+        for part, names in ((self.rows, ids), (rows, test_ids)):
+            if part is not None and names is not None:
+                check_length(names, len(part), "ids")
+                part.ids = np.asarray(names)
+        self.design = Design.of(self.rows, **ways, test=rows, seed=self.question.random_state)
+
+    def _test_rows(self, X: Any, y: Any) -> Rows:
+        n_rows = X.shape[0] if hasattr(X := _joined(X, y), "shape") else len(X)
+        y = self.outcome.read(self.outcome.one_target(y), n_rows)
+        test = self._rows(X, self.outcome.encode(y, np.ones(len(y))))
+        if not (weights := test.targets.weights).all():
+            raise ValueError(
+                f"The test set has the classes {listing(pd.unique(y[weights == 0]))}, but the "
+                f"training set only {listing(self.outcome.labels, 20)}. Spell them alike, or "
                 "leave those samples out."
             )
-        offered = np.flatnonzero(self.test.present.any(axis=1)).tolist()
-        self.entries = [entry for entry in self.entries if entry.view in (None, *offered)]
+        offered = np.asarray(test.present.any(axis=1))
+        reference = self.question.reference
+        if reference is not None and not offered[list(self.views).index(reference)]:
+            raise ValueError(f"The test set lacks the reference view, {reference!r}.")
+        self.entries = [e for e in self.entries if e.views is None or offered[e.views].any()]
+        return test
 
-    def _check_strata(self) -> None:
-        strata = self.rows.targets.strata
-        counts = [np.bincount(strata[rows], minlength=strata.max() + 1) for rows, _ in self.splits]
-        trained = np.array(counts) > 0
-        if strata.any() and (trained.sum(axis=1) < 2).any():
-            raise ValueError(
-                "A split has only one class to train on. Each class needs at least two samples, "
-                "in different groups if there are groups."
+    def run(self, verbose: int, for_report: bool) -> Findings:
+        self.design.check_classes()
+        warn_if_missingness_predicts(self.rows.present, self.outcome, self.rows.targets.values)
+        design, question, (first, *others) = self.design, self.question, self.entries
+        splits, seed = range(len(design.splits)), question.random_state
+        n_workers = self._count_workers(len(splits) * len(self.entries) + question.permutations)
+        for entry in self.entries if n_workers else ():
+            baselines.on_one_thread(entry.estimator)
+        jobs: dict[Any, list[Any]] = {
+            first.name: [
+                SplitFit(design, first, k, self._recall, for_report and not k) for k in splits
+            ]
+        }
+        jobs |= {entry.name: [SplitFit(design, entry, k) for k in splits] for entry in others}
+        if question.signature:
+            on_panel = Entry(SIGNATURE, baselines.plain(self._selector, self.outcome), [0])
+            panels = (
+                PanelFits(design, on_panel, k, self._selector, self._size, seed) for k in splits
             )
-        if len(untrained := np.flatnonzero(~trained.all(axis=0))):
-            names = listing(self.outcome.decode(untrained))
-            warn(f"Some splits have no training sample of {names}, and cannot predict them.")
-        if self.test is None and strata.any():
-            classes = np.arange(strata.max() + 1)
-            absent = np.sum([~np.isin(classes, strata[rows]) for _, rows in self.splits], axis=0)
-            if absent[rare := absent.argmax()]:
-                warn(
-                    f"The class {listing(self.outcome.decode(classes[[rare]]))} is absent from "
-                    f"{absent[rare]} of the {len(self.splits)} test folds. Their scores leave it "
-                    "out, so balanced accuracy and macro-F1 may be too high."
-                )
+            jobs[PanelFits] = list(panels)
+        jobs[PermutedFits] = [
+            PermutedFits(design, first, seed, k) for k in range(question.permutations)
+        ]
 
-    def training_folds(self) -> list[Split]:
-        """Folds of the training rows, for figures that need several splits beside a test set."""
-        folds = min(_FOLDS, len(self.rows) if self.groups is None else self.groups.max() + 1)
-        return cross_validation(self.rows.targets.strata, self.groups, folds, 1, 0)
+        bar = tqdm(total=0, unit="fit", disable=not verbose, leave=False)
+        with bar, Crew(n_workers, lambda job: bar.update(job.n_fits)) as crew:
+
+            def run(jobs: dict[Any, list[Any]]) -> dict[Any, list[Any]]:
+                flat = [job for part in jobs.values() for job in part]
+                bar.total += sum(job.n_fits for job in flat)
+                results = iter(crew.map(flat))
+                return {key: [next(results) for _ in part] for key, part in jobs.items()}
+
+            findings = self._findings(run(jobs))
+            if for_report and findings.above_chance:
+                fewer = self._without_views(findings)
+                done = run(
+                    {view: [SplitFit(design, e, k) for k in splits] for view, e in fewer.items()}
+                )
+                for view, tested in done.items():
+                    findings.board.predictions["without", view] = [one.prediction for one in tested]
+        return findings
+
+    def _count_workers(self, n_jobs: int) -> int:
+        """How many other processes may share the fits."""
+        models = [entry.estimator for entry in self.entries]
+        settings = [pair for model in models for pair in model.get_params().items()]
+        for name, value in settings:  # a budget, a device and a text model belong to one process
+            usual = {"max_memory": "auto", "device": "cpu", "model": None}.get(
+                name.rpartition("__")[2], value
+            )
+            if usual is not value and usual != value:
+                return 0
+        with Resources(getattr(self.ours, "n_jobs", None)) as resources:
+            count = min(resources.n_threads - 1, int(resources.memory.total // _BYTES_PER_WORKER))
+        X = self.rows.X
+        size = X.memory_usage().sum() if isinstance(X, pd.DataFrame) else size_of(X)
+        is_small = len(self.rows) <= _MOST_SHARED_ROWS and size <= _MOST_SHARED_BYTES
+        return count if is_small and n_jobs >= 2 * (count + 1) else 0
+
+    def _findings(self, done: dict[Any, list[Any]]) -> Findings:
+        board, first = self.design.scoreboard(), self.entries[0].name
+        permuted, panels = pd.DataFrame(done.pop(PermutedFits)), done.pop(PanelFits, [])
+        board.predictions = {name: [one.prediction for one in part] for name, part in done.items()}
+        tested: list[Tested] = done[first]
+        weights = pd.DataFrame(
+            [one.view_weights for one in tested], pd.RangeIndex(1, len(tested) + 1, name="split")
+        )
+        methods = [entry.name for entry in self.entries if entry.views is None]
+        singles = {
+            e.name: list(self.views)[e.views[0]] for e in self.entries if e.views is not None
+        }
+        findings = Findings(
+            self.design,
+            board,
+            self.question.metric is not None,
+            self.metric,
+            methods,
+            self.n_methods,
+            singles,
+            weights,
+            permuted,
+        )
+        findings.reference, findings.first_model = self.question.reference, tested[0].model
+        if self.question.threshold is not None:
+            (target,) = self.question.threshold.items()
+            findings.add_threshold(target, [one.threshold for one in tested])
+        if panels:
+            seed = self.question.random_state
+            candidates = Candidates.of(
+                *layout_for(self._selector, self.rows.X), self.rows.targets, seed
+            )
+            ranked, size = candidates.ranked(self._size, seed)
+            findings.add_signature(candidates.described(ranked[:size]), panels)
+        return findings
+
+    def _without_views(self, findings: Findings) -> dict[str, Entry]:
+        """Of two views, dropping one leaves the other alone, which is already scored."""
+        if self.ours is not self.entries[0].estimator:
+            return {}
+        names, board = list(findings.singles.values()), findings.board
+        if len(self.views) == len(names) == 2:
+            for view, other in zip(names, reversed(findings.singles), strict=True):
+                board.predictions["without", view] = board.predictions[other]
+        if len(names) > MANY_VIEWS:
+            names = list(findings.view_weights[names].mean().nlargest(_DROPPED_OF_MANY).index)
+        return baselines.without_each(self.ours, self.views, names) if len(self.views) > 2 else {}
 
     def describe(self) -> str:
-        views = zip(self.layout.names, self.rows.present.sum(axis=1), strict=True)
+        views = zip(self.views, self.rows.present.sum(axis=1), strict=False)
         lines = [f"  view {name}: present for {count:,}" for name, count in views]
+        if len(lines) > MANY_VIEWS:
+            lines = [f"  {len(lines):,} views"]
         return "\n".join([f"{len(self.rows):,} samples", *lines])
-
-    def parts(self) -> Iterator[tuple[Rows, Rows]]:
-        for train, test in self.splits:
-            yield self.rows.take(train, train), self.test or self.rows.take(test, train)
-
-    def run(self, verbose: int) -> Evaluation:
-        self._check_strata()
-        outcome = self.outcome
-        warn_if_missingness_predicts(self.rows.present, outcome, self.rows.targets.values)
-        scores, predictions, weights = [], [], []
-        gained: dict[str, list[Array]] = {entry.name: [] for entry in self.entries}
-        total = len(self.splits) * len(self.entries)
-        with tqdm(total=total, unit="fit", disable=not verbose, leave=False) as bar:
-            for number, (train, test) in enumerate(self.parts(), 1):
-                for entry in self.entries:
-                    prediction, model = train_and_test(entry, outcome, train, test)
-                    metrics = outcome.metrics(test.targets.values, prediction)
-                    scores.append({"method": entry.name, "split": number, **metrics})
-                    gained[entry.name].append(outcome.gains(test.targets.values, prediction))
-                    if entry is self.entries[0]:
-                        columns = {"sample": test.ids, "split": number, "label": test.targets.y}
-                        predictions.append(pd.DataFrame(columns | outcome.columns(prediction)))
-                        weights.append(model.view_weights_)
-                        self.first_model = self.first_model or model
-                    bar.update()
-        table = pd.DataFrame(scores)
-        return Evaluation(
-            table,
-            pd.concat(predictions, ignore_index=True),
-            pd.DataFrame(weights, pd.RangeIndex(1, len(weights) + 1, name="split")),
-            self._differences(table, gained),
-            self.splits,
-            self.protocol,
-        )
-
-    def _differences(self, scores: pd.DataFrame, gained: dict[str, list[Array]]) -> dict[str, Any]:
-        means = scores.groupby("method")[scores.columns[2]].mean().fillna(-np.inf)
-        singles = [entry.name for entry in self.entries if entry.view is not None]
-        if not singles:
-            return {}
-        best = means[singles].idxmax()
-        groups = self.groups if self.test is None else None
-        units = [test if groups is None else groups[test] for _, test in self.splits]
-        ratio = float(np.mean([len(test) / len(train) for train, test in self.splits]))
-        return {
-            name: paired_difference(best, list(map(np.subtract, gains, gained[best])), units, ratio)
-            for name, gains in gained.items()
-            if name not in singles
-        }
 
 
 def _joined(X: Any, y: Any) -> Any:
@@ -259,22 +278,3 @@ def _joined(X: Any, y: Any) -> Any:
         raise ValueError("evaluate needs one X. Use X, y, views = join_views(tables, labels).")
     check_paired(X := as_pandas(X), y, "y")
     return X
-
-
-def _one_column(y: Any) -> Any:
-    if np.ndim(y) == 2 and np.shape(y)[1] != 1:
-        raise ValueError(f"evaluate takes one target, but y is {np.shape(y)}. Pass one column.")
-    return np.ravel(y) if np.ndim(y) == 2 else y
-
-
-def _entries(estimators: Any) -> list[Entry]:
-    if not isinstance(estimators, Mapping):
-        estimators = {method_name(estimators): estimators}
-    models = estimators.values()
-    for kind in (is_classifier, is_regressor):
-        if models and all(isinstance(model, Estimator) and kind(model) for model in models):
-            return [Entry(name, clone(m).set_params(verbose=0)) for name, m in estimators.items()]
-    raise ValueError(
-        "evaluate takes one of kernelweave's classifiers or regressors, or a dict of name to "
-        "estimator, all of one kind."
-    )

@@ -15,6 +15,7 @@ from kernelweave._fit.reading import read_here, read_on_cluster
 from kernelweave._fit.routes import BATCHES, CLUSTER, route_by_size, route_for
 from kernelweave._fit.shard import Shard
 from kernelweave._kernels.specification import by_view
+from kernelweave._model.drift import Ranges
 from kernelweave._model.model import Model
 from kernelweave._outcomes.outcome import HeldOut, Outcome, Tally
 from kernelweave._runtime.resources import Resources
@@ -61,7 +62,7 @@ def fit_model(
                 f"y has more than {_MOST_CLUSTER_STRATA:,} classes, the most for Dask input. Is "
                 "it a sample ID, or a regression target?"
             )
-        refuse_one_group(shards.total(_Summary.of).groups)
+        refuse_one_group(np.array(shards.total(_two_groups)))
         shards = shards.derive(_encoded, outcome).recounted()
         if not shards.n_rows:
             raise ValueError(NO_WEIGHT)
@@ -78,11 +79,18 @@ def fit_model(
     outcome = solution.outcome.calibrated(solution.held_out, plan.calibrate)
     always = summary.always_present & (continued.always_present if continued else True)
     parts = solution.transforms, outcome, solution.predictor, always, solution.record
-    return Model(layout, *parts, solution.stream), solution.held_out
+    ranges: Ranges | None = summary.ranges
+    if continued:
+        ranges = continued.ranges and continued.ranges + summary.ranges
+    return Model(layout, *parts, solution.stream, ranges), solution.held_out
 
 
 def _tally(shard: Shard, resources: Resources) -> Tally:
     return shard.targets.outcome.tally(shard.targets.values, shard.targets.weights)
+
+
+def _two_groups(shard: Shard, resources: Resources) -> list[int]:
+    return [] if shard.targets.groups is None else pd.unique(shard.targets.groups)[:2].tolist()
 
 
 def _encoded(shard: Shard, resources: Resources, outcome: Outcome) -> Shard:
@@ -95,18 +103,17 @@ def _encoded(shard: Shard, resources: Resources, outcome: Outcome) -> Shard:
 
 @dataclass
 class _Summary:
-    """The rows' total weight, the tables that all of them have, and up to two of their groups."""
+    """The rows' total weight, the tables that all of them have, and their columns' ranges."""
 
     mass: float
     always_present: Array
-    groups: Array
+    ranges: Ranges
 
     @classmethod
     def of(cls, shard: Shard, resources: Resources) -> Self:
-        targets = shard.targets
-        groups = np.arange(0) if targets.groups is None else pd.unique(targets.groups)[:2]
-        return cls(float(targets.weights.sum()), np.all(shard.sample.present, axis=1), groups)
+        mass, sample = float(shard.targets.weights.sum()), shard.sample
+        return cls(mass, np.all(sample.present, axis=1), Ranges.of(sample))
 
     def __add__(self, other: Self) -> Self:
-        always, groups = self.always_present & other.always_present, (self.groups, other.groups)
-        return type(self)(self.mass + other.mass, always, np.union1d(*groups)[:2])
+        always = self.always_present & other.always_present
+        return type(self)(self.mass + other.mass, always, self.ranges + other.ranges)

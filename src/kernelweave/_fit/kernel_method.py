@@ -55,6 +55,8 @@ class KernelMethod:
     relative: bool = False
     centred: bool = True
     machine: ClassVar[Callable[..., Machine]] = MarginMachine
+    low_rank: ClassVar[type[LowRankSolver]] = LowRankSolver
+    dictionary: ClassVar[Dictionary] = Dictionary.FULL  # for weights="auto"
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, above=0)
@@ -74,7 +76,7 @@ class KernelMethod:
         offered = search.whole.builder.offered
         solver: Search | LowRankSolver = search
         if job.route != EXACT:
-            solver = LowRankSolver(job, search.whole, choice, self.rank(job), self.centred)
+            solver = self.low_rank(job, search.whole, choice, self.rank(job), self.centred)
             search = Search(solver.approximation(), job.shards.n_rows)
         choice = search.choose_strength(choice)
         held_out = search.held_out(choice) if job.plan.holds_out else None
@@ -145,9 +147,9 @@ class KernelMethod:
             job.layout, self.kernels, plan.scale, self.normalize, precision, plan.seed, self.centred
         )
         if isinstance(weighting, Automatic):
-            settings.dictionaries = (Dictionary.FULL,)
+            settings.dictionaries = (self.dictionary,)
         elif isinstance(weighting, Fixed) and weighting.values is not None:
-            settings.dictionaries = Dictionary.BASIC, Dictionary.BY_VIEW, Dictionary.FULL
+            settings.dictionaries = Dictionary.BASIC, Dictionary.BY_VIEW, self.dictionary
             settings.suit = weighting.suits
         builder = GramBuilder(settings, job.transforms, job.resources)
         job.resources.announce("Building kernels")

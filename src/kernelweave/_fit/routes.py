@@ -15,6 +15,7 @@ _FAMILIES: dict[str, tuple[float, tuple[str, ...]]] = {
     "regression": (20_000, (CLUSTER, BATCHES)),
     "one-class": (20_000, (CLUSTER,)),
     "coupled": (30_000, (CLUSTER,)),
+    "survival": (5000, ()),
     "fusion": (inf, ()),
     "emkl": (inf, ()),  # it chooses its own landmarks, by the memory that they take
 }
@@ -50,5 +51,5 @@ def refuse_lazy(reader: str) -> None:
     raise ValueError(
         f"{reader} takes no Dask input here, as it would load every row. If the rows fit in "
         "memory, pass X.compute(). The fit of MKMED, MVMED, SVM-2K and the MKL estimators "
-        "runs on a cluster."
+        "for classes, numbers and novelty runs on a cluster."
     )

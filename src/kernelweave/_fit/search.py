@@ -84,6 +84,8 @@ class Search:
         learned = learn(trial, choice.strengths[0], self._moved(choice.learned, trial))
         if trial is not self.whole:
             trial.gram.release()
+        if (best := learned.strength) is not None:
+            choice.strengths = [min(strengths, key=lambda strength: abs(np.log(strength / best)))]
         return replace(choice, learned=self._kept(learned, trial, choice.learned.coef))
 
     def choose_strength(self, choice: Choice) -> Choice:

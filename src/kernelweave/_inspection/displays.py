@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._extras import require
+from kernelweave._inspection.explanation import explain
 from kernelweave._inspection.importance import feature_importance, view_importance, weight_stability
 
 
@@ -80,5 +81,29 @@ class FeatureImportanceDisplay(_BarDisplay):
         return cls(feature_importance(model, X, view, **options)).plot(ax, top=top)
 
     def plot(self, ax: Any = None, *, top: int = 15, **style: Any) -> Self:
-        label = f"Change in the score from {self.importances.name} when shuffled"
+        label = f"Effect on the score from {self.importances.name}"
         return self._draw(self.importances.nlargest(top), label, ax, style)
+
+
+class ExplanationDisplay(_BarDisplay):
+    """One row of `explain`: its largest parts, and the sum of the others."""
+
+    def __init__(self, parts: pd.Series) -> None:
+        self.parts = parts
+
+    @classmethod
+    def from_estimator(
+        cls, model: Any, X: Any, *, row: int = 0, top: int = 10, ax: Any = None, **options: Any
+    ) -> Self:
+        """`row` is a position in X."""
+        return cls(explain(model, X, **options).iloc[row]).plot(ax, top=top)
+
+    def plot(self, ax: Any = None, *, top: int = 10, **style: Any) -> Self:
+        parts = self.parts[self.parts != 0].sort_values(key=abs, ascending=False)
+        shown, rest = parts.iloc[:top].rename(str), parts.iloc[top:]
+        if len(rest):
+            shown[f"{len(rest):,} other features"] = rest.sum()
+        colours = np.where(shown > 0, "tab:red", "tab:blue")
+        return self._draw(
+            shown, f"Part in the score of {parts.name}", ax, {"color": colours} | style
+        )

@@ -1,4 +1,4 @@
-"""Which views and features a model relies on, found by refitting it or by shuffling columns."""
+"""Which views and features a model relies on, found by refitting it or from its attributions."""
 
 from typing import Any
 
@@ -11,18 +11,18 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
-from kernelweave._arrays import dense, reciprocal, spans
+from kernelweave._arrays import Array, dense
 from kernelweave._checks import check_number
 from kernelweave._data.join import is_tables, join_views, match_rows
-from kernelweave._data.records import Records, as_numbers
-from kernelweave._data.sample import Lookup, Sample, stacked
-from kernelweave._estimators.base import fitted_model, layout_for, read_rows, resources_for
+from kernelweave._estimators.base import layout_for, read_rows
 from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
-from kernelweave._transforms.training_view import as_float, column_moments, fill_gaps
+from kernelweave._inspection.explanation import Explainer, output_names
+from kernelweave._model.attribution import Part
+from kernelweave._transforms.encoders import Encoding
 
 _MOST_COLUMNS = 500
-_ENTRIES_AT_ONCE = 1 << 22
+_LEAST_SPREAD = 0.1  # of the typical one, lest a column that is all but constant be blown up
 
 
 def view_importance(
@@ -131,68 +131,58 @@ def _joined(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any,
 def feature_importance(
     model: Any, X: Any, view: str, *, max_rows: int = 200, random_state: Any = 0
 ) -> pd.Series:
-    """How far the view's part of the scores moves when one of its features is shuffled.
+    """How much each feature of a view moves the scores, whatever its spread.
 
-    The figure is a root mean square over rows and tasks, so it needs no labels, and sees curves
-    and interactions. Features that carry the same signal share their importance. Of a view with
-    more than 500 columns, those 500 are measured that are most correlated with its part of the
-    scores, and the others get NaN.
+    The figure is the standard deviation, over rows, of the feature's part in `explain`, as a root
+    mean square over classes or targets. Some kernels give a column more say the more it varies,
+    and that is divided out. It needs no labels, and sees curves and interactions. Features that
+    carry the same signal share their importance. It is no test: a model of noise has leading
+    features too. Past the leading 500, the figures are NaN.
 
     Parameters
     ----------
-    model : a fitted kernelweave classifier, regressor or `MKLOneClass`
+    model : a fitted kernelweave estimator that has scores
     X : rows as for its `predict`; at most `max_rows` of them are used
     view : the name of a view; "all" if the model has none
+    random_state : the seed that draws those rows
 
     Returns
     -------
     A series indexed by feature name, the most important first.
     """
     check_number("max_rows", max_rows, at_least=2, whole=True)
-    learned = fitted_model(model)
-    position, sample = learned.layout.index(view), read_rows(model, X)
-    if isinstance(sample.tables[position], Lookup):
-        raise ValueError("Precomputed kernels have no features to rank.")
+    explainer = Explainer.of(model)
+    layout, steps = explainer.model.layout, explainer.model.transforms
+    position, sample = layout.index(view), read_rows(model, X)
     rows = check_random_state(random_state).permutation(np.flatnonzero(sample.present[position]))
     if len(rows) < 2:
         raise ValueError(f"At least two rows of X must have the view {view!r}.")
-    sample = sample.take(rows[:max_rows])
-    table: Any = sample.tables[position]
-    n_rows, width = table.shape
-
-    def scores(changed: Any) -> Any:
-        copies = sample.take(np.tile(np.arange(n_rows), changed.shape[0] // n_rows))
-        tables = [changed if k == position else other for k, other in enumerate(copies.tables)]
-        by_view = learned.contributions(Sample(tables, copies.present), resources_for(model))
-        return by_view[:, position].reshape(-1, n_rows, by_view.shape[2])
-
-    before, importance = scores(table), np.full(width, np.nan)
-    columns = _candidates(table, before[0])
-    for batch in spans(len(columns), _ENTRIES_AT_ONCE // (n_rows * learned.layout.width)):
-        copies = [_with_column_shuffled(table, column) for column in columns[batch]]
-        changes = scores(stacked(copies)) - before
-        importance[columns[batch]] = np.sqrt((changes**2).mean(axis=(1, 2)))
-    series = pd.Series(importance, index=learned.layout.feature_names(position), name=view)
-    return series.sort_values(ascending=False, kind="stable")
-
-
-def _candidates(table: Any, scores: Any) -> Any:
-    if table.shape[1] <= _MOST_COLUMNS:
-        return np.arange(table.shape[1])
-    table, share = as_numbers(table), np.ones(table.shape[0])
-    means, variances = column_moments(table, share, as_float)
-    covariances = fill_gaps(table, means).T @ (scores - scores.mean(axis=0))
-    return np.argsort(-(covariances**2).sum(axis=1) * reciprocal(variances))[:_MOST_COLUMNS]
+    sample, names = (
+        explainer.with_baseline(sample.take(rows[:max_rows])),
+        layout.feature_names(position),
+    )
+    width = sample.tables[position].shape[1]  # type: ignore[union-attr]
+    if isinstance(step := steps.steps[position], Encoding | None):
+        origins = steps.origins(layout, position)[0]
+    else:
+        origins, names = np.arange(width), output_names(step, width)
+    to_columns = sparse.csr_array((np.ones(width), (np.arange(width), origins)))
+    contrasts, variances = list(explainer.model.outcome.contrasts().values()), []
+    for contrast in contrasts[: 1 if explainer.model.outcome.n_tasks == 1 else None]:
+        total = np.zeros((len(sample) - 1, len(names)))
+        for part in explainer.parts(sample, contrast, position):
+            folding = to_columns[part.columns]
+            total += part.amounts[:-1] @ folding * _against_spread(part, folding)
+        variances.append(total.var(axis=0))
+    series = pd.Series(np.sqrt(np.mean(variances, axis=0)), names, name=view)
+    series = series.sort_values(ascending=False, kind="stable")
+    return series.where(np.arange(len(series)) < _MOST_COLUMNS)
 
 
-def _with_column_shuffled(table: Any, column: int) -> Any:
-    """The rows already stand in random order, so each takes the value of the one before."""
-    if isinstance(table, Records):
-        frame = table.frame.copy()
-        frame.isetitem(
-            column, frame.iloc[np.roll(np.arange(len(frame)), 1), column].set_axis(frame.index)
-        )
-        return Records(frame, table.kinds)
-    changed = table.tolil() if sparse.issparse(table) else table.copy()
-    changed[:, [column]] = np.roll(dense(table[:, [column]]), 1)
-    return changed.tocsr() if sparse.issparse(table) else changed
+def _against_spread(part: Part, to_columns: Any) -> Array:
+    """Factors that give each column of X the say that it would have at the typical spread."""
+    spreads = dense(part.values)[:-1].var(axis=0) ** (part.power / 2) @ to_columns
+    if not spreads.any():
+        return np.zeros_like(spreads)
+    typical = np.median(spreads[spreads > 0])
+    return typical / np.maximum(spreads, _LEAST_SPREAD * typical)

@@ -29,12 +29,14 @@ from kernelweave._kernels.formulas import Kernel, Precomputed
 from kernelweave._kernels.kernel_set import KernelSet, Member
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._model.basis import Basis, CombinedKernel
+from kernelweave._model.drift import Range, Ranges
 from kernelweave._model.expansion import Expansion, Planes, ViewMean
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
+from kernelweave._outcomes.survival import Survival
 from kernelweave._transforms.encoders import (
     ENCODERS,
     Categories,
@@ -381,6 +383,11 @@ PREDICTOR = either(
 OUTCOME = either(
     Record(Outcome, {}),
     Record(
+        Survival,
+        {"times": reals("q", at_least=0), "log_hazards": reals("q")},
+        rules={"baseline": lambda curve, _: (np.diff([curve.times, curve.log_hazards]) >= 0).all()},
+    ),
+    Record(
         Numbers,
         {"n_targets": whole(1), "flat": FLAG, "errors": optional(reals("_ s", at_least=0))},
         rules={"errors": lambda numbers, _: numbers.errors is None or len(numbers.errors) > 0},
@@ -392,8 +399,19 @@ OUTCOME = either(
             "multiclass": holds("auto", "ovr", "ovo"),
             "sharpness": optional(number(above=0)),
             "offsets": optional(reals("s")),
+            "margins": optional(list_of(reals("_"))),
         },
-        rules={"classes": lambda classes, _: len(set(classes.labels)) == len(classes.labels) > 1},
+        rules={
+            "classes": lambda classes, _: len(set(classes.labels)) == len(classes.labels) > 1,
+            "margins": lambda classes, _: (
+                classes.margins is None
+                or (
+                    len(classes.margins) == len(classes.labels) == 2
+                    and all(map(len, classes.margins))
+                )
+            ),
+        },
+        added=("margins",),
     ),
 )
 _CHOSEN = {"c", "C", "alpha", "delta", "rho"}
@@ -498,6 +516,26 @@ def _encoders_fit(model: Model, sizes: Sizes) -> bool:
     return all(map(fits, map(model.layout.view_kinds, sizes["views"]), model.transforms.steps))
 
 
+def _ranges_fit(model: Model, _: Sizes) -> bool:
+    layout = model.layout
+    for view, known in enumerate(model.ranges.by_table if model.ranges else ()):
+        if known is not None:
+            kinds = layout.view_kinds(view) or [NUMBER] * layout.table_widths()[view]
+            if len(known.lower) not in (1, kinds.count(NUMBER)):
+                return False
+    return True
+
+
+RANGE = Record(
+    Range,
+    {
+        "lower": reals("q"),
+        "upper": reals("q"),
+        "gaps": number(0),
+        "most_gaps": number(0),
+        "n_rows": whole(1),
+    },
+)
 MODEL = Record(
     Model,
     {
@@ -508,8 +546,10 @@ MODEL = Record(
         "always_present": array("b", "t"),
         "record": FIT_RECORD,
         "stream": optional(STREAM),
+        "ranges": optional(Record(Ranges, {"by_table": list_of(optional(RANGE), "t")})),
     },
     _model_sizes,
-    {"encoders": _encoders_fit},
+    {"encoders": _encoders_fit, "ranges": _ranges_fit},
+    added=("ranges",),
 )
 RECORDS = Record.by_name

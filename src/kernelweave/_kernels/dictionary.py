@@ -28,12 +28,14 @@ _ADDITIVE = 0.02
 
 class Dictionary(IntEnum):
     """Only `weights="auto"` can pick its way through the full one. The first is for lists of
-    weights that were written for it, and takes any view that is mostly zeros for counts.
+    weights that were written for it, and takes any view that is mostly zeros for counts. The
+    smooth one is for survival, whose few events cannot choose among flexible kernels.
     """
 
     BY_VIEW = 0
     BASIC = 1
     FULL = 2
+    SMOOTH = 3
 
 
 @dataclass
@@ -74,6 +76,8 @@ def automatic_choices(
     first = (
         natural_scaling(view, dictionary) if scale == "auto" else plain_scaling(view, scale, RBF())
     )
+    if dictionary == Dictionary.SMOOTH:
+        return [replace(c, automatic=True) for c in _smooth_choices(view, first, scale == "auto")]
     is_narrow, scalings = view.width < _WIDEST_FOR_LAPLACIAN, [first]
     if scale == "auto" and first is Standard:
         scalings += [Root, Quantile] if view.density >= 0.5 else [Root]
@@ -114,6 +118,14 @@ def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bo
         scaling = first if not free else Root if first is TfIdf else Clipped
         formulas = [Linear(), RBF(), *[Laplacian()] * (not view.is_scaled)]  # too slow on text
         choices += [Choice(scaling, formula, screened=True) for formula in formulas]
+    return choices
+
+
+def _smooth_choices(view: TrainingView, first: type[Scaling], free: bool) -> list[Choice]:
+    linear = Clipped if free and first is not TfIdf else first
+    choices = [Choice(linear, Linear()), Choice(first, RBF())]
+    if view.width >= _NARROWEST_FOR_SCREENING:
+        choices.append(Choice(linear, Linear(), screened=True))
     return choices
 
 

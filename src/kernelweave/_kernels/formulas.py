@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import exprel
 from sklearn.base import BaseEstimator
 
-from kernelweave._arrays import Array, dense, entries, reciprocal
+from kernelweave._arrays import Array, dense, entries, reciprocal, secant
 from kernelweave._checks import check_number
 from kernelweave._data.sample import as_table
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand, Stored, UserFunction
@@ -66,6 +67,12 @@ class Kernel(BaseEstimator):
         """The kernel's values times a vector."""
         return self._values(measure, left.diag[:, None], right.diag) @ coef
 
+    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
+        """Slopes in the measure and in `left_diag`, which together give exactly the difference
+        between each row of values and the last.
+        """
+        return secant(self._values(measure, left_diag, right_diag), measure), 0.0
+
     def _magnitude(self, diag: Array) -> float:
         """How many times the rounding unit an entry can be off by."""
         return float(np.abs(self._values(diag, diag, diag)).max())
@@ -75,6 +82,9 @@ class Linear(Kernel):
     """k(x, z) = x·z"""
 
     _name = "linear"
+
+    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
+        return 1.0, 0.0
 
 
 class Polynomial(Kernel):
@@ -112,6 +122,10 @@ class Cosine(Kernel):
     def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
         return measure * reciprocal(np.sqrt(left_diag)) * reciprocal(np.sqrt(right_diag))
 
+    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
+        factors = reciprocal(np.sqrt(left_diag * right_diag))
+        return _midway(factors), _midway(measure) * secant(factors, left_diag)
+
 
 class Tanimoto(Kernel):
     """k(x, z) = x·z / (‖x‖² + ‖z‖² − x·z), and 0 for two rows of zeros."""
@@ -121,6 +135,11 @@ class Tanimoto(Kernel):
 
     def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
         return measure * reciprocal(left_diag + right_diag - measure)
+
+    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
+        union = left_diag + right_diag - measure
+        slopes = _midway(measure) * secant(reciprocal(union), union)
+        return _midway(reciprocal(union)) - slopes, slopes
 
 
 class HistogramIntersection(Kernel):
@@ -156,6 +175,14 @@ class Exponential(Kernel):
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
         compiled.tiles.add_exp(out, measure, *self._exponent(left.diag, right.diag), rows, columns)
+
+    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
+        slope, rows, columns = self._exponent(left_diag, right_diag)
+        exponents = np.minimum(slope * measure + rows + columns, 0)
+        slopes = np.exp(np.maximum(exponents, exponents[-1])) * exprel(
+            -abs(exponents - exponents[-1])
+        )
+        return slope * slopes, self._exponent(np.ones(1), right_diag)[1] * slopes
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
         return compiled.tiles.exp_times(measure, *self._exponent(left.diag, right.diag), coef)
@@ -210,6 +237,11 @@ class Function(Kernel):
 class Precomputed(Kernel):
     _name = "precomputed"
     _measure = Stored()
+
+
+def _midway(values: Array) -> Array:
+    """With these as the other factor, the product rule is exact for a finite step."""
+    return (values + values[-1]) / 2
 
 
 _KINDS = (Linear, Polynomial, RBF, Laplacian, Cosine, ChiSquared, HistogramIntersection, Tanimoto)

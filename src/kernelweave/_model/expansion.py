@@ -49,12 +49,12 @@ class Planes:
         for member, k in zip(kernels.members, kept, strict=True):
             channel = kernels.channels[member.channel]
             factors = coef[support] * scales[k, support, None] * weights[:, k]
-            normals.append(_weighted_sum(channel, gram.sample.take(support), factors))
+            normals.append(weighted_sum(channel, gram.sample.take(support), factors))
             if kernels.centred:
                 absent.append(np.zeros(coef.shape[1]))
             else:
                 share = reference.weights[:, None] / reference.weights.sum()
-                mean = _weighted_sum(channel, reference.sample, share)[:, 0]
+                mean = weighted_sum(channel, reference.sample, share)[:, 0]
                 absent.append(gram.kernels.factors[k] * mean @ normals[-1])
         return cls(kernels, normals, np.array(absent))
 
@@ -75,7 +75,7 @@ class Planes:
                 yield k, part
 
 
-def _weighted_sum(channel: Channel, sample: Sample, factors: Array) -> Array:
+def weighted_sum(channel: Channel, sample: Sample, factors: Array) -> Array:
     """Σ_t factors[t] times the scaled row t, as (n_columns, n_factors)."""
     table: Table = sample.tables[channel.source]
     chunks = row_chunks(table)

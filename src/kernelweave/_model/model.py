@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array
-from kernelweave._checks import warn
+from kernelweave._checks import listing, warn
 from kernelweave._data.layout import Layout, refuse_empty_rows
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.members import KernelList
+from kernelweave._model.drift import Ranges
 from kernelweave._model.expansion import Expansion
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.resources import Resources
@@ -76,7 +77,7 @@ class Model:
     """Rows pass through `layout`, `transforms`, `predictor` and `outcome`, in that order.
 
     `always_present` marks the tables that every training row had. `stream` is the state that
-    `partial_fit` goes on from.
+    `partial_fit` goes on from. `ranges` is None in the files of earlier releases.
     """
 
     layout: Layout
@@ -86,6 +87,7 @@ class Model:
     always_present: Array
     record: FitRecord
     stream: Any = None
+    ranges: Ranges | None = None
 
     @property
     def takes_batches(self) -> bool:
@@ -117,16 +119,16 @@ class Model:
             found[name] = self.outcome.offset(values) if "intercept" in name else values
         return found | self.outcome.attributes()
 
-    def read(self, X: Any, reader: str, view: str | None = None) -> Sample:
+    def read(self, X: Any, reader: str, view: str | None, allow_absent: bool) -> Sample:
         """New rows, cut into views; with `view`, as if they had that one alone."""
         layout = self.layout
         if view is not None:
             position = layout.index(view)
-            sample = layout.read(X, reader, position)
+            sample = layout.read(X, reader, position, allow_absent)
             sample = sample.only(np.flatnonzero(layout.table_views() == position))
             refuse_empty_rows(sample.present, None, f"View {view!r}")
             return sample
-        sample = layout.read(X, reader)
+        sample = layout.read(X, reader, None, allow_absent)
         if not sample.present[self.always_present].all():
             counts = zip(
                 layout.table_views(),
@@ -140,6 +142,13 @@ class Model:
                 "views decide these rows, whose scores and probabilities are less reliable."
             )
         return sample
+
+    def warn_of_drift(self, sample: Sample) -> None:
+        faults = {} if self.ranges is None else self.ranges.faults(sample)
+        if views := [self.layout.names[view] for view in faults]:
+            others = f" The same may hold of {listing(views[1:])}." * (len(views) > 1)
+            fault = next(iter(faults.values()))
+            warn(f"View {views[0]!r} {fault}. The predictions may be wrong.{others}")
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
         with resources:

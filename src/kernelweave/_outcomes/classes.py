@@ -1,6 +1,6 @@
 """Classification: many classes as binary tasks, and the tasks' scores as one for each class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -10,15 +10,23 @@ from scipy import stats
 from scipy.special import softmax
 
 from kernelweave._arrays import Array
-from kernelweave._checks import listing, warn
+from kernelweave._checks import check_number, listing, warn
 from kernelweave._data.by_row import NO_WEIGHT
 from kernelweave._outcomes.labels import class_factors, read_labels
-from kernelweave._outcomes.outcome import HeldOut, Prediction, Supervised, Tally, Targets
+from kernelweave._outcomes.outcome import (
+    HeldOut,
+    Prediction,
+    Supervised,
+    Tally,
+    Targets,
+    even_quantiles,
+)
 from kernelweave._solvers.losses import MED
 from kernelweave._solvers.machine import Task
 from kernelweave._solvers.softmax import Softmax, credible_sharpness, effective_rows, fit_softmax
 
 _MOST_CLASSES, _MOST_OFFSETS = 10_000, 300
+_UNEQUAL = 1.5  # the ratio of class sizes past which accuracy flatters
 _PAIRWISE_STEPS = 5  # as pairs' logits are not linear in their offsets
 # Pairs of classes are much the faster on many rows, unless there are very many pairs.
 _PAIRWISE_ROWS, _PAIRWISE_CLASSES = 4000, 30
@@ -31,17 +39,21 @@ class Classes(Supervised):
     With `multiclass="ovo"` there is a task for each pair (0, 1), (0, 2), ..., (1, 2), ..., whose
     score is positive for its second class. Otherwise each class stands against the rest.
     Probabilities are the softmax of `sharpness` times the logits; it is None without calibration.
-    `offsets` are added to the tasks' scores, and give the classes their prior.
+    `offsets` are added to the tasks' scores, and give the classes their prior. With two classes,
+    `margins` holds quantiles of each one's held-out scores, at equal steps.
     """
 
     offers = frozenset({"targets", "classes"})
     usual_loss = MED
+    need_every_stratum = ("balanced_accuracy", "macro_f1", "auc")
     fewest: ClassVar[int] = 2
     labels: Array = field(default_factory=lambda: np.empty(0))
     multiclass: str = "ovr"
     sharpness: float | None = None
     offsets: Array | None = None
-    # These matter during a fit only.
+    margins: list[Array] | None = None
+    # These matter during a fit or an evaluation only.
+    positive: int = 1
     learns_offsets: bool = False
     class_weight: Any = None
     factors: Array | None = None
@@ -98,8 +110,8 @@ class Classes(Supervised):
         return replace(self, labels=labels, factors=factors[kept])
 
     def continuing(self, earlier: Self) -> Self:
-        calibration: dict[str, Any] = {"sharpness": earlier.sharpness, "offsets": earlier.offsets}
-        return replace(self, multiclass=earlier.multiclass, **calibration)
+        kept = "multiclass", "sharpness", "offsets", "margins"
+        return replace(self, **{name: getattr(earlier, name) for name in kept})
 
     def codes(self, y: Array) -> Array:
         """Positions in `labels`, and −1 for any other label."""
@@ -170,10 +182,49 @@ class Classes(Supervised):
         return self.learns_offsets
 
     def calibrated(self, held_out: HeldOut | None, calibrate: bool) -> Self:
-        sharpness, offsets = self.sharpness, self.offsets
+        sharpness, offsets, margins = self.sharpness, self.offsets, self.margins
         if held_out is not None:
-            sharpness, offsets = self._calibration(held_out)
-        return type(self)(self.labels, self.multiclass, sharpness if calibrate else None, offsets)
+            (sharpness, offsets), margins = self._calibration(held_out), self._margins_of(held_out)
+        sharpness, margins = (sharpness, margins) if calibrate else (None, None)
+        return type(self)(self.labels, self.multiclass, sharpness, offsets, margins)
+
+    def _margins_of(self, held_out: HeldOut) -> list[Array] | None:
+        scores, _, codes, weights = self._scored(held_out)
+        if len(self.labels) != 2 or len(np.unique(codes)) != 2:
+            return None
+        return [even_quantiles(scores[codes == k, 0], weights[codes == k]) for k in (0, 1)]
+
+    def recall_for(self, target: Any) -> tuple[int, float]:
+        """A sensitivity or a specificity, as a class's code and the share of it to be found."""
+        if not isinstance(target, Mapping) or list(target) not in (
+            ["sensitivity"],
+            ["specificity"],
+        ):
+            raise ValueError(
+                f"The threshold's target is {target!r}, but must be either a sensitivity or a "
+                "specificity, as in sensitivity=0.9."
+            )
+        ((name, share),) = target.items()
+        check_number(name, share, above=0, at_most=1)
+        return self.positive ^ (name == "specificity"), share
+
+    def threshold(self, code: int, recall: float) -> float:
+        """The probability of the second class at which this share of class `code` is found."""
+        if self.margins is None:
+            raise ValueError(
+                "A threshold needs held-out scores of two classes. This model has more classes, or "
+                "was fitted with calibrate=False, on too few rows, or by an earlier release."
+            )
+        hardest_first = self.margins[code][:: 2 * code - 1]
+        # As in conformal prediction, a new row is as likely to fall in any gap between these.
+        missed = int((1 - recall) * (len(hardest_first) + 1) + 1e-9)
+        if not missed:
+            warn(
+                f"The held-out rows of class {listing(self.labels[[code]])} are too few to promise "
+                f"that {recall:.1%} of it is found. The threshold finds all {len(hardest_first)}."
+            )
+        score = self.offset(hardest_first[[max(missed, 1) - 1], None])
+        return float(self.probabilities(score)[0, 1])
 
     def _has_offsets(self, seen: Array) -> bool:
         return self.learns_offsets and len(seen) <= _MOST_OFFSETS
@@ -276,20 +327,62 @@ class Classes(Supervised):
     def attributes(self) -> dict[str, Any]:
         return {"classes_": self.labels}
 
+    def contrasts(self) -> dict[Any, Array]:
+        """Where pairs of classes vote, a class's mean margin over the others stands for it."""
+        logits = np.eye(self.n_tasks)
+        if self._is_pairwise:
+            logits = np.column_stack([margins.mean(axis=1) for margins in self._margins(logits)])
+        by_class = [[-1.0], [1.0]] if len(self.labels) == 2 else logits.T
+        return dict(zip(self.labels.tolist(), np.array(by_class), strict=True))
+
+    def association(self, column: int) -> str:
+        return f" in {self.labels[column + (len(self.labels) == 2)]}"
+
     def predicted_by(self, estimator: Any, X: Any) -> Prediction:
-        """The estimator may know only some of the classes."""
+        """The estimator may know only some of the classes, and need not be one of ours."""
         if are_probabilities := hasattr(estimator, "predict_proba"):
             known = estimator.predict_proba(X)
+        elif not hasattr(estimator, "decision_function"):
+            known = estimator.predict(X)[:, None] == estimator.classes_
         elif (known := estimator.decision_function(X)).ndim == 1:
             known = np.column_stack([-known, known])
         scores = np.full((len(known), len(self.labels)), 0.0 if are_probabilities else -np.inf)
-        scores[:, self.codes(estimator.classes_)] = known
-        return Prediction(scores.argmax(axis=1), scores, are_probabilities)
+        scores[:, self.codes(np.asarray(estimator.classes_))] = known
+        if hasattr(estimator, "view_weights_"):  # ours predict the class of the highest score
+            return Prediction(scores.argmax(axis=1), scores, are_probabilities)
+        return Prediction(self.codes(estimator.predict(X)), scores, are_probabilities)
 
     def columns(self, prediction: Prediction) -> dict[str, Array]:
         names = [f"p({label})" for label in self.labels if prediction.are_probabilities]
         probabilities = dict(zip(names, prediction.scores.T, strict=False))
         return {"prediction": self.labels[prediction.values], **probabilities}
+
+    def code_of(self, label: Any) -> int:
+        """The label may be given as text, as at the command line."""
+        for code, known in enumerate(self.labels.tolist()):
+            if label == known or str(label) == str(known):
+                return code
+        raise ValueError(f"There is no class {label!r}, only {listing(self.labels, 20)}.")
+
+    def for_scoring(self, values: Array, positive: Any) -> Self:
+        if positive is not None and len(self.labels) > 2:
+            raise ValueError(f"positive names one of two classes; there are {len(self.labels)}.")
+        return self if positive is None else replace(self, positive=self.code_of(positive))
+
+    def chance(self, values: Array) -> dict[str, float]:
+        sizes = np.unique(values, return_counts=True)[1]
+        accuracy = sizes.max() / len(values)
+        return {"auc": 0.5, "accuracy": accuracy, "balanced_accuracy": 1 / len(sizes)}
+
+    def fairer_metric(self, values: Array) -> str | None:
+        sizes = np.unique(values, return_counts=True)[1]
+        return "balanced_accuracy" if sizes.max() > _UNEQUAL * sizes.min() else None
+
+    def evidence(self, truth: Array, metric: str) -> float:
+        sizes, detected = np.unique(truth, return_counts=True)[1], np.sum(truth == self.positive)
+        counts = {"accuracy": len(truth), "specificity": len(truth) - detected}
+        counts |= dict.fromkeys(("sensitivity", "precision", "average_precision"), detected)
+        return counts.get(metric, len(sizes) ** 2 / (1 / sizes).sum())
 
     def guess(self, values: Array, n_rows: int) -> Prediction:
         shares = np.bincount(values, minlength=len(self.labels)) / len(values)
@@ -303,11 +396,21 @@ class Classes(Supervised):
         tested, seen = actual > 0, actual + claimed > 0
         ranked = np.flatnonzero(tested & (actual < len(truth)))
         areas = [area_under_roc(truth == k, prediction.scores[:, k]) for k in ranked]
-        return {
+        found = {
             "accuracy": hits.sum() / len(truth),
             "balanced_accuracy": np.mean(hits[tested] / actual[tested]),
             "macro_f1": np.mean(2 * hits[seen] / (actual + claimed)[seen]),
             "auc": float(np.mean(areas)) if areas else np.nan,
+        }
+        if len(self.labels) > 2:
+            return found
+        with np.errstate(invalid="ignore"):
+            recalls, precisions, k = hits / actual, hits / claimed, self.positive
+        return found | {
+            "sensitivity": recalls[k],
+            "specificity": recalls[1 - k],
+            "precision": precisions[k],
+            "average_precision": average_precision(truth == k, prediction.scores[:, k]),
         }
 
     def gains(self, truth: Array, prediction: Prediction) -> Array:
@@ -321,6 +424,14 @@ def area_under_roc(positive: Array, scores: Array) -> float:
     """How often a positive outranks a negative."""
     mean_rank = stats.rankdata(scores)[positive].mean()
     return float((mean_rank - (positive.sum() + 1) / 2) / (~positive).sum())
+
+
+def average_precision(positive: Array, scores: Array) -> float:
+    """The mean, over the positives, of the precision at each one's score."""
+    if not positive.any():
+        return np.nan
+    every, own = np.sort(-scores), np.sort(-scores[positive])
+    return float(np.mean(own.searchsorted(own, "right") / every.searchsorted(own, "right")))
 
 
 _IS_IT_AN_ID = "Is it a sample ID, or a regression target?"

@@ -16,11 +16,12 @@ from kernelweave._outcomes.outcome import (
     Supervised,
     Tally,
     Targets,
+    even_quantiles,
     refuse_records,
 )
+from kernelweave._outcomes.survival import is_survival
 from kernelweave._solvers.machine import Task
 
-_MOST_ERRORS = 1000
 _FEWEST_FOR_OUTLIER, _WILD_SHARE = 30, 0.7
 
 
@@ -39,6 +40,8 @@ class Numbers(Supervised):
 
     def read(self, y: Any, n_rows: int) -> Array:
         refuse_records(y)
+        if is_survival(y):
+            warn("y has a time and an event, and regression ignores censoring. Use MKLSurvival.")
         try:
             y = check_array(unmasked(y), ensure_2d=False, dtype=np.float64, input_name="y")
         except ValueError as error:
@@ -117,10 +120,8 @@ class Numbers(Supervised):
         if held_out is None or not len(held_out.scores):
             return self if calibrate else replace(self, errors=None)
         targets = held_out.targets.take(slice(None) if held_out.rows is None else held_out.rows)
-        count = min(len(targets.values), _MOST_ERRORS)
-        levels, errors = (np.arange(count) + 0.5) / count, np.abs(held_out.scores - targets.values)
-        quantiles = np.quantile(errors, levels, 0, method="inverted_cdf", weights=targets.weights)
-        return replace(self, errors=quantiles)
+        errors = np.abs(held_out.scores - targets.values)
+        return replace(self, errors=even_quantiles(errors, targets.weights))
 
     def interval(self, scores: Array, coverage: float) -> Array:
         """Each prediction less and plus the conformal quantile of the held-out errors."""
@@ -141,6 +142,12 @@ class Numbers(Supervised):
         if self.flat:
             return {"prediction": prediction.values[:, 0]}
         return {f"prediction{k}": values for k, values in enumerate(prediction.values.T, 1)}
+
+    def association(self, column: int) -> str:
+        return f" with target {column}" * (self.n_targets > 1)
+
+    def chance(self, values: Array) -> dict[str, float]:
+        return {"r2": 0.0}
 
     def guess(self, values: Array, n_rows: int) -> Prediction:
         return Prediction(np.tile(values.mean(axis=0), (n_rows, 1)), np.empty((n_rows, 0)))

@@ -13,6 +13,8 @@ from kernelweave._data.identity import combined_hashes
 from kernelweave._solvers.losses import Loss, SquaredError
 from kernelweave._solvers.machine import Task
 
+_MOST_QUANTILES = 1000
+
 
 @dataclass
 class Targets:
@@ -81,6 +83,9 @@ class Prediction:
     values: Array
     scores: Array
     are_probabilities: bool = False
+
+    def take(self, rows: Index) -> Self:
+        return type(self)(self.values[rows], self.scores[rows], self.are_probabilities)
 
 
 MIXED_LABELS = "Unknown label type: y mixes text and other values. Use y.astype(str)."
@@ -195,6 +200,14 @@ class Outcome:
         """The estimator's fitted attributes that describe the outcome."""
         return {}
 
+    def contrasts(self) -> dict[Any, Array]:
+        """What an explanation can be of, such as a class, each as a weight for every task."""
+        return dict(enumerate(np.eye(self.n_tasks)))
+
+    def association(self, column: int) -> str:
+        """What follows "up" or "down" for a feature that goes with a column of `standardised`."""
+        return ""
+
     def predicted_by(self, estimator: Any, X: Any) -> Prediction:
         """Through the estimator's public methods."""
         return Prediction(estimator.predict(X), estimator.decision_function(X))
@@ -208,26 +221,66 @@ class Outcome:
 class Supervised(Outcome):
     """An outcome that `evaluate` can score."""
 
+    # Scores that a fold gives wrongly if it lacks a stratum.
+    need_every_stratum: ClassVar[tuple[str, ...]] = ()
+
+    def one_target(self, y: Any) -> Any:
+        if np.ndim(y) == 2 and np.shape(y)[1] != 1:
+            raise ValueError(f"evaluate takes one target, but y is {np.shape(y)}. Pass one column.")
+        return np.ravel(y) if np.ndim(y) == 2 else y
+
+    def label_columns(self, values: Array) -> dict[str, Array]:
+        return {"label": self.decode(values)}
+
+    def can_learn(self, values: Array) -> bool:
+        return len(np.unique(values)) > 1
+
+    def for_scoring(self, values: Array, positive: Any) -> Self:
+        """With what its metrics need to know of all the rows, and the class that they detect."""
+        if positive is not None:
+            raise ValueError("positive names one of two classes, and this task has none.")
+        return self
+
+    def chance(self, values: Array) -> dict[str, float]:
+        """Some metrics of the best model that ignores X. The first is the keenest test."""
+        raise NotImplementedError
+
+    def fairer_metric(self, values: Array) -> str | None:
+        """What to lead with, if the first metric would flatter a model of these values."""
+        return None
+
+    def evidence(self, truth: Array, metric: str) -> float:
+        """The most independent rows that a share, such as accuracy, can be worth."""
+        return len(truth)
+
     def guess(self, values: Array, n_rows: int) -> Prediction:
         """The best prediction from these training values alone."""
         raise NotImplementedError
 
     def metrics(self, truth: Array, prediction: Prediction) -> dict[str, float]:
-        """By name, with the leading one first."""
+        """By name, with the default one first."""
         raise NotImplementedError
 
     def gains(self, truth: Array, prediction: Prediction) -> Array:
-        """Each row's part in the leading metric, which is their mean."""
-        raise NotImplementedError
+        """Each row's part in the default metric, which is their mean; NaN if it is no mean."""
+        return np.full(len(truth), np.nan)
 
     def independence(self, values: Array, categories: Array) -> float:
         """The p-value of a test that the values do not depend on these categories."""
         raise NotImplementedError
 
 
+def even_quantiles(values: Array, weights: Array) -> Array:
+    """Along the first axis, at equal steps: the values themselves in order, if they are few."""
+    count = min(len(values), _MOST_QUANTILES)
+    levels = (np.arange(count) + 0.5) / count
+    return np.quantile(values, levels, 0, method="inverted_cdf", weights=weights)
+
+
 def refuse_records(y: Any) -> None:
     if fields := getattr(getattr(y, "dtype", None), "names", None):
         raise ValueError(
             f"y is a structured array with the fields {', '.join(fields)}, as survival data is, "
-            f"but classes or numbers are needed here. Pass one field, such as y[{fields[0]!r}]."
+            f"but classes or numbers are needed here. Use MKLSurvival, or pass one field, such "
+            f"as y[{fields[0]!r}]."
         )

@@ -35,6 +35,8 @@ def read_data(
     views: Mapping[str, FileName] | None = None,
     labels: FileName | None = None,
     label_column: str | int | None = None,
+    time: str | int | None = None,
+    event: str | int | None = None,
     columns: Mapping[str, Any] | None = None,
     groups: FileName | int | None = None,
     splits: FileName | None = None,
@@ -45,6 +47,7 @@ def read_data(
     match_ids: bool = False,
     raw: bool = False,
     like: Any = None,
+    allow_absent_columns: bool = False,
     **table_options: Any,
 ) -> Dataset:
     """Read views, labels and groups from files, and match their rows.
@@ -60,6 +63,7 @@ def read_data(
     views : dict of view name to file
     labels : the file of labels
     label_column : the labels' column or variable, by name or by number from 1
+    time, event : for survival, the columns of the time and of whether the event was observed
     columns : dict of view name to columns of `data`: a prefix, a range such as "2-10", or a list
     groups : a column, or a file, that says which samples belong together
     splits : a column, or a file of columns, that holds train and test, or each sample's fold
@@ -71,6 +75,8 @@ def read_data(
     raw : keep the tables' words, dates and lists as typed columns of a frame. Otherwise, and beside
         a sparse view, each word becomes a column of 0 and 1. With `like`, that decides.
     like : a fitted model or an earlier result, whose views and columns these files must match
+    allow_absent_columns : count those of its columns that a file lacks as missing; a model's own
+        setting of this name also allows it
     **table_options : `id_column`, `drop`, `categorical`, `missing`, `header`, `samples_in`,
         `skip_rows`, `separator`, `decimal`, `date_order`, `encoding`; each one value, or a dict
         by view name
@@ -83,7 +89,12 @@ def read_data(
     """
     _check_options(table_options)
     check_choice("task", task, (None, "classification", "regression"))
-    expected = None if like is None else Expected.of(like)
+    expected = None if like is None else Expected.of(like, list(views or ["data"]))
+    if expected is not None:
+        expected.allow_absent = allow_absent_columns or getattr(like, "allow_absent_columns", False)
+    if (time is None) != (event is None) or (time is not None and (label_column or task)):
+        raise InputError("Survival needs both --time and --event, and no --label-column or --task.")
+    label_column = label_column if time is None else time
     label = None if label_column is None else str(label_column)
     extras = {"groups": groups, "splits": splits}
     wanted = {role: str(value) for role, value in extras.items() if value is not None}
@@ -92,7 +103,7 @@ def read_data(
     if labels is not None:
         files["labels"] = Address.of(labels)
     elif label is not None:
-        claimed.append(label)
+        claimed += [label, *[str(event)] * (event is not None)]
     hints = Hints(claimed=claimed, raw=raw or bool(expected and expected.kinds))
     hints.features = () if expected is None else expected.source_names()
     hints.picked = [str(picked) for picked in (columns or {}).values() if len(columns or ()) == 1]
@@ -107,8 +118,14 @@ def read_data(
             annotations["groups"] = sources.column("groups", wanted["groups"])
         if "splits" in wanted:
             annotations |= _read_splits(sources, wanted["splits"])
+        if event is not None:
+            annotations["event"] = sources.column("event", str(event))
         if (block := sources.labels(label, labelled)) is not None:
             annotations["labels"] = block
+            if event is None:
+                sources.warn_of_censoring(block)
+        elif event is not None:
+            del annotations["event"]
         raw = raw and not any(sparse.issparse(view.values) for view in sources.arrays.values())
         blocks = read_views(sources, columns or {}, expected, raw)
     if expected is not None:

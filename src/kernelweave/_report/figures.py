@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import confusion_matrix, roc_curve
+from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from kernelweave._arrays import Array
+from kernelweave._outcomes.censoring import kaplan_meier, life_table
 from kernelweave._outcomes.classes import area_under_roc
 
 _BLUE, _GREY, _INK = "#1f63a8", "#8a929b", "#1d232a"
@@ -117,9 +118,9 @@ def confusion(truth: Array, predicted: Array, classes: Array) -> Axes:
     return axes
 
 
-def roc(truth: Array, probabilities: Array, classes: Array) -> Axes:
+def roc(truth: Array, probabilities: Array, classes: Array, codes: Sequence[int]) -> Axes:
     axes = _unit_square("false positive rate", "true positive rate")
-    shown = [k for k in range(len(classes) == 2, len(classes)) if 0 < (truth == k).mean() < 1]
+    shown = [k for k in codes if 0 < (truth == k).mean() < 1]
     many: dict[str, Any] = {"color": _BLUE, "alpha": 0.3} if len(shown) > _MOST_COLOURS else {}
     lines, names = [], []
     for k, name in zip(shown, _short(classes[shown]), strict=True):
@@ -130,13 +131,15 @@ def roc(truth: Array, probabilities: Array, classes: Array) -> Axes:
     return axes
 
 
-def calibration(truth: Array, probabilities: Array) -> Axes:
-    """With two classes, of the second one's probability; with more, of the chosen class's."""
-    if probabilities.shape[1] == 2:
-        happened, stated = truth == 1, probabilities[:, 1]
-    else:
-        happened, stated = truth == probabilities.argmax(axis=1), probabilities.max(axis=1)
-    bins = int(np.clip(len(truth) // 25, 2, 10))
+def precision_recall(is_positive: Array, probabilities: Array) -> Axes:
+    axes = _unit_square("recall, or sensitivity", "precision", [is_positive.mean()] * 2)
+    precision, recall, _ = precision_recall_curve(is_positive, probabilities)
+    axes.step(recall, precision, where="post", color=_BLUE, lw=1.5)
+    return axes
+
+
+def calibration(happened: Array, stated: Array) -> Axes:
+    bins = int(np.clip(len(stated) // 25, 2, 10))
     observed, expected = calibration_curve(
         happened, stated.clip(0, 1), pos_label=True, n_bins=bins, strategy="quantile"
     )
@@ -145,9 +148,9 @@ def calibration(truth: Array, probabilities: Array) -> Axes:
     return axes
 
 
-def _unit_square(x_title: str, y_title: str) -> Axes:
+def _unit_square(x_title: str, y_title: str, dashed: Sequence[float] = (0, 1)) -> Axes:
     axes = _axes(_SQUARE, x_title, y_title)
-    axes.plot([0, 1], [0, 1], color=_GREY, lw=0.8, ls="--")
+    axes.plot([0, 1], dashed, color=_GREY, lw=0.8, ls="--")
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return axes
 
@@ -160,9 +163,60 @@ def agreement(truth: Array, predicted: Array) -> Axes:
     return axes
 
 
-def sample_map(points: Array, values: Array, classes: Sequence[Any] | Array) -> Axes:
-    """`values` holds class codes, or targets if there are no classes."""
-    axes = _axes(_SQUARE, "first component", "second component")
+def permutations(scores: pd.Series, observed: float, title: str) -> Axes:
+    axes = _axes((_SQUARE[0], 2.6), title, "permutations")
+    axes.hist(scores.dropna(), 20, color=_GREY)
+    axes.axvline(observed, color=_BLUE, lw=2)
+    return axes
+
+
+def by_size(by_split: pd.DataFrame, whole: float, title: str, percent: bool) -> Axes:
+    """A column for each size of panel: a dot for each split, and a line through the means."""
+    axes, sizes = _axes(_SQUARE, "number of features", title), list(by_split.columns)
+    axes.plot(sizes, by_split.T.to_numpy(), "o", color=_BLUE, alpha=0.3, ms=4, mew=0)
+    axes.plot(sizes, by_split.mean(), "o-", color=_BLUE)
+    axes.axhline(whole, color=_GREY, lw=0.8, ls="--")
+    axes.set_xscale("log")
+    axes.set_xticks(sizes, list(map(str, sizes)))
+    axes.minorticks_off()
+    if percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return axes
+
+
+def survival_curves(values: Array, codes: Array, names: Array) -> Axes:
+    """Kaplan-Meier curves of some groups, above their numbers at risk."""
+    groups, last = np.unique(codes), values[:, 0].max() or 1
+    heights = [3.4, 0.25 * len(groups)]
+    figure = Figure((_SQUARE[0], sum(heights) + 0.5), layout="constrained")
+    axes, table = figure.subplots(2, height_ratios=heights)
+    ticks = (ticks := np.array(MaxNLocator(5).tick_values(0, last)))[ticks <= last]
+    for row, code in enumerate(groups):
+        own = values[codes == code]
+        times = np.unique(np.r_[0, own[:, 0]])
+        times = np.r_[times[:: -(-len(times) // _MOST_POINTS)], times[-1]]
+        (line,) = axes.step(times, kaplan_meier(own, times), where="post", lw=1.5)
+        censored = times[np.isin(times, own[own[:, 1] == 0, 0])]
+        axes.plot(censored, kaplan_meier(own, censored), "|", color=line.get_color(), ms=5)
+        for time, count in zip(ticks, life_table(own, ticks)[0], strict=True):
+            table.text(time, row, f"{count:.0f}", ha="center", va="center", size=9)
+    limits = -0.06 * last, 1.04 * last
+    axes.set(
+        xlabel="time", ylabel="share without the event", xticks=ticks, xlim=limits, ylim=(0, 1.03)
+    )
+    table.set(xlim=limits, ylim=(len(groups) - 0.5, -0.5), xticks=[], frame_on=False)
+    table.set_title("number at risk", size=9, loc="left")
+    table.tick_params(left=False, labelsize=9)
+    table.set_yticks(range(len(groups)), _short(names[groups]))
+    for row, label in enumerate(table.get_yticklabels()):
+        label.set_color(f"C{row}")
+    return axes
+
+
+def sample_map(points: Array, shares: Array, values: Array, classes: Any, title: str = "") -> Axes:
+    """`values` holds class codes or, if there are no classes, numbers; NaN is drawn in grey."""
+    titles = (f"component {k}: {share:.0%} of the variance" for k, share in enumerate(shares, 1))
+    axes = _axes(_SQUARE, *titles)
     axes.set(xticks=[], yticks=[])
     if 0 < len(classes) <= _MOST_COLOURS:
         dots = [
@@ -172,7 +226,8 @@ def sample_map(points: Array, values: Array, classes: Sequence[Any] | Array) -> 
         axes.legend(dots, _short(classes), loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0)
     else:
         colours = "turbo" if len(classes) else "viridis"
+        axes.plot(*points[np.isnan(values)].T, "o", color="#d3d8de", ms=4, mew=0, zorder=0)
         cloud = axes.scatter(points[:, 0], points[:, 1], 16, values, cmap=colours, alpha=0.8, lw=0)
         if not len(classes):
-            axes.figure.colorbar(cloud, label="target")
+            axes.figure.colorbar(cloud, label=title)
     return axes

@@ -1,8 +1,10 @@
 """From typed columns to numbers. An encoder is plain data: what it learned of one column."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from string import punctuation
 from typing import Any, Self
 
 import numpy as np
@@ -37,6 +39,11 @@ class Values:
     def learn(cls, column: pd.Series) -> Self:
         return cls(max((np.size(cell) for cell in column.dropna()[:1]), default=1))
 
+    @property
+    def suffixes(self) -> list[str]:
+        """What follows the column's name in the name of each number that it becomes."""
+        return [f"[{k}]" for k in range(self.width)] if self.width > 1 else [""]
+
     def __call__(self, column: pd.Series) -> Table:
         if column.dtype != object:
             return column.to_numpy()[:, None]
@@ -66,6 +73,10 @@ class Dates:
     def width(self) -> int:
         return 1 + 2 * len(self.periods)
 
+    @property
+    def suffixes(self) -> list[str]:
+        return ["", *(f" ({period:.0f}-day cycle)" for period in np.tile(self.periods, 2))]
+
     def __call__(self, column: pd.Series) -> Table:
         angles = 2 * np.pi * (days := _days(column))[:, None] / self.periods
         return np.column_stack([days, np.sin(angles), np.cos(angles)])
@@ -88,6 +99,10 @@ class Categories:
     @property
     def width(self) -> int:
         return len(self.levels)
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [f"={level}" for level in self.levels]
 
     @cached_property
     def _encoder(self) -> OneHotEncoder:
@@ -139,6 +154,13 @@ class Terms:
     def _counter(self) -> CountVectorizer:
         return CountVectorizer(vocabulary=self.terms, dtype=np.float64, **_ANALYSERS[self.unit])
 
+    @cached_property
+    def cut(self) -> Callable[[str], list[str]]:
+        return self._counter.build_analyzer()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"unit": self.unit, "terms": self.terms, "rarity": self.rarity}
+
     def __call__(self, texts: Array) -> Table:
         counts = _counted(self._counter.transform, self.unit, texts)
         counts.data = (1 + np.log(counts.data)) * self.rarity[counts.indices]
@@ -170,6 +192,28 @@ class Texts:
     def width(self) -> int:
         widths = [len(part.terms) for part in self.terms]
         return max(sum(widths) + (self.pretrained.width if self.pretrained else 0), 1)
+
+    @property
+    def suffixes(self) -> list[str]:
+        terms = [f": {term.strip()}" for part in self.terms for term in part.terms]
+        return terms + [" (embedding)"] * (self.width - len(terms))
+
+    def by_word(self, text: str, amounts: Array) -> dict[str, float]:
+        """One text's amount for each feature, summed under the suffixes of its words and phrases.
+
+        That of a character n-gram is shared among the words that hold it.
+        """
+        totals, start = defaultdict[str, float](float), 0
+        for part in self.terms:
+            words = defaultdict[str, list[str]](list)
+            for word in text.lower().split() if part.unit == "characters" else ():
+                for term in part.cut(word):
+                    words[term].append(word.strip(punctuation) or word)
+            for k in np.flatnonzero(amounts[start : start + len(part.terms)]):
+                for word in (owners := words.get(part.terms[k], [part.terms[k]])):
+                    totals[f": {word}"] += amounts[start + k] / len(owners)
+            start += len(part.terms)
+        return totals | ({" (embedding)": amounts[start:].sum()} if self.pretrained else {})
 
     def __call__(self, column: pd.Series) -> Table:
         codes, texts = pd.factorize(column.fillna("").to_numpy(object))

@@ -10,27 +10,37 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from kernelweave._arrays import Array, Table, reciprocal, row_chunks
 from kernelweave._transforms.scaling import Quantile, Root, Scaling
 from kernelweave._transforms.training_view import TrainingView
 
-_FALSE_DISCOVERY_RATE = 0.05
+FALSE_DISCOVERY_RATE = 0.05
 
 
 @dataclass
 class Labels:
-    """`targets` is (n_rows, n_outputs). Each row of `weights` gives one screening's row weights."""
+    """Each row of `weights` gives one screening's row weights. `targets` is (n_rows, n_outputs),
+    or has a first axis for screenings that differ in them.
+    """
 
     targets: Any
     weights: Array
 
 
 def log_p_values(view: TrainingView, labels: Labels) -> Array:
-    """(n_screenings, n_columns), from one pass over the view."""
+    """(n_screenings, n_columns)."""
+    return log_tails(*score_tests(view, labels))
+
+
+def score_tests(view: TrainingView, labels: Labels) -> tuple[Array, Array]:
+    """From one pass over the view: the statistics, as (n_screenings, n_tests, n_columns) with the
+    test of a trend first, and each screening's degrees of freedom.
+    """
     weights = labels.weights * (view.weights > 0)
-    contrasts = [_contrasts(labels.targets, row) for row in weights]
+    targets = np.broadcast_to(labels.targets, (*weights.shape, labels.targets.shape[-1]))
+    contrasts = list(map(_contrasts, targets, weights))
     stacked, shares = np.hstack(contrasts), weights * reciprocal(weights.sum(1, keepdims=True))
     # Ranks would make a sparse view dense, and square roots tame its tails well enough.
     is_dense = view.density >= 0.5
@@ -46,17 +56,25 @@ def log_p_values(view: TrainingView, labels: Labels) -> Array:
 
     products, means, squares = np.split(sums, [-2 * len(weights), -len(weights)], axis=1)
     variances = np.where(squares - means**2 > 1e-12 * squares, squares - means**2, 0)
-    ends = np.cumsum([part.shape[1] for part in contrasts])
-    found = np.zeros((len(weights), view.width))
-    for k, part in enumerate(np.split(products, ends[:-1], axis=1)):
-        statistic = ((part**2).sum(axis=1) * reciprocal(variances[:, k])).max(axis=0)
-        found[k] = _log_tail(statistic, part.shape[1]) + np.log(len(sums))
-    return found
+    degrees = np.array([part.shape[1] for part in contrasts])
+    parts = np.split(products, np.cumsum(degrees)[:-1], axis=1)
+    statistics = np.array([(part**2).sum(axis=1) for part in parts])
+    return statistics * reciprocal(variances).swapaxes(0, 1), degrees
+
+
+def log_tails(statistics: Array, degrees: Array) -> Array:
+    """Of each column's better test, with Bonferroni's correction. Far in the tail, where the
+    probability underflows, the order of the columns is kept.
+    """
+    best = statistics.max(axis=1)
+    tail = special.chdtrc(np.maximum(degrees, 1)[:, None], best)
+    logs = np.where(tail > 1e-300, np.log(np.maximum(tail, 1e-300)), -691 - best)
+    return logs + np.log(statistics.shape[1])
 
 
 def count_discoveries(log_p: Array) -> int:
     """How many columns pass the procedure of Benjamini and Hochberg."""
-    limits = np.log(_FALSE_DISCOVERY_RATE * np.arange(1, len(log_p) + 1) / len(log_p))
+    limits = np.log(FALSE_DISCOVERY_RATE * np.arange(1, len(log_p) + 1) / len(log_p))
     return int(np.flatnonzero(np.sort(log_p) <= limits).max(initial=-1)) + 1
 
 
@@ -71,9 +89,3 @@ def _contrasts(targets: Array, weights: Array) -> Array:
         out[used] = weights[used, None] * (ranks - np.average(ranks, 0, weights[used]))
     basis, sizes, _ = np.linalg.svd(out, full_matrices=False)
     return basis[:, sizes > 1e-8 * sizes.max() + 1e-9 * weights.max()]
-
-
-def _log_tail(statistic: Array, degrees: int) -> Array:
-    """Far in the tail, where the probability underflows, the order of the columns is kept."""
-    tail = stats.chi2.sf(statistic, max(degrees, 1))
-    return np.where(tail > 1e-300, np.log(np.maximum(tail, 1e-300)), -691 - statistic)

@@ -60,6 +60,17 @@ class Transforms:
         """Which tables come out in no need of a scaling."""
         return [isinstance(step, Encoding) and step.factors is not None for step in self.steps]
 
+    def origins(self, layout: Layout, view: int) -> tuple[Array, list[str]]:
+        """For each feature of a view under no step or an `Encoding`: the position of its column in
+        the view, and its name.
+        """
+        names, step = layout.feature_names(view), self.steps[view]
+        if step is None:
+            return np.arange(len(names)), names
+        pairs = list(zip(names, step.encoders, strict=True))
+        columns = np.repeat(np.arange(len(names)), [encoder.width for _, encoder in pairs])
+        return columns, [name + suffix for name, encoder in pairs for suffix in encoder.suffixes]
+
     def fitted(self, sample: Sample, y: Any, weights: Array) -> Self:
         """Fitted to the rows of nonzero weight that have each view."""
         steps = list(self.steps)

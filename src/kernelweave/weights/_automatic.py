@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._solvers.newton_system import inverse_root
-from kernelweave.weights._base import Problem, Weighting, summing_to_one
+from kernelweave.weights._base import LearnedWeights, Problem, Weighting, summing_to_one
 from kernelweave.weights._gaussian_process import (
     Cost,
     GaussianProcess,
@@ -38,7 +38,7 @@ class Automatic(Weighting):
     uses_model = False
     required_labels = "targets"
 
-    def learn(self, problem: Problem) -> Array:
+    def learn(self, problem: Problem) -> Array | LearnedWeights:
         supervised = problem.uses_labels
         process, weights = (
             GaussianProcess(problem, supervised, smoothed=True),
@@ -52,7 +52,7 @@ class Automatic(Weighting):
                 weights = process.optimise(held_out, 20)
             weights = process.pruned(weights, _PRUNED_SHARE)
             weights = _with_fewer_distances(problem, process, held_out, weights)
-        return _with_supervised(problem, process, weights) if supervised.any() else weights
+        return with_supervised(problem, process, weights) if supervised.any() else weights
 
 
 def _blend(process: GaussianProcess, held_out: Cost, problem: Problem) -> Array:
@@ -113,7 +113,7 @@ def _with_fewer_distances(
     return weights
 
 
-def _with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> Array:
+def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> Array:
     """The mix of `base` and the kernels that saw the labels with the least cross-validated loss."""
     supervised, folds, dtype = problem.uses_labels, problem.folds(), problem.gram.dtype
     variance = base @ reciprocal(process.all_scales)

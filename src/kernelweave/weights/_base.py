@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array
 from kernelweave._gram.gram import Gram
+from kernelweave._kernels.formulas import Linear
+from kernelweave._solvers.cox import CoxMachine
 from kernelweave._solvers.losses import SquaredHinge
 from kernelweave._solvers.machine import Machine, MarginMachine
 from kernelweave._solvers.pairs import step_limit
@@ -120,6 +122,13 @@ class Problem:
         return self.gram.uses_labels
 
     @property
+    def is_linear(self) -> Array:
+        """A mask of the linear kernels."""
+        kernels = self.gram.kernels
+        bases = [isinstance(member.formula, Linear) for member in kernels.members]
+        return np.array(bases + [False] * len(kernels.products))
+
+    @property
     def varying(self) -> Array:
         """A mask of the kernels that tell any two rows apart; all of them, if none does."""
         gram, kernels = self.gram, self.gram.kernels
@@ -143,6 +152,16 @@ class Problem:
         machine = MarginMachine(model.gram, model.tasks, SquaredHinge, model.tol, model.limit)
         return Optimum(machine, weights, C, None, np.inf)
 
+    def working_response(self, variances: Array) -> tuple[Array, Array]:
+        """For survival: the targets and row weights of the least squares problem that matches the
+        loss at its optimum, when the scores have the covariance Σ variances[k] K_k.
+        """
+        machine = self._machine
+        assert isinstance(machine, CoxMachine)
+        fit = machine.fit(variances[None], 1.0, self._coef)
+        self._coef = fit.coef
+        return machine.working_response(fit)
+
     def reserve(self, n_bytes: int) -> object:
         """Count this much against `max_memory`, for as long as the result lives."""
         return self.gram.resources.memory.reserve(n_bytes, "Learning weights")
@@ -162,12 +181,14 @@ class LearnedWeights:
     gap : how far J at these weights is above its optimum; it is added to the duality gap
     converged : False makes the estimator warn
     coef : the model's coefficients at these weights, from which its fit will start; optional
+    strength : the c or C that suits them, of which the nearest candidate is taken; optional
     """
 
     weights: Array
     gap: float = 0.0
     converged: bool = True
     coef: Array | None = None
+    strength: float | None = None
 
 
 class Weighting(BaseEstimator):

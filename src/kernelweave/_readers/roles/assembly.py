@@ -11,6 +11,7 @@ from kernelweave._checks import listing, warn
 from kernelweave._data.giveaways import find_giveaways, is_missing_code
 from kernelweave._data.ids import normalized_id
 from kernelweave._data.sample import absent_rows
+from kernelweave._outcomes.survival import Survival, read_events, read_times
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.guesses.header import counts_up
@@ -48,7 +49,7 @@ def assemble(
         kept |= np.append(_present(view, name), False)[view_rows[name]]
     _note_left_out(notes, ids[~kept], "no value in any view")
     if "labels" in values:
-        unlabelled = pd.isna(values["labels"])
+        unlabelled = pd.isna(values["labels"]) | pd.isna(values.get("event", 0))
         _note_left_out(notes, ids[kept & unlabelled], "no label")
         kept &= ~unlabelled
         if spare := len(annotations["labels"]) - (rows["labels"] >= 0).sum():
@@ -77,7 +78,14 @@ def assemble(
         dataset.tables = {name: tables[name] for name in expected.widths if name in tables}
         dataset._widths, dataset._columns = expected.widths, expected.columns
         dataset._layout = expected.layout
-    if (labels := values.pop("labels", None)) is not None:
+    if "event" in values:
+        dataset.task, dataset.y = (
+            "survival",
+            _survival(annotations, values.pop("labels"), values.pop("event")),
+        )
+        if expected is None:
+            _warn_of_labels(dataset, dataset.y["time"], annotations["labels"].source)
+    elif (labels := values.pop("labels", None)) is not None:
         series = pd.Series(labels.astype(float if labels.dtype.kind in "fiu" else object))
         dataset.task, dtype = decide_task(series, task, annotations["labels"])
         dataset.y = labels.astype(str).astype(object) if dtype is str else labels.astype(dtype)
@@ -95,12 +103,24 @@ def assemble(
     return dataset
 
 
+def _survival(blocks: dict[str, Block], times: Array, events: Array) -> Array:
+    time, event = ((blocks[role].columns or [role])[0] for role in ("labels", "event"))
+    try:
+        columns = (
+            read_times(pd.Series(times, name=time)),
+            read_events(pd.Series(events, name=event)),
+        )
+    except ValueError as error:
+        raise InputError(f"{blocks['labels'].source}: {error}") from None
+    return Survival().decode(np.column_stack(columns))
+
+
 def _warn_of_labels(dataset: Dataset, y: Array, source: str) -> None:
     for code in np.unique(y[is_missing_code(y)]) if y.dtype.kind in "if" else ():
         warn(f"{source} has the label {code:g}. If it means no value, use --missing {code:g}.")
     for view, table in dataset._unexpanded.items():
         names = getattr(table, "columns", dataset._columns[view] or range(1, table.shape[1] + 1))
-        if found := [names[k] for k in find_giveaways(table, y, dataset.task == "regression")]:
+        if found := [names[k] for k in find_giveaways(table, y, dataset.task != "classification")]:
             warn(
                 f"In view {view!r}, column {listing(found, 20)} gives the labels away. Unless it "
                 "will be known for new samples, leave it out with --drop."

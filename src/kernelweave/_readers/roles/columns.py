@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._checks import listing
+from kernelweave._checks import listing, warn
 from kernelweave._data.join import check_view_name
 from kernelweave._readers.formats.block import Block, Bundle, distinct_names
 from kernelweave._readers.formats.files import InputError
@@ -24,6 +24,10 @@ from kernelweave._readers.guesses.header import Hints
 UNNAMED = "column "  # followed by its number, this names a column that has no name
 UNNAMED_INDEXES = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
 _LABEL_NAMES = ("label", "labels", "class", "target")
+_TIME = re.compile(r"time|month|days|years|surv|duration|follow|^(os|[dpr]fs)$", re.IGNORECASE)
+_EVENT = re.compile(
+    r"event|status|cens|dea(d|th)|died|deceased|vital|^(os|[dpr]fs)$", re.IGNORECASE
+)
 _FEW_CLASSES, _MOST_PROBLEMS = 20, 30
 
 
@@ -197,8 +201,23 @@ class Sources(Generic[T]):
         for table in self.all_tables:
             if len(found := table.select(name)) == 1:  # a pattern that fits one column
                 return self._take(table, found[0], role)
-        flag = role if role in ("groups", "splits") else "label-column"
+        flag = role if role in ("groups", "splits", "event") else "label-column"
         raise InputError(f"--{flag} {name}: there is no such column. {self._contents()}")
+
+    def warn_of_censoring(self, labels: Block) -> None:
+        """Labels that look like a time, beside a column that looks like its event."""
+        name = (labels.columns or [""])[0]
+        if labels.values.dtype.kind not in "fiu" or not _TIME.search(name):
+            return
+        names = [table.names[k] for table in self.all_tables for k in table.free()]
+        names += [other for bundle in self.bundles for other in bundle.annotations]
+        events = sorted(filter(_EVENT.search, names), key=lambda other: other[:2] != name[:2])
+        if events and len(np.unique(labels.values)) > 2:
+            warn(
+                f"The labels in {name!r} look like times to the event in {events[0]!r}, and are "
+                "being taken as exact, with no censoring. For survival analysis, use "
+                f"--time {name!r} --event {events[0]!r}."
+            )
 
     def _take(self, table: Columns, position: int, role: str) -> Block:
         table.taken.add(position)

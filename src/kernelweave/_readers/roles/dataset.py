@@ -38,7 +38,7 @@ class Dataset:
     splits : the positions of each saved split's training and test rows, or None
     ids : the samples' IDs as text, or their row numbers, from 1, if the files have none
     has_ids : whether the files have IDs
-    task : "classification", "regression", or None without labels
+    task : "classification", "regression", "survival", or None without labels
     precomputed : whether the views are kernels
     date_order : "day-first" or "month-first", if dates were written with the year last
     """
@@ -132,7 +132,12 @@ class Dataset:
     def __repr__(self) -> str:
         lines = [counted(len(self.ids), "sample")]
         lines += [f"  view {name}: {self._describe(name)}" for name in self._widths]
-        if self.y is not None and self.task == "regression":
+        if self.y is not None and self.task == "survival":
+            times, events = self.y["time"], counted(int(self.y["event"].sum()), "event")
+            lines.append(
+                f"  survival: {events}, and times from {times.min():.4g} to {times.max():.4g}"
+            )
+        elif self.y is not None and self.task == "regression":
             lines.append(f"  regression: targets from {self.y.min():.4g} to {self.y.max():.4g}")
         elif self.y is not None:
             classes, counts = np.unique(self.y, return_counts=True)

@@ -14,6 +14,7 @@ from kernelweave._readers.formats.files import InputError, check_cells
 from kernelweave._readers.roles.sheet import Sheet
 from kernelweave._readers.roles.values import FEW_CATEGORIES, Column, read_columns
 
+ALLOW_ABSENT = "To count them as missing, use --allow-absent-columns."
 _PLURALS = {"number": "numbers", "category": "categories", "date": "dates", "vector": "lists"}
 Source = tuple[str, str | None]  # a table's column, and one of its words if it is expanded
 
@@ -95,7 +96,7 @@ def read_known_features(
     if absent := [name for name, _ in sources if name.casefold() not in folded]:
         raise InputError(
             f"{sheet.source} lacks {len(absent)} of the {len(columns)} columns that the model was "
-            f"fitted on: {listing(absent)}. Its own are {listing(sheet.names)}."
+            f"fitted on: {listing(absent)}. Its own are {listing(sheet.names)}. {ALLOW_ABSENT}"
         )
     places = [positions.get(name, folded[name.casefold()]) for name, _ in sources]
     unclear = [sheet.names[k] for k in places if sheet.names[k] != sheet.header[k]]

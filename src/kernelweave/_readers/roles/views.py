@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kernelweave._arrays import Array, dense
 from kernelweave._checks import listing, warn
 from kernelweave._data.ids import normalized_id
 from kernelweave._data.layout import Layout
@@ -19,7 +21,12 @@ from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.guesses.header import counts_up
 from kernelweave._readers.roles.columns import UNNAMED, Sources
 from kernelweave._readers.roles.dataset import Dataset
-from kernelweave._readers.roles.features import read_features, read_known_features, sources_of
+from kernelweave._readers.roles.features import (
+    ALLOW_ABSENT,
+    read_features,
+    read_known_features,
+    sources_of,
+)
 from kernelweave._readers.roles.sheet import Sheet
 
 
@@ -36,9 +43,11 @@ class Expected:
     layout: Layout | None
     kinds: dict[str, list[str]] = field(default_factory=dict)
     date_order: str | None = None  # for dates that do not show their own
+    allow_absent: bool = False
 
     @classmethod
-    def of(cls, earlier: Any) -> Self:
+    def of(cls, earlier: Any, given: list[str]) -> Self:
+        """`given` names the files' tables."""
         if isinstance(earlier, Dataset):
             frames = {name: t for name, t in earlier.tables.items() if isinstance(t, pd.DataFrame)}
             kinds = {name: [kind_of(c) for _, c in table.items()] for name, table in frames.items()}
@@ -53,6 +62,7 @@ class Expected:
                 )
             widths = dict.fromkeys(layout.names, layout.width)
             return cls(widths, dict.fromkeys(widths, layout.column_names), True, layout)
+        layout = _by_table(layout, given)
         names = {name: layout.feature_names(k) for k, name in enumerate(layout.names)}
         columns = {
             view: None if features == [str(k) for k in range(len(features))] else features
@@ -66,6 +76,23 @@ class Expected:
         """The names that a table might have for these columns, before categories are expanded."""
         names = {name for columns in self.columns.values() for name in columns or ()}
         return names | {name.partition("=")[0] for name in names}
+
+
+def _by_table(layout: Layout, given: list[str]) -> Layout:
+    """Views that cut across tables, as gene sets do, are read as the tables that they came from."""
+    if layout.column_names is None or set(given) <= set(layout.names):
+        return layout
+    names = pd.Series(layout.column_names)[layout.used]
+    tables = names.str.partition(":")[0]
+    overlap = sum(layout.table_widths()) > len(names)
+    if given == ["data"] and overlap and not tables.isin(layout.names).any():
+        tables = tables if (tables == "data").any() else pd.Series("data", names.index)
+    if not set(given) <= set(tables):
+        return layout
+    columns: dict[str, Any] = {
+        table: part.index.to_numpy() for table, part in names.groupby(tables, sort=False)
+    }
+    return replace(layout, names=list(columns), columns=list(columns.values()))
 
 
 def read_views(
@@ -84,7 +111,7 @@ def read_views(
             f"The model has no view {unknown[0]!r}; its views are {listing(expected.widths, 20)}."
         )
     views = {name: _match_table(*part, name, expected) for name, part in parts.items()}
-    views |= {name: _match_array(arrays[name], expected.columns[name]) for name in arrays}
+    views |= {name: _match_array(arrays[name], name, expected) for name in arrays}
     for name, view in views.items():
         if view.values.shape[1] != expected.widths[name]:
             views[name] = _resized(view, name, expected)
@@ -148,17 +175,38 @@ def _match_table(sheet: Sheet, positions: list[int], view: str, expected: Expect
         spellings = {normalized_id(name): name for name in columns}
         known |= {spellings.get(normalized_id(sheet.names[k]), ""): k for k in positions}
     known |= {sheet.names[k]: k for k in positions}
-    return read_known_features(sheet, columns, kinds, known)
+    folded = {name.casefold() for name in known}
+    held = np.array([name.casefold() in folded for name, _ in sources_of(columns, folded)])
+    if held.all() or not (expected.allow_absent and held.any()):
+        return read_known_features(sheet, columns, kinds, known)
+    some = read_known_features(
+        sheet, list(compress(columns, held)), kinds and list(compress(kinds, held)), known
+    )
+    return _with_absent(some, columns, held)
 
 
-def _match_array(block: Block, columns: list[str] | None) -> Block:
-    if columns is None or block.columns in (None, columns):
+def _with_absent(block: Block, columns: list[str], held: Array) -> Block:
+    """`block` has the columns that are `held`, and the others become gaps."""
+    warn(
+        f"{block.source} lacks {(~held).sum():,} of the model's {len(columns):,} columns, which "
+        f"count as missing: {listing(compress(columns, ~held))}."
+    )
+    frame = pd.DataFrame(dense(block.values)).set_axis(np.flatnonzero(held), axis=1)
+    frame = frame.reindex(columns=range(len(columns))).set_axis(columns, axis=1)
+    values = frame if isinstance(block.values, pd.DataFrame) else frame.to_numpy()
+    return replace(block, values=values, columns=columns, unexpanded=None)
+
+
+def _match_array(block: Block, view: str, expected: Expected) -> Block:
+    if (columns := expected.columns[view]) is None or block.columns in (None, columns):
         return block
     positions = pd.Index(block.columns).get_indexer(columns)
+    if expected.allow_absent and 0 < (held := positions >= 0).mean() < 1:
+        return _with_absent(replace(block, values=block.values[:, positions[held]]), columns, held)
     if (positions < 0).any():
         raise InputError(
             f"{block.source} lacks columns that the model was fitted on: "
-            f"{listing(np.array(columns)[positions < 0])}."
+            f"{listing(np.array(columns)[positions < 0])}. {ALLOW_ABSENT}"
         )
     return replace(block, values=block.values[:, positions], columns=columns)
 

@@ -1,18 +1,17 @@
-"""The commands fit and predict."""
+"""The command fit."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from kernelweave._cli import files
 from kernelweave._cli.console import inform, shows_progress
 from kernelweave._cli.describe import choices
-from kernelweave._cli.methods import RESOURCES, build_estimators, reading_hints
+from kernelweave._cli.methods import build_estimators, reading_hints
 from kernelweave._estimators.base import fitted_model, outcome_for
-from kernelweave._evaluation.study import warn_if_missingness_predicts
+from kernelweave._evaluation.rows import warn_if_missingness_predicts
 from kernelweave._extras import require
-from kernelweave._io.model_file import load, save
+from kernelweave._io.model_file import save
 from kernelweave._readers.roles.dataset import rows_present
 
 
@@ -44,7 +43,14 @@ def _fit_on_cluster(given: dict[str, Any]) -> Any:
 
     files.refuse_overwriting(given)
     hints = reading_hints(given)
-    for name in (*files.table_options(given), "by_position", "match_ids", "text_model"):
+    for name in (
+        *files.table_options(given),
+        "by_position",
+        "match_ids",
+        "text_model",
+        "time",
+        "gene_sets",
+    ):
         if given[name] and name not in ("id_column", "drop", "categorical"):
             raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
     if hints.pop("precomputed"):
@@ -56,23 +62,3 @@ def _fit_on_cluster(given: dict[str, Any]) -> Any:
         (model,) = build_estimators(given, dataset).values()
         model.set_params(verbose=shows_progress(given))
         return model.fit(dataset.X, dataset.y, groups=dataset.groups)
-
-
-def run_predict(given: dict[str, Any]) -> None:
-    model = load(given["model"])
-    if not hasattr(model, "predict"):
-        raise ValueError(
-            f"{given['model']} holds a {type(model).__name__}, which makes no predictions. Load it "
-            "in Python, and call transform."
-        )
-    # The machine that fitted the model may have had more memory, more cores or a GPU.
-    for name, default in type(model)().get_params(deep=False).items():
-        if name in RESOURCES:
-            model.set_params(**{name: default if given[name] is None else given[name]})
-    dataset = files.read_given(given, like=model, labelled=False)
-    outcome = fitted_model(model).outcome
-    prediction = outcome.predicted_by(model, dataset.X if dataset.precomputed else dataset.tables)
-    if prediction.are_probabilities:
-        prediction.scores = prediction.scores.round(6)
-    table = pd.DataFrame({"sample": dataset.ids} | outcome.columns(prediction))
-    files.write_csv(table, given["output"])

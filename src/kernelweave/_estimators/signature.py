@@ -1,0 +1,118 @@
+"""A short panel of features, as a scikit-learn selector."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from kernelweave._arrays import Array
+from kernelweave._checks import warn
+from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
+from kernelweave._data.columns import goes_by_name, named_positions
+from kernelweave._data.frames import as_pandas, column_names
+from kernelweave._data.join import is_tables, join_views, match_rows
+from kernelweave._data.layout import Layout
+from kernelweave._data.sample import as_table
+from kernelweave._fit.panel import Candidates, check_size
+from kernelweave._outcomes.guess import outcome_of
+
+
+class Signature(SelectorMixin, BaseEstimator):
+    """A short panel of features, across views, that predicts classes, numbers or survival.
+
+    The panel holds the columns that forward selection takes earliest on random halves of the rows.
+    To score it, put it in a pipeline or use ``evaluate(signature=True)``: rows that chose a panel
+    cannot test it.
+
+    Parameters
+    ----------
+    views : dict of view name to columns, or None, as for the estimators
+    size : the number of columns to keep; or "auto", for at most 20 that are stable and have a
+        q-value of at most 0.05, which on noise is none
+    random_state : the seed of the resamples and permutations
+
+    Attributes
+    ----------
+    table_ : a frame with a row for each column of the panel, the leading one first: its `view`,
+        `feature` and `direction`; its `stability`, the share of resamples that chose it; and the
+        `q_value` of its own association with y, among all columns. A q-value speaks of one column,
+        and not of the panel as a whole.
+    n_features_in_, feature_names_in_ : as in scikit-learn
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> Signature(size=3).fit(X, y).transform(X).shape
+    (178, 3)
+    """
+
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012, scikit-learn reads it by name
+
+    def __init__(
+        self, views: Mapping[str, Any] | None = None, size: Any = "auto", *, random_state: Any = 0
+    ) -> None:
+        self.views = views
+        self.size = size
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose the panel. Rows of one group are resampled and permuted together."""
+        if y is None:
+            raise ValueError("Signature requires y to be passed, but the target y is None.")
+        X, by_row = match_rows(X, y=y, groups=groups)
+        layout, sample = Layout.learn(X, self.views)
+        targets = outcome_of(by_row["y"]).encoded(by_row["y"], len(sample))
+        refuse_one_group(groups := read_groups(by_row["groups"], len(sample)))
+        targets.groups, size = group_codes(groups), check_size(self.size, layout)
+        seed = check_random_state(self.random_state).randint(2**31)
+        candidates = Candidates.of(layout, sample, targets, seed)
+        ranked, size = candidates.ranked(size, seed)
+        self.table_, self._layout = candidates.described(ranked[:size]), layout
+        self._columns = np.sort(ranked["column"][:size])
+        self.n_features_in_ = layout.width
+        self.__dict__.pop("feature_names_in_", None)
+        if layout.column_names is not None and layout.textual:
+            self.feature_names_in_ = np.array(layout.column_names, object)
+        return self
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self)
+        return np.isin(np.arange(self.n_features_in_), self._columns)
+
+    def transform(self, X: Any) -> Any:
+        """The panel's columns, in the order of X. A frame needs no others, and stays a frame if
+        they are not all numbers.
+        """
+        check_is_fitted(self)
+        X = join_views(X)[0] if is_tables(X) else as_pandas(X)
+        X = X if isinstance(X, pd.DataFrame) or column_names(X) else as_table(X, "X")
+        columns, names = self._columns, self._layout.column_names
+        if goes_by_name(given := column_names(X), names):
+            columns = named_positions("panel", np.array(names)[columns].tolist(), pd.Index(given))
+        elif X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but Signature is expecting {self.n_features_in_} "
+                "features as input."
+            )
+        if not len(columns):
+            warn("No column is associated with y beyond chance, so the signature is empty.")
+        if not isinstance(X, pd.DataFrame):
+            return sparse.csr_array(X)[:, columns] if sparse.issparse(X) else X[:, columns]
+        panel = X.iloc[:, columns]
+        return panel if panel.select_dtypes(exclude=["number", "bool"]).size else _values(panel)
+
+
+def _values(frame: pd.DataFrame) -> Array:
+    return frame.to_numpy(np.float64, na_value=np.nan)

@@ -1,0 +1,211 @@
+"""One model's scores, feature by feature and by name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kernelweave._arrays import Array, Table, reciprocal, spans
+from kernelweave._checks import listing
+from kernelweave._data.frames import as_pandas
+from kernelweave._data.join import align, is_tables
+from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.sample import Sample, stacked
+from kernelweave._estimators.base import fitted_model, read_rows
+from kernelweave._kernels.channel import Channel
+from kernelweave._model.attribution import Part, Query, attribute, linear_slopes
+from kernelweave._model.model import Model
+from kernelweave._runtime.resources import Resources
+from kernelweave._transforms.encoders import Encoding, Texts
+from kernelweave._transforms.scaling import TfIdf
+
+_ENTRIES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 256
+
+
+@dataclass
+class Explainer:
+    """Runs a model's attributions on the host, a block of rows at a time."""
+
+    model: Model
+    resources: Resources
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Explainer":
+        model = fitted_model(estimator)
+        if isinstance(model.layout, KernelLayout):
+            raise ValueError("Precomputed kernels have no features. Use view_contributions.")
+        return cls(model, Resources(estimator.n_jobs, estimator.max_memory))
+
+    def channels(self, view: int) -> list[Channel]:
+        predictor: Any = getattr(self.model.predictor, "expansion", self.model.predictor)
+        holders = [getattr(predictor, name, None) for name in ("basis", "planes")]
+        lists = [getattr(holder, "kernels", holder).channels for holder in holders if holder]
+        return [channel for channels in lists for channel in channels if channel.view == view]
+
+    def with_baseline(self, sample: Sample) -> Sample:
+        """The transformed rows and then the baseline: the training means, or zeros if sparse."""
+        rows, tables = self.model.transforms(sample), []
+        table: Any
+        for view, table in enumerate(rows.tables):
+            channels = self.channels(view)
+            if table is None:
+                table = sparse.csr_array((len(rows), self._width(view)))
+            is_sparse = any(c.is_sparse or isinstance(c.scaling, TfIdf) for c in channels)
+            is_sparse |= self.model.transforms.scaled[view]
+            baseline = np.full((1, table.shape[1]), 0 if is_sparse else np.nan)
+            tables.append(stacked([table, baseline]))
+        return Sample(tables, np.pad(rows.present, ((0, 0), (0, 1)), constant_values=True))
+
+    def _width(self, view: int) -> int:
+        """The number of a view's features after its transform."""
+        if (step := self.model.transforms.steps[view]) is None:
+            return self.model.layout.table_widths()[view]
+        channels: list[Any] = self.channels(view)
+        ends = [len(c.column_means) if c.columns is None else c.columns.max() + 1 for c in channels]
+        return getattr(step, "width", max(ends, default=1))
+
+    def parts(self, rows: Sample, contrast: Array, view: int | None = None) -> Iterator[Part]:
+        """With `view`, only those of that one."""
+        views = range(len(rows.tables)) if view is None else [view]
+        with self.resources:
+            mix = np.tile(contrast, (len(rows), 1))
+            yield from attribute(self.model.predictor, Query(rows, mix, views, self.resources))
+
+    def amounts(self, sample: Sample, contrast: Array) -> list[Array]:
+        """For each view, (n_rows, n_features) after its transform."""
+        rows = self.with_baseline(sample)
+        totals: list[Array] = [np.zeros(table.shape) for table in rows.tables]  # type: ignore[union-attr]
+        for part in self.parts(rows, contrast):
+            totals[part.channel.view][:, part.columns] += part.amounts
+        with self.resources:
+            scores = self.model.predictor.scores(rows, self.resources) @ contrast
+        # What a missing view does to the score goes to its columns; any other rest is pro rata.
+        rest = scores - scores[-1] - sum(total.sum(axis=1) for total in totals)
+        used = np.array([bool(self.channels(view)) for view in range(len(totals))])
+        lacking = ~rows.present & used[:, None]
+        claims = [
+            np.where(lacking.any(axis=0)[:, None], lacks[:, None] / total.shape[1], np.abs(total))
+            for total, lacks in zip(totals, lacking, strict=True)
+        ]
+        rest *= reciprocal(np.sum([claim.sum(axis=1) for claim in claims], axis=0))
+        return [(t + claim * rest[:, None])[:-1] for t, claim in zip(totals, claims, strict=True)]
+
+    def named(self, view: int, amounts: Array, given: Table) -> pd.DataFrame:
+        """One view's amounts under the names of X's columns, and text under its words."""
+        layout, step = self.model.layout, self.model.transforms.steps[view]
+        positions = layout.positions(view)
+        names = (
+            positions.tolist()
+            if layout.column_names is None
+            else [layout.column_names[k] for k in positions]
+        )
+        if step is None:
+            return pd.DataFrame(amounts, columns=names)
+        if not isinstance(step, Encoding):
+            made = output_names(step, amounts.shape[1])
+            return pd.DataFrame(amounts, columns=[f"{layout.names[view]}:{name}" for name in made])
+        ends = np.cumsum([encoder.width for encoder in step.encoders])[:-1]
+        blocks, frames = np.split(amounts, ends, axis=1), []
+        for k, (name, encoder, block) in enumerate(zip(names, step.encoders, blocks, strict=True)):
+            rest = block.sum(axis=1)
+            if isinstance(encoder, Texts) and given is not None:
+                texts = given.frame.iloc[:, k]
+                words = [
+                    encoder.by_word(t, row) if t == t and t else {}
+                    for t, row in zip(texts, block, strict=True)
+                ]
+                frames.append(pd.DataFrame(words, range(len(block))).add_prefix(str(name)))
+                if not (rest := rest * [not found for found in words]).any():
+                    continue
+            frames.append(pd.DataFrame({name: rest}))
+        return pd.concat(frames, axis=1)
+
+    def contrast(self, target: Any) -> Array:
+        outcome = self.model.outcome
+        contrasts = outcome.contrasts()
+        if target is None and outcome.n_tasks == 1:
+            return np.ones(1)
+        if target not in contrasts:
+            raise ValueError(
+                f"Say what to explain: target must be one of {listing(contrasts, 20)}."
+            )
+        return contrasts[target]
+
+
+def output_names(step: Any, width: int) -> list[Any]:
+    names = step.get_feature_names_out() if hasattr(step, "get_feature_names_out") else []
+    return list(names if len(names) == width else range(width))
+
+
+def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
+    """Each feature's part in each row's score.
+
+    A row of the result adds up to the row's score less one constant: the score of a row at the
+    training means, or of an empty one where a view is sparse. The score is `decision_function` for
+    classes, and otherwise `predict`. It says what the model did, which need not be a cause.
+
+    Parameters
+    ----------
+    model : a fitted kernelweave estimator that has scores, on features and not precomputed kernels
+    X : rows as for its `predict`
+    target : the class, or the position of the target, whose score is explained; needed if there
+        are more than two classes or several targets
+
+    Returns
+    -------
+    A frame with X's rows, and a column for each of its columns that a view uses. A column of text
+    gives one for each word and phrase, as ``review: too small``.
+    """
+    explainer = Explainer.of(model)
+    contrast, sample, blocks = explainer.contrast(target), read_rows(model, X), []
+    first = explainer.with_baseline(sample.take(slice(1)))
+    width = sum(table.shape[1] for table in first.tables)  # type: ignore[union-attr]
+    for rows in spans(len(sample), min(_ENTRIES_AT_ONCE // width, _ROWS_AT_ONCE)):
+        block = sample.take(rows)
+        by_view = enumerate(zip(explainer.amounts(block, contrast), block.tables, strict=True))
+        frame = pd.concat([explainer.named(view, *pair) for view, pair in by_view], axis=1)
+        if frame.columns.has_duplicates:  # views may overlap
+            frame = frame.T.groupby(level=0, sort=False).sum().T
+        blocks.append(frame)
+    frame = pd.concat(blocks, ignore_index=True).fillna(0.0)
+    index = align(X).ids if is_tables(X) else getattr(as_pandas(X), "index", None)
+    return frame.set_axis(index) if isinstance(index, pd.Index) else frame
+
+
+def coefficients(model: Any) -> pd.DataFrame:
+    """The slope of each score in each feature, for a model whose kernels are all linear.
+
+    Slopes are for one unit of the column as it was given. Those of words, and of counts that were
+    scaled by tf-idf, are for one unit of tf-idf.
+
+    Parameters
+    ----------
+    model : a fitted kernelweave estimator, such as ``MKLClassifier(views, kernels="linear")``
+
+    Returns
+    -------
+    A frame indexed by `view` and `feature`, with a column for each class or target.
+    """
+    explainer = Explainer.of(model)
+    learned, frames = explainer.model, {}
+    contrasts = learned.outcome.contrasts()
+    normals = linear_slopes(learned.predictor)
+    for view, name in enumerate(learned.layout.names):
+        step, own = (
+            learned.transforms.steps[view],
+            [pair for pair in normals if pair[0].view == view],
+        )
+        if step is None or isinstance(step, Encoding):
+            features = learned.transforms.origins(learned.layout, view)[1]
+        else:
+            features = output_names(step, len(own[0][1]) if own else 0)
+        slopes = np.zeros((len(features), learned.outcome.n_tasks))
+        for channel, normal in own:
+            slopes[slice(None) if channel.columns is None else channel.columns] += normal
+        if learned.transforms.scaled[view]:
+            slopes *= step.factors[:, None]
+        frames[name] = pd.DataFrame({k: slopes @ c for k, c in contrasts.items()}, features)
+    return pd.concat(frames, names=["view", "feature"])

@@ -1,0 +1,211 @@
+"""Times to an event, some of them censored."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._arrays import Array, reciprocal
+from kernelweave._checks import check_length, listing
+from kernelweave._data.frames import as_pandas
+from kernelweave._outcomes.censoring import concordant_pairs, kaplan_meier, log_rank, weighted_share
+from kernelweave._outcomes.outcome import Prediction, Supervised, Tally, Targets
+from kernelweave._solvers.cox import PartialLikelihood
+
+RECORD = np.dtype([("event", bool), ("time", np.float64)])
+_EVENT_WORDS = {"dead", "deceased", "died", "death", "event", "relapse", "recurred", "progressed"}
+_CENSORED_WORDS = {"alive", "living", "censored", "censor"}
+_FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
+_OPPOSITE_NAME = re.compile(r"censor|alive|living|survived", re.IGNORECASE)
+_HORIZONS = np.linspace(0.1, 0.9, 9)  # quantiles of the times of events
+_LEAST_FOLLOWED = 0.05  # past this share of uncensored rows, inverse weights are too noisy
+
+
+@dataclass
+class Survival(Supervised):
+    """Values are (n_rows, 2): a time, and 1 for an event or 0 for censoring. A score is the log
+    relative risk, and `log_hazards` is the log cumulative hazard of a score of 0 at these `times`.
+    """
+
+    offers = frozenset({"targets"})
+    times: Array = field(default_factory=lambda: np.zeros(0))
+    log_hazards: Array = field(default_factory=lambda: np.zeros(0))
+    # These matter during an evaluation only: when curves are scored, and all the rows' values.
+    horizons: Array = field(default_factory=lambda: np.zeros(0))
+    cohort: Array | None = None
+
+    def read(self, y: Any, n_rows: int) -> Array:
+        time, event = _time_and_event(as_pandas(y))
+        check_length(time, n_rows, "y")
+        return np.column_stack([read_times(time), read_events(event)])
+
+    def one_target(self, y: Any) -> Any:
+        return y
+
+    def tally(self, y: Array, weights: Array) -> Tally:
+        return Tally(
+            np.arange(2),
+            np.bincount(self.strata(y), weights, 2),
+            int(np.count_nonzero(weights)),
+            (),
+        )
+
+    def learn(self, tally: Tally) -> Self:
+        if not tally.weights[1]:
+            raise ValueError("Every row is censored, so there is no event to learn from.")
+        return self
+
+    def decode(self, values: Array) -> Array:
+        return np.asarray(np.rec.fromarrays([values[:, 1] > 0, values[:, 0]], RECORD)).view(RECORD)
+
+    def strata(self, values: Array) -> Array:
+        return values[:, 1].astype(int)
+
+    def standardised(self, targets: Targets) -> Array:
+        """Martingale residuals: each row's events, less those expected if no feature mattered."""
+        weights = targets.weights
+        residuals = -PartialLikelihood(targets.values, weights)(np.zeros(len(weights)))[
+            1
+        ] * reciprocal(weights)
+        return (residuals / (np.sqrt(np.average(residuals**2, weights=weights)) or 1))[:, None]
+
+    def loss(self, targets: Targets, scores: Array) -> float:
+        return (
+            PartialLikelihood(targets.values, targets.weights)(scores[:, 0])[0]
+            / targets.weights.sum()
+        )
+
+    def with_baseline(self, targets: Targets, scores: Array) -> Self:
+        times, hazards = PartialLikelihood(targets.values, targets.weights).log_baseline(
+            scores[:, 0]
+        )
+        return replace(self, times=times, log_hazards=hazards)
+
+    def survival(self, scores: Array, times: Array) -> Array:
+        baseline = np.r_[-np.inf, self.log_hazards][self.times.searchsorted(times, "right")]
+        return np.exp(-np.exp(np.minimum(scores + baseline, 100)))
+
+    def attributes(self) -> dict[str, Any]:
+        return {"event_times_": self.times}
+
+    def association(self, column: int) -> str:
+        return " with risk"
+
+    def for_scoring(self, values: Array, positive: Any) -> Self:
+        horizons = np.unique(np.quantile(values[values[:, 1] > 0, 0], _HORIZONS, method="lower"))
+        followed = kaplan_meier(values, horizons, of_censoring=True) >= _LEAST_FOLLOWED
+        followed[0] = True
+        return replace(
+            super().for_scoring(values, positive), horizons=horizons[followed], cohort=values
+        )
+
+    def predicted_by(self, estimator: Any, X: Any) -> Prediction:
+        """The scores are the probabilities of lasting beyond the `horizons`."""
+        risks = np.asarray(estimator.predict(X), np.float64)
+        curves = np.full((len(risks), len(self.horizons)), np.nan)
+        *first, last = (
+            [step for _, step in estimator.steps] if hasattr(estimator, "steps") else [estimator]
+        )
+        if len(self.horizons) and hasattr(last, "event_times_") and hasattr(last, "view_weights_"):
+            curves = last.predict_survival_function(
+                estimator[:-1].transform(X) if first else X, self.horizons
+            )
+        return Prediction(risks, curves, True)
+
+    def label_columns(self, values: Array) -> dict[str, Array]:
+        return {"time": values[:, 0], "event": self.strata(values)}
+
+    def columns(self, prediction: Prediction) -> dict[str, Array]:
+        curves = zip(self.horizons, prediction.scores.T, strict=True)
+        return {"risk": prediction.values} | {f"survival({time:g})": p for time, p in curves}
+
+    def can_learn(self, values: Array) -> bool:
+        return len(values) > 1 and bool(values[:, 1].any())
+
+    def guess(self, values: Array, n_rows: int) -> Prediction:
+        return Prediction(
+            np.zeros(n_rows), np.tile(kaplan_meier(values, self.horizons), (n_rows, 1)), True
+        )
+
+    def chance(self, values: Array) -> dict[str, float]:
+        return {"c_index": 0.5, "uno_c": 0.5}
+
+    def evidence(self, truth: Array, metric: str) -> float:
+        return min(len(truth), 4 * truth[:, 1].sum())
+
+    def metrics(self, truth: Array, prediction: Prediction) -> dict[str, float]:
+        """Uno's C and the Brier score weigh each row by the inverse chance of its being followed so
+        long, and stop at the last horizon.
+        """
+        assert self.cohort is not None
+        time, pairs = truth[:, :1], concordant_pairs(truth, prediction.values)
+        inverse, at_horizons = (
+            reciprocal(kaplan_meier(self.cohort, t, True)) for t in (time, self.horizons)
+        )
+        ended = (time <= self.horizons) * truth[:, 1:] * inverse
+        errors = (
+            ended * prediction.scores**2
+            + (time > self.horizons) * at_horizons * (1 - prediction.scores) ** 2
+        )
+        return {
+            "c_index": weighted_share(*pairs, np.ones(len(truth))),
+            "uno_c": weighted_share(*pairs, ended[:, -1] ** 2),
+            "brier": float(errors.mean()),
+        }
+
+    def independence(self, values: Array, categories: Array) -> float:
+        return log_rank(values, categories)
+
+
+def is_survival(y: Any) -> bool:
+    names = getattr(getattr(y, "dtype", None), "names", None)
+    columns = {str(name).lower() for name in getattr(as_pandas(y), "columns", ())}
+    return len(names or ()) == 2 or {"time", "event"} <= columns
+
+
+def _time_and_event(y: Any) -> tuple[pd.Series, pd.Series]:
+    if not is_survival(y):
+        raise ValueError(
+            "y must be a frame with the columns 'time' and 'event', or a structured array of an "
+            "event and a time, as in scikit-survival."
+        )
+    columns = {str(name).lower(): column for name, column in pd.DataFrame(y).items()}
+    if {"time", "event"} <= columns.keys():
+        return columns["time"], columns["event"]
+    event, time = columns.values()
+    is_swapped = time.dtype == bool or str(event.name).lower() == "time" or time.name == "event"
+    return (event, time) if is_swapped else (time, event)
+
+
+def read_times(column: pd.Series) -> Array:
+    """Durations become days."""
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(days=1)
+    times = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if column.dtype.kind in "bM" or not (valid := np.isfinite(times) & (times >= 0)).all():
+        wrong = column if column.dtype.kind in "bM" else column[~valid]
+        raise ValueError(
+            f"The times in {column.name!r} must be numbers from 0, but it holds "
+            f"{listing(wrong.unique())}. Give the time from entry, and drop rows that have none."
+        )
+    return times
+
+
+def read_events(column: pd.Series) -> Array:
+    codes, distinct = pd.factorize(column)
+    if (codes < 0).any():
+        raise ValueError(f"{column.name!r} is missing in row {codes.argmin()}. Drop such rows.")
+    words = [str(value).strip().lower().removesuffix(".0") for value in distinct]
+    known = _FLAGS | dict.fromkeys(_EVENT_WORDS, 1) | dict.fromkeys(_CENSORED_WORDS, 0)
+    # cBioPortal writes 1:DECEASED and 0:LIVING.
+    flags = [known.get(word[0] if word[:2] in ("0:", "1:") else word) for word in words]
+    is_opposite = set(words) <= _FLAGS.keys() and _OPPOSITE_NAME.search(str(column.name))
+    if None in flags or is_opposite:
+        raise ValueError(
+            f"It is unclear which rows of {column.name!r} had the event: it holds "
+            f"{listing(distinct)}. Give a column named for the event, with 1 where it was observed "
+            "and 0 where the row is censored."
+        )
+    return np.array(flags, np.float64)[codes]
