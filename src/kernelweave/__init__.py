@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kernelweave import transforms as transforms
     from kernelweave import weights as weights
     from kernelweave._data.join import join_views as join_views
+    from kernelweave._estimators.clustering import MKLClustering as MKLClustering
     from kernelweave._estimators.emkl import EMKLClassifier as EMKLClassifier
     from kernelweave._estimators.emkl import EMKLRegressor as EMKLRegressor
     from kernelweave._estimators.fusion import KernelFusion as KernelFusion
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line answers --help without loading scikit-learn.
 _EXPORTS = {
     "_data.join": ["join_views"],
+    "_estimators.clustering": ["MKLClustering"],
     "_estimators.emkl": ["EMKLClassifier", "EMKLRegressor"],
     "_estimators.fusion": ["KernelFusion"],
     "_estimators.mkl": ["MKLClassifier", "MKLOneClass", "MKLRegressor"],

@@ -5,7 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector, is_regressor
+from sklearn.base import (
+    BaseEstimator,
+    is_classifier,
+    is_clusterer,
+    is_outlier_detector,
+    is_regressor,
+)
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
@@ -22,6 +28,7 @@ from kernelweave._fit.routes import refuse_lazy
 from kernelweave._kernels.specification import is_precomputed
 from kernelweave._model.model import Model
 from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.clusters import Clusters
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.devices import MissingDeviceError
@@ -144,6 +151,8 @@ def outcome_for(estimator: Any) -> Outcome:
     """What the estimator predicts, before it has seen any labels."""
     if is_classifier(estimator):
         return Classes()
+    if is_clusterer(estimator):
+        return Clusters()
     return Numbers() if is_regressor(estimator) else Outcome()
 
 

@@ -17,19 +17,24 @@ from kernelweave._outcomes.outcome import Outcome
 class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """The combined kernel between new rows and the training rows, always (n_rows, n_train).
 
-    Put it before `KernelPCA`, `SVC` or any other estimator with ``kernel="precomputed"``.
+    Put it before `KernelPCA`, `SVC` or any other estimator with ``kernel="precomputed"``,
+    or before ``SpectralClustering(affinity="precomputed")``.
 
     Parameters
     ----------
     views : dict of view name to columns (a slice, positions or names), or None for one view
     kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    weights : as for the classifiers if `fit` is given y; without y, "auto" is uniform
+    normalize : "auto", "trace", "sphere" or None. "auto" is "trace"; without y and with
+        kernels="auto" it also adds a constant, so that the kernel can serve `SpectralClustering`
+        as an affinity. That changes nothing for `KernelPCA` or an SVM.
+    weights : as for the classifiers if `fit` is given y. Without y, "auto" is uniform, and
+        "consensus" learns them from the views' agreement.
 
     The parameters and fitted attributes that all estimators share are in docs/api.md.
     """
 
     kernels: Any = "auto"
-    normalize: str | None = "trace"
+    normalize: str | None = "auto"
     weights: Any = "auto"
 
     def _method(self) -> FusionMethod:

@@ -19,6 +19,9 @@ class FusionMethod(KernelMethod):
     """Weightings that need a model, as LpNorm and Grid do, get the outcome's usual loss."""
 
     def __init__(self, kernels: Any, normalize: str | None, weights: Any) -> None:
+        is_automatic = isinstance(normalize, str) and normalize == "auto"
+        self.shifts = is_automatic and isinstance(kernels, str) and kernels == "auto"
+        normalize = "trace" if is_automatic else normalize
         super().__init__("fusion", None, None, [_STRENGTH], kernels, normalize, weights)
 
     def weigh(self, job: Job) -> tuple[Job, Search, Choice, FitRecord]:
@@ -48,6 +51,8 @@ class FusionMethod(KernelMethod):
             (features,) = LowRankSolver(job, search.whole, choice, self.rank(job), False).features
             onto, record.rank = features.onto(everyone, job.resources), features.n_landmarks
             kernel = CombinedKernel(features.basis, features.mixes[0], onto)
+        if self.shifts and not job.outcome.offers:
+            kernel.shift = _lift(kernel)
         return Solution(
             Outcome(), job.transforms, kernel, record.listing(search.whole.builder.offered)
         )
@@ -55,3 +60,13 @@ class FusionMethod(KernelMethod):
     def largest_coefficient(self, strengths: list[float]) -> float:
         """The kernel is for other estimators to use, so it keeps every digit."""
         return float("inf")
+
+
+def _lift(kernel: CombinedKernel) -> float:
+    """A constant that leaves no negative value, as `SpectralClustering` needs of an affinity.
+
+    The automatic kernels are positive, and centring takes mean_i + mean_j − grand mean from them.
+    """
+    kernels, means = kernel.basis.kernels, kernel.basis.means
+    assert means is not None
+    return float(kernel.mix @ (kernels.factors**2 * (2 * means.max(axis=1) - kernels.grand_means)))

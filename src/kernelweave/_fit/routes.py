@@ -17,6 +17,7 @@ _FAMILIES: dict[str, tuple[float, tuple[str, ...]]] = {
     "coupled": (30_000, (CLUSTER,)),
     "fusion": (inf, ()),
     "emkl": (inf, ()),  # it chooses its own landmarks, by the memory that they take
+    "clustering": (inf, ()),  # and so does this
 }
 
 

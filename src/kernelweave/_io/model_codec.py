@@ -143,6 +143,8 @@ def decode(manifest: dict[str, Any], arrays: list[Array]) -> Estimator:
 
 
 def _equal(first: Any, second: Any) -> bool:
+    if isinstance(second, pd.DataFrame):
+        return second.equals(first)
     try:
         np.testing.assert_equal(first, second)
     except AssertionError:

@@ -29,10 +29,12 @@ from kernelweave._kernels.formulas import Kernel, Precomputed
 from kernelweave._kernels.kernel_set import KernelSet, Member
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._model.basis import Basis, CombinedKernel
+from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
 from kernelweave._model.expansion import Expansion, Planes, ViewMean
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.clusters import Clusters
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._transforms.encoders import (
@@ -359,8 +361,39 @@ ROW_BASIS = Record(
     },
     added=("shares",),
 )
+LANDMARKS = Record(
+    Landmarks,
+    {
+        "channels": list_of(CHANNEL, "c"),
+        "gammas": reals("c", above=0),
+        "weights": reals("t", at_least=0),
+        "sample": SAMPLE,
+    },
+    rules={
+        "channels": lambda one, sizes: {c.source for c in one.channels} == {*range(sizes["t"])},
+        "landmarks": lambda one, _: len(one) and all(t is not None for t in one.sample.tables),
+        "features": lambda _, sizes: not sizes["precomputed"],
+    },
+)
+CLUSTER_MAP = Record(
+    ClusterMap,
+    {
+        "placement": Record(
+            Placement,
+            {"landmarks": LANDMARKS, "scales": reals("n", above=0), "coordinates": reals("n d")},
+            lambda placement, _: {"n": len(placement.landmarks)},
+        ),
+        "centres": reals("s d"),
+        "embedding": reals("_ d"),
+        "agreement": reals("t"),
+        "tried": array("i", "r", at_least=2),
+        "stability": reals("r figures"),
+    },
+    lambda found, _: {"d": found.centres.shape[-1], "figures": len(STABILITY_COLUMNS)},
+)
 PREDICTOR = either(
     EXPANSION,
+    CLUSTER_MAP,
     Record(
         ViewMean,
         {"expansion": EXPANSION, "table_views": positions("t", "v")},
@@ -374,12 +407,19 @@ PREDICTOR = either(
     ),
     Record(
         CombinedKernel,
-        {"basis": BASIS, "mix": reals("k", at_least=0), "onto": optional(reals("n _"))},
+        {
+            "basis": BASIS,
+            "mix": reals("k", at_least=0),
+            "onto": optional(reals("n _")),
+            "shift": number(0),
+        },
         _basis_sizes,
+        added=("shift",),
     ),
 )
 OUTCOME = either(
     Record(Outcome, {}),
+    Record(Clusters, {"n_clusters": whole(1)}),
     Record(
         Numbers,
         {"n_targets": whole(1), "flat": FLAG, "errors": optional(reals("_ s", at_least=0))},
@@ -510,6 +550,11 @@ MODEL = Record(
         "stream": optional(STREAM),
     },
     _model_sizes,
-    {"encoders": _encoders_fit},
+    {
+        "encoders": _encoders_fit,
+        "clusters": lambda model, _: (
+            isinstance(model.outcome, Clusters) == isinstance(model.predictor, ClusterMap)
+        ),
+    },
 )
 RECORDS = Record.by_name

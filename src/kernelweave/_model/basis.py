@@ -126,25 +126,26 @@ class Basis:
 
 @dataclass
 class CombinedKernel:
-    """Σ mix[k] K_k between new rows and every training row. At low rank the basis has only the
-    landmarks, and `onto` takes their kernel values to those of the training rows.
+    """shift + Σ mix[k] K_k between new rows and every training row. At low rank the basis has only
+    the landmarks, and `onto` takes their kernel values to those of the training rows.
     """
 
     basis: Basis
     mix: Array
     onto: Array | None
+    shift: float = 0.0
 
     def attributes(self) -> dict[str, Any]:
         return {}
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
         values = self.basis.combined(sample, self.mix, resources)
-        if self.onto is None:
-            return values
-        shape = (len(sample), self.onto.shape[1])
-        out = resources.memory.empty(shape, np.float64, "The combined kernel")
-        with resources.threaded_blas(shape[1]):
-            return np.matmul(values, self.onto, out=out)
+        if self.onto is not None:
+            shape = (len(sample), self.onto.shape[1])
+            out = resources.memory.empty(shape, np.float64, "The combined kernel")
+            with resources.threaded_blas(shape[1]):
+                values = np.matmul(values, self.onto, out=out)
+        return np.add(values, self.shift, out=values)
 
     def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
         raise TypeError("KernelFusion has no scores to explain.")

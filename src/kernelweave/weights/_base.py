@@ -100,6 +100,18 @@ class Problem:
         return kernels.view_shares(1 + max(channel.view for channel in kernels.channels))
 
     @property
+    def present(self) -> Array:
+        """A mask, with a row for each base kernel, of the training rows that have its view."""
+        return self.gram.sample.present[self.gram.kernels.sources]
+
+    @property
+    def widths(self) -> Array:
+        """The number of columns that each base kernel compares; infinity if it is precomputed."""
+        kernels = self.gram.kernels
+        means = [kernels.channels[member.channel].column_means for member in kernels.members]
+        return np.array([np.inf if one is None else len(one) for one in means])
+
+    @property
     def units(self) -> Array:
         """(n_units, n_kernels): each kernel alone, but a view's automatic ones in equal parts."""
         return self.gram.kernels.units()

@@ -13,6 +13,7 @@ from kernelweave._data.ids import ids_of
 from kernelweave.weights._alignment import Alignment, Nonlinear
 from kernelweave.weights._automatic import Automatic
 from kernelweave.weights._base import Problem, Weighting
+from kernelweave.weights._consensus import Consensus
 from kernelweave.weights._easymkl import EasyMKL
 from kernelweave.weights._evidence import Evidence
 from kernelweave.weights._grid import Grid
@@ -85,6 +86,7 @@ BY_NAME: dict[str, Callable[[], Weighting]] = {
     "simplemkl": partial(LpNorm, solver="simplemkl"),
     "group_lasso": partial(LpNorm, solver="group_lasso"),
     "alignment": Alignment,
+    "consensus": Consensus,
     "easymkl": EasyMKL,
     "nonlinear": Nonlinear,
 }

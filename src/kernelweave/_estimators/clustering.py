@@ -1,0 +1,124 @@
+"""Clusters from several views, without labels."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils.metadata_routing import UNUSED
+
+from kernelweave._arrays import Array
+from kernelweave._checks import check_number
+from kernelweave._estimators.base import Estimator
+from kernelweave._fit.clustering.method import ClusteringMethod
+from kernelweave._outcomes.clusters import Clusters
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MKLClustering(ClusterMixin, Estimator):
+    """Spectral clustering on a product of the views' Gaussian kernels, with learned weights.
+
+    Views that agree with no other are turned down. The number of clusters is chosen against
+    reference data that has none, and is 1, with a warning, if the data shows no clusters.
+
+    Parameters
+    ----------
+    views : dict or None, default=None
+        Each view's name and columns: a slice, positions, names, a pattern or a function of the
+        frame. None is one view, or views by type if a frame has other than numbers.
+    n_clusters : "auto", int or list of int, default="auto"
+        "auto" chooses among 1 to 15, and a list among its numbers and 1. A number is used as it
+        is, which is much quicker and leaves `stability_` empty.
+    weights : "auto", "uniform", list or dict, default="auto"
+        The views' weights. "auto" learns them as `weights.Consensus` does.
+    transforms : transformer, dict of them by view, or None, default=None
+        Applied to a view before it is scaled.
+    scale : "auto", "standard", None or a dict of them by view, default="auto"
+        "auto" standardises measurements and takes tf-idf of counts. A wide view of measurements
+        also counts in its own units.
+    rank : "auto", int or None, default="auto"
+        The number of landmarks, which are clustered, and among which the other rows are placed.
+        "auto" is at most 3,000, and None is every distinct row.
+    max_memory : "auto", int or str, default="auto"
+        The memory for the fit's matrices, in bytes or as "2GB". It can lower an automatic rank.
+    device : str, default="cpu"
+        Checked as in the other estimators, but clustering runs on the CPU.
+    n_jobs : int or None, default=-1
+        The number of threads; -1 is every core.
+    verbose : int, default=0
+        Above 0, progress is shown.
+    random_state : int, RandomState or None, default=0
+        Seeds the landmarks, the subsamples, the reference data and k-means.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n_rows,)
+        Each training row's cluster, numbered from 0.
+    n_clusters_ : int
+        The number of clusters.
+    embedding_ : ndarray of shape (n_rows, n_coordinates)
+        The training rows on the diffusion map that was clustered, on its principal axes, so that
+        the first two columns make a picture.
+    view_weights_ : dict
+        Each view's share of the distance between rows. The shares sum to 1.
+    view_agreement_ : dict
+        For each view, how often a row's nearest neighbours in that view alone are in its cluster:
+        0 as often as by chance, and 1 always. It is 0 if there is one cluster.
+    stability_ : DataFrame
+        A row for each `n_clusters` that was tried. "stability" is the adjusted Rand index between
+        the clusters of two subsamples, and "leakage" the largest share of a cluster's links that
+        leave it. "reference_stability" and "reference_leakage" are those of the reference data.
+        The largest number with nearly the most "evidence" is chosen, if that is above log 2.
+    weights_, kernel_names_ : ndarray and list of length n_kernels
+        The weight and the name of each Gaussian kernel. A view has one or two.
+    rank_ : int or None
+        The number of landmarks, or None if every distinct row is one.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they are strings.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import numpy as np
+    >>> from sklearn.datasets import make_blobs
+    >>> X = make_blobs(150, 6, centers=3, random_state=0)[0]
+    >>> X = np.hstack([X, np.random.default_rng(0).normal(size=(150, 4))])
+    >>> model = kw.MKLClustering({"a": [0, 1, 2], "b": [3, 4, 5], "noise": slice(6, 10)}).fit(X)
+    >>> model.n_clusters_, model.view_weights_["noise"]
+    (3, 0.0)
+    """
+
+    n_clusters: Any = field(default="auto", kw_only=False)
+    weights: Any = "auto"
+
+    __metadata_request__fit = {"groups": UNUSED}  # noqa: RUF012, scikit-learn reads it by name
+
+    def _method(self) -> ClusteringMethod:
+        given = self.n_clusters
+        if isinstance(given, str) and given == "auto":
+            return ClusteringMethod(None, self.weights)
+        numbers = list(given) if np.ndim(given) else [given]
+        for number in numbers or [given]:
+            check_number("n_clusters, if not 'auto',", number, at_least=1, whole=True)
+        chosen = sorted(set(map(int, numbers))) if np.ndim(given) else int(given)
+        return ClusteringMethod(1 if chosen == [1] else chosen, self.weights)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the clusters.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, or dict of one table a view
+            A row lacks the views in which it is all NaN.
+        y : ignored
+        sample_weight : array of shape (n_rows,), optional
+            A row of weight k counts as k copies of it, which weigh in scaling and in k-means.
+            A row of weight 0 is only placed, as a new row is.
+        """
+        return self._fit(Clusters(), X, None, sample_weight, None)
+
+    def predict(self, X: Any, view: str | None = None) -> Array:
+        """The cluster of each row, from its nearest landmarks; with `view`, by that view alone."""
+        return self._scores(X, view).argmax(axis=1)

@@ -1,0 +1,1 @@
+"""Spectral clustering of several views, and the choice of the number of clusters."""

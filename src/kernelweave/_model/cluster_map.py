@@ -1,0 +1,152 @@
+"""A fitted clustering: landmarks on a map, among which new rows are placed by their neighbours."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+
+from kernelweave._arrays import Array, spans
+from kernelweave._data.sample import Sample
+from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.measures import Operand
+from kernelweave._kernels.neighbours import neighbour_count
+from kernelweave._model.row_expansion import block_rows, operand_of, squared_distances
+from kernelweave._runtime.resources import Resources
+
+STABILITY_COLUMNS = ["stability", "reference_stability", "leakage", "reference_leakage", "evidence"]
+_TINY = 1e-12
+
+
+@dataclass
+class Landmarks:
+    """Rows to measure from: d(x, z) = Σ over views v of weights[v] d_v(x, z).
+
+    d_v is the sum over the view's `channels` of `gammas` times the squared distance, and is about
+    1 on average. So exp(−d) is a product of Gaussian kernels. The sum is over the views that x
+    has, and one that z lacks counts as its average.
+    """
+
+    channels: list[Channel]
+    gammas: Array
+    weights: Array
+    sample: Sample
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "operands"}
+
+    @cached_property
+    def operands(self) -> list[Operand]:
+        return [operand_of(one, self.sample.tables[one.source]) for one in self.channels]
+
+    def view_distances(self, view: int, rows: Sample | Array | slice) -> Array:
+        """d_v from a sample's rows to the landmarks, or else among some of the landmarks."""
+        total: Any = None
+        for channel, gamma, right in zip(self.channels, self.gammas, self.operands, strict=True):
+            if channel.source != view:
+                continue
+            if isinstance(rows, Sample):
+                left = operand_of(channel, rows.tables[view])
+            else:
+                left = right = right[rows]
+            term = gamma * squared_distances(left, right)
+            total = term if total is None else np.add(total, term, out=total)
+        return total
+
+    def distances(self, sample: Sample | None = None) -> Array:
+        """d from the sample's rows, or from the landmarks themselves, to the landmarks."""
+        ours, theirs = self.sample.present, (self.sample if sample is None else sample).present
+        # Views of weight 0 count only for the rows that have no other.
+        weights = self.weights[:, None] * theirs
+        weights = np.where(weights.any(axis=0), weights, theirs)
+        weights /= weights.sum(axis=0)
+        total = np.zeros((theirs.shape[1], len(self)))
+        for view in np.flatnonzero(weights.any(axis=1)).tolist():
+            term = self.view_distances(view, slice(None) if sample is None else sample)
+            term -= 1
+            term *= weights[view, :, None]
+            term[:, ~ours[view]] = 0
+            total += term
+        # A pair that shares fewer views varies less, and would otherwise never be neighbours.
+        total /= np.sqrt(np.maximum(weights.T @ ours, _TINY))
+        total += 1
+        return np.maximum(total, 0, out=total)
+
+
+@dataclass
+class Placement:
+    """Each landmark's `coordinates`, and the `scales` that distances to it are divided by."""
+
+    landmarks: Landmarks
+    scales: Array
+    coordinates: Array
+
+    def interpolate(self, distances: Array) -> Array:
+        """The mean coordinates of the nearest landmarks, under Shepard's local weights.
+
+        A landmark keeps its own coordinates. The weights fade to 0 at the first landmark that is
+        left out, so it does not matter which of several tied ones that is.
+        """
+        distances, count = distances / self.scales, neighbour_count(len(self.scales))
+        near = np.argpartition(distances, count, axis=1)[:, : count + 1]
+        found = np.take_along_axis(distances, near, axis=1)
+        weights = (found[:, -1:] - found + _TINY) / (found + _TINY)
+        weights /= weights.sum(axis=1, keepdims=True)
+        return np.einsum("ij,ijk->ik", weights, self.coordinates[near])
+
+    def __call__(self, sample: Sample, rows: Array, resources: Resources) -> Array:
+        """The coordinates of these rows of the sample."""
+        landmarks = self.landmarks
+        widest = max(operand.values.shape[1] for operand in landmarks.operands)
+        out = np.empty((len(rows), self.coordinates.shape[1]))
+
+        def place(block: slice) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                distances = landmarks.distances(sample.take(rows[block]))
+                out[block] = self.interpolate(distances)
+
+        resources.map(place, spans(len(rows), block_rows(resources, len(landmarks) + widest)))
+        if not (finite := np.isfinite(out).all(axis=1)).all():
+            row = rows[finite.argmin()]
+            raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
+        return out
+
+
+@dataclass
+class ClusterMap:
+    """A row belongs to the cluster whose centre is nearest to its place on the map.
+
+    The rest describes the fit: the training rows' `embedding`, each view's `agreement` with the
+    clusters, and a row of `stability` for each number of clusters that was `tried`.
+    """
+
+    placement: Placement
+    centres: Array
+    embedding: Array
+    agreement: Array
+    tried: Array
+    stability: Array
+
+    def attributes(self) -> dict[str, Any]:
+        names = {one.source: one.view_name for one in self.placement.landmarks.channels}
+        index = pd.Index(self.tried, name="n_clusters")
+        return {
+            "labels_": self._closeness(self.embedding).argmax(axis=1),
+            "embedding_": self.embedding.copy(),
+            "view_agreement_": {names[v]: float(x) for v, x in enumerate(self.agreement)},
+            "stability_": pd.DataFrame(self.stability, index, STABILITY_COLUMNS, copy=True),
+        }
+
+    def scores(self, sample: Sample, resources: Resources) -> Array:
+        return self._closeness(self.placement(sample, np.arange(len(sample)), resources))
+
+    def _closeness(self, coordinates: Array) -> Array:
+        return -cdist(coordinates, self.centres)
+
+    def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
+        raise TypeError("MKLClustering has no scores to explain; see its view_agreement_.")

@@ -1,0 +1,121 @@
+"""Weights without labels, from how well the views agree on which rows are neighbours."""
+
+from collections.abc import Iterable
+from itertools import combinations
+
+import numpy as np
+
+from kernelweave._arrays import Array, reciprocal
+from kernelweave._kernels.neighbours import kernel_distances, nearest, neighbour_count
+from kernelweave.weights._base import Problem, Weighting, summing_to_one
+
+_NEIGHBOUR_SHARE = 0.1
+_STANDARD_ERRORS = 4.0  # by which an alignment must exceed that of independent views
+_FEWEST_ROWS = 6
+_LEAST_EIGENVALUE = 0.01  # clusters that are better separated than this count alike
+_NOISE_DRAWS, _WIDEST_NOISE, _NOISE_MARGIN = 3, 200, 0.1
+
+
+class Consensus(Weighting):
+    """Weights for the views by their agreement with one another. It needs no labels.
+
+    Each view links every row to its nearest rows. A view's weight grows with the centred alignment
+    of its graph with the other views' graphs, and is 0 if none is above chance. If no two views
+    agree, the weights follow how much more clustered each view is than noise of its width.
+    A view's kernels share its weight.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_iris
+    >>> X = np.hstack([load_iris().data, np.random.default_rng(0).normal(size=(150, 5))])
+    >>> views = {"sepal": [0, 1], "petal": [2, 3], "noise": slice(4, 9)}
+    >>> kw.KernelFusion(views, weights="consensus").fit(X).view_weights_["noise"]
+    0.0
+    """
+
+    uses_model = False
+
+    def learn(self, problem: Problem) -> Array:
+        mixes = problem.view_shares * reciprocal(problem.view_shares.sum(axis=0))
+
+        def distances(mix: Array) -> Array:
+            return kernel_distances(problem.gram.matrix(mix).astype(np.float64))
+
+        firsts = mixes.argmax(axis=0)  # a kernel of each view
+        room = problem.reserve(8 * (len(firsts) + 4) * len(problem.row_weights) ** 2)
+        weights = consensus_weights(
+            map(distances, mixes.T), problem.present[firsts], problem.widths[firsts]
+        )
+        del room
+        return summing_to_one(mixes @ weights)
+
+
+def consensus_weights(distances: Iterable[Array], present: Array, widths: Array) -> Array:
+    """From each view's (n, n) distances, a mask of the rows that have it, and its width."""
+    if len(present) == 1:
+        return np.ones(1)
+    graphs = [_graph(one[has][:, has]) for one, has in zip(distances, present, strict=True)]
+    centred = list(map(_u_centred, graphs, present))
+    agreement = np.zeros(len(graphs))
+    for a, b in combinations(range(len(graphs)), 2):
+        agreement[[a, b]] += _significant_alignment(centred[a], centred[b], present[a] & present[b])
+    if agreement.any():
+        return summing_to_one(agreement)
+    return summing_to_one(np.array(list(map(_own_structure, graphs, widths))))
+
+
+def _graph(distances: Array) -> Array:
+    if (n := len(distances)) < _FEWEST_ROWS:
+        return np.zeros((n, n), np.float32)
+    count = max(neighbour_count(n), int(_NEIGHBOUR_SHARE * n))
+    links = nearest(distances, count).astype(np.float32)
+    return links + links.T
+
+
+def _u_centred(graph: Array, present: Array) -> Array:
+    """Centred so that inner products of independent graphs have mean 0 (Székely and Rizzo 2014).
+
+    Rows that lack the view are zeros.
+    """
+    out, n = np.zeros((len(present), len(present)), np.float32), len(graph)
+    if n >= _FEWEST_ROWS:
+        sums = graph.sum(axis=1, dtype=np.float64)
+        means = (sums - sums.sum() / (2 * (n - 1))) / (n - 2)
+        out[np.ix_(present, present)] = graph - means - means[:, None]
+        np.fill_diagonal(out, 0)
+    return out
+
+
+def _significant_alignment(first: Array, second: Array, shared: Array) -> float:
+    """The cosine between two centred graphs on the rows that they share, or 0 if it is chance."""
+    if (n := int(shared.sum())) < _FEWEST_ROWS:
+        return 0.0
+    if not shared.all():
+        first, second = first[shared][:, shared], second[shared][:, shared]
+    if (size := np.linalg.norm(first) * np.linalg.norm(second)) < 1e-3:
+        return 0.0
+    alignment = float(np.vdot(first, second) / size)
+    return alignment * (alignment > _STANDARD_ERRORS * np.sqrt(2 / (n * (n - 3))))
+
+
+def _own_structure(graph: Array, width: float) -> float:
+    """How far the graph's low eigenvalues fall below those of noise, times their largest gap.
+
+    Correlated columns are enough for the first, and the second favours clusters.
+    """
+    if not graph.any():
+        return 0.0
+    shape = _NOISE_DRAWS, len(graph), int(min(width, _WIDEST_NOISE))
+    draws = np.random.default_rng(0).uniform(-1, 1, shape)
+    noise = np.min([_log_spectrum(_graph(kernel_distances(x @ x.T))) for x in draws], axis=0)
+    own = _log_spectrum(graph)
+    return max((noise - own).max() - _NOISE_MARGIN, 0) * np.diff(own).max()
+
+
+def _log_spectrum(graph: Array) -> Array:
+    """The lower half of the normalised Laplacian's eigenvalues, without its 0, as logarithms."""
+    roots = np.sqrt(graph.sum(axis=1, dtype=np.float64))
+    values = 1 - np.linalg.eigvalsh(graph / roots / roots[:, None])[::-1]
+    return np.log(values[1 : len(values) // 2 + 1] + _LEAST_EIGENVALUE)
