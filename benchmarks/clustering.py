@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import kernelweave as kw
 
 SETS = ["mfeat", "bbcsport", "breast_tcga", "wikipedia", "cub", "landuse21", "citeseq_pbmc"]
-SIZES, DRAWS = (100, 400), 5
+SIZES, DRAWS = (100, 400), 10
 
 
 def ours(tables, k):

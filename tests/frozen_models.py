@@ -113,6 +113,12 @@ def recipes():
         "one_class": (kw.MKLOneClass(VIEWS, kernels=["linear", "rbf"]), (X,), new),
         "fusion": (kw.KernelFusion(**rbf, weights=weights.Alignment()), (X, y), new),
         "fusion_low_rank": (kw.KernelFusion(**rbf, rank=8), (gaps,), new),
+        "fusion_shifted": (kw.KernelFusion(VIEWS, weights=weights.Consensus()), (gaps,), new),
+        "clustering": (
+            kw.MKLClustering(VIEWS, [2, 3], weights=[3, 1], rank=20),
+            (gaps + 6 * (np.arange(22) % 3 == y[:, None]),),
+            new + 6 * (np.arange(22) % 3 == y[:6, None]),
+        ),
         "low_rank": (kw.MKMEDClassifier(VIEWS, rank=8), (X, y), new),
         "batches": (
             kw.MKLClassifier(**rbf, rank=8),

@@ -15,6 +15,7 @@ mpl.use("agg")
     [
         ("README.md", "worst"),
         ("docs/choosing.md", "levels"),
+        ("docs/clustering.md", "Clusters: 3"),
         ("docs/explaining.md", "color_intensity"),
         ("docs/large-data.md", "Accuracy: 0."),
         ("docs/api.md", "Accuracy: 0.9"),

@@ -30,6 +30,7 @@ EXCUSED = {
         kw.KernelFusion(),
         kw.EMKLClassifier(),
         kw.EMKLRegressor(),
+        kw.MKLClustering(n_clusters=2),
     ],
     expected_failed_checks=lambda estimator: EXCUSED if hasattr(estimator, "kernels") else {},
 )

@@ -68,7 +68,8 @@ class MKLClustering(ClusterMixin, Estimator):
         A row for each `n_clusters` that was tried. "stability" is the adjusted Rand index between
         the clusters of two subsamples, and "leakage" the largest share of a cluster's links that
         leave it. "reference_stability" and "reference_leakage" are those of the reference data.
-        The largest number with nearly the most "evidence" is chosen, if that is above log 2.
+        "evidence" is the log of the factor by which the data beats it, or 0 if luck could explain
+        that. The largest number with at least 90% of the most evidence is chosen.
     weights_, kernel_names_ : ndarray and list of length n_kernels
         The weight and the name of each Gaussian kernel. A view has one or two.
     rank_ : int or None

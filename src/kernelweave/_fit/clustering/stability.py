@@ -1,7 +1,7 @@
 """The number of clusters, by their stability against that of reference data without clusters.
 
 An elongated cloud is cut in the same place every time, so stability alone proves little. The
-reference has the data's covariance, and a division must also leak fewer links than its does:
+reference has the data's covariance, and a division must leak fewer links than the reference's:
 
     evidence = log(reference instability / instability) + log(reference leakage / leakage)
 """
@@ -20,7 +20,7 @@ _LEAST_EVIDENCE, _NEARLY = np.log(2), 0.9
 
 
 def measure(distances: Array, tried: list[int], seed: int, resources: Resources) -> Array:
-    """A row for each number of clusters, with the `STABILITY_COLUMNS`."""
+    """A row for each number of clusters, with the `STABILITY_COLUMNS`. Weak evidence is 0."""
     spreads = _principal_spreads(distances)
 
     def repeat(number: int) -> list[Array]:
@@ -29,18 +29,24 @@ def measure(distances: Array, tried: list[int], seed: int, resources: Resources)
         return [_two_subsamples(one, tried, rng) for one in (distances, reference)]
 
     data, reference = np.array(resources.map(repeat, range(_REPEATS))).swapaxes(0, 1)
-    (stability, leakage), (usual_stability, usual_leakage) = data.mean(0), reference.mean(0)
-    ratio = (1 - usual_stability + _LEAST_INSTABILITY) / (1 - stability + _LEAST_INSTABILITY)
-    ratio *= (usual_leakage + _LEAST_LEAKAGE) / (leakage + _LEAST_LEAKAGE)
-    evidence = np.log(np.maximum(ratio, 1)) * (leakage <= reference[:, 1].min(axis=0))
-    return np.column_stack([stability, usual_stability, leakage, usual_leakage, evidence])
+    found, usual = data.mean(axis=0), reference.mean(axis=0)
+    evidence = _evidence(found, usual)
+    # The best of many divisions of the reference has some evidence too, by luck.
+    luck = np.median([_evidence(draw, usual).max() for draw in reference])
+    counts = (evidence > max(luck, _LEAST_EVIDENCE)) & (found[1] <= reference[:, 1].min(axis=0))
+    return np.column_stack([found[0], usual[0], found[1], usual[1], np.where(counts, evidence, 0)])
+
+
+def _evidence(found: Array, usual: Array) -> Array:
+    """Each argument holds stabilities, then leakages."""
+    instability = (1 - usual[0] + _LEAST_INSTABILITY) / (1 - found[0] + _LEAST_INSTABILITY)
+    return np.log(instability * (usual[1] + _LEAST_LEAKAGE) / (found[1] + _LEAST_LEAKAGE))
 
 
 def choose(table: Array, tried: list[int]) -> int:
     """The largest number with nearly the most evidence, as unions of clusters are stable too."""
     evidence = table[:, -1]
-    least = max(_LEAST_EVIDENCE, _NEARLY * evidence.max())
-    return max((k for k, found in zip(tried, evidence, strict=True) if found >= least), default=1)
+    return tried[np.flatnonzero(evidence >= _NEARLY * evidence.max())[-1]] if evidence.any() else 1
 
 
 def _principal_spreads(distances: Array) -> Array:
