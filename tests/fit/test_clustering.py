@@ -107,6 +107,7 @@ def test_k_means_and_the_rand_index_are_scikit_learns():
     assert adjusted_rand(y, labels) < 1
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("rank", ["auto", 60])
 def test_rows_that_lack_views_and_new_rows_are_placed(rank):
     X, y, views = blobs(300)
@@ -116,6 +117,13 @@ def test_rows_that_lack_views_and_new_rows_are_placed(rank):
     assert_array_equal(model.predict(X[:200]), model.labels_)
     assert adjusted_rand_score(y, model.predict(X)) > 0.97
     assert adjusted_rand_score(y[2::4], model.predict(X[2::4], view="b")) > 0.95
+
+
+def test_a_cluster_of_rows_that_lack_a_view_gets_a_warning():
+    X, _, views = blobs()
+    X[:45, views["a"]] = X[45:, views["b"]] = np.nan  # no row links the two halves
+    with pytest.warns(UserWarning, match="lack view 'a'"):
+        clustering(views, 2).fit(X)
 
 
 def test_training_rows_keep_their_labels_among_ties():

@@ -11,6 +11,7 @@ from kernelweave._data.identity import row_ranks
 from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._fit.clustering import stability
+from kernelweave._fit.clustering.diagnostics import view_agreement, warn_of_missing_views
 from kernelweave._fit.clustering.spectral import Spectrum, k_means
 from kernelweave._fit.fusion import FusionMethod
 from kernelweave._fit.plan import Job, Solution
@@ -18,7 +19,6 @@ from kernelweave._fit.routes import EXACT
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.dictionary import Choice, Dictionary, natural_scaling
 from kernelweave._kernels.formulas import RBF
-from kernelweave._kernels.neighbours import nearest, neighbour_count
 from kernelweave._kernels.specification import by_view, choose_kernels, feature_members
 from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
 from kernelweave._model.model import FitRecord
@@ -54,10 +54,10 @@ class ClusteringMethod:
         landmarks, names, widths = _landmarks(job, everyone, rows, few)
 
         resources.announce("Learning weights")
-        by_view = [landmarks.view_distances(view, few) for view in range(len(job.layout.names))]
+        per_view = [landmarks.view_distances(view, few) for view in range(len(job.layout.names))]
         present = landmarks.sample.present[:, few]
         landmarks.weights = (
-            consensus_weights(by_view, present, widths)
+            consensus_weights(per_view, present, widths)
             if isinstance(self.weights, str) and self.weights in ("auto", "consensus")
             else self._given_weights(job, rows[few])
         )
@@ -71,12 +71,13 @@ class ClusteringMethod:
         places = placement.interpolate(distances)
         del distances
         centres, labels = _largest_first(*k_means(places, k, masses, _RESTARTS, seed), masses)
+        warn_of_missing_views(job.layout.names, landmarks.sample.present, labels)
 
         embedding = np.empty((len(everyone), places.shape[1]))
         others = np.setdiff1d(np.arange(len(everyone)), rows)
         embedding[rows], embedding[others] = places, placement(everyone, others, resources)
         agreement = np.array(
-            [_agreement(*pair, labels[few]) for pair in zip(by_view, present, strict=True)]
+            [view_agreement(*pair, labels[few]) for pair in zip(per_view, present, strict=True)]
         )
         predictor = ClusterMap(
             placement, centres, embedding, agreement, np.array(tried, int), table
@@ -200,15 +201,3 @@ def _largest_first(centres: Array, labels: Array, masses: Array) -> tuple[Array,
     sizes = np.bincount(labels, masses)
     order = np.argsort(-sizes, kind="stable")
     return centres[order[: np.count_nonzero(sizes)]], order.argsort()[labels]
-
-
-def _agreement(distances: Array, present: Array, labels: Array) -> float:
-    """Cohen's kappa for a row's cluster and that of its nearest neighbours in one view."""
-    labels = labels[present]
-    if len(np.unique(labels)) < 2:
-        return 0.0
-    near = nearest(distances[present][:, present], neighbour_count(len(labels)))
-    sizes = np.bincount(labels) / len(labels)
-    found = (near / near.sum(axis=1, keepdims=True)) @ np.eye(len(sizes))[labels]
-    chance = found.mean(axis=0) @ sizes
-    return float((found[np.arange(len(labels)), labels].mean() - chance) / (1 - chance))

@@ -1,0 +1,39 @@
+"""How the clusters relate to each view: to its neighbourhoods, and to which rows lack it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import bdtrc
+
+from kernelweave._arrays import Array
+from kernelweave._checks import warn
+from kernelweave._kernels.neighbours import nearest, neighbour_count
+
+_NEARLY_ALL, _CHANCE = 0.9, 1e-6
+
+
+def view_agreement(distances: Array, present: Array, labels: Array) -> float:
+    """Cohen's kappa for a row's cluster and that of its nearest neighbours in one view."""
+    labels = labels[present]
+    if len(np.unique(labels)) < 2:
+        return 0.0
+    near = nearest(distances[present][:, present], neighbour_count(len(labels)))
+    sizes = np.bincount(labels) / len(labels)
+    found = (near / near.sum(axis=1, keepdims=True)) @ np.eye(len(sizes))[labels]
+    chance = found.mean(axis=0) @ sizes
+    return float((found[np.arange(len(labels)), labels].mean() - chance) / (1 - chance))
+
+
+def warn_of_missing_views(names: Sequence[str], present: Array, labels: Array) -> None:
+    """Rows that lack a view can gather for that reason alone, and then look like a subtype."""
+    sizes = np.bincount(labels)
+    for name, has in zip(names, present, strict=True):
+        lacking = np.bincount(labels[~has], minlength=len(sizes))
+        by_chance = bdtrc(lacking - 1, sizes, 1 - has.mean())  # of that many or more
+        if (suspect := (lacking >= _NEARLY_ALL * sizes) & (by_chance < _CHANCE)).any():
+            warn(
+                f"Nearly all the rows of cluster {suspect.argmax()} lack view {name!r}, so it may "
+                "reflect what was measured and not a subtype. Compare with a fit on the rows that "
+                "have the view, or without the view."
+            )
+            return
