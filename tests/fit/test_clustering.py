@@ -120,9 +120,16 @@ def test_rows_that_lack_views_and_new_rows_are_placed(rank):
 
 
 def test_a_cluster_of_rows_that_lack_a_view_gets_a_warning():
-    X, _, views = blobs()
-    X[:45, views["a"]] = X[45:, views["b"]] = np.nan  # no row links the two halves
+    X, y, views = blobs()
+    X[y == 0, views["a"]] = np.nan
     with pytest.warns(UserWarning, match="lack view 'a'"):
+        clustering(views).fit(X)
+
+
+def test_views_that_share_no_rows_get_a_warning():
+    X, _, views = blobs()
+    X[:45, views["a"]] = X[45:, views["b"]] = np.nan
+    with pytest.warns(UserWarning, match="'a' and 'b' share no rows"):
         clustering(views, 2).fit(X)
 
 

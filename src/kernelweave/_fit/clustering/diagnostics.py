@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtrc
 
 from kernelweave._arrays import Array
@@ -26,6 +27,13 @@ def view_agreement(distances: Array, present: Array, labels: Array) -> float:
 
 def warn_of_missing_views(names: Sequence[str], present: Array, labels: Array) -> None:
     """Rows that lack a view can gather for that reason alone, and then look like a subtype."""
+    n_parts, parts = connected_components(present @ present.T)
+    if n_parts > 1:
+        warn(
+            f"Views {names[0]!r} and {names[parts.argmax()]!r} share no rows, directly or through "
+            "other views, so their rows cannot be compared. Cluster each group of rows by itself."
+        )
+        return
     sizes = np.bincount(labels)
     for name, has in zip(names, present, strict=True):
         lacking = np.bincount(labels[~has], minlength=len(sizes))
