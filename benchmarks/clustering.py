@@ -13,7 +13,10 @@ from importlib.util import find_spec
 import numpy as np
 from common import load_tables, parser, print_table
 from sklearn.cluster import spectral_clustering
+from sklearn.datasets import make_circles, make_moons
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import normalized_mutual_info_score
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 from threadpoolctl import threadpool_limits
 
@@ -27,6 +30,13 @@ def ours(tables, k):
     return kw.MKLClustering(n_clusters=k, n_jobs=1).fit_predict(tables)
 
 
+def prepared(table):
+    """For SNF: tf-idf of counts, or else z-scores."""
+    if table.min() >= 0 and np.count_nonzero(table) < table.size / 2:
+        return TfidfTransformer().fit_transform(table).toarray()
+    return StandardScaler().fit_transform(table)
+
+
 def fused(tables, k):
     import snf
 
@@ -34,8 +44,8 @@ def fused(tables, k):
     snf.compute.check_array = lambda X, force_all_finite, **rest: check_array(
         X, ensure_all_finite=force_all_finite, **rest
     )
-    network = snf.snf(snf.make_affinity(list(tables.values()), K=20), K=20)
-    return spectral_clustering(network, n_clusters=k, random_state=0)
+    affinities = snf.make_affinity(list(tables.values()), K=20, normalize=False)
+    return spectral_clustering(snf.snf(affinities, K=20), n_clusters=k, random_state=0)
 
 
 def scored(method, tables, y):
@@ -43,6 +53,15 @@ def scored(method, tables, y):
     start = time.process_time()
     labels = method(tables, len(set(y)))
     return 100 * normalized_mutual_info_score(y, labels), time.process_time() - start
+
+
+def with_gaps(tables, n_rows, rng):
+    """30% of the rows each lose one view."""
+    lost = np.where(rng.random(n_rows) < 0.3, rng.integers(len(tables), size=n_rows), -1)
+    return {
+        view: np.where((lost == position)[:, None], np.nan, table)
+        for position, (view, table) in enumerate(tables.items())
+    }
 
 
 def classes(folder):
@@ -54,14 +73,17 @@ def classes(folder):
         noise = {f"noise{w}": rng.normal(size=(len(y), w)) for w in (2, 10, 50, 200, 1000)}
         noisy = scored(ours, tables | noise, y)[0]  # first, so that it also warms up
         nmi, seconds = scored(ours, tables, y)
-        theirs = scored(fused, tables, y) if find_spec("snf") else (np.nan, np.nan)
+        gaps = scored(ours, with_gaps(tables, len(y), np.random.default_rng(2)), y)[0]
+        scaled = {view: prepared(table) for view, table in tables.items()}
+        theirs = scored(fused, scaled, y) if find_spec("snf") else (np.nan, np.nan)
         found = kw.MKLClustering(n_jobs=1).fit(tables).n_clusters_
-        rows.append([name, len(y), len(set(y)), found, nmi, noisy, theirs[0], seconds, theirs[1]])
+        figures = nmi, noisy, gaps, theirs[0], seconds, theirs[1]
+        rows.append([name, len(y), len(set(y)), found, *figures])
     rows.append(["Mean", "", "", "", *np.mean([row[4:] for row in rows], axis=0)])
-    header = ["Set", "Rows", "Classes", '`"auto"`', "NMI", "With noise", "SNF", "Seconds", "SNF's"]
+    header = ["Set", "Rows", "Classes", '`"auto"`', "NMI", "With noise", "With gaps", "SNF"]
     print_table(
-        header,
-        [[*r[:4], *(f"{x:.1f}" for x in r[4:7]), *(f"{x:.2f}" for x in r[7:])] for r in rows],
+        [*header, "Seconds", "SNF's seconds"],
+        [[*r[:4], *(f"{x:.1f}" for x in r[4:8]), *(f"{x:.2f}" for x in r[8:])] for r in rows],
     )
 
 
@@ -84,6 +106,14 @@ def simulations(n, rng):
     for k in (2, 3, 5, 8):
         yield f"{k} clusters", blobs(n, k, rng)[0], k
     yield "3 clusters of 60, 25 and 15%", blobs(n, 3, rng, [0.6, 0.25, 0.15])[0], 3
+    heavy = rng.standard_t(3, (n, 20)) + 3 * normal((3, 20))[np.arange(n) % 3]
+    yield "3 clusters with heavy tails", heavy, 3
+    seed = int(rng.integers(2**31))
+    # Each view is the whole figure, as one coordinate alone does not show it.
+    moons = make_moons(n, random_state=seed)[0]
+    yield "2 half moons", np.tile(moons, 2) + 0.06 * normal((n, 4)), 2
+    rings = make_circles(n, factor=0.4, random_state=seed)[0]
+    yield "2 rings", np.tile(rings, 2) + 0.04 * normal((n, 4)), 2
 
 
 def number(_):
@@ -116,6 +146,7 @@ if __name__ == "__main__":
     options.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments = options.parse_args()
     warnings.filterwarnings("ignore", "The data shows no clusters")
+    warnings.filterwarnings("ignore", "Nearly all the rows")
     with threadpool_limits(1):
         for name in filter(arguments.parts.__contains__, parts):
             parts[name](arguments.data)
