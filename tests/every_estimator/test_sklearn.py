@@ -31,6 +31,7 @@ EXCUSED = {
         kw.EMKLClassifier(),
         kw.EMKLRegressor(),
         kw.Signature(size=1),
+        kw.MKLClustering(n_clusters=2),
     ],
     expected_failed_checks=lambda estimator: EXCUSED if hasattr(estimator, "kernels") else {},
 )

@@ -18,6 +18,7 @@ _FAMILIES: dict[str, tuple[float, tuple[str, ...]]] = {
     "survival": (5000, ()),
     "fusion": (inf, ()),
     "emkl": (inf, ()),  # it chooses its own landmarks, by the memory that they take
+    "clustering": (inf, ()),  # and so does this
 }
 
 
