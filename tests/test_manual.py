@@ -17,6 +17,7 @@ mpl.use("agg")
         ("docs/choosing.md", "levels"),
         ("docs/clustering.md", "Clusters: 3"),
         ("docs/explaining.md", "color_intensity"),
+        ("docs/survival.md", "Harrell's C: 0.7"),
         ("docs/large-data.md", "Accuracy: 0."),
         ("docs/api.md", "Accuracy: 0.9"),
         ("docs/dask.md", "Accuracy: 0."),

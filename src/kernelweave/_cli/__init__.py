@@ -31,7 +31,9 @@ def demo(**given: Any) -> None:
 @click.option("-o", "--output", required=True, type=flags.Output(), help="The model file to write.")
 @flags.data
 @flags.labels
+@flags.groups
 @flags.method
+@flags.model
 @flags.tables
 @flags.resources
 @click.option("--scheduler", metavar="ADDRESS", help="Fit Parquet tables on this Dask cluster.")
@@ -74,8 +76,10 @@ def predict(**given: Any) -> None:
 @main.command(cls=DataCommand)
 @flags.data
 @flags.labels
+@flags.groups
 @flags.evaluation
 @flags.method
+@flags.model
 @flags.tables
 @flags.resources
 def evaluate(**given: Any) -> None:
@@ -89,6 +93,28 @@ def evaluate(**given: Any) -> None:
     from kernelweave._cli.evaluate import run_evaluate
 
     run_evaluate(given)
+
+
+@main.command(cls=DataCommand)
+@click.option(
+    "-o", "--output", type=flags.Output(allow_dash=True), help="Write here, not to standard output."
+)
+@flags.data
+@flags.clustering
+@flags.labels
+@flags.model
+@flags.tables
+@flags.resources
+def cluster(**given: Any) -> None:
+    """Find subtypes without labels, as CSV. Any labels are only compared with them.
+
+    \b
+    kernelweave cluster --view rna=rna.csv --view protein=protein.csv \\
+                        -o clusters.csv --report clusters.html
+    """
+    from kernelweave._cli.cluster import run_cluster
+
+    run_cluster(given)
 
 
 @main.command()

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import re
+import shlex
 import sys
 import warnings
 from typing import Any
@@ -93,3 +94,12 @@ def inform(given: dict[str, Any], message: str) -> None:
     """Say what was done, unless the command has --quiet."""
     if given["verbose"] is not False:
         tell(message)
+
+
+def provenance() -> dict[str, Any]:
+    """For a report: this command, and the warnings that it has given."""
+    meta = click.get_current_context().meta
+    return {
+        "command": shlex.join(["kernelweave", *meta["arguments"]]),
+        "warnings": meta["warnings"],
+    }

@@ -41,6 +41,8 @@ def choices(model: Any) -> list[str]:
         lines.append(f"View weights: {', '.join(f'{n} {w:.2f}' for n, w in shares.items())}")
     if settings := [f"{name} = {_short(facts[name])}" for name in _SETTINGS if name in facts]:
         lines.append(f"Chosen: {', '.join(settings)}")
+    if "n_clusters" in facts:
+        lines.append(f"Clusters: {facts['n_clusters']}")
     if "rank" in facts:
         lines.append(f"Low rank: an approximation on {facts['rank']:,} landmarks")
     if "n_batches" in facts:
@@ -58,7 +60,7 @@ def _facts(model: Any) -> dict[str, Any]:
     names = [layout.names[view] for view in layout.table_views()]
     widths = dict(zip(names, layout.table_widths(), strict=True))
     facts: dict[str, Any] = {"estimator": type(model).__name__, "views": widths}
-    for name in ("classes", "view_weights", *_SETTINGS, *_SOLVER):
+    for name in ("classes", "n_clusters", "view_weights", *_SETTINGS, *_SOLVER):
         if getattr(model, f"{name}_", None) is not None:
             facts[name] = getattr(model, f"{name}_")
     if np.isnan(facts.get("duality_gap", 0)):  # partial_fit checks no optimum

@@ -1,17 +1,15 @@
 """The commands evaluate and demo."""
 
 import json
-import shlex
 import warnings
 from typing import Any
 
-import click
 import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from kernelweave import MKMEDClassifier, evaluate
-from kernelweave._cli.console import inform, show, shows_progress
+from kernelweave._cli.console import inform, provenance, show, shows_progress
 from kernelweave._cli.files import read_given, write_csv
 from kernelweave._cli.methods import build_estimators, layout_of, reading_hints, threshold_of
 from kernelweave._evaluation.result import Evaluation
@@ -74,11 +72,8 @@ def run_demo(given: dict[str, Any]) -> None:
 def _run(
     estimators: Any, dataset: Dataset, test: Dataset | None, given: dict[str, Any], **options: Any
 ) -> Evaluation:
-    meta = click.get_current_context().meta
-    options["provenance"] = {
+    options["provenance"] = provenance() | {
         "data": f"{dataset}" + ("" if test is None else f"\nTest set: {test}"),
-        "command": shlex.join(["kernelweave", *meta["arguments"]]),
-        "warnings": meta["warnings"],
         "ids": dataset.ids,
         "test_ids": test and test.ids,
     }

@@ -41,6 +41,7 @@ _OUTPUTS = (
     "signature",
     "map",
     "explain",
+    "save",
 )
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 

@@ -57,7 +57,6 @@ labels = _all(
     option("--label-column", metavar="COLUMN", help="Their column: a name, a number or last."),
     option("--time", metavar="COLUMN", help="For survival: the column of times, with --event."),
     option("--event", metavar="COLUMN", help="The column with 1 for an event, 0 for censoring."),
-    option("--groups", metavar="COLUMN|FILE", help="Samples of one group are held out together."),
     option(
         "--task",
         type=click.Choice(["classification", "regression"]),
@@ -83,11 +82,17 @@ tables = _all(
     ),
 )
 
+groups = option("--groups", metavar="COLUMN|FILE", help="Samples that are held out together.")
 absent = option(
     "--allow-absent-columns", is_flag=True, help="Count columns that a file lacks as missing."
 )
-gene_sets = option("--gene-sets", metavar="FILE", help="A GMT file, whose sets become the views.")
-seed = option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
+model = _all(
+    option("--gene-sets", metavar="FILE", help="A GMT file, whose sets become the views."),
+    _many("--scale", "[VIEW=]auto|standard|none", "Each view's preprocessing."),
+    option("--text-model", metavar="NAME", help="A sentence-transformers model, to embed text."),
+    option("--rank", metavar="auto|none|N", help="Landmarks for a low-rank fit; none is exact."),
+    option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
+)
 threshold = _all(
     option(
         "--threshold",
@@ -118,17 +123,20 @@ method = _all(
     ),
     option("-c", "-C", "--c", "--C", "c", metavar="NUMBERS", help="c or C, or a list such as 2,8."),
     option("--loss", metavar="NAME", help="Of mkl: hinge, squared_hinge, squared_error, ..."),
-    _many("--scale", "[VIEW=]auto|standard|none", "Each view's preprocessing."),
-    option("--text-model", metavar="NAME", help="A sentence-transformers model, to embed text."),
     option("--normalize", type=click.Choice(["trace", "sphere", "none"])),
     option("--class-weight", type=click.Choice(["balanced"]), help="Weigh the classes equally."),
     option("--multiclass", type=click.Choice(["auto", "ovr", "ovo"])),
     option("--per-class-weights", is_flag=True, default=None, help="Kernel weights by class."),
-    option("--rank", metavar="auto|none|N", help="Landmarks for a low-rank fit; none is exact."),
     option("--tol", type=float, help="The solver's tolerance."),
     option("--max-iter", type=int, help="The most steps that the solver may take."),
-    gene_sets,
-    seed,
+)
+
+clustering = _all(
+    option("-k", "--clusters", default="auto", help="auto, a number, or a list such as 2,3,4."),
+    _many("--weights", "NAME", "auto, uniform, or numbers, as in 0.3,0.7."),
+    option("--save", type=Output(), help="Write the model, for predict."),
+    as_json,
+    report,
 )
 
 resources = _all(

@@ -1,5 +1,6 @@
 """From --method, --kernel, --weights and their like to estimators."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import product
@@ -71,7 +72,7 @@ def reading_hints(given: dict[str, Any]) -> dict[str, Any]:
 def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """One estimator for each method and, where it takes weights, each weighting."""
     suited = [name for name, kinds in _METHODS.items() if dataset.task in kinds]
-    views = views_of(given, dataset)
+    views = _views(given, dataset)
     settings = _settings(given, dataset, views)
     estimators, used = {}, {"random_state"}
     for text, weights in product(given["method"] or suited[:1], given["weights"] or [None]):
@@ -101,7 +102,17 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     return estimators
 
 
-def views_of(given: dict[str, Any], dataset: Dataset) -> Any:
+def cluster_settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    if dataset.precomputed:
+        raise ValueError("cluster needs features, and these files hold precomputed kernels.")
+    given = defaultdict(lambda: None, given, kernel=())
+    settings = _settings(given, dataset, views := _views(given, dataset))
+    numbers = [_literal(part) for part in given["clusters"].split(",")]
+    settings |= {"views": views, "n_clusters": numbers if len(numbers) > 1 else numbers[0]}
+    return settings | {"weights": _weights(text) for text in given["weights"]}
+
+
+def _views(given: dict[str, Any], dataset: Dataset) -> Any:
     """A single table stays the one view `data` if a flag names that, or lists weights by number."""
     if given["gene_sets"]:
         return _gene_sets(given, dataset)

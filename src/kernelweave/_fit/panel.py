@@ -45,7 +45,7 @@ class Candidates:
         if isinstance(sample.tables[0], Lookup):
             raise ValueError("Precomputed kernels have no features to choose from.")
         random = np.random.default_rng(seed)
-        views, table = _features(layout, sample)
+        views, table = feature_views(layout, sample)
         table = table.join(_tested(views, targets, random)).sort_values("log_p", kind="stable")
         table = table.drop_duplicates("column", ignore_index=True)
         rows = np.sort(random.permutation(len(sample))[:_MOST_ROWS])
@@ -123,7 +123,7 @@ def check_size(size: Any, layout: Layout) -> int | None:
     return int(size)
 
 
-def _features(layout: Layout, sample: Sample) -> tuple[list[TrainingView], pd.DataFrame]:
+def feature_views(layout: Layout, sample: Sample) -> tuple[list[TrainingView], pd.DataFrame]:
     """Each view's new columns as numbers, and where each of those numbers comes from."""
     steps = Transforms.of([None] * len(layout.names), layout)
     steps = steps.fitted(sample, None, np.ones(len(sample)))

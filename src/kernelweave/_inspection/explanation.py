@@ -17,7 +17,9 @@ from kernelweave._data.sample import Sample, stacked
 from kernelweave._estimators.base import fitted_model, read_rows
 from kernelweave._kernels.channel import Channel
 from kernelweave._model.attribution import Part, Query, attribute, linear_slopes
+from kernelweave._model.expansion import Expansion, ViewMean
 from kernelweave._model.model import Model
+from kernelweave._model.row_expansion import RowExpansion
 from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.encoders import Encoding, Texts
 from kernelweave._transforms.scaling import TfIdf
@@ -37,6 +39,8 @@ class Explainer:
         model = fitted_model(estimator)
         if isinstance(model.layout, KernelLayout):
             raise ValueError("Precomputed kernels have no features. Use view_contributions.")
+        if not isinstance(model.predictor, Expansion | ViewMean | RowExpansion):
+            raise ValueError(f"{type(estimator).__name__} has no scores to explain.")
         return cls(model, Resources(estimator.n_jobs, estimator.max_memory))
 
     def channels(self, view: int) -> list[Channel]:

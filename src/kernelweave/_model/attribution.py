@@ -64,7 +64,7 @@ def attribute(predictor: Any, query: Query) -> Iterator[Part]:
     """Parts that add up to the query's score, except in rows that lack a view, and under
     `normalize="sphere"`.
     """
-    raise ValueError("This estimator has no scores to explain.")
+    raise NotImplementedError
 
 
 @attribute.register

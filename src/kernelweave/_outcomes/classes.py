@@ -45,6 +45,7 @@ class Classes(Supervised):
 
     offers = frozenset({"targets", "classes"})
     usual_loss = MED
+    independence_test = "chi-squared"
     need_every_stratum = ("balanced_accuracy", "macro_f1", "auc")
     fewest: ClassVar[int] = 2
     labels: Array = field(default_factory=lambda: np.empty(0))

@@ -15,6 +15,9 @@ class _AnyClasses(Classes):
     fewest = 1  # a transformer can be fitted although there is nothing to tell apart
 
 
+BY_TASK = {"classification": _AnyClasses, "regression": Numbers, "survival": Survival}
+
+
 def outcome_of(y: Any) -> Outcome:
     if y is None:
         return Outcome()

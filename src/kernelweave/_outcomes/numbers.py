@@ -34,6 +34,7 @@ class Numbers(Supervised):
     """
 
     offers = frozenset({"targets"})
+    independence_test = "Kruskal-Wallis"
     n_targets: int = 0
     flat: bool = True
     errors: Array | None = None

@@ -223,6 +223,7 @@ class Supervised(Outcome):
 
     # Scores that a fold gives wrongly if it lacks a stratum.
     need_every_stratum: ClassVar[tuple[str, ...]] = ()
+    independence_test: ClassVar[str]
 
     def one_target(self, y: Any) -> Any:
         if np.ndim(y) == 2 and np.shape(y)[1] != 1:

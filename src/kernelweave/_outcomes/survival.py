@@ -30,6 +30,7 @@ class Survival(Supervised):
     """
 
     offers = frozenset({"targets"})
+    independence_test = "log-rank"
     times: Array = field(default_factory=lambda: np.zeros(0))
     log_hazards: Array = field(default_factory=lambda: np.zeros(0))
     # These matter during an evaluation only: when curves are scored, and all the rows' values.

@@ -40,7 +40,7 @@ def read_data(
     columns: Mapping[str, Any] | None = None,
     groups: FileName | int | None = None,
     splits: FileName | None = None,
-    labelled: bool | None = None,
+    labelled: bool | str | None = None,
     task: str | None = None,
     precomputed: bool | None = None,
     by_position: bool = False,
@@ -67,7 +67,8 @@ def read_data(
     columns : dict of view name to columns of `data`: a prefix, a range such as "2-10", or a list
     groups : a column, or a file, that says which samples belong together
     splits : a column, or a file of columns, that holds train and test, or each sample's fold
-    labelled : True demands labels, and False passes over them; by default any that exist are read
+    labelled : True demands labels, and False passes over them; by default any that exist are
+        read. "aside" keeps the samples that have none, and puts the labels in `aside`, not in `y`.
     task : "classification" or "regression"; by default the labels decide
     precomputed : whether the views are kernels; by default, if they have IDs on both sides
     by_position : match rows by position even though some files have IDs
@@ -89,6 +90,7 @@ def read_data(
     """
     _check_options(table_options)
     check_choice("task", task, (None, "classification", "regression"))
+    aside, demanded = labelled == "aside", None if labelled in (None, "aside") else bool(labelled)
     expected = None if like is None else Expected.of(like, list(views or ["data"]))
     if expected is not None:
         expected.allow_absent = allow_absent_columns or getattr(like, "allow_absent_columns", False)
@@ -120,9 +122,9 @@ def read_data(
             annotations |= _read_splits(sources, wanted["splits"])
         if event is not None:
             annotations["event"] = sources.column("event", str(event))
-        if (block := sources.labels(label, labelled)) is not None:
+        if (block := sources.labels(label, demanded)) is not None:
             annotations["labels"] = block
-            if event is None:
+            if event is None and not aside:
                 sources.warn_of_censoring(block)
         elif event is not None:
             del annotations["event"]
@@ -135,7 +137,7 @@ def read_data(
     if isinstance(like, Dataset):
         task = like.task
     matching = "position" if by_position else "loose" if match_ids else "exact"
-    dataset = assemble(blocks, annotations, task, precomputed, matching, expected)
+    dataset = assemble(blocks, annotations, task, precomputed, matching, expected, aside)
     is_whole = list(dataset._widths) == ["data"] and data is not None and not columns
     dataset._undivided = is_whole and isinstance(dataset.tables["data"], pd.DataFrame)
     if len(orders := {sheet.date_order for sheet in sources.tables.values()} - {None}) == 1:

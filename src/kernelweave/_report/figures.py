@@ -184,6 +184,15 @@ def by_size(by_split: pd.DataFrame, whole: float, title: str, percent: bool) -> 
     return axes
 
 
+def stability(found: pd.Series, reference: pd.Series) -> Axes:
+    axes = _axes(_SQUARE, "number of clusters", "stability")
+    axes.plot(found, "o-", color=_BLUE, label="the data")
+    axes.plot(reference, "o--", color=_GREY, label="data without clusters")
+    axes.set(xticks=found.index, ylim=(0, 1.03))
+    axes.legend()
+    return axes
+
+
 def survival_curves(values: Array, codes: Array, names: Array) -> Axes:
     """Kaplan-Meier curves of some groups, above their numbers at risk."""
     groups, last = np.unique(codes), values[:, 0].max() or 1

@@ -30,7 +30,9 @@ def assemble(
     precomputed: bool | None,
     matching: str,
     expected: Expected | None,
+    aside: bool,
 ) -> Dataset:
+    """With `aside`, rows need no label, and the labels are kept out of `y`."""
     for block in filter(lambda block: block.fault, annotations.values()):
         raise InputError(block.fault)
     if precomputed is None:
@@ -50,8 +52,9 @@ def assemble(
     _note_left_out(notes, ids[~kept], "no value in any view")
     if "labels" in values:
         unlabelled = pd.isna(values["labels"]) | pd.isna(values.get("event", 0))
-        _note_left_out(notes, ids[kept & unlabelled], "no label")
-        kept &= ~unlabelled
+        if not aside:
+            _note_left_out(notes, ids[kept & unlabelled], "no label")
+            kept &= ~unlabelled
         if spare := len(annotations["labels"]) - (rows["labels"] >= 0).sum():
             notes.append(f"labels of samples that no view has: {spare:,}")
     if not kept.any():
@@ -78,19 +81,15 @@ def assemble(
         dataset.tables = {name: tables[name] for name in expected.widths if name in tables}
         dataset._widths, dataset._columns = expected.widths, expected.columns
         dataset._layout = expected.layout
-    if "event" in values:
-        dataset.task, dataset.y = (
-            "survival",
-            _survival(annotations, values.pop("labels"), values.pop("event")),
-        )
-        if expected is None:
-            _warn_of_labels(dataset, dataset.y["time"], annotations["labels"].source)
-    elif (labels := values.pop("labels", None)) is not None:
-        series = pd.Series(labels.astype(float if labels.dtype.kind in "fiu" else object))
-        dataset.task, dtype = decide_task(series, task, annotations["labels"])
-        dataset.y = labels.astype(str).astype(object) if dtype is str else labels.astype(dtype)
-        if expected is None:
-            _warn_of_labels(dataset, dataset.y, annotations["labels"].source)
+    if "labels" in values:
+        labelled = np.flatnonzero(~unlabelled[order])
+        parts = [values.pop(role)[labelled] for role in ("labels", "event") if role in values]
+        dataset.task, y = _outcome(annotations, task, *parts)
+        dataset.y, dataset.aside = (None, (labelled, y)) if aside else (y, None)
+        if expected is None and not aside:
+            _warn_of_labels(
+                dataset, y["time"] if y.dtype.names else y, annotations["labels"].source
+            )
     if "groups" in values:
         dataset.groups = values.pop("groups")
         if (lacking := pd.isna(dataset.groups)).any():
@@ -101,6 +100,18 @@ def assemble(
     if values:
         dataset.splits = _saved_splits(values)
     return dataset
+
+
+def _outcome(
+    blocks: dict[str, Block], task: str | None, labels: Array, events: Array | None = None
+) -> tuple[str, Array]:
+    if not len(labels):
+        raise InputError(f"{blocks['labels'].source} has a label for none of the samples.")
+    if events is not None:
+        return "survival", _survival(blocks, labels, events)
+    series = pd.Series(labels.astype(float if labels.dtype.kind in "fiu" else object))
+    task, dtype = decide_task(series, task, blocks["labels"])
+    return task, labels.astype(str).astype(object) if dtype is str else labels.astype(dtype)
 
 
 def _survival(blocks: dict[str, Block], times: Array, events: Array) -> Array:

@@ -35,6 +35,7 @@ class Dataset:
         than numbers, which an estimator divides by type
     tables : dict of view name to its array, sparse matrix or frame, if the files hold it
     y, groups : an entry for each row, or None
+    aside : with `labelled="aside"`, the positions of the rows that have labels, and those labels
     splits : the positions of each saved split's training and test rows, or None
     ids : the samples' IDs as text, or their row numbers, from 1, if the files have none
     has_ids : whether the files have IDs
@@ -53,6 +54,7 @@ class Dataset:
     has_ids: bool = True
     splits: list[tuple[Array, Array]] | None = None
     date_order: str | None = None
+    aside: tuple[Array, Array] | None = None
     _notes: list[str] = field(default_factory=list)
     _layout: Layout | None = None  # of the model that X is for
     _unexpanded: dict[str, Any] = field(default_factory=dict)  # with the files' own columns

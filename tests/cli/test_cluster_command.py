@@ -1,0 +1,48 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import make_tables, run, table_of, write_study
+from sklearn.metrics import adjusted_rand_score
+
+
+def test_it_finds_subtypes_reports_them_and_places_new_samples(tmp_path):
+    rna, protein, labels = make_tables(90, gaps=(6, 5))
+    files = write_study(tmp_path, rna, protein, labels[10:])
+    outputs = ["--report", tmp_path / "r.html", "--save", tmp_path / "model.kw"]
+    result = run("cluster", *files, *outputs)
+    table = table_of(result.stdout)
+    assert list(table) == ["sample", "cluster", "component1", "component2"]
+    assert adjusted_rand_score(table["cluster"], labels[table["sample"]]) == 1
+    assert "adjusted Rand index 1.00" in result.stderr
+    page = (tmp_path / "r.html").read_text("utf-8")
+    for part in ("map", "stability", "views", "known", "markers-2", "methods"):
+        assert f'id="{part}"' in page
+    assert "markers are descriptive" in page
+    placed = table_of(run("predict", tmp_path / "model.kw", *files[:2]).stdout)
+    assert placed["cluster"].tolist() == table["cluster"].tolist()
+    assert "Clusters: 3" in run("inspect", tmp_path / "model.kw").stdout
+
+
+def test_survival_is_compared_and_is_no_feature(tmp_path):
+    rna, _, labels = make_tables(60, gaps=(6, 0))
+    months = np.arange(60) % 7 + 20 * (labels == "basal")
+    rna.assign(months=months, died=np.arange(60) % 5 > 0).to_csv(tmp_path / "all.csv")
+    flags = ["--time", "months", "--event", "died", "-k", 3, "--report", tmp_path / "r.html"]
+    result = run("cluster", tmp_path / "all.csv", *flags, "--json")
+    assert json.loads(result.stdout)["p_value"] < 1e-4
+    assert "view data: 4 columns" in result.stderr
+    assert "number at risk" in (tmp_path / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("flags", [[], ["-k", 1]])
+def test_one_gaussian_has_no_clusters_and_no_markers(tmp_path, flags):
+    pd.DataFrame(np.random.default_rng(0).normal(size=(80, 5))).add_prefix("x").to_csv(
+        tmp_path / "x.csv", index=False
+    )
+    result = run("cluster", tmp_path / "x.csv", *flags, "--report", tmp_path / "r.html")
+    assert set(table_of(result.stdout)["cluster"]) == {0}
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "No clusters" in page
+    assert "markers" not in page
