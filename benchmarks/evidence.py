@@ -91,7 +91,7 @@ def coverage(folder, seed):
     model = kw.MKMEDClassifier(kernels="rbf", c=4, n_jobs=1)
     for (n_units, size), gap in itertools.product([(40, 1), (150, 1), (30, 4)], [0, 1, 2]):
         covered, (new, truth, _) = [], simulated(random, 5000, 1, gap)
-        for _ in range(150):
+        for _ in range(300):
             X, y, groups = simulated(random, n_units, size, gap)
             intervals = kw.evaluate(model, X, y, groups=groups).intervals
             probabilities = model.fit(X, y, groups=groups).predict_proba(new)[:, 1]

@@ -73,7 +73,9 @@ def test_only_support_rows_of_weighted_views_are_kept(tmp_path):
     model = kw.MKLClassifier(views=views, kernels="rbf", weights=[1, 0], C=10).fit(X, y)
     kw.save(model, tmp_path / "model.kw")
     assert len(model.support_) < 200
-    assert (tmp_path / "model.kw").stat().st_size < len(model.support_) * 110 * 8 + 12000
+    assert (tmp_path / "model.kw").stat().st_size < len(
+        model.support_
+    ) * 110 * 8 + 12000 + 16 * 500  # ranges
 
 
 @pytest.fixture

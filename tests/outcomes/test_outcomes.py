@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from estimators import each, make
-from sklearn.base import is_outlier_detector
+from sklearn.base import is_classifier, is_regressor
 from synthetic import make_views
 
 import kernelweave as kw
@@ -25,7 +25,7 @@ def test_the_limit_on_classes_from_both_sides(count, refused):
             model.fit(y[:, None], y)
 
 
-@each(lambda model: not is_outlier_detector(model))
+@each(lambda model: is_classifier(model) or is_regressor(model))
 def test_survival_records_are_refused_by_name(name):
     X, y, views = make_views(30)
     records = np.array(list(zip(y, X[:, 0] ** 2, strict=True)), [("event", bool), ("time", float)])

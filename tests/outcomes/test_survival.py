@@ -98,7 +98,7 @@ def test_the_command_line(tmp_path):
     assert abs(facts["uno_c"] - facts["c_index"]) < 0.05
     assert 0.1 < facts["brier"] < 0.2
     assert (facts["signature"][0]["feature"], facts["signature"][0]["direction"]) == (
-        "a:a1",
+        "a1",
         "up with risk",
     )
     assert "number at risk" in (tmp_path / "r.html").read_text("utf-8")

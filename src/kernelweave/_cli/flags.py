@@ -113,7 +113,8 @@ method = _all(
         "--weights",
         "NAME[:KEY=VALUE,...]",
         "auto, uniform, evidence, grid, lpnorm, l1, l2, simplemkl, group_lasso, alignment, "
-        "easymkl or nonlinear, as in lpnorm:p=1.5; or numbers, as in 0.3,0.7. Repeat to compare.",
+        "easymkl, consensus or nonlinear, as in lpnorm:p=1.5; or numbers, as in 0.3,0.7. Repeat "
+        "it to compare.",
     ),
     _many(
         "--kernel",

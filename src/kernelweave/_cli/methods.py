@@ -109,7 +109,7 @@ def cluster_settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     settings = _settings(given, dataset, views := _views(given, dataset))
     numbers = [_literal(part) for part in given["clusters"].split(",")]
     settings |= {"views": views, "n_clusters": numbers if len(numbers) > 1 else numbers[0]}
-    return settings | {"weights": _weights(text) for text in given["weights"]}
+    return settings | {"weights": _weights((given["weights"] or ["auto"])[-1])}
 
 
 def _views(given: dict[str, Any], dataset: Dataset) -> Any:

@@ -16,7 +16,7 @@ _LEVEL = 0.95
 _BLOCKS = 20, 100
 # A row that is tested in one split trains in others, which ties the splits' errors together. In
 # simulations that raises the variance by up to this factor.
-_SHARED_TRAINING = 1.6
+_SHARED_TRAINING = 1.75
 
 
 @dataclass

@@ -37,7 +37,9 @@ _SETTINGS = [
     getattr(module, name)
     for module in (kernelweave, kernels, transforms, weights)
     for name in module.__all__
-    if name[0].isupper() and issubclass(getattr(module, name), BaseEstimator)
+    if name[0].isupper()
+    and issubclass(getattr(module, name), BaseEstimator)
+    and name != "Signature"
 ]
 CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_SETTINGS, Precomputed)}
 CLASSES |= {name: record.kind for name, record in RECORDS.items()}

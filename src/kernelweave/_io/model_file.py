@@ -33,7 +33,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, Estimator):
         raise TypeError(
             f"save takes a fitted kernelweave estimator, not a {type(model).__name__}. From a "
-            "search, pass its best_estimator_."
+            "search, pass its best_estimator_. Of a Signature, keep the table_."
         )
     parts, arrays = encode(model)
     manifest = {"format": FORMAT, "kernelweave": kernelweave.__version__, **parts}

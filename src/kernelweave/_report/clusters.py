@@ -94,8 +94,8 @@ def _views(model: Any) -> Section:
     table = pd.DataFrame({"weight": model.view_weights_, "agreement": model.view_agreement_})
     table = table.sort_values(["weight", "agreement"], ascending=False).rename_axis("view")
     note = (
-        "Agreement says how often a sample's neighbours in that view alone are in its cluster, from "
-        "0 for chance to 1."
+        "Agreement says how often a sample's neighbours in that view alone are in its cluster, "
+        "from 0 for chance to 1."
     )
     cells = table[:LISTED_VIEWS].map("{:.2f}".format)
     return Section("The views", [], [note], Table("views", cells, table.reset_index()))
@@ -116,8 +116,8 @@ def _known(found: Subtypes, names: Any, panels: list[Panel]) -> Section:
 def _methods(model: Any) -> str:
     text = (
         f"We clustered {len(model.labels_):,} samples by k-means on the diffusion map (Coifman and "
-        "Lafon, 2006) of a nearest-neighbour graph, built on a weighted sum of squared distances in "
-        f"{counted(len(model.view_weights_), 'view')} (random seed {model.random_state})."
+        "Lafon, 2006) of a nearest-neighbour graph, built on a weighted sum of squared distances "
+        f"in {counted(len(model.view_weights_), 'view')} (random seed {model.random_state})."
     )
     if isinstance(model.weights, str) and model.weights == "auto" and len(model.view_weights_) > 1:
         text += " The weights were learned from the views' agreement on neighbours, without labels."
