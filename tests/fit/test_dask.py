@@ -6,13 +6,16 @@ import sys
 import time
 from copy import copy
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from clusters import local_client
 from distributed import wait
+from pyarrow import parquet
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import accuracy_score, r2_score
@@ -33,6 +36,12 @@ X, CODES, VIEWS = make_views(150, n_classes=3)
 NAMES = np.array(["ant", "bee", "cat"])[CODES]
 QUICK = {"views": VIEWS, "kernels": "rbf", "rank": 20}
 SQUARES = kw.MKLClassifier(**QUICK, weights="uniform", C=1, loss="squared_error", calibrate=False)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_client(processes=True) as client:
+        yield client
 
 
 def chunked(values, rows=75):
@@ -151,6 +160,45 @@ def test_labels_follow_their_rows_through_a_shuffle(client):
     lazy = dd.from_pandas(frame, npartitions=3).shuffle("0").map_partitions(scrambled)
     model = clone(SQUARES).set_params(rank=150).fit(lazy.drop(columns="y"), lazy["y"])
     assert_same_scores(model, clone(model).fit(X, CODES))
+
+
+@pytest.mark.parametrize("selected_by", ["frame", "views"])
+def test_only_the_columns_in_use_are_read(client, tmp_path, selected_by):
+    frame = pd.DataFrame(X, columns=list("abcdefg")).assign(y=CODES, spare=np.arange(150.0))
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    # Any read of the spare column now fails.
+    start = parquet.read_metadata(path).row_group(0).column(8).data_page_offset
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(40))
+    lazy = dd.read_parquet(path)
+    with pytest.raises(OSError, match="page header"):
+        lazy.compute(scheduler="sync")
+
+    rows = lazy[list("abcdefg")] if selected_by == "frame" else lazy
+    model = clone(SQUARES).set_params(views={"a": list("abcd"), "b": list("efg")})
+    model.fit(rows, lazy["y"])
+    expected = clone(SQUARES).fit(X, CODES)
+    assert model.n_features_in_ == len(rows.columns)
+    assert (model.predict(rows).compute() == expected.predict(X)).all()
+    assert model.score(rows, lazy["y"]) == pytest.approx(expected.score(X, CODES))
+
+
+def test_a_fit_uses_the_client_whatever_the_default_scheduler(client):
+    with dask.config.set(scheduler="threads"):
+        model = clone(SQUARES).fit(chunked(X), chunked(NAMES))
+    assert_same_scores(model, clone(SQUARES).fit(X, NAMES))
+
+
+def test_fits_that_are_tasks_may_fill_every_thread(client):
+    def fit(model, rows, labels):
+        return model.fit(da.from_array(rows, (75, 7)), labels)
+
+    count = sum(client.nthreads().values())
+    fits = [client.submit(fit, SQUARES, X, NAMES, pure=False) for _ in range(count)]
+    for future in fits:
+        assert_same_scores(future.result(timeout=120), clone(SQUARES).fit(X, NAMES))
+        future.release()
 
 
 @pytest.mark.parametrize(

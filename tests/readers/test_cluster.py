@@ -1,17 +1,24 @@
 """Parquet tables on a cluster, against a local read of the same files."""
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from clusters import local_client
 from commands import make_tables, refusal, run, table_of, write_study
 
 import kernelweave as kw
 from kernelweave._readers.cluster import read_on_cluster
 
-pytestmark = pytest.mark.usefixtures("client")
 IDS = pd.Index([f"S{k:02}" for k in range(90)], name="sample")
 X = np.arange(90) / 7
+
+
+@pytest.fixture
+def client():
+    with local_client(processes=False) as client:
+        yield client
 
 
 def test_the_command_line_matches_parquet_tables_by_id(client, tmp_path):
@@ -69,8 +76,10 @@ def write(tmp_path):
 
 
 def read_there(data=None, views=(), columns=(), labels=None, label_column=None, **more):
+    """The rules for columns are the same under any scheduler, and this one is the quickest."""
     more = {"groups": None, "task": None, "labelled": True} | more
-    return read_on_cluster(data, dict(views), dict(columns), labels, label_column, **more)
+    with dask.config.set({"scheduler": "sync", "dataframe.shuffle.method": "tasks"}):
+        return read_on_cluster(data, dict(views), dict(columns), labels, label_column, **more)
 
 
 def assert_read_alike(**arguments):

@@ -1,6 +1,6 @@
 """Cutting labels, weights, groups and further tables where X's partitions end."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +12,7 @@ from dask.task_spec import List, Task, TaskRef
 from scipy import sparse
 
 from kernelweave._checks import listing
+from kernelweave._data.columns import goes_by_name, resolve_views
 from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import is_tables
 from kernelweave._runtime.dask.graph import Graph
@@ -77,7 +78,7 @@ def pair(
     given = {"X": X} if views is None else {name: X[view] for name, view in views.items()}
     given |= {name: data for name, data in by_row.items() if is_lazy(data) or np.ndim(data)}
     constants = {name: data for name, data in by_row.items() if name not in given}
-    lazy = {name: graph.pieces(data, name) for name, data in given.items() if is_lazy(data)}
+    lazy = graph.pieces({name: data for name, data in given.items() if is_lazy(data)})
     if hold is not None:
         hold(graph, [piece for refs in lazy.values() for piece in refs])
     sources = _sources(graph, given, lazy)
@@ -93,6 +94,20 @@ def pair(
         pieces = [source.between(*span, graph) for source in sources.values()]
         partitions.append(graph.add(_join, list(given), views, constants, compared, *span, *pieces))
     return partitions, [stop - start for start, stop in spans]
+
+
+def used_columns(X: Any, views: Any) -> Any:
+    """A Dask frame without the columns that are in no view, which Dask then need not read."""
+    labels = getattr(X, "columns", None)
+    if labels is None or not isinstance(views, Mapping) or any(map(callable, views.values())):
+        return X  # a function may choose by the values, which are not at hand
+    if not (labels.is_unique and all(isinstance(name, str) for name in labels)):
+        return X
+    used = np.zeros(len(labels), bool)
+    for columns in resolve_views(views, len(labels), pd.DataFrame(columns=labels)).values():
+        used[columns] = True
+    names = labels[used].tolist()
+    return X[names] if goes_by_name(names, labels.tolist()) else X
 
 
 def first_rows(partition: Partition) -> Any:

@@ -15,7 +15,8 @@ from kernelweave._arrays import Array
 from kernelweave._data.by_row import NO_WEIGHT, read_weights
 from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import is_tables
-from kernelweave._data.partitions import Partition, check_same_ids, pair, without_ids
+from kernelweave._data.partitions import Partition, check_same_ids, pair, used_columns, without_ids
+from kernelweave._estimators.base import fitted_model
 from kernelweave._runtime.dask.graph import Graph
 
 _ALIKE = (
@@ -27,7 +28,7 @@ _ALIKE = (
 def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> da.Array:
     """model.method(X), with a chunk for each partition of X."""
     named = is_tables(X)
-    tables = dict(X) if named else {"X": X}
+    tables = dict(X) if named else {"X": _needed(model, X)}
     if not all(map(is_lazy, tables.values())):
         raise ValueError(_ALIKE)
     if all(isinstance(table, da.Array) and np.isfinite(table.size) for table in tables.values()):
@@ -36,7 +37,7 @@ def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> d
             raise ValueError(f"The views differ in their number of rows. {_ALIKE}")
         tables = {name: table.rechunk({0: rows}) for name, table in tables.items()}
     graph = Graph()
-    pieces = [graph.pieces(table, name) for name, table in tables.items()]
+    pieces = list(graph.pieces(tables).values())
     if len(set(map(len, pieces))) > 1:
         raise ValueError(_ALIKE)
 
@@ -50,6 +51,14 @@ def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> d
         graph.tasks[key] = Task(key, _call, shipped, method, args, kwargs, empty, views, *parts)
     lengths = first.chunks[0] if isinstance(first, da.Array) else (np.nan,) * len(pieces[0])
     return da.Array(graph.tasks, name, (lengths, *zip(empty.shape[1:])), meta=empty)
+
+
+def _needed(model: Any, X: Any) -> Any:
+    """Only the columns of the model's views, if X is a frame with the columns of `fit`."""
+    layout = fitted_model(model).layout
+    if list(getattr(X, "columns", ())) != layout.column_names:
+        return X
+    return used_columns(X, dict(zip(layout.names, layout.columns, strict=True)))
 
 
 def _blank_row(table: Any) -> Any:
@@ -83,7 +92,7 @@ def summaries(
 ) -> list[Array]:
     """Each result of summarise(y, predictions, weights), over the partitions that have weight."""
     graph = Graph()
-    partitions = pair(graph, X, {"y": y, "sample_weight": sample_weight})[0]
+    partitions = pair(graph, _needed(model, X), {"y": y, "sample_weight": sample_weight})[0]
     shipped = _shipped(graph, model)
     found = graph.compute([graph.add(_summary, summarise, shipped, part) for part in partitions])
     if not any(found):

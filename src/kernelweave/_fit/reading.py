@@ -44,14 +44,17 @@ def read_on_cluster(
 ) -> tuple[Layout, Shards[Shard]]:
     """The shards last until the stack closes."""
     require("distributed", "dask", "Dask input")
-    from kernelweave._data.partitions import first_rows, pair
+    from kernelweave._data.partitions import first_rows, pair, used_columns
     from kernelweave._runtime.dask.cluster import Cluster
     from kernelweave._runtime.dask.graph import Graph
 
-    cluster, graph = stack.enter_context(Cluster(resources)), Graph()
+    cluster = stack.enter_context(Cluster(resources))
+    graph, used = Graph(cluster.client), used_columns(X, plan.views)
     resources.announce("Reading partitions")
-    partitions, sizes = pair(graph, X, by_row, cluster.hold)
+    partitions, sizes = pair(graph, used, by_row, cluster.hold)
     (head,) = graph.compute([graph.add(first_rows, partitions[0])])
+    if used is not X:  # the layout describes X as it was given
+        head = head.reindex(columns=X.columns)
     layout = Layout.learn(match_rows(head)[0], plan.views, _as_text(plan))[0]
     parts = [graph.add(_read_partition, layout, plan.outcome, part) for part in partitions]
     return layout, cluster.shards(graph, parts, sizes)

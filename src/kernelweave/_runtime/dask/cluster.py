@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,7 +12,7 @@ from weakref import WeakSet
 import cloudpickle
 import dask
 from dask.task_spec import TaskRef
-from distributed import Future, get_client, wait
+from distributed import Future, get_client, get_worker, wait, worker_client
 
 from kernelweave._runtime.dask import worker
 from kernelweave._runtime.dask.graph import Graph
@@ -37,12 +38,17 @@ class Cluster:
         self._held: list[Future] = []
 
     def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        # A fit that is itself a task gives up its thread, for which its own tasks may be waiting.
+        if _is_task():
+            self._stack.enter_context(worker_client())
         return self
 
     def __exit__(self, *_: object) -> None:
         # A traceback would keep them alive. The scheduler cancels whatever nobody wants.
-        for future in list(self._futures):
-            future.release()
+        with self._stack:
+            for future in list(self._futures):
+                future.release()
 
     def hold(self, graph: Graph, results: list[TaskRef]) -> None:
         """Compute these results and keep them, in place of all the graph's tasks so far."""
@@ -90,6 +96,14 @@ class Cluster:
             # Sums go first, so that terms do not pile up.
             terms = self.map("sum", worker.add, batches, home=home, priority=1)
         return terms[0]
+
+
+def _is_task() -> bool:
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
 
 
 @dataclass

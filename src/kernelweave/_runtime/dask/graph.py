@@ -1,22 +1,30 @@
 """Tasks on partitions. `dask.delayed` would take time that grows with their number squared."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 from uuid import uuid4
 
 import dask.array as da
+from dask.base import collections_to_expr
 from dask.delayed import Delayed
 from dask.task_spec import List, Task, TaskRef
 
 
 class Graph:
-    def __init__(self) -> None:
-        self.tasks: dict[Any, Any] = {}
-        self._token = uuid4().hex
+    """Its results come from `client`, or else from the active scheduler."""
 
-    def pieces(self, data: Any, name: str) -> list[TaskRef]:
-        """A Dask array's or frame's partitions, each with all of its columns."""
-        # Optimised one by one, X and y would each run a shuffle that they share, in its own order.
+    def __init__(self, client: Any = None) -> None:
+        self.tasks: dict[Any, Any] = {}
+        self._client, self._token = client, uuid4().hex
+
+    def pieces(self, tables: dict[str, Any]) -> dict[str, list[TaskRef]]:
+        """The partitions of these Dask arrays and frames, each with all of its columns."""
+        frames = {name: data for name, data in tables.items() if hasattr(data, "divisions")}
+        tables = tables | dict(zip(frames, _simplified(list(frames.values())), strict=True))
+        return {name: self._pieces(data, name) for name, data in tables.items()}
+
+    def _pieces(self, data: Any, name: str) -> list[TaskRef]:
         if isinstance(data, da.Array) and data.ndim:
             whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
             pieces = list(whole_rows.to_delayed(optimize_graph=False).ravel())
@@ -33,6 +41,25 @@ class Graph:
         return TaskRef(key)
 
     def compute(self, results: list[TaskRef]) -> list[Any]:
-        """Small results, from the active scheduler."""
+        """Small results."""
         key = f"kernelweave-results-{uuid4().hex}"
-        return Delayed(key, self.tasks | {key: Task(key, list, List(*results))}).compute()
+        gathered = Delayed(key, self.tasks | {key: Task(key, list, List(*results))})
+        return gathered.compute(scheduler=self._client)
+
+
+def _simplified(frames: list[Any]) -> list[Any]:
+    """The same frames, reading only the columns that any of them needs.
+
+    Optimised one by one, X and y would each run a shuffle that they share, in its own order. So
+    they are simplified together, and left alone if that still makes two of any step.
+    """
+    if not frames:
+        return frames
+    from dask.dataframe import get_collection_type
+
+    given = collections_to_expr(frames)
+    simple = given.simplify()
+    before, after = (Counter(type(step).__name__ for step in e.walk()) for e in (given, simple))
+    if any(after[kind] > count for kind, count in before.items() if kind != "Projection"):
+        return frames
+    return [get_collection_type(step._meta)(step) for step in simple.operands]
