@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -46,6 +46,7 @@ class Gram:
         self._stacks: dict[tuple[int, int], Array] | None = None
         self._places: list[tuple[slice, slice]] = []
         self._last: tuple[Array, Matrix] | None = None
+        self._derived: tuple[object, Any] | None = None
         self._several: tuple[Array, list[Matrix]] | None = None
 
     def __len__(self) -> int:
@@ -83,7 +84,7 @@ class Gram:
 
     def release(self) -> None:
         """Give back the memory of stored kernels."""
-        self._stacks = self._last = self._several = None
+        self._stacks = self._last = self._derived = self._several = None
 
     def rows(self, used: Array) -> Rows:
         """The rows, ready for at least these kernels."""
@@ -108,9 +109,17 @@ class Gram:
     def combine(self, weights: Array) -> Matrix:
         """Σ weights[k] K_k."""
         if self._last is None or not np.array_equal(self._last[0], weights):
-            self._last = None  # free its memory first
+            self._last = self._derived = None  # free its memory first
             self._last = weights.copy(), self._combine(weights)
         return self._last[1]
+
+    def derived(self, weights: Array, key: object, make: Callable[[Matrix], Result]) -> Result:
+        """make(Σ weights[k] K_k), which is kept until the weights or the key change."""
+        matrix = self.combine(weights)
+        if self._derived is None or self._derived[0] != key:
+            self._derived = None
+            self._derived = key, make(matrix)
+        return self._derived[1]
 
     def matrix(self, weights: Array) -> Array:
         """Σ weights[k] K_k as an (n, n) array, which must not be changed."""

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from kernelweave._arrays import Array, spans
+from kernelweave._arrays import Array, Index, spans
 from kernelweave._gram import tiling
 from kernelweave._kernels.device_tiles import DeviceRows, runs_on
 from kernelweave._kernels.kernel_set import KernelSet, Rows
@@ -36,7 +36,7 @@ class Matrix(ABC):
         """K[rows, rows]; all of K by default. The caller must not change it."""
 
     @abstractmethod
-    def block(self, rows: Array, columns: Array) -> Array:
+    def block(self, rows: Index, columns: Index) -> Array:
         """K[rows, columns]."""
 
     @abstractmethod
@@ -74,7 +74,10 @@ class StoredMatrix(Matrix):
     def square(self, rows: Array | None = None) -> Array:
         return self.array if rows is None else self.block(rows, rows)
 
-    def block(self, rows: Array, columns: Array) -> Array:
+    def block(self, rows: Index, columns: Index) -> Array:
+        rows, columns = (
+            np.r_[part] if isinstance(part, slice) else part for part in (rows, columns)
+        )
         out = self._empty(len(rows), len(columns))
         return gather(out, self.array, rows, columns, self.resources)
 
@@ -119,7 +122,7 @@ class PartOf(Matrix):
     def square(self, rows: Array | None = None) -> Array:
         return self._whole.square(self._rows if rows is None else self._rows[rows])
 
-    def block(self, rows: Array, columns: Array) -> Array:
+    def block(self, rows: Index, columns: Index) -> Array:
         return self._whole.block(self._rows[rows], self._rows[columns])
 
     def dot(self, coef: Array, rows: Array | None = None) -> Array:
@@ -161,7 +164,7 @@ class SumOf(Matrix):
     def square(self, rows: Array | None = None) -> Array:
         return np.add(self._first.square(rows), self._second.square(rows), dtype=self.dtype)
 
-    def block(self, rows: Array, columns: Array) -> Array:
+    def block(self, rows: Index, columns: Index) -> Array:
         blocks = self._first.block(rows, columns), self._second.block(rows, columns)
         return np.add(*blocks, dtype=self.dtype)
 
@@ -308,11 +311,11 @@ class TiledMatrix(Matrix):
         out = self._empty(len(rows), len(rows))
         return fill_symmetric(out, tile, tiling.upper_tiles(len(rows), edge), self.resources)
 
-    def block(self, rows: Array, columns: Array) -> Array:
-        if rows is columns:
+    def block(self, rows: Index, columns: Index) -> Array:
+        if rows is columns and not isinstance(rows, slice):
             return self.square(rows)
-        out = self._empty(len(rows), len(columns))
         left, right = self._rows[rows], self._rows[columns]
+        out = self._empty(len(left), len(right))
         return tiling.combined_block(self._kernels, left, right, self._weights, out, self.resources)
 
     def dot(self, coef: Array, rows: Array | None = None) -> Array:

@@ -55,6 +55,10 @@ class Dual:
         terms[0], terms[1], terms[2], terms[3] = lower, upper, ridge, barrier
         return cls(target, terms)
 
+    @property
+    def ridge(self) -> Array:
+        return self.terms[2]
+
     def take(self, rows: Index) -> Self:
         terms = np.ascontiguousarray(self.terms[:, rows])
         return replace(self, target=self.target[rows], terms=terms)

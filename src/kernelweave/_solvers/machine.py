@@ -15,6 +15,7 @@ import numpy as np
 from kernelweave._arrays import Array, Index, reciprocal
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._solvers.conjugate_gradients import RidgeSolver
 from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
 from kernelweave._solvers.losses import CoupledDual, Coupling, Dual, Loss
 from kernelweave._solvers.newton_system import NewtonSystem
@@ -25,6 +26,8 @@ Solved = tuple[float, float, int, bool]  # one task's objective, gap, steps and 
 
 _LARGEST_FACTORISATION = 6000
 _FEW_ROWS = 200
+_TASKS_AT_ONCE = 16  # each takes some ten vectors of a number for each row
+_MOST_ROWS = 0.7  # a task with this share of the rows is solved on the matrix of them all
 _SCRATCH_SHARE = 0.35
 
 
@@ -39,6 +42,11 @@ class Task:
     @property
     def index(self) -> Index:
         return slice(None) if self.rows is None else self.rows
+
+    def shares_rows_with(self, other: "Task") -> bool:
+        """Whether the two have the same rows, with the same weights."""
+        pairs: Any = (self.rows, other.rows), (self.weights, other.weights)
+        return all(np.array_equal(*pair) for pair in pairs)
 
 
 @dataclass
@@ -142,25 +150,54 @@ class MarginMachine(Machine):
         loss, goal = self.loss(strength), min(tol, self.tol)
         coef = np.zeros((len(self.gram), len(self.tasks)), order="F")
         intercept = np.zeros(len(self.tasks))
+        iterated = self._iterate(weights, loss, start, goal) if loss.is_quadratic else {}
 
         def solve(k: int, task: Task, whole: Matrix) -> Solved:
             if not len(task.target):  # a fold can hold out all of a pair of classes
                 return 0.0, 0.0, 0, True
             dual = loss.dual(task.target, task.weights)
-            matrix = whole if task.rows is None else whole.take(task.rows)
-            first = None if start is None else start[task.index, k]
-            if loss.is_quadratic and self._can_factorise(len(matrix)):
-                system = self._system(matrix, loss, dual, np.ones(len(matrix)))
-                assert system is not None
-                first = system.solve(task.target[:, None])[:, 0]
-            measure = partial(_margin_objective, loss, dual, task)
-            point = solve_pairs(matrix, dual, first, goal, self.limit, self._progress(measure))
+            measure, point = partial(_margin_objective, loss, dual, task), iterated.get(k)
+            if point is None or (point.violation >= goal and point.steps < self.limit):
+                matrix = whole if task.rows is None else whole.take(task.rows)
+                first = None if start is None else start[task.index, k]
+                if point is not None:
+                    first = point.a
+                elif loss.is_quadratic and self._can_factorise(len(matrix)):
+                    system = self._system(matrix, loss, dual, np.ones(len(matrix)))
+                    assert system is not None
+                    first = system.solve(task.target[:, None])[:, 0]
+                point = solve_pairs(matrix, dual, first, goal, self.limit, self._progress(measure))
             coef[task.index, k], intercept[k] = point.a, point.intercept
             return *measure(point), point.steps, point.violation < goal
 
         results = self._each_task(weights, solve, self._can_use_threads(loss))
         self.steps += loss.is_quadratic  # a direct solve counts as one step
         return self._as_fit(weights, coef, intercept, results)
+
+    def _iterate(
+        self, weights: Array, loss: Loss, start: Array | None, tol: float
+    ) -> dict[int, Point]:
+        """By conjugate gradients, each task of a quadratic loss that is too large to factorise."""
+        tasks, points = self.tasks, dict[int, Point]()
+        for k, task in enumerate(tasks):
+            if k in points or not len(task.target) or self._can_factorise(len(task.target)):
+                continue
+            others = range(k, len(tasks)) if len(weights) == 1 else [k]
+            batch = [j for j in others if task.shares_rows_with(tasks[j])][:_TASKS_AT_ONCE]
+            duals = [loss.dual(tasks[j].target, task.weights) for j in batch]
+            firsts = [None if start is None else start[task.index, j] for j in batch]
+            first = np.column_stack(list(map(duals[0].feasible, firsts)))
+            mix, rows = weights[k % len(weights)], task.index
+            make = partial(RidgeSolver, ridge=1 / np.mean(1 / duals[0].ridge))
+            if len(task.target) > _MOST_ROWS * len(self.gram):
+                solver = self.gram.derived(mix, loss, make)
+            else:
+                solver, rows = make(self.gram.combine(mix).take(np.r_[rows])), slice(None)
+            watch = self._progress(partial(_margin_objective, loss, duals[0], task))
+            found = solver.solve(rows, duals, first, tol, self.limit, watch)
+            del solver  # the next one needs its memory
+            points.update(zip(batch, found, strict=True))
+        return points
 
     def factorises(self, strength: float) -> bool:
         return not self._can_use_threads(self.loss(strength)) and self._can_factorise(

@@ -21,21 +21,9 @@ from kernelweave._gram.tiling import rows_at_once
 from kernelweave._model.basis import Basis
 from kernelweave._runtime.devices import DeviceArray
 from kernelweave._runtime.resources import Resources
+from kernelweave._solvers.nystrom import negligible, pivoted_factor
 
 _ROUNDS = 12  # rows are drawn many at a time, so that matrix products do the work
-
-
-def negligible(dtype: np.dtype) -> float:
-    """The share of a row's squared length that rounding hides."""
-    return 2e-6 if dtype == np.float32 else 1e-11
-
-
-def pivoted_factor(matrix: Array, least: float) -> tuple[Array, Array]:
-    """The rows that are independent by more than `least`, and their Cholesky factor."""
-    if not matrix.diagonal().max(initial=0) > least:
-        return np.arange(0), np.zeros((0, 0))
-    factor, pivots, rank, _ = lapack.dpstrf(matrix, tol=least, lower=True)
-    return pivots[:rank] - 1, np.tril(factor[:rank, :rank])
 
 
 def choose_landmarks(

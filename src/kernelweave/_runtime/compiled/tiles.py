@@ -129,31 +129,35 @@ def add_rows(out: Array, matrix: Array, rows: Array, factors: Array, start: int)
             out[j] += factor * row[j]
 
 
-def multiply_both_sides(matrix: Array, left: Array, right: Array) -> tuple[Array, Array]:
-    """matrix @ right and left @ matrix, from one pass over the matrix."""
-    by_row, by_column = (np.zeros(size, matrix.dtype) for size in matrix.shape)
-    _fill_both_sides(by_row, by_column, matrix, left, right)
-    return by_row, by_column
-
-
 @compiled_sums
-def _fill_both_sides(
-    by_row: Array, by_column: Array, matrix: Array, left: Array, right: Array
-) -> None:
-    height, width = matrix.shape
-    for i in range(0, height, 4):
-        # Past the end, the last row stands in with a factor of zero.
-        i1, i2, i3 = min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1)
-        r0, r1, r2, r3 = matrix[i], matrix[i1], matrix[i2], matrix[i3]
-        f0, f1, f2, f3 = left[i], left[i1] * (i1 > i), left[i2] * (i2 > i1), left[i3] * (i3 > i2)
-        s0 = s1 = s2 = s3 = matrix.dtype.type(0)
-        for j in range(width):
-            s0 += r0[j] * right[j]
-            s1 += r1[j] * right[j]
-            s2 += r2[j] * right[j]
-            s3 += r3[j] * right[j]
-            by_column[j] += f0 * r0[j] + f1 * r1[j] + f2 * r2[j] + f3 * r3[j]
-        by_row[i], by_row[i1], by_row[i2], by_row[i3] = s0, s1, s2, s3
+def add_symmetric_product(out: Array, tile: Array, coef: Array, top: int, left: int) -> None:
+    """out += coef @ the matrix that holds nothing but this tile and its mirror image."""
+    height, width = tile.shape
+    band, zero = (height + 3) // 4, tile.dtype.type(0)
+    for c in range(len(coef)):
+        beside, right = coef[c, top : top + height], coef[c, left : left + width]
+        down = np.zeros(width, tile.dtype)
+        # Four rows a pass, far apart so that each reads on where its last one ended.
+        for i in range(band):
+            i1, i2, i3 = i + band, i + 2 * band, i + 3 * band
+            r0, r1 = tile[i], tile[min(i1, height - 1)]
+            r2, r3 = tile[min(i2, height - 1)], tile[min(i3, height - 1)]
+            f0, f1 = beside[i], beside[i1] if i1 < height else zero
+            f2, f3 = beside[i2] if i2 < height else zero, beside[i3] if i3 < height else zero
+            s0 = s1 = s2 = s3 = zero
+            for j in range(width):
+                x0, x1, x2, x3, factor = r0[j], r1[j], r2[j], r3[j], right[j]
+                s0 += x0 * factor
+                s1 += x1 * factor
+                s2 += x2 * factor
+                s3 += x3 * factor
+                down[j] += f0 * x0 + f1 * x1 + f2 * x2 + f3 * x3
+            for row, total in ((i, s0), (i1, s1), (i2, s2), (i3, s3)):
+                if row < height:
+                    out[c, top + row] += total
+        if top != left:
+            for j in range(width):
+                out[c, left + j] += down[j]
 
 
 @compiled

@@ -1,0 +1,136 @@
+"""The Nyström preconditioner P = FF' + D for K + D, where D is diagonal.
+
+F is a partial Cholesky factor of K, whose pivots are drawn in proportion to how much of each row
+is still unexplained. By Woodbury's identity,
+
+    P⁻¹ = D⁻¹ − D⁻¹F (I + F'D⁻¹F)⁻¹ F'D⁻¹
+
+Nearly all of K's size is in F's first few columns, the head H. Those are float64. The remainder
+K − HH' is so much smaller that float32 will usually do for it, and for the rest of F.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from kernelweave._arrays import Array, Index, spans
+from kernelweave._gram.matrix import Matrix
+from kernelweave._gram.tiling import tile_edge
+from kernelweave._gram.triangle import Block
+from kernelweave._solvers.newton_system import inverse_root
+
+_HIGHEST_RANK, _PIVOTS_AT_ONCE = 3000, 128
+_MEMORY_SHARE = 0.4  # of what is free
+_BYTES_PER_INNER_ENTRY = 28  # I + F'D⁻¹F, its inverse root, and the work of finding that
+# A rank r costs n r² to reach, and an iteration n². This weighs the two.
+_ITERATION_COST = 100
+
+
+def negligible(dtype: np.dtype) -> float:
+    """The share of a row's squared length that rounding hides."""
+    return 2e-6 if dtype == np.float32 else 1e-11
+
+
+def pivoted_factor(matrix: Array, least: float) -> tuple[Array, Array]:
+    """The rows that are independent by more than `least`, and their Cholesky factor."""
+    if not matrix.diagonal().max(initial=0) > least:
+        return np.arange(0), np.zeros((0, 0))
+    factor, pivots, rank, _ = lapack.dpstrf(matrix, tol=least, lower=True)
+    return pivots[:rank] - 1, np.tril(factor[:rank, :rank])
+
+
+class Nystrom:
+    """`ridge` is a typical entry of D, and `dtype` the precision that the remainder needs."""
+
+    def __init__(self, matrix: Matrix, ridge: float) -> None:
+        self._matrix, self._ridge, self._resources = matrix, ridge, matrix.resources
+        n_rows, memory = len(matrix), matrix.resources.memory
+        self._unexplained = matrix.diagonal(np.arange(n_rows)).astype(np.float64)
+        self._least = negligible(matrix.dtype) * np.abs(self._unexplained).mean()
+        self.dtype: np.dtype = np.dtype(np.float64)
+        self.head = self._factor(matrix.block, _PIVOTS_AT_ONCE, memory.free * _MEMORY_SHARE / 2)
+
+        # Rounding moves the remainder's eigenvalues by about this, which must stay below the ridge.
+        size = np.abs(self._unexplained).mean()
+        if 30 * np.finfo(np.float32).eps * np.sqrt(n_rows) * size < ridge:
+            self.dtype = np.dtype(np.float32)
+        self._least = max(self._least, 10 * negligible(self.dtype) * size)
+        self._tail = self._factor(self.remainder, _HIGHEST_RANK, memory.free * _MEMORY_SHARE)
+        rank = self.head.shape[1] + self._tail.shape[1]
+        self._room = memory.reserve(_BYTES_PER_INNER_ENTRY * rank**2, "The preconditioner")
+        self._precisions, self._inner, self._root = np.zeros(n_rows), np.eye(rank), np.eye(rank)
+
+    def remainder(self, rows: Index, columns: Index) -> Array:
+        """A block of K − HH'."""
+        explained = self.head[rows] @ self.head[columns].T
+        return np.subtract(self._matrix.block(rows, columns), explained, out=explained)
+
+    def weigh(self, precisions: Array) -> None:
+        """Set the diagonal of D⁻¹, which is 0 at rows that take no part. The cost follows the
+        number of rows that change.
+        """
+        change, self._precisions = precisions - self._precisions, precisions
+        if not (change.any() and len(self._inner)):
+            return
+        split, inner = self.head.shape[1], self._inner  # the lower triangle of I + F'D⁻¹F
+        with self._resources.threaded_blas(len(inner)):
+            for mask, update in ((change > 0, np.add), (change < 0, np.subtract)):
+                changed = np.flatnonzero(mask)
+                for part in spans(len(changed), max(len(inner), 256)):
+                    self._resources.check()
+                    head, tail = (p.T.take(changed[part], 1).T for p in (self.head, self._tail))
+                    scales = np.sqrt(np.abs(change[changed[part], None]))
+                    head *= scales
+                    tail *= scales.astype(tail.dtype)
+                    update(inner[:split, :split], head.T @ head, out=inner[:split, :split])
+                    update(inner[split:, :split], tail.T @ head, out=inner[split:, :split])
+                    update(inner[split:, split:], tail.T @ tail, out=inner[split:, split:])
+            del self._root
+            self._root = inverse_root(inner, self._resources.check)
+
+    def solve(self, right: Array) -> Array:
+        """P⁻¹ @ right, for a matrix."""
+        head, tail, precisions = self.head, self._tail, self._precisions[:, None]
+        scaled, jobs = right * precisions, spans(len(right), 2048)
+
+        def project(rows: slice) -> Array:
+            return np.vstack([p[rows].T @ scaled[rows].astype(p.dtype) for p in (head, tail)])
+
+        def expand(rows: slice) -> Array:
+            return head[rows] @ first + tail[rows] @ rest.astype(tail.dtype)
+
+        projected = np.sum(self._resources.map(project, jobs), axis=0)
+        first, rest = np.split(self._root.T @ (self._root @ projected), [head.shape[1]])
+        return scaled - np.vstack(self._resources.map(expand, jobs)) * precisions
+
+    def _factor(self, block: Block, most: int, room: float) -> Array:
+        """More columns of F, from what is left of K: as many as repay their cost in iterations."""
+        resources, unexplained, dtype = self._resources, self._unexplained, self.dtype
+        n_rows, most = len(unexplained), min(most, len(unexplained) // 4)
+        while most and most * (n_rows * dtype.itemsize + _BYTES_PER_INNER_ENTRY * most) > room:
+            most = most * 9 // 10
+        # By column, so that the columns which are never filled take no memory.
+        factor = resources.memory.empty((most, n_rows), dtype, "The preconditioner")
+        random, rank = np.random.default_rng(most), 0
+
+        def extend(rows: slice) -> None:
+            left = block(pivots, rows).astype(dtype, copy=False)
+            left -= known @ factor[:rank, rows]
+            factor[rank : rank + len(pivots), rows] = added = whitener @ left
+            unexplained[rows] -= np.einsum("ij,ij->j", added, added)
+
+        while rank < most:
+            odds = unexplained * (unexplained > self._least) / self._ridge
+            condition = 1 + odds.sum() / (rank + _PIVOTS_AT_ONCE)  # about that of P⁻¹(K + D)
+            if not odds.any() or rank**2 > _ITERATION_COST * n_rows * np.log(condition):
+                break
+            count = min(_PIVOTS_AT_ONCE, most - rank, np.count_nonzero(odds))
+            drawn = np.argsort(-odds / random.exponential(size=n_rows))[:count]
+            known = factor[:rank, drawn].T.astype(np.float64)
+            kept, root = pivoted_factor(block(drawn, drawn) - known @ known.T, self._least)
+            if not len(kept):
+                break
+            pivots, whitener = drawn[kept], np.linalg.inv(root).astype(dtype)
+            known = known[kept].astype(dtype)
+            resources.map(extend, spans(n_rows, 3 * tile_edge(resources)))
+            unexplained[drawn], rank = 0, rank + len(kept)
+        return factor[:rank].T
