@@ -52,10 +52,13 @@ def spans(size: int, step: int) -> list[slice]:
 
 
 def row_chunks(table: Table, least: int = 1) -> list[slice]:
-    """Slices of rows whose float64 copy stays in the processor's cache, or of `least` rows."""
+    """Slices of rows whose float64 copy stays in the processor's cache, or of `least` rows
+    as long as those are not very many numbers.
+    """
     n_rows, n_columns = table.shape
     per_row = table.nnz // (16 * max(n_rows, 1)) if is_sparse(table) else n_columns
-    return spans(n_rows, max(_CHUNK_ELEMENTS // max(per_row, 1), least))
+    fitting = _CHUNK_ELEMENTS / max(per_row, 1)
+    return spans(n_rows, int(max(fitting, min(least, 8 * fitting))))
 
 
 def entries(table: Table) -> Array:

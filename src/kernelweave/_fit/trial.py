@@ -42,7 +42,11 @@ class Trial:
         return row_ranks(self.rows.sample, self.seed)
 
     def take(self, rows: Array, weights: Array | None = None) -> Self:
-        return replace(self, rows=self.rows.take(rows, weights), gram=self.gram.take(rows))
+        taken, pairs = self.rows.take(rows, weights), (self.rows.sample, self.gram.sample)
+        # Without transforms the kernels have the same tables, and one copy of them will do.
+        is_same = all(a is b for a, b in zip(*(one.tables for one in pairs), strict=True))
+        gram = self.gram.take(rows, taken.sample if is_same else None)
+        return replace(self, rows=taken, gram=gram)
 
     def without(self, folds: Array, refit: bool) -> Iterator[Machine]:
         """For each mask of held-out rows, a machine whose tasks leave them out. With `refit`, so do

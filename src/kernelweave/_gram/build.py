@@ -13,6 +13,7 @@ from kernelweave._data.precomputed import KernelLayout, check_definite
 from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import rows_for_every_view
 from kernelweave._gram.gram import Gram
+from kernelweave._gram.stored_measures import training_operands
 from kernelweave._gram.tiling import Reference, row_means
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, Dictionary, products_across_views
@@ -101,6 +102,7 @@ class GramBuilder:
                     screened[v] = leading_columns(log_p, min(max(count, 1), most))
                 else:
                     choices[v] = [choice for choice in choices[v] if not choice.screened]
+        self._screened_views = {v: views[v] for v in screened}
         self._choices, self._counts = choices, {v: len(kept) for v, kept in screened.items()}
         kernels = feature_members(sample, views, choices, self._centred, settings.seed, screened)
         gram = self._gram(*kernels, sample, weights, chosen)
@@ -142,6 +144,8 @@ class GramBuilder:
                 views = training_views(
                     settings.layout, sample, weights, reference, self._transforms
                 )
+                for v in [] if refits else counts:  # scalings owe nothing to the labels
+                    views[v].inherit(self._screened_views[v])
                 log_p = {v: log_p_values(views[v], labels) for v in counts}
             screened = {v: leading_columns(log_p[v][k], count) for v, count in counts.items()}
             kernels = feature_members(
@@ -181,11 +185,12 @@ def _normalised(
     for real in (np.float32, np.float64) if single else (np.float64,):
         dtype = np.dtype(real)
         with np.errstate(all="ignore"):
-            operands = kernels.operands(reference.sample, dtype)
+            operands = training_operands(kernels, reference.sample, dtype, resources)
             means = _learn_statistics(kernels, operands, reference, dtype, resources)
             errors = _magnitudes(kernels, operands) * np.finfo(real).eps
-        if (errors <= precision).all():
+        if dtype == np.float64 or (errors <= precision).all():
             break
+        operands.clear()  # the next ones need their memory
     if not (errors <= _WORST_ERROR).all():
         name = members[int(np.argmax(np.nan_to_num(errors, nan=np.inf)))].name
         raise ValueError(

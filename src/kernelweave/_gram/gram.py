@@ -66,11 +66,11 @@ class Gram:
         # A product needs all of its factors in one Gram.
         return np.append(bases, np.zeros(len(kernels.products), bool)) | in_products
 
-    def take(self, rows: Array) -> Self:
-        """The same kernels on some of the rows."""
+    def take(self, rows: Array, sample: Sample | None = None) -> Self:
+        """The same kernels on some of the rows, which `sample` holds if it is given."""
         prepared = self._rows[rows] if self._rows is not None and self._ready.all() else None
         means = None if prepared is None or self.means is None else self.means[:, rows]
-        sample = self.sample.take(rows)
+        sample = self.sample.take(rows) if sample is None else sample
         return type(self)(
             self.kernels, sample, self.reference, self.dtype, self.resources, prepared, means
         )

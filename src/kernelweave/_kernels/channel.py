@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks
+from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks, size_of
 from kernelweave._data.sample import Lookup
 from kernelweave._kernels.measures import Dot, Measure, Operand
 from kernelweave._runtime import compiled
@@ -49,6 +49,13 @@ class Channel:
         )
         return factor * len(self.column_means)
 
+    def bytes_for(self, table: Table | Lookup | None, dtype: np.dtype) -> int:
+        """What these rows take as operands."""
+        if self.column_means is None or table is None or isinstance(table, Lookup):
+            return 0
+        dense_size = table.shape[0] * len(self.column_means) * dtype.itemsize
+        return size_of(table) if self.is_sparse else (1 + self.skips_zeros) * dense_size
+
     def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table:
         """New rows take the training rows' format, sparse or dense, whatever their diag."""
         if isinstance(table, Lookup):
@@ -60,7 +67,7 @@ class Channel:
         if table.shape[0] == 1:
             return self._shifted(table).astype(dtype, copy=False)
         out = np.empty(table.shape, dtype)
-        for rows in row_chunks(out):
+        for rows in row_chunks(out, self.scaling.least_rows):
             out[rows] = self._shifted(table[rows])
         return out
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernelweave._arrays import Array, reciprocal, size_of
+from kernelweave._arrays import Array, reciprocal
 from kernelweave._data.sample import Sample
 from kernelweave._kernels import device_tiles, tiles
 from kernelweave._kernels.device_tiles import DeviceRows
@@ -74,11 +74,7 @@ class KernelSet(KernelList):
         size = 3 * len(self.members) * len(sample) * (dtype.itemsize + 8)
         for position in {self.members[k].channel for k in np.flatnonzero(bases)}:
             channel = self.channels[position]
-            table = sample.tables[channel.source]
-            if channel.column_means is not None and table is not None:
-                dense_size = len(sample) * len(channel.column_means) * dtype.itemsize
-                copies = 1 + channel.skips_zeros
-                size += size_of(table) if channel.is_sparse else copies * dense_size
+            size += channel.bytes_for(sample.tables[channel.source], dtype)
         return size
 
     def diagonals(self, operands: list[Operand | None], n_rows: int) -> Array:

@@ -32,7 +32,7 @@ class Operand:
     is that of the stored ones less both offsets.
     """
 
-    values: Table  # or a Lookup, for a precomputed kernel
+    values: Table  # or a Lookup, for a precomputed kernel or a stored measure
     diag: Array
     offsets: Array | None = None
     # A dense table that is mostly zeros is also held in CSR form, and in panels once needed.
@@ -61,6 +61,10 @@ def _tile(left: Operand, right: Operand, spare_rows: int = 0) -> Array:
 
 class Measure:
     """Kernels with equal measures share their tiles."""
+
+    def tile(self, left: Operand, right: Operand) -> Array:
+        """As `pairs`, but read from the operands if they hold the measure already."""
+        return (Stored() if isinstance(left.values, Lookup) else self).pairs(left, right)
 
     def pairs(self, left: Operand, right: Operand) -> Array:
         """The measure's tile, valid until this thread asks for another."""
@@ -166,12 +170,13 @@ class Stored(Measure):
     def pairs(self, left: Operand, right: Operand) -> Array:
         matrix, rows, columns = left.values.matrix, left.values.rows, right.values.rows
         assert matrix is not None
-        if _is_range(rows) and _is_range(columns):
-            tile = matrix[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        else:
-            tile = matrix[np.ix_(rows, columns)]
         out = _tile(left, right)
-        out[:] = tile
+        if _is_range(rows) and _is_range(columns):
+            out[:] = matrix[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        elif type(matrix) is np.ndarray and matrix.dtype == out.dtype and left.values.training:
+            compiled.tiles.gather(out, matrix, rows, columns)
+        else:
+            out[:] = matrix[np.ix_(rows, columns)]
         return out
 
     def diag(self, values: Lookup) -> Array:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, spans
 from kernelweave._checks import check_choice, listing
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
-from kernelweave._data.sample import Sample
+from kernelweave._data.sample import Sample, stacked
 from kernelweave._data.sampling import representative_rows
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, Dictionary, automatic_choices, plain_scaling
@@ -131,15 +131,14 @@ class _ViewChannels:
         self._view = view if columns is None else view.screened(columns)
         self._table, self._position, self._columns = view.table, position, columns
         self._channels, self._measured_rows = channels, measured_rows
-        self._scalings: dict[type[Scaling], tuple[Scaling, Any]] = {}
         self._positions: dict[tuple[Any, ...], int] = {}
 
     def add(self, choice: Choice, centred: bool) -> tuple[int, Kernel]:
         view, formula = self._view, choice.formula
-        if choice.scaling not in self._scalings:
-            scaling = view.scaling(choice.scaling)
-            self._scalings[choice.scaling] = scaling, cache(partial(scaling.moments, view))
-        scaling, moments = self._scalings[choice.scaling]
+        scaling, moments = (
+            view.scaling(choice.scaling),
+            partial(view.scaled_moments, choice.scaling),
+        )
 
         must_shift = scaling.centred and not formula._on_counts and not formula._shift_invariant
         must_shift |= centred and type(formula) is Linear
@@ -189,7 +188,8 @@ class _ViewChannels:
         rows = rows[view.weights[rows] > 0]
         if len(rows) < 2:  # a view that few rows have
             rows = np.flatnonzero(view.weights)[:_ROWS_FOR_MEAN_DISTANCE]
-        values = channel.transform(self._table[rows], np.float64)
+        parts = spans(len(rows), 64)  # a screened view is far narrower than its table
+        values = stacked([channel.transform(self._table[rows[p]], np.float64) for p in parts])
         share = view.weights[rows] / view.weights[rows].sum()
         return formula._measure.mean(values, share)
 

@@ -50,7 +50,7 @@ def raw_tiles(
     kernels: KernelList, group: Group, left: Operand, right: Operand
 ) -> Iterator[tuple[int, Array]]:
     """Each kernel of a group before normalisation: its position, and a tile valid till the next."""
-    measure = group.measure.pairs(left, right)
+    measure = group.measure.tile(left, right)
     ones = np.ones(max(measure.shape), measure.dtype)
     for k in group.members:
         tile = scratch("combined", measure.shape, measure.dtype)
@@ -66,7 +66,7 @@ def _measures(
     for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
         wanted = [k for k in group.members if bases[k]]
         if wanted and first is not None and second is not None:
-            measure = group.measure.pairs(first, second)
+            measure = group.measure.tile(first, second)
             for k in wanted:
                 yield k, measure, first, second
 

@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kernelweave._arrays import Array, Index, reciprocal
+from kernelweave._arrays import Array, Index, reciprocal, spans
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._solvers.cholesky import solve_by_cholesky
 from kernelweave._solvers.conjugate_gradients import RidgeSolver
 from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
 from kernelweave._solvers.losses import CoupledDual, Coupling, Dual, Loss
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 Solved = tuple[float, float, int, bool]  # one task's objective, gap, steps and convergence
 
 _LARGEST_FACTORISATION = 6000
+_LARGEST_CHOLESKY = 3000  # past this, conjugate gradients are quicker, and see Ctrl-C
 _FEW_ROWS = 200
 _TASKS_AT_ONCE = 16  # each takes some ten vectors of a number for each row
 _MOST_ROWS = 0.7  # a task with this share of the rows is solved on the matrix of them all
@@ -42,11 +44,6 @@ class Task:
     @property
     def index(self) -> Index:
         return slice(None) if self.rows is None else self.rows
-
-    def shares_rows_with(self, other: "Task") -> bool:
-        """Whether the two have the same rows, with the same weights."""
-        pairs: Any = (self.rows, other.rows), (self.weights, other.weights)
-        return all(np.array_equal(*pair) for pair in pairs)
 
 
 @dataclass
@@ -150,17 +147,17 @@ class MarginMachine(Machine):
         loss, goal = self.loss(strength), min(tol, self.tol)
         coef = np.zeros((len(self.gram), len(self.tasks)), order="F")
         intercept = np.zeros(len(self.tasks))
-        iterated = self._iterate(weights, loss, start, goal) if loss.is_quadratic else {}
+        ridge = self._solve_ridge(weights, loss, start, goal) if loss.is_quadratic else {}
 
         def solve(k: int, task: Task, whole: Matrix) -> Solved:
             if not len(task.target):  # a fold can hold out all of a pair of classes
                 return 0.0, 0.0, 0, True
             dual = loss.dual(task.target, task.weights)
-            measure, point = partial(_margin_objective, loss, dual, task), iterated.get(k)
+            measure, point = partial(_margin_objective, loss, dual, task), ridge.get(k)
             if point is None or (point.violation >= goal and point.steps < self.limit):
                 matrix = whole if task.rows is None else whole.take(task.rows)
                 first = None if start is None else start[task.index, k]
-                if point is not None:
+                if point is not None:  # rounding, or an indefinite kernel, left it short
                     first = point.a
                 elif loss.is_quadratic and self._can_factorise(len(matrix)):
                     system = self._system(matrix, loss, dual, np.ones(len(matrix)))
@@ -174,30 +171,44 @@ class MarginMachine(Machine):
         self.steps += loss.is_quadratic  # a direct solve counts as one step
         return self._as_fit(weights, coef, intercept, results)
 
-    def _iterate(
+    def _solve_ridge(
         self, weights: Array, loss: Loss, start: Array | None, tol: float
     ) -> dict[int, Point]:
-        """By conjugate gradients, each task of a quadratic loss that is too large to factorise."""
-        tasks, points = self.tasks, dict[int, Point]()
-        for k, task in enumerate(tasks):
-            if k in points or not len(task.target) or self._can_factorise(len(task.target)):
-                continue
-            others = range(k, len(tasks)) if len(weights) == 1 else [k]
-            batch = [j for j in others if task.shares_rows_with(tasks[j])][:_TASKS_AT_ONCE]
-            duals = [loss.dual(tasks[j].target, task.weights) for j in batch]
-            firsts = [None if start is None else start[task.index, j] for j in batch]
-            first = np.column_stack(list(map(duals[0].feasible, firsts)))
-            mix, rows = weights[k % len(weights)], task.index
-            make = partial(RidgeSolver, ridge=1 / np.mean(1 / duals[0].ridge))
-            if len(task.target) > _MOST_ROWS * len(self.gram):
-                solver = self.gram.derived(mix, loss, make)
+        """The tasks of a quadratic loss that have no use for a `NewtonSystem`: those too large for
+        one, and those on some of the rows. Tasks on the same rows are solved together.
+        """
+        tasks, gram = self.tasks, self.gram
+
+        def solve(batch: list[int]) -> list[Point]:
+            task, mix = tasks[batch[0]], weights[batch[0] % len(weights)]
+            duals = [loss.dual(tasks[k].target, task.weights) for k in batch]
+            if batch in direct:
+                assert task.rows is not None
+                return solve_by_cholesky(gram.combine(mix), task.rows, duals)
+            make, rows = partial(RidgeSolver, ridge=1 / np.mean(1 / duals[0].ridge)), task.index
+            if task.rows is None or len(task.rows) > _MOST_ROWS * len(gram):
+                solver = gram.derived(mix, loss, make)
             else:
-                solver, rows = make(self.gram.combine(mix).take(np.r_[rows])), slice(None)
+                solver, rows = make(gram.combine(mix).take(task.rows)), slice(None)
+            firsts = [None if start is None else start[task.index, k] for k in batch]
+            first = np.column_stack(list(map(duals[0].feasible, firsts)))
             watch = self._progress(partial(_margin_objective, loss, duals[0], task))
-            found = solver.solve(rows, duals, first, tol, self.limit, watch)
-            del solver  # the next one needs its memory
-            points.update(zip(batch, found, strict=True))
-        return points
+            return solver.solve(rows, duals, first, tol, self.limit, watch)
+
+        direct, iterated, alone = [], [], [[k] for k in range(len(tasks))]
+        for batch in _on_same_rows(tasks) if len(weights) == 1 else alone:
+            size, is_part = len(tasks[batch[0]].target), tasks[batch[0]].rows is not None
+            if (is_part and size > _LARGEST_CHOLESKY) or (size and not self._can_factorise(size)):
+                iterated += [batch[part] for part in spans(len(batch), _TASKS_AT_ONCE)]
+            elif is_part and size:
+                direct.append(batch)
+        if threads := len(weights) == 1 and len(gram) > 200 and len(direct) > 1:
+            gram.combine(weights[0])  # once, for all threads
+        found = gram.resources.map(solve, direct, threads=threads) + list(map(solve, iterated))
+        pairs = zip(direct + iterated, found, strict=True)
+        return {
+            k: point for batch, points in pairs for k, point in zip(batch, points, strict=False)
+        }
 
     def factorises(self, strength: float) -> bool:
         return not self._can_use_threads(self.loss(strength)) and self._can_factorise(
@@ -302,6 +313,15 @@ class MarginMachine(Machine):
 
         factor = np.vstack(self._each_task(fit.weights, whitened, self._can_use_threads(loss)))
         return factor.T @ factor
+
+
+def _on_same_rows(tasks: list[Task]) -> list[list[int]]:
+    """The tasks' positions, grouped by their rows and row weights."""
+    groups: dict[tuple[bytes | None, bytes], list[int]] = {}
+    for k, task in enumerate(tasks):
+        rows = None if task.rows is None else task.rows.tobytes()
+        groups.setdefault((rows, task.weights.tobytes()), []).append(k)
+    return list(groups.values())
 
 
 def _margin_objective(loss: Loss, dual: Dual, task: Task, point: Point) -> tuple[float, float]:

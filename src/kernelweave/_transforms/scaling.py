@@ -35,6 +35,7 @@ class Scaling:
     label: ClassVar[str] = "raw"
     centred: ClassVar[bool] = False
     keeps_zeros: ClassVar[bool] = True
+    least_rows: ClassVar[int] = 1  # to take at once, if it has much to read for each column
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
@@ -48,7 +49,9 @@ class Scaling:
         """The mean and variance of each transformed column."""
         if type(self) is Scaling:
             return view.moments
-        return column_moments(view.table, view.weights, lambda rows: self(view.filled(rows)))
+        return column_moments(
+            view.table, view.weights, lambda rows: self(view.filled(rows)), self.least_rows
+        )
 
 
 @dataclass
@@ -154,15 +157,18 @@ class Profile(Root):
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        means, variances = Root().moments(view)
+        means, variances = view.scaled_moments(Root)
         return cls(means, reciprocal(np.sqrt(variances)))
 
     def __call__(self, rows: Table) -> Table:
-        rows = (super().__call__(dense(rows)) - self.means) * self.factors
+        rows = super().__call__(dense(rows))
+        rows -= self.means
+        rows *= self.factors
         varies = self.factors > 0
         rows -= np.outer(rows.sum(axis=1) / max(varies.sum(), 1), varies)
         norms = np.sqrt(squared_norms(rows))
-        return rows * reciprocal(norms * (norms > 1e-9))[:, None]
+        rows *= reciprocal(norms * (norms > 1e-9))[:, None]
+        return rows
 
 
 @dataclass
@@ -171,22 +177,22 @@ class Quantile(Scaling):
 
     label = "quantile"
     keeps_zeros = False
+    least_rows = 64
     knots: Array
     levels: Array
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        columns = np.ascontiguousarray(dense(view.excerpt).T)
-        order = np.argsort(columns, axis=1)
-        cumulative = np.cumsum(view.weights[view.reference][order], axis=1)
         knots, levels = np.empty((2, view.width, _KNOTS))
         # Steps that no whole count of rows lands on, so rounding cannot move a knot.
         steps = np.r_[0, (np.arange(1, _KNOTS - 1) + 1e-7 * np.pi) / (_KNOTS - 1), 1]
-        for k, values in enumerate(np.take_along_axis(columns, order, axis=1)):
-            mass = np.r_[0, cumulative[k] / cumulative[k, -1]]
-            knots[k] = values[mass[1:].searchsorted(steps)]
-            below, through = values.searchsorted(knots[k]), values.searchsorted(knots[k], "right")
-            levels[k] = (mass[below] + mass[through]) / 2
+        weights = view.weights[view.reference]
+        for part, columns in view.excerpts():
+            ordered = weights[np.argsort(columns, axis=1)] if np.ptp(weights) else weights[None]
+            mass = np.insert(np.cumsum(ordered, axis=1), 0, 0, axis=1)
+            columns.sort(axis=1)
+            mass /= mass[:, -1:].copy()
+            compiled.tiles.fill_quantiles(knots[part], levels[part], columns, mass, steps)
         return cls(knots, levels)
 
     def __post_init__(self) -> None:

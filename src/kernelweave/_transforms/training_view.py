@@ -1,6 +1,7 @@
 """What scalings and kernels need to know of a view's training rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +16,11 @@ from kernelweave._arrays import (
     per_entry,
     reciprocal,
     row_chunks,
+    spans,
     with_entries,
 )
+
+_ENTRIES_AT_ONCE = 1 << 17
 
 
 class TrainingView:
@@ -41,12 +45,24 @@ class TrainingView:
         self.is_scaled = is_scaled
         self.width: int = table.shape[1]
         self._scalings: dict[Any, Any] = {}
+        self._scaled_moments: dict[Any, tuple[Array, Array]] = {}
 
     def scaling(self, kind: Any) -> Any:
         """The view's scaling of this kind, which is learned once."""
         if kind not in self._scalings:
             self._scalings[kind] = kind.learn(self)
         return self._scalings[kind]
+
+    def scaled_moments(self, kind: Any) -> tuple[Array, Array]:
+        """The mean and variance of each column under that scaling."""
+        if kind not in self._scaled_moments:
+            self._scaled_moments[kind] = self.scaling(kind).moments(self)
+        return self._scaled_moments[kind]
+
+    def inherit(self, whole: "TrainingView") -> None:
+        """Take the scalings and statistics of a view that has these rows among its own."""
+        self._scalings, self._scaled_moments = copy(whole._scalings), copy(whole._scaled_moments)
+        self.moments, self._counts = whole.moments, whole._counts
 
     def screened(self, columns: Array) -> "TrainingView":
         return TrainingView(self.name, self.table[:, columns], self.weights, self.reference, True)
@@ -69,32 +85,51 @@ class TrainingView:
     def filled(self, rows: Table) -> Table:
         return fill_gaps(rows, self.moments[0])
 
-    @cached_property
-    def excerpt(self) -> Table:
-        return self.filled(self.table[self.reference])
+    def excerpts(self) -> Iterator[tuple[slice, Array]]:
+        """A few columns at a time, their values in the reference rows, as (n_columns, n_rows)."""
+        table, rows = self.table, self.reference
+        if sparse.issparse(table):
+            table, rows = table[rows].tocsc(), np.arange(len(rows))
+        for part in spans(self.width, max(_ENTRIES_AT_ONCE // len(rows), 8)):
+            yield part, fill_gaps(dense(table[:, part])[rows], self.moments[0][part]).T.copy()
 
     @cached_property
     def has_negatives(self) -> bool:
-        return bool((entries(self.table) < 0).any())
+        return bool(np.fmin.reduce(entries(self.table), axis=None, initial=0) < 0)
+
+    @cached_property
+    def _counts(self) -> Array:
+        """The reference rows' weight, by column: of known values, of nonzeros among those, and
+        of nonzeros other than 1.
+        """
+        counts, table = np.zeros((3, self.width)), self.table
+        per_row = table.nnz // (16 * table.shape[0]) if sparse.issparse(table) else self.width
+        for part in spans(len(self.reference), _ENTRIES_AT_ONCE // max(per_row, 1)):
+            rows, weights = table[self.reference[part]], self.weights[self.reference[part]]
+            values = entries(rows)
+            known = values == values
+            nonzero = known & (values != 0)
+            for total, mask in zip(counts, (~known, nonzero, nonzero & (values != 1)), strict=True):
+                if mask.all() and not sparse.issparse(rows):
+                    total += weights.sum()
+                elif mask.any():
+                    total += weights @ with_entries(rows, mask)
+        counts[0] = self.weights[self.reference].sum() * (1 - 1e-13) - counts[0]
+        return counts
 
     @cached_property
     def densities(self) -> Array:
         """For each column, the share of its known values that are not zero."""
-        rows, weights = self.table[self.reference], self.weights[self.reference]
-        gaps = weights @ with_entries(rows, np.isnan(entries(rows)))
-        nonzero = weights @ with_entries(rows, entries(rows) != 0)
-        return (nonzero - gaps) * reciprocal(weights.sum() * (1 - 1e-13) - gaps)
+        return self._counts[1] * reciprocal(self._counts[0])
 
     @property
     def density(self) -> float:
         return float(self.densities.mean())
 
-    @cached_property
+    @property
     def flags(self) -> Array:
         """A mask of the columns that hold nothing but 0 and 1."""
-        rows = self.table[self.reference]
-        values = entries(rows)
-        return with_entries(rows, (values != 0) & (values != 1) & (values == values)).sum(0) == 0
+        return self._counts[2] == 0
 
     @property
     def mixes_flags_and_numbers(self) -> bool:
@@ -106,9 +141,9 @@ class TrainingView:
     @property
     def has_ties(self) -> bool:
         """Whether a column other than a flag has one value, as a zero or a cap is, in many rows."""
-        ordered = np.sort(dense(self.excerpt)[:, ~self.flags], axis=0)
-        run = len(ordered) // 4 + 1
-        return bool((ordered[run:] == ordered[:-run]).any())
+        run = len(self.reference) // 4 + 1
+        ordered = (np.sort(columns[~self.flags[part]]) for part, columns in self.excerpts())
+        return any((values[:, run:] == values[:, :-run]).any() for values in ordered)
 
 
 def occurs(rows: Table) -> Table:
@@ -129,12 +164,12 @@ def fill_gaps(rows: Table, fill: Array) -> Table:
 
 
 def column_moments(
-    table: Table, weights: Array, transform: Callable[[Table], Table]
+    table: Table, weights: Array, transform: Callable[[Table], Table], least_rows: int = 1
 ) -> tuple[Array, Array]:
     """Weighted means and variances of the columns of transform(table), skipping NaN."""
     mass, first, second = np.zeros((3, table.shape[1]))
     pivot = np.zeros(table.shape[1])
-    for rows in row_chunks(table):
+    for rows in row_chunks(table, least_rows):
         chunk, share = transform(table[rows]), weights[rows]
         values = entries(chunk)
         gaps = np.isnan(values)

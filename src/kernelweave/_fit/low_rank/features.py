@@ -187,8 +187,8 @@ class NystromGram(Gram):
         approximate.approximations = approximations
         return approximate
 
-    def take(self, rows: Array) -> Self:
-        taken = super().take(rows)
+    def take(self, rows: Array, sample: Sample | None = None) -> Self:
+        taken = super().take(rows, sample)
         taken.approximations = self.approximations
         return taken
 

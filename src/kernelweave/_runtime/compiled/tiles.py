@@ -129,35 +129,49 @@ def add_rows(out: Array, matrix: Array, rows: Array, factors: Array, start: int)
             out[j] += factor * row[j]
 
 
+def multiply_both_sides(matrix: Array, left: Array, right: Array) -> tuple[Array, Array]:
+    """matrix @ right and left @ matrix, from one pass over the matrix."""
+    by_row, by_column = (np.zeros(size, matrix.dtype) for size in matrix.shape)
+    _fill_both_sides(by_row, by_column, matrix, left, right)
+    return by_row, by_column
+
+
 @compiled_sums
+def _fill_both_sides(
+    by_row: Array, by_column: Array, matrix: Array, left: Array, right: Array
+) -> None:
+    height, width = matrix.shape
+    band, last, zero = (height + 3) // 4, height - 1, matrix.dtype.type(0)
+    # Four rows a pass, far apart so that each reads on where its last one ended. Past the end, the
+    # last row stands in with a factor of zero.
+    for i in range(band):
+        i1, i2, i3 = min(i + band, last), min(i + 2 * band, last), min(i + 3 * band, last)
+        r0, r1, r2, r3 = matrix[i], matrix[i1], matrix[i2], matrix[i3]
+        f0, f1 = left[i], left[i1] if i + band < height else zero
+        f2 = left[i2] if i + 2 * band < height else zero
+        f3 = left[i3] if i + 3 * band < height else zero
+        s0 = s1 = s2 = s3 = zero
+        for j in range(width):
+            x0, x1, x2, x3, factor = r0[j], r1[j], r2[j], r3[j], right[j]
+            s0 += x0 * factor
+            s1 += x1 * factor
+            s2 += x2 * factor
+            s3 += x3 * factor
+            by_column[j] += f0 * x0 + f1 * x1 + f2 * x2 + f3 * x3
+        by_row[i], by_row[i1], by_row[i2], by_row[i3] = s0, s1, s2, s3
+
+
+@compiled
 def add_symmetric_product(out: Array, tile: Array, coef: Array, top: int, left: int) -> None:
     """out += coef @ the matrix that holds nothing but this tile and its mirror image."""
     height, width = tile.shape
-    band, zero = (height + 3) // 4, tile.dtype.type(0)
     for c in range(len(coef)):
-        beside, right = coef[c, top : top + height], coef[c, left : left + width]
-        down = np.zeros(width, tile.dtype)
-        # Four rows a pass, far apart so that each reads on where its last one ended.
-        for i in range(band):
-            i1, i2, i3 = i + band, i + 2 * band, i + 3 * band
-            r0, r1 = tile[i], tile[min(i1, height - 1)]
-            r2, r3 = tile[min(i2, height - 1)], tile[min(i3, height - 1)]
-            f0, f1 = beside[i], beside[i1] if i1 < height else zero
-            f2, f3 = beside[i2] if i2 < height else zero, beside[i3] if i3 < height else zero
-            s0 = s1 = s2 = s3 = zero
-            for j in range(width):
-                x0, x1, x2, x3, factor = r0[j], r1[j], r2[j], r3[j], right[j]
-                s0 += x0 * factor
-                s1 += x1 * factor
-                s2 += x2 * factor
-                s3 += x3 * factor
-                down[j] += f0 * x0 + f1 * x1 + f2 * x2 + f3 * x3
-            for row, total in ((i, s0), (i1, s1), (i2, s2), (i3, s3)):
-                if row < height:
-                    out[c, top + row] += total
-        if top != left:
-            for j in range(width):
-                out[c, left + j] += down[j]
+        across, down = np.zeros(height, tile.dtype), np.zeros(width, tile.dtype)
+        _fill_both_sides(across, down, tile, coef[c, top:], coef[c, left:])
+        for i in range(height):
+            out[c, top + i] += across[i]
+        for j in range(width if top != left else 0):
+            out[c, left + j] += down[j]
 
 
 @compiled
@@ -176,13 +190,30 @@ def interpolate_columns(table: Array, knots: Array, levels: Array) -> None:
     for k in range(table.shape[1]):
         xs, ys = knots[k], levels[k]
         for i in range(table.shape[0]):
-            x, low, size = table[i, k], 0, last + 1
-            while size > 1:
-                half = size // 2
-                low += half * (xs[low + half] <= x)
-                size -= half
-            level = ys[low]
-            if low < last and x > xs[low]:
-                share = (x - xs[low]) / (xs[low + 1] - xs[low])
-                level += share * (ys[low + 1] - level)
-            table[i, k] = level
+            # Counting vectorises, and beats a bisection, whose branches cannot be predicted.
+            x, count = table[i, k], 0
+            for j in range(len(xs)):
+                count += xs[j] <= x
+            low, high = max(count - 1, 0), min(count, last)
+            share = (x - xs[low]) / (xs[high] - xs[low]) if high > low else 0.0
+            table[i, k] = ys[low] + share * (ys[high] - ys[low])
+
+
+@compiled
+def fill_quantiles(knots: Array, levels: Array, columns: Array, mass: Array, steps: Array) -> None:
+    """For each sorted column, the values at which its mass reaches these steps, and their middle
+    ranks. `mass` runs from 0 to 1, with a row for each column or one for all.
+    """
+    size = columns.shape[1]
+    for k in range(len(columns)):
+        values, before, at, first, end = columns[k], mass[k % len(mass)], 0, 0, 0
+        for s in range(len(steps)):
+            while at < size - 1 and before[at + 1] < steps[s]:
+                at += 1
+            if at >= end:  # past the last knot's ties
+                first, end = at, at + 1
+                while first > 0 and values[first - 1] == values[at]:
+                    first -= 1
+                while end < size and values[end] == values[at]:
+                    end += 1
+            knots[k, s], levels[k, s] = values[at], (before[first] + before[end]) / 2

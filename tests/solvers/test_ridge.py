@@ -1,4 +1,4 @@
-"""Ridge regression where there is no room to factorise, against a direct solve by NumPy."""
+"""Ridge regression by conjugate gradients and by Cholesky, against a direct solve by NumPy."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 from synthetic import make_views
 
 import kernelweave as kw
+from kernelweave._gram.matrix import StoredMatrix
+from kernelweave._runtime.resources import Resources
+from kernelweave._solvers.cholesky import solve_by_cholesky
+from kernelweave._solvers.losses import Dual
 from kernelweave.kernels import RBF
 
 PLAIN = {"kernels": RBF(0.05), "scale": None, "normalize": None, "max_memory": "6MB"}
@@ -27,8 +31,9 @@ def fitted_by_numpy(K, y, ridge):
     return K @ solution[:-1] + solution[-1]
 
 
-@pytest.mark.parametrize("memory", ["1MB", "6MB", "12MB"], ids=["recomputed", "kept", "stored"])
-@pytest.mark.parametrize("C", [0.1, 1e4])
+@pytest.mark.parametrize(
+    ("C", "memory"), [(0.1, "2MB"), (1e4, "2MB"), (1e4, "6MB"), (0.1, "12MB"), (1e4, "12MB")]
+)
 def test_matches_a_direct_solve(smooth, C, memory):
     X, y = smooth
     weights = np.random.default_rng(1).uniform(0.2, 3, len(y))
@@ -50,7 +55,7 @@ def test_pairs_of_classes_are_solved_on_their_own_rows():
 
 def test_an_early_stop_reports_a_true_gap(smooth):
     X, y = smooth[0], smooth[1][:, 1]
-    model = kw.MKLRegressor(C=1e4, **PLAIN | {"max_memory": "1MB"})
+    model = kw.MKLRegressor(C=1e4, **PLAIN | {"max_memory": "2MB"})
     optimum = clone(model).set_params(max_memory="auto").fit(X, y).objective_
     with pytest.warns(ConvergenceWarning):
         model.set_params(max_iter=2).fit(X, y)
@@ -61,3 +66,14 @@ def test_a_fit_in_threads_is_reproducible(smooth):
     one, two = (kw.MKLRegressor(C=100, n_jobs=n, **PLAIN).fit(*smooth) for n in (1, 2))
     assert_allclose(one.predict(smooth[0]), two.predict(smooth[0]), atol=2e-3)
     assert_array_equal(two.dual_coef_, clone(two).fit(*smooth).dual_coef_)
+
+
+def test_folds_of_several_targets_match_a_direct_solve(smooth):
+    X, y = smooth[0][:150], smooth[1][:150, :2]
+    K, rows, ridge = rbf_kernel(X, gamma=0.05), np.arange(0, 150, 2), np.linspace(0.1, 1, 75)
+    duals = [Dual.of(target, -np.inf, np.inf, ridge) for target in y[rows].T]
+    points = solve_by_cholesky(StoredMatrix(K, Resources()), rows, duals)
+    K = K[np.ix_(rows, rows)]
+    fitted = np.column_stack([K @ point.a + point.intercept for point in points])
+    assert_allclose(fitted, fitted_by_numpy(K, y[rows], ridge), atol=1e-9)
+    assert max(point.violation for point in points) < 1e-9
