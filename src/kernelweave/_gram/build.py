@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array, reciprocal, size_of
 from kernelweave._checks import check_choice
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout, check_definite
@@ -105,6 +105,10 @@ class GramBuilder:
         self._screened_views = {v: views[v] for v in screened}
         self._choices, self._counts = choices, {v: len(kept) for v, kept in screened.items()}
         kernels = feature_members(sample, views, choices, self._centred, settings.seed, screened)
+        # On few rows, the quantiles of a wide view are nearly as large as it is.
+        scalings = {id(channel.scaling): channel.scaling for channel in kernels[0]}
+        size = sum(size_of(part) for one in scalings.values() for part in vars(one).values())
+        self._room = self._resources.memory.reserve(size, "Scaling the views")
         gram = self._gram(*kernels, sample, weights, chosen)
         return gram.with_products(products_across_views(choices, views)) if products else gram
 

@@ -48,6 +48,7 @@ class Gram:
         self._last: tuple[Array, Matrix] | None = None
         self._derived: tuple[object, Any] | None = None
         self._several: tuple[Array, list[Matrix]] | None = None
+        resources.memory.on_shortage(self._shed)
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -68,7 +69,10 @@ class Gram:
 
     def take(self, rows: Array, sample: Sample | None = None) -> Self:
         """The same kernels on some of the rows, which `sample` holds if it is given."""
-        prepared = self._rows[rows] if self._rows is not None and self._ready.all() else None
+        prepared = None
+        if (whole := self._rows) is not None and self._ready.all():
+            size = whole.nbytes * len(rows) // len(self)
+            prepared = self.resources.memory.held(size, "The scaled views", lambda: whole[rows])
         means = None if prepared is None or self.means is None else self.means[:, rows]
         sample = self.sample.take(rows) if sample is None else sample
         return type(self)(
@@ -86,6 +90,11 @@ class Gram:
         """Give back the memory of stored kernels."""
         self._stacks = self._last = self._derived = self._several = None
 
+    def _shed(self) -> None:
+        """As `release`, and the kernels are not stored again."""
+        self._last = self._derived = None
+        self._stacks = self._stacks and {}
+
     def rows(self, used: Array) -> Rows:
         """The rows, ready for at least these kernels."""
         bases = self.kernels.bases_of(used)
@@ -99,7 +108,9 @@ class Gram:
         kernels, sample, dtype = self.kernels, self.sample, self.dtype
         operands = kernels.operands(sample, dtype, self._ready)
         if kernels.centred or not sample.present.all():
-            others = kernels.operands(self.reference.sample, dtype, self._ready)
+            reference, others = self.reference.sample, operands
+            if reference is not sample:
+                others = kernels.operands(reference, dtype, self._ready)
             shares = self.reference.shares(kernels)
             self.means = row_means(
                 kernels, operands, others, shares, len(self), dtype, self.resources
@@ -108,18 +119,19 @@ class Gram:
 
     def combine(self, weights: Array) -> Matrix:
         """Σ weights[k] K_k."""
-        if self._last is None or not np.array_equal(self._last[0], weights):
-            self._last = self._derived = None  # free its memory first
-            self._last = weights.copy(), self._combine(weights)
-        return self._last[1]
+        last = self._last  # another thread may shed it
+        if last is None or not np.array_equal(last[0], weights):
+            self._last = self._derived = last = None  # free its memory first
+            self._last = last = weights.copy(), self._combine(weights)
+        return last[1]
 
     def derived(self, weights: Array, key: object, make: Callable[[Matrix], Result]) -> Result:
         """make(Σ weights[k] K_k), which is kept until the weights or the key change."""
-        matrix = self.combine(weights)
-        if self._derived is None or self._derived[0] != key:
-            self._derived = None
-            self._derived = key, make(matrix)
-        return self._derived[1]
+        matrix, derived = self.combine(weights), self._derived
+        if derived is None or derived[0] != key:
+            self._derived = derived = None
+            self._derived = derived = key, make(matrix)
+        return derived[1]
 
     def matrix(self, weights: Array) -> Array:
         """Σ weights[k] K_k as an (n, n) array, which must not be changed."""

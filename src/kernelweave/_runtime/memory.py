@@ -8,24 +8,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from numbers import Real
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike
 
 from kernelweave._arrays import Array
+from kernelweave._runtime.limits import available_memory
 
 Value = TypeVar("Value")
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _UNITS |= {f"{prefix}I": 1024 ** (power + 1) for power, prefix in enumerate("KMGT")}
-_CGROUP = Path("/sys/fs/cgroup")
-_CGROUP_FILES = (
-    ("memory.max", "memory.stat", "anon"),
-    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-)
 # Under "auto", work below this size goes ahead without asking the operating system.
 _ALWAYS_AVAILABLE = 128 * 10**6
 
@@ -46,12 +40,13 @@ class Budget:
     def __init__(self, max_memory: Any) -> None:
         self._stated = _parse(max_memory)
         self._claims: list[_Claim] = []
+        self._caches: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._owner: str | None = None  # a device whose size, not max_memory, is the limit
         self._lock = threading.RLock()
 
     @cached_property
     def total(self) -> int:
-        return self._stated or available_memory() // 2
+        return self._stated or max(available_memory() // 2, 1)
 
     @property
     def free(self) -> int:
@@ -72,7 +67,17 @@ class Budget:
         """Whether the whole budget would do, whatever is held just now."""
         return (self._stated is None and size < _ALWAYS_AVAILABLE) or size <= self.total
 
+    def on_shortage(self, shed: Callable[[], None]) -> None:
+        """Call this method, which drops what can be computed again, before any work is refused."""
+        with self._lock:
+            self._caches = [*(one for one in self._caches if one()), weakref.WeakMethod(shed)]
+
     def require(self, size: float, what: str, remedy: str = "use fewer rows or a low rank") -> None:
+        for cache in self._caches[::-1]:  # the latest are the smallest
+            if self.allows(size):
+                break
+            if (shed := cache()) is not None:
+                shed()
         if not self.allows(size):
             way_out = "Use device='cpu'" if self._owner else "Raise max_memory"
             raise MemoryBudgetError(
@@ -110,19 +115,6 @@ class Budget:
         with self._lock:
             self._claims = [claim for claim in self._claims if claim.holder() is not None]
             return sum(claim.size for claim in self._claims)
-
-
-def available_memory() -> int:
-    """Bytes that this process could still use, within its container's limit if it has one."""
-    available = psutil.virtual_memory().available
-    for limit_file, stat_file, used_key in _CGROUP_FILES:
-        try:
-            limit = int((_CGROUP / limit_file).read_text())
-            stats = dict(line.split() for line in (_CGROUP / stat_file).read_text().splitlines())
-            available = min(available, limit - int(stats[used_key]))
-        except (OSError, ValueError, KeyError):  # no such controller, or the limit is "max"
-            continue
-    return int(available)
 
 
 def _megabytes(size: float) -> str:

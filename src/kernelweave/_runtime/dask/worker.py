@@ -14,7 +14,7 @@ import cloudpickle
 import psutil
 from distributed import get_worker
 
-from kernelweave._runtime.memory import available_memory
+from kernelweave._runtime.limits import available_memory
 from kernelweave._runtime.resources import Resources
 
 # Shares of a worker's memory limit. Dask starts to spill at 0.6.

@@ -1,0 +1,62 @@
+"""How much more memory the operating system would let this process have."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+_PROC = Path("/proc/self")
+# By type of file system: the files of a cgroup's limits, and its use apart from cached files.
+_CGROUP_FILES = {
+    "cgroup2": (("memory.max", "memory.high"), "anon"),
+    "cgroup": (("memory.limit_in_bytes",), "total_rss"),
+}
+
+
+def available_memory() -> int:
+    """Bytes, within the limits of a container, a batch job and `ulimit`."""
+    return max(int(min([psutil.virtual_memory().available, *_cgroup_room(), *_ulimit_room()])), 0)
+
+
+def _ulimit_room() -> Iterator[int]:
+    if sys.platform == "linux":  # elsewhere these are missing, or not enforced
+        import resource
+
+        used = psutil.Process().memory_info()
+        for kind, size in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                yield limit - size
+
+
+def _cgroup_room() -> Iterator[int]:
+    """What is left in this process's cgroup and in each one above it. Slurm, for one, sets the
+    limit on the job, some levels above the task.
+    """
+    for kind, folder in _cgroups():
+        limit_files, used_key = _CGROUP_FILES[kind]
+        stats = dict(line.split()[:2] for line in _lines(folder / "memory.stat"))
+        for limit in (line for name in limit_files for line in _lines(folder / name)):
+            if limit.isdigit():  # not "max"
+                yield int(limit) - int(stats.get(used_key, 0))
+
+
+def _cgroups() -> Iterator[tuple[str, Path]]:
+    paths = {}
+    for line in _lines(_PROC / "cgroup"):
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            paths["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in _lines(_PROC / "mountinfo"):
+        (root, place), (kind, *_, options) = line.split()[3:5], line.split(" - ")[-1].split()
+        if kind in paths and (kind == "cgroup2" or "memory" in options.split(",")):
+            # A container has only its own part of the tree mounted.
+            own = paths[kind].relative_to(root) if paths[kind].is_relative_to(root) else Path()
+            yield from ((kind, Path(place, level)) for level in (own, *own.parents))
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="replace").splitlines()
+    except OSError:
+        return []
