@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array, reciprocal, size_of
 from kernelweave._checks import check_choice
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout, check_definite
 from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import rows_for_every_view
 from kernelweave._gram.gram import Gram
+from kernelweave._gram.stored_measures import training_operands
 from kernelweave._gram.tiling import Reference, row_means
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, Dictionary, products_across_views
@@ -101,8 +102,13 @@ class GramBuilder:
                     screened[v] = leading_columns(log_p, min(max(count, 1), most))
                 else:
                     choices[v] = [choice for choice in choices[v] if not choice.screened]
+        self._screened_views = {v: views[v] for v in screened}
         self._choices, self._counts = choices, {v: len(kept) for v, kept in screened.items()}
         kernels = feature_members(sample, views, choices, self._centred, settings.seed, screened)
+        # On few rows, the quantiles of a wide view are nearly as large as it is.
+        scalings = {id(channel.scaling): channel.scaling for channel in kernels[0]}
+        size = sum(size_of(part) for one in scalings.values() for part in vars(one).values())
+        self._room = self._resources.memory.reserve(size, "Scaling the views")
         gram = self._gram(*kernels, sample, weights, chosen)
         return gram.with_products(products_across_views(choices, views)) if products else gram
 
@@ -142,6 +148,8 @@ class GramBuilder:
                 views = training_views(
                     settings.layout, sample, weights, reference, self._transforms
                 )
+                for v in [] if refits else counts:  # scalings owe nothing to the labels
+                    views[v].inherit(self._screened_views[v])
                 log_p = {v: log_p_values(views[v], labels) for v in counts}
             screened = {v: leading_columns(log_p[v][k], count) for v, count in counts.items()}
             kernels = feature_members(
@@ -181,11 +189,12 @@ def _normalised(
     for real in (np.float32, np.float64) if single else (np.float64,):
         dtype = np.dtype(real)
         with np.errstate(all="ignore"):
-            operands = kernels.operands(reference.sample, dtype)
+            operands = training_operands(kernels, reference.sample, dtype, resources)
             means = _learn_statistics(kernels, operands, reference, dtype, resources)
             errors = _magnitudes(kernels, operands) * np.finfo(real).eps
-        if (errors <= precision).all():
+        if dtype == np.float64 or (errors <= precision).all():
             break
+        operands.clear()  # the next ones need their memory
     if not (errors <= _WORST_ERROR).all():
         name = members[int(np.argmax(np.nan_to_num(errors, nan=np.inf)))].name
         raise ValueError(
