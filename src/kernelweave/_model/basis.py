@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernelweave._arrays import Array, spans
+from kernelweave._arrays import Array, all_finite, spans
 from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import representative_rows
 from kernelweave._gram.gram import Gram
@@ -68,6 +68,7 @@ class Basis:
         basis = cls(kernels, centres.detached(copy=False), means, None if needless else reference)
         return basis, kept
 
+    @np.errstate(all="ignore")  # the results are checked
     def prepare(self, dtype: np.dtype, resources: Resources) -> Rows | None:
         """Scale the centres once for all later calls, if the budget has room to keep them so.
 
@@ -115,13 +116,21 @@ class Basis:
         out = resources.memory.empty((len(sample), len(self.centres)), dtype, "The combined kernel")
         prepared = self.prepare(dtype, resources)
 
+        @np.errstate(all="ignore")
         def fill(rows: slice) -> None:
             block = self.embed(sample.take(rows), dtype, resources)
             for columns, centres in self.blocks(prepared, dtype, edge, resources):
                 out[rows, columns] = combined_tile(self.kernels, block, centres, weights, resources)
 
         resources.map(fill, spans(len(sample), min(edge, rows_at_once(sample, resources))))
-        return out
+        return refuse_overflow(out)
+
+
+def refuse_overflow(values: Array) -> Array:
+    if not all_finite(values):
+        row = np.isfinite(values).reshape(len(values), -1).all(axis=1).argmin()
+        raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
+    return values
 
 
 @dataclass

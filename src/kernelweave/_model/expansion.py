@@ -13,7 +13,7 @@ from kernelweave._gram.tiling import kernel_edge, rows_at_once, tile_edge
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Linear
 from kernelweave._kernels.kernel_set import KernelSet, Rows
-from kernelweave._model.basis import Basis
+from kernelweave._model.basis import Basis, refuse_overflow
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.machine import Fit, view_terms
 
@@ -138,8 +138,7 @@ class Expansion:
         out = np.zeros((len(sample), n_views or 1, len(self.intercept)))
         edge = tile_edge(resources) if basis is None else kernel_edge(basis.kernels, resources)
         height = min(edge, rows_at_once(sample, resources))
-        with np.errstate(all="ignore"):  # the scores are checked below
-            prepared = None if basis is None else basis.prepare(dtype, resources)
+        prepared = None if basis is None else basis.prepare(dtype, resources)
 
         def spread(rows: slice, kernels: KernelSet, parts: Iterator[tuple[int, Array]]) -> None:
             shares = kernels.view_shares(n_views) if n_views else None
@@ -158,10 +157,7 @@ class Expansion:
                     spread(rows, basis.kernels, self._parts(embedded, centres, apart, resources))
 
         resources.map(add, spans(len(sample), height))
-        if not np.isfinite(out.sum()):
-            row = np.flatnonzero(~np.isfinite(out).all(axis=(1, 2)))[0]
-            raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
-        return out
+        return refuse_overflow(out)
 
     def _parts(
         self, rows: Rows, blocks: Iterator[tuple[slice, Rows]], apart: bool, resources: Resources
