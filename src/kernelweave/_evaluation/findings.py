@@ -73,12 +73,16 @@ class Findings:
 
     @property
     def tested_metric(self) -> str:
-        """What is compared with chance."""
-        return (
-            self.metric
-            if self.is_stated and self.metric in self.chance
-            else next(iter(self.chance))
-        )
+        """What is compared with chance. Each interval errs upwards 2.5% of the time, so two may
+        be tried: one tiny class can sink the mean AUC of a useful model.
+        """
+        if self.is_stated and self.metric in self.chance:
+            return self.metric
+        tried = list(self.chance)[: 1 if len(self.permuted) else 2]
+        return next(filter(self._beats_chance, tried), tried[0])
+
+    def _beats_chance(self, metric: str) -> bool:
+        return bool(self.intervals[metric][0] > self.chance[metric])
 
     @cached_property
     def p_value(self) -> float | None:
@@ -96,7 +100,7 @@ class Findings:
     def above_chance(self) -> bool:
         if self.p_value is not None and self.permutations_decide:
             return self.p_value <= SIGNIFICANCE
-        return bool(self.intervals[self.tested_metric][0] > self.chance[self.tested_metric])
+        return self._beats_chance(self.tested_metric)
 
     def against_best_view(self, metric: str) -> dict[str, Difference]:
         if not self.singles:

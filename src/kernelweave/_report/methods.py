@@ -66,7 +66,7 @@ def _the_tests(study: Study, findings: Findings) -> Iterator[str]:
             "procedure each time (Ojala and Garriga, 2010)."
         )
     if not findings.permutations_decide:
-        yield f"The model counted as above chance if the interval of its {metric} was."
+        yield f"The model was compared with chance by the interval of its {metric}."
     if findings.thresholded:
         yield "The decision threshold was chosen on held-out scores within each training set."
     if findings.signature is not None:
