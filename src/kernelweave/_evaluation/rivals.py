@@ -71,9 +71,9 @@ class Rival(BaseEstimator):
             )
             grid = {"max_leaf_nodes": [8, 31]}
         else:
-            options = {"n_estimators": 150, "subsample": 0.7, "max_features": min(2 * root, 1.0)}
+            options = {"n_estimators": 100, "subsample": 0.7, "max_features": min(2 * root, 1.0)}
             model = getattr(ensemble, f"GradientBoosting{kind}")(**options)
-            grid = {"max_depth": [2, 4], "learning_rate": [0.03, 0.12]}
+            grid = {"max_depth": [2, 4]}
         scoring = _brier if self.classifies else "neg_mean_squared_error"
         return GridSearchCV(
             model.set_params(random_state=self.seed), grid, scoring=scoring, cv=folds
