@@ -21,6 +21,7 @@ from kernelweave._estimators.mixins import (
 )
 from kernelweave._estimators.parameters import SVM_STRENGTHS, kernel_options, read_strengths
 from kernelweave._fit.kernel_method import KernelMethod
+from kernelweave._fit.search import Ladder
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._solvers.losses import (
@@ -36,8 +37,8 @@ _LOSSES: dict[str, Any] = {
     "squared_hinge": SquaredHinge,
     "squared_error": SquaredError,
 }
-_RIDGE_STRENGTHS = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4]
-_SVR_STRENGTHS = [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]  # in standard deviations of the target
+_RIDGE_STRENGTHS = Ladder([0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4])
+_SVR_STRENGTHS = Ladder([0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0])  # in the target's deviations
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -32,6 +32,7 @@ from kernelweave.weights._resolve import Fixed, resolve_weighting
 
 # With fewer low-rank features than this in all, float32 saves too little to be worth its rounding.
 _FLOAT32_ENTRIES = 4 * 10**6
+_MODEST_STRENGTH = 100
 
 
 @dataclass
@@ -69,7 +70,10 @@ class KernelMethod:
         job, pool = self.pool(job)
         weighting, strengths = self.weighting(job), self.strengths_for(pool.targets)
         job.outcome.check(pool.targets, self.loss(strengths[0]))
-        search = Search(self.trial(job, pool, weighting, strengths), job.shards.n_rows)
+        # Few fits end at a strength that needs float64, so the default tries without it first.
+        is_default = isinstance(weighting, Automatic) and job.route == EXACT
+        modest = [one for one in strengths if is_default and one <= _MODEST_STRENGTH] or strengths
+        search = Search(self.trial(job, pool, weighting, modest), job.shards.n_rows)
         start = self._warm_start(job, search.whole.machine)
         choice = search.choose_weights(weighting, strengths, self.per_class_weights, start)
 
@@ -79,6 +83,10 @@ class KernelMethod:
             solver = self.low_rank(job, search.whole, choice, self.rank(job), self.centred)
             search = Search(solver.approximation(), job.shards.n_rows)
         choice = search.choose_strength(choice)
+        if choice.strengths[0] > modest[-1] and search.gram.dtype == np.float32:
+            del solver, search
+            solver = search = Search(self.trial(job, pool, weighting, strengths), job.shards.n_rows)
+            choice = search.choose_strength(Choice(choice.learned, strengths[len(modest) :]))
         held_out = search.held_out(choice) if job.plan.holds_out else None
         del search  # at low rank, this frees the pool's kernels
         # For offsets alone a second large fit is made only where the classes are unequal.
@@ -100,7 +108,7 @@ class KernelMethod:
 
     def strengths_for(self, targets: Targets) -> list[float]:
         unit = float(targets.outcome.scales(targets).mean()) if self.relative else 1
-        return [unit * strength for strength in self.strengths]
+        return type(self.strengths)(unit * strength for strength in self.strengths)
 
     def rank(self, job: Job) -> int:
         n_mixes = len(job.layout.names) if self.machine is CoupledMachine else 1

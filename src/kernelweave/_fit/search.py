@@ -22,6 +22,12 @@ TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
 _CALIBRATION_ROWS, _CALIBRATION_PER_CLASS = (1000, 5000), 20
 
 
+class Ladder(list[float]):
+    """Strengths along which the held-out loss has one valley, so that few need be tried. That
+    holds of a squared error, but not of a log loss, which a few rows can decide.
+    """
+
+
 @dataclass
 class Choice:
     """What the search has settled so far.
@@ -137,18 +143,26 @@ class Search:
         return np.unique(numbers)[: int(np.ceil(wanted * n_folds / size)), None] == numbers
 
     def _best(self, choice: Choice, learn: Callable[..., LearnedWeights] | None) -> Choice:
-        """Each strength in turn, from the solution of the one before."""
-        small, tried = self._sample(TUNING_ROWS), []
-        learned = self._moved(choice.learned, small)
-        for strength in choice.strengths:
-            learned = learned if learn is None else learn(small, strength, learned)
-            small.gram.resources.announce(f"Trying {strength:g}")
-            scores, coef = small.held_out(learned.weights, strength, learned.coef)
-            learned = replace(learned, coef=coef)
-            tried.append(
-                (small.targets.outcome.loss(small.targets, scores), strength, learned, scores)
-            )
-        _, strength, learned, scores = min(tried, key=lambda entry: entry[0])
+        """Each strength in turn, from the solution of the one before. On a ladder, from the middle
+        for as long as the loss falls.
+        """
+        small, strengths = self._sample(TUNING_ROWS), choice.strengths
+        tried: list[tuple[float, float, LearnedWeights, Array]] = []
+        climbs = isinstance(strengths, Ladder) and learn is None
+        first = (len(strengths) - 1) // 2 if climbs else 0
+        for way in (strengths[first:], strengths[:first][::-1]):
+            learned = tried[0][2] if tried else self._moved(choice.learned, small)
+            for strength in way:
+                learned = learned if learn is None else learn(small, strength, learned)
+                small.gram.resources.announce(f"Trying {strength:g}")
+                scores, coef = small.held_out(learned.weights, strength, learned.coef)
+                learned, loss = replace(learned, coef=coef), small.targets.outcome.loss
+                tried.append((loss(small.targets, scores), strength, learned, scores))
+                if climbs and min(tried)[1] != strength:
+                    break
+            if min(tried)[1] > strengths[first]:
+                break
+        _, strength, learned, scores = min(tried)
         return Choice(self._kept(learned, small, choice.learned.coef), [strength], scores)
 
     def _moved(self, learned: LearnedWeights, trial: Trial) -> LearnedWeights:

@@ -163,6 +163,8 @@ class MarginMachine(Machine):
                     system = self._system(matrix, loss, dual, np.ones(len(matrix)))
                     assert system is not None
                     first = system.solve(task.target[:, None])[:, 0]
+                    left = task.target - matrix.dot(first) - dual.ridge * first  # by rounding
+                    first += system.solve(left[:, None])[:, 0]
                 point = solve_pairs(matrix, dual, first, goal, self.limit, self._progress(measure))
             coef[task.index, k], intercept[k] = point.a, point.intercept
             return *measure(point), point.steps, point.violation < goal

@@ -3,58 +3,16 @@
 On the free rows S, with h the dual's curvature there, A = [[K_SS + diag(h), 1], [1', 0]].
 """
 
-from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import LinAlgError, lapack
+from scipy.linalg import LinAlgError
 
-from kernelweave._arrays import Array, spans
+from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix
+from kernelweave._solvers.dense import inverse_root
 
-_BAND = 256
-
-
-def inverse_root(matrix: Array, check: Callable[[], None] = lambda: None) -> Array:
-    """The lower triangular W with W'W = matrix⁻¹, for a positive definite matrix.
-
-    By halves, so that matrix products do the work: they release the GIL, which SciPy's LAPACK
-    wrappers do not, and run at twice the speed of its triangular inverse.
-    """
-    root = np.zeros_like(matrix)
-    _fill_inverse_root(matrix, root, check)
-    return root
-
-
-def _fill_inverse_root(matrix: Array, root: Array, check: Callable[[], None]) -> None:
-    half = len(matrix) // 2
-    if half <= 32:
-        potrf, trtri = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
-        factor, failed = potrf(matrix, lower=True)
-        if failed:
-            raise LinAlgError("The matrix is not positive definite.")
-        root[:] = trtri(factor, lower=True, overwrite_c=True)[0]
-        return
-    first, second = root[:half, :half], root[half:, half:]
-    _fill_inverse_root(matrix[:half, :half], first, check)
-    below = root[half:, :half]
-    for band in _bands(half, check):
-        below[:, band] = matrix[half:, : band.stop] @ first[band, : band.stop].T
-    rest = matrix[half:, half:].copy()
-    for band in _bands(len(rest), check):
-        rest[band, : band.stop] -= below[band] @ below[: band.stop].T
-    _fill_inverse_root(rest, second, check)
-    for band in _bands(half, check):
-        below[:, band] = below[:, band.start :] @ first[band.start :, band]
-    for band in _bands(len(rest), check, backwards=True):
-        np.negative(second[band, : band.stop] @ below[: band.stop], out=below[band])
-
-
-def _bands(size: int, check: Callable[[], None], backwards: bool = False) -> Iterator[slice]:
-    """Products go a band at a time, to skip a triangle's zeros and to let Ctrl-C through."""
-    for band in spans(size, _BAND)[:: -1 if backwards else 1]:
-        check()
-        yield band
+_FLOAT32_CONDITION = 2e5  # a bound on it, which real systems stay well under
 
 
 class NewtonSystem:
@@ -67,9 +25,11 @@ class NewtonSystem:
     def __init__(self, matrix: Matrix, free: Array, curvature: Array) -> None:
         self.free, size = free, len(free)
         matrix.resources.memory.require(self.bytes_for(size), "A factorisation")
-        system = matrix.block(free, free).astype(np.float64, copy=False)
+        system = matrix.block(free, free)
         unit = unit if (unit := np.abs(system.diagonal()).mean()) > 1e-100 else 1.0
-        self._shift = unit / size
+        if unit * size > _FLOAT32_CONDITION * curvature.min() or curvature.max() > 1e30:
+            system = system.astype(np.float64, copy=False)
+        self._shift = float(unit) / size
         system += self._shift
         diagonal = system.diagonal().copy()
         # Repeated rows make a hinge's system singular, and an indefinite kernel any system.
@@ -79,13 +39,13 @@ class NewtonSystem:
             self.curvature = curvature + jitter
             np.fill_diagonal(system, diagonal + self.curvature)
             try:
-                with matrix.resources.threaded_blas(size):
-                    self._root = inverse_root(system, matrix.resources.check)
+                self._root = inverse_root(system, matrix.resources)
                 break
             except LinAlgError:
                 if not jitter < 10 * size * np.abs(system).max():
                     raise ValueError("The combined kernel is not finite.") from None
                 jitter = max(30 * jitter, 1e-8 * unit)
+        self._root = self._root.astype(np.float64, copy=False)
         self._ones = self._root.sum(axis=1)
         self._mass = self._ones @ self._ones
         self._row_sums = self._root.T @ self._ones

@@ -16,7 +16,7 @@ from kernelweave._arrays import Array, Index, spans
 from kernelweave._gram.matrix import Matrix
 from kernelweave._gram.tiling import tile_edge
 from kernelweave._gram.triangle import Block
-from kernelweave._solvers.newton_system import inverse_root
+from kernelweave._solvers.dense import inverse_root
 
 _HIGHEST_RANK, _PIVOTS_AT_ONCE = 3000, 128
 _MEMORY_SHARE = 0.4  # of what is free
@@ -85,7 +85,7 @@ class Nystrom:
                     update(inner[split:, :split], tail.T @ head, out=inner[split:, :split])
                     update(inner[split:, split:], tail.T @ tail, out=inner[split:, split:])
             del self._root
-            self._root = inverse_root(inner, self._resources.check)
+            self._root = inverse_root(inner, self._resources)
 
     def solve(self, right: Array) -> Array:
         """P⁻¹ @ right, for a matrix."""

@@ -3,24 +3,19 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import LinAlgError
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from kernelweave._arrays import Array, reciprocal
-from kernelweave._solvers.newton_system import inverse_root
 from kernelweave.weights._base import LearnedWeights, Problem, Weighting, summing_to_one
-from kernelweave.weights._gaussian_process import (
-    Cost,
-    GaussianProcess,
-    held_out_cost,
-    negative_log_likelihood,
-    residual_loss,
-)
+from kernelweave.weights._costs import residual_loss
+from kernelweave.weights._gaussian_process import GaussianProcess
 
 _PRUNED_SHARE = 0.04
 _FEW_ROWS = 75
 _LITTLE_NOISE = 0.1  # of the targets' variance
 _SIGNIFICANT = 4.0
+_HELD_OUT_NOISE = 0.03  # held-out errors want more noise than the likelihood, and get few steps
 # The held-out loss, in nats a row, that speed may cost for each doubling of the rows, once they
 # are some times as many as the sample's.
 _LOSS_PER_DOUBLING, _FREE_GROWTH = 1.5e-3, 4
@@ -45,17 +40,16 @@ class Automatic(Weighting):
             np.zeros(len(supervised)),
         )
         if not supervised.all():
-            held_out = held_out_cost(process, problem)
             if problem.groups is None:
-                weights = _blend(process, held_out, problem)
+                weights = _blend(process, problem)
             else:
-                weights = process.optimise(held_out, 20)
+                weights = process.optimise(process.held_out, 6)
             weights = process.pruned(weights, _PRUNED_SHARE)
-            weights = _with_fewer_distances(problem, process, held_out, weights)
+            weights = _with_fewer_distances(problem, process, weights)
         return with_supervised(problem, process, weights) if supervised.any() else weights
 
 
-def _blend(process: GaussianProcess, held_out: Cost, problem: Problem) -> Array:
+def _blend(process: GaussianProcess, problem: Problem) -> Array:
     informative = process.significance(process.targets) > _SIGNIFICANT
     # A product also matches what its factors do, so it must earn its place on their residuals.
     if (plain := informative & [len(factors) == 1 for factors in problem.factors]).any():
@@ -64,8 +58,9 @@ def _blend(process: GaussianProcess, held_out: Cost, problem: Problem) -> Array:
     # Where little is left unexplained, the likelihood is decisive and needs no hedging.
     errors, spread = ((process.share @ x**2).sum() for x in (process.residuals(), process.targets))
     doubt = min(errors / max(_LITTLE_NOISE * spread, 1e-12), 1)
+    process.tried_noise = np.maximum(process.tried_noise, _HELD_OUT_NOISE * doubt)
     # From the square root, useless kernels start low and the merely redundant get a chance.
-    accurate = process.optimise(held_out, 6, np.sqrt(likely))
+    accurate = process.optimise(process.held_out, 2, np.sqrt(likely))
     # On few rows the best view wins partly by luck, and the plain average is the safer bet.
     average = process.evenly(informative | (not informative.any()))
     return likely + doubt * (accurate + 2 * (_FEW_ROWS / process.size) ** 2 * average)
@@ -76,21 +71,18 @@ def _likely_among_relevant(process: GaussianProcess, informative: Array, units: 
 
     Among many useless views, some would fit the noise by chance.
     """
-    cost = negative_log_likelihood(process)
     relevant: Any = units[units @ informative].any(axis=0) | (not informative.any())
     # Few steps suffice, and stopping early also keeps the weights from fitting chance.
-    likely = process.optimise(cost, 15, process.evenly(relevant))
+    likely = process.optimise(process.likelihood, 6, process.evenly(relevant))
     if not relevant.all():
         late = ~relevant & (process.significance(process.residuals()) > _SIGNIFICANT)
         if late.any():
             relevant |= units[units @ late].any(axis=0)
-            likely = process.optimise(cost, 15, process.evenly(relevant))
+            likely = process.optimise(process.likelihood, 6, process.evenly(relevant))
     return likely * relevant
 
 
-def _with_fewer_distances(
-    problem: Problem, process: GaussianProcess, held_out: Cost, weights: Array
-) -> Array:
+def _with_fewer_distances(problem: Problem, process: GaussianProcess, weights: Array) -> Array:
     """Each group of kernels costs a pass over all pairs of rows. On many rows the lightest are
     dropped in turn, for as long as the held-out loss holds.
     """
@@ -101,7 +93,7 @@ def _with_fewer_distances(
     )
     if allowed <= 0:
         return weights
-    limit, views = process.cost_with(held_out, weights) + allowed, problem.view_shares
+    limit, views = process.cost_with(process.held_out, weights) + allowed, problem.view_shares
     products = [[k] for k, factors in enumerate(problem.factors) if len(factors) > 1]
     for group in sorted(problem.cost_groups + products, key=lambda group: weights[group].sum()):
         heirs = weights * (views @ views[group[0]] > 0)  # the view's other kernels
@@ -109,7 +101,7 @@ def _with_fewer_distances(
         if weights[group].any() and heirs.any():
             fewer = weights + heirs * (weights[group].sum() / heirs.sum())
             fewer[group] = 0
-            weights = fewer if process.cost_with(held_out, fewer) <= limit else weights
+            weights = fewer if process.cost_with(process.held_out, fewer) <= limit else weights
     return weights
 
 
@@ -133,18 +125,21 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
                 np.delete(np.arange(process.size), rows),
             )
             try:
-                root = inverse_root(covariance.take(train, 0).take(train, 1))
+                factor = cho_factor(covariance.take(train, 0).take(train, 1).T, True, True, False)
             except LinAlgError:
                 return 1e9, np.zeros_like(logs)
             across, coef = covariance[rows].take(train, 1), np.zeros_like(process.targets)
-            coef[train] = root.T @ (root @ process.targets[train])
+            coef[train] = cho_solve(factor, process.targets[train], check_finite=False)
             residuals[rows] -= across @ coef[train]
-            solved.append((train, root.T @ (root @ across.T), coef))
-        value, slopes = residual_loss(process, problem, residuals)
+            solved.append((train, factor, across, coef))
+        value, slopes, _ = residual_loss(problem, process.standardised, residuals)
         gradient = np.zeros(len(logs))
-        for (rows, gram), (train, smoother, coef) in zip(folds, solved, strict=True):
-            adjoint = np.zeros(coef.shape)  # a change D of the covariance adds <adjoint, D coef>
-            adjoint[rows], adjoint[train] = -slopes[rows], smoother @ slopes[rows]
+        for (rows, gram), (train, factor, across, coef) in zip(folds, solved, strict=True):
+            adjoint = np.zeros_like(coef)  # a change D of the covariance adds <adjoint, D coef>
+            adjoint[rows], adjoint[train] = (
+                -slopes[rows],
+                cho_solve(factor, across.T @ slopes[rows].astype(dtype), check_finite=False),
+            )
             gradient[:count] += np.tensordot(gram.times(coef), adjoint) * scales
             gradient[-2:] += (
                 np.vdot(adjoint, shared @ coef),
@@ -152,21 +147,21 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
             )
         return value / 10, gradient * values / 10
 
-    signal = process.signal if variance else 1.0
-    start = np.log([*[signal / 2 / count] * count, signal / 2, process.tried_noise[0]])
+    first_noise = process.tried_noise[0]  # beside a signal of 1
+    start = np.log([*[0.5 / count] * count, 0.5, first_noise])
     options = {"maxiter": 8, "maxfun": 10, "ftol": 1e-4}
     found = minimize(
         objective,
         start,
         jac=True,
         method="L-BFGS-B",
-        bounds=[(_ABSENT, np.log(max(signal, 1)) + 1)] * len(start),
+        bounds=[(_ABSENT, np.log(max(first_noise, 1)) + 2)] * len(start),
         options=options,
     )
     variances = np.exp(found.x)
     shares = summing_to_one(variances[:-1] * np.append(scales > 0, variance > 0))
     if variance:  # the base alone, as it was and with the noise that the mix has
-        rivals = [signal, process.tried_noise[0]], [variances[:-1].sum(), variances[-1]]
+        rivals = [1, first_noise], [variances[:-1].sum(), variances[-1]]
         alone = min(objective(np.r_[[_ABSENT] * count, np.log(rival)])[0] for rival in rivals)
         n_views = problem.view_shares[supervised].any(axis=0).sum()
         if (gain := (alone - found.fun) * 10) <= (chance := _LEAST_GAIN * n_views):

@@ -1,10 +1,6 @@
 from kernelweave._arrays import Array
 from kernelweave.weights._base import Problem, Weighting
-from kernelweave.weights._gaussian_process import (
-    GaussianProcess,
-    held_out_cost,
-    negative_log_likelihood,
-)
+from kernelweave.weights._gaussian_process import GaussianProcess
 
 
 class Evidence(Weighting):
@@ -20,9 +16,5 @@ class Evidence(Weighting):
 
     def learn(self, problem: Problem) -> Array:
         process = GaussianProcess(problem)
-        cost = (
-            negative_log_likelihood(process)
-            if problem.groups is None
-            else held_out_cost(process, problem)
-        )
-        return process.pruned(process.optimise(cost, 30), 1e-3)
+        cost = process.likelihood if problem.groups is None else process.held_out
+        return process.pruned(process.optimise(cost, 20, least_gain=0.01), 1e-3)

@@ -4,26 +4,28 @@ It stands in for the real model when weights are chosen: it has one solution in 
 all classes, and exact gradients in every weight at the cost of one pass over the kernels.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import LinAlgError
-from scipy.optimize import minimize
 
 from kernelweave._arrays import Array, reciprocal, spans
-from kernelweave._solvers.newton_system import inverse_root
-from kernelweave._solvers.softmax import fit_softmax
+from kernelweave._solvers.dense import inverse_root
 from kernelweave.weights._base import Problem, summing_to_one
+from kernelweave.weights._costs import (
+    Cost,
+    Quadratic,
+    Targets,
+    held_out_cost,
+    negative_log_likelihood,
+)
 
-# Given W, with W'W the inverse covariance: a cost in nats, and its gradient in the covariance.
-Cost = Callable[[Array], tuple[float, Array]]
-
-_LEAST_NOISE = 1e-4
+_FIRST_NOISE, _LEAST_NOISE = 0.3, 1e-4
 # A penalty, in nats, on the share of the variance that the kernels explain. Without it, a kernel
 # that is nearly the identity would fit the noise as well as the noise term does.
 _SIGNAL_PENALTY = 2.0
 _PRIOR_PER_KERNEL, _PRIOR_IN_ALL = 0.3, 16.0
 _INFLUENTIAL = 0.25  # of the held-out errors' variance
+_MOST_FACTOR = 10.0  # by which one step changes a variance
+_CURVED_COLUMNS = 3  # this many mixtures of the targets' columns give the curvature
 
 
 class GaussianProcess:
@@ -34,14 +36,12 @@ class GaussianProcess:
         a Dirichlet prior, so that weak evidence does not stake everything on a few.
         """
         self._smoothed = smoothed
-        assert problem.targets is not None
         self.gram, self.size = problem.gram, len(problem.gram)
-        self._problem = problem
         self._room = problem.reserve(5 * self.gram.dtype.itemsize * self.size**2)
-        self.share = problem.row_weights / problem.row_weights.sum()
-        targets = problem.targets - self.share @ problem.targets
-        self.spread = np.sqrt((self.share @ targets**2).mean()) or 1.0
-        self.targets = (targets / self.spread).astype(self.gram.dtype)
+        self.standardised = targets = Targets.of(problem)
+        self.share, self.targets = targets.share, targets.values
+        self.likelihood = negative_log_likelihood(problem, targets)
+        self.held_out = held_out_cost(problem, targets)
         # Each kernel starts at unit variance, whatever its normalisation.
         share = self.share.astype(self.gram.dtype)
         variances = self.gram.inner(np.diag(share) - np.outer(share, share))
@@ -50,64 +50,75 @@ class GaussianProcess:
         self.noise = np.minimum(1 / (self.share * self.size), 1e6)
         self._root, groups = np.eye(self.size, dtype=self.gram.dtype), problem.groups
         self._tried = np.zeros(self.gram.n_kernels)  # the weights behind `_root`
-        self.tried_noise = np.full(1 + (groups is not None), 0.1)
+        self.tried_noise = np.full(1 + (groups is not None), _FIRST_NOISE)
         self._same_group = None if groups is None else groups[:, None] == groups
 
-    def optimise(self, cost: Cost, steps: int, start: Array | None = None) -> Array:
-        """Weights that sum to 1, by L-BFGS in their logarithms and those of the noise."""
+    def optimise(
+        self, cost: Cost, steps: int, start: Array | None = None, least_gain: float = 1.0
+    ) -> Array:
+        """Weights that sum to 1, by Newton's steps in the variances of the kernels and the noise.
+
+        It ends with the first step that promises less than `least_gain`, in nats.
+        """
         count = self.gram.n_kernels
-
-        def objective(logs: Array) -> tuple[float, Array]:
-            values = np.exp(logs)
-            try:
-                value, gradient = self._evaluate(
-                    cost, values[:count] * self._scales, values[count:]
-                )
-            except LinAlgError:  # an indefinite kernel: the line search will step back
-                return 1e3, np.zeros_like(logs)
-            slopes = [*self.gram.inner(gradient) * self._scales, gradient.diagonal() @ self.noise]
-            if self._same_group is not None:
-                slopes.append(gradient.sum(where=self._same_group, dtype=np.float64))
-            signal = values[:count].sum() / values.sum()
-            penalty_slopes = (
-                _SIGNAL_PENALTY * ((np.arange(len(logs)) < count) - signal) / values.sum()
-            )
-            value += _SIGNAL_PENALTY * signal
-            total = values[:count].sum()
-            value -= prior @ np.log(values[:count] / total)
-            penalty_slopes[:count] += prior.sum() / total - prior / values[:count]
-            return value / self.size, (slopes + penalty_slopes) * values / self.size
-
         shares = np.sign(self._scales) if start is None else start * reciprocal(self._scales)
-        used = shares > 0
-        prior = used * min(_PRIOR_PER_KERNEL, _PRIOR_IN_ALL / max(used.sum(), 1)) * self._smoothed
-        noises = np.full(len(self.tried_noise), 0.1)
-        logs = np.log(np.append(summing_to_one(shares) + 1e-9, noises))
-        limits = {"maxiter": steps, "maxfun": steps + 5, "ftol": 1e-5, "gtol": 1e-7}
-        found = minimize(
-            objective,
-            logs,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(-25, 6)] * len(logs),
-            options=limits,
-        )
-        return summing_to_one(np.exp(found.x[:count]) * self._scales)
+        used = np.append(shares > 0, self.tried_noise > 0)
+        prior = (shares > 0) * min(_PRIOR_PER_KERNEL, _PRIOR_IN_ALL / used[:count].sum().clip(1))
+        prior = np.append(prior * self._smoothed, 0 * self.tried_noise)
+        is_kernel = np.arange(len(used)) < count
+        best = values = np.append(summing_to_one(shares), self.tried_noise)
+        least, step = np.inf, np.where(is_kernel, 0.0, 3)  # an indefinite kernel needs more noise
+        for _ in range(steps):
+            signal = values[:count].sum() / values.sum()
+            kept = self._root, self._tried, self.tried_noise
+            near = self._evaluate(cost, values[:count] * self._scales, values[count:])
+            value = _SIGNAL_PENALTY * signal - prior[used] @ np.log(values[used])
+            if near is None or (value := value + near.value) > least:
+                self._root, self._tried, self.tried_noise = kept
+                best, step = (best, step / 3) if least < np.inf else (values, step)
+                values = _moved(best, step, count)
+                continue
+            del kept
+            slopes = self._slopes(near.gradient()) * values + prior.sum() * values * is_kernel
+            slopes += _SIGNAL_PENALTY * (is_kernel - signal) * values / values.sum()
+            # As in an interior point method, this sends a useless kernel to its floor at once.
+            diagonal, gradient = np.maximum(slopes, prior) + 1e-3, (slopes - prior) * used
+            step = _newton_step(gradient, diagonal, self._curvature(near) * values)
+            best, least, values, near = values, value, _moved(values, step, count), None
+            if -gradient @ step / 2 < least_gain:
+                break
+        return summing_to_one(values[:count] * self._scales)
 
-    @property
-    def signal(self) -> float:
-        """The kernels' total variance, as last tried."""
-        return float(self._tried @ reciprocal(self._scales))
+    def _slopes(self, gradient: Array) -> Array:
+        """From the gradient in the covariance, that in each variance."""
+        slopes = [*self.gram.inner(gradient) * self._scales, gradient.diagonal() @ self.noise]
+        if self._same_group is not None:
+            slopes.append(gradient.sum(where=self._same_group, dtype=np.float64))
+        return np.array(slopes)
+
+    def _curvature(self, near: Quadratic) -> Array:
+        """Z such that Z'Z is about the cost's Hessian in the variances. For the likelihood that is
+        the average information of Gilmour, Thompson and Cullis (1995).
+        """
+        errors = near.errors(self.targets)
+        mixing = np.linalg.eigh(errors.T @ errors)[1][:, -_CURVED_COLUMNS:]
+        leading = (errors @ mixing).ravel()
+        solved = self._root.T @ (self._root @ (self.targets @ mixing).astype(self.gram.dtype))
+        changes = [*self.gram.times(solved) * self._scales[:, None, None]]
+        changes.append(self.noise[:, None] * solved)
+        if self._same_group is not None:
+            changes.append(self._same_group @ solved)
+        columns = np.stack(changes, axis=2, dtype=self.gram.dtype).reshape(self.size, -1)
+        factor, size = near.errors(columns).reshape(len(leading), -1), leading @ leading + 1e-30
+        factor = factor - np.outer(leading, leading @ factor / size)  # the scale changes nothing
+        return factor.astype(float) * np.sqrt(np.vdot(errors, errors) / size)
 
     def cost_with(self, cost: Cost, weights: Array) -> float:
         """The cost of weights that sum to 1, at the signal and noise that were last tried."""
         tried = self._root, self._tried, self.tried_noise
-        try:
-            return self._evaluate(cost, weights * self._tried.sum(), self.tried_noise)[0]
-        except LinAlgError:
-            return np.inf
-        finally:
-            self._root, self._tried, self.tried_noise = tried
+        near = self._evaluate(cost, weights * self._tried.sum(), self.tried_noise)
+        self._root, self._tried, self.tried_noise = tried
+        return np.inf if near is None else near.value
 
     def covariance(self, matrix: Array, noise: Array) -> Array:
         """`noise` has the variance of the rows' noise, and then any of their groups'."""
@@ -118,11 +129,16 @@ class GaussianProcess:
             covariance += matrix.dtype.type(noise[1]) * self._same_group
         return covariance
 
-    def _evaluate(self, cost: Cost, weights: Array, noise: Array) -> tuple[float, Array]:
-        covariance = self.covariance(self.gram.matrix(weights), noise)
-        with self._problem.threaded_blas():
-            self._root, self._tried, self.tried_noise = inverse_root(covariance), weights, noise
-            return cost(self._root)
+    def _evaluate(self, cost: Cost, weights: Array, noise: Array) -> Quadratic | None:
+        """None if an indefinite kernel outweighs the noise."""
+        try:
+            root = inverse_root(
+                self.covariance(self.gram.matrix(weights), noise), self.gram.resources
+            )
+        except LinAlgError:
+            return None
+        self._root, self._tried, self.tried_noise = root, weights, noise
+        return cost(root)
 
     def significance(self, targets: Array) -> Array:
         """How much better each kernel matches these columns than it would shuffled ones, as z."""
@@ -171,72 +187,17 @@ class GaussianProcess:
         return variances > _INFLUENTIAL * (self.share @ self.residuals() ** 2).sum()
 
 
-def negative_log_likelihood(process: GaussianProcess) -> Cost:
-    """Twice the negative log likelihood of one column of targets, on average."""
-    n_outputs = process.targets.shape[1]
-
-    def cost(root: Array) -> tuple[float, Array]:
-        white = root @ process.targets
-        solved = root.T @ white
-        misfit = np.square(white, dtype=np.float64).sum() / n_outputs
-        volume = -2 * np.log(root.diagonal(), dtype=np.float64).sum()
-        return misfit + volume, root.T @ root - (solved / n_outputs) @ solved.T
-
-    return cost
+def _moved(values: Array, step: Array, count: int) -> Array:
+    """The variances after a relative step, scaled so that the kernels' sum to 1."""
+    values = values * np.clip(1 + step, 1 / _MOST_FACTOR, _MOST_FACTOR)
+    return values / values[:count].sum()
 
 
-def residual_loss(
-    process: GaussianProcess, problem: Problem, residuals: Array
-) -> tuple[float, Array]:
-    """The cost of held-out residuals, and its gradient in them. For classes it is the log loss of
-    the best softmax on the held-out scores, and for numbers that of Gaussian errors.
-    """
-    mass = process.share * process.size
-    if problem.classes is None:
-        total = mass @ (residuals**2).sum(axis=1) + 1e-12
-        return process.size * np.log(total) / 2, process.size * mass[:, None] * residuals / total
-    assert problem.targets is not None
-    scores = problem.targets - process.spread * residuals
-    binary = scores.shape[1] == 1
-    fit = fit_softmax(
-        np.hstack([1 - scores, scores]) if binary else scores, problem.classes, mass, False
-    )
-    slopes = np.diff(fit.errors) if binary else fit.errors
-    return fit.loss * process.size, -fit.sharpness * process.spread * mass[:, None] * slopes
-
-
-def held_out_cost(process: GaussianProcess, problem: Problem) -> Cost:
-    """The error on rows that the process has not seen, in closed form.
-
-    With P the inverse covariance and A = P @ targets, the residuals of a group g that is left out
-    are (P_gg)⁻¹ A_g. Without groups, each row is a group of its own.
-    """
-    batches = _groups_by_size(problem.groups, process.size)
-
-    def cost(root: Array) -> tuple[float, Array]:
-        inverse = root.T @ root
-        solved = inverse @ process.targets
-        blocks = [np.linalg.inv(inverse[rows[:, :, None], rows[:, None, :]]) for rows in batches]
-
-        def within_groups(matrices: list[Array], columns: Array) -> Array:
-            out = np.empty_like(columns)
-            for rows, matrix in zip(batches, matrices, strict=True):
-                out[rows] = matrix * columns[rows] if rows.shape[1] == 1 else matrix @ columns[rows]
-            return out
-
-        residuals = within_groups(blocks, solved)
-        value, slopes = residual_loss(process, problem, residuals)
-        back = within_groups(blocks, slopes.astype(root.dtype))
-        couplings = [back[rows] @ residuals[rows].mT for rows in batches]
-        gradient = inverse @ (within_groups(couplings, inverse) - back @ solved.T)
-        return value, (gradient + gradient.T) / 2
-
-    return cost
-
-
-def _groups_by_size(groups: Array | None, n_rows: int) -> list[Array]:
-    """The groups' rows, as one (n_groups, size) array for each size."""
-    codes = np.arange(n_rows) if groups is None else groups
-    sizes = np.bincount(codes)[codes]
-    order = np.lexsort((codes, sizes))
-    return [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]
+def _newton_step(gradient: Array, diagonal: Array, factor: Array) -> Array:
+    """−(diag(diagonal) + factor' factor)⁻¹ gradient, through the smaller side of the factor."""
+    scales = diagonal**-0.5
+    gradient, factor = gradient * scales, factor * scales
+    if len(factor) >= len(gradient):
+        return -scales * np.linalg.solve(factor.T @ factor + np.eye(len(gradient)), gradient)
+    solved = np.linalg.solve(factor @ factor.T + np.eye(len(factor)), factor @ gradient)
+    return scales * (solved @ factor - gradient)

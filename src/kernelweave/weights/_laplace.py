@@ -10,10 +10,10 @@ from scipy.linalg import LinAlgError
 from scipy.optimize import minimize
 
 from kernelweave._arrays import Array, reciprocal
-from kernelweave._solvers.newton_system import inverse_root
+from kernelweave._solvers.dense import inverse_from_root, inverse_root
 from kernelweave.weights._automatic import Automatic, with_supervised
 from kernelweave.weights._base import LearnedWeights, Problem
-from kernelweave.weights._gaussian_process import GaussianProcess, negative_log_likelihood
+from kernelweave.weights._gaussian_process import GaussianProcess
 
 # The prior: the log risk's variance, how much likelier a linear effect is, and the deviations.
 _VARIANCE, _LINEAR_FACTOR, _BY_VIEW, _BY_KERNEL = 0.5, 3.0, 2.0, 1.0
@@ -30,7 +30,7 @@ class Laplace(Automatic):
             return process.evenly(~supervised)
         weights = variances / variances.sum()
         if supervised.any():
-            process.optimise(negative_log_likelihood(process), 3, weights)  # for signal and noise
+            process.optimise(process.likelihood, 3, weights)  # for signal and noise
             if (mixed := with_supervised(problem, process, weights)) is not weights:
                 return mixed
         return LearnedWeights(weights, strength=variances.sum())
@@ -49,13 +49,12 @@ def _most_probable(problem: Problem, scales: Array) -> Array:
         variances, outer = centre * np.exp(loadings @ deviates), np.outer(roots, roots)
         covariance = (gram.matrix(variances) + 1) * outer
         covariance[np.diag_indices(len(white))] += 1
-        with problem.threaded_blas():
-            try:
-                root = inverse_root(covariance)
-            except LinAlgError:  # an indefinite kernel: the line search will step back
-                return 1e12, np.zeros_like(deviates)
-            solved = root.T @ (root @ white)
-            gradient = (root.T @ root - np.outer(solved, solved)) * outer
+        try:
+            root = inverse_root(covariance, gram.resources)
+        except LinAlgError:  # an indefinite kernel: the line search will step back
+            return 1e12, np.zeros_like(deviates)
+        solved = root.T @ (root @ white)
+        gradient = (inverse_from_root(root, gram.resources) - np.outer(solved, solved)) * outer
         volume = -np.log(root.diagonal(), dtype=np.float64).sum()
         value = (float(white @ solved) + deviates @ deviates) / 2 + volume
         return value, gram.inner(gradient) * variances / 2 @ loadings + deviates

@@ -23,9 +23,9 @@ from kernelweave._fit.shard import Shard
 from kernelweave._runtime.memory import Budget
 from kernelweave._runtime.resources import Resources
 from kernelweave._runtime.shards import Shards
+from kernelweave._solvers.dense import inverse_root
 from kernelweave._solvers.losses import Coupling, Loss, OneClass
 from kernelweave._solvers.machine import relative
-from kernelweave._solvers.newton_system import inverse_root
 
 _MEMORY = 20
 _SKETCH = 6
@@ -347,13 +347,13 @@ class PrimalMachine:
         while True:
             np.fill_diagonal(hessian, diagonal * (1 + jitter))
             try:
-                with self._resources.threaded_blas(len(hessian)):
-                    root = inverse_root(hessian).astype(self._features.dtype, copy=False)
+                root = inverse_root(hessian, self._resources)
             except LinAlgError:
                 if not jitter < 1e3:
                     raise ValueError("The combined kernel is not finite.") from None
                 jitter *= 30
             else:
+                root = root.astype(self._features.dtype, copy=False)
                 self._last = rows, curvature, root
                 return root
 

@@ -1,0 +1,95 @@
+"""The algebra on square matrices whose cost is the cube of their rows.
+
+It is all matrix products, so one code serves the host and a device. Products also release the
+GIL, which SciPy's LAPACK wrappers do not. They go a band at a time, to skip a triangle's zeros and
+to let Ctrl-C through. Arguments and results are host arrays.
+"""
+
+from collections.abc import Callable, Iterator
+
+from scipy.linalg import LinAlgError, lapack
+
+from kernelweave._arrays import Array, spans
+from kernelweave._runtime.devices import Device, DeviceArray
+from kernelweave._runtime.resources import Resources
+
+_BAND, _DEVICE_BAND = 192, 2048
+_LEAF = 64  # rows that LAPACK takes whole
+
+
+def inverse_root(matrix: Array, resources: Resources) -> Array:
+    """The lower triangular W with W'W = matrix⁻¹, for a positive definite matrix."""
+    return _computed(_Algebra.inverse_root, resources, matrix)
+
+
+def inverse_from_root(root: Array, resources: Resources) -> Array:
+    """W'W, for a lower triangular W."""
+    return _computed(_Algebra.inverse_from_root, resources, root)
+
+
+def symmetric_product(left: Array, right: Array, resources: Resources) -> Array:
+    """left @ right, which must be symmetric."""
+    return _computed(_Algebra.symmetric_product, resources, left, right)
+
+
+def _computed(fill: Callable[..., None], resources: Resources, *matrices: Array) -> Array:
+    first, device = matrices[0], resources.device
+    if not (device.is_host or device.memory.allows(32 * first.size)):
+        device = Device(resources.memory)
+    out = device.zeros((len(first), len(first)), first.dtype)
+    with resources.threaded_blas(len(first)):
+        fill(_Algebra(device, resources.check), out, *map(device.put, matrices))
+    return device.get(out).astype(first.dtype, copy=False)
+
+
+class _Algebra:
+    """Each method fills `out`, which starts as zeros."""
+
+    def __init__(self, device: Device, check: Callable[[], None]) -> None:
+        self._device, self._check = device, check
+
+    def _bands(self, size: int, backwards: bool = False) -> Iterator[slice]:
+        bands = spans(size, _BAND if self._device.is_host else _DEVICE_BAND)
+        for band in reversed(bands) if backwards else bands:
+            self._check()
+            yield band
+
+    def inverse_root(self, out: DeviceArray, matrix: DeviceArray) -> None:
+        if len(matrix) <= _LEAF:
+            out[:] = self._device.put(_small_inverse_root(self._device.get(matrix)))
+            return
+        half = len(matrix) // 2
+        first, second, below = out[:half, :half], out[half:, half:], out[half:, :half]
+        self.inverse_root(first, matrix[:half, :half])
+        for band in self._bands(half):
+            below[:, band] = matrix[half:, : band.stop] @ first[band, : band.stop].T
+        rest = matrix[half:, half:] * 1  # a copy
+        for band in self._bands(len(rest)):
+            rest[band, : band.stop] -= below[band] @ below[: band.stop].T
+        self.inverse_root(second, rest)
+        for band in self._bands(half):
+            below[:, band] = below[:, band.start :] @ first[band.start :, band]
+        for band in self._bands(len(rest), backwards=True):
+            below[band] = -second[band, : band.stop] @ below[: band.stop]
+
+    def inverse_from_root(self, out: DeviceArray, root: DeviceArray) -> None:
+        for band in self._bands(len(root)):
+            below = root[band.start :]
+            _mirrored(out, band, below[:, band].T @ below[:, : band.stop])
+
+    def symmetric_product(self, out: DeviceArray, left: DeviceArray, right: DeviceArray) -> None:
+        for band in self._bands(len(left)):
+            _mirrored(out, band, left[band] @ right[:, : band.stop])
+
+
+def _mirrored(out: DeviceArray, band: slice, rows: DeviceArray) -> None:
+    out[band, : band.stop] = rows
+    out[: band.start, band] = rows[:, : band.start].T
+
+
+def _small_inverse_root(matrix: Array) -> Array:
+    potrf, trtri = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
+    factor, failed = potrf(matrix, lower=True)
+    if failed:
+        raise LinAlgError("The matrix is not positive definite.")
+    return trtri(factor, lower=True, overwrite_c=True)[0]

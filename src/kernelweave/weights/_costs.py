@@ -1,0 +1,134 @@
+"""How badly a Gaussian process explains its targets. No cost depends on the covariance's scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._solvers.dense import inverse_from_root, symmetric_product
+from kernelweave._solvers.softmax import fit_softmax
+from kernelweave.weights._base import Problem
+
+
+@dataclass
+class Targets:
+    """`values` are centred, and divided by their `spread`. `share` has the rows' weights."""
+
+    values: Array
+    spread: float
+    share: Array
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Targets":
+        assert problem.targets is not None
+        share = problem.row_weights / problem.row_weights.sum()
+        values = problem.targets - share @ problem.targets
+        spread = np.sqrt((share @ values**2).mean()) or 1.0
+        return cls((values / spread).astype(problem.gram.dtype), spread, share)
+
+
+@dataclass
+class Quadratic:
+    """A cost near one covariance. It is about half the sum of the squares of `errors(targets)`,
+    which is linear. `gradient` gives its exact slopes in the covariance.
+    """
+
+    value: float
+    errors: Callable[[Array], Array]
+    gradient: Callable[[], Array]
+
+
+Cost = Callable[[Array], Quadratic]  # in nats, given W with W'W the inverse covariance
+
+
+def negative_log_likelihood(problem: Problem, targets: Targets) -> Cost:
+    """Twice that of one column of targets, on average, at the most likely scale."""
+    size, resources = len(targets.values), problem.gram.resources
+
+    def cost(root: Array) -> Quadratic:
+        white = root @ targets.values
+        precision = size / (float(np.square(white, dtype=np.float64).sum()) + 1e-12)
+        volume = -2 * np.log(root.diagonal(), dtype=np.float64).sum()
+
+        def gradient() -> Array:
+            solved, out = root.T @ white, inverse_from_root(root, resources)
+            out -= np.dot(precision * solved, solved.T)
+            return out
+
+        value = volume - size * np.log(precision)
+        return Quadratic(value, lambda columns: root @ columns * precision**0.5, gradient)
+
+    return cost
+
+
+def held_out_cost(problem: Problem, targets: Targets) -> Cost:
+    """The error on rows that the process has not seen, in closed form.
+
+    With P the inverse covariance and A = P @ targets, the residuals of a group g that is left out
+    are (P_gg)⁻¹ A_g. Without groups, each row is a group of its own.
+    """
+    batches, resources = _by_size(problem.groups, len(targets.values)), problem.gram.resources
+
+    def within_groups(matrices: list[Array], columns: Array) -> Array:
+        if len(batches) == 1 and batches[0].shape[1] == 1:
+            return matrices[0][:, 0] * columns
+        out = np.empty_like(columns)
+        for rows, matrix in zip(batches, matrices, strict=True):
+            out[rows] = matrix @ columns[rows]
+        return out
+
+    def cost(root: Array) -> Quadratic:
+        inverse = inverse_from_root(root, resources)
+        solved = inverse @ targets.values
+        blocks = [np.linalg.inv(inverse[rows[:, :, None], rows[:, None, :]]) for rows in batches]
+        residuals = within_groups(blocks, solved)
+        value, slopes, curvatures = residual_loss(problem, targets, residuals)
+
+        def errors(columns: Array) -> Array:
+            return within_groups(blocks, inverse @ columns) * np.sqrt(curvatures)[:, None]
+
+        def gradient() -> Array:
+            back = within_groups(blocks, slopes.astype(root.dtype))
+            couplings = [back[rows] @ residuals[rows].mT for rows in batches]
+            coupled = within_groups([(one + one.mT) / 2 for one in couplings], inverse)
+            out, sides = symmetric_product(inverse, coupled, resources), (inverse @ back, solved)
+            out -= np.hstack(sides) / 2 @ np.hstack(sides[::-1]).T
+            return out
+
+        return Quadratic(value, errors, gradient)
+
+    return cost
+
+
+def residual_loss(
+    problem: Problem, targets: Targets, residuals: Array
+) -> tuple[float, Array, Array]:
+    """The cost of held-out residuals, its gradient in them, and about its curvature in each row's.
+
+    For classes it is the log loss of the best softmax on the held-out scores, and for numbers that
+    of Gaussian errors.
+    """
+    size = len(residuals)
+    mass = targets.share * size
+    if problem.classes is None:
+        total = mass @ (residuals**2).sum(axis=1) + 1e-12
+        curvatures = size * mass / total
+        return size * np.log(total) / 2, curvatures[:, None] * residuals, curvatures
+    assert problem.targets is not None
+    scores = problem.targets - targets.spread * residuals
+    binary = scores.shape[1] == 1
+    logits = np.hstack([1 - scores, scores]) if binary else scores
+    fit = fit_softmax(logits, problem.classes, mass, False)
+    slopes, factor = np.diff(fit.errors) if binary else fit.errors, fit.sharpness * targets.spread
+    # A row's doubt lies among a few classes, however many there are.
+    doubts = np.vecdot(abs(fit.errors), 1 - abs(fit.errors)) * (2 if binary else 1 / 3)
+    return fit.loss * size, -factor * mass[:, None] * slopes, factor**2 * mass * doubts
+
+
+def _by_size(groups: Array | None, n_rows: int) -> list[Array]:
+    """The groups' rows, as one (n_groups, size) array for each size."""
+    codes = np.arange(n_rows) if groups is None else groups
+    sizes = np.bincount(codes)[codes]
+    order = np.lexsort((np.where(sizes > 1, codes, 0), sizes))  # single rows keep their order
+    return [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]
