@@ -20,6 +20,7 @@ from kernelweave.weights._resolve import Fixed
 # rows than c does, and tens of factorisations.
 TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
 _CALIBRATION_ROWS, _CALIBRATION_PER_CLASS = (1000, 5000), 20
+_LEAST_GAIN = 3e-3  # the share of the loss that a rung of a ladder must save
 
 
 class Ladder(list[float]):
@@ -147,23 +148,25 @@ class Search:
         for as long as the loss falls.
         """
         small, strengths = self._sample(TUNING_ROWS), choice.strengths
-        tried: list[tuple[float, float, LearnedWeights, Array]] = []
-        climbs = isinstance(strengths, Ladder) and learn is None
-        first = (len(strengths) - 1) // 2 if climbs else 0
+        climbs, best = isinstance(strengths, Ladder) and learn is None, None
+        first, least = (len(strengths) - 1) // 2 if climbs else 0, np.inf
+        learned = self._moved(choice.learned, small)
         for way in (strengths[first:], strengths[:first][::-1]):
-            learned = tried[0][2] if tried else self._moved(choice.learned, small)
             for strength in way:
                 learned = learned if learn is None else learn(small, strength, learned)
                 small.gram.resources.announce(f"Trying {strength:g}")
                 scores, coef = small.held_out(learned.weights, strength, learned.coef)
-                learned, loss = replace(learned, coef=coef), small.targets.outcome.loss
-                tried.append((loss(small.targets, scores), strength, learned, scores))
-                if climbs and min(tried)[1] != strength:
+                learned = replace(learned, coef=coef)
+                loss = small.targets.outcome.loss(small.targets, scores)
+                if best is None or loss < least * (1 - _LEAST_GAIN * climbs):
+                    best, least = Choice(learned, [strength], scores), loss
+                elif climbs:
                     break
-            if min(tried)[1] > strengths[first]:
+            assert best is not None
+            if best.strengths[0] > strengths[first]:
                 break
-        _, strength, learned, scores = min(tried)
-        return Choice(self._kept(learned, small, choice.learned.coef), [strength], scores)
+        assert best is not None
+        return replace(best, learned=self._kept(best.learned, small, choice.learned.coef))
 
     def _moved(self, learned: LearnedWeights, trial: Trial) -> LearnedWeights:
         """For use on this trial. Coefficients belong to the rows that they were solved on."""

@@ -20,6 +20,7 @@ _STACK_SHARE = 0.5  # of the free memory: the rest is for the combined matrix an
 _MATRIX_SHARE = 0.6
 # Past this size, computing just the rows that the solver asks for beats computing them all.
 _MOST_STORED_ROWS = 5000
+_FEW_COLUMNS = 8
 
 
 class Gram:
@@ -261,15 +262,20 @@ class Gram:
         )
         out[:] = 0
 
-        def multiply(stack: Array, rows: slice, columns: slice) -> tuple[Array, Array | None]:
-            across = stack.reshape(-1, stack.shape[2]) @ coef[columns]  # one call, not one a kernel
-            down = None if rows == columns else coef[rows].T @ stack
-            return across.reshape(*stack.shape[:2], -1), down
+        def multiply(stack: Array, rows: slice, columns: slice) -> tuple[Array, Array]:
+            """Both as (m, n_columns, n_rows)."""
+            left, right = coef[rows].T.copy(), coef[columns].T.copy()
+            if len(left) > _FEW_COLUMNS:
+                across = stack.reshape(-1, stack.shape[2]) @ right.T  # one call, not one a kernel
+                return across.reshape(*stack.shape[:2], -1).mT, left @ stack
+            across, down = (np.zeros((len(stack), *one.shape), self.dtype) for one in (left, right))
+            compiled.tiles.fill_stack_products(across, down, stack, left, right)
+            return across, down
 
-        def add(products: tuple[Array, Array | None], rows: slice, columns: slice) -> None:
-            out[:, rows] += products[0]
-            if products[1] is not None:
-                out[:, columns] += products[1].transpose(0, 2, 1)
+        def add(products: tuple[Array, Array], rows: slice, columns: slice) -> None:
+            out[:, rows] += products[0].mT
+            if rows != columns:
+                out[:, columns] += products[1].mT
 
         self._walk(multiply, add)
         return out

@@ -266,7 +266,7 @@ class TiledMatrix(Matrix):
             # A device computes a row again sooner than the host could read it back.
             count = np.count_nonzero(bases[group.members])
             if count and not runs_on(kernels, group, self.resources.device):
-                cost += kernels.channels[group.channel].cost + _EXP_COST * count
+                cost += tiling.measure_cost(kernels, group) + _EXP_COST * count
         return bool(cost > _LEAST_COST_TO_KEEP)
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sample import Lookup, Sample
-from kernelweave._gram.tiling import tile_edge
+from kernelweave._gram.tiling import measure_cost, tile_edge
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.measures import ColumnSum, Dot, Operand
 from kernelweave._kernels.members import Group
@@ -19,7 +19,7 @@ from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
 
 # Costs are in columns of a dense product. A cheaper measure is as quick to compute as to read.
-_COLUMN_SUM_COST, _LEAST_COST = 4, 100
+_LEAST_COST = 100
 # For measures that are larger than their rows: a share of the budget, and a size in all.
 _SPARE_SHARE, _MOST_SPARE = 0.1, 2 * 10**8
 _BLOCK_ROWS = 256
@@ -66,7 +66,7 @@ def _worth_storing(
         table = sample.tables[channel.source]
         if table is None or not set(measures) <= {Dot, ColumnSum}:
             continue
-        cost = channel.cost * np.mean([1 if kind is Dot else _COLUMN_SUM_COST for kind in measures])
+        cost = np.mean([measure_cost(kernels, group) for group in groups])
         if cost >= _LEAST_COST and len(groups) * size <= channel.bytes_for(table, dtype):
             chosen.add(position)
         elif cost >= _LEAST_COST and kernels.members[groups[0].members[0]].automatic:

@@ -10,11 +10,13 @@ from scipy import sparse
 from kernelweave._arrays import Array, Table, spans
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.kernel_set import KernelSet, Rows
-from kernelweave._kernels.measures import Operand
+from kernelweave._kernels.measures import ColumnSum, Operand
+from kernelweave._kernels.members import Group
 from kernelweave._runtime.resources import Resources
 
 _EDGE = 384  # a measure's tile and the sum that it adds to stay in a core's own cache
 _SCRATCH_SHARE = 0.1
+_COLUMN_SUM_COST = 4
 
 
 def tile_edge(resources: Resources, depth: int = 4, longest: int = _EDGE) -> int:
@@ -34,6 +36,14 @@ def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int
     means = [one.column_means for one in kernels.channels if not one.is_sparse]
     most_rows = 2 * device.block_rows(sum(len(one) for one in means if one is not None))
     return tile_edge(resources, depth, min(isqrt(device.tile_size(depth)), most_rows))
+
+
+def measure_cost(kernels: KernelSet, group: Group) -> float:
+    """The time of one value of a group's measure, in columns of a dense product."""
+    channel = kernels.channels[group.channel]
+    if not isinstance(group.measure, ColumnSum) or channel.column_means is None:
+        return channel.cost
+    return _COLUMN_SUM_COST * max(channel.cost, len(channel.column_means) * (not channel.is_sparse))
 
 
 def rows_at_once(sample: Sample, resources: Resources) -> int:

@@ -177,7 +177,8 @@ class MarginMachine(Machine):
         self, weights: Array, loss: Loss, start: Array | None, tol: float
     ) -> dict[int, Point]:
         """The tasks of a quadratic loss that have no use for a `NewtonSystem`: those too large for
-        one, and those on some of the rows. Tasks on the same rows are solved together.
+        one, those on some of the rows, and large ones with a start. Tasks on the same rows are
+        solved together.
         """
         tasks, gram = self.tasks, self.gram
 
@@ -200,7 +201,8 @@ class MarginMachine(Machine):
         direct, iterated, alone = [], [], [[k] for k in range(len(tasks))]
         for batch in _on_same_rows(tasks) if len(weights) == 1 else alone:
             size, is_part = len(tasks[batch[0]].target), tasks[batch[0]].rows is not None
-            if (is_part and size > _LARGEST_CHOLESKY) or (size and not self._can_factorise(size)):
+            is_quicker = size > _LARGEST_CHOLESKY and (is_part or start is not None)
+            if is_quicker or (size and not self._can_factorise(size)):
                 iterated += [batch[part] for part in spans(len(batch), _TASKS_AT_ONCE)]
             elif is_part and size:
                 direct.append(batch)

@@ -12,7 +12,7 @@ from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix
 from kernelweave._solvers.dense import inverse_root
 
-_FLOAT32_CONDITION = 2e5  # a bound on it, which real systems stay well under
+_FLOAT32_CONDITION = 1e6  # a bound on it, which real systems stay well under
 
 
 class NewtonSystem:

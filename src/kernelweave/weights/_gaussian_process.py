@@ -7,7 +7,7 @@ all classes, and exact gradients in every weight at the cost of one pass over th
 import numpy as np
 from scipy.linalg import LinAlgError
 
-from kernelweave._arrays import Array, reciprocal, spans
+from kernelweave._arrays import Array, reciprocal
 from kernelweave._solvers.dense import inverse_root
 from kernelweave.weights._base import Problem, summing_to_one
 from kernelweave.weights._costs import (
@@ -25,7 +25,7 @@ _SIGNAL_PENALTY = 2.0
 _PRIOR_PER_KERNEL, _PRIOR_IN_ALL = 0.3, 16.0
 _INFLUENTIAL = 0.25  # of the held-out errors' variance
 _MOST_FACTOR = 10.0  # by which one step changes a variance
-_CURVED_COLUMNS = 3  # this many mixtures of the targets' columns give the curvature
+_CURVED_COLUMNS, _INFLUENCED_COLUMNS = 3, 8
 
 
 class GaussianProcess:
@@ -101,7 +101,7 @@ class GaussianProcess:
         the average information of Gilmour, Thompson and Cullis (1995).
         """
         errors = near.errors(self.targets)
-        mixing = np.linalg.eigh(errors.T @ errors)[1][:, -_CURVED_COLUMNS:]
+        mixing, rest = _leading_mixtures(errors, _CURVED_COLUMNS)
         leading = (errors @ mixing).ravel()
         solved = self._root.T @ (self._root @ (self.targets @ mixing).astype(self.gram.dtype))
         changes = [*self.gram.times(solved) * self._scales[:, None, None]]
@@ -111,7 +111,7 @@ class GaussianProcess:
         columns = np.stack(changes, axis=2, dtype=self.gram.dtype).reshape(self.size, -1)
         factor, size = near.errors(columns).reshape(len(leading), -1), leading @ leading + 1e-30
         factor = factor - np.outer(leading, leading @ factor / size)  # the scale changes nothing
-        return factor.astype(float) * np.sqrt(np.vdot(errors, errors) / size)
+        return factor.astype(float) * np.sqrt(rest)
 
     def cost_with(self, cost: Cost, weights: Array) -> float:
         """The cost of weights that sum to 1, at the signal and noise that were last tried."""
@@ -179,12 +179,20 @@ class GaussianProcess:
         """A mask of the kernels whose part of the fit is not small beside its errors. Where there
         is little noise, a light kernel can carry much of the signal.
         """
-        solved, variances = self._root.T @ (self._root @ self.targets), np.zeros(len(self._tried))
-        for columns in spans(solved.shape[1], 8):
-            parts = self.gram.times(solved[:, columns]) * self._tried[:, None, None]
-            parts -= (self.share @ parts)[:, None]
-            variances += np.einsum("t,ktc,ktc->k", self.share, parts, parts)
+        solved = self._root.T @ (self._root @ self.targets)
+        mixing, rest = _leading_mixtures(solved, _INFLUENCED_COLUMNS)
+        parts = self.gram.times(solved @ mixing) * self._tried[:, None, None]
+        parts -= (self.share @ parts)[:, None]
+        variances = np.einsum("t,ktc,ktc->k", self.share, parts, parts) * rest
         return variances > _INFLUENTIAL * (self.share @ self.residuals() ** 2).sum()
+
+
+def _leading_mixtures(columns: Array, count: int) -> tuple[Array, float]:
+    """A few mixtures that stand for many columns, each of which would cost a pass over the kernels;
+    and the columns' sum of squares over theirs.
+    """
+    sizes, mixing = np.linalg.eigh(columns.T @ columns)
+    return mixing[:, -count:], float(sizes.sum() / max(sizes[-count:].sum(), 1e-30))
 
 
 def _moved(values: Array, step: Array, count: int) -> Array:

@@ -162,6 +162,19 @@ def _fill_both_sides(
 
 
 @compiled
+def fill_stack_products(
+    across: Array, down: Array, stack: Array, left: Array, right: Array
+) -> None:
+    """across[k, c] = stack[k] @ right[c], and down[k, c] += left[c] @ stack[k].
+
+    Each tile comes from memory once, where two matrix products would fetch and repack it twice.
+    """
+    for k in range(len(stack)):
+        for c in range(len(left)):
+            _fill_both_sides(across[k, c], down[k, c], stack[k], left[c], right[c])
+
+
+@compiled
 def add_symmetric_product(out: Array, tile: Array, coef: Array, top: int, left: int) -> None:
     """out += coef @ the matrix that holds nothing but this tile and its mirror image."""
     height, width = tile.shape
