@@ -41,7 +41,7 @@ _EXACT_CENTRE_ROWS, _SAMPLED_CENTRE_ROWS = 4000, 1000
 _MOST_SCREENED = 0.2  # of a view's columns; a signal that is spread wider needs no screening
 _WORST_ERROR = 1e-2  # in a normalised kernel value; beyond it a fit would be meaningless
 # Below both these sizes float32 saves too little to be worth its rounding.
-_FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 2 * 10**7
+_FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 3 * 10**6
 
 
 @dataclass

@@ -20,7 +20,9 @@ _CACHE_SHARE = 0.6  # of the free memory
 _MOST_STORED_ROWS = 1500  # a subset this small costs less whole than row by row
 # Costs are counted in columns of a dense product. Below the least cost to keep, computing a value
 # again takes no longer than finding fresh memory for it and reading it back.
-_EXP_COST, _LEAST_COST_TO_KEEP = 20, 64
+# The cost is higher where the cache would take gigabytes, and higher still for scattered values.
+_EXP_COST, _LEAST_COST_TO_KEEP, _LEAST_COST_TO_GATHER = 40, (84, 150), 400
+_LONG_ROWS = 20_000
 _COPIED_ROWS = 2000
 
 
@@ -259,7 +261,7 @@ class TiledMatrix(Matrix):
         return self
 
     @cached_property
-    def _keeps_rows(self) -> bool:
+    def _cost(self) -> float:
         kernels, cost = self._kernels, 0.0
         bases = kernels.bases_of(self._weights != 0)
         for group in kernels.groups:
@@ -267,7 +269,11 @@ class TiledMatrix(Matrix):
             count = np.count_nonzero(bases[group.members])
             if count and not runs_on(kernels, group, self.resources.device):
                 cost += tiling.measure_cost(kernels, group) + _EXP_COST * count
-        return bool(cost > _LEAST_COST_TO_KEEP)
+        return cost
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return self._cost > _LEAST_COST_TO_KEEP[len(self) > _LONG_ROWS]
 
     @property
     def recomputes(self) -> bool:
@@ -283,8 +289,8 @@ class TiledMatrix(Matrix):
         with self._lock:
             # Piecing the square together from cached rows takes two more of its size.
             cache, size = self._cache, 3 * len(rows) ** 2 * self.dtype.itemsize
-            has_room = self.resources.memory.allows(size)
-            if cache is None or not (has_room and (known := cache.slots[rows] >= 0).any()):
+            pays = self._cost > _LEAST_COST_TO_GATHER and self.resources.memory.allows(size)
+            if cache is None or not (pays and (known := cache.slots[rows] >= 0).any()):
                 return self._computed_square(self._rows[rows])
             out, new = self._empty(len(rows), len(rows)), np.flatnonzero(~known)
             slots = cache.slots[rows[known]]
@@ -353,15 +359,18 @@ class TiledMatrix(Matrix):
         return RowCache(self._empty(capacity, len(self)), len(self))
 
     def _compute_rows(self, left: Rows, store: Array, slots: Array) -> None:
-        blocks = [(slots[rows], left[rows]) for rows in spans(len(left), self._edge)]
-        width = self._edge * min(self._edge // len(blocks[0][0]), 8)
+        blocks = [(slots[rows], left[rows]) for rows in spans(len(left), self._edge // 4)]
 
-        def fill(columns: slice) -> None:
-            right = self._rows[columns]
+        def fill(part: tuple[slice, Rows]) -> None:
             for block_slots, block in blocks:
-                store[block_slots, columns] = self._tile(block, right)
+                store[block_slots, part[0]] = self._tile(block, part[1])
 
-        self.resources.map(fill, spans(len(self), width))
+        self.resources.map(fill, self._columns)
+
+    @cached_property
+    def _columns(self) -> list[tuple[slice, Rows]]:
+        """The rows in blocks, which keep what is laid out for their products."""
+        return [(part, self._rows[part]) for part in spans(len(self), 4 * self._edge)]
 
     def take(self, rows: Array) -> Matrix:
         if len(rows) > 0.8 * len(self):

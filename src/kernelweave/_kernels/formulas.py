@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import exprel
 from sklearn.base import BaseEstimator
 
-from kernelweave._arrays import Array, dense, entries, reciprocal, secant
+from kernelweave._arrays import Array, dense, entries, reciprocal, scratch, secant
 from kernelweave._checks import check_number
 from kernelweave._data.sample import as_table
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand, Stored, UserFunction
@@ -65,7 +65,10 @@ class Kernel(BaseEstimator):
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
         """The kernel's values times a vector."""
-        return self._values(measure, left.diag[:, None], right.diag) @ coef
+        out, (height, width) = scratch("values", measure.shape, measure.dtype), measure.shape
+        out.fill(0)
+        self._add(out, measure, left, right, np.ones(height, out.dtype), np.ones(width, out.dtype))
+        return out @ coef
 
     def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
         """Slopes in the measure and in `left_diag`, which together give exactly the difference
@@ -135,6 +138,11 @@ class Tanimoto(Kernel):
 
     def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
         return measure * reciprocal(left_diag + right_diag - measure)
+
+    def _add(
+        self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
+    ) -> None:
+        compiled.tiles.add_tanimoto(out, measure, left.diag, right.diag, rows, columns)
 
     def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
         union = left_diag + right_diag - measure

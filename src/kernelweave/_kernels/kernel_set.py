@@ -144,9 +144,9 @@ class KernelSet(KernelList):
 
     def times(self, left: Rows, right: Rows, weights: Array, coef: DeviceArray) -> DeviceArray:
         """The combined tile times coef."""
-        if isinstance(right, DeviceRows) or coef.ndim > 1 or self.products:
+        if isinstance(right, DeviceRows) or coef.ndim > 1 or weights[len(self.members) :].any():
             return self.combined(left, right, weights) @ coef
-        return tiles.times(self, left, right, weights, coef)
+        return tiles.times(self, left, right, weights[: len(self.members)], coef)
 
     def each(
         self, left: Rows, right: Rows, used: Array, out: DeviceArray | None = None

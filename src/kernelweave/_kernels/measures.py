@@ -84,7 +84,9 @@ class Measure:
 @dataclass(frozen=True)
 class Dot(Measure):
     def pairs(self, left: Operand, right: Operand) -> Array:
-        if left.nonzeros is not None and len(left.diag) >= _PANEL_ROWS:
+        if left.nonzeros is not None and (
+            len(left.diag) >= _PANEL_ROWS or right.panels is not None
+        ):
             if right.panels is None:
                 right.panels = compiled.panels.as_panels(right.values)
             out = _tile(left, right, spare_rows=compiled.panels.PANEL // len(right.diag) + 1)

@@ -135,8 +135,9 @@ class _Rounds:
         zigzag for ten times as long.
         """
         size, memory = min(_WORKING_SET, len(rises)), self.matrix.resources.memory
-        if self.matrix.recomputes:
-            size = max(size, min(_LARGE_WORKING_SET, len(rises) // 6))
+        size = max(
+            size, min(_LARGE_WORKING_SET, len(rises) // (6 if self.matrix.recomputes else 32))
+        )
         while size > 16 and not memory.allows(24 * size**2 * self.matrix.resources.n_sharing):
             size = size * 3 // 4
         if size == len(rises):

@@ -58,6 +58,26 @@ def _fill_exp_times(
 
 
 @compiled
+def add_tanimoto(
+    out: Array,
+    dots: Array,
+    row_norm: Array,
+    column_norm: Array,
+    row_scale: Array,
+    column_scale: Array,
+) -> None:
+    """out += row_scale column_scale dots / (row_norm + column_norm − dots), where 0 / 0 is 0."""
+    _check_sizes(out, dots, row_norm, column_norm)
+    _check_sizes(out, dots, row_scale, column_scale)
+    tiny = np.finfo(out.dtype).tiny
+    for i in range(out.shape[0]):
+        norm, scale, source, target = row_norm[i], row_scale[i], dots[i], out[i]
+        for j in range(out.shape[1]):
+            union = max(norm + column_norm[j] - source[j], tiny)
+            target[j] += scale * column_scale[j] * (source[j] / union)
+
+
+@compiled
 def add_column_terms(out: Array, left: Array, right_by_column: Array, term: int) -> None:
     """out[i, j] += the sum over columns k of term(left[i, k], right_by_column[k, j])."""
     width, size = right_by_column.shape
