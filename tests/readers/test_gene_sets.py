@@ -42,3 +42,13 @@ def test_gene_sets_by_command(tmp_path, is_one_table):
     run("fit", *flags, "-o", tmp_path / "model.kw")
     predicted = table_of(run("predict", tmp_path / "model.kw", *data).stdout)["prediction"]
     assert (predicted == make_tables()[2].to_numpy()).mean() > 0.9
+
+
+def test_one_gene_does_not_cost_a_table_its_view_and_unused_columns_are_counted(tmp_path):
+    rna, protein, labels = make_tables()
+    genes = rna.join(rna.add_suffix("B")).assign(ACTB=1.0)
+    (tmp_path / "sets.gmt").write_text("\t".join(["all", "na", *genes.columns[:-1], "p_akt"]))
+    flags = [*write_study(tmp_path, genes, protein, labels), "--gene-sets", tmp_path / "sets.gmt"]
+    result = run("fit", *flags, *QUICK, "-o", tmp_path / "model.kw")
+    assert list(kw.load(tmp_path / "model.kw").view_weights_) == ["all", "protein"]
+    assert "1 of the 9 columns of 'rna' are in none of the gene sets" in result.stderr

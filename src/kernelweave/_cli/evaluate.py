@@ -43,6 +43,9 @@ def run_evaluate(given: dict[str, Any]) -> None:
     for name in ("scores", "predictions", "signature", "map"):
         if given[name]:
             write_csv(getattr(result, name), given[name])
+    if given["signature"] and not result.above_chance and size not in (None, "auto"):
+        message = f"The model is not above chance, so the features in {given['signature']} are"
+        warnings.warn(f"{message} no findings.", stacklevel=1)
     if given["save_splits"]:
         write_csv(_splits_table(result, dataset), given["save_splits"])
     if given["as_json"]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import kernelweave
-from kernelweave._checks import counted, listing
+from kernelweave._checks import counted, listing, warn
 from kernelweave._cli.console import inform
 from kernelweave._cli.files import named, scoped
 from kernelweave._data.layout import Layout
@@ -44,6 +44,7 @@ _PASSED_ON = (
     *("loss", "normalize", "class_weight", "multiclass", "per_class_weights", "rank", "tol"),
     *("max_iter", *RESOURCES),
 )
+_FEW_GENES = 0.2
 _FLAGS = {"kernels": "kernel", "transforms": "text-model"}
 _WORDS = {"none": None, "true": True, "false": False}
 
@@ -125,13 +126,20 @@ def _views(given: dict[str, Any], dataset: Dataset) -> Any:
 
 
 def _gene_sets(given: dict[str, Any], dataset: Dataset) -> Any:
-    """A table that holds none of the genes, such as the clinical one, stays a view."""
+    """A table with few of the genes beside another's, such as the clinical one, stays a view."""
     views: Any = kernelweave.read_gmt(given["gene_sets"], dataset.X)
     in_sets = layout_for(kernelweave.MKLClassifier(views), dataset.X)[0].used
-    tables = layout_of(dataset)
-    kept = [k for k in range(len(tables.names)) if not np.isin(tables.positions(k), in_sets).any()]
     inform(given, f"Made {counted(len(views), 'view')} of gene sets, with {len(in_sets):,} columns")
-    views.update({tables.names[k]: tables.columns[k] for k in kept})
+    tables = layout_of(dataset)
+    found = [np.isin(tables.positions(k), in_sets) for k in range(len(tables.names))]
+    for name, columns, used in zip(tables.names, tables.columns, found, strict=True):
+        if used.sum() < _FEW_GENES * max(map(np.sum, found)):
+            views[name] = columns
+        elif not used.all():
+            warn(
+                f"{(~used).sum():,} of the {len(used):,} columns of {name!r} are in none of the "
+                "gene sets, and the model does not use them."
+            )
     return views
 
 

@@ -55,7 +55,8 @@ class Subtypes:
         sizes = ", ".join(f"{size:,}" for size in np.bincount(self.model.labels_))
         if not self.is_divided and len(self.model.stability_):
             return _NO_CLUSTERS
-        return f"{counted(self.model.n_clusters_, 'cluster')}, of {sizes} samples."
+        untested = " That number was given, and not tested." * self.model.stability_.empty
+        return f"{counted(self.model.n_clusters_, 'cluster')}, of {sizes} samples.{untested}"
 
     def against_known(self) -> str:
         if not (found := self.agreement):

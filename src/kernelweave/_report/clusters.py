@@ -31,8 +31,7 @@ def write_report(
 def _answers(found: Subtypes) -> Iterator[Answer]:
     model = found.model
     headline = counted(model.n_clusters_, "cluster") if found.is_divided else "No clusters"
-    untested = " That number was given, and not tested." * model.stability_.empty
-    yield Answer("How many clusters?", headline, found.sizes() + untested)
+    yield Answer("How many clusters?", headline, found.sizes())
     if found.is_divided and len(model.view_weights_) > 1:
         shares = pd.Series(model.view_agreement_).nlargest(4)
         listed = ", ".join(f"{view} {share:.2f}" for view, share in shares.items())

@@ -120,7 +120,7 @@ class ClusteringMethod:
             warn(
                 "The data shows no clusters: no division of it is more stable and better separated "
                 "than those of reference data without any (see stability_), so all rows are put in "
-                "one. Set n_clusters to a number to divide them anyway."
+                "one. Give a number, as n_clusters or -k, to divide them anyway."
             )
         elif k == _MOST_CLUSTERS and self.n_clusters is None:
             warn(

@@ -25,6 +25,7 @@ UNNAMED = "column "  # followed by its number, this names a column that has no n
 UNNAMED_INDEXES = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
 _LABEL_NAMES = ("label", "labels", "class", "target")
 _TIME = re.compile(r"time|month|days|years|surv|duration|follow|^(os|[dpr]fs)$", re.IGNORECASE)
+_FOLLOW_UP = re.compile(r"^time$|surv|follow|to.death", re.IGNORECASE)
 _EVENT = re.compile(
     r"event|status|cens|dea(d|th)|died|deceased|vital|^(os|[dpr]fs)$", re.IGNORECASE
 )
@@ -205,18 +206,28 @@ class Sources(Generic[T]):
         raise InputError(f"--{flag} {name}: there is no such column. {self._contents()}")
 
     def warn_of_censoring(self, labels: Block) -> None:
-        """Labels that look like a time, beside a column that looks like its event."""
+        """Labels that look like a time beside a column like its event, or the other way round."""
         name = (labels.columns or [""])[0]
-        if labels.values.dtype.kind not in "fiu" or not _TIME.search(name):
-            return
         names = [table.names[k] for table in self.all_tables for k in table.free()]
         names += [other for bundle in self.bundles for other in bundle.annotations]
-        events = sorted(filter(_EVENT.search, names), key=lambda other: other[:2] != name[:2])
-        if events and len(np.unique(labels.values)) > 2:
+        names.sort(key=lambda other: other[:2] != name[:2])
+        events, n_values = list(filter(_EVENT.search, names)), len(set(labels.values.flat))
+        times = [
+            other
+            for other in filter(_TIME.search, names)
+            if other[:2] == name[:2] or _FOLLOW_UP.search(other)  # not an age in years
+        ]
+        if events and _TIME.search(name) and labels.values.dtype.kind in "fiu" and n_values > 2:
             warn(
                 f"The labels in {name!r} look like times to the event in {events[0]!r}, and are "
                 "being taken as exact, with no censoring. For survival analysis, use "
                 f"--time {name!r} --event {events[0]!r}."
+            )
+        elif times and _EVENT.search(name) and n_values == 2:
+            warn(
+                f"The labels in {name!r} look like events after the time in {times[0]!r}. That "
+                "time is known only afterwards, so as a feature it flatters the scores. For "
+                f"survival analysis, use --time {times[0]!r} --event {name!r}."
             )
 
     def _take(self, table: Columns, position: int, role: str) -> Block:
