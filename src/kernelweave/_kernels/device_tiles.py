@@ -5,6 +5,7 @@ kernels are computed on the host and uploaded.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -65,13 +66,15 @@ def _measure(measure: Measure, left: Operand, right: Operand, device: Device) ->
         return first @ second.T
     if measure.term == "MANHATTAN":
         return torch.cdist(first, second, p=1)
-    out = first.new_zeros((len(first), len(second)))
-    for columns in spans(first.shape[1], device.tile_size() // max(out.numel(), 1) // 2):
-        x, z = first[:, None, columns], second[None, :, columns]
-        if measure.term == "MINIMUM":
-            out += x.minimum(z).sum(dim=2)
-        else:
-            out += (x - z).square_().div_((x + z).clamp_(min=1e-30)).sum(dim=2)
+    if measure.term == "MINIMUM":  # 2 min(x, z) = x + z − |x − z|
+        return torch.cdist(first, second, p=1).sub_(left.diag[:, None]).sub_(right.diag).mul_(-0.5)
+    # Blocks of pairs with all their columns, so that each entry of the tile is written once.
+    out = first.new_empty((len(first), len(second)))
+    n_pairs = max(device.tile_size() // max(first.shape[1], 1), 1)
+    for rows in spans(len(first), n_pairs // max(len(second), 1)):
+        for columns in spans(len(second), n_pairs):
+            x, z = first[rows, None], second[None, columns]
+            out[rows, columns] = (x - z).square_().div_((x + z).clamp_(min=1e-30)).sum(dim=2)
     return out
 
 
@@ -82,6 +85,18 @@ def runs_on(kernels: KernelList, group: Group, device: Device) -> bool:
         and type(group.measure) in (Dot, ColumnSum)
         and all(type(kernels.members[k].formula) in _FORMULAS for k in group.members)
     )
+
+
+def makes_all(kernels: KernelList, device: Device) -> bool:
+    """Whether the host has no part in these kernels' tiles, so its threads would add nothing."""
+    return not device.is_host and all(runs_on(kernels, group, device) for group in kernels.groups)
+
+
+@contextmanager
+def turn(kernels: KernelList, device: Device) -> Iterator[None]:
+    """To be held while a tile is on the device. Threads that take turns can have larger tiles."""
+    with device.lock if makes_all(kernels, device) else nullcontext():
+        yield
 
 
 def put_operands(

@@ -58,6 +58,10 @@ class Budget:
         budget._owner = None if budget.total == self._stated else owner
         return budget
 
+    def narrow(self, size: float) -> None:
+        """Keep to this size from now on. A device's own budget is not affected."""
+        self._stated = self.total = max(int(size), 1)
+
     def allows(self, size: float) -> bool:
         if self._stated is None and self._held + size < _ALWAYS_AVAILABLE:
             return True

@@ -38,12 +38,12 @@ class _WorkerBudget:
 
     def __init__(self, allowance: Allowance) -> None:
         worker, max_memory = get_worker(), allowance.max_memory
+        self._shared = Resources(1, max_memory, 0, allowance.device)
         if max_memory == "auto" and (limit := worker.memory_manager.memory_limit):
             room = _FILLED_SHARE * limit - psutil.Process().memory_info().rss
-            max_memory = min(max(room, _LEAST_SHARE * limit), available_memory() / 2)
+            self._shared.memory.narrow(min(max(room, _LEAST_SHARE * limit), available_memory() / 2))
         wanted, most = allowance.n_jobs or 1, worker.state.nthreads
         self._n_threads = min(wanted, most) if wanted > 0 else max(most + 1 + wanted, 1)
-        self._shared = Resources(1, max_memory, 0, allowance.device)
         self._lock = threading.Lock()
 
     @contextmanager

@@ -1,6 +1,7 @@
 """Where arrays live: in NumPy on the host, or in PyTorch."""
 
 import re
+import threading
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
@@ -26,10 +27,13 @@ class Device:
     _tile_share = 0.1  # of the budget
 
     def __init__(self, memory: Budget) -> None:
-        self.memory = memory
+        self.memory, self.lock = memory, threading.Lock()
 
     def use(self, stack: ExitStack) -> None:
         """Make the calling thread ready for the device, until the stack closes."""
+
+    def explain(self, error: BaseException) -> None:
+        """Raise a MemoryBudgetError in place of this error, if it says that the device is full."""
 
     def real(self, dtype: DTypeLike) -> np.dtype:
         """The type in which the device holds numbers of this one, so as to keep their digits."""
@@ -51,16 +55,18 @@ class Device:
         """An array that is not counted in `memory`."""
         return np.zeros(shape, dtype)
 
-    def tile_size(self, depth: int = 4) -> int:
-        """The entries in a good tile, such that `depth` of them on every thread fit the budget."""
-        per_entry = 8 * depth * self.n_threads / self._tile_share
+    def tile_size(self, depth: int = 4, alone: bool = False) -> int:
+        """The entries in a good tile, such that `depth` of them on every thread fit the budget;
+        or on one thread, if it has the device `alone`.
+        """
+        per_entry = 8 * depth * (1 if alone else self.n_threads) / self._tile_share
         if self.memory.could_hold(per_entry * self._best_tile):
             return self._best_tile
         return max(int(self.memory.total / per_entry), 32**2)
 
-    def block_rows(self, width: int) -> int:
+    def block_rows(self, width: int, alone: bool = False) -> int:
         """The rows in a good tile of this many columns."""
-        return max(self.tile_size() // max(width, 1), 8)
+        return max(self.tile_size(alone=alone) // max(width, 1), 8)
 
 
 class MissingDeviceError(RuntimeError, ValueError):

@@ -10,9 +10,11 @@ from numpy.typing import DTypeLike
 
 from kernelweave._arrays import Array
 from kernelweave._runtime.devices import Device, DeviceArray
-from kernelweave._runtime.memory import Budget
+from kernelweave._runtime.memory import Budget, MemoryBudgetError
 
 _GPU_SHARE = 0.7  # of its free memory: the rest is for cuBLAS and the allocator's gaps
+# Only PyTorch's own allocator has a type for this error. The driver, cuBLAS and the CPU have words.
+_FULL = "out of memory", "ALLOC_FAILED", "can't allocate memory", "not enough memory"
 
 
 class TorchDevice(Device):
@@ -32,7 +34,11 @@ class TorchDevice(Device):
     def gpu(cls, index: int, host: Budget) -> Self:
         # The driver counts as used what PyTorch has freed but keeps for itself.
         idle = torch.cuda.memory_reserved(index) - torch.cuda.memory_allocated(index)
-        room = int(_GPU_SHARE * (torch.cuda.mem_get_info(index)[0] + idle))
+        try:
+            room = int(_GPU_SHARE * (torch.cuda.mem_get_info(index)[0] + idle))
+        except RuntimeError as error:  # a full GPU has no room even for this process's context
+            _refuse_if_full(error, f"cuda:{index}", "Choose another GPU")
+            raise
         return cls(torch.device("cuda", index), host.within(room, f"cuda:{index}"))
 
     def use(self, stack: ExitStack) -> None:
@@ -42,6 +48,10 @@ class TorchDevice(Device):
         stack.enter_context(torch.inference_mode(False))
         if self._place.type == "cuda":
             stack.enter_context(torch.cuda.stream(torch.cuda.default_stream(self._place)))
+
+    def explain(self, error: BaseException) -> None:
+        remedy = f"Set max_memory below the {self.memory.total / 1e6:,.1f} MB that this call had"
+        _refuse_if_full(error, str(self._place).replace("cpu", "torch:cpu"), remedy)
 
     def real(self, dtype: DTypeLike) -> np.dtype:
         dtype = np.dtype(dtype).newbyteorder("=")
@@ -62,3 +72,12 @@ class TorchDevice(Device):
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
         return self.put(np.empty(0, dtype)).new_zeros(shape)
+
+
+def _refuse_if_full(error: BaseException, name: str, remedy: str) -> None:
+    says_so = isinstance(error, RuntimeError) and any(words in str(error) for words in _FULL)
+    if says_so or isinstance(error, torch.OutOfMemoryError):
+        raise MemoryBudgetError(
+            f"{name} ran out of memory; another program may be using it. {remedy}, or use "
+            "device='cpu'."
+        ) from None
