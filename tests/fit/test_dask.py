@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from copy import copy
+from unittest.mock import Mock
 
 import dask
 import dask.array as da
@@ -28,6 +29,7 @@ from kernelweave._fit.low_rank.pool import draw_pool
 from kernelweave._fit.shard import Shard
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.outcome import Targets
+from kernelweave._runtime.dask import worker
 from kernelweave._runtime.dask.cluster import Cluster, DaskShards
 from kernelweave._runtime.dask.graph import Graph
 from kernelweave._runtime.resources import Resources
@@ -299,6 +301,36 @@ def test_partitions_share_a_workers_budget_and_survive_a_move(client, monkeypatc
     assert [part._made for part in moved] == [None] * 8
     expected = clone(model).fit(rows, labels).score(rows, labels)
     assert model.score(rows, labels) == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.filterwarnings("error:device=")
+def test_only_the_workers_need_the_device(client, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setitem(sys.modules, "torch", None)  # in this process alone
+
+    def kinds(shards):
+        return client.gather(client.map(lambda part: str(type(part._made._stored)), shards.parts))
+
+    done = after_first_pass(monkeypatch, kinds)
+    model = clone(SQUARES).set_params(device="torch:cpu").fit(chunked(X), NAMES)
+    assert all("torch.Tensor" in kind for kind in done[0])
+    expected = clone(SQUARES).fit(X, NAMES).decision_function(X)
+    np.testing.assert_allclose(model.decision_function(chunked(X)).compute(), expected, atol=1e-4)
+    with pytest.raises(ImportError, match="pip install torch"):
+        model.fit(X, NAMES)
+
+
+@pytest.mark.parametrize(("max_memory", "on_card"), [("auto", 7 * 10**10), ("5MB", 5 * 10**6)])
+def test_a_workers_memory_limit_does_not_cap_its_gpu(max_memory, on_card, monkeypatch):
+    torch = pytest.importorskip("torch")
+    answers = {"is_available": True, "device_count": 1, "mem_get_info": (10**11, 10**11)}
+    for name, answer in (answers | {"memory_reserved": 0, "memory_allocated": 0}).items():
+        monkeypatch.setattr(torch.cuda, name, Mock(return_value=answer))
+    small = Mock(**{"memory_manager.memory_limit": 10**8, "state.nthreads": 1})
+    monkeypatch.setattr(worker, "get_worker", lambda: small)
+    resources = worker._WorkerBudget(worker.Allowance("fit", 1, max_memory, "cuda:0"))._shared
+    assert resources.memory.total <= 10**7
+    assert resources.device.memory.total == pytest.approx(on_card)
 
 
 def test_importing_and_fitting_leave_dask_alone():

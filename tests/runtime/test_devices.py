@@ -4,6 +4,7 @@ import operator
 import pickle
 import sys
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from sklearn.metrics import pairwise
 import kernelweave as kw
 from kernelweave._data.layout import Layout
 from kernelweave._gram.build import GramBuilder, KernelSettings
+from kernelweave._gram.tiling import kernel_edge
+from kernelweave._runtime.memory import MemoryBudgetError
 from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.stage import Transforms
 from kernelweave.weights import LpNorm, Nonlinear
@@ -174,6 +177,58 @@ def test_rows_that_outgrow_the_device_pass_through_it(model, monkeypatch):
     assert 0 < meter.peak < room < X.nbytes
 
 
+@pytest.mark.parametrize("kernel", ["chi2", "intersection"])
+@pytest.mark.parametrize("max_memory", ["auto", "2MB"])
+def test_a_tile_sums_over_all_columns_at_once(kernel, max_memory, monkeypatch):
+    X, widths, total = np.tile(counts(90)[0], 20), set(), torch.Tensor.sum
+    layout, sample = Layout.learn(X, None)
+    settings = KernelSettings(layout, kernel, "auto", None, 1e-9, 0)
+
+    def matrix(device):
+        with Resources(1, max_memory, 0, device) as resources:
+            builder = GramBuilder(settings, Transforms([None]), resources)
+            return builder.build(sample, np.ones(len(X)), None).matrix(np.ones(1))
+
+    monkeypatch.setattr(torch.Tensor, "sum", lambda x, **k: widths.add(x.shape[2]) or total(x, **k))
+    np.testing.assert_allclose(matrix("torch:cpu"), matrix("cpu"), atol=1e-9)
+    assert widths <= {X.shape[1]}
+
+
+def test_threads_take_turns_at_tiles_as_large_as_one_threads(monkeypatch):
+    (X, y), edges, peaks = counts(900), [], []
+    model = kw.MKMEDClassifier(**FIXED, weights=LpNorm(2), c=2, calibrate=False, device="torch:cpu")
+    for n_jobs in (1, 8):
+        with monkeypatch.context() as patch:
+            meter = make_small(patch, 20_000_000)
+            with Resources(n_jobs, device="torch:cpu") as resources:
+                edges.append(kernel_edge(gram_of(X, "rbf", resources).kernels, resources))
+            model.set_params(n_jobs=n_jobs, tol=1e-2).fit(X, y).predict(X)
+            peaks.append(meter.peak)
+    assert edges == [250, 250]
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("Tried to allocate 2.00 GiB"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_a_full_device_is_explained(error, n_jobs, monkeypatch):
+    X, y = counts(300)
+    model = kw.MKLRegressor(kernels="rbf", C=1, device="torch:cpu", n_jobs=n_jobs, max_memory="9MB")
+    model.fit(X, y)
+    monkeypatch.setattr(torch.Tensor, "exp_", Mock(side_effect=error))
+    for call in (lambda: model.predict(X), lambda: model.fit(X, y)):
+        with pytest.raises(MemoryBudgetError, match=r"torch:cpu ran out.*below the 9\.0 MB"):
+            call()
+    monkeypatch.setattr(torch.Tensor, "exp_", Mock(side_effect=RuntimeError("something else")))
+    with pytest.raises(RuntimeError, match="something else"):
+        model.fit(X, y)
+
+
 def test_the_callers_modes_are_set_aside_and_restored(device):
     kind = "cuda" if device == "cuda" else "cpu"
     with torch.autocast(kind), torch.inference_mode():
@@ -242,3 +297,7 @@ def test_a_gpus_budget_is_its_free_memory_under_max_memory(monkeypatch):
         Resources(max_memory=500, device="cuda:0").device.memory.require(501, "This")
     with pytest.raises(ValueError, match="the last GPU here is 'cuda:1'"):
         Resources(device="cuda:2")
+    full = RuntimeError("CUDA error: out of memory")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", Mock(side_effect=full))
+    with pytest.raises(MemoryBudgetError, match=r"cuda:1 ran out of memory.*another GPU"):
+        Resources(device="cuda")

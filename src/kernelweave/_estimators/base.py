@@ -114,7 +114,7 @@ class Estimator(BaseEstimator):
         data = self.views, has_precomputed_kernels(self), self.transforms, self.scale
         calibrate = bool(getattr(self, "calibrate", False))
         plan = Plan(name, self._method(), outcome, *data, self.rank, calibrate, int(seed))
-        resources = Resources(self.n_jobs, self.max_memory, self.verbose, self.device)
+        resources = Resources(self.n_jobs, self.max_memory, self.verbose, self.device, is_lazy(X))
         by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
         earlier = getattr(self, "_model", None)
         return with_model(self, fit_model(plan, X, by_row, resources, earlier, batches)[0])

@@ -43,7 +43,8 @@ def lazy_result(model: Any, method: str, X: Any, *args: Any, **kwargs: Any) -> d
 
     # One made-up row gives the result's type and shape, and any error about the columns, now.
     blank = {name: _blank_row(table) for name, table in tables.items()}
-    empty = getattr(model, method)(blank if named else blank["X"], *args, **kwargs)[:0]
+    here = copy(model).set_params(device="cpu")  # only the workers need the device
+    empty = getattr(here, method)(blank if named else blank["X"], *args, **kwargs)[:0]
     shipped, views = _shipped(graph, model), list(tables) if named else None
     name, first = f"{method}-{uuid4().hex}", next(iter(tables.values()))
     for k, parts in enumerate(zip(*pieces, strict=True)):

@@ -10,6 +10,7 @@ from kernelweave._arrays import Array, scratch
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.matrix import Matrix, StoredMatrix, SumOf, TiledMatrix, fill_symmetric
 from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
+from kernelweave._kernels.device_tiles import turn
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
@@ -203,11 +204,12 @@ class Gram:
         shape = (self.n_kernels, len(left), len(right))
         out = np.empty(shape, self.dtype) if out is None else out.reshape(shape)
         device = self.resources.device
-        right, in_place = self.kernels.put(right, device), out if device.is_host else None
-        for k, tile in self.kernels.each(left, right, everything, in_place):
-            if in_place is None:
-                out[k] = device.get(tile)
-            self.resources.check()
+        with turn(self.kernels, device):
+            right, in_place = self.kernels.put(right, device), out if device.is_host else None
+            for k, tile in self.kernels.each(left, right, everything, in_place):
+                if in_place is None:
+                    out[k] = device.get(tile)
+                self.resources.check()
         return out
 
     def total(self, term: Callable[[Array, slice, slice], Array]) -> Array:

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, spans
 from kernelweave._data.sample import Sample
+from kernelweave._kernels.device_tiles import makes_all, turn
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._kernels.measures import ColumnSum, Operand
 from kernelweave._kernels.members import Group
@@ -34,8 +35,10 @@ def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int
         return tile_edge(resources, depth)
     # The rows of a tile are uploaded for it, and may be longer than it is wide.
     means = [one.column_means for one in kernels.channels if not one.is_sparse]
-    most_rows = 2 * device.block_rows(sum(len(one) for one in means if one is not None))
-    return tile_edge(resources, depth, min(isqrt(device.tile_size(depth)), most_rows))
+    alone = makes_all(kernels, device)  # then the host holds finished tiles, and no scratch
+    most_rows = 2 * device.block_rows(sum(len(one) for one in means if one is not None), alone)
+    longest = min(isqrt(device.tile_size(depth, alone)), most_rows)
+    return tile_edge(resources, depth - 3 * alone, longest)
 
 
 def measure_cost(kernels: KernelSet, group: Group) -> float:
@@ -91,6 +94,7 @@ def row_means(
     device = resources.device
     shares = device.put(shares, dtype)
 
+    @turn(kernels, device)
     def sums(job: tuple[int, slice]) -> tuple[Array, Array]:
         position, rows = job
         group, left, right = kernels.groups[position], operands[position], reference[position]
@@ -126,7 +130,8 @@ def combined_tile(
 ) -> Array:
     """One tile of Σ weights[k] K_k, made on the device and brought to the host."""
     device = resources.device
-    return device.get(kernels.combined(left, kernels.put(right, device), weights))
+    with turn(kernels, device):
+        return device.get(kernels.combined(left, kernels.put(right, device), weights))
 
 
 def combined_block(
@@ -153,6 +158,7 @@ def combined_dot(
     width = edge * min(max(edge // max(len(left), 1), 2), 8)
     blocks = [(right[columns], coef[columns]) for columns in spans(len(right), width)]
 
+    @turn(kernels, device)
     def add(rows: slice) -> None:
         block = kernels.put(left[rows], device)
         for columns, factors in blocks:

@@ -11,6 +11,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import kernel_edge, rows_at_once, tile_edge
 from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.device_tiles import makes_all
 from kernelweave._kernels.formulas import Linear
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._model.basis import Basis, refuse_overflow
@@ -156,7 +157,8 @@ class Expansion:
                     embedded, apart = basis.embed(block, dtype, resources), bool(n_views)
                     spread(rows, basis.kernels, self._parts(embedded, centres, apart, resources))
 
-        resources.map(add, spans(len(sample), height))
+        alone = basis is not None and makes_all(basis.kernels, resources.device)
+        resources.map(add, spans(len(sample), height), threads=not alone)
         return refuse_overflow(out)
 
     def _parts(

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from kernelweave._checks import check_number
-from kernelweave._runtime.devices import open_device
+from kernelweave._runtime.devices import MissingDeviceError, open_device
 from kernelweave._runtime.memory import Budget
 
 Item = TypeVar("Item")
@@ -82,13 +82,19 @@ class Resources:
         max_memory: Any = "auto",
         verbose: int = 0,
         device: Any = "cpu",
+        on_cluster: bool = False,
     ) -> None:
         if n_jobs is not None:
             check_number("n_jobs", n_jobs, whole=True)
         if n_jobs == 0:
             raise ValueError("n_jobs=0 leaves no thread to work; use -1 for every core.")
         self.memory = Budget(max_memory)
-        self.device = open_device(device, self.memory)
+        try:
+            self.device = open_device(device, self.memory)
+        except (ImportError, MissingDeviceError):
+            if not on_cluster:  # there only the workers need it, and `settings` tells them
+                raise
+            self.device = open_device("cpu", self.memory)
         self.settings, self._n_jobs = (n_jobs, max_memory, device), n_jobs
         self._verbose = verbose
         self._cancelled = False
@@ -108,11 +114,13 @@ class Resources:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
         self._cancelled |= failure is not None
         with self._stack:
             if self._pool is not None:
                 self._pool.shutdown()
+        if failure is not None:
+            self.device.explain(failure)
 
     @cached_property
     def n_threads(self) -> int:

@@ -146,7 +146,8 @@ class Embedded:
         resources.map(lambda rows: self._store(rows, whiteners, resources), self._blocks[:n_kept])
 
     def __sizeof__(self) -> int:
-        return int(self._stored.nbytes)
+        # Dask would count what is on a GPU against the worker's own memory, and spill it.
+        return 0 if getattr(self._stored, "is_cuda", False) else int(self._stored.nbytes)
 
     def _whiteners(self, resources: Resources) -> list[DeviceArray]:
         """Not kept, as a worker may hold thousands of shards."""
