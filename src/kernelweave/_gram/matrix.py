@@ -58,6 +58,10 @@ class Matrix(ABC):
         """Whether a row that `dot` needs a second time is computed a second time."""
         return False
 
+    def limit_cache(self, n_bytes: float) -> None:
+        """Leave room for other matrices: a cache of rows made from now on takes this at most."""
+        return
+
     def diagonal(self, rows: Array) -> Array:
         parts = [self.square(rows[part]).diagonal().copy() for part in spans(len(rows), 64)]
         return np.concatenate(parts)
@@ -121,6 +125,9 @@ class PartOf(Matrix):
     def recomputes(self) -> bool:
         return self._whole.recomputes
 
+    def limit_cache(self, n_bytes: float) -> None:
+        self._whole.limit_cache(n_bytes)
+
     def square(self, rows: Array | None = None) -> Array:
         return self._whole.square(self._rows if rows is None else self._rows[rows])
 
@@ -162,6 +169,10 @@ class SumOf(Matrix):
     @property
     def recomputes(self) -> bool:
         return self._first.recomputes or self._second.recomputes
+
+    def limit_cache(self, n_bytes: float) -> None:
+        for part in (self._first, self._second):
+            part.limit_cache(n_bytes / 2)
 
     def square(self, rows: Array | None = None) -> Array:
         return np.add(self._first.square(rows), self._second.square(rows), dtype=self.dtype)
@@ -248,6 +259,7 @@ class TiledMatrix(Matrix):
         self.resources, self.dtype = resources, rows.dtype
         self._edge = tiling.kernel_edge(kernels, resources)
         self._cache: RowCache | None = None
+        self._cache_limit = np.inf
         self._lock = threading.Lock()  # tasks on the same rows share the cache
 
     def __len__(self) -> int:
@@ -279,6 +291,9 @@ class TiledMatrix(Matrix):
     def recomputes(self) -> bool:
         return not self._keeps_rows or (self._cache is not None and self._cache.evictions > 0)
 
+    def limit_cache(self, n_bytes: float) -> None:
+        self._cache_limit = n_bytes
+
     def release(self) -> None:
         with self._lock:
             self._cache = None
@@ -292,17 +307,15 @@ class TiledMatrix(Matrix):
             pays = self._cost > _LEAST_COST_TO_GATHER and self.resources.memory.allows(size)
             if cache is None or not (pays and (known := cache.slots[rows] >= 0).any()):
                 return self._computed_square(self._rows[rows])
-            out, new = self._empty(len(rows), len(rows)), np.flatnonzero(~known)
-            slots = cache.slots[rows[known]]
-            stored = self._empty(len(slots), len(rows))
-            gather(stored, cache.store, slots, rows, self.resources)
-        out[known] = stored
-        if len(new):
-            others = np.empty((len(new), len(rows)), self.dtype)
-            others[:, known] = stored[:, new].T
-            others[:, new] = self._computed_square(self._rows[rows[new]])
-            out[new] = others
-        return out
+            order, count = np.argsort(~known, kind="stable"), np.count_nonzero(known)
+            rows, blocks = rows[order], self._empty(len(rows), len(rows))  # cached rows first
+            gather(blocks[:count], cache.store, cache.slots[rows[:count]], rows, self.resources)
+        if count == len(rows):
+            return blocks
+        blocks[count:, :count] = blocks[:count, count:].T
+        blocks[count:, count:] = self._computed_square(self._rows[rows[count:]])
+        places = np.argsort(order)
+        return gather(self._empty(len(rows), len(rows)), blocks, places, places, self.resources)
 
     def _tile(self, left: Rows, right: Rows) -> Array:
         return tiling.combined_tile(self._kernels, left, right, self._weights, self.resources)
@@ -354,7 +367,7 @@ class TiledMatrix(Matrix):
 
     def _new_cache(self) -> RowCache:
         memory, row_size = self.resources.memory, len(self) * self.dtype.itemsize
-        room = memory.free * _CACHE_SHARE
+        room = min(memory.free * _CACHE_SHARE, self._cache_limit)
         capacity = int(min(max(room / self.resources.n_sharing, 0) // row_size, len(self)))
         return RowCache(self._empty(capacity, len(self)), len(self))
 
