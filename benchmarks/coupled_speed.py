@@ -1,11 +1,16 @@
-"""MVMED and SVM-2K on 2,000 rows, against the sum of the times to fit each view alone."""
+"""MVMED and SVM-2K on 2,000 rows, against the sum of the times to fit each view alone.
+
+With `--large`, MVMED at its defaults on the first 20,000 rows of adult.
+"""
+
+import time
 
 import numpy as np
-from common import load_tables, median_seconds, parser, print_table
+from common import load, load_tables, median_seconds, parser, print_table
 
 import kernelweave as kw
 
-N_ROWS = 2000
+N_ROWS, N_LARGE = 2000, 20_000
 SETS = ["mfeat", "wikipedia", "ads", "adult"]
 C_VALUES = [2, 8, 32]
 C_AND_D = [(1, 0.1), (1, 1), (1, 10), (10, 0.1), (10, 10)]
@@ -40,13 +45,30 @@ def measure(folder, name, kernel, repeats):
         yield name, 2, f"SVM-2K, C = {C}, D = {D}", *compare(*models, first_two, y, repeats)
 
 
+def large(folder, max_memory):
+    """One fit, after a small one that compiles the loops. Accuracy is on all the later rows."""
+    X, y, views = load(folder, "adult")
+    model = kw.MVMEDClassifier(views, max_memory=max_memory)
+    model.fit(X[:5500], y[:5500])
+    wall, cpu = time.perf_counter(), time.process_time()
+    model.fit(X[:N_LARGE], y[:N_LARGE])
+    seconds = f"{time.perf_counter() - wall:.1f}", f"{time.process_time() - cpu:.1f}"
+    accuracy = 100 * model.score(X[N_LARGE:], y[N_LARGE:])
+    yield f"{N_LARGE:,}", *seconds, model.c_, f"{model.duality_gap_:.0e}", f"{accuracy:.2f}"
+
+
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--sets", nargs="+", default=SETS)
     options.add_argument("--kernel", default="rbf")
     options.add_argument("--repeats", type=int, default=3)
+    options.add_argument("--large", action="store_true")
+    options.add_argument("--max-memory", default="3GB", help="for --large")
     args = options.parse_args()
-    print_table(
-        ["Data", "Views", "Model", "Views alone, ms", "Coupled, ms", "Ratio"],
-        (row for name in args.sets for row in measure(args.data, name, args.kernel, args.repeats)),
-    )
+    if args.large:
+        header = ["Rows", "Seconds", "CPU seconds", "c", "Gap", "Accuracy, %"]
+        print_table(header, large(args.data, args.max_memory))
+    else:
+        header = ["Data", "Views", "Model", "Views alone, ms", "Coupled, ms", "Ratio"]
+        tables = (measure(args.data, name, args.kernel, args.repeats) for name in args.sets)
+        print_table(header, (row for table in tables for row in table))

@@ -1,6 +1,7 @@
 import _thread
 import threading
 import tracemalloc
+from unittest.mock import Mock
 
 import cvxpy as cp
 import numpy as np
@@ -13,6 +14,8 @@ from sklearn.svm import SVC
 from synthetic import make_views
 
 import kernelweave as kw
+from kernelweave._gram import matrix
+from kernelweave._solvers import cycles
 from kernelweave.kernels import RBF, Linear
 
 PLAIN = {"kernels": RBF(0.2), "scale": None, "normalize": None, "calibrate": False}
@@ -132,6 +135,19 @@ def test_a_small_budget_is_kept_and_gives_the_same_model(method, n_classes, sche
     tracemalloc.stop()
     assert peak < 1.25 * 2e6
     assert_allclose(small.view_contributions(X), stored.view_contributions(X), atol=5e-3)
+
+
+def test_kernels_that_are_not_stored_take_few_rounds_and_share_the_cache(monkeypatch):
+    X, y, views = make_views(5200, gaps=(1, 1))
+    monkeypatch.setattr(cycles, "_LARGEST_SET", 500)
+    rounds, make = [], cycles.CycleSet
+    monkeypatch.setattr(cycles, "CycleSet", lambda *given: rounds.append(1) or make(*given))
+    monkeypatch.setattr(matrix, "RowCache", caches := Mock(wraps=matrix.RowCache))
+    model = classifier("mvmed", views, 1.25, kernels="auto", calibrate=False, max_memory="200MB")
+    assert model.fit(X, y).duality_gap_ < 1e-3
+    assert len(rounds) < 200
+    first, second = (len(call.args[0]) for call in caches.call_args_list)
+    assert first == pytest.approx(second, rel=0.1)
 
 
 @both_methods

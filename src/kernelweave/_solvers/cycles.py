@@ -17,7 +17,8 @@ _WORK_PER_ROUND = 10**8
 _PLAIN_STEPS = 4
 _MOST_MOMENTUM = 0.95
 _TRANSFERS_PER_VIEW = 4
-_LARGEST_SET = 2048
+_LARGEST_SET = 2000
+_CACHE_SHARE = 0.7  # of the free memory, for the kernel rows of all views
 # A smaller set of rows pays for gathering its kernels if it is below this share, of enough rows.
 _SHRINK_SHARE, _SHRINK_ROWS = 0.5, 300
 
@@ -125,6 +126,9 @@ class CycleSolver:
     def __init__(self, matrices: list[Matrix], dual: CoupledDual) -> None:
         self._matrices, self._dual = matrices, dual
         self._resources = matrices[0].resources
+        self._stored = all(isinstance(matrix, StoredMatrix) for matrix in matrices)
+        for matrix in [] if self._stored else matrices:  # or the first would take most of the room
+            matrix.limit_cache(self._resources.memory.free * _CACHE_SHARE / len(matrices))
         # Unless rows have a reach, a move between two views equals two moves through node 0, so
         # the test of optimality does not need that edge.
         self._edges = spokes(len(matrices))
@@ -136,16 +140,16 @@ class CycleSolver:
         """Run until no cycle violates optimality by tol, or for `limit` steps."""
         coef = self._dual.feasible(start)
         point = CoupledPoint(coef, self._times(coef), np.zeros(len(self._matrices)))
-        gains = self._assess(point)
+        gains, change = self._assess(point), np.zeros(coef.shape)
         while point.violation >= tol and point.steps < limit:
             self._resources.check()
-            goal, budget = self._plan_round(point, gains)
+            goal, budget = self._plan_round(point, gains, change, tol)
             assert self._set is not None
             rows = self._set.rows
             moved, steps = self._set.improve(
                 coef[rows],
                 point.fitted[rows] + point.intercepts,
-                max(goal, 0.97 * tol),  # a margin for the compiled loop's rounding
+                goal,
                 min(budget, limit - point.steps),
                 point.steps,
             )
@@ -185,9 +189,11 @@ class CycleSolver:
         gains += (potentials[sources] - potentials[sinks])[:, None, None] * signs
         return gains.reshape(-1, len(point.coef))
 
-    def _plan_round(self, point: CoupledPoint, gains: Array) -> tuple[float, int]:
+    def _plan_round(
+        self, point: CoupledPoint, gains: Array, change: Array, tol: float
+    ) -> tuple[float, int]:
         """Choose the rows; return the violation to reach, and the most steps to take."""
-        n_rows = len(point.coef)
+        n_rows, goal = len(point.coef), 0.97 * tol  # a margin for the compiled loop's rounding
         movable = gains.max(axis=0) > -point.violation / 2
         movable[gains.argmax(axis=1)] = True
         count = int(np.count_nonzero(movable))
@@ -196,18 +202,20 @@ class CycleSolver:
         if movable[held].sum() < count or len(held) > worthwhile:
             self._set = None  # free its memory first
             size = self._affordable_rows()
-            stored = all(isinstance(matrix, StoredMatrix) for matrix in self._matrices)
-            if (stored or n_rows <= size) and (n_rows <= worthwhile or count > size):
+            if (self._stored or n_rows <= size) and (n_rows <= worthwhile or count > size):
                 held = np.arange(n_rows)
+            elif count <= size:
+                held = np.flatnonzero(movable)
             else:
-                held = np.flatnonzero(movable) if count <= size else _leading_rows(gains, size)
+                held = _working_set(gains, size, point, np.any(change, axis=1))
             squares = [m.square(None if len(held) == n_rows else held) for m in self._matrices]
             self._set = CycleSet(held, squares, self._dual.take(held), self._resources)
         if len(held) == n_rows:
-            return 0.0, max(n_rows // 2, point.steps // 2, 10**6 // n_rows)
+            return goal, max(n_rows // 2, point.steps // 2, 10**6 // n_rows)
         if count <= len(held):
-            return point.violation / 50, max(20 * len(held), point.steps // 2)
-        return point.violation / 10, 20 * len(held)
+            return max(point.violation / 50, goal), max(20 * len(held), point.steps // 2)
+        # Rows left just within tol would be pushed out again by the next round.
+        return max(point.violation / 20, goal / 3), 20 * len(held)
 
     def _affordable_rows(self) -> int:
         copies = (len(self._matrices) + 1.5) * self._resources.n_sharing  # gathering needs room too
@@ -234,6 +242,23 @@ def _potentials(best: Array, n_views: int) -> tuple[float, Array]:
     ends = np.array([lowest, highest])
     known = np.isfinite(ends)
     return float(violation), ends.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+
+
+def _working_set(gains: Array, size: int, point: CoupledPoint, recent: Array) -> Array:
+    """The worst violators, then samples of the rows that just moved, of the other violators and
+    of the rest that can move.
+
+    The worst violators resemble each other. Alone they have no good partners, and the rounds
+    zigzag for tens of times as long.
+    """
+    random, share = np.random.default_rng(point.steps), 2 * size // 5
+    best, chosen = gains.max(axis=0) / point.violation, np.zeros(len(recent), bool)
+    chosen[_leading_rows(gains, min(max(share, len(gains)), size))] = True
+    for mask, most in ((recent, share), (best > 0.25, size), (best > -0.5, size)):
+        pool = np.flatnonzero(mask & ~chosen)
+        count = min(len(pool), most, size - int(np.count_nonzero(chosen)))
+        chosen[random.choice(pool, count, replace=False, shuffle=False)] = True
+    return np.flatnonzero(chosen)
 
 
 def _leading_rows(gains: Array, size: int) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, Index, reciprocal, spans
 from kernelweave._gram.gram import Gram
-from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._gram.matrix import Matrix
 from kernelweave._solvers.cholesky import solve_by_cholesky
 from kernelweave._solvers.conjugate_gradients import RidgeSolver
 from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
@@ -30,7 +30,6 @@ _LARGEST_CHOLESKY = 3000  # past this, conjugate gradients are quicker, and see 
 _FEW_ROWS = 200
 _TASKS_AT_ONCE = 16  # each takes some ten vectors of a number for each row
 _MOST_ROWS = 0.7  # a task with this share of the rows is solved on the matrix of them all
-_SCRATCH_SHARE = 0.35
 
 
 @dataclass
@@ -380,12 +379,7 @@ class CoupledMachine(Machine):
             coef[task.index, :, k], intercepts[:, k] = point.coef, point.intercepts
             return *measure(point), point.steps, point.violation < goal
 
-        # Each view's row cache takes most of what is free, so together they would leave no scratch.
-        cached = not all(isinstance(matrix, StoredMatrix) for matrix in matrices)
-        size = int(max(resources.memory.free, 0) * _SCRATCH_SHARE) if cached else 0
-        scratch = resources.memory.reserve(size, "Scratch space")
         results = resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200)
-        del scratch
         by_score = mixes.repeat(len(self.tasks), axis=0)
         return self._as_fit(by_score, coef.reshape(len(coef), -1), intercepts.ravel(), results)
 
