@@ -94,7 +94,9 @@ class KernelLayout(Layout):
     def _sample(self, stack: Array, present: Array, training: bool = False) -> Sample:
         positions = [k for _, k in self.sources()]
         rows = np.arange(len(stack))
-        tables: list[Table] = [Lookup(rows, stack[:, :, k], training) for k in positions]
+        tables: list[Table] = [
+            Lookup(rows, stack[:, :, k], training, (stack, k)) for k in positions
+        ]
         return Sample(tables, present[positions])
 
     def _name(self, kernel: int) -> str:
@@ -127,7 +129,7 @@ class KernelLayout(Layout):
             self._refuse_not_finite(kernel)
         step = -(-len(stack) // _SAMPLED_ROWS)
         blocks = stack[::step, ::step].transpose(2, 0, 1).astype(np.float64, order="C")
-        sizes = np.abs(blocks).max(axis=(1, 2))
+        sizes = np.maximum(blocks.max(axis=(1, 2)), -blocks.min(axis=(1, 2)))
         allowed = 1e-4 * sizes * np.sqrt(len(stack)) + 1e-5 * np.abs(by_row).max(axis=0)
         for kernel in np.flatnonzero(np.abs(by_row - by_column).max(axis=0) > allowed).tolist():
             raise ValueError(
@@ -175,18 +177,17 @@ def _products_with_random_vector(stack: Array, resources: Resources) -> tuple[Ar
         if stack.shape[2] == 1:
             sides = compiled.tiles.multiply_both_sides(stack[part, :, 0], vector[part], vector)
             return sides[0][:, None], sides[1][:, None]
-        by_row, by_column = [], np.zeros(stack.shape[1:], stack.dtype)
         with np.errstate(all="ignore"):
-            for rows in spans(part.stop - part.start, (1 << 16) // stack[0].size):
-                block = stack[part][rows]
-                by_row.append(vector @ block)
-                by_column += np.tensordot(vector[part][rows], block, 1)
-        return np.concatenate(by_row), by_column
+            return vector @ stack[part], np.tensordot(vector[part], stack[part], 1)
 
-    results = resources.map(multiply, spans(n_rows, (1 << 20) // stack[0].size))
-    with np.errstate(all="ignore"):
-        by_row, by_column = zip(*results, strict=True)
-        return np.concatenate(by_row), np.sum(by_column, axis=0)
+    parts = spans(n_rows, (1 << 20) // stack[0].size)
+    by_row, by_column = [], np.zeros(stack.shape[1:], stack.dtype)
+    for batch in spans(len(parts), 4 * resources.n_threads):
+        for rows, columns in resources.map(multiply, parts[batch]):
+            by_row.append(rows)
+            with np.errstate(all="ignore"):
+                by_column += columns
+    return np.concatenate(by_row), by_column
 
 
 def _as_stack(X: Any) -> Array:

@@ -30,14 +30,16 @@ class Lookup:
     """Rows of a precomputed kernel, left where they are.
 
     A training row's number is also its column, so a fitted model keeps the numbers alone.
+    `layer` is the (n_rows, n_train, n_kernels) array that `matrix` is cut from, and where.
     """
 
     rows: Array
     matrix: Array | None = None
     training: bool = False
+    layer: tuple[Array, int] | None = None
 
     def __getitem__(self, index: Index) -> Self:
-        return type(self)(self.rows[index], self.matrix, self.training)
+        return type(self)(self.rows[index], self.matrix, self.training, self.layer)
 
 
 @dataclass

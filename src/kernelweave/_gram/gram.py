@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, scratch
 from kernelweave._data.sample import Lookup, Sample
+from kernelweave._gram.interleaved import fill_stack
 from kernelweave._gram.matrix import Matrix, StoredMatrix, SumOf, TiledMatrix, fill_symmetric
 from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
 from kernelweave._kernels.device_tiles import turn
@@ -203,6 +204,8 @@ class Gram:
         left, right = self.rows(everything)[rows], self.rows(everything)[columns]
         shape = (self.n_kernels, len(left), len(right))
         out = np.empty(shape, self.dtype) if out is None else out.reshape(shape)
+        if fill_stack(out, self.kernels, left, right):
+            return out
         device = self.resources.device
         with turn(self.kernels, device):
             right, in_place = self.kernels.put(right, device), out if device.is_host else None
@@ -256,11 +259,12 @@ class Gram:
     def _against(self, stack: Array, tile: Array) -> Array:
         return stack.reshape(len(stack), -1) @ tile.astype(self.dtype).ravel()
 
-    def times(self, coef: Array) -> Array:
-        """K_k @ coef for each kernel, as (m, n, n_columns)."""
+    def times(self, coef: Array, kernels: Array | None = None) -> Array:
+        """K_k @ coef for each kernel, or for those at these positions, as (m, n, n_columns)."""
         coef = coef.astype(self.dtype)
+        chosen = np.arange(self.n_kernels)[slice(None) if kernels is None else kernels].copy()
         out = self.resources.memory.empty(
-            (self.n_kernels, *coef.shape), np.float64, "Learning weights"
+            (len(chosen), *coef.shape), np.float64, "Learning weights"
         )
         out[:] = 0
 
@@ -269,9 +273,11 @@ class Gram:
             left, right = coef[rows].T.copy(), coef[columns].T.copy()
             if len(left) > _FEW_COLUMNS:
                 across = stack.reshape(-1, stack.shape[2]) @ right.T  # one call, not one a kernel
-                return across.reshape(*stack.shape[:2], -1).mT, left @ stack
-            across, down = (np.zeros((len(stack), *one.shape), self.dtype) for one in (left, right))
-            compiled.tiles.fill_stack_products(across, down, stack, left, right)
+                return across.reshape(*stack.shape[:2], -1).mT[chosen], (left @ stack)[chosen]
+            across, down = (
+                np.zeros((len(chosen), *one.shape), self.dtype) for one in (left, right)
+            )
+            compiled.tiles.fill_stack_products(across, down, stack, chosen, left, right)
             return across, down
 
         def add(products: tuple[Array, Array], rows: slice, columns: slice) -> None:

@@ -104,7 +104,8 @@ class Budget:
         claim = _Claim(weakref.ref(stand_in), size)
         with self._lock:
             self.require(size, what)
-            self._claims.append(claim)
+            if size:  # every request goes through all the claims
+                self._claims.append(claim)
         try:
             value = make()
             with self._lock:

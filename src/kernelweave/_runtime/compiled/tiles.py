@@ -183,15 +183,15 @@ def _fill_both_sides(
 
 @compiled
 def fill_stack_products(
-    across: Array, down: Array, stack: Array, left: Array, right: Array
+    across: Array, down: Array, stack: Array, chosen: Array, left: Array, right: Array
 ) -> None:
-    """across[k, c] = stack[k] @ right[c], and down[k, c] += left[c] @ stack[k].
+    """across[k, c] = stack[chosen[k]] @ right[c], and down[k, c] += left[c] @ stack[chosen[k]].
 
     Each tile comes from memory once, where two matrix products would fetch and repack it twice.
     """
-    for k in range(len(stack)):
+    for k in range(len(chosen)):
         for c in range(len(left)):
-            _fill_both_sides(across[k, c], down[k, c], stack[k], left[c], right[c])
+            _fill_both_sides(across[k, c], down[k, c], stack[chosen[k]], left[c], right[c])
 
 
 @compiled
