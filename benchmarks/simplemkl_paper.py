@@ -67,7 +67,7 @@ def group_lasso_around_svc(kernels, y, tol=1e-3):
         weights /= weights.sum()
 
 
-def speed(folder):
+def speed(folder, names):
     X, y, _ = load(folder, "sonar")
     K = np.ascontiguousarray(kernel_stack(X, X[:0]))
     flat = np.ascontiguousarray(K.reshape(-1, K.shape[2]).T)
@@ -79,7 +79,7 @@ def speed(folder):
     def peer():
         objectives["loop around SVC"] = group_lasso_around_svc(flat, y)
 
-    solvers = {name: partial(ours, name) for name in ("newton", "simplemkl", "group_lasso")}
+    solvers = {name: partial(ours, name) for name in names}
     seconds = median_seconds({"loop around SVC": peer, **solvers}, repeats=1)
     for name, value in seconds.items():
         yield (
@@ -93,6 +93,7 @@ def speed(folder):
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--only", choices=["table", "speed"])
+    options.add_argument("--solvers", nargs="+", default=["newton", "simplemkl", "group_lasso"])
     arguments = options.parse_args()
     if arguments.only != "speed":
         print_table(
@@ -100,5 +101,6 @@ if __name__ == "__main__":
         )
     if arguments.only != "table":
         print_table(
-            ["sonar, 793 kernels", "Seconds", "Times as fast", "Objective"], speed(arguments.data)
+            ["sonar, 793 kernels", "Seconds", "Times as fast", "Objective"],
+            speed(arguments.data, arguments.solvers),
         )

@@ -9,6 +9,7 @@ from synthetic import make_smooth, make_views
 from threadpoolctl import threadpool_limits
 
 import kernelweave as kw
+from kernelweave._gram.gram import Gram
 from kernelweave.weights import Alignment, EasyMKL, Grid, LpNorm, Nonlinear, Weighting
 
 STACKED = {"kernels": "precomputed", "normalize": None, "calibrate": False}
@@ -32,6 +33,34 @@ def test_three_solvers_reach_the_primal_optimum(stack, loss, p):
         assert model.objective_ == pytest.approx(objective, rel=3e-5)
         assert model.duality_gap_ <= 1e-5
         assert np.linalg.norm(model.weights_, p) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("loss", "n_classes"), [("hinge", 2), ("med", 3), ("squared_error", 2)])
+def test_newton_among_many_kernels_proves_its_optimum_in_few_passes(loss, n_classes, monkeypatch):
+    X, y, views = make_views(40, n_classes, widths=[1] * 300, gaps=[2] * 3 + [0] * 297)
+    K, passes, quadratic = np.ascontiguousarray(rbf_stack(X, views)), [], Gram.quadratic
+    monkeypatch.setattr(Gram, "quadratic", lambda *given: passes.append(1) or quadratic(*given))
+    model = classifier(loss, 4, weights=LpNorm(1, tol=1e-5), **STACKED).fit(K, y)
+    assert len(passes) <= 14
+    a, support = model.dual_coef_, model.support_
+    squares = np.einsum("ti,ijk,tj->k", a, K[np.ix_(support, support)], a)
+    assert (squares.max() - model.weights_ @ squares) / 2 <= 2e-5 * model.objective_
+    slow = classifier(loss, 4, weights=LpNorm(1, "group_lasso", 1e-3), **STACKED).fit(K, y)
+    assert slow.objective_ * (1 - 2e-3) <= model.objective_ <= slow.objective_ * (1 + 1e-3)
+
+
+@pytest.mark.parametrize("normalize", [None, "trace"])
+@pytest.mark.parametrize("form", ["plain", "reordered", "missing"])
+def test_the_memory_order_of_stacked_kernels_changes_nothing(normalize, form):
+    X, y, views = make_views(150, widths=[1] * 20, gaps=[2] * 3 + [0] * 17)
+    K, weights = np.ascontiguousarray(rbf_stack(X, views)), np.arange(150) % 7 > 0
+    if form == "missing":
+        K[:9, :, 1] = K[:, :9, 1] = np.nan
+    chosen = {str(k): [k] for k in range(19, 1, -1)} if form == "reordered" else None
+    settings = STACKED | {"normalize": normalize, "views": chosen}
+    model = classifier("squared_error", 1, weights=LpNorm(2, tol=1e-6), **settings)
+    found = model.fit(K, y, weights).weights_
+    assert_allclose(found, model.fit(np.asfortranarray(K), y, weights).weights_, atol=1e-6)
 
 
 @pytest.mark.parametrize("solver", ["newton", "simplemkl", "group_lasso"])

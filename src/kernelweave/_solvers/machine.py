@@ -302,10 +302,10 @@ class MarginMachine(Machine):
     def hessian(self, fit: Fit, strength: float, kernels: Array) -> Array | None:
         """The objective's curvature in these kernels' weights; None if it would not fit."""
         loss = self.loss(strength)
-        room = self.gram.resources.memory.allows(24 * self.gram.n_kernels * fit.coef.size)
+        room = self.gram.resources.memory.allows(24 * len(kernels) * fit.coef.size)
         if not (room and self._factorisable(fit, loss)):
             return None
-        products = self.gram.times(fit.coef)[kernels]
+        products = self.gram.times(fit.coef, kernels)
 
         def whitened(k: int, task: Task, matrix: Matrix) -> Array:
             dual = loss.dual(task.target, task.weights)

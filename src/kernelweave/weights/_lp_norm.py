@@ -13,6 +13,7 @@ from kernelweave.weights._base import LearnedWeights, Optimum, Problem, Weightin
 
 # For p > 1 a weight of exactly zero could never grow again.
 _LEAST_POWER = 1e-14
+_SHORTLIST, _STEPS_ON_SHORTLIST = 40, 5
 
 
 class LpNorm(Weighting):
@@ -179,13 +180,36 @@ class Newton(GroupLasso):
 
     most_steps = 2000
     _damping = 0.1
+    _has_curvature = True
 
     def step(self, current: Optimum) -> Optimum | None:
-        weights, squares, p = current.weights, current.squares, self.p
+        weights, squares = current.weights, current.squares
+        listed = weights > 0
+        listed[np.argsort(-squares)[:_SHORTLIST]] = True
+        if listed.mean() > 1 / 3:
+            return self._step(current, squares)
+        # Most kernels stay at zero, so several steps are taken between passes over them all.
+        enough = max((squares.max() - weights @ squares) / 10, self.goal * abs(current.objective))
+        best, squares = None, squares * listed
+        for _ in range(_STEPS_ON_SHORTLIST):
+            if (better := self._step(best or current, squares)) is None:
+                break
+            best = better
+            if best.stalled or not self._has_curvature:
+                break
+            products = self.problem.gram.times(best.coef, np.flatnonzero(listed))
+            squares[listed] = np.maximum((products * best.coef).sum(axis=(1, 2)), 0)
+            if squares.max() - best.weights @ squares <= max(enough, 6 * best.gap):
+                break
+        return best
+
+    def _step(self, current: Optimum, squares: Array) -> Optimum | None:
+        weights, p = current.weights, self.p
         level = weights @ squares / 2  # the constraint's multiplier
         active = np.flatnonzero((weights > 0) | (squares > 2 * level))
-        curvature = current.curvature(active)
-        if curvature is None or level == 0:
+        curvature = current.curvature(active) if level else None
+        self._has_curvature = curvature is not None
+        if curvature is None:
             return super().step(current)
         # In z = β^(p−1) d, staying on the constraint is Σ z = 0, as the pair steps need.
         normal = weights[active] ** (p - 1)
