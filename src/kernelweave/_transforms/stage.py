@@ -73,6 +73,8 @@ class Transforms:
 
     def fitted(self, sample: Sample, y: Any, weights: Array) -> Self:
         """Fitted to the rows of nonzero weight that have each view."""
+        if not self:  # as with precomputed kernels, of which a view may have several
+            return self
         steps = list(self.steps)
         for view, (step, table) in enumerate(zip(self.steps, sample.tables, strict=True)):
             rows = np.flatnonzero(weights * sample.present[view])
@@ -103,9 +105,6 @@ class Transforms:
 class _Applied(Transforms):
     def __bool__(self) -> bool:
         return False
-
-    def fitted(self, sample: Sample, y: Any, weights: Array) -> Self:
-        return self
 
 
 def _uses_labels(step: Any) -> bool:

@@ -60,7 +60,8 @@ def _blend(process: GaussianProcess, problem: Problem) -> Array:
     doubt = min(errors / max(_LITTLE_NOISE * spread, 1e-12), 1)
     process.tried_noise = np.maximum(process.tried_noise, _HELD_OUT_NOISE * doubt)
     # From the square root, useless kernels start low and the merely redundant get a chance.
-    accurate = process.optimise(process.held_out, 2, np.sqrt(likely))
+    is_small_part = problem.n_training_rows > _FREE_GROWTH * process.size  # of the fit's time
+    accurate = process.optimise(process.held_out, 5 if is_small_part else 2, np.sqrt(likely), 0.2)
     # On few rows the best view wins partly by luck, and the plain average is the safer bet.
     average = process.evenly(informative | (not informative.any()))
     return likely + doubt * (accurate + 2 * (_FEW_ROWS / process.size) ** 2 * average)
