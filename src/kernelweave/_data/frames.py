@@ -51,6 +51,8 @@ def with_column_names(table: Any, names: list[str] | None) -> Any:
 
 def is_lazy(data: Any) -> bool:
     """Whether this is a Dask collection, or a dict of tables with one among them."""
+    if type(data) is np.ndarray:
+        return False
     tables = data.values() if isinstance(data, Mapping) else [data]
     return any(type(table).__module__.startswith("dask.") for table in tables)
 

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import (
     BaseEstimator,
+    OutlierMixin,
     is_classifier,
     is_clusterer,
     is_outlier_detector,
@@ -175,7 +176,7 @@ def read_rows(estimator: Any, X: Any, view: str | None = None) -> Sample:
     if is_lazy(X):
         refuse_lazy(type(estimator).__name__)
     sample = model.read(X, type(estimator).__name__, view, estimator.allow_absent_columns)
-    if not is_outlier_detector(estimator):  # whose purpose is to meet unusual rows
+    if not isinstance(estimator, OutlierMixin):  # whose purpose is to meet unusual rows
         model.warn_of_drift(sample)
     return sample
 

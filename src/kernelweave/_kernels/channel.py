@@ -1,6 +1,7 @@
 """The way from a view's raw rows to the operands of its kernels."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks, size_of
 from kernelweave._data.sample import Lookup
-from kernelweave._kernels.measures import Dot, Measure, Operand
+from kernelweave._kernels.measures import PANEL_ROWS, Dot, Measure, Operand
 from kernelweave._runtime import compiled
 from kernelweave._transforms.scaling import Scaling
 from kernelweave._transforms.training_view import fill_gaps
@@ -40,6 +41,11 @@ class Channel:
         return not self.is_sparse and self.density <= 0.2
 
     @property
+    def has_zeros(self) -> bool:
+        """As `skips_zeros`, for a lone row, whose time goes to reading the other side."""
+        return not self.is_sparse and self.density <= 0.7
+
+    @property
     def cost(self) -> float:
         """The time of one kernel value, in columns of a dense product."""
         if self.column_means is None:
@@ -56,7 +62,9 @@ class Channel:
         dense_size = table.shape[0] * len(self.column_means) * dtype.itemsize
         return size_of(table) if self.is_sparse else (1 + self.skips_zeros) * dense_size
 
-    def transform(self, table: Table | Lookup, dtype: DTypeLike) -> Table:
+    def transform(
+        self, table: Table | Lookup, dtype: DTypeLike, order: Literal["C", "F"] = "C"
+    ) -> Table:
         """New rows take the training rows' format, sparse or dense, whatever their diag."""
         if isinstance(table, Lookup):
             return table
@@ -66,7 +74,7 @@ class Channel:
             return sparse.vstack(parts, format="csr", dtype=dtype)
         if table.shape[0] == 1:
             return self._shifted(table).astype(dtype, copy=False)
-        out = np.empty(table.shape, dtype)
+        out = np.empty(table.shape, dtype, order)
         for rows in row_chunks(out, self.scaling.least_rows):
             out[rows] = self._shifted(table[rows])
         return out
@@ -91,9 +99,13 @@ class Channel:
         return self.scaling(rows)
 
     def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
-        diag = np.array(measure.diag(values), dtype)
-        if self.skips_zeros and isinstance(measure, Dot) and len(diag) > 1:
-            return Operand(values, diag, nonzeros=compiled.panels.nonzeros(values))
+        diag = np.asarray(measure.diag(values), dtype)
+        # Rows that are stored by column go on the right of a tile, which needs no list of nonzeros.
+        if self.has_zeros and isinstance(values, np.ndarray) and values.flags.c_contiguous:
+            if len(diag) == 1:
+                return Operand(values, diag, active=values[0].nonzero()[0])
+            if len(diag) >= PANEL_ROWS and self.skips_zeros and isinstance(measure, Dot):
+                return Operand(values, diag, nonzeros=compiled.panels.nonzeros(values))
         if not (self.is_sparse and self.shift is not None and isinstance(measure, Dot)):
             return Operand(values, diag)
         offsets = (values @ self.shift - self.shift @ self.shift / 2).astype(dtype)

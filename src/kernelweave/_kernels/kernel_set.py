@@ -14,12 +14,14 @@ from kernelweave._arrays import Array, reciprocal
 from kernelweave._data.sample import Sample
 from kernelweave._kernels import device_tiles, tiles
 from kernelweave._kernels.device_tiles import DeviceRows
-from kernelweave._kernels.measures import Operand
+from kernelweave._kernels.measures import ColumnSum, Operand, UserFunction
 from kernelweave._kernels.members import Group, KernelList, Member
 from kernelweave._kernels.tiles import Rows
 from kernelweave._runtime.devices import Device, DeviceArray
 
 __all__ = ["KernelSet", "Member", "Rows"]
+
+_LONG_ROW = 128  # columns
 
 
 @dataclass
@@ -53,9 +55,12 @@ class KernelSet(KernelList):
         return selected, np.concatenate([bases, products + len(self.members)])
 
     def operands(
-        self, sample: Sample, dtype: DTypeLike, bases: Array | None = None
+        self, sample: Sample, dtype: DTypeLike, bases: Array | None = None, by_column: bool = False
     ) -> list[Operand | None]:
-        """An operand for each group that has one of `bases`, if the sample has its view."""
+        """An operand for each group that has one of `bases`, if the sample has its view.
+
+        `by_column` suits rows that will be on the right of tiles with few rows on the left.
+        """
         values: dict[int, Any] = {}
         operands: list[Operand | None] = []
         for group in self.groups:
@@ -65,9 +70,18 @@ class KernelSet(KernelList):
                 operands.append(None)
                 continue
             if group.channel not in values:
-                values[group.channel] = channel.transform(table, dtype)
+                turned = by_column and self._is_read_by_column(group.channel)
+                values[group.channel] = channel.transform(table, dtype, "F" if turned else "C")
             operands.append(channel.operand(values[group.channel], group.measure, dtype))
         return operands
+
+    def _is_read_by_column(self, position: int) -> bool:
+        """BLAS is faster along long dense rows, and a user's function may count on their order."""
+        channel = self.channels[position]
+        measures = {type(group.measure) for group in self.groups if group.channel == position}
+        if channel.column_means is None or UserFunction in measures:
+            return False
+        return ColumnSum in measures or channel.has_zeros or len(channel.column_means) < _LONG_ROW
 
     def bytes_for(self, sample: Sample, dtype: np.dtype, bases: Array) -> int:
         """What the sample's rows take once they are ready for these base kernels."""
@@ -92,7 +106,7 @@ class KernelSet(KernelList):
         """Attach the normalising terms. `means` holds each row's mean kernel value against the
         training rows, or is None where it cancels out of every score.
         """
-        present = sample.present[self.sources]
+        present = sample.present.take(self.sources, axis=0)
         factors, halves = self.factors[:, None], self.grand_means[:, None] / 2
         known_means = 2 * halves if means is None else means
         terms = np.empty((3, *present.shape), dtype)

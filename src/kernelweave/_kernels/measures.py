@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils.extmath import safe_sparse_dot
 
 from kernelweave._arrays import (
@@ -13,6 +12,7 @@ from kernelweave._arrays import (
     Index,
     Table,
     dense,
+    is_sparse,
     scratch,
     spans,
     squared_norms,
@@ -21,7 +21,8 @@ from kernelweave._arrays import (
 from kernelweave._data.sample import Lookup
 from kernelweave._runtime import compiled
 
-_PANEL_ROWS = 32  # fewer rows than this do not repay laying out the panels
+PANEL_ROWS = 32  # fewer rows than this do not repay laying out the panels
+_COPIED_COLUMNS = 128  # at a time
 
 
 @dataclass
@@ -38,6 +39,9 @@ class Operand:
     # A dense table that is mostly zeros is also held in CSR form, and in panels once needed.
     nonzeros: tuple[Array, Array, Array] | None = None
     panels: Array | None = None
+    # A lone row with many zeros lists its other columns: rows stored by column are read only there.
+    active: Array | None = None
+    from_origin: Array | None = None  # each row's measure with a row of zeros, once needed
 
     def __getitem__(self, rows: Index) -> Self:
         return self.take(rows, {})
@@ -56,7 +60,15 @@ class Operand:
 
 
 def _tile(left: Operand, right: Operand, spare_rows: int = 0) -> Array:
-    return scratch("measure", (len(left.diag) + spare_rows, len(right.diag)), left.diag.dtype)
+    shape, dtype = (len(left.diag) + spare_rows, len(right.diag)), left.diag.dtype
+    return np.empty(shape, dtype) if shape[0] == 1 else scratch("measure", shape, dtype)
+
+
+def _is_lone(left: Operand, right: Operand) -> bool:
+    """Whether one dense row meets rows of its width that are stored by column."""
+    first, second = left.values, right.values
+    are_dense = type(first) is type(second) is np.ndarray
+    return are_dense and second.flags.f_contiguous and first.shape == (1, second.shape[1])
 
 
 class Measure:
@@ -84,13 +96,18 @@ class Measure:
 @dataclass(frozen=True)
 class Dot(Measure):
     def pairs(self, left: Operand, right: Operand) -> Array:
-        if left.nonzeros is not None and len(left.diag) >= _PANEL_ROWS:
+        if left.nonzeros is not None and len(left.diag) >= PANEL_ROWS:
             if right.panels is None:
                 right.panels = compiled.panels.as_panels(right.values)
             out = _tile(left, right, spare_rows=compiled.panels.PANEL // len(right.diag) + 1)
             compiled.panels.multiply(out.ravel(), *left.nonzeros, right.panels, len(right.diag))
             return out[: len(left.diag)]
-        if not sparse.issparse(left.values):
+        if left.active is not None and _is_lone(left, right):
+            out, factors = _tile(left, right), left.values[0].take(left.active)
+            out.fill(0)
+            compiled.tiles.add_rows(out[0], right.values.T, left.active, factors, 0)
+            return out
+        if not is_sparse(left.values):
             return np.matmul(left.values, right.values.T, out=_tile(left, right))
         products = safe_sparse_dot(left.values, right.values.T, dense_output=True)
         if left.offsets is not None and right.offsets is not None:
@@ -98,6 +115,8 @@ class Dot(Measure):
         return np.ascontiguousarray(products)
 
     def diag(self, values: Table) -> Array:
+        if type(values) is np.ndarray and not values.flags.c_contiguous:
+            return np.einsum("ij,ij->i", values, values)  # which follows the order in memory
         return squared_norms(values)
 
 
@@ -109,16 +128,18 @@ class ColumnSum(Measure):
 
     def pairs(self, left: Operand, right: Operand) -> Array:
         first, second = left.values, right.values
-        out = _tile(left, right)
+        out, term = _tile(left, right), getattr(compiled.tiles, self.term)
         out.fill(0)
-        if sparse.issparse(first):
+        if _is_lone(left, right):
+            _add_lone_row(out, left, right, term)
+            return out
+        if is_sparse(first):
             # A column that one side lacks adds |x| to a distance, and nothing to a minimum.
             shared = np.intersect1d(first.indices, second.indices)
             if self.term != "MINIMUM":
                 out += _mass_outside(first, shared)[:, None] + _mass_outside(second, shared)
             first, second = first[:, shared], second[:, shared]
-        term = getattr(compiled.tiles, self.term)
-        for columns in spans(first.shape[1], 128):
+        for columns in spans(first.shape[1], _COPIED_COLUMNS):
             by_row = np.array(dense(first[:, columns]), order="C")
             by_column = np.array(dense(second[:, columns]).T, order="C")
             compiled.tiles.add_column_terms(out, by_row, by_column, term)
@@ -130,13 +151,28 @@ class ColumnSum(Measure):
         return np.zeros(values.shape[0], values.dtype)
 
     def mean(self, values: Table, share: Array) -> float:
-        if self.term != "MANHATTAN" or sparse.issparse(values):
+        if self.term != "MANHATTAN" or is_sparse(values):
             return super().mean(values, share)
         # Each gap between neighbours in a sorted column is crossed by the pairs that it divides.
         columns = np.ascontiguousarray(values.T)
         ordered = share[np.argsort(columns, axis=1)] if np.ptp(share) else share
         below = np.cumsum(ordered, axis=-1)[..., :-1]
         return float(2 * (np.diff(np.sort(columns, axis=1)) * (below * (1 - below))).sum())
+
+
+def _add_lone_row(out: Array, left: Operand, right: Operand, term: int) -> None:
+    add, row, columns = compiled.tiles.add_column_terms, left.values, right.values.T
+    if left.active is None or len(left.active) > min(len(columns) // 5, _COPIED_COLUMNS):
+        add(out, row, columns, term)
+        return
+    # The row differs from the origin in few columns, so only their terms need replacing.
+    if right.from_origin is None:
+        add(out, np.zeros_like(row), columns, term)
+        right.from_origin = out[0].copy()
+    ends, sums = np.zeros((2, len(left.active)), row.dtype), np.zeros((2, out.size), out.dtype)
+    ends[0] = row[0].take(left.active)
+    add(sums, ends, columns.take(left.active, axis=0), term)
+    np.add(right.from_origin - sums[1], sums[0], out=out[0])
 
 
 def _mass_outside(table: Table, columns: Array) -> Array:

@@ -63,11 +63,14 @@ def _measures(
     kernels: KernelList, left: Rows, right: Rows, bases: Array
 ) -> Iterator[tuple[int, Array, Operand, Operand]]:
     """For each of these base kernels: its position, its measure's tile and both operands."""
+    wanted = bases.tolist()
     for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
-        wanted = [k for k in group.members if bases[k]]
-        if wanted and first is not None and second is not None:
-            measure = group.measure.tile(first, second)
-            for k in wanted:
+        if first is None or second is None:
+            continue
+        measure = None
+        for k in group.members:
+            if wanted[k]:
+                measure = group.measure.tile(first, second) if measure is None else measure
                 yield k, measure, first, second
 
 
@@ -77,7 +80,8 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
     weighted = left.terms * weights[:, None].astype(dtype)
     out = scratch("combined", (len(left), len(right)), dtype)
     if left.carries or right.carries:
-        by_row, by_column = weighted[1:, used], right.terms[:0:-1, used]
+        kept = slice(None) if used.all() else used  # a mask would copy the terms of every column
+        by_row, by_column = weighted[:0:-1, kept], right.terms[1:, kept]
         np.matmul(by_row.reshape(-1, len(left)).T, by_column.reshape(-1, len(right)), out=out)
     else:
         out.fill(0)

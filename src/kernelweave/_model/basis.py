@@ -77,16 +77,18 @@ class Basis:
         kernels, reference = self.kernels, self.reference
         if dtype not in self._prepared:
             size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.members), bool))
-            rows = self._rows(slice(None), dtype) if resources.memory.allows(2 * size) else None
+            has_room, by_column = resources.memory.allows(2 * size), resources.device.is_host
+            rows = self._rows(slice(None), dtype, by_column) if has_room else None
             others = None if reference is None else kernels.operands(reference.sample, dtype)
             self._prepared[dtype] = rows, others
         rows = self._prepared[dtype][0]
         return None if rows is None else kernels.hold(rows, resources.device)
 
-    def _rows(self, part: slice, dtype: np.dtype) -> Rows:
+    def _rows(self, part: slice, dtype: np.dtype, by_column: bool = False) -> Rows:
         centres = self.centres.take(part)
         means = None if self.means is None else self.means[:, part]
-        return self.kernels.rows(centres, self.kernels.operands(centres, dtype), means, dtype)
+        operands = self.kernels.operands(centres, dtype, by_column=by_column)
+        return self.kernels.rows(centres, operands, means, dtype)
 
     def blocks(
         self, prepared: Rows | None, dtype: np.dtype, width: int, resources: Resources
@@ -95,11 +97,11 @@ class Basis:
         device = resources.device
         if prepared is None or not (device.is_host or isinstance(prepared, DeviceRows)):
             width = min(width, rows_at_once(self.centres, resources))
+        elif width >= len(prepared):
+            yield slice(0, len(prepared)), prepared
+            return
         for part in spans(len(self.centres), width):
-            if prepared is None:
-                rows = self._rows(part, dtype)
-            else:
-                rows = prepared if width >= len(prepared) else prepared[part]
+            rows = self._rows(part, dtype) if prepared is None else prepared[part]
             yield part, self.kernels.put(rows, device)
 
     def embed(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:

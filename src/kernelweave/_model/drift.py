@@ -45,6 +45,12 @@ class Range:
     def fault(self, table: Table) -> str | None:
         """What sets these new rows apart. The fewer they are, the more it takes."""
         values, n_rows = entries(table), table.shape[0]
+        lower, upper = self.lower, self.upper
+        if len(lower) > 1:
+            lower, upper = per_entry(table, lower), per_entry(table, upper)
+        inside = np.count_nonzero((values >= lower) & (values <= upper))
+        if inside >= values.size * (1 - _MOST_OUTSIDE):  # which leaves too few for either fault
+            return None
         n_gaps = np.count_nonzero(values != values)
         usual = self.gaps + (self.most_gaps - self.gaps) / n_rows**0.5 + _MOST_GAPS / 2
         if (gaps := n_gaps / n_rows / table.shape[1]) > max(usual, _MOST_GAPS):
@@ -52,9 +58,6 @@ class Range:
                 f"is mostly gaps ({gaps:.0%} of its values, against {self.gaps:.0%} in training), "
                 "which are filled with the training means"
             )
-        lower, upper = self.lower, self.upper
-        if len(lower) > 1:
-            lower, upper = per_entry(table, lower), per_entry(table, upper)
         margin = np.where(upper > lower, (upper - lower) * (3 / n_rows), np.inf)
         outside = np.count_nonzero((values < lower - margin) | (values > upper + margin))
         known = (n_rows * table.shape[1] if len(self.lower) > 1 else values.size) - n_gaps
@@ -94,7 +97,7 @@ def _numbers(sample: Sample) -> list[Table | None]:
     tables: list[Table | None] = []
     table: Any
     for table, present in zip(sample.tables, sample.present, strict=True):
-        rows = evenly_spaced(np.flatnonzero(present), _MOST_ROWS)
+        rows = evenly_spaced(present.nonzero()[0], _MOST_ROWS)
         if isinstance(table, Lookup) or not len(rows):
             table = None
         elif isinstance(table, Records):

@@ -62,17 +62,19 @@ class Planes:
         """Each kernel's position and its part of the scores, (n_rows, n_scores)."""
         kernels = self.kernels
         operands = kernels.operands(sample, np.float64)
-        scales = kernels.rows(sample, operands, None, np.float64).terms[0]
+        scales = kernels.factors  # for the rows that have the view
+        if kernels.normalize == "sphere":
+            scales = kernels.rows(sample, operands, None, np.float64).terms[0, :, :, None]
         for group, operand in zip(kernels.groups, operands, strict=True):
             channel = kernels.channels[group.channel]
             for k in group.members:
-                part = np.outer(~sample.present[channel.source], self.absent[k])
+                products: Any = 0.0
                 if operand is not None:
                     products = operand.values @ self.normals[k]
                     if channel.is_sparse and channel.shift is not None:
                         products -= channel.shift @ self.normals[k]
-                    part += scales[k, :, None] * products
-                yield k, part
+                    products *= scales[k]
+                yield k, np.where(sample.present[channel.source, :, None], products, self.absent[k])
 
 
 def weighted_sum(channel: Channel, sample: Sample, factors: Array) -> Array:
@@ -141,10 +143,15 @@ class Expansion:
         prepared = None if basis is None else basis.prepare(dtype, resources)
 
         def spread(rows: slice, kernels: KernelSet, parts: Iterator[tuple[int, Array]]) -> None:
-            shares = kernels.view_shares(n_views) if n_views else None
+            if not n_views:
+                total = out[rows, 0]
+                for _, part in parts:
+                    total += part
+                return
+            shares = kernels.view_shares(n_views)
             for k, part in parts:
-                for view in [0] if shares is None else np.flatnonzero(shares[k]).tolist():
-                    out[rows, view] += part if shares is None else shares[k, view] * part
+                for view in np.flatnonzero(shares[k]).tolist():
+                    out[rows, view] += shares[k, view] * part
 
         def add(rows: slice) -> None:
             block = sample if len(sample) <= height else sample.take(rows)
@@ -164,14 +171,14 @@ class Expansion:
     ) -> Iterator[tuple[int, Array]]:
         """Terms that add up to the scores. With `apart`, each term comes from a single kernel."""
         assert self.basis is not None
-        kernels, device, used = self.basis.kernels, resources.device, self.weights.sum(axis=0) > 0
+        kernels, device = self.basis.kernels, resources.device
         for columns, centres in blocks:
             resources.check()
             coef = device.put(self.coef[columns], rows.dtype)
             if len(self.weights) == 1 and not apart:
                 yield 0, device.get(kernels.combined(rows, centres, self.weights[0]) @ coef)
             else:
-                for k, tile in kernels.each(rows, centres, used):
+                for k, tile in kernels.each(rows, centres, self.weights.sum(axis=0) > 0):
                     yield k, device.get(tile @ coef) * self.weights[:, k]
 
 

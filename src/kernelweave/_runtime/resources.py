@@ -9,7 +9,6 @@ from typing import Any, Self, TypeVar
 
 from joblib import cpu_count, effective_n_jobs
 from threadpoolctl import ThreadpoolController
-from tqdm import tqdm
 
 from kernelweave._checks import check_number
 from kernelweave._runtime.devices import open_device
@@ -37,7 +36,7 @@ class _SerialBlas:
         with self._lock:
             if self._users == 0:
                 self._original = [library.num_threads for library in _blas_libraries()]
-                self.set_threads(1)
+                self._change_threads([1] * len(self._original))
             self._users += 1
             return max(self._original, default=1 << 10)
 
@@ -45,8 +44,12 @@ class _SerialBlas:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                for library, count in zip(_blas_libraries(), self._original, strict=True):
-                    _set_threads(library, count)
+                self._change_threads(self._original)
+
+    def _change_threads(self, counts: list[int]) -> None:
+        for library, count in zip(_blas_libraries(), counts, strict=True):
+            if library.num_threads != count:  # asking is much quicker than setting
+                _set_threads(library, count)
 
     def set_threads(self, count: int) -> None:
         for library in _blas_libraries():
@@ -83,7 +86,7 @@ class Resources:
         verbose: int = 0,
         device: Any = "cpu",
     ) -> None:
-        if n_jobs is not None:
+        if not (n_jobs is None or type(n_jobs) is int):
             check_number("n_jobs", n_jobs, whole=True)
         if n_jobs == 0:
             raise ValueError("n_jobs=0 leaves no thread to work; use -1 for every core.")
@@ -94,18 +97,23 @@ class Resources:
         self._cancelled = False
         self._mapping = False
         self._pool: ThreadPoolExecutor | None = None
-        self._bar: tqdm | None = None
+        self._bar: Any = None
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self._blas_threads = _BLAS.enter()
+        self._stack = stack = ExitStack()
+        self._blas_threads = _BLAS.enter()
+        try:
             stack.callback(_BLAS.leave)
             self.device.n_threads = self.n_threads
             self.device.use(stack)
             if self._verbose:
+                from tqdm import tqdm
+
                 bar_format = "{desc}{n:,} steps [{elapsed}{postfix}]"
                 self._bar = stack.enter_context(tqdm(bar_format=bar_format, miniters=0))
-            self._stack = stack.pop_all()
+        except BaseException:
+            stack.close()
+            raise
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
