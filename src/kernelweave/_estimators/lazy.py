@@ -5,7 +5,6 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from sklearn.metrics import accuracy_score
 
 from kernelweave._arrays import Array
 from kernelweave._data.frames import is_lazy
@@ -53,6 +52,8 @@ def lazy_r2(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
 
 
 def _hits(y: Any, predicted: Array, weights: Array) -> tuple:
+    from sklearn.metrics import accuracy_score  # slow to import, and predictions do not need it
+
     return weights.sum(), accuracy_score(y, predicted, normalize=False, sample_weight=weights)
 
 

@@ -3,7 +3,7 @@
 `CLASSES` holds the only classes that are ever built from a file.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from math import isfinite
 from os import PathLike, fspath
@@ -33,16 +33,31 @@ from kernelweave._model.basis import CombinedKernel
 from kernelweave._runtime.devices import check_device_name
 from kernelweave._runtime.resources import Resources
 
+_ESTIMATORS = [name for name in kernelweave.__all__ if name[0].isupper() and name != "Signature"]
 _SETTINGS = [
     getattr(module, name)
-    for module in (kernelweave, kernels, transforms, weights)
+    for module in (kernels, transforms, weights)
     for name in module.__all__
-    if name[0].isupper()
-    and issubclass(getattr(module, name), BaseEstimator)
-    and name != "Signature"
+    if name[0].isupper() and issubclass(getattr(module, name), BaseEstimator)
 ]
-CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_SETTINGS, Precomputed)}
-CLASSES |= {name: record.kind for name, record in RECORDS.items()}
+_PARTS: dict[str, Any] = {kind.__name__: kind for kind in (*_SETTINGS, Precomputed)}
+_PARTS |= {name: record.kind for name, record in RECORDS.items()}
+
+
+class _Classes(Mapping[str, Any]):
+    """By name. An estimator is imported only once a file names it."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(kernelweave, name) if name in _ESTIMATORS else _PARTS[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*_ESTIMATORS, *_PARTS])
+
+    def __len__(self) -> int:
+        return len(_ESTIMATORS) + len(_PARTS)
+
+
+CLASSES = _Classes()
 _MOST_MENTIONS, _TWISTER_WORDS = 100, 624
 
 

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from kernelweave._arrays import Array, dense, entries, reciprocal, secant
 from kernelweave._checks import check_number
 from kernelweave._data.sample import as_table
+from kernelweave._kernels.cold_start import in_numpy
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand, Stored, UserFunction
 from kernelweave._runtime import compiled
 
@@ -61,7 +62,10 @@ class Kernel(BaseEstimator):
     ) -> None:
         """out += the kernel's values, scaled by one factor for each row and each column."""
         values = self._values(measure, left.diag[:, None], right.diag)
-        compiled.tiles.add_scaled(out, values, rows, columns)
+        if in_numpy():
+            out += rows[: len(out), None] * columns[: out.shape[1]] * values
+        else:
+            compiled.tiles.add_scaled(out, values, rows, columns)
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
         """The kernel's values times a vector."""
@@ -174,7 +178,11 @@ class Exponential(Kernel):
     def _add(
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
-        compiled.tiles.add_exp(out, measure, *self._exponent(left.diag, right.diag), rows, columns)
+        if in_numpy():
+            super()._add(out, measure, left, right, rows, columns)
+        else:
+            exponent = self._exponent(left.diag, right.diag)
+            compiled.tiles.add_exp(out, measure, *exponent, rows, columns)
 
     def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
         slope, rows, columns = self._exponent(left_diag, right_diag)

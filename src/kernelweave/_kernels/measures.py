@@ -19,6 +19,7 @@ from kernelweave._arrays import (
     with_entries,
 )
 from kernelweave._data.sample import Lookup
+from kernelweave._kernels import cold_start
 from kernelweave._runtime import compiled
 
 PANEL_ROWS = 32  # fewer rows than this do not repay laying out the panels
@@ -128,10 +129,10 @@ class ColumnSum(Measure):
 
     def pairs(self, left: Operand, right: Operand) -> Array:
         first, second = left.values, right.values
-        out, term = _tile(left, right), getattr(compiled.tiles, self.term)
+        out = _tile(left, right)
         out.fill(0)
         if _is_lone(left, right):
-            _add_lone_row(out, left, right, term)
+            self._add_lone_row(out, left, right)
             return out
         if is_sparse(first):
             # A column that one side lacks adds |x| to a distance, and nothing to a minimum.
@@ -142,8 +143,29 @@ class ColumnSum(Measure):
         for columns in spans(first.shape[1], _COPIED_COLUMNS):
             by_row = np.array(dense(first[:, columns]), order="C")
             by_column = np.array(dense(second[:, columns]).T, order="C")
-            compiled.tiles.add_column_terms(out, by_row, by_column, term)
+            self._add(out, by_row, by_column)
         return out
+
+    def _add(self, out: Array, by_row: Array, by_column: Array) -> None:
+        if cold_start.in_numpy():
+            cold_start.add_column_terms(out, by_row, by_column, self.term)
+        else:
+            loops = compiled.tiles
+            loops.add_column_terms(out, by_row, by_column, getattr(loops, self.term))
+
+    def _add_lone_row(self, out: Array, left: Operand, right: Operand) -> None:
+        row, columns, active = left.values, right.values.T, left.active
+        if active is None or len(active) > min(len(columns) // 5, _COPIED_COLUMNS):
+            self._add(out, row, columns)
+            return
+        # The row differs from the origin in few columns, so only their terms need replacing.
+        if right.from_origin is None:
+            self._add(out, np.zeros_like(row), columns)
+            right.from_origin = out[0].copy()
+        ends, sums = np.zeros((2, len(active)), row.dtype), np.zeros((2, out.size), out.dtype)
+        ends[0] = row[0].take(active)
+        self._add(sums, ends, columns.take(active, axis=0))
+        np.add(right.from_origin - sums[1], sums[0], out=out[0])
 
     def diag(self, values: Table) -> Array:
         if self.term == "MINIMUM":
@@ -158,21 +180,6 @@ class ColumnSum(Measure):
         ordered = share[np.argsort(columns, axis=1)] if np.ptp(share) else share
         below = np.cumsum(ordered, axis=-1)[..., :-1]
         return float(2 * (np.diff(np.sort(columns, axis=1)) * (below * (1 - below))).sum())
-
-
-def _add_lone_row(out: Array, left: Operand, right: Operand, term: int) -> None:
-    add, row, columns = compiled.tiles.add_column_terms, left.values, right.values.T
-    if left.active is None or len(left.active) > min(len(columns) // 5, _COPIED_COLUMNS):
-        add(out, row, columns, term)
-        return
-    # The row differs from the origin in few columns, so only their terms need replacing.
-    if right.from_origin is None:
-        add(out, np.zeros_like(row), columns, term)
-        right.from_origin = out[0].copy()
-    ends, sums = np.zeros((2, len(left.active)), row.dtype), np.zeros((2, out.size), out.dtype)
-    ends[0] = row[0].take(left.active)
-    add(sums, ends, columns.take(left.active, axis=0), term)
-    np.add(right.from_origin - sums[1], sums[0], out=out[0])
 
 
 def _mass_outside(table: Table, columns: Array) -> Array:

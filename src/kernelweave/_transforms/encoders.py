@@ -5,19 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from string import punctuation
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import OneHotEncoder, normalize
 
 from kernelweave._arrays import Array, Table, dense, reciprocal
 from kernelweave._checks import listing, warn
 from kernelweave._data.records import CATEGORY, DATE, MOST_CATEGORIES, NUMBER, TEXT, VECTOR, Records
 from kernelweave._transforms.pretrained import Pretrained
 from kernelweave._transforms.training_view import as_float, column_moments
+
+if TYPE_CHECKING:  # slow to import, and a model of numbers does not need them
+    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.preprocessing import OneHotEncoder
 
 _PERIODS = np.array([365.2425, 7.0, 1.0])  # in days
 _WIDEST_DENSE = 500
@@ -105,7 +107,9 @@ class Categories:
         return [f"={level}" for level in self.levels]
 
     @cached_property
-    def _encoder(self) -> OneHotEncoder:
+    def _encoder(self) -> "OneHotEncoder":
+        from sklearn.preprocessing import OneHotEncoder
+
         levels = np.array(self.levels, object)
         return OneHotEncoder(categories=[levels], handle_unknown="ignore").fit(levels[:1, None])
 
@@ -141,6 +145,8 @@ class Terms:
     @classmethod
     def learn(cls, unit: str, texts: Array) -> Self:
         """From the distinct texts, so that repeating a row is the same as weighting it."""
+        from sklearn.feature_extraction.text import CountVectorizer
+
         if not any(map(CountVectorizer(**_ANALYSERS[unit]).build_analyzer(), texts)):
             return cls(unit, [], np.zeros(0))
         counter = CountVectorizer(**_ANALYSERS[unit])
@@ -151,7 +157,9 @@ class Terms:
         return cls(unit, counter.get_feature_names_out()[kept].tolist(), rarity)
 
     @cached_property
-    def _counter(self) -> CountVectorizer:
+    def _counter(self) -> "CountVectorizer":
+        from sklearn.feature_extraction.text import CountVectorizer
+
         return CountVectorizer(vocabulary=self.terms, dtype=np.float64, **_ANALYSERS[self.unit])
 
     @cached_property
@@ -162,6 +170,8 @@ class Terms:
         return {"unit": self.unit, "terms": self.terms, "rarity": self.rarity}
 
     def __call__(self, texts: Array) -> Table:
+        from sklearn.preprocessing import normalize
+
         counts = _counted(self._counter.transform, self.unit, texts)
         counts.data = (1 + np.log(counts.data)) * self.rarity[counts.indices]
         return normalize(counts, copy=False)
@@ -169,6 +179,8 @@ class Terms:
 
 def _counted(count: Callable[[Any], Any], unit: str, texts: Array) -> Table:
     """Character n-grams lie within words, so each distinct word need be cut up only once."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
     if unit == "words" or not any(text.split() for text in texts):
         return sparse.csr_array(count(texts))
     splitter = CountVectorizer(analyzer=str.split)

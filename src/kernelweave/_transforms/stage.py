@@ -6,8 +6,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
-from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
@@ -127,6 +125,10 @@ def _input(step: Any, table: Table) -> Any:
         return table
     if set(table.kinds) <= {NUMBER, VECTOR} and not isinstance(step, Encoding):
         return Encoding.learn(table, np.ones(table.shape[0])).transform(table.frame)
+    # These are slow to import, and a model of numbers does not need them.
+    from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+    from sklearn.pipeline import FeatureUnion, Pipeline
+
     while isinstance(step, Pipeline | FeatureUnion):
         step = step[0] if isinstance(step, Pipeline) else step.transformer_list[0][1]
     if isinstance(step, CountVectorizer | HashingVectorizer):
