@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from scipy import sparse
 
-from kernelweave._arrays import Array, Index, Table, all_finite
+from kernelweave._arrays import Array, Index, Table
 from kernelweave._checks import listing, warn
 from kernelweave._data.columns import (
     count_columns,
@@ -25,8 +25,6 @@ from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import Aligned, align, is_tables
 from kernelweave._data.records import CATEGORY, DATE, NUMBER, TEXT, Records, kind_of, written_order
 from kernelweave._data.sample import Sample, as_table, find_present
-
-_FEW_ROWS = 32
 
 
 @dataclass
@@ -153,9 +151,9 @@ class Layout:
         With `only`, a frame need not hold the other views' columns. With `allow_absent`, the
         columns that it lacks are gaps.
         """
-        if only is None and self._is_plain(X):
-            present = np.ones((len(self.columns), len(X)), bool)
-            return Sample([X[:, columns] for columns in self.columns], present)
+        if only is None and self._is_plain_row(X):
+            present = np.ones((len(self.columns), 1), bool)
+            return Sample([X[:, columns] for columns in self.columns], present, is_plain_row=True)
         if is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
@@ -172,11 +170,10 @@ class Layout:
         refuse_empty_rows(present, ids, what)
         return Sample(tables, present)
 
-    def _is_plain(self, X: Any) -> bool:
-        """Whether X is a few rows of finite floats, which one check clears for all views."""
-        if self.kinds or type(X) is not np.ndarray or X.shape[1:] != (self.width,):
+    def _is_plain_row(self, X: Any) -> bool:
+        if self.kinds or type(X) is not np.ndarray or X.shape != (1, self.width):
             return False
-        return 0 < len(X) <= _FEW_ROWS and X.dtype.kind == "f" and all_finite(X)
+        return X.dtype.kind in "fiub" and bool(np.count_nonzero(np.isfinite(X)) == self.width)
 
     def _from_tables(self, X: Aligned, allow_absent: bool) -> list[Table | None]:
         tables: list[Table | None] = [None] * len(self.names)

@@ -42,10 +42,14 @@ class Lookup:
 
 @dataclass
 class Sample:
-    """A table for each view (None if no row has it), and which rows have it: (n_views, n_rows)."""
+    """A table for each view (None if no row has it), and which rows have it: (n_views, n_rows).
+
+    `is_plain_row` vouches for one dense row with every view and no gaps, which needs fewer checks.
+    """
 
     tables: list[Table | Lookup | None]
     present: Array
+    is_plain_row: bool = False
 
     def __len__(self) -> int:
         return self.present.shape[1]

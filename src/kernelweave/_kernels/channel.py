@@ -80,16 +80,23 @@ class Channel:
             out[rows] = self._shifted(table[rows])
         return out
 
-    def _shifted(self, rows: Table) -> Array:
+    def transform_plain_row(self, row: Array, dtype: DTypeLike) -> Table:
+        """As `transform`, for one dense row without gaps."""
+        if self.is_sparse:
+            return self.transform(row, dtype)
+        row = row if self.columns is None else row[:, self.columns]
+        return self._shifted(row, has_gaps=False).astype(dtype, copy=False)
+
+    def _shifted(self, rows: Table, has_gaps: bool = True) -> Array:
         """Shifting in float64, before any cast, is what keeps float32's digits."""
-        values = dense(self._scaled(rows))
+        values = dense(self._scaled(rows, has_gaps))
         if self.shift is not None:
             values -= self.shift
         return values
 
-    def _scaled(self, rows: Table) -> Table:
+    def _scaled(self, rows: Table, has_gaps: bool = True) -> Table:
         assert self.column_means is not None
-        rows = fill_gaps(rows, self.column_means)
+        rows = fill_gaps(rows, self.column_means) if has_gaps else rows.astype(np.float64)
         if self.unseen is not None:
             np.copyto(entries(rows), 0, where=per_entry(rows, self.unseen))
         if self.non_negative and (entries(rows) < 0).any():

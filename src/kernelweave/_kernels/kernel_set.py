@@ -65,11 +65,13 @@ class KernelSet(KernelList):
         operands: list[Operand | None] = []
         for group in self.groups:
             channel = self.channels[group.channel]
-            table = sample.tables[channel.source]
+            table: Any = sample.tables[channel.source]
             if table is None or (bases is not None and not bases[group.members].any()):
                 operands.append(None)
                 continue
-            if group.channel not in values:
+            if group.channel not in values and sample.is_plain_row:
+                values[group.channel] = channel.transform_plain_row(table, dtype)
+            elif group.channel not in values:
                 turned = by_column and self._is_read_by_column(group.channel)
                 values[group.channel] = channel.transform(table, dtype, "F" if turned else "C")
             operands.append(channel.operand(values[group.channel], group.measure, dtype))

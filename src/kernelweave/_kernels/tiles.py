@@ -80,14 +80,15 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
     weighted = left.terms * weights[:, None].astype(dtype)
     out = scratch("combined", (len(left), len(right)), dtype)
     if left.carries or right.carries:
-        kept = slice(None) if used.all() else used  # a mask would copy the terms of every column
+        # A mask would copy the terms of every column.
+        kept = slice(None) if np.count_nonzero(used) == len(used) else used
         by_row, by_column = weighted[:0:-1, kept], right.terms[1:, kept]
         np.matmul(by_row.reshape(-1, len(left)).T, by_column.reshape(-1, len(right)), out=out)
     else:
         out.fill(0)
+    members, rows, columns = kernels.members, weighted[0], right.terms[0]
     for k, measure, first, second in _measures(kernels, left, right, used):
-        formula = kernels.members[k].formula
-        formula._add(out, measure, first, second, weighted[0, k], right.terms[0, k])
+        members[k].formula._add(out, measure, first, second, rows[k], columns[k])
     return out
 
 

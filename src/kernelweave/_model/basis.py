@@ -35,9 +35,14 @@ class Basis:
 
     def __post_init__(self) -> None:
         self._prepared: dict[np.dtype, tuple[Rows | None, Any]] = {}
+        self._plain: dict[np.dtype, Rows] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_prepared": {}}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
     def of(cls, gram: Gram, rows: Array, used: Array, *, cancels: bool) -> tuple[Self, Array]:
@@ -113,6 +118,11 @@ class Basis:
         if self.reference is not None:
             others, shares = self._prepared[dtype][1], self.reference.shares(kernels)
             means = row_means(kernels, operands, others, shares, len(sample), dtype, resources)
+        elif sample.is_plain_row and kernels.normalize != "sphere":  # all such have the same terms
+            if dtype not in self._plain:
+                self._plain[dtype] = kernels.rows(sample, [], None, dtype)
+            plain = self._plain[dtype]
+            return kernels.put(Rows(operands, plain.terms, plain.carries), resources.device)
         return kernels.put(kernels.rows(sample, operands, means, dtype), resources.device)
 
     def combined(self, sample: Sample, weights: Array, resources: Resources) -> Array:

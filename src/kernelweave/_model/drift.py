@@ -94,10 +94,12 @@ class Ranges:
 
 def _numbers(sample: Sample) -> list[Table | None]:
     """The columns of numbers of each table, on some of the rows that have it."""
+    if sample.is_plain_row:
+        return sample.tables
     tables: list[Table | None] = []
     table: Any
     for table, present in zip(sample.tables, sample.present, strict=True):
-        rows = evenly_spaced(present.nonzero()[0], _MOST_ROWS)
+        rows = evenly_spaced(np.flatnonzero(present), _MOST_ROWS)
         if isinstance(table, Lookup) or not len(rows):
             table = None
         elif isinstance(table, Records):

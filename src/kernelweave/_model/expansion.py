@@ -76,7 +76,10 @@ class Planes:
                     if channel.is_sparse and channel.shift is not None:
                         products -= channel.shift @ self.normals[k]
                     products *= scales[k]
-                yield k, np.where(sample.present[channel.source, :, None], products, self.absent[k])
+                if not sample.is_plain_row:
+                    present = sample.present[channel.source, :, None]
+                    products = np.where(present, products, self.absent[k])
+                yield k, products
 
 
 def weighted_sum(channel: Channel, sample: Sample, factors: Array) -> Array:

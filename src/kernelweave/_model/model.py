@@ -129,7 +129,7 @@ class Model:
             refuse_empty_rows(sample.present, None, f"View {view!r}")
             return sample
         sample = layout.read(X, reader, None, allow_absent)
-        if not sample.present[self.always_present].all():
+        if not (sample.is_plain_row or sample.present[self.always_present].all()):
             counts = zip(
                 layout.table_views(),
                 (~sample.present).sum(axis=1) * self.always_present,
