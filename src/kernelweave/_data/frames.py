@@ -86,4 +86,4 @@ def column_names(table: Any) -> list[str] | None:
     if not isinstance(table, pd.DataFrame):
         names = table.column_names if isinstance(table, _NamedColumns) else None
         return None if names is None else names.tolist()
-    return [str(label) for label in table.columns]
+    return [str(label) for label in table.columns.tolist()]

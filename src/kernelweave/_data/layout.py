@@ -220,10 +220,11 @@ def _within_view(column: str, view: str) -> str:
 
 def _as_given(view: str, wanted: list[str], given: pd.Index) -> list[str]:
     """`rna:TP53` and `TP53` stand for each other, if only one side puts views before names."""
-    if not given.isin(wanted).any():
+    known = set(given.tolist())
+    if known.isdisjoint(wanted):
         bare = [_within_view(column, view) for column in wanted]
         for names in (bare, [f"{view}:{column}" for column in bare]):
-            wanted = names if given.isin(names).any() else wanted
+            wanted = wanted if known.isdisjoint(names) else names
     return wanted
 
 

@@ -97,6 +97,9 @@ def as_table(data: Any, name: str) -> Table:
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if isinstance(data := as_pandas(data), pd.DataFrame):
+        dtypes = set(data.dtypes.to_numpy())
+        if data.size and all(isinstance(one, np.dtype) and one.kind in "fiu" for one in dtypes):
+            return data.to_numpy(np.result_type(*dtypes))  # check_array is slow for each column
         data = _with_numbers(data, name)
         if data.size and all(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
             data = _sparse_frame_values(data)
