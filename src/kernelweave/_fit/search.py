@@ -20,6 +20,13 @@ from kernelweave.weights._resolve import Fixed
 # rows than c does, and tens of factorisations.
 TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
 _CALIBRATION_ROWS, _CALIBRATION_PER_CLASS = (1000, 5000), 20
+_LEAST_GAIN = 3e-3  # the share of the loss that a rung of a ladder must save
+
+
+class Ladder(list[float]):
+    """Strengths along which the held-out loss has one valley, so that few need be tried. That
+    holds of a squared error, but not of a log loss, which a few rows can decide.
+    """
 
 
 @dataclass
@@ -137,19 +144,29 @@ class Search:
         return np.unique(numbers)[: int(np.ceil(wanted * n_folds / size)), None] == numbers
 
     def _best(self, choice: Choice, learn: Callable[..., LearnedWeights] | None) -> Choice:
-        """Each strength in turn, from the solution of the one before."""
-        small, tried = self._sample(TUNING_ROWS), []
+        """Each strength in turn, from the solution of the one before. On a ladder, from the middle
+        for as long as the loss falls.
+        """
+        small, strengths = self._sample(TUNING_ROWS), choice.strengths
+        climbs, best = isinstance(strengths, Ladder) and learn is None, None
+        first, least = (len(strengths) - 1) // 2 if climbs else 0, np.inf
         learned = self._moved(choice.learned, small)
-        for strength in choice.strengths:
-            learned = learned if learn is None else learn(small, strength, learned)
-            small.gram.resources.announce(f"Trying {strength:g}")
-            scores, coef = small.held_out(learned.weights, strength, learned.coef)
-            learned = replace(learned, coef=coef)
-            tried.append(
-                (small.targets.outcome.loss(small.targets, scores), strength, learned, scores)
-            )
-        _, strength, learned, scores = min(tried, key=lambda entry: entry[0])
-        return Choice(self._kept(learned, small, choice.learned.coef), [strength], scores)
+        for way in (strengths[first:], strengths[:first][::-1]):
+            for strength in way:
+                learned = learned if learn is None else learn(small, strength, learned)
+                small.gram.resources.announce(f"Trying {strength:g}")
+                scores, coef = small.held_out(learned.weights, strength, learned.coef)
+                learned = replace(learned, coef=coef)
+                loss = small.targets.outcome.loss(small.targets, scores)
+                if best is None or loss < least * (1 - _LEAST_GAIN * climbs):
+                    best, least = Choice(learned, [strength], scores), loss
+                elif climbs:
+                    break
+            assert best is not None
+            if best.strengths[0] > strengths[first]:
+                break
+        assert best is not None
+        return replace(best, learned=self._kept(best.learned, small, choice.learned.coef))
 
     def _moved(self, learned: LearnedWeights, trial: Trial) -> LearnedWeights:
         """For use on this trial. Coefficients belong to the rows that they were solved on."""

@@ -8,8 +8,10 @@ import numpy as np
 
 from kernelweave._arrays import Array, scratch
 from kernelweave._data.sample import Lookup, Sample
+from kernelweave._gram.interleaved import fill_stack
 from kernelweave._gram.matrix import Matrix, StoredMatrix, SumOf, TiledMatrix, fill_symmetric
 from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
+from kernelweave._kernels.device_tiles import turn
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
@@ -20,6 +22,7 @@ _STACK_SHARE = 0.5  # of the free memory: the rest is for the combined matrix an
 _MATRIX_SHARE = 0.6
 # Past this size, computing just the rows that the solver asks for beats computing them all.
 _MOST_STORED_ROWS = 5000
+_FEW_COLUMNS = 8
 
 
 class Gram:
@@ -201,12 +204,15 @@ class Gram:
         left, right = self.rows(everything)[rows], self.rows(everything)[columns]
         shape = (self.n_kernels, len(left), len(right))
         out = np.empty(shape, self.dtype) if out is None else out.reshape(shape)
+        if fill_stack(out, self.kernels, left, right):
+            return out
         device = self.resources.device
-        right, in_place = self.kernels.put(right, device), out if device.is_host else None
-        for k, tile in self.kernels.each(left, right, everything, in_place):
-            if in_place is None:
-                out[k] = device.get(tile)
-            self.resources.check()
+        with turn(self.kernels, device):
+            right, in_place = self.kernels.put(right, device), out if device.is_host else None
+            for k, tile in self.kernels.each(left, right, everything, in_place):
+                if in_place is None:
+                    out[k] = device.get(tile)
+                self.resources.check()
         return out
 
     def total(self, term: Callable[[Array, slice, slice], Array]) -> Array:
@@ -253,23 +259,31 @@ class Gram:
     def _against(self, stack: Array, tile: Array) -> Array:
         return stack.reshape(len(stack), -1) @ tile.astype(self.dtype).ravel()
 
-    def times(self, coef: Array) -> Array:
-        """K_k @ coef for each kernel, as (m, n, n_columns)."""
+    def times(self, coef: Array, kernels: Array | None = None) -> Array:
+        """K_k @ coef for each kernel, or for those at these positions, as (m, n, n_columns)."""
         coef = coef.astype(self.dtype)
+        chosen = np.arange(self.n_kernels)[slice(None) if kernels is None else kernels].copy()
         out = self.resources.memory.empty(
-            (self.n_kernels, *coef.shape), np.float64, "Learning weights"
+            (len(chosen), *coef.shape), np.float64, "Learning weights"
         )
         out[:] = 0
 
-        def multiply(stack: Array, rows: slice, columns: slice) -> tuple[Array, Array | None]:
-            across = stack.reshape(-1, stack.shape[2]) @ coef[columns]  # one call, not one a kernel
-            down = None if rows == columns else coef[rows].T @ stack
-            return across.reshape(*stack.shape[:2], -1), down
+        def multiply(stack: Array, rows: slice, columns: slice) -> tuple[Array, Array]:
+            """Both as (m, n_columns, n_rows)."""
+            left, right = coef[rows].T.copy(), coef[columns].T.copy()
+            if len(left) > _FEW_COLUMNS:
+                across = stack.reshape(-1, stack.shape[2]) @ right.T  # one call, not one a kernel
+                return across.reshape(*stack.shape[:2], -1).mT[chosen], (left @ stack)[chosen]
+            across, down = (
+                np.zeros((len(chosen), *one.shape), self.dtype) for one in (left, right)
+            )
+            compiled.tiles.fill_stack_products(across, down, stack, chosen, left, right)
+            return across, down
 
-        def add(products: tuple[Array, Array | None], rows: slice, columns: slice) -> None:
-            out[:, rows] += products[0]
-            if products[1] is not None:
-                out[:, columns] += products[1].transpose(0, 2, 1)
+        def add(products: tuple[Array, Array], rows: slice, columns: slice) -> None:
+            out[:, rows] += products[0].mT
+            if rows != columns:
+                out[:, columns] += products[1].mT
 
         self._walk(multiply, add)
         return out

@@ -20,7 +20,9 @@ _CACHE_SHARE = 0.6  # of the free memory
 _MOST_STORED_ROWS = 1500  # a subset this small costs less whole than row by row
 # Costs are counted in columns of a dense product. Below the least cost to keep, computing a value
 # again takes no longer than finding fresh memory for it and reading it back.
-_EXP_COST, _LEAST_COST_TO_KEEP = 20, 64
+# The cost is higher where the cache would take gigabytes, and higher still for scattered values.
+_EXP_COST, _LEAST_COST_TO_KEEP, _LEAST_COST_TO_GATHER = 40, (84, 150), 400
+_LONG_ROWS = 20_000
 _COPIED_ROWS = 2000
 
 
@@ -55,6 +57,10 @@ class Matrix(ABC):
     def recomputes(self) -> bool:
         """Whether a row that `dot` needs a second time is computed a second time."""
         return False
+
+    def limit_cache(self, n_bytes: float) -> None:
+        """Leave room for other matrices: a cache of rows made from now on takes this at most."""
+        return
 
     def diagonal(self, rows: Array) -> Array:
         parts = [self.square(rows[part]).diagonal().copy() for part in spans(len(rows), 64)]
@@ -119,6 +125,9 @@ class PartOf(Matrix):
     def recomputes(self) -> bool:
         return self._whole.recomputes
 
+    def limit_cache(self, n_bytes: float) -> None:
+        self._whole.limit_cache(n_bytes)
+
     def square(self, rows: Array | None = None) -> Array:
         return self._whole.square(self._rows if rows is None else self._rows[rows])
 
@@ -160,6 +169,10 @@ class SumOf(Matrix):
     @property
     def recomputes(self) -> bool:
         return self._first.recomputes or self._second.recomputes
+
+    def limit_cache(self, n_bytes: float) -> None:
+        for part in (self._first, self._second):
+            part.limit_cache(n_bytes / 2)
 
     def square(self, rows: Array | None = None) -> Array:
         return np.add(self._first.square(rows), self._second.square(rows), dtype=self.dtype)
@@ -246,6 +259,7 @@ class TiledMatrix(Matrix):
         self.resources, self.dtype = resources, rows.dtype
         self._edge = tiling.kernel_edge(kernels, resources)
         self._cache: RowCache | None = None
+        self._cache_limit = np.inf
         self._lock = threading.Lock()  # tasks on the same rows share the cache
 
     def __len__(self) -> int:
@@ -259,19 +273,26 @@ class TiledMatrix(Matrix):
         return self
 
     @cached_property
-    def _keeps_rows(self) -> bool:
+    def _cost(self) -> float:
         kernels, cost = self._kernels, 0.0
         bases = kernels.bases_of(self._weights != 0)
         for group in kernels.groups:
             # A device computes a row again sooner than the host could read it back.
             count = np.count_nonzero(bases[group.members])
             if count and not runs_on(kernels, group, self.resources.device):
-                cost += kernels.channels[group.channel].cost + _EXP_COST * count
-        return bool(cost > _LEAST_COST_TO_KEEP)
+                cost += tiling.measure_cost(kernels, group) + _EXP_COST * count
+        return cost
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return self._cost > _LEAST_COST_TO_KEEP[len(self) > _LONG_ROWS]
 
     @property
     def recomputes(self) -> bool:
         return not self._keeps_rows or (self._cache is not None and self._cache.evictions > 0)
+
+    def limit_cache(self, n_bytes: float) -> None:
+        self._cache_limit = n_bytes
 
     def release(self) -> None:
         with self._lock:
@@ -283,20 +304,18 @@ class TiledMatrix(Matrix):
         with self._lock:
             # Piecing the square together from cached rows takes two more of its size.
             cache, size = self._cache, 3 * len(rows) ** 2 * self.dtype.itemsize
-            has_room = self.resources.memory.allows(size)
-            if cache is None or not (has_room and (known := cache.slots[rows] >= 0).any()):
+            pays = self._cost > _LEAST_COST_TO_GATHER and self.resources.memory.allows(size)
+            if cache is None or not (pays and (known := cache.slots[rows] >= 0).any()):
                 return self._computed_square(self._rows[rows])
-            out, new = self._empty(len(rows), len(rows)), np.flatnonzero(~known)
-            slots = cache.slots[rows[known]]
-            stored = self._empty(len(slots), len(rows))
-            gather(stored, cache.store, slots, rows, self.resources)
-        out[known] = stored
-        if len(new):
-            others = np.empty((len(new), len(rows)), self.dtype)
-            others[:, known] = stored[:, new].T
-            others[:, new] = self._computed_square(self._rows[rows[new]])
-            out[new] = others
-        return out
+            order, count = np.argsort(~known, kind="stable"), np.count_nonzero(known)
+            rows, blocks = rows[order], self._empty(len(rows), len(rows))  # cached rows first
+            gather(blocks[:count], cache.store, cache.slots[rows[:count]], rows, self.resources)
+        if count == len(rows):
+            return blocks
+        blocks[count:, :count] = blocks[:count, count:].T
+        blocks[count:, count:] = self._computed_square(self._rows[rows[count:]])
+        places = np.argsort(order)
+        return gather(self._empty(len(rows), len(rows)), blocks, places, places, self.resources)
 
     def _tile(self, left: Rows, right: Rows) -> Array:
         return tiling.combined_tile(self._kernels, left, right, self._weights, self.resources)
@@ -348,20 +367,23 @@ class TiledMatrix(Matrix):
 
     def _new_cache(self) -> RowCache:
         memory, row_size = self.resources.memory, len(self) * self.dtype.itemsize
-        room = memory.free * _CACHE_SHARE
+        room = min(memory.free * _CACHE_SHARE, self._cache_limit)
         capacity = int(min(max(room / self.resources.n_sharing, 0) // row_size, len(self)))
         return RowCache(self._empty(capacity, len(self)), len(self))
 
     def _compute_rows(self, left: Rows, store: Array, slots: Array) -> None:
-        blocks = [(slots[rows], left[rows]) for rows in spans(len(left), self._edge)]
-        width = self._edge * min(self._edge // len(blocks[0][0]), 8)
+        blocks = [(slots[rows], left[rows]) for rows in spans(len(left), self._edge // 4)]
 
-        def fill(columns: slice) -> None:
-            right = self._rows[columns]
+        def fill(part: tuple[slice, Rows]) -> None:
             for block_slots, block in blocks:
-                store[block_slots, columns] = self._tile(block, right)
+                store[block_slots, part[0]] = self._tile(block, part[1])
 
-        self.resources.map(fill, spans(len(self), width))
+        self.resources.map(fill, self._columns)
+
+    @cached_property
+    def _columns(self) -> list[tuple[slice, Rows]]:
+        """The rows in blocks, which keep what is laid out for their products."""
+        return [(part, self._rows[part]) for part in spans(len(self), 4 * self._edge)]
 
     def take(self, rows: Array) -> Matrix:
         if len(rows) > 0.8 * len(self):

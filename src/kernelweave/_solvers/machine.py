@@ -14,7 +14,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, Index, reciprocal, spans
 from kernelweave._gram.gram import Gram
-from kernelweave._gram.matrix import Matrix, StoredMatrix
+from kernelweave._gram.matrix import Matrix
 from kernelweave._solvers.cholesky import solve_by_cholesky
 from kernelweave._solvers.conjugate_gradients import RidgeSolver
 from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
@@ -30,7 +30,6 @@ _LARGEST_CHOLESKY = 3000  # past this, conjugate gradients are quicker, and see 
 _FEW_ROWS = 200
 _TASKS_AT_ONCE = 16  # each takes some ten vectors of a number for each row
 _MOST_ROWS = 0.7  # a task with this share of the rows is solved on the matrix of them all
-_SCRATCH_SHARE = 0.35
 
 
 @dataclass
@@ -163,6 +162,8 @@ class MarginMachine(Machine):
                     system = self._system(matrix, loss, dual, np.ones(len(matrix)))
                     assert system is not None
                     first = system.solve(task.target[:, None])[:, 0]
+                    left = task.target - matrix.dot(first) - dual.ridge * first  # by rounding
+                    first += system.solve(left[:, None])[:, 0]
                 point = solve_pairs(matrix, dual, first, goal, self.limit, self._progress(measure))
             coef[task.index, k], intercept[k] = point.a, point.intercept
             return *measure(point), point.steps, point.violation < goal
@@ -175,7 +176,8 @@ class MarginMachine(Machine):
         self, weights: Array, loss: Loss, start: Array | None, tol: float
     ) -> dict[int, Point]:
         """The tasks of a quadratic loss that have no use for a `NewtonSystem`: those too large for
-        one, and those on some of the rows. Tasks on the same rows are solved together.
+        one, those on some of the rows, and large ones with a start. Tasks on the same rows are
+        solved together.
         """
         tasks, gram = self.tasks, self.gram
 
@@ -198,7 +200,8 @@ class MarginMachine(Machine):
         direct, iterated, alone = [], [], [[k] for k in range(len(tasks))]
         for batch in _on_same_rows(tasks) if len(weights) == 1 else alone:
             size, is_part = len(tasks[batch[0]].target), tasks[batch[0]].rows is not None
-            if (is_part and size > _LARGEST_CHOLESKY) or (size and not self._can_factorise(size)):
+            is_quicker = size > _LARGEST_CHOLESKY and (is_part or start is not None)
+            if is_quicker or (size and not self._can_factorise(size)):
                 iterated += [batch[part] for part in spans(len(batch), _TASKS_AT_ONCE)]
             elif is_part and size:
                 direct.append(batch)
@@ -299,10 +302,10 @@ class MarginMachine(Machine):
     def hessian(self, fit: Fit, strength: float, kernels: Array) -> Array | None:
         """The objective's curvature in these kernels' weights; None if it would not fit."""
         loss = self.loss(strength)
-        room = self.gram.resources.memory.allows(24 * self.gram.n_kernels * fit.coef.size)
+        room = self.gram.resources.memory.allows(24 * len(kernels) * fit.coef.size)
         if not (room and self._factorisable(fit, loss)):
             return None
-        products = self.gram.times(fit.coef)[kernels]
+        products = self.gram.times(fit.coef, kernels)
 
         def whitened(k: int, task: Task, matrix: Matrix) -> Array:
             dual = loss.dual(task.target, task.weights)
@@ -376,12 +379,7 @@ class CoupledMachine(Machine):
             coef[task.index, :, k], intercepts[:, k] = point.coef, point.intercepts
             return *measure(point), point.steps, point.violation < goal
 
-        # Each view's row cache takes most of what is free, so together they would leave no scratch.
-        cached = not all(isinstance(matrix, StoredMatrix) for matrix in matrices)
-        size = int(max(resources.memory.free, 0) * _SCRATCH_SHARE) if cached else 0
-        scratch = resources.memory.reserve(size, "Scratch space")
         results = resources.map(solve, range(len(self.tasks)), threads=len(coef) > 200)
-        del scratch
         by_score = mixes.repeat(len(self.tasks), axis=0)
         return self._as_fit(by_score, coef.reshape(len(coef), -1), intercepts.ravel(), results)
 

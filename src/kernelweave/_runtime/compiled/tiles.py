@@ -58,6 +58,26 @@ def _fill_exp_times(
 
 
 @compiled
+def add_tanimoto(
+    out: Array,
+    dots: Array,
+    row_norm: Array,
+    column_norm: Array,
+    row_scale: Array,
+    column_scale: Array,
+) -> None:
+    """out += row_scale column_scale dots / (row_norm + column_norm − dots), where 0 / 0 is 0."""
+    _check_sizes(out, dots, row_norm, column_norm)
+    _check_sizes(out, dots, row_scale, column_scale)
+    tiny = np.finfo(out.dtype).tiny
+    for i in range(out.shape[0]):
+        norm, scale, source, target = row_norm[i], row_scale[i], dots[i], out[i]
+        for j in range(out.shape[1]):
+            union = max(norm + column_norm[j] - source[j], tiny)
+            target[j] += scale * column_scale[j] * (source[j] / union)
+
+
+@compiled
 def add_column_terms(out: Array, left: Array, right_by_column: Array, term: int) -> None:
     """out[i, j] += the sum over columns k of term(left[i, k], right_by_column[k, j])."""
     width, size = right_by_column.shape
@@ -159,6 +179,19 @@ def _fill_both_sides(
             s3 += x3 * factor
             by_column[j] += f0 * x0 + f1 * x1 + f2 * x2 + f3 * x3
         by_row[i], by_row[i1], by_row[i2], by_row[i3] = s0, s1, s2, s3
+
+
+@compiled
+def fill_stack_products(
+    across: Array, down: Array, stack: Array, chosen: Array, left: Array, right: Array
+) -> None:
+    """across[k, c] = stack[chosen[k]] @ right[c], and down[k, c] += left[c] @ stack[chosen[k]].
+
+    Each tile comes from memory once, where two matrix products would fetch and repack it twice.
+    """
+    for k in range(len(chosen)):
+        for c in range(len(left)):
+            _fill_both_sides(across[k, c], down[k, c], stack[chosen[k]], left[c], right[c])
 
 
 @compiled
