@@ -151,6 +151,9 @@ class Layout:
         With `only`, a frame need not hold the other views' columns. With `allow_absent`, the
         columns that it lacks are gaps.
         """
+        if only is None and self._is_plain_row(X):
+            present = np.ones((len(self.columns), 1), bool)
+            return Sample([X[:, columns] for columns in self.columns], present, is_plain_row=True)
         if is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
@@ -166,6 +169,11 @@ class Layout:
         what = "Every view" if only is None else f"View {self.names[only]!r}"
         refuse_empty_rows(present, ids, what)
         return Sample(tables, present)
+
+    def _is_plain_row(self, X: Any) -> bool:
+        if self.kinds or type(X) is not np.ndarray or X.shape != (1, self.width):
+            return False
+        return X.dtype.kind in "fiub" and bool(np.count_nonzero(np.isfinite(X)) == self.width)
 
     def _from_tables(self, X: Aligned, allow_absent: bool) -> list[Table | None]:
         tables: list[Table | None] = [None] * len(self.names)
@@ -212,10 +220,11 @@ def _within_view(column: str, view: str) -> str:
 
 def _as_given(view: str, wanted: list[str], given: pd.Index) -> list[str]:
     """`rna:TP53` and `TP53` stand for each other, if only one side puts views before names."""
-    if not given.isin(wanted).any():
+    known = set(given.tolist())
+    if known.isdisjoint(wanted):
         bare = [_within_view(column, view) for column in wanted]
         for names in (bare, [f"{view}:{column}" for column in bare]):
-            wanted = names if given.isin(names).any() else wanted
+            wanted = wanted if known.isdisjoint(names) else names
     return wanted
 
 

@@ -44,10 +44,14 @@ class Lookup:
 
 @dataclass
 class Sample:
-    """A table for each view (None if no row has it), and which rows have it: (n_views, n_rows)."""
+    """A table for each view (None if no row has it), and which rows have it: (n_views, n_rows).
+
+    `is_plain_row` vouches for one dense row with every view and no gaps, which needs fewer checks.
+    """
 
     tables: list[Table | Lookup | None]
     present: Array
+    is_plain_row: bool = False
 
     def __len__(self) -> int:
         return self.present.shape[1]
@@ -95,6 +99,9 @@ def as_table(data: Any, name: str) -> Table:
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if isinstance(data := as_pandas(data), pd.DataFrame):
+        dtypes = set(data.dtypes.to_numpy())
+        if data.size and all(isinstance(one, np.dtype) and one.kind in "fiu" for one in dtypes):
+            return data.to_numpy(np.result_type(*dtypes))  # check_array is slow for each column
         data = _with_numbers(data, name)
         if data.size and all(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
             data = _sparse_frame_values(data)

@@ -63,11 +63,14 @@ def _measures(
     kernels: KernelList, left: Rows, right: Rows, bases: Array
 ) -> Iterator[tuple[int, Array, Operand, Operand]]:
     """For each of these base kernels: its position, its measure's tile and both operands."""
+    wanted = bases.tolist()
     for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
-        wanted = [k for k in group.members if bases[k]]
-        if wanted and first is not None and second is not None:
-            measure = group.measure.tile(first, second)
-            for k in wanted:
+        if first is None or second is None:
+            continue
+        measure = None
+        for k in group.members:
+            if wanted[k]:
+                measure = group.measure.tile(first, second) if measure is None else measure
                 yield k, measure, first, second
 
 
@@ -77,13 +80,15 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
     weighted = left.terms * weights[:, None].astype(dtype)
     out = scratch("combined", (len(left), len(right)), dtype)
     if left.carries or right.carries:
-        by_row, by_column = weighted[1:, used], right.terms[:0:-1, used]
+        # A mask would copy the terms of every column.
+        kept = slice(None) if np.count_nonzero(used) == len(used) else used
+        by_row, by_column = weighted[:0:-1, kept], right.terms[1:, kept]
         np.matmul(by_row.reshape(-1, len(left)).T, by_column.reshape(-1, len(right)), out=out)
     else:
         out.fill(0)
+    members, rows, columns = kernels.members, weighted[0], right.terms[0]
     for k, measure, first, second in _measures(kernels, left, right, used):
-        formula = kernels.members[k].formula
-        formula._add(out, measure, first, second, weighted[0, k], right.terms[0, k])
+        members[k].formula._add(out, measure, first, second, rows[k], columns[k])
     return out
 
 

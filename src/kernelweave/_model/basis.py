@@ -35,9 +35,14 @@ class Basis:
 
     def __post_init__(self) -> None:
         self._prepared: dict[np.dtype, tuple[Rows | None, Any]] = {}
+        self._plain: dict[np.dtype, Rows] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_prepared": {}}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
     def of(cls, gram: Gram, rows: Array, used: Array, *, cancels: bool) -> tuple[Self, Array]:
@@ -68,6 +73,10 @@ class Basis:
         basis = cls(kernels, centres.detached(copy=False), means, None if needless else reference)
         return basis, kept
 
+    def n_bytes(self, dtype: np.dtype) -> int:
+        """What the centres take once they are scaled."""
+        return self.kernels.bytes_for(self.centres, dtype, np.ones(len(self.kernels.members), bool))
+
     @np.errstate(all="ignore")  # the results are checked
     def prepare(self, dtype: np.dtype, resources: Resources) -> Rows | None:
         """Scale the centres once for all later calls, if the budget has room to keep them so.
@@ -76,17 +85,18 @@ class Basis:
         """
         kernels, reference = self.kernels, self.reference
         if dtype not in self._prepared:
-            size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.members), bool))
-            rows = self._rows(slice(None), dtype) if resources.memory.allows(2 * size) else None
+            has_room = resources.memory.allows(2 * self.n_bytes(dtype))
+            rows = self._rows(slice(None), dtype, resources.device.is_host) if has_room else None
             others = None if reference is None else kernels.operands(reference.sample, dtype)
             self._prepared[dtype] = rows, others
         rows = self._prepared[dtype][0]
         return None if rows is None else kernels.hold(rows, resources.device)
 
-    def _rows(self, part: slice, dtype: np.dtype) -> Rows:
+    def _rows(self, part: slice, dtype: np.dtype, by_column: bool = False) -> Rows:
         centres = self.centres.take(part)
         means = None if self.means is None else self.means[:, part]
-        return self.kernels.rows(centres, self.kernels.operands(centres, dtype), means, dtype)
+        operands = self.kernels.operands(centres, dtype, by_column=by_column)
+        return self.kernels.rows(centres, operands, means, dtype)
 
     def blocks(
         self, prepared: Rows | None, dtype: np.dtype, width: int, resources: Resources
@@ -95,11 +105,11 @@ class Basis:
         device = resources.device
         if prepared is None or not (device.is_host or isinstance(prepared, DeviceRows)):
             width = min(width, rows_at_once(self.centres, resources))
+        elif width >= len(prepared):
+            yield slice(0, len(prepared)), prepared
+            return
         for part in spans(len(self.centres), width):
-            if prepared is None:
-                rows = self._rows(part, dtype)
-            else:
-                rows = prepared if width >= len(prepared) else prepared[part]
+            rows = self._rows(part, dtype) if prepared is None else prepared[part]
             yield part, self.kernels.put(rows, device)
 
     def embed(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
@@ -108,6 +118,11 @@ class Basis:
         if self.reference is not None:
             others, shares = self._prepared[dtype][1], self.reference.shares(kernels)
             means = row_means(kernels, operands, others, shares, len(sample), dtype, resources)
+        elif sample.is_plain_row and kernels.normalize != "sphere":  # all such have the same terms
+            if dtype not in self._plain:
+                self._plain[dtype] = kernels.rows(sample, [], None, dtype)
+            plain = self._plain[dtype]
+            return kernels.put(Rows(operands, plain.terms, plain.carries), resources.device)
         return kernels.put(kernels.rows(sample, operands, means, dtype), resources.device)
 
     def combined(self, sample: Sample, weights: Array, resources: Resources) -> Array:

@@ -1,6 +1,7 @@
 """Scores as sums over kernels and support rows, with linear kernels collapsed to planes."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import kernel_edge, rows_at_once, tile_edge
 from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.cold_start import is_cold, sparing_numba
 from kernelweave._kernels.device_tiles import makes_all
 from kernelweave._kernels.formulas import Linear
 from kernelweave._kernels.kernel_set import KernelSet, Rows
@@ -63,17 +65,22 @@ class Planes:
         """Each kernel's position and its part of the scores, (n_rows, n_scores)."""
         kernels = self.kernels
         operands = kernels.operands(sample, np.float64)
-        scales = kernels.rows(sample, operands, None, np.float64).terms[0]
+        scales = kernels.factors  # for the rows that have the view
+        if kernels.normalize == "sphere":
+            scales = kernels.rows(sample, operands, None, np.float64).terms[0, :, :, None]
         for group, operand in zip(kernels.groups, operands, strict=True):
             channel = kernels.channels[group.channel]
             for k in group.members:
-                part = np.outer(~sample.present[channel.source], self.absent[k])
+                products: Any = 0.0
                 if operand is not None:
                     products = operand.values @ self.normals[k]
                     if channel.is_sparse and channel.shift is not None:
                         products -= channel.shift @ self.normals[k]
-                    part += scales[k, :, None] * products
-                yield k, part
+                    products *= scales[k]
+                if not sample.is_plain_row:
+                    present = sample.present[channel.source, :, None]
+                    products = np.where(present, products, self.absent[k])
+                yield k, products
 
 
 def weighted_sum(channel: Channel, sample: Sample, factors: Array) -> Array:
@@ -122,13 +129,17 @@ class Expansion:
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
         """(n_rows, n_scores)."""
-        scores = self._sums(sample, None, resources)[:, 0]
+        with sparing_numba(len(sample), self._n_bytes()) if is_cold() else nullcontext():
+            scores = self._sums(sample, None, resources)[:, 0]
         scores += self.intercept
         return scores
 
     def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
         """(n_rows, n_views, n_scores), without the intercepts."""
         return self._sums(sample, n_views, resources)
+
+    def _n_bytes(self) -> int:
+        return 0 if self.basis is None else self.basis.n_bytes(np.dtype(np.float64))
 
     def _sums(self, sample: Sample, n_views: int | None, resources: Resources) -> Array:
         """The scores divided among the views, or whole if n_views is None."""
@@ -142,10 +153,15 @@ class Expansion:
         prepared = None if basis is None else basis.prepare(dtype, resources)
 
         def spread(rows: slice, kernels: KernelSet, parts: Iterator[tuple[int, Array]]) -> None:
-            shares = kernels.view_shares(n_views) if n_views else None
+            if not n_views:
+                total = out[rows, 0]
+                for _, part in parts:
+                    total += part
+                return
+            shares = kernels.view_shares(n_views)
             for k, part in parts:
-                for view in [0] if shares is None else np.flatnonzero(shares[k]).tolist():
-                    out[rows, view] += part if shares is None else shares[k, view] * part
+                for view in np.flatnonzero(shares[k]).tolist():
+                    out[rows, view] += shares[k, view] * part
 
         def add(rows: slice) -> None:
             block = sample if len(sample) <= height else sample.take(rows)
@@ -166,14 +182,14 @@ class Expansion:
     ) -> Iterator[tuple[int, Array]]:
         """Terms that add up to the scores. With `apart`, each term comes from a single kernel."""
         assert self.basis is not None
-        kernels, device, used = self.basis.kernels, resources.device, self.weights.sum(axis=0) > 0
+        kernels, device = self.basis.kernels, resources.device
         for columns, centres in blocks:
             resources.check()
             coef = device.put(self.coef[columns], rows.dtype)
             if len(self.weights) == 1 and not apart:
                 yield 0, device.get(kernels.combined(rows, centres, self.weights[0]) @ coef)
             else:
-                for k, tile in kernels.each(rows, centres, used):
+                for k, tile in kernels.each(rows, centres, self.weights.sum(axis=0) > 0):
                     yield k, device.get(tile @ coef) * self.weights[:, k]
 
 
