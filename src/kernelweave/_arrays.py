@@ -84,7 +84,7 @@ def dense(table: Table) -> Array:
 
 def all_finite(values: Array) -> bool:
     if values.size <= _CHUNK_ELEMENTS:
-        return bool(np.isfinite(values).all())
+        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
     return isfinite(values.min()) and isfinite(values.max())  # with no array of flags
 
 
@@ -103,7 +103,7 @@ def squared_norms(table: Table) -> Array:
 
 def reciprocal(values: Array) -> Array:
     """1 / values, with 0 where a value is not positive."""
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
+    return np.divide(1.0, values, out=np.zeros(values.shape, values.dtype), where=values > 0)
 
 
 def secant(values: Array, arguments: Array) -> Array:

@@ -212,3 +212,13 @@ def test_views_place_the_columns_whatever_the_order_of_a_dict(tables, views):
     expected = model(views).fit(X, labels).decision_function(X)
     for given in (X, frames):
         assert_allclose(fitted.decision_function(given), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [kw.MKMEDClassifier, kw.MVMEDClassifier, kw.MKLRegressor])
+def test_a_view_may_have_several_precomputed_kernels(kind, tmp_path):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    K, y = np.exp(-np.square(X[:, None] - X)), (X[:, 0] > 0) * 1
+    model = kind({"a": [0, 1], "b": [2]}, kernels="precomputed").fit(K, y)
+    kw.save(model, tmp_path / "model.kw")
+    assert kw.load(tmp_path / "model.kw").score(K[:30], y[:30]) > 0.7
+    assert list(model.view_weights_) == ["a", "b"]

@@ -150,3 +150,15 @@ def test_the_other_tasks_use_the_view_that_matters():
     novelty = kw.MKLOneClass(views, nu=0.1).fit(X[:200])
     assert np.mean(novelty.predict(X[200:]) == 1) > 0.7
     assert (novelty.predict(X[200:] + 6) == -1).all()
+
+
+@pytest.mark.parametrize("noise", [0.003, 0.3, 3])
+def test_ridge_climbs_to_as_good_a_strength_as_trying_them_all(noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 3))
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + noise * rng.normal(size=1500)
+    every = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4]
+    models = [kw.MKLRegressor(C=C).fit(X[:500], y[:500]) for C in ("auto", every)]
+    errors = [np.mean((model.predict(X[500:]) - y[500:]) ** 2) for model in models]
+    assert errors[0] < 1.02 * errors[1]
+    assert models[0].converged_

@@ -1,4 +1,4 @@
-"""A lone row, and the first rows of a process, take shorter ways to the same scores."""
+"""A lone row takes a shorter way to the same scores."""
 
 import subprocess
 import sys
@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import kernelweave as kw
-from kernelweave._kernels.cold_start import _IN_NUMPY
 
 VIEWS = {"dense": slice(0, 6), "rare": slice(6, 66), "common": slice(66, 96)}
 KERNELS = ["auto", "laplacian", "chi2", "intersection", "tanimoto", "cosine", ["rbf", "linear"]]
@@ -29,16 +28,11 @@ def make_counts():
 
 @pytest.mark.parametrize("normalize", ["trace", "sphere", None])
 @pytest.mark.parametrize("kernels", KERNELS, ids=str)
-@pytest.mark.parametrize("in_numpy", [False, True])
-def test_a_row_scores_alone_as_in_a_batch(kernels, normalize, in_numpy):
+def test_a_row_scores_alone_as_in_a_batch(kernels, normalize):
     X, y, new = make_counts()
     options = {"kernels": kernels, "normalize": normalize, "weights": "uniform", "C": 1}
     alone, batch = (kw.MKLRegressor(VIEWS, **options).fit(X, y) for _ in range(2))
-    token = _IN_NUMPY.set(in_numpy)
-    try:
-        scores = [alone.predict(row[None])[0] for row in new]
-    finally:
-        _IN_NUMPY.reset(token)
+    scores = [alone.predict(row[None])[0] for row in new]
     assert_allclose(scores, batch.predict(new), rtol=1e-10, atol=1e-10)
 
 
@@ -65,10 +59,9 @@ COLD = """
 import sys, numpy, kernelweave
 model, rows = kernelweave.load(sys.argv[1]), numpy.load(sys.argv[2])
 first = model.predict(rows[:1])
-slow = {"numba", "tqdm", "sklearn.metrics", "sklearn.preprocessing", "sklearn.cluster"}
+slow = {"tqdm", "sklearn.metrics", "sklearn.preprocessing", "sklearn.cluster"}
 assert not slow & set(sys.modules), slow & set(sys.modules)
 later = [model.predict(row[None]) for row in rows[1:]]
-assert "numba" in sys.modules
 numpy.save(sys.argv[2], numpy.concatenate([first, *later]))
 """
 

@@ -1,6 +1,7 @@
 import _thread
 import threading
 import time
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 from synthetic import make_views
 
 import kernelweave as kw
+from kernelweave._runtime.resources import Resources
+from kernelweave._solvers import dense
 from kernelweave.kernels import RBF, Polynomial
 
 PLAIN = {"kernels": RBF(0.2), "scale": None, "normalize": None}
@@ -134,3 +137,20 @@ def test_one_far_outlier_leaves_a_bounded_kernel_usable(binary):
     X, y, _ = binary
     X[0, 0] = 1e7
     assert kw.MKLClassifier(kernels=RBF(0.2), scale=None).fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("device", ["cpu", "torch:cpu"])
+@pytest.mark.parametrize("size", [1, 65, 500])
+def test_dense_algebra_equals_numpy(size, device, monkeypatch):
+    if device != "cpu":
+        pytest.importorskip("torch")
+        import_module("strict_device").make_strict(monkeypatch)
+    factor = np.random.default_rng(0).normal(size=(size, size))
+    matrix = factor @ factor.T / size + np.eye(size)
+    with Resources(device=device) as resources:
+        inverse = dense.inverse_from_root(dense.inverse_root(matrix, resources), resources)
+        assert_allclose(inverse, np.linalg.inv(matrix), atol=1e-12)
+        square = dense.symmetric_product(factor, factor.T, resources)
+        assert_allclose(square, factor @ factor.T, atol=1e-10)
+        with pytest.raises(np.linalg.LinAlgError):
+            dense.inverse_root(-matrix, resources)

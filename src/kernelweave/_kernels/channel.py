@@ -9,10 +9,9 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks, size_of
 from kernelweave._data.sample import Lookup
-from kernelweave._kernels.cold_start import in_numpy, interpolated
 from kernelweave._kernels.measures import PANEL_ROWS, Dot, Measure, Operand
 from kernelweave._runtime import compiled
-from kernelweave._transforms.scaling import Quantile, Scaling
+from kernelweave._transforms.scaling import Scaling
 from kernelweave._transforms.training_view import fill_gaps
 
 
@@ -104,15 +103,12 @@ class Channel:
                 f"View {self.view_name!r} has a negative value, but chi-squared and histogram "
                 "intersection kernels need non-negative ones. Use another kernel, such as 'rbf'."
             )
-        if in_numpy() and isinstance(self.scaling, Quantile):
-            return interpolated(dense(rows), self.scaling.knots, self.scaling.levels)
         return self.scaling(rows)
 
     def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
         diag = np.asarray(measure.diag(values), dtype)
         # Rows that are stored by column go on the right of a tile, which needs no list of nonzeros.
-        skips = self.has_zeros and not in_numpy()
-        if skips and isinstance(values, np.ndarray) and values.flags.c_contiguous:
+        if self.has_zeros and isinstance(values, np.ndarray) and values.flags.c_contiguous:
             if len(diag) == 1:
                 return Operand(values, diag, active=values[0].nonzero()[0])
             if len(diag) >= PANEL_ROWS and self.skips_zeros and isinstance(measure, Dot):

@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator
 from kernelweave._arrays import Array, dense, entries, reciprocal, scratch, secant
 from kernelweave._checks import check_number
 from kernelweave._data.sample import as_table
-from kernelweave._kernels.cold_start import in_numpy
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand, Stored, UserFunction
 from kernelweave._runtime import compiled
 
@@ -62,10 +61,7 @@ class Kernel(BaseEstimator):
     ) -> None:
         """out += the kernel's values, scaled by one factor for each row and each column."""
         values = self._values(measure, left.diag[:, None], right.diag)
-        if in_numpy():
-            out += rows[: len(out), None] * columns[: out.shape[1]] * values
-        else:
-            compiled.tiles.add_scaled(out, values, rows, columns)
+        compiled.tiles.add_scaled(out, values, rows, columns)
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
         """The kernel's values times a vector."""
@@ -146,10 +142,7 @@ class Tanimoto(Kernel):
     def _add(
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
-        if in_numpy():
-            super()._add(out, measure, left, right, rows, columns)
-        else:
-            compiled.tiles.add_tanimoto(out, measure, left.diag, right.diag, rows, columns)
+        compiled.tiles.add_tanimoto(out, measure, left.diag, right.diag, rows, columns)
 
     def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
         union = left_diag + right_diag - measure
@@ -177,10 +170,15 @@ class Exponential(Kernel):
     def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
         return type(self)(float(self.gamma or 1 / (mean_distance() or 1)))
 
+    def _slopes(self) -> tuple[float, float]:
+        """Those of the exponent in the measure, and in each row's measure with itself."""
+        assert self.gamma is not None
+        return -self.gamma, 0.0
+
     def _exponent(self, left_diag: Array, right_diag: Array) -> tuple[float, Array, Array]:
         """The exponent is slope · measure + a number for the row + one for the column."""
-        assert self.gamma is not None
-        return -self.gamma, left_diag, right_diag  # both are zeros, as the measure is a distance
+        slope, of_diag = self._slopes()
+        return slope, of_diag * left_diag, of_diag * right_diag
 
     def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
         slope, rows, columns = self._exponent(left_diag, right_diag)
@@ -189,11 +187,7 @@ class Exponential(Kernel):
     def _add(
         self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
     ) -> None:
-        if in_numpy():
-            super()._add(out, measure, left, right, rows, columns)
-        else:
-            exponent = self._exponent(left.diag, right.diag)
-            compiled.tiles.add_exp(out, measure, *exponent, rows, columns)
+        compiled.tiles.add_exp(out, measure, self._slopes(), left.diag, right.diag, rows, columns)
 
     def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
         slope, rows, columns = self._exponent(left_diag, right_diag)
@@ -220,9 +214,9 @@ class RBF(Exponential):
     _name = "rbf"
     _shift_invariant = True
 
-    def _exponent(self, left_diag: Array, right_diag: Array) -> tuple[float, Array, Array]:
+    def _slopes(self) -> tuple[float, float]:
         assert self.gamma is not None
-        return 2 * self.gamma, -self.gamma * left_diag, -self.gamma * right_diag
+        return 2 * self.gamma, -self.gamma
 
 
 class Laplacian(Exponential):

@@ -19,7 +19,6 @@ from kernelweave._arrays import (
     with_entries,
 )
 from kernelweave._data.sample import Lookup
-from kernelweave._kernels import cold_start
 from kernelweave._runtime import compiled
 
 PANEL_ROWS = 32  # fewer rows than this do not repay laying out the panels
@@ -147,11 +146,7 @@ class ColumnSum(Measure):
         return out
 
     def _add(self, out: Array, by_row: Array, by_column: Array) -> None:
-        if cold_start.in_numpy():
-            cold_start.add_column_terms(out, by_row, by_column, self.term)
-        else:
-            loops = compiled.tiles
-            loops.add_column_terms(out, by_row, by_column, getattr(loops, self.term))
+        compiled.tiles.add_column_terms(out, by_row, by_column, getattr(compiled.tiles, self.term))
 
     def _add_lone_row(self, out: Array, left: Operand, right: Operand) -> None:
         row, columns, active = left.values, right.values.T, left.active

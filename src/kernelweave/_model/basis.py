@@ -73,10 +73,6 @@ class Basis:
         basis = cls(kernels, centres.detached(copy=False), means, None if needless else reference)
         return basis, kept
 
-    def n_bytes(self, dtype: np.dtype) -> int:
-        """What the centres take once they are scaled."""
-        return self.kernels.bytes_for(self.centres, dtype, np.ones(len(self.kernels.members), bool))
-
     @np.errstate(all="ignore")  # the results are checked
     def prepare(self, dtype: np.dtype, resources: Resources) -> Rows | None:
         """Scale the centres once for all later calls, if the budget has room to keep them so.
@@ -85,7 +81,8 @@ class Basis:
         """
         kernels, reference = self.kernels, self.reference
         if dtype not in self._prepared:
-            has_room = resources.memory.allows(2 * self.n_bytes(dtype))
+            size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.members), bool))
+            has_room = resources.memory.allows(2 * size)
             rows = self._rows(slice(None), dtype, resources.device.is_host) if has_room else None
             others = None if reference is None else kernels.operands(reference.sample, dtype)
             self._prepared[dtype] = rows, others

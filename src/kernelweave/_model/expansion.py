@@ -1,7 +1,6 @@
 """Scores as sums over kernels and support rows, with linear kernels collapsed to planes."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +11,6 @@ from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import kernel_edge, rows_at_once, tile_edge
 from kernelweave._kernels.channel import Channel
-from kernelweave._kernels.cold_start import is_cold, sparing_numba
 from kernelweave._kernels.device_tiles import makes_all
 from kernelweave._kernels.formulas import Linear
 from kernelweave._kernels.kernel_set import KernelSet, Rows
@@ -129,17 +127,13 @@ class Expansion:
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
         """(n_rows, n_scores)."""
-        with sparing_numba(len(sample), self._n_bytes()) if is_cold() else nullcontext():
-            scores = self._sums(sample, None, resources)[:, 0]
+        scores = self._sums(sample, None, resources)[:, 0]
         scores += self.intercept
         return scores
 
     def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
         """(n_rows, n_views, n_scores), without the intercepts."""
         return self._sums(sample, n_views, resources)
-
-    def _n_bytes(self) -> int:
-        return 0 if self.basis is None else self.basis.n_bytes(np.dtype(np.float64))
 
     def _sums(self, sample: Sample, n_views: int | None, resources: Resources) -> Array:
         """The scores divided among the views, or whole if n_views is None."""

@@ -101,8 +101,9 @@ class Clipped(Mixed):
         return cls(Mixed.learn(view).factors, means - reach, means + reach)
 
     def __call__(self, rows: Table) -> Table:
-        bounds = per_entry(rows, self.lower), per_entry(rows, self.upper)
-        np.clip(entries(rows), *bounds, out=entries(rows))
+        values = entries(rows)
+        np.maximum(values, per_entry(rows, self.lower), out=values)
+        np.minimum(values, per_entry(rows, self.upper), out=values)
         return super().__call__(rows)
 
     def moments(self, view: TrainingView) -> tuple[Array, Array]:
@@ -165,9 +166,10 @@ class Profile(Root):
         rows -= self.means
         rows *= self.factors
         varies = self.factors > 0
-        rows -= np.outer(rows.sum(axis=1) / max(varies.sum(), 1), varies)
+        rows -= np.add.reduce(rows, axis=1, keepdims=True) / max(np.count_nonzero(varies), 1)
+        rows *= varies
         norms = np.sqrt(squared_norms(rows))
-        rows *= reciprocal(norms * (norms > 1e-9))[:, None]
+        rows *= (1 / np.where(norms > 1e-9, norms, np.inf))[:, None]
         return rows
 
 

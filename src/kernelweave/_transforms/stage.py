@@ -28,19 +28,20 @@ class Transforms:
 
     @classmethod
     def of(cls, steps: list[Any], layout: Layout) -> Self:
-        """From the user's, with None for the default."""
+        """From the user's for each view, with None for the default. The result has one for each
+        table, of which a view of precomputed kernels may have several.
+        """
         for step in steps:
             if isinstance(step, type):
                 raise ValueError(f"transforms holds a class. Pass {step.__name__}() instead.")
             if not (step is None or (hasattr(step, "fit") and hasattr(step, "transform"))):
                 raise ValueError(f"transforms holds {step!r}, which has no fit and transform.")
-        defaults = [Text() if layout.view_kinds(view) else None for view in range(len(steps))]
-        return cls(
-            [
-                default if step is None or (default is None and isinstance(step, Text)) else step
-                for step, default in zip(steps, defaults, strict=True)
-            ]
-        )
+        chosen = []
+        for view in layout.table_views().tolist():
+            step, default = steps[view], Text() if layout.view_kinds(view) else None
+            is_idle = step is None or (default is None and isinstance(step, Text))
+            chosen.append(default if is_idle else step)
+        return cls(chosen)
 
     def applied(self) -> "Transforms":
         """For rows that have been through these steps already."""
@@ -71,7 +72,7 @@ class Transforms:
 
     def fitted(self, sample: Sample, y: Any, weights: Array) -> Self:
         """Fitted to the rows of nonzero weight that have each view."""
-        if not self:  # as with precomputed kernels, of which a view may have several
+        if not self:
             return self
         steps = list(self.steps)
         for view, (step, table) in enumerate(zip(self.steps, sample.tables, strict=True)):

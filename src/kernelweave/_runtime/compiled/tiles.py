@@ -19,20 +19,20 @@ def _check_sizes(out: Array, tile: Array, by_row: Array, by_column: Array) -> No
 def add_exp(
     out: Array,
     measure: Array,
-    slope: float,
-    row_offset: Array,
-    column_offset: Array,
+    slopes: tuple[float, float],
+    row_diag: Array,
+    column_diag: Array,
     row_scale: Array,
     column_scale: Array,
 ) -> None:
-    """out += row_scale column_scale exp(slope measure + row_offset + column_offset)."""
-    _check_sizes(out, measure, row_offset, column_offset)
+    """out += row_scale column_scale exp(slopes[0] measure + slopes[1] (row_diag + column_diag))."""
+    _check_sizes(out, measure, row_diag, column_diag)
     _check_sizes(out, measure, row_scale, column_scale)
-    factor = out.dtype.type(slope)
+    factor, of_diag = out.dtype.type(slopes[0]), out.dtype.type(slopes[1])
     for i in range(out.shape[0]):
-        offset, scale, source, target = row_offset[i], row_scale[i], measure[i], out[i]
+        offset, scale, source, target = of_diag * row_diag[i], row_scale[i], measure[i], out[i]
         for j in range(out.shape[1]):
-            exponent = factor * source[j] + offset + column_offset[j]
+            exponent = factor * source[j] + offset + of_diag * column_diag[j]
             target[j] += scale * column_scale[j] * fast_exp(exponent)
 
 
