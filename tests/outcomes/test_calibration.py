@@ -80,10 +80,14 @@ def test_offsets_are_in_the_intercepts_and_every_output_agrees(multiclass):
 )
 def test_intervals_cover(model):
     X, y, _ = make_smooth(3500)
-    model.fit(X[:500], y[:500])
-    for coverage in (0.5, 0.9):
-        lower, upper = model.predict_interval(X[500:], coverage).T
-        assert np.mean((lower < y[500:]) & (y[500:] < upper)) == pytest.approx(coverage, abs=0.05)
+    covered = {0.5: [], 0.9: []}
+    for train in np.split(np.arange(1500), 3):  # one fit's coverage varies by three points
+        model.fit(X[train], y[train])
+        for coverage, found in covered.items():
+            lower, upper = model.predict_interval(X[1500:], coverage).T
+            found.append((lower < y[1500:]) & (y[1500:] < upper))
+    for coverage, found in covered.items():
+        assert np.mean(found) == pytest.approx(coverage, abs=0.04)
 
 
 def test_intervals_follow_the_targets_shape_and_need_held_out_errors():

@@ -210,7 +210,7 @@ def test_grid_prefers_the_separating_view_on_an_easy_problem(loss, other):
 
 def test_a_light_kernel_that_carries_signal_is_kept():
     X, y, views = make_smooth(700)
-    y -= 0.58 * X[:, 3]
+    y -= 0.62 * X[:, 3]
     model = kw.MKLRegressor(views, kernels={"a": "rbf", "b": "linear"}).fit(X[:500], y[:500])
     assert 0 < model.view_weights_["b"] < 0.04
     assert model.score(X[500:], y[500:]) > 0.95
