@@ -56,7 +56,9 @@ def warm_up(X, y, views):
 def fit(X, y, views):
     warm_up(X, y, views)
     model = default(y, views)
-    return seconds(lambda: model.fit(X, y), 4), seconds(lambda: model.predict(X[:1]), 1)
+    fitting = seconds(lambda: model.fit(X, y), 4)
+    model.predict(X[:1])  # which prepares the model
+    return fitting, seconds(lambda: model.predict(X[:1]), 1)
 
 
 def evaluate(X, y, views):

@@ -17,7 +17,7 @@ from kernelweave._gram.stored_measures import training_operands
 from kernelweave._gram.tiling import Reference, row_means
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, Dictionary, products_across_views
-from kernelweave._kernels.formulas import Function
+from kernelweave._kernels.formulas import RBF, Function
 from kernelweave._kernels.kernel_set import KernelSet, Member
 from kernelweave._kernels.measures import Operand
 from kernelweave._kernels.specification import (
@@ -39,6 +39,7 @@ from kernelweave._transforms.training_view import TrainingView
 # A kernel's centre costs a pass over pairs of rows. Past the first size, a sample stands in.
 _EXACT_CENTRE_ROWS, _SAMPLED_CENTRE_ROWS = 4000, 1000
 _MOST_SCREENED = 0.2  # of a view's columns; a signal that is spread wider needs no screening
+_THREADED_BYTES = 4 * 10**6
 _WORST_ERROR = 1e-2  # in a normalised kernel value; beyond it a fit would be meaningless
 # Below both these sizes float32 saves too little to be worth its rounding.
 _FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 3 * 10**6
@@ -91,11 +92,14 @@ class GramBuilder:
             return self._gram(*precomputed_members(layout), sample, weights, chosen)
         views = training_views(layout, sample, weights, chosen, self._transforms)
         choices, products = self._choose(views, labels is not None)
+        self._learn_scalings(views, choices)
         screened = {}
         if wide := [v for v, chosen in enumerate(choices) if any(c.screened for c in chosen)]:
             assert labels is not None
             given = labels()
-            found = self._resources.map(lambda v: log_p_values(views[v], given)[0], wide)
+            found = self._resources.map(
+                lambda v: log_p_values(views[v], given, self._resources)[0], wide
+            )
             for v, log_p in zip(wide, found, strict=True):
                 count, most = count_discoveries(log_p), int(_MOST_SCREENED * len(log_p))
                 if settings.suit is not None or 0 < count <= most:
@@ -111,6 +115,17 @@ class GramBuilder:
         self._room = self._resources.memory.reserve(size, "Scaling the views")
         gram = self._gram(*kernels, sample, weights, chosen)
         return gram.with_products(products_across_views(choices, views)) if products else gram
+
+    def _learn_scalings(self, views: list[TrainingView], choices: list[list[Choice]]) -> None:
+        """On threads, the passes over each view that the dictionary's kernels are about to need."""
+        jobs = dict.fromkeys(
+            (view, choice.scaling)
+            for view, chosen in zip(views, choices, strict=True)
+            for choice in chosen
+            if choice.automatic and not choice.screened and type(choice.formula) is RBF
+        )
+        is_large = sum(size_of(view.table) for view in views) > _THREADED_BYTES
+        self._resources.map(lambda job: job[0].scaled_moments(job[1]), list(jobs), threads=is_large)
 
     def _choose(self, views: list[TrainingView], labelled: bool) -> tuple[list[list[Choice]], bool]:
         """Each view's kernels, and whether products across views follow them."""
@@ -150,7 +165,7 @@ class GramBuilder:
                 )
                 for v in [] if refits else counts:  # scalings owe nothing to the labels
                     views[v].inherit(self._screened_views[v])
-                log_p = {v: log_p_values(views[v], labels) for v in counts}
+                log_p = {v: log_p_values(views[v], labels, self._resources) for v in counts}
             screened = {v: leading_columns(log_p[v][k], count) for v, count in counts.items()}
             kernels = feature_members(
                 sample, views, choices, self._centred, settings.seed, screened

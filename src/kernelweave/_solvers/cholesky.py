@@ -6,12 +6,12 @@ It takes less than half the time of a `NewtonSystem`, which inverts the factor t
 """
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix
 from kernelweave._solvers.losses import Dual
-from kernelweave._solvers.newton_system import NewtonSystem
+from kernelweave._solvers.newton_system import NewtonSystem, precision_for
 from kernelweave._solvers.pairs import Point, assess
 
 
@@ -21,18 +21,25 @@ def solve_by_cholesky(matrix: Matrix, rows: Array, duals: list[Dual]) -> list[Po
     """
     size, ridge, resources = len(rows), duals[0].ridge, matrix.resources
     resources.memory.require(NewtonSystem.bytes_for(size), "A factorisation")
-    system = matrix.block(rows, rows).astype(np.float64, copy=False)
+    system = matrix.block(rows, rows)
+    system = system.astype(precision_for(system, ridge), copy=False)
     system[np.diag_indices(size)] += ridge
     try:
-        with resources.threaded_blas(size):
-            factor = np.linalg.cholesky(system.T)  # in the order that LAPACK reads
-    except np.linalg.LinAlgError:
+        with resources.threaded_blas(size):  # transposed, it is in the order that LAPACK reads
+            factor = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+    except LinAlgError:
         return []
-    targets = np.column_stack([*(dual.target for dual in duals), np.ones(size)])
-    solved = cho_solve((factor.T, False), targets, check_finite=False).T
-    coef, ones = solved[:-1], solved[-1]
-    coef -= np.outer(coef.sum(axis=1) / ones.sum(), ones)
-    points = list(map(Point, coef, targets.T[:-1] - coef @ system + coef * ridge))
+
+    def solve(right: Array) -> Array:
+        return cho_solve(factor, right.astype(system.dtype), check_finite=False).astype(float)
+
+    ones, targets = solve(np.ones(size)), np.column_stack([dual.target for dual in duals])
+    coef, residuals = np.zeros((len(matrix), len(duals))), targets
+    for _ in range(1 + (system.dtype == np.float32)):  # a second round mends the rounding
+        step = solve(residuals - ridge[:, None] * coef[rows])
+        coef[rows] += step - np.outer(ones, step.sum(axis=0) / ones.sum())
+        residuals = targets - matrix.dot(coef, rows)
+    points = list(map(Point, coef[rows].T.copy(), residuals.T.copy()))
     for dual, point in zip(duals, points, strict=True):
         assess(dual, point)
     return points

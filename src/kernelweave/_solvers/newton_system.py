@@ -15,6 +15,14 @@ from kernelweave._solvers.dense import inverse_root
 _FLOAT32_CONDITION = 1e6  # a bound on it, which real systems stay well under
 
 
+def precision_for(kernel: Array, ridge: Array) -> np.dtype:
+    """The type in which kernel + diag(ridge) can be factorised."""
+    is_safe = (
+        np.abs(kernel.diagonal()).sum() < _FLOAT32_CONDITION * ridge.min() and ridge.max() < 1e30
+    )
+    return kernel.dtype if is_safe else np.dtype(np.float64)
+
+
 class NewtonSystem:
     """A⁻¹, through W with W'W = (K_SS + diag(h) + shift 11')⁻¹.
 
@@ -27,8 +35,7 @@ class NewtonSystem:
         matrix.resources.memory.require(self.bytes_for(size), "A factorisation")
         system = matrix.block(free, free)
         unit = unit if (unit := np.abs(system.diagonal()).mean()) > 1e-100 else 1.0
-        if unit * size > _FLOAT32_CONDITION * curvature.min() or curvature.max() > 1e30:
-            system = system.astype(np.float64, copy=False)
+        system = system.astype(precision_for(system, curvature), copy=False)
         self._shift = float(unit) / size
         system += self._shift
         diagonal = system.diagonal().copy()

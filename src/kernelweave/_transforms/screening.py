@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from kernelweave._arrays import Array, Table, reciprocal, row_chunks
+from kernelweave._arrays import Array, Table, reciprocal, row_chunks, spans
+from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.scaling import Quantile, Root, Scaling
 from kernelweave._transforms.training_view import TrainingView
 
@@ -29,12 +30,14 @@ class Labels:
     weights: Array
 
 
-def log_p_values(view: TrainingView, labels: Labels) -> Array:
+def log_p_values(view: TrainingView, labels: Labels, resources: Resources) -> Array:
     """(n_screenings, n_columns)."""
-    return log_tails(*score_tests(view, labels))
+    return log_tails(*score_tests(view, labels, resources))
 
 
-def score_tests(view: TrainingView, labels: Labels) -> tuple[Array, Array]:
+def score_tests(
+    view: TrainingView, labels: Labels, resources: Resources | None = None
+) -> tuple[Array, Array]:
     """From one pass over the view: the statistics, as (n_screenings, n_tests, n_columns) with the
     test of a trend first, and each screening's degrees of freedom.
     """
@@ -45,14 +48,17 @@ def score_tests(view: TrainingView, labels: Labels) -> tuple[Array, Array]:
     # Ranks would make a sparse view dense, and square roots tame its tails well enough.
     is_dense = view.density >= 0.5
     scaling: Scaling = view.scaling(Quantile if is_dense else Root)
-    sums = np.zeros((1 + is_dense, stacked.shape[1] + 2 * len(weights), view.width))
-    for rows in row_chunks(view.table, least=128):
+
+    def summed(rows: slice) -> Array:
         values: Table = scaling(view.filled(view.table[rows]))
-        for total, x in zip(
-            sums, [values, (values - 0.5) ** 2] if is_dense else [values], strict=True
-        ):
-            share = shares[:, rows]
-            total += np.vstack([stacked[rows].T @ x, share @ x, share @ (x * x)])
+        tested, share = [values, (values - 0.5) ** 2] if is_dense else [values], shares[:, rows]
+        return np.array(
+            [np.vstack([stacked[rows].T @ x, share @ x, share @ (x * x)]) for x in tested]
+        )
+
+    chunks, sums = row_chunks(view.table, least=128), np.zeros(())
+    for batch in spans(len(chunks), resources.n_threads if resources else 1):
+        sums = sum((resources.map if resources else map)(summed, chunks[batch]), sums)
 
     products, means, squares = np.split(sums, [-2 * len(weights), -len(weights)], axis=1)
     variances = np.where(squares - means**2 > 1e-12 * squares, squares - means**2, 0)
@@ -67,7 +73,10 @@ def log_tails(statistics: Array, degrees: Array) -> Array:
     probability underflows, the order of the columns is kept.
     """
     best = statistics.max(axis=1)
-    tail = special.chdtrc(np.maximum(degrees, 1)[:, None], best)
+    if degrees.max() <= 1:  # the same, in a tenth of the time
+        tail = special.erfc(np.sqrt(best / 2))
+    else:
+        tail = special.chdtrc(np.maximum(degrees, 1)[:, None], best)
     logs = np.where(tail > 1e-300, np.log(np.maximum(tail, 1e-300)), -691 - best)
     return logs + np.log(statistics.shape[1])
 

@@ -114,7 +114,7 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
     shared = problem.gram.matrix(unit) if variance else np.zeros((process.size,) * 2, dtype)
     scales, count = process.all_scales[supervised], int(supervised.sum())
 
-    def objective(logs: Array) -> tuple[float, Array]:
+    def objective(logs: Array, with_slopes: bool = True) -> tuple[float, Array]:
         """`logs` are those of the kernels' variances, of the base's, and of the noise."""
         values, residuals, solved = np.exp(logs), process.targets.astype(float), []
         noise = np.append(values[-1], process.tried_noise[1:])
@@ -135,6 +135,8 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
             solved.append((train, factor, across, coef))
         value, slopes, _ = residual_loss(problem, process.standardised, residuals)
         gradient = np.zeros(len(logs))
+        if not with_slopes:
+            return value / 10, gradient
         for (rows, gram), (train, factor, across, coef) in zip(folds, solved, strict=True):
             adjoint = np.zeros_like(coef)  # a change D of the covariance adds <adjoint, D coef>
             adjoint[rows], adjoint[train] = (
@@ -150,7 +152,7 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
 
     first_noise = process.tried_noise[0]  # beside a signal of 1
     start = np.log([*[0.5 / count] * count, 0.5, first_noise])
-    options = {"maxiter": 8, "maxfun": 10, "ftol": 1e-4}
+    options = {"maxiter": 8, "maxfun": 10, "ftol": 3e-4}
     found = minimize(
         objective,
         start,
@@ -163,14 +165,16 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
     shares = summing_to_one(variances[:-1] * np.append(scales > 0, variance > 0))
     if variance:  # the base alone, as it was and with the noise that the mix has
         rivals = [1, first_noise], [variances[:-1].sum(), variances[-1]]
-        alone = min(objective(np.r_[[_ABSENT] * count, np.log(rival)])[0] for rival in rivals)
+        alone = min(
+            objective(np.r_[[_ABSENT] * count, np.log(rival)], False)[0] for rival in rivals
+        )
         n_views = problem.view_shares[supervised].any(axis=0).sum()
         if (gain := (alone - found.fun) * 10) <= (chance := _LEAST_GAIN * n_views):
             return base
         shares[:-1] *= 1 - (chance / gain) ** 2  # a narrow win may be luck
         shares[-1] = 1 - shares[:-1].sum()
     light = shares <= _PRUNED_SHARE / 2 * shares.max()
-    if (objective(np.where([*light, False], _ABSENT, found.x))[0] - found.fun) * 10 < 1:
+    if (objective(np.where([*light, False], _ABSENT, found.x), False)[0] - found.fun) * 10 < 1:
         shares[light] = 0
     weights = shares[-1] * unit
     weights[supervised] = shares[:-1] * scales
