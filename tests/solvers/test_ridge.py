@@ -72,7 +72,8 @@ def test_folds_of_several_targets_match_a_direct_solve(smooth):
     X, y = smooth[0][:150], smooth[1][:150, :2]
     K, rows, ridge = rbf_kernel(X, gamma=0.05), np.arange(0, 150, 2), np.linspace(0.1, 1, 75)
     duals = [Dual.of(target, -np.inf, np.inf, ridge) for target in y[rows].T]
-    points = solve_by_cholesky(StoredMatrix(K, Resources()), rows, duals)
+    with Resources() as resources:
+        points = solve_by_cholesky(StoredMatrix(K, resources), rows, duals)
     K = K[np.ix_(rows, rows)]
     fitted = np.column_stack([K @ point.a + point.intercept for point in points])
     assert_allclose(fitted, fitted_by_numpy(K, y[rows], ridge), atol=1e-9)

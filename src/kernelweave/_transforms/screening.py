@@ -30,7 +30,7 @@ class Labels:
     weights: Array
 
 
-def log_p_values(view: TrainingView, labels: Labels, resources: Resources) -> Array:
+def log_p_values(view: TrainingView, labels: Labels, resources: Resources | None = None) -> Array:
     """(n_screenings, n_columns)."""
     return log_tails(*score_tests(view, labels, resources))
 
