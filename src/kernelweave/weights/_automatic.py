@@ -96,7 +96,8 @@ def _with_fewer_distances(problem: Problem, process: GaussianProcess, weights: A
         return weights
     limit, views = process.cost_with(process.held_out, weights) + allowed, problem.view_shares
     products = [[k] for k, factors in enumerate(problem.factors) if len(factors) > 1]
-    for group in sorted(problem.cost_groups + products, key=lambda group: weights[group].sum()):
+    # The prior gives every kernel some weight, so a sum would favour the groups with many.
+    for group in sorted(problem.cost_groups + products, key=lambda group: weights[group].max()):
         heirs = weights * (views @ views[group[0]] > 0)  # the view's other kernels
         heirs[group] = 0
         if weights[group].any() and heirs.any():
