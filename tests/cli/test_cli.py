@@ -41,10 +41,25 @@ def test_help_names_every_weighting_and_kernel():
     assert [kind for kind in KERNELS.values() if kind._name not in helps["kernel"]] == []
 
 
-def test_demo_compares_real_views():
-    rows = {line[:13].strip(): line[13:].split() for line in run("demo").stdout.splitlines()[3:8]}
-    assert list(rows) == ["MKMED", "plain average", "mean alone", "error alone", "worst alone"]
-    assert float(rows["MKMED"][0].rstrip("%")) > 93
+def test_the_demo_overwrites_no_file_of_the_users(tmp_path):
+    (tmp_path / "labels.csv").write_text("mine")
+    assert "labels.csv exists" in refusal("demo", "--write", tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("fault", [lambda *_: {}["key"], lambda *_: np.ones(2) + np.ones(3)])
+def test_an_unexpected_error_is_called_a_bug(fault, study, monkeypatch):
+    monkeypatch.setattr("kernelweave._cli.evaluate.build_estimators", fault)
+    plain = run("evaluate", *study, status=1).stderr
+    assert "a bug in kernelweave" in plain
+    assert "Traceback" not in plain
+    for arguments in (["--traceback", "evaluate"], ["evaluate", "--traceback"]):
+        assert "Traceback (most recent call last)" in run(*arguments, *study, status=1).stderr
+
+
+def test_numpys_error_within_the_package_is_no_bad_input(model, study, monkeypatch):
+    monkeypatch.setattr("kernelweave._outcomes.classes.Classes.columns", lambda *_: {"p": [1, 2]})
+    assert "a bug in kernelweave: ValueError" in run("predict", model, *study[:2], status=1).stderr
 
 
 def test_fit_and_predict_agree_with_the_library(study, tmp_path):

@@ -70,7 +70,8 @@ def test_the_text_model_reaches_the_estimator(monkeypatch):
         raise ValueError(model.transforms.model)
 
     monkeypatch.setattr(kw.MKMEDClassifier, "fit", fit)
-    assert refusal("fit", "t.csv", "--text-model=encoder", "-o", "m.kw").strip() == "encoder"
+    result = run("fit", "t.csv", "--text-model=encoder", "-o", "m.kw", status=1)
+    assert "ValueError: encoder" in result.stderr
     assert "has none" in refusal("fit", "t.csv", "--drop=review", "--text-model=x", "-o", "m.kw")
 
 

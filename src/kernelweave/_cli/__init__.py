@@ -6,23 +6,27 @@ import click
 
 from kernelweave import __version__
 from kernelweave._cli import flags
-from kernelweave._cli.console import Commands, DataCommand
+from kernelweave._cli.console import Commands, DataCommand, traceback_flag
 
 _MODEL = click.Path(exists=True, dir_okay=False)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="kernelweave")
+@traceback_flag
 def main() -> None:
     """Multiple kernel learning for multi-view data. Start with: kernelweave demo"""
 
 
 @main.command()
+@click.option(
+    "--write", type=click.Path(file_okay=False), help="Save the tables in this folder, as CSV."
+)
 @flags.report
 @flags.quiet
 def demo(**given: Any) -> None:
-    """Compare MKMED with each view alone, on real data, offline."""
-    from kernelweave._cli.evaluate import run_demo
+    """Combine two halves of handwritten digits and ignore a view of noise, offline."""
+    from kernelweave._cli.demo import run_demo
 
     run_demo(given)
 

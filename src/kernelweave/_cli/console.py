@@ -6,12 +6,26 @@ import io
 import re
 import shlex
 import sys
+import traceback
 import warnings
 from typing import Any
 
 import click
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def _remember_traceback(ctx: click.Context, _: click.Parameter, given: bool) -> None:
+    ctx.meta["traceback"] = given or ctx.meta.get("traceback")
+
+
+traceback_flag = click.option(
+    "--traceback",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_traceback,
+    help="Show where an error arose.",
+)
 
 
 class BadInput(click.ClickException):
@@ -35,6 +49,9 @@ class DataCommand(click.Command):
 
 class Commands(click.Group):
     """Turns errors into one message, and warnings into one line each."""
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        super().add_command(traceback_flag(cmd), name)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -62,15 +79,34 @@ class Commands(click.Group):
             warnings.showwarning = show
             try:
                 return super().invoke(ctx)
-            except BrokenPipeError:
+            except (BrokenPipeError, click.ClickException, click.Abort, click.exceptions.Exit):
                 raise
-            except OSError as error:
-                cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-                raise BadInput(_printable(cause)) from None
-            except (ValueError, ImportError, MemoryError) as error:
-                lines = (" ".join(line.split()) for line in str(error).strip().split("\n"))
-                cause = "\n".join(lines) or "There is not enough memory."
-                raise BadInput(_printable(cause)) from None
+            except Exception as error:
+                if ctx.meta.get("traceback"):
+                    tell(traceback.format_exc())
+                raise _as_message(error) from None
+
+
+def _as_message(error: Exception) -> click.ClickException:
+    lines = (" ".join(line.split()) for line in str(error).strip().split("\n"))
+    cause = _printable("\n".join(lines))
+    if isinstance(error, OSError) and error.filename:
+        return BadInput(_printable(f"{error.filename}: {error.strerror}."))
+    if isinstance(error, OSError | MemoryError) or _is_refusal(error):
+        return BadInput(cause or "There is not enough memory.")
+    return click.ClickException(
+        f"This is a bug in kernelweave: {type(error).__name__}: {cause}\n"
+        "Please report it, with what the same command prints under --traceback."
+    )
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether this package raised it on purpose. NumPy's faults are ValueErrors too."""
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_ours = frame.f_globals.get("__name__", "").startswith("kernelweave.")
+    is_raised = (origin.line or "raise").startswith("raise")
+    return isinstance(error, ValueError | ImportError) and is_ours and is_raised
 
 
 def _printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The commands evaluate and demo."""
+"""The command evaluate."""
 
 import json
 import warnings
@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_breast_cancer
 
-from kernelweave import MKMEDClassifier, evaluate
+from kernelweave import evaluate
 from kernelweave._cli.console import inform, provenance, show, shows_progress
 from kernelweave._cli.files import read_given, write_csv
 from kernelweave._cli.methods import build_estimators, layout_of, reading_hints, threshold_of
@@ -19,9 +18,6 @@ _PASSED_ON = (
     *("folds", "repeats", "train_size", "metric", "baselines", "reference", "permutations"),
     "positive",
 )
-_DEMO_VIEWS = ("mean", "error", "worst")
-# Each split takes five self-tuning fits, and the demo should answer within a few seconds.
-_DEMO_SPLITS, _DEMO_TRAINING_ROWS = 3, 150
 
 
 def run_evaluate(given: dict[str, Any]) -> None:
@@ -39,7 +35,7 @@ def run_evaluate(given: dict[str, Any]) -> None:
     options["signature"] = size or bool(given["signature"])
     options["threshold"] = given["threshold"] and threshold_of(given["threshold"])
     options |= {"groups": dataset.groups, "splits": dataset.splits, "random_state": given["seed"]}
-    result = _run(build_estimators(given, dataset), dataset, test, given, **options)
+    result = evaluated(build_estimators(given, dataset), dataset, test, given, **options)
     for name in ("scores", "predictions", "signature", "map"):
         if given[name]:
             write_csv(getattr(result, name), given[name])
@@ -59,20 +55,7 @@ def run_evaluate(given: dict[str, Any]) -> None:
         show(result)
 
 
-def run_demo(given: dict[str, Any]) -> None:
-    cancer = load_breast_cancer()
-    n_views = len(_DEMO_VIEWS)
-    tables = dict(zip(_DEMO_VIEWS, np.split(cancer.data, n_views, axis=1), strict=True))
-    names = dict(zip(_DEMO_VIEWS, cancer.feature_names.reshape(n_views, -1).tolist(), strict=True))
-    ids = pd.Index(np.arange(1, len(cancer.data) + 1).astype(str))
-    dataset = Dataset(tables, names, ids, cancer.target_names[cancer.target], task="classification")
-    inform(given, f"Wisconsin breast cancer: three summaries of the cell nuclei in {dataset}")
-    # Fits this small lose more to starting threads than they could gain.
-    model = MKMEDClassifier(views=dataset.views, n_jobs=1)
-    show(_run(model, dataset, None, given, repeats=_DEMO_SPLITS, train_size=_DEMO_TRAINING_ROWS))
-
-
-def _run(
+def evaluated(
     estimators: Any, dataset: Dataset, test: Dataset | None, given: dict[str, Any], **options: Any
 ) -> Evaluation:
     options["provenance"] = provenance() | {
