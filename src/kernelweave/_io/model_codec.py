@@ -33,7 +33,11 @@ from kernelweave._model.basis import CombinedKernel
 from kernelweave._runtime.devices import check_device_name
 from kernelweave._runtime.resources import Resources
 
-_ESTIMATORS = [name for name in kernelweave.__all__ if name[0].isupper() and name != "Signature"]
+_ESTIMATORS = [
+    name
+    for name, home in kernelweave._HOMES.items()
+    if home.startswith("_estimators.") and name != "Signature"
+]
 _SETTINGS = [
     getattr(module, name)
     for module in (kernels, transforms, weights)
