@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import kernelweave as kw
+from kernelweave._io.model_codec import CLASSES
 
 # Each part may import those on later lines, and no other.
 LAYERS = [
@@ -31,6 +32,8 @@ LAYERS = [
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ROOT = Path(kw.__file__).parent
+TYPES = {name: getattr(kw, name) for name in kw.__all__ if name[0].isupper()}
+ESTIMATORS = {name: kind for name, kind in TYPES.items() if hasattr(kind, "fit")}
 
 
 def imports():
@@ -91,10 +94,14 @@ def test_weightings_use_only_the_documented_part_of_the_gram():
 
 
 def test_estimators_are_two_levels_deep():
-    kinds = [getattr(kw, name) for name in kw.__all__ if name[0].isupper()]
-    for kind in kinds:
+    for kind in ESTIMATORS.values():
         ours = [base for base in kind.__mro__ if base.__module__.startswith("kernelweave")]
         assert [base.__name__ for base in ours if hasattr(base, "get_params")][1:] in (
             [],
             ["Estimator"],
         )
+
+
+def test_model_files_can_name_no_top_level_type_but_the_estimators():
+    assert {"Dataset", "Evaluation", "InputError"} <= TYPES.keys()
+    assert TYPES.keys() & CLASSES.keys() == ESTIMATORS.keys() - {"Signature"}

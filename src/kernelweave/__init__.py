@@ -24,11 +24,18 @@ if TYPE_CHECKING:
     from kernelweave._estimators.survival import MKLSurvival as MKLSurvival
     from kernelweave._estimators.svm2k import SVM2KClassifier as SVM2KClassifier
     from kernelweave._evaluate import evaluate as evaluate
+    from kernelweave._evaluation.result import Evaluation as Evaluation
+    from kernelweave._evaluation.scoreboard import Difference as Difference
+    from kernelweave._io.model_file import ModelFileError as ModelFileError
     from kernelweave._io.model_file import load as load
     from kernelweave._io.model_file import save as save
+    from kernelweave._readers.formats.files import InputError as InputError
     from kernelweave._readers.gene_sets import read_gmt as read_gmt
     from kernelweave._readers.read import read_data as read_data
     from kernelweave._readers.read import read_table as read_table
+    from kernelweave._readers.roles.dataset import Dataset as Dataset
+    from kernelweave._runtime.devices import MissingDeviceError as MissingDeviceError
+    from kernelweave._runtime.memory import MemoryBudgetError as MemoryBudgetError
 
 # Imported on first use, so that the command line answers --help without loading scikit-learn.
 _EXPORTS = {
@@ -42,9 +49,15 @@ _EXPORTS = {
     "_estimators.survival": ["MKLSurvival"],
     "_estimators.svm2k": ["SVM2KClassifier"],
     "_evaluate": ["evaluate"],
-    "_io.model_file": ["load", "save"],
+    "_evaluation.result": ["Evaluation"],
+    "_evaluation.scoreboard": ["Difference"],
+    "_io.model_file": ["ModelFileError", "load", "save"],
+    "_readers.formats.files": ["InputError"],
     "_readers.gene_sets": ["read_gmt"],
     "_readers.read": ["read_data", "read_table"],
+    "_readers.roles.dataset": ["Dataset"],
+    "_runtime.devices": ["MissingDeviceError"],
+    "_runtime.memory": ["MemoryBudgetError"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("inspection", "kernels", "transforms", "weights")
