@@ -68,7 +68,19 @@ class Estimator(BaseEstimator):
         return hasattr(self, "_model")
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; with `deep`, also those such as ``kernels__mrna__gamma``."""
+        """Get the estimator's parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include those of nested objects, which `kernels` and `transforms` give by
+            view or by position, as in ``kernels__mrna__gamma``.
+
+        Returns
+        -------
+        params : dict
+            The value of each parameter, by name.
+        """
         params = super().get_params(deep)
         for name in _BY_VIEW if deep else ():
             if isinstance(params.get(name), Mapping | list | tuple):
@@ -76,7 +88,19 @@ class Estimator(BaseEstimator):
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, reaching into `kernels` and `transforms` by view or by position."""
+        """Set parameters, reaching into `kernels` and `transforms` by view or by position.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values, under names such as ``rank``, ``kernels__mrna__gamma`` or
+            ``kernels__0__degree``. A nested kernel or transformer is replaced by a changed copy.
+
+        Returns
+        -------
+        self : object
+            The estimator.
+        """
         prefixes = tuple(f"{name}__" for name in _BY_VIEW if hasattr(self, name))
         nested = {key: params.pop(key) for key in list(params) if key.startswith(prefixes)}
         super().set_params(**params)

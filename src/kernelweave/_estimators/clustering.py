@@ -10,10 +10,12 @@ from sklearn.utils.metadata_routing import UNUSED
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.docstrings import MIXTURE, PREDICTING, SETTINGS, documented
 from kernelweave._fit.clustering.method import ClusteringMethod
 from kernelweave._outcomes.clusters import Clusters
 
 
+@documented(SETTINGS, MIXTURE)
 @dataclass(eq=False, repr=False, kw_only=True)
 class MKLClustering(ClusterMixin, Estimator):
     """Spectral clustering on a product of the views' Gaussian kernels, with learned weights.
@@ -23,32 +25,25 @@ class MKLClustering(ClusterMixin, Estimator):
 
     Parameters
     ----------
-    views : dict or None, default=None
-        Each view's name and columns: a slice, positions, names, a pattern or a function of the
-        frame. None is one view, or views by type if a frame has other than numbers.
     n_clusters : "auto", int or list of int, default="auto"
-        "auto" chooses among 1 to 15, and a list among its numbers and 1. A number is used as it
-        is, which is much quicker and leaves `stability_` empty.
-    weights : "auto", "uniform", list or dict, default="auto"
-        The views' weights. "auto" learns them as `weights.Consensus` does.
-    transforms : transformer, dict of them by view, or None, default=None
-        Applied to a view before it is scaled.
-    scale : "auto", "standard", None or a dict of them by view, default="auto"
-        "auto" standardises measurements and takes tf-idf of counts. A wide view of measurements
-        also counts in its own units.
+        The number of clusters. "auto" chooses among 1 to 15, and a list among its numbers and 1. A
+        number is used as it is, which is much quicker and leaves `stability_` empty.
+    scale : {"auto", "standard"}, dict or None, default="auto"
+        How a view's columns are scaled, or a dict of this by view. "auto" standardises measurements
+        and takes tf-idf of counts, and a wide view of measurements also counts in its own units.
+        "standard" standardises every column, and None leaves the values as they are.
     rank : "auto", int or None, default="auto"
         The number of landmarks, which are clustered, and among which the other rows are placed.
         "auto" is at most 3,000, and None is every distinct row.
     max_memory : "auto", int or str, default="auto"
-        The memory for the fit's matrices, in bytes or as "2GB". It can lower an automatic rank.
+        The budget for the fit's matrices, in bytes or as a string such as "2GB". "auto" is half of
+        what is available. It can lower an automatic rank.
     device : str, default="cpu"
-        Checked as in the other estimators, but clustering runs on the CPU.
-    n_jobs : int or None, default=-1
-        The number of threads; -1 is every core.
-    verbose : int, default=0
-        Above 0, progress is shown.
+        It is checked as in the other estimators, but clustering runs on the CPU.
     random_state : int, RandomState or None, default=0
-        Seeds the landmarks, the subsamples, the reference data and k-means.
+        The seed of the landmarks, the subsamples, the reference data and k-means.
+    weights : {"auto", "uniform"}, array-like or dict, default="auto"
+        The views' weights. "auto" learns them as `kernelweave.weights.Consensus` does.
 
     Attributes
     ----------
@@ -62,31 +57,28 @@ class MKLClustering(ClusterMixin, Estimator):
     view_weights_ : dict
         Each view's share of the distance between rows. The shares sum to 1.
     view_agreement_ : dict
-        For each view, how often a row's nearest neighbours in that view alone are in its cluster:
-        0 as often as by chance, and 1 always. It is 0 if there is one cluster.
+        For each view, how often a row's nearest neighbours in that view alone are in its cluster: 0
+        as often as by chance, and 1 always. It is 0 if there is one cluster.
     stability_ : DataFrame
         A row for each `n_clusters` that was tried. "stability" is the adjusted Rand index between
         the clusters of two subsamples, and "leakage" the largest share of a cluster's links that
         leave it. "reference_stability" and "reference_leakage" are those of the reference data.
         "evidence" is the log of the factor by which the data beats it, or 0 if luck could explain
         that. The largest number with at least 90% of the most evidence is chosen.
-    weights_, kernel_names_ : ndarray and list of length n_kernels
-        The weight and the name of each Gaussian kernel. A view has one or two.
+    weights_ : ndarray of shape (n_kernels,)
+        The weight of each Gaussian kernel. A view has one or two.
     rank_ : int or None
         The number of landmarks, or None if every distinct row is one.
-    n_features_in_ : int
-        The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if they are strings.
 
     Examples
     --------
     >>> import kernelweave as kw
     >>> import numpy as np
     >>> from sklearn.datasets import make_blobs
-    >>> X = make_blobs(150, 6, centers=3, random_state=0)[0]
-    >>> X = np.hstack([X, np.random.default_rng(0).normal(size=(150, 4))])
-    >>> model = kw.MKLClustering({"a": [0, 1, 2], "b": [3, 4, 5], "noise": slice(6, 10)}).fit(X)
+    >>> X = make_blobs(90, 6, centers=3, random_state=0)[0]
+    >>> X = np.hstack([X, np.random.default_rng(0).normal(size=(90, 4))])
+    >>> views = {"a": [0, 1, 2], "b": [3, 4, 5], "noise": slice(6, 10)}
+    >>> model = kw.MKLClustering(views, n_clusters=[2, 3, 4]).fit(X)
     >>> model.n_clusters_, model.view_weights_["noise"]
     (3, 0.0)
     """
@@ -111,15 +103,29 @@ class MKLClustering(ClusterMixin, Estimator):
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, or dict of one table a view
-            A row lacks the views in which it is all NaN.
-        y : ignored
-        sample_weight : array of shape (n_rows,), optional
-            A row of weight k counts as k copies of it, which weigh in scaling and in k-means.
-            A row of weight 0 is only placed, as a new row is.
+        X : array-like, sparse matrix, data frame or dict
+            The rows, of shape (n_rows, n_features), or a dict with a table for each view. A row
+            lacks the views in which it is all NaN.
+        y : object, default=None
+            It is ignored.
+        sample_weight : array-like of shape (n_rows,), default=None
+            A row of weight k counts as k copies of it, which weigh in scaling and in k-means. A row
+            of weight 0 is only placed, as a new row is.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         return self._fit(Clusters(), X, None, sample_weight, None)
 
+    @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None) -> Array:
-        """The cluster of each row, from its nearest landmarks; with `view`, by that view alone."""
+        """Place each row in a cluster, by its nearest landmarks.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_rows,)
+            Each row's cluster, numbered as in `labels_`.
+        """
         return self._scores(X, view).argmax(axis=1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelweave._checks import check_number
 from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.docstrings import CLASSES, EMKL_SETTINGS, EMKL_SOLUTION, documented
 from kernelweave._estimators.mixins import Classifier, Regressor
 from kernelweave._estimators.parameters import read_strengths
 from kernelweave._fit.emkl.search import EMKLMethod
@@ -26,28 +27,38 @@ def _emkl_method(self: Any) -> EMKLMethod:
     )
 
 
+@documented(EMKL_SETTINGS, CLASSES, EMKL_SOLUTION)
 @dataclass(eq=False, repr=False, kw_only=True)
 class EMKLClassifier(Classifier, Estimator):
     """Least squares on a Gaussian kernel for each training row (Niu and Duan, 2019).
 
-    With S[j, i] = exp(−‖x_j − x_i‖² / t_i²), averaged over views, and y = ±1 for each class
-    against the rest, the coefficients are (S'S + alpha K)⁻¹ S'y. K is (S + S')/2 + rho I, drawn
-    towards the rows' distances as strongly as delta says.
+    Each class is a task against the rest, with y = ±1. Its coefficients a are given by::
 
-    Parameters
+        S[j, i] = exp(−‖x_j − x_i‖² / t_i²), averaged over the views
+        a = (S'S + alpha K)⁻¹ S'y
+
+    K is (S + S')/2 + rho I, drawn towards the rows' distances as strongly as `delta` says.
+
+    Attributes
     ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    weights : the views' shares in S: "uniform" as in the paper, a number for each view, or "auto"
-        or any other weighting, which learns them on one RBF kernel for each view
-    bandwidth : the widths t, in the units of the scaled view. "neighbor", the default, is the
-        distance to the 7th nearest distinct row; "auto" is the multiple of it that leave-one-out
-        prefers; "mean" and "median" are over a row's distances, and "global" is the mean of all.
-        Also a number, an array with a width for each training row, or a dict of these by view.
-    alpha : "auto", a positive number, or a list to choose from; the paper's γ
-    delta : a number of at least 0, or a list to choose from; 0 skips the LogDet step
-    rho : "auto", the least that lifts the eigenvalues of K to 0.01, or a number
+    classes_ : ndarray of shape (n_classes,)
+        The classes, in sorted order. Two classes are one task, which is positive for the second,
+        and more have a task each.
+    intercept_ : ndarray of shape (n_tasks,)
+        It is all zeros, as the scores have no constant.
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    See Also
+    --------
+    EMKLRegressor : The same model for numeric targets.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = kw.EMKLClassifier({"sepal": [0, 1], "petal": [2, 3]}).fit(X, y)
+    >>> model.predict(X[::50])
+    array([0, 1, 2])
     """
 
     weights: Any = "uniform"
@@ -61,13 +72,44 @@ class EMKLClassifier(Classifier, Estimator):
     _method = _emkl_method
 
 
+@documented(EMKL_SETTINGS, EMKL_SOLUTION)
 @dataclass(eq=False, repr=False, kw_only=True)
 class EMKLRegressor(Regressor, Estimator):
     """Least squares on a Gaussian kernel for each training row, for one target or several.
 
-    The model and its parameters are those of `EMKLClassifier`, fitted to the targets less their
-    means, which become `intercept_`. All targets share the settings and one factorisation.
-    `bandwidth` is "auto" by default, as smooth targets need wider kernels than classes do.
+    Each target is a task. With y the target less its mean, the coefficients a are given by::
+
+        S[j, i] = exp(−‖x_j − x_i‖² / t_i²), averaged over the views
+        a = (S'S + alpha K)⁻¹ S'y
+
+    K is (S + S')/2 + rho I, drawn towards the rows' distances as strongly as `delta` says. All
+    targets share the settings and one factorisation.
+
+    Parameters
+    ----------
+    bandwidth : str, float, array-like or dict, default="auto"
+        The widths t, with the same choices as in `EMKLClassifier`. Smooth targets need wider
+        kernels than classes do, so by default leave-one-out chooses among 1, 2, 4, 8 and 16 times a
+        row's distance to its 7th nearest distinct row.
+
+    Attributes
+    ----------
+    intercept_ : ndarray of shape (n_tasks,)
+        The mean of each target.
+
+    See Also
+    --------
+    EMKLClassifier : The same model for classes.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> data = load_iris().data
+    >>> X, y = data[:, :3], data[:, 3]
+    >>> model = kw.EMKLRegressor({"sepal": [0, 1], "petal": [2]}).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 1)
+    0.9
     """
 
     weights: Any = "uniform"

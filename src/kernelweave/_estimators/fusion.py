@@ -5,28 +5,47 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from kernelweave._arrays import Array
 from kernelweave._estimators.base import Estimator, fitted_model
+from kernelweave._estimators.docstrings import MIXTURE, PREDICTING, SETTINGS, TRAINING, documented
 from kernelweave._fit.fusion import FusionMethod
 from kernelweave._outcomes.guess import outcome_of
 
 
+@documented(SETTINGS, MIXTURE)
 @dataclass(eq=False, repr=False, kw_only=True)
 class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """The combined kernel between new rows and the training rows, always (n_rows, n_train).
+    """A transformer that gives the combined kernel between new rows and the training rows.
 
-    Put it before `KernelPCA`, `SVC` or any other estimator with ``kernel="precomputed"``,
-    or before ``SpectralClustering(affinity="precomputed")``.
+    Put it before `KernelPCA`, `SVC` or any other estimator with ``kernel="precomputed"``, or before
+    ``SpectralClustering(affinity="precomputed")``.
 
     Parameters
     ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    normalize : "auto", "trace", "sphere" or None. "auto" is "trace"; without y and with
-        kernels="auto" it also adds a constant, so that the kernel can serve `SpectralClustering`
-        as an affinity. That changes nothing for `KernelPCA` or an SVM.
-    weights : as for the classifiers if `fit` is given y. Without y, "auto" is uniform, and
-        "consensus" learns them from the views' agreement.
+    rank : "auto", int or None, default="auto"
+        The number of landmarks on which the kernel is approximated. The result keeps its shape.
+        "auto" and None give the exact kernel at any size.
+    normalize : {"auto", "trace", "sphere"} or None, default="auto"
+        How the kernels are made comparable. "trace" centres each in feature space and gives it unit
+        variance, "sphere" centres it and gives each row unit length, and None leaves it as it is.
+        "auto" is "trace", but without y and with ``kernels="auto"`` it also adds a constant, so
+        that no value is negative and the kernel can serve as an affinity. That changes nothing for
+        `KernelPCA` or an SVM.
+    weights : str, Weighting, array-like or dict, default="auto"
+        The weights of the kernels, or the way to learn them. If `fit` is given y, the choices are
+        those of `MKMEDClassifier`. Without y, "auto" is uniform, and "consensus" learns them from
+        the views' agreement.
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.svm import SVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> fusion = kw.KernelFusion({"sepal": [0, 1], "petal": [2, 3]}, kernels="rbf")
+    >>> fusion.fit(X, y).transform(X[:5]).shape
+    (5, 150)
+    >>> make_pipeline(fusion, SVC(kernel="precomputed")).fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     kernels: Any = "auto"
@@ -36,12 +55,32 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def _method(self) -> FusionMethod:
         return FusionMethod(self.kernels, self.normalize, self.weights)
 
+    @documented(TRAINING)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Learn the kernels' statistics and, from classes or numeric targets y, their weights."""
+        """Learn the kernels' statistics and their weights.
+
+        Parameters
+        ----------
+        y : array-like, default=None
+            Classes, numeric targets or a survival outcome to learn the weights from. Decimals count
+            as targets, and so do whole numbers of which most, and over 20, differ.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
         return self._fit(outcome_of(y), X, y, sample_weight, groups)
 
+    @documented(PREDICTING)
     def transform(self, X: Any) -> Array:
-        """Σ weights_[k] K_k between the rows of X and the training rows."""
+        """Compute the combined kernel between the rows of X and the training rows.
+
+        Returns
+        -------
+        kernel : ndarray of shape (n_rows, n_train)
+            The sum of the kernels under `weights_`, plus any constant that `normalize` adds.
+        """
         return self._scores(X)
 
     @property

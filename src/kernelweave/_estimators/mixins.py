@@ -17,6 +17,7 @@ from kernelweave._estimators.base import (
     read_rows,
     resources_for,
 )
+from kernelweave._estimators.docstrings import BATCH, PREDICTING, TRAINING, documented
 from kernelweave._estimators.lazy import lazy_accuracy, lazy_on_dask, lazy_r2
 from kernelweave._estimators.parameters import classes_of
 from kernelweave._outcomes.numbers import Numbers
@@ -44,26 +45,42 @@ def _outcome(estimator: Any) -> Any:
 
 
 @lazy_on_dask
+@documented(PREDICTING)
 def view_contributions(self: Any, X: Any) -> Array:
-    """Each view's part in each task's score, as (n_rows, n_views, n_tasks).
+    """Compute each view's part in each task's score.
 
-    Summed over views and added to `intercept_`, they give the tasks' scores. A view that a row
-    lacks gives its mean part, or 0 in MVMED and SVM-2K.
+    A view that a row lacks gives its mean part, or 0 in MVMED and SVM-2K.
+
+    Returns
+    -------
+    contributions : ndarray of shape (n_rows, n_views, n_tasks)
+        Summed over the views and added to `intercept_`, they give the tasks' scores.
     """
     sample = read_rows(self, X)
     return fitted_model(self).contributions(sample, resources_for(self))
 
 
 @available_if(takes_batches)
+@documented(BATCH)
 def partial_fit(self: Any, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
     """Learn from one more batch of rows, which should come in random order.
 
-    The model has `rank` landmarks. It goes on from a low-rank `fit`, and after `load`.
+    The model has `rank` landmarks. It goes on from a low-rank `fit`, and after `kernelweave.load`.
+    No optimum is checked, so `objective_` and `duality_gap_` are NaN, `converged_` is False, and
+    `n_iter_` counts batches. Precomputed kernels, ``rank=None``, ``per_class_weights=True`` and
+    ``class_weight="balanced"`` are refused.
 
     Parameters
     ----------
-    X, y, sample_weight : as in `fit`
-    classes : every class that any batch has; needed with the first batch
+    y : array-like of shape (n_rows,)
+        The class of each row.
+    classes : array-like of shape (n_classes,), default=None
+        Every class that any batch has. It is needed with the first batch.
+
+    Returns
+    -------
+    self : object
+        The updated estimator.
     """
     outcome = classes_of(self).declared(classes, getattr(self, "classes_", None))
     return self._fit(outcome, X, y, sample_weight, None, batches=True)
@@ -72,29 +89,52 @@ def partial_fit(self: Any, X: Any, y: Any, classes: Any = None, sample_weight: A
 class Classifier(ClassifierMixin, _Host):
     view_contributions = view_contributions
 
+    @documented(TRAINING)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model, choosing whatever is "auto" from these rows alone.
 
+        A Dask array or frame is fitted on the active cluster, by every classifier but EMKL.
+
         Parameters
         ----------
-        X : array, sparse matrix, data frame, dict of one table a view, or precomputed kernels;
-            or a Dask array or frame, to fit on the active cluster
-        y : a label for each row
-        sample_weight : a row of weight k counts as k copies of it; optional
-        groups : rows of one group, such as one patient's, are held out together; optional
+        y : array-like of shape (n_rows,)
+            The class of each row. If both X and y have sample IDs, they must agree.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         return self._fit(classes_of(self), X, y, sample_weight, groups)
 
     @lazy_on_dask
+    @documented(PREDICTING)
     def decision_function(self, X: Any, view: str | None = None) -> Array:
-        """Raw scores: (n_rows,), positive for `classes_[1]`, or else (n_rows, n_classes)."""
+        """Compute the raw scores of the classes.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_rows,) or (n_rows, n_classes)
+            Two classes have one score, which is positive for ``classes_[1]``. One-against-one gives
+            votes, with ties broken by the margins. Dask input gives a Dask array.
+        """
         return _outcome(self).decision(self._scores(X, view))
 
     @lazy_on_dask
+    @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None, threshold: float | None = None) -> Array:
-        """The class of each row; with `view`, from that view alone.
+        """Predict the class of each row.
 
-        With `threshold`, a row is of the second of two classes if that is at least so probable.
+        Parameters
+        ----------
+        threshold : float, default=None
+            For two classes, the probability from which a row is given ``classes_[1]``.
+            `threshold_for` finds one. By default each row gets the class with the highest score.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,)
+            The predicted classes. Dask input gives a Dask array.
         """
         outcome, scores = _outcome(self), self._scores(X, view)
         if threshold is None:
@@ -107,12 +147,21 @@ class Classifier(ClassifierMixin, _Host):
     def threshold_for(
         self, *, sensitivity: float | None = None, specificity: float | None = None
     ) -> float:
-        """The `threshold` for `predict` that meets a target on the training rows' held-out scores.
+        """Find the threshold that meets a target on the training rows' held-out scores.
+
+        It needs two classes and ``calibrate=True``. Give exactly one of the two targets.
 
         Parameters
         ----------
-        sensitivity : the share of `classes_[1]` that must be found
-        specificity : the share of `classes_[0]` that must be found; give one of the two
+        sensitivity : float, default=None
+            The share of ``classes_[1]`` that must be found, above 0 and at most 1.
+        specificity : float, default=None
+            The share of ``classes_[0]`` that must be found, above 0 and at most 1.
+
+        Returns
+        -------
+        threshold : float
+            A probability of ``classes_[1]``, to be passed to `predict`.
         """
         given = {"sensitivity": sensitivity, "specificity": specificity}
         target = {name: share for name, share in given.items() if share is not None}
@@ -120,12 +169,35 @@ class Classifier(ClassifierMixin, _Host):
 
     @available_if(_calibrates)
     @lazy_on_dask
+    @documented(PREDICTING)
     def predict_proba(self, X: Any, view: str | None = None) -> Array:
-        """Probabilities in the order of `classes_`, calibrated on held-out training scores."""
+        """Estimate the probability of each class.
+
+        The probabilities are calibrated on held-out scores of the training rows, so this method
+        exists only with ``calibrate=True``.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_rows, n_classes)
+            The columns are in the order of `classes_`. A row's largest entry is that of the class
+            which `predict` gives it. Dask input gives a Dask array.
+        """
         return _outcome(self).probabilities(self._scores(X, view))
 
+    @documented(PREDICTING)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. Labels are matched to rows as in `fit`."""
+        """Compute the accuracy of the predictions.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_rows,)
+            The true classes, which are matched to the rows as in `fit`.
+
+        Returns
+        -------
+        accuracy : float
+            The share of the rows that are predicted correctly.
+        """
         if is_lazy(X):
             return lazy_accuracy(self, X, y, sample_weight)
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
@@ -140,28 +212,72 @@ class Regressor(RegressorMixin, _Host):
         tags.target_tags.multi_output = True
         return tags
 
+    @documented(TRAINING)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to y, shaped (n_rows,) or (n_rows, n_targets). Tuning keeps groups whole."""
+        """Fit the model, choosing whatever is "auto" from these rows alone.
+
+        `MKLRegressor` fits a Dask array or frame on the active cluster.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets. If both X and y have sample IDs, they must agree.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._fit(Numbers(), X, y, sample_weight, groups)
 
     @lazy_on_dask
+    @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None) -> Array:
-        """Predictions, shaped as y was; with `view`, from that view alone."""
+        """Predict the targets of each row.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions, with as many dimensions as y had. Dask input gives a Dask array.
+        """
         return _outcome(self).decode(self._scores(X, view))
 
     @lazy_on_dask
+    @documented(PREDICTING)
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
-        """Lower and upper bounds that hold the target in about this share of new rows.
+        """Predict bounds that hold the target in about a given share of new rows.
 
-        The shape is (n_rows, 2), or (n_rows, n_targets, 2) if y had two dimensions. The width comes
-        from held-out errors on the training rows. They also chose the settings, so the coverage is
-        approximate, and it holds on average over rows like those, not for each one.
+        The width comes from held-out errors on the training rows, so it needs ``calibrate=True``.
+        Those errors also chose the settings, which makes the coverage approximate. It holds on
+        average over rows like the training rows, and not for each one.
+
+        Parameters
+        ----------
+        coverage : float, default=0.9
+            The share of targets that the bounds should hold, above 0 and at most 0.999.
+
+        Returns
+        -------
+        bounds : ndarray of shape (n_rows, 2) or (n_rows, n_targets, 2)
+            The lower and the upper bound. Dask input gives a Dask array.
         """
         check_number("coverage", coverage, above=0, at_most=0.999)
         return _outcome(self).interval(self._scores(X), coverage)
 
+    @documented(PREDICTING)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions. Targets are matched to rows as in `fit`."""
+        """Compute R², the coefficient of determination of the predictions.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The true targets, which are matched to the rows as in `fit`.
+
+        Returns
+        -------
+        r2 : float
+            The mean over the targets. It is 1 for perfect predictions, and 0 for their mean.
+        """
         if is_lazy(X):
             return lazy_r2(self, X, y, sample_weight)
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight)

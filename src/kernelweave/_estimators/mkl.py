@@ -11,6 +11,16 @@ from sklearn.utils.metaestimators import available_if
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number, warn
 from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.docstrings import (
+    BATCH,
+    CLASSES,
+    PREDICTING,
+    SETTINGS,
+    SOLUTION,
+    TRAINING,
+    WEIGHTS_BY_TASK,
+    documented,
+)
 from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._estimators.mixins import (
     Classifier,
@@ -41,21 +51,43 @@ _RIDGE_STRENGTHS = Ladder([0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e
 _SVR_STRENGTHS = Ladder([0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0])  # in the target's deviations
 
 
+@documented(SETTINGS, CLASSES, SOLUTION, WEIGHTS_BY_TASK)
 @dataclass(eq=False, repr=False, kw_only=True)
 class MKLClassifier(Classifier, Estimator):
     """A support vector machine, or least squares, on a combined kernel.
 
-    Each binary task minimises ½‖w‖² + C Σ L(y f(x)).
+    Each binary task minimises::
+
+        ½‖w‖² + C Σ L(y f(x))
 
     Parameters
     ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    weights : "auto", "uniform", numbers, a name such as "simplemkl", or a `Weighting`
-    C : "auto", a positive number, or a list to choose from
-    loss : "hinge", max(0, 1 − m); "squared_hinge", its square; or "squared_error", (1 − m)²
+    C : "auto", float or list of float, default="auto"
+        The positive weight of the loss. A larger value fits the training rows more closely. From a
+        list, the value with the best held-out loss is chosen. "auto" chooses from 0.1 to 30.
+    loss : {"hinge", "squared_hinge", "squared_error"}, default="hinge"
+        The loss L of a margin m. These are max(0, 1 − m), its square, and (1 − m)².
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    Attributes
+    ----------
+    C_ : float
+        The value of `C` that was used.
+
+    See Also
+    --------
+    MKMEDClassifier : The same combined kernel under maximum entropy discrimination.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKLClassifier(views, kernels=["linear", "rbf"]).fit(X, y)
+    >>> model.predict(X[::50])
+    array([0, 1, 2])
+    >>> model.predict_proba(X[:5]).shape
+    (5, 3)
     """
 
     kernels: Any = "auto"
@@ -80,22 +112,47 @@ class MKLClassifier(Classifier, Estimator):
         return KernelMethod(family, _LOSSES[self.loss], "C", strengths, **kernel_options(self))
 
 
+@documented(SETTINGS, SOLUTION)
 @dataclass(eq=False, repr=False, kw_only=True)
 class MKLRegressor(Regressor, Estimator):
     """Kernel ridge or support vector regression on a combined kernel, for one target or several.
 
-    Each target minimises ½‖w‖² + C Σ L(y − f(x)), and all share the kernel weights.
+    Each target is a task, and all share the kernel weights. A task minimises::
+
+        ½‖w‖² + C Σ L(y − f(x))
 
     Parameters
     ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    weights : "auto", "uniform", numbers, a name such as "simplemkl", or a `Weighting`
-    C : "auto", a positive number, or a list to choose from
-    loss : "squared_error", r², which is ridge with alpha = 1 / 2C; or "epsilon_insensitive"
-    epsilon : errors up to this size, in the target's units, cost nothing under the second loss
+    C : "auto", float or list of float, default="auto"
+        The positive weight of the loss. A larger value fits the training rows more closely. From a
+        list, the value with the best held-out loss is chosen. "auto" searches from 0.01 to 10⁴ for
+        the squared error, and otherwise from 0.03 to 30 standard deviations of the target.
+    loss : {"squared_error", "epsilon_insensitive"}, default="squared_error"
+        The loss L of an error r. The first is r², which gives ridge regression with the penalty 1 /
+        (2C). The second is ``max(0, |r| − epsilon)``.
+    epsilon : float, default=0.1
+        Errors up to this size, in the target's units, cost nothing under the second loss.
+    tol : float, default=1e-3
+        The largest violation of the optimality conditions at which the solver stops. It follows the
+        scale of a target whose spread is below 1 or whose size is above 10⁶. At low rank it bounds
+        the relative duality gap instead.
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    Attributes
+    ----------
+    C_ : float
+        The value of `C` that was used.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> data = load_iris().data
+    >>> X, y = data[:, :3], data[:, 3]
+    >>> model = kw.MKLRegressor({"sepal": [0, 1], "petal": [2]}).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 1)
+    0.9
+    >>> model.predict_interval(X[1::2], coverage=0.9).shape
+    (75, 2)
     """
 
     kernels: Any = "auto"
@@ -119,29 +176,64 @@ class MKLRegressor(Regressor, Estimator):
         return KernelMethod("regression", loss, "C", strengths, **options)
 
     @available_if(takes_batches)
+    @documented(BATCH)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more batch of rows, which should come in random order.
 
-        The model has `rank` landmarks. It goes on from a low-rank `fit`, and after `load`.
+        The model has `rank` landmarks. It goes on from a low-rank `fit`, and after
+        `kernelweave.load`. No optimum is checked, so `objective_` and `duality_gap_` are NaN,
+        `converged_` is False, and `n_iter_` counts batches. Precomputed kernels and ``rank=None``
+        are refused.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets.
+
+        Returns
+        -------
+        self : object
+            The updated estimator.
         """
         return self._fit(Numbers(), X, y, sample_weight, None, batches=True)
 
 
+@documented(SETTINGS, SOLUTION)
 @dataclass(eq=False, repr=False, kw_only=True)
 class MKLOneClass(OutlierMixin, Estimator):
     """Novelty detection: a one-class support vector machine on a combined kernel.
 
-    It separates the rows from the origin in feature space, so here `normalize` rescales the
-    kernels without centring them.
+    It separates the rows from the origin in feature space, in one task. For that reason a linear
+    kernel suits it only with ``scale=None``.
 
     Parameters
     ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    weights : "auto", which is uniform as there are no labels; numbers; or `LpNorm`
-    nu : at most about this share of the training rows counts as novel
+    normalize : {"trace", "sphere"} or None, default="trace"
+        How the kernels are made comparable. Here they are rescaled without being centred: "trace"
+        rescales each as a whole, "sphere" gives each row unit length, and None leaves them as they
+        are.
+    weights : str, Weighting, array-like or dict, default="auto"
+        The weights of the kernels. There are no labels, so "auto" is the same as "uniform".
+        `kernelweave.weights.LpNorm` and `kernelweave.weights.Consensus` learn them without labels.
+        Numbers, one for each kernel or for each view, are used as given.
+    nu : float, default=0.5
+        At most about this share of the training rows counts as novel. It must be above 0 and at
+        most 1.
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        The value of `score_samples` below which a row is novel. It is minus `intercept_`.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKLOneClass(views, kernels="rbf", nu=0.1).fit(X[y == 0])
+    >>> model.predict(X[::50])  # a row of each species
+    array([ 1, -1, -1])
     """
 
     kernels: Any = "auto"
@@ -159,8 +251,24 @@ class MKLOneClass(OutlierMixin, Estimator):
         options: dict[str, Any] = kernel_options(self) | {"centred": False}
         return KernelMethod("one-class", OneClass, None, [float(self.nu)], **options)
 
+    @documented(TRAINING)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Learn where the rows of X lie; y and groups are ignored, as nothing is tuned."""
+        """Learn where the rows of X lie.
+
+        A Dask array or frame is fitted on the active cluster.
+
+        Parameters
+        ----------
+        y : object, default=None
+            It is ignored.
+        groups : object, default=None
+            It is ignored, as nothing is tuned.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         if self._fit(Outcome(), X, None, sample_weight, None).offset_[0] <= self.tol:
             warn(
                 "The rows surround the origin in feature space, so the model cannot tell novel "
@@ -169,16 +277,38 @@ class MKLOneClass(OutlierMixin, Estimator):
         return self
 
     @lazy_on_dask
+    @documented(PREDICTING)
     def decision_function(self, X: Any, view: str | None = None) -> Array:
-        """Negative for novel rows, positive for familiar ones."""
+        """Compute how far inside the learned region each row lies.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_rows,)
+            They are negative for novel rows. Dask input gives a Dask array.
+        """
         return self._scores(X, view)[:, 0]
 
     @lazy_on_dask
+    @documented(PREDICTING)
     def score_samples(self, X: Any) -> Array:
-        """The decision function without its offset."""
+        """Compute the decision function without its offset.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_rows,)
+            They equal `decision_function` plus `offset_`, and are lower for more novel rows. Dask
+            input gives a Dask array.
+        """
         return self._scores(X)[:, 0] + self.offset_
 
     @lazy_on_dask
+    @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None) -> Array:
-        """−1 for novel rows and 1 for the others; with `view`, from that view alone."""
+        """Tell novel rows from familiar ones.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_rows,)
+            They are −1 for novel rows and 1 for the others. Dask input gives a Dask array.
+        """
         return np.where(self._scores(X, view)[:, 0] < 0, -1, 1)

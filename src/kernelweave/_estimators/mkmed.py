@@ -4,30 +4,51 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.docstrings import (
+    CLASSES,
+    SCORES_BY_VIEW,
+    SETTINGS,
+    SOLUTION,
+    WEIGHTS_BY_TASK,
+    documented,
+)
 from kernelweave._estimators.mixins import Classifier, partial_fit
 from kernelweave._estimators.parameters import MED_STRENGTHS, kernel_options, read_strengths
 from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
 from kernelweave._solvers.losses import MED, SharedMargin
 
 
+@documented(SETTINGS, CLASSES, SOLUTION, WEIGHTS_BY_TASK)
 @dataclass(eq=False, repr=False, kw_only=True)
 class MKMEDClassifier(Classifier, Estimator):
-    """Multi-kernel maximum entropy discrimination (Chao and Sun); plain MED on one view.
+    """Multi-kernel maximum entropy discrimination (Chao and Sun); plain MED on one kernel.
 
-    With K = Σ β_k K_k and Q = diag(y) K diag(y), each binary task solves
+    With K = Σ β_k K_k and Q = diag(y) K diag(y), each binary task solves::
 
         max  Σ [λ_t + log(1 − λ_t/c)] − ½ λ'Qλ      0 ≤ λ < c,  y'λ = 0
 
-    Parameters
-    ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    weights : "auto", "uniform", numbers, a name such as "simplemkl", or a `Weighting`
-    c : "auto", a number above 1, or a list to choose from; larger fits the rows more closely
-    scale : "auto", "standard" or None, or a dict of these by view
-    normalize : "trace", "sphere" (as in the paper) or None
+    By default the kernels, their weights β and c are all chosen from the training rows.
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    Attributes
+    ----------
+    c_ : float
+        The value of `c` that was used.
+
+    See Also
+    --------
+    MKLClassifier : The same combined kernel under the classical losses.
+    MVMEDClassifier : A score for each view, in place of one combined kernel.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = kw.MKMEDClassifier({"sepal": [0, 1], "petal": [2, 3]}).fit(X, y)
+    >>> model.predict(X[::50])
+    array([0, 1, 2])
+    >>> max(model.view_weights_, key=model.view_weights_.get)
+    'petal'
     """
 
     kernels: Any = "auto"
@@ -49,24 +70,37 @@ class MKMEDClassifier(Classifier, Estimator):
         return KernelMethod("margin", MED, "c", strengths, **kernel_options(self))
 
 
+@documented(SETTINGS, CLASSES, SOLUTION, SCORES_BY_VIEW)
 @dataclass(eq=False, repr=False, kw_only=True)
 class MVMEDClassifier(Classifier, Estimator):
     """Multi-view maximum entropy discrimination (Sun and Chao), for any number of views.
 
-    Each view has its own score, and all must meet one margin at each row. With K_v the mean of
-    view v's kernels, Q_v = diag(y) K_v diag(y) and s = Σ_v λ_v, each binary task solves
+    Each view has its own score, and all must meet one margin at each row. With K_v the mean of view
+    v's kernels, Q_v = diag(y) K_v diag(y) and s = Σ_v λ_v, each binary task solves::
 
         max  Σ [s_t + log(1 − s_t/c)] − ½ Σ_v λ_v'Q_v λ_v      λ_v ≥ 0,  y'λ_v = 0
 
     It predicts from the mean of the views' scores, or with ``view=name`` from one of them.
 
-    Parameters
+    Attributes
     ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    c : "auto", a number above 1, or a list to choose from; larger fits the rows more closely
+    c_ : float
+        The value of `c` that was used.
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    See Also
+    --------
+    MKMEDClassifier : Learns the views' weights, and so can discount a weak view.
+    SVM2KClassifier : Ties the scores of two views by charging for their disagreement.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MVMEDClassifier(views, kernels="rbf", c=4).fit(X, y)
+    >>> model.predict(X[::50], view="petal")
+    array([0, 1, 2])
     """
 
     kernels: Any = "auto"

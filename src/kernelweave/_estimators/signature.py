@@ -19,10 +19,12 @@ from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import as_table
+from kernelweave._estimators.docstrings import COLUMNS, SETTINGS, documented
 from kernelweave._fit.panel import Candidates, check_size
 from kernelweave._outcomes.guess import outcome_of
 
 
+@documented(SETTINGS, COLUMNS)
 class Signature(SelectorMixin, BaseEstimator):
     """A short panel of features, across views, that predicts classes, numbers or survival.
 
@@ -32,25 +34,30 @@ class Signature(SelectorMixin, BaseEstimator):
 
     Parameters
     ----------
-    views : dict of view name to columns, or None, as for the estimators
-    size : the number of columns to keep; or "auto", for at most 20 that are stable and have a
-        q-value of at most 0.05, which on noise is none
-    random_state : the seed of the resamples and permutations
+    size : "auto" or int, default="auto"
+        The number of columns to keep. "auto" keeps at most 20 that have a stability of at least
+        0.25 and a q-value of at most 0.05, which on noise is none.
+    random_state : int, RandomState or None, default=0
+        The seed of the resamples and permutations.
 
     Attributes
     ----------
-    table_ : a frame with a row for each column of the panel, the leading one first: its `view`,
-        `feature` and `direction`; its `stability`, the share of resamples that chose it; and the
-        `q_value` of its own association with y, among all columns. A q-value speaks of one column,
+    table_ : DataFrame
+        A row for each column of the panel, the leading one first. It gives the column's "view",
+        "feature" and "direction"; its "stability", the share of resamples that chose it; and the
+        "q_value" of its own association with y, among all columns. A q-value speaks of one column,
         and not of the panel as a whole.
-    n_features_in_, feature_names_in_ : as in scikit-learn
 
     Examples
     --------
+    >>> import kernelweave as kw
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> Signature(size=3).fit(X, y).transform(X).shape
+    >>> signature = kw.Signature(size=3).fit(X, y)
+    >>> signature.transform(X).shape
     (178, 3)
+    >>> list(signature.table_.columns)
+    ['view', 'feature', 'direction', 'stability', 'q_value']
     """
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012, scikit-learn reads it by name
@@ -68,7 +75,23 @@ class Signature(SelectorMixin, BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Choose the panel. Rows of one group are resampled and permuted together."""
+        """Choose the panel.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or dict
+            The training rows, of shape (n_rows, n_features), or a dict with a table for each view.
+        y : array-like or data frame
+            Classes, numeric targets, or a survival outcome as for `MKLSurvival`. Decimals count as
+            targets, and so do whole numbers of which most, and over 20, differ.
+        groups : array-like of shape (n_rows,), default=None
+            The group of each row. The rows of a group are resampled and permuted together.
+
+        Returns
+        -------
+        self : object
+            The fitted selector.
+        """
         if y is None:
             raise ValueError("Signature requires y to be passed, but the target y is None.")
         X, by_row = match_rows(X, y=y, groups=groups)
@@ -92,8 +115,19 @@ class Signature(SelectorMixin, BaseEstimator):
         return np.isin(np.arange(self.n_features_in_), self._columns)
 
     def transform(self, X: Any) -> Any:
-        """The panel's columns, in the order of X. A frame needs no others, and stays a frame if
-        they are not all numbers.
+        """Keep the panel's columns.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or dict
+            The rows, as for `fit`. A frame whose columns are matched by name needs only the
+            panel's.
+
+        Returns
+        -------
+        panel : ndarray, sparse matrix or DataFrame
+            The columns, in the order that they had in training. A frame stays a frame only if they
+            are not all numbers.
         """
         check_is_fitted(self)
         X = join_views(X)[0] if is_tables(X) else as_pandas(X)

@@ -10,6 +10,7 @@ from kernelweave._arrays import Array
 from kernelweave._data.by_row import read_weights
 from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import Estimator, fitted_model
+from kernelweave._estimators.docstrings import PREDICTING, SETTINGS, SOLUTION, TRAINING, documented
 from kernelweave._estimators.mixins import view_contributions
 from kernelweave._estimators.parameters import kernel_options, read_strengths
 from kernelweave._fit.survival import CoxMethod
@@ -20,33 +21,58 @@ from kernelweave._solvers.cox import Cox
 _STRENGTHS = [2.0**power for power in range(-6, 5)]
 
 
+@documented(SETTINGS, SOLUTION)
 @dataclass(eq=False, repr=False, kw_only=True)
 class MKLSurvival(Estimator):
     """Cox's proportional hazards model on a combined kernel.
 
-    The log relative risk f minimises ½‖w‖² + C L(f), where L is the negative log partial
-    likelihood, with Efron's handling of ties.
+    There is one task, whose score f is the log relative risk. It minimises::
+
+        ½‖w‖² + C L(f)
+
+    L is the negative log partial likelihood, with Efron's handling of ties. The survival curves use
+    Breslow's baseline hazard.
 
     Parameters
     ----------
-    views : dict of view name to columns (a slice, positions or names), or None for one view
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    weights : "auto", "uniform", numbers, a name such as "alignment", or a `Weighting`
-    C : "auto", a positive number, or a list to choose from; ridge Cox's penalty is 1 / C
-
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    rank : "auto", int or None, default="auto"
+        The number of landmarks, which are the training rows that a low-rank model is built on. None
+        always gives the exact fit. "auto" is exact up to 5,000 rows. Past that it takes at most 600
+        landmarks, and warns that it did.
+    weights : str, Weighting, array-like or dict, default="auto"
+        The weights of the kernels, or the way to learn them. "auto" takes the most probable under
+        Laplace's approximation, and "uniform" makes them equal. Numbers, one for each kernel or for
+        each view, are used as given. The objects in `kernelweave.weights` and their names also
+        serve, but for `LpNorm` and `EasyMKL`.
+    C : "auto", float or list of float, default="auto"
+        The positive weight of the loss, or a list to choose from. The penalty of ridge Cox
+        regression is 1 / C. "auto" chooses among the powers of 2 from 1/64 to 16.
+    tol : float, default=1e-3
+        The solver stops once the training rows' scores are within about this of their optimum.
+    max_iter : int or None, default=None
+        The most steps of L-BFGS in one solve. It never takes more than 3,000.
 
     Attributes
     ----------
-    event_times_ : the training times at which the survival curves step
+    C_ : float
+        The value of `C` that was used.
+    event_times_ : ndarray of shape (n_times,)
+        The training times at which the survival curves step.
+    duality_gap_ : float
+        The relative duality gap.
 
     Examples
     --------
-    >>> import numpy as np, pandas as pd
+    >>> import kernelweave as kw
+    >>> import numpy as np
+    >>> import pandas as pd
     >>> X = np.random.default_rng(0).normal(size=(80, 3))
     >>> y = pd.DataFrame({"time": np.exp(-X[:, 0]), "event": X[:, 1] > -1})
-    >>> MKLSurvival().fit(X, y).predict_survival_function(X[:5], [0.5, 1, 2]).shape
-    (5, 3)
+    >>> model = kw.MKLSurvival().fit(X[:60], y[:60])
+    >>> model.score(X[60:], y[60:]) > 0.9
+    True
+    >>> model.predict_survival_function(X[60:], times=[0.5, 1, 2]).shape
+    (20, 3)
     """
 
     kernels: Any = "auto"
@@ -67,27 +93,51 @@ class MKLSurvival(Estimator):
         strengths = read_strengths("C", self.C, _STRENGTHS)
         return CoxMethod("survival", Cox, "C", strengths, **kernel_options(self))
 
+    @documented(TRAINING)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model, choosing whatever is "auto" from these rows alone.
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, dict of one table a view, or precomputed kernels
-        y : a frame with the columns `time` and `event`, or scikit-survival's structured array. An
+        y : data frame or structured array
+            A frame with the columns `time` and `event`, or scikit-survival's structured array. An
             event is 1 or True where it was observed, and 0 or False where the row is censored.
-        sample_weight : a weight for each row; optional
-        groups : rows of one group, such as one patient's, are held out together; optional
+        sample_weight : array-like of shape (n_rows,), default=None
+            The weight of each row. Because of Efron's correction, a weight of 2 is close to two
+            copies of the row but not the same.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         return self._fit(Survival(), X, y, sample_weight, groups)
 
+    @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None) -> Array:
-        """The log relative risk, higher for an earlier event; with `view`, from that view alone."""
+        """Predict the log relative risk of each row.
+
+        Returns
+        -------
+        risks : ndarray of shape (n_rows,)
+            A higher value means an earlier event.
+        """
         return self._scores(X, view)[:, 0]
 
+    @documented(PREDICTING)
     def predict_survival_function(self, X: Any, times: Any = None) -> Array:
-        """The probability of no event up to each time, as (n_rows, len(times)).
+        """Predict the probability of no event up to each of some times.
 
-        The times are `event_times_` by default. Past the last of those, the curves stay level.
+        Parameters
+        ----------
+        times : array-like of shape (n_times,), default=None
+            The times, as numbers from 0. By default they are `event_times_`. Past the last of
+            those, the curves stay level.
+
+        Returns
+        -------
+        survival : ndarray of shape (n_rows, n_times)
+            Each row's survival curve at those times.
         """
         outcome: Any = fitted_model(self).outcome
         times = np.atleast_1d(np.asarray(outcome.times if times is None else times, np.float64))
@@ -95,9 +145,20 @@ class MKLSurvival(Estimator):
             raise ValueError("times must be a list of numbers from 0.")
         return outcome.survival(self._scores(X), times)
 
+    @documented(PREDICTING)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Harrell's C: the share of comparable pairs in which the earlier event has the higher
-        risk. It is NaN if no pair is comparable.
+        """Compute Harrell's C, the concordance of the risks with the outcomes.
+
+        Parameters
+        ----------
+        y : data frame or structured array
+            The true times and events, as for `fit`.
+
+        Returns
+        -------
+        c_index : float
+            The share of comparable pairs in which the earlier event has the higher risk. Chance
+            gives 0.5. It is NaN if no pair is comparable.
         """
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
         risks = self.predict(X)

@@ -4,6 +4,13 @@ from typing import Any
 
 from kernelweave._checks import check_number, listing
 from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.docstrings import (
+    CLASSES,
+    SCORES_BY_VIEW,
+    SETTINGS,
+    SOLUTION,
+    documented,
+)
 from kernelweave._estimators.mixins import Classifier
 from kernelweave._estimators.parameters import SVM_STRENGTHS, kernel_options, read_strengths
 from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
@@ -11,25 +18,46 @@ from kernelweave._fit.plan import Job, Solution
 from kernelweave._solvers.losses import Agreement
 
 
+@documented(SETTINGS, CLASSES, SOLUTION, SCORES_BY_VIEW)
 @dataclass(eq=False, repr=False, kw_only=True)
 class SVM2KClassifier(Classifier, Estimator):
     """SVM-2K (Farquhar et al.): an SVM on each of two views, which pay for disagreeing.
 
-    With each view's kernel the mean of its kernels, each binary task minimises
+    With each view's kernel the mean of its kernels, each binary task minimises::
 
         Σ_v [½‖w_v‖² + C_v Σ max(0, 1 − y f_v)] + D Σ max(0, |f_A − f_B| − epsilon)
 
-    It predicts from the mean of the two scores, or with ``view=name`` from one of them.
+    It predicts from the mean of the two scores, or with ``view=name`` from one of them. There must
+    be exactly two views.
 
     Parameters
     ----------
-    views : dict of two view names to their columns (a slice, positions or names)
-    kernels : "auto", a name, kernel object or function, a list, a dict by view, or "precomputed"
-    C : "auto", a positive number, a list to choose from, or a dict with a number for each view
-    D : the price of disagreement; 0 gives two separate SVMs
-    epsilon : by how much the two scores may differ for free
+    C : "auto", float, list of float or dict, default="auto"
+        The positive weight of the hinge loss, or a dict with one for each view. From a list, the
+        value with the best held-out loss is chosen. "auto" chooses from 0.1 to 30.
+    D : float, default=0.1
+        The price of disagreement. At 0 the two SVMs are separate.
+    epsilon : float, default=0.1
+        The amount by which the two scores may differ for free.
 
-    The parameters and fitted attributes that all estimators share are in docs/api.md.
+    Attributes
+    ----------
+    C_ : float or dict
+        The value of `C` that was used. It is a dict if `C` is one.
+
+    See Also
+    --------
+    MVMEDClassifier : A score for each of any number of views.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.SVM2KClassifier(views, kernels="rbf", C=1).fit(X, y)
+    >>> model.predict(X[10::50])
+    array([0, 1, 2])
     """
 
     kernels: Any = "auto"
