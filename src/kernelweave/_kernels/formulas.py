@@ -27,7 +27,20 @@ class Kernel(BaseEstimator):
     _non_negative: ClassVar[bool] = False
 
     def __call__(self, X: Any, Z: Any = None) -> Array:
-        """The matrix of k(x, z) between the rows of X and those of Z, which defaults to X."""
+        """Compute the kernel between the rows of two tables, which are not scaled.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The first table.
+        Z : array-like or sparse matrix of shape (n_others, n_features), default=None
+            The second table, which is X by default. A default gamma takes it for the training rows.
+
+        Returns
+        -------
+        kernel : ndarray of shape (n_rows, n_others)
+            The value of k(x, z) for each pair of rows.
+        """
         tables = [as_table(X, "X"), as_table(X if Z is None else Z, "Z")]
         if not all(map(sparse.issparse, tables)):
             shift = dense(tables[1]).mean(axis=0, dtype=np.float64) if self._shift_invariant else 0
@@ -82,7 +95,19 @@ class Kernel(BaseEstimator):
 
 
 class Linear(Kernel):
-    """k(x, z) = x·z"""
+    """The linear kernel, which is the dot product.
+
+    Its name is "linear", and its formula is::
+
+        k(x, z) = x·z
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import Linear
+    >>> Linear()([[1, 2], [3, 0]])
+    array([[5., 3.],
+           [3., 9.]])
+    """
 
     _name = "linear"
 
@@ -91,7 +116,27 @@ class Linear(Kernel):
 
 
 class Polynomial(Kernel):
-    """k(x, z) = (gamma x·z + coef0)^degree. By default gamma is 1 / the number of columns."""
+    """The polynomial kernel.
+
+    Its name is "polynomial" or "poly", and its formula is::
+
+        k(x, z) = (gamma x·z + coef0)^degree
+
+    Parameters
+    ----------
+    degree : int, default=3
+        The power, from 1 to 1,000.
+    gamma : float or None, default=None
+        The positive factor of the dot product. None is 1 / the number of columns.
+    coef0 : float, default=1.0
+        The constant, which gives weight to the terms of lower degree.
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import Polynomial
+    >>> Polynomial(degree=2, gamma=1)([[1, 2]], [[3, 0]])
+    array([[16.]])
+    """
 
     _name = "polynomial"
 
@@ -118,7 +163,18 @@ class Polynomial(Kernel):
 
 
 class Cosine(Kernel):
-    """k(x, z) = x·z / (‖x‖ ‖z‖), and 0 for a row of zeros."""
+    """The cosine of the angle between two rows.
+
+    Its name is "cosine". It is 0 for a row of zeros, and otherwise::
+
+        k(x, z) = x·z / (‖x‖ ‖z‖)
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import Cosine
+    >>> Cosine()([[3, 4]], [[6, 8], [1, 0]])
+    array([[1. , 0.6]])
+    """
 
     _name = "cosine"
 
@@ -131,7 +187,20 @@ class Cosine(Kernel):
 
 
 class Tanimoto(Kernel):
-    """k(x, z) = x·z / (‖x‖² + ‖z‖² − x·z), and 0 for two rows of zeros."""
+    """The Tanimoto kernel, which on flags is the Jaccard similarity.
+
+    Its name is "tanimoto". It is 0 for two rows of zeros, and otherwise::
+
+        k(x, z) = x·z / (‖x‖² + ‖z‖² − x·z)
+
+    An estimator's ``scale="auto"`` leaves its columns as they are.
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import Tanimoto
+    >>> Tanimoto()([[1, 1, 1, 0]], [[0, 1, 1, 1]])
+    array([[0.5]])
+    """
 
     _name = "tanimoto"
     _on_counts = True
@@ -151,7 +220,20 @@ class Tanimoto(Kernel):
 
 
 class HistogramIntersection(Kernel):
-    """k(x, z) = Σ min(x_i, z_i), for non-negative rows."""
+    """The overlap of two histograms, for non-negative rows.
+
+    Its name is "intersection" or "histogram_intersection", and its formula is::
+
+        k(x, z) = Σ min(x_i, z_i)
+
+    An estimator's ``scale="auto"`` leaves its columns as they are.
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import HistogramIntersection
+    >>> HistogramIntersection()([[3, 1, 0]], [[2, 2, 5]])
+    array([[3.]])
+    """
 
     _name = "intersection"
     _measure = ColumnSum("MINIMUM")
@@ -209,7 +291,24 @@ class Exponential(Kernel):
 
 
 class RBF(Exponential):
-    """k(x, z) = exp(−gamma ‖x − z‖²). By default gamma is 1 / the mean squared distance."""
+    """The Gaussian kernel, or radial basis function.
+
+    Its name is "rbf", and its formula is::
+
+        k(x, z) = exp(−gamma ‖x − z‖²)
+
+    Parameters
+    ----------
+    gamma : float or None, default=None
+        A positive number; the larger it is, the narrower the kernel. None is 1 / the mean squared
+        distance over pairs of training rows.
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import RBF
+    >>> RBF(gamma=0.5)([[0, 0]], [[0, 0], [1, 1]]).round(3)
+    array([[1.   , 0.368]])
+    """
 
     _name = "rbf"
     _shift_invariant = True
@@ -220,7 +319,24 @@ class RBF(Exponential):
 
 
 class Laplacian(Exponential):
-    """k(x, z) = exp(−gamma ‖x − z‖₁). By default gamma is 1 / the mean of that distance."""
+    """The Laplacian kernel, which decays with the Manhattan distance.
+
+    Its name is "laplacian", and its formula is::
+
+        k(x, z) = exp(−gamma ‖x − z‖₁)
+
+    Parameters
+    ----------
+    gamma : float or None, default=None
+        A positive number; the larger it is, the narrower the kernel. None is 1 / the mean Manhattan
+        distance over pairs of training rows.
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import Laplacian
+    >>> Laplacian(gamma=0.5)([[0, 0]], [[0, 0], [1, 3]]).round(3)
+    array([[1.   , 0.135]])
+    """
 
     _name = "laplacian"
     _measure = ColumnSum("MANHATTAN")
@@ -228,9 +344,25 @@ class Laplacian(Exponential):
 
 
 class ChiSquared(Exponential):
-    """k(x, z) = exp(−gamma Σ (x_i − z_i)² / (x_i + z_i)), for non-negative rows; 0/0 is 0.
+    """The exponential chi-squared kernel, for non-negative rows such as histograms.
 
-    By default gamma is 1 / the mean of that sum.
+    Its name is "chi2" or "chi_squared". With 0/0 taken as 0, its formula is::
+
+        k(x, z) = exp(−gamma Σ (x_i − z_i)² / (x_i + z_i))
+
+    An estimator's ``scale="auto"`` leaves its columns as they are.
+
+    Parameters
+    ----------
+    gamma : float or None, default=None
+        A positive number; the larger it is, the narrower the kernel. None is 1 / the mean of the
+        sum over pairs of training rows.
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import ChiSquared
+    >>> ChiSquared(gamma=1)([[3, 1]], [[3, 1], [1, 1]]).round(3)
+    array([[1.   , 0.368]])
     """
 
     _name = "chi2"

@@ -21,21 +21,56 @@ class Text(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    model : the name or folder of a sentence-transformers model; optional, and needs the extra
-        `text`. A model that needs its own code is refused.
+    model : str, path-like or None, default=None
+        The name or folder of a sentence-transformers model, whose embeddings are then used too.
+        This needs the extra `text`. A model that needs its own code is refused.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"review": ["a lovely fit", "an awful fit", "lovely", "awful"] * 5})
+    >>> views, transforms = {"words": ["review"]}, {"words": kw.transforms.Text()}
+    >>> model = kw.MKMEDClassifier(views, transforms=transforms).fit(X, ["kept", "returned"] * 10)
+    >>> model.predict(pd.DataFrame({"review": ["an awful colour"]})).tolist()
+    ['returned']
     """
 
     def __init__(self, model: Any = None) -> None:
         self.model = model
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the terms of a sequence of strings, or of each column of a table of them."""
+        """Learn the terms and their weights.
+
+        Parameters
+        ----------
+        X : sequence of str, or table of str
+            The texts. Each column of a table gets terms of its own.
+        y : object, default=None
+            It is ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
         records = _as_text(X)
         self._encoding = Encoding.learn(records, np.ones(records.shape[0]), self.model)
         return self
 
     def transform(self, X: Any) -> Table:
-        """A sparse matrix, in which each column's text has a length of about 1."""
+        """Turn texts into numbers.
+
+        Parameters
+        ----------
+        X : sequence of str, or table of str
+            The texts, in as many columns as `fit` had.
+
+        Returns
+        -------
+        features : sparse matrix of shape (n_rows, n_features)
+            The features of each column's text have a length of about 1.
+        """
         check_is_fitted(self, "_encoding")
         return self._encoding.transform(_as_text(X).frame)
 

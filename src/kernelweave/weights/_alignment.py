@@ -16,8 +16,20 @@ _MOST_PRODUCTS = 32  # of each degree
 class Alignment(Weighting):
     """The mix that is most aligned with the labels (Cortes, Mohri and Rostamizadeh 2012).
 
-    With centred kernels, M_kl = <K_k, K_l> and r_k = <K_k, yy'>, it minimises v'Mv − 2v'r over
-    v ≥ 0, and rescales v to sum to 1.
+    Its name is "alignment". With centred kernels it solves the following, and rescales v to sum to
+    1::
+
+        min  v'Mv − 2v'r      v ≥ 0,  M_kl = <K_k, K_l>,  r_k = <K_k, yy'>
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", weights=kw.weights.Alignment())
+    >>> model.fit(X, y).weights_.round(1)
+    array([0., 1.])
     """
 
     uses_model = False
@@ -25,6 +37,19 @@ class Alignment(Weighting):
     required_labels = "targets"
 
     def learn(self, problem: Problem) -> Array:
+        """Choose the weights of the kernels.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels, the labels and the model to choose them for.
+
+        Returns
+        -------
+        weights : ndarray of shape (n_kernels,)
+            The weights, which sum to 1.
+        """
+
         def moments(kernels: Array, ideal: Array, mass: Array) -> Array:
             rows = np.vstack([kernels, ideal]) * np.sqrt(mass)
             return rows @ rows.T
@@ -64,13 +89,27 @@ def sum_over_pairs(problem: Problem, term: Callable[[Array, Array, Array], Array
 class Nonlinear(Weighting):
     """Adds entrywise products of the kernels, and learns weights over all of them.
 
-    A product of two views' kernels sees how the views interact, which no sum of them can. Of each
-    degree up to `degree`, the 32 products best aligned with the labels are offered.
+    Its name is "nonlinear". A product of two views' kernels sees how the views interact, which no
+    sum of them can. Of each degree up to `degree`, the 32 products best aligned with the labels are
+    offered.
 
     Parameters
     ----------
-    degree : the most kernels in one product
-    weights : the weighting that then chooses; any value of an estimator's `weights` but numbers
+    degree : int, default=2
+        The most kernels in one product, from 1 to 10.
+    weights : str or Weighting, default="auto"
+        The weighting that then chooses among the kernels and their products. It may be any value of
+        an estimator's `weights` but numbers or another `Nonlinear`.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", weights=kw.weights.Nonlinear(degree=2))
+    >>> len(model.fit(X, y).weights_)  # two kernels, their squares and their product
+    5
     """
 
     required_labels = "targets"
@@ -87,7 +126,20 @@ class Nonlinear(Weighting):
         return self.weights.tightest_tol()
 
     def choose_products(self, problem: Problem) -> tuple[list[list[int]], Weighting]:
-        """The best products of a base kernel with one of the highest degree so far."""
+        """Choose the best products of a base kernel with one of the highest degree so far.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels so far, and the labels.
+
+        Returns
+        -------
+        products : list of list of int
+            The positions of the base kernels in each new product.
+        successor : Weighting
+            The weighting that takes over once they are added.
+        """
         parts = problem.factors
         n_bases = sum(len(part) == 1 for part in parts)
         highest = [k for k, part in enumerate(parts) if len(part) == len(parts[-1])]

@@ -54,19 +54,48 @@ class Optimum:
 
 @dataclass
 class Problem:
-    """What a weighting may use to choose its weights. The built-in ones use nothing else.
+    """What a weighting may use to choose its weights.
+
+    The estimator makes it, and hands it to `Weighting.learn`. The built-in weightings use nothing
+    else. Its rows may be a sample of the training rows. A base kernel is one that is not a product
+    of others.
 
     Attributes
     ----------
-    targets : (n_rows, n_outputs) one-hot classes or standardised targets; None without labels
-    classes : (n_rows,) class codes, or None
-    row_weights : (n_rows,)
-    groups : (n_rows,) integer codes, or None
-    start : the weights chosen for a neighbouring c, or None
-    held_out_score : function of the weights; higher is better
-    folds : function that gives each fold's held-out rows, and a `gram`, on all the rows, of the
-        kernels in `uses_labels` as learned without that fold's labels
-    n_training_rows : of the final fit, of which these rows may be a sample
+    targets : ndarray of shape (n_rows, n_outputs) or None
+        One-hot classes or standardised targets. It is None without labels.
+    classes : ndarray of shape (n_rows,) or None
+        The code of each row's class, if the labels are classes.
+    row_weights : ndarray of shape (n_rows,)
+        The weight of each row.
+    groups : ndarray of shape (n_rows,) or None
+        The integer code of each row's group, if there are groups.
+    start : ndarray of shape (n_kernels,) or None
+        The weights that were chosen for a neighbouring c, if any.
+    held_out_score : callable
+        A function of the kernel weights that gives the model's held-out score, where higher is
+        better. It respects groups, and fits transforms again.
+    folds : callable
+        A function of no arguments that gives a pair for each fold: its held-out rows, and a `gram`,
+        on all the rows, of the kernels in `uses_labels` as learned without that fold's labels.
+    n_training_rows : int
+        The number of rows in the final fit.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> class Inspect(kw.weights.Weighting):
+    ...     uses_model = False
+    ...
+    ...     def learn(self, problem):
+    ...         print(problem.kernel_names, problem.is_linear)
+    ...         return problem.is_linear / problem.is_linear.sum()
+    >>> kernels = {"sepal": "rbf", "petal": "linear"}
+    >>> model = kw.MKMEDClassifier(views, kernels=kernels, weights=Inspect()).fit(X, y)
+    ['sepal:rbf', 'petal:linear'] [False  True]
     """
 
     targets: Array | None
@@ -83,7 +112,26 @@ class Problem:
 
     @property
     def gram(self) -> Gram:
-        """The kernel matrices. docs/architecture.md lists its public methods."""
+        """The kernel matrices K_k between the rows.
+
+        Only the following parts of this object are public.
+
+        ``len(gram)``, ``gram.n_kernels``, ``gram.dtype``
+            The number of rows, the number of kernels, and their precision.
+        ``gram.matrix(weights)``
+            The weighted sum of the kernels, as a square array that must not be changed.
+        ``gram.times(A, kernels=None)``
+            The product K_k A for each kernel, or for those at the given positions.
+        ``gram.inner(M)``
+            The inner product of each kernel with a symmetric matrix.
+        ``gram.quadratic(A)``
+            For each kernel, the sum of a'K_k a over the columns a of A.
+        ``gram.total(term)``
+            The sum of ``term(stack, rows, columns)`` over the tiles of all kernels. The term must
+            be the same for a tile and its mirror image.
+        ``gram.keep()``
+            Stores the kernels if the budget allows, which speeds up many mixes of them.
+        """
         return self._machine.gram
 
     @property
@@ -93,11 +141,12 @@ class Problem:
 
     @property
     def kernel_names(self) -> list[str]:
+        """The name of each kernel, in the order of the weights."""
         return self.gram.kernels.names
 
     @property
     def view_shares(self) -> Array:
-        """(n_kernels, n_views): the views that each kernel belongs to, in parts that sum to 1."""
+        """An (n_kernels, n_views) array of each kernel's views, in parts that sum to 1."""
         kernels = self.gram.kernels
         return kernels.view_shares(1 + max(channel.view for channel in kernels.channels))
 
@@ -115,7 +164,10 @@ class Problem:
 
     @property
     def units(self) -> Array:
-        """(n_units, n_kernels): each kernel alone, but a view's automatic ones in equal parts."""
+        """An (n_units, n_kernels) array of the mixes that count as one kernel.
+
+        Each kernel is a unit, but a view's automatic kernels form one, in equal parts.
+        """
         return self.gram.kernels.units()
 
     @property
@@ -153,20 +205,70 @@ class Problem:
         return varying | (not varying.any())
 
     def solve(self, weights: Array, tol: float = np.inf) -> Optimum:
-        """Fit the model at these weights, to the estimator's tolerance or to `tol` if tighter."""
+        """Fit the model at given kernel weights.
+
+        Parameters
+        ----------
+        weights : ndarray of shape (n_kernels,)
+            The non-negative weight of each kernel.
+        tol : float, default=inf
+            The solver's tolerance, if it is tighter than the estimator's.
+
+        Returns
+        -------
+        optimum : object
+            The best model at these weights, which has the following.
+
+            ``weights``, ``coef``
+                The weights, and the dual coefficients a, of shape (n_rows, n_tasks).
+            ``objective``, ``gap``
+                J(weights), the dual value summed over tasks, which is convex in the weights; and
+                the most by which the true J can exceed it.
+            ``squares``
+                For each kernel, a'K_k a summed over tasks. The gradient of J is −½ of this.
+            ``curvature(kernels)``
+                The Hessian of J among these kernels, or None if there are too many rows.
+            ``converged``, ``stalled``
+                Whether the solver met its tolerance, and whether it gave up after as many steps as
+                any solvable problem takes.
+        """
         optimum = Optimum(self._machine, weights, self._strength, self._coef, tol)
         self._coef = optimum.coef
         return optimum
 
     def solve_svm(self, weights: Array, C: float) -> Optimum:
-        """As `solve`, for an SVM with the squared hinge in place of the estimator's own loss."""
+        """Fit an SVM with the squared hinge, whatever the estimator's own loss.
+
+        Parameters
+        ----------
+        weights : ndarray of shape (n_kernels,)
+            The non-negative weight of each kernel.
+        C : float
+            The weight of the loss.
+
+        Returns
+        -------
+        optimum : object
+            The best model at these weights, as from `solve`.
+        """
         model = self._machine
         machine = MarginMachine(model.gram, model.tasks, SquaredHinge, model.tol, model.limit)
         return Optimum(machine, weights, C, None, np.inf)
 
     def working_response(self, variances: Array) -> tuple[Array, Array]:
-        """For survival: the targets and row weights of the least squares problem that matches the
-        loss at its optimum, when the scores have the covariance Σ variances[k] K_k.
+        """For survival, find the least squares problem that matches the loss at its optimum.
+
+        Parameters
+        ----------
+        variances : ndarray of shape (n_kernels,)
+            The scores have the covariance ``Σ variances[k] K_k``.
+
+        Returns
+        -------
+        targets : ndarray
+            Each row's target in that problem.
+        row_weights : ndarray
+            Each row's weight in it.
         """
         machine = self._machine
         assert isinstance(machine, CoxMachine)
@@ -175,25 +277,71 @@ class Problem:
         return machine.working_response(fit)
 
     def reserve(self, n_bytes: int) -> object:
-        """Count this much against `max_memory`, for as long as the result lives."""
+        """Count some memory against the estimator's `max_memory`.
+
+        Parameters
+        ----------
+        n_bytes : int
+            The size of the arrays that the weighting is about to make.
+
+        Returns
+        -------
+        claim : object
+            The memory is counted for as long as this object lives.
+
+        Raises
+        ------
+        MemoryBudgetError
+            If the budget has no room for it.
+        """
         return self.gram.resources.memory.reserve(n_bytes, "Learning weights")
 
     def threaded_blas(self) -> AbstractContextManager[None]:
-        """A context in which BLAS has the estimator's threads. Elsewhere it has one."""
+        """Let BLAS use the estimator's threads, where it otherwise has one.
+
+        Returns
+        -------
+        context : context manager
+            The threads are available inside it.
+        """
         return self.gram.resources.threaded_blas(len(self.gram))
 
 
 @dataclass
 class LearnedWeights:
-    """What `learn` may return in place of the weights alone.
+    """What `Weighting.learn` may return in place of the weights alone.
 
-    Attributes
+    Each parameter is kept as an attribute of the same name.
+
+    Parameters
     ----------
-    weights : (n_kernels,)
-    gap : how far J at these weights is above its optimum; it is added to the duality gap
-    converged : False makes the estimator warn
-    coef : the model's coefficients at these weights, from which its fit will start; optional
-    strength : the c or C that suits them, of which the nearest candidate is taken; optional
+    weights : ndarray of shape (n_kernels,)
+        The non-negative weight of each kernel.
+    gap : float, default=0.0
+        How far the model's objective at these weights is above its least value over all weights. It
+        is added to the duality gap.
+    converged : bool, default=True
+        Whether the search for the weights converged. False makes the estimator warn.
+    coef : ndarray of shape (n_rows, n_tasks) or None, default=None
+        The model's coefficients at these weights, from which its fit will start.
+    strength : float or None, default=None
+        The c or C that suits these weights. The nearest of the estimator's candidates is taken,
+        if the weighting has ``uses_model = False`` and the estimator no `per_class_weights`.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_iris
+    >>> class Even(kw.weights.Weighting):
+    ...     uses_model = False
+    ...
+    ...     def learn(self, problem):
+    ...         count = problem.gram.n_kernels
+    ...         return kw.weights.LearnedWeights(np.full(count, 1 / count), strength=7.0)
+    >>> model = kw.MKMEDClassifier(kernels=["linear", "rbf"], weights=Even())
+    >>> model.fit(*load_iris(return_X_y=True)).c_
+    8.0
     """
 
     weights: Array
@@ -204,30 +352,95 @@ class LearnedWeights:
 
 
 class Weighting(BaseEstimator):
-    """The base of all weightings. A subclass implements `learn`; all else is optional."""
+    """The base of all weightings.
 
-    # Whether `learn` calls `solve` or `held_out_score`, and so must run again for each c.
+    A subclass implements `learn`. The other methods, and these class attributes, are optional. As
+    in any scikit-learn estimator, its constructor should only store its parameters.
+
+    Attributes
+    ----------
+    uses_model : bool
+        Whether `learn` calls `Problem.solve` or `held_out_score`, and so must run again for each c.
+        It is True by default.
+    on_sample : bool
+        Whether a sample of a few thousand distinct rows may stand in for a larger training set. It
+        is True by default.
+    required_labels : {"targets", "classes"} or None
+        The kind of labels without which the weighting is refused. It is None by default.
+    adds_products : bool
+        Whether `choose_products` is called in place of `learn`. It is False by default.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_iris
+    >>> class BestAlone(kw.weights.Weighting):
+    ...     def learn(self, problem):
+    ...         return max(np.eye(problem.gram.n_kernels), key=problem.held_out_score)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", weights=BestAlone())
+    >>> model.fit(*load_iris(return_X_y=True)).view_weights_
+    {'sepal': 0.0, 'petal': 1.0}
+    """
+
     uses_model: ClassVar[bool] = True
-    # Whether a sample of a few thousand distinct rows may stand in for a larger training set.
     on_sample: ClassVar[bool] = True
-    # "targets" or "classes", if the weighting must be refused without them.
     required_labels: ClassVar[str | None] = None
-    # Whether `choose_products` is called in place of `learn`.
     adds_products: ClassVar[bool] = False
 
     def learn(self, problem: Problem) -> Array | LearnedWeights:
-        """One non-negative weight for each kernel."""
+        """Choose the weights of the kernels.
+
+        It is not called if there is only one kernel, whose weight is then 1.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels, the labels and the model to choose them for.
+
+        Returns
+        -------
+        weights : ndarray of shape (n_kernels,) or LearnedWeights
+            One non-negative weight for each kernel.
+        """
         raise NotImplementedError
 
     def choose_products(self, problem: Problem) -> tuple[list[list[int]], "Weighting"]:
-        """Products of base kernels to add, and the weighting that takes over with them."""
+        """Choose products of base kernels to add, if `adds_products` is set.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels so far, and the labels.
+
+        Returns
+        -------
+        products : list of list of int
+            The positions of the base kernels in each new product.
+        successor : Weighting
+            The weighting that takes over once they are added.
+        """
         raise NotImplementedError
 
     def check_parameters(self, n_units: int) -> None:
-        """Refuse bad parameters, given a lower bound on the number of weights to choose."""
+        """Refuse bad parameters with a ValueError, before any kernel is computed.
+
+        Parameters
+        ----------
+        n_units : int
+            A lower bound on the number of weights to choose.
+        """
 
     def tightest_tol(self) -> float:
-        """The least `tol` that `learn` will pass to `solve`, which decides the precision."""
+        """Say how precisely the kernels must be computed.
+
+        Returns
+        -------
+        tol : float
+            The least `tol` that `learn` will pass to `Problem.solve`, or infinity if it passes
+            none.
+        """
         return np.inf
 
 

@@ -17,12 +17,12 @@ _NOISE_DRAWS, _WIDEST_NOISE, _NOISE_MARGIN = 3, 200, 0.1
 
 
 class Consensus(Weighting):
-    """Weights for the views by their agreement with one another. It needs no labels.
+    """Weights for the views by their agreement with one another, without labels.
 
-    Each view links every row to its nearest rows. A view's weight grows with the centred alignment
-    of its graph with the other views' graphs, and is 0 if none is above chance. If no two views
-    agree, the weights follow how much more clustered each view is than noise of its width.
-    A view's kernels share its weight.
+    Its name is "consensus". Each view links every row to its nearest rows. A view's weight grows
+    with the centred alignment of its graph with the other views' graphs, and is 0 if none is above
+    chance. If no two views agree, the weights follow how much more clustered each view is than
+    noise of its width. A view's kernels share its weight.
 
     Examples
     --------
@@ -31,13 +31,25 @@ class Consensus(Weighting):
     >>> from sklearn.datasets import load_iris
     >>> X = np.hstack([load_iris().data, np.random.default_rng(0).normal(size=(150, 5))])
     >>> views = {"sepal": [0, 1], "petal": [2, 3], "noise": slice(4, 9)}
-    >>> kw.KernelFusion(views, weights="consensus").fit(X).view_weights_["noise"]
+    >>> kw.KernelFusion(views, weights=kw.weights.Consensus()).fit(X).view_weights_["noise"]
     0.0
     """
 
     uses_model = False
 
     def learn(self, problem: Problem) -> Array:
+        """Choose the weights of the kernels.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels, the labels and the model to choose them for.
+
+        Returns
+        -------
+        weights : ndarray of shape (n_kernels,)
+            The weights, which sum to 1.
+        """
         mixes = problem.view_shares * reciprocal(problem.view_shares.sum(axis=0))
 
         def distances(mix: Array) -> Array:

@@ -7,9 +7,26 @@ from kernelweave.weights._base import LearnedWeights, Problem, Weighting, summin
 class EasyMKL(Weighting):
     """Weights from one margin problem on the sum of the kernels (Aiolli and Donini 2015).
 
-    It minimises (1 − lam) g'(Σ Q_k)g + lam ‖g‖² over g ≥ 0 that sum to 1 in each class, and makes
-    each weight proportional to g'Q_k g. At lam = 1, g picks the two class means; towards 0, the
-    nearest points of their convex hulls. For classification only.
+    Its name is "easymkl", and it is for classification only. With Q_k = diag(y) K_k diag(y) it
+    solves the following, and makes each weight proportional to g'Q_k g::
+
+        min  (1 − lam) g'(Σ Q_k)g + lam ‖g‖²      g ≥ 0, summing to 1 in each class
+
+    Parameters
+    ----------
+    lam : float, default=0.1
+        The regularisation, from 0 to 1. At 1, g picks the two class means, and towards 0 the
+        nearest points of their convex hulls.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", weights=kw.weights.EasyMKL(lam=0.5))
+    >>> max(model.fit(X, y).view_weights_, key=model.view_weights_.get)
+    'petal'
     """
 
     uses_model = False
@@ -23,6 +40,18 @@ class EasyMKL(Weighting):
         check_number("EasyMKL's lam", self.lam, at_least=0, at_most=1)
 
     def learn(self, problem: Problem) -> LearnedWeights:
+        """Choose the weights of the kernels.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels, the labels and the model to choose them for.
+
+        Returns
+        -------
+        learned : LearnedWeights
+            The weights, which sum to 1, and whether the margin problem was solved.
+        """
         # g is the squared hinge's solution, rescaled. The two ends of lam are limits of it.
         lam = np.clip(self.lam, 1e-5, 1 - 1e-12)
         optimum = problem.solve_svm(np.ones(problem.gram.n_kernels), (1 - lam) / (2 * lam))

@@ -13,8 +13,24 @@ _MOST_POINTS = 5000
 class Grid(Weighting):
     """The MKMED paper's search: every mix whose weights are multiples of `step` and sum to 1.
 
-    Each is judged, together with each c, by its held-out score on the training rows. The kernels
-    that ``kernels="auto"`` chose for one view count as one, and share its weight equally.
+    Its name is "grid". Each mix is judged, together with each c, by its held-out score on the
+    training rows. The kernels that ``kernels="auto"`` chose for one view count as one, and share
+    its weight equally.
+
+    Parameters
+    ----------
+    step : float, default=0.1
+        The spacing of the weights, which must divide 1. A grid of more than 5,000 mixes is refused.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", c=4, weights=kw.weights.Grid(step=0.5))
+    >>> model.fit(X, y).view_weights_
+    {'sepal': 0.5, 'petal': 0.5}
     """
 
     required_labels = "targets"
@@ -37,6 +53,18 @@ class Grid(Weighting):
             )
 
     def learn(self, problem: Problem) -> Array:
+        """Choose the weights of the kernels.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels, the labels and the model to choose them for.
+
+        Returns
+        -------
+        weights : ndarray of shape (n_kernels,)
+            The mix with the best held-out score. A tie goes to the most even one.
+        """
         units = problem.units
         units = units[units @ problem.varying > 0]  # weight on a constant would only rescale c
         self.check_parameters(len(units))

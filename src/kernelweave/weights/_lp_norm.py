@@ -19,15 +19,34 @@ _SHORTLIST, _STEPS_ON_SHORTLIST = 40, 5
 class LpNorm(Weighting):
     """The weights of unit ℓp norm that minimise the model's own objective.
 
-    p = 1 is classical multiple kernel learning, and drops most kernels; a larger p spreads the
-    weight. The relative duality gap, ½(‖q‖_p* − β'q) with q_k = a'K_k a plus the gap of the
-    model at β, ends at `tol` or below.
+    With J(β) the dual optimum at the weights β, it solves::
+
+        min  J(β)      β ≥ 0,  ‖β‖_p = 1
+
+    Its names are "lpnorm" and "l1" for the defaults, "l2" for ``p=2``, and "simplemkl" and
+    "group_lasso" for those solvers. It does not apply to survival.
 
     Parameters
     ----------
-    p : number from 1 to infinity
-    solver : "newton", "simplemkl" (reduced gradient) or "group_lasso"; all reach one optimum
-    tol : bound on the relative duality gap
+    p : float, default=1.0
+        The norm, from 1 to infinity. At 1 this is classical multiple kernel learning, which drops
+        most kernels. A larger p spreads the weight.
+    solver : {"newton", "simplemkl", "group_lasso"}, default="newton"
+        How the weights are stepped: by Newton's method, by the reduced gradient, or by the group
+        lasso's closed-form update. All reach the same optimum.
+    tol : float, default=1e-3
+        The bound on the relative duality gap. The gap is ``½(‖q‖_p* − β'q)``, with q_k = a'K_k a
+        and p* the dual norm, plus the gap of the model at β.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKLClassifier(views, kernels="rbf", C=1, weights=kw.weights.LpNorm(p=2))
+    >>> round(float(sum(model.fit(X, y).weights_ ** 2)), 3)
+    1.0
     """
 
     on_sample = False
@@ -47,6 +66,18 @@ class LpNorm(Weighting):
         return self.tol
 
     def learn(self, problem: Problem) -> LearnedWeights:
+        """Choose the weights of the kernels.
+
+        Parameters
+        ----------
+        problem : Problem
+            The kernels, the labels and the model to choose them for.
+
+        Returns
+        -------
+        learned : LearnedWeights
+            The weights, with their duality gap and the model's coefficients.
+        """
         count = problem.gram.n_kernels
         if count == 1 or self.p == np.inf:
             return LearnedWeights(np.ones(count))
