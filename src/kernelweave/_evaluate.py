@@ -37,45 +37,75 @@ def evaluate(
 ) -> Evaluation:
     """Score estimators on held-out rows, beside each view alone and the views' plain average.
 
-    Every estimator is fitted, and so tuned, anew on the training rows of each split.
+    Every estimator is fitted, and so tuned, anew on the training rows of each split. Give at most
+    one of `folds`, `train_size`, `splits` and `test`.
 
     Parameters
     ----------
-    estimators : any scikit-learn classifier, regressor or pipeline, an `MKLSurvival`, or a dict of
-        name to estimator. The first is the one judged, and the first of kernelweave's own gives
-        the views.
-    X, y : as for `fit`, with X joined
-    groups : rows of one group stay on one side of every split; optional
-    folds : the number of folds of cross-validation; 5 unless one of the next three is given
-    train_size : random splits that train on this share of the rows, or on this many
-    splits : pairs of training and test positions, or one of scikit-learn's splitters
-    test : (X_test, y_test), a separate test set
-    repeats : how often to draw the folds (1 by default) or the random splits (10)
-    metric : the score that decides the verdict and the best view, such as "auc" or "mae"; by
-        default "accuracy", "r2" or "c_index"
-    baselines : also score a tuned elastic net, forest and boosting; for survival, a ridge Cox model
-    reference : a view, such as the clinical one, to measure what the others add to
-    permutations : how often to repeat the first estimator's evaluation on permuted labels
-    signature : True, or a number of features, to choose a `Signature` and score it
-    threshold : a target for two classes, as ``{"sensitivity": 0.9}`` or ``{"specificity": 0.95}``
-    positive : the one of two classes that is to be detected; by default the second in sorted order
-    report : an HTML file to write; optional, and needs the extra `plot`
-    provenance : what the report says of its origin, in place of what can be told here: a dict with
-        any of `data` and `command`, as text; `warnings`, a list of those given earlier; and `ids`
-        and `test_ids`, which name the rows of X and of the test set in every table
-    random_state : the seed of the splits, permutations, baselines and signature
-    verbose : 1 shows a progress bar
+    estimators : estimator or dict
+        Any scikit-learn classifier, regressor or pipeline, an `MKLSurvival`, or a dict of name to
+        estimator. The first is the one judged, and the first of kernelweave's own gives the views.
+    X : array-like, sparse matrix or data frame
+        The rows, as for `fit`. A dict of tables must first go through `join_views`.
+    y : array-like or data frame
+        The classes, one numeric target, or a survival outcome.
+    groups : array-like of shape (n_rows,), default=None
+        The group of each row. The rows of a group stay on one side of every split, in tuning too.
+    folds : int, default=None
+        The number of folds of cross-validation. It is 5 if no other way to hold rows out is given.
+    repeats : int, default=None
+        How often the splits are drawn. By default folds are drawn once, and random splits 10 times.
+    train_size : float or int, default=None
+        Random splits train on this share of the rows, or on this many.
+    splits : list of pairs or splitter, default=None
+        The training and the test positions of each split, or one of scikit-learn's splitters.
+    test : tuple, default=None
+        A separate test set, as ``(X_test, y_test)``.
+    metric : str, default=None
+        The score that decides the verdict and the best view. Classes have "accuracy",
+        "balanced_accuracy", "macro_f1" and "auc", and two classes also "sensitivity",
+        "specificity", "precision" and "average_precision". Regression has "r2", "rmse" and "mae",
+        and survival "c_index", "uno_c" and "brier". The first of each is the default.
+    baselines : bool, default=False
+        Whether to score a tuned elastic net, random forest and gradient boosting too. For survival,
+        a ridge Cox model stands in for them.
+    reference : str, default=None
+        The name of a view, such as the clinical one, to measure what the others add to.
+    permutations : int, default=0
+        How often the first estimator's evaluation is repeated on permuted labels, for a p-value.
+        From 19 on, that p-value decides whether it is above chance.
+    signature : bool, int or "auto", default=False
+        Whether to choose a `Signature` in each split and score it. A number gives its size.
+    threshold : dict, default=None
+        For two classes, a target such as ``{"sensitivity": 0.9}`` or ``{"specificity": 0.95}``.
+        Each split chooses a threshold for it on the training rows, which is scored on the test
+        rows.
+    positive : object, default=None
+        The one of two classes that is to be detected. By default it is the second in sorted order.
+    report : str or path-like, default=None
+        An HTML file to write the report to. This needs the extra `plot`.
+    provenance : dict, default=None
+        What the report says of its origin, in place of what can be told from the arguments. It may
+        have "data" and "command", as text; "warnings", a list of those given earlier; and "ids" and
+        "test_ids", which name the rows of X and of the test set in every table.
+    random_state : int, default=0
+        The seed of the splits, permutations, baselines and signature.
+    verbose : int, default=0
+        Above 0, a progress bar is shown.
 
     Returns
     -------
-    An `Evaluation`. Printing it gives the comparison. docs/results.md explains the figures.
+    result : Evaluation
+        The scores, intervals and predictions. Printing it gives the comparison.
 
     Examples
     --------
+    >>> import kernelweave as kw
     >>> from sklearn.datasets import load_wine
-    >>> from kernelweave import MKMEDClassifier
-    >>> evaluate(MKMEDClassifier(), *load_wine(return_X_y=True), folds=3).above_chance
-    True
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = kw.evaluate(kw.MKMEDClassifier(kernels="rbf", c=4), X, y, folds=2)
+    >>> result.metric, result.above_chance
+    ('accuracy', True)
     """
     asked = metric, baselines, reference, permutations or 0, signature, threshold, positive
     question = Question(*asked, random_state)

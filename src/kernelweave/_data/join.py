@@ -82,23 +82,43 @@ class Aligned:
 def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]:
     """Join one table for each view into a single X.
 
-    Data frames are matched by their index, which holds the sample IDs. Every ID is kept, in
-    order of first appearance, and a sample that a table lacks gets NaN there. IDs that are
-    spelled almost alike, such as ``S2`` and ``s2``, stay two samples, with a warning. Arrays,
-    sparse matrices, polars and Arrow tables, and frames with the default 0, 1, 2... index are
-    joined by position.
+    Data frames are matched by their index, which holds the sample IDs. Every ID is kept, in order
+    of first appearance, and a sample that a table lacks gets NaN there. IDs that are spelled almost
+    alike, such as ``S2`` and ``s2``, stay two samples, with a warning. Arrays, sparse matrices,
+    polars and Arrow tables, and frames with the default 0, 1, 2... index are joined by position.
 
     Parameters
     ----------
-    tables : dict of view name to array, sparse matrix or data frame
-    labels : Series indexed by sample ID, or array in the order of the rows; optional
+    tables : dict
+        Each view's name and its array, sparse matrix or data frame.
+    labels : Series, DataFrame or array-like, default=None
+        The labels, indexed by sample ID or in the order of the rows. They must have IDs if the join
+        reorders any table.
 
     Returns
     -------
-    X : sparse if any table is; else a frame with columns ``view:column`` if any table is one;
-        else an array
-    y : the labels in the order of X, only if they were given
-    views : dict of view name to a slice of X's columns
+    X : ndarray, sparse matrix or DataFrame
+        It is sparse if any table is. Otherwise it is a frame, with columns named ``view:column``,
+        if any table is one.
+    y : Series, DataFrame or array-like
+        The labels in the order of X. They are returned only if they were given.
+    views : dict
+        Each view's name and its slice of the columns of X.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import pandas as pd
+    >>> rna = pd.DataFrame({"TP53": [1.0, 2.0]}, index=["ann", "bob"])
+    >>> clinic = pd.DataFrame({"age": [61.0, 47.0]}, index=["bob", "eve"])
+    >>> X, views = kw.join_views({"rna": rna, "clinic": clinic})
+    >>> X
+         rna:TP53  clinic:age
+    ann       1.0         NaN
+    bob       2.0        61.0
+    eve       NaN        47.0
+    >>> views
+    {'rna': slice(0, 1, None), 'clinic': slice(1, 2, None)}
     """
     aligned = align(tables)
     parts = list(aligned.tables.values())

@@ -14,27 +14,56 @@ from kernelweave._evaluation.statements import as_text
 
 @dataclass(repr=False)
 class Evaluation:
-    """What `evaluate` measured. Printing it gives the comparison and the verdict.
+    """What `evaluate` measured.
+
+    Printing it gives the comparison and the verdict. Only `evaluate` makes one.
 
     Attributes
     ----------
-    summary : a frame with a row for each method: each metric's mean, and its `_std`. A metric that
-        some split cannot give comes from the pooled predictions.
-    scores : a frame with a row for each method and split, and a column for each metric
-    predictions : the first method's prediction for each tested sample, in each split
-    view_weights : the first method's shares of the views, with a row for each split
-    metric : the name of the metric that `interval` and the differences are in
-    interval, intervals : the first method's 95% interval, and a dict of those of every metric
-    above_chance : whether the first method beats chance, at the 5% level
-    p_value : that of the permutation test, or None
-    differences : dict of method name to its difference from the best single view, with `baseline`,
-        `mean`, `low`, `high` and `verdict`; empty if there is one view
-    against_reference : the first method's difference from the reference view alone, or None
-    threshold : the median of the splits' thresholds on the positive class's probability, or None
-    signature : the table of a `Signature` on all rows, or None
-    signature_scores : held-out scores, with a row for each split and a column for each panel size
-    map : the samples' coordinates in the report's map, or None without one
-    splits : the positions of the training and the test rows of each split
+    summary : DataFrame
+        It has a row for each method, with each metric's mean, and its standard deviation between
+        splits in a column such as "accuracy_std". A metric that some split cannot give comes from
+        the pooled predictions.
+    scores : DataFrame
+        It has a row for each method and split, and a column for each metric.
+    predictions : DataFrame
+        The first method's prediction for each tested sample, in each split.
+    view_weights : DataFrame
+        The first method's shares of the views, with a row for each split.
+    metric : str
+        The name of the metric that `interval` and the differences are in.
+    intervals : dict
+        The first method's 95% interval in every metric, as a pair of bounds by name.
+    above_chance : bool
+        Whether the first method beats chance, at the 5% level.
+    p_value : float or None
+        The p-value of the permutation test, if there was one.
+    differences : dict of str to Difference
+        Each method's difference from the best single view. It is empty if there is one view.
+    against_reference : Difference or None
+        The first method's difference from the reference view alone, if one was named.
+    threshold : float or None
+        The median of the splits' thresholds on the positive class's probability, if a target was
+        given.
+    signature : DataFrame or None
+        The `table_` of a `Signature` on all rows, if one was asked for.
+    signature_scores : DataFrame or None
+        The signature's held-out scores, with a row for each split and a column for each panel size.
+    splits : list of tuple
+        The positions of the training rows and of the test rows in each split.
+    map : DataFrame or None
+        The samples' coordinates in the report's map, or None without one.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> model = kw.MKMEDClassifier({"sepal": [0, 1], "petal": [2, 3]}, kernels="rbf", c=4)
+    >>> result = kw.evaluate(model, *load_iris(return_X_y=True), folds=2)
+    >>> list(result.summary.index)
+    ['MKMED', 'plain average', 'sepal alone', 'petal alone']
+    >>> result.differences["MKMED"].baseline
+    'petal alone'
     """
 
     summary: pd.DataFrame
@@ -90,13 +119,21 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float]:
+        """The first method's 95% interval in `metric`, as its lower and upper bound."""
         return self.intervals[self.metric]
 
     def __repr__(self) -> str:
         return self._text
 
     def to_dict(self) -> dict[str, Any]:
-        """What `kernelweave evaluate --json` prints. The top level describes the first method."""
+        """Give the results as JSON data, which is what ``kernelweave evaluate --json`` prints.
+
+        Returns
+        -------
+        facts : dict
+            The top level describes the first method, and "methods" has the scores of all. Numbers
+            that are not finite become None.
+        """
         methods = {name: row.to_dict() for name, row in self.summary.iterrows()}
         for name, difference in self.differences.items():
             methods[name]["against_best_view"] = _with_verdict(difference)

@@ -21,7 +21,29 @@ _SHARED_TRAINING = 1.75
 
 @dataclass
 class Difference:
-    """How much better a method is than `baseline`, in the metric, with a 95% interval."""
+    """How much better a method is than a baseline on the same splits, with a 95% interval.
+
+    An `Evaluation` holds these in `differences` and `against_reference`. Each parameter is kept as
+    an attribute of the same name.
+
+    Parameters
+    ----------
+    baseline : str
+        The name of the method that is compared against.
+    mean : float
+        The mean gain, in the evaluation's metric. It is positive if the method is the better, also
+        where the metric is an error.
+    low : float
+        The lower bound of the interval.
+    high : float
+        The upper bound of the interval.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> kw.Difference("rna alone", mean=0.02, low=-0.01, high=0.05).verdict
+    'no clear difference'
+    """
 
     baseline: str
     mean: float
@@ -30,6 +52,7 @@ class Difference:
 
     @property
     def verdict(self) -> str:
+        """It is "better" or "worse", or "no clear difference" if the interval holds 0."""
         return "better" if self.low > 0 else "worse" if self.high < 0 else "no clear difference"
 
 

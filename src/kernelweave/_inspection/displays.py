@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from kernelweave._estimators.docstrings import DRAWN, PLOTTING, documented
 from kernelweave._extras import require
 from kernelweave._inspection.explanation import explain
 from kernelweave._inspection.importance import feature_importance, view_importance, weight_stability
@@ -36,69 +37,258 @@ class _BarDisplay:
         return self
 
 
+@documented(PLOTTING, DRAWN)
 class ViewImportanceDisplay(_BarDisplay):
-    """The result of `view_importance`: a bar for each view's mean, and a dot for each fold."""
+    """A plot of `view_importance`: a bar for each view's mean, and a dot for each fold.
+
+    Parameters
+    ----------
+    importances : DataFrame of shape (n_folds, n_views)
+        The result of `view_importance`, which is kept as an attribute of this name.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", c=4)
+    >>> display = kw.inspection.ViewImportanceDisplay.from_estimator(model, X, y, cv=2)
+    >>> [label.get_text() for label in display.ax_.get_yticklabels()]
+    ['petal', 'sepal']
+    """
 
     def __init__(self, importances: pd.DataFrame) -> None:
         self.importances = importances
 
     @classmethod
+    @documented(PLOTTING)
     def from_estimator(
         cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
     ) -> Self:
+        """Compute `view_importance`, and plot it.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A kernelweave estimator with at least two views, which is cloned for each fit.
+        X : array-like, sparse matrix, data frame or dict
+            The rows, as for the estimator's `fit`.
+        y : array-like
+            The labels, as for the estimator's `fit`.
+        **options : dict
+            Further arguments of `view_importance`, such as `groups` and `cv`.
+
+        Returns
+        -------
+        display : ViewImportanceDisplay
+            The display, which holds what was drawn.
+        """
         return cls(view_importance(estimator, X, y, **options)).plot(ax)
 
+    @documented(PLOTTING)
     def plot(self, ax: Any = None, **style: Any) -> Self:
+        """Draw the views, the most important first.
+
+        Returns
+        -------
+        display : ViewImportanceDisplay
+            The display, which holds what was drawn.
+        """
         return self._draw_means(self.importances, "Held-out score lost without the view", ax, style)
 
 
+@documented(PLOTTING, DRAWN)
 class WeightStabilityDisplay(_BarDisplay):
-    """The result of `weight_stability`: a bar for each view's mean, and a dot for each resample."""
+    """A plot of `weight_stability`: a bar for each view's mean, and a dot for each resample.
+
+    Parameters
+    ----------
+    weights : DataFrame of shape (n_resamples, n_views)
+        The result of `weight_stability`, which is kept as an attribute of this name.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import pandas as pd
+    >>> weights = pd.DataFrame({"rna": [0.7, 0.6, 0.8], "protein": [0.3, 0.4, 0.2]})
+    >>> display = kw.inspection.WeightStabilityDisplay(weights).plot(color="grey")
+    >>> display.bars_.datavalues.round(1)
+    array([0.7, 0.3])
+    """
 
     def __init__(self, weights: pd.DataFrame) -> None:
         self.weights = weights
 
     @classmethod
+    @documented(PLOTTING)
     def from_estimator(
         cls, estimator: Any, X: Any, y: Any = None, *, ax: Any = None, **options: Any
     ) -> Self:
+        """Compute `weight_stability`, and plot it.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A kernelweave estimator, which is cloned for each fit.
+        X : array-like, sparse matrix, data frame or dict
+            The rows, as for the estimator's `fit`.
+        y : array-like, default=None
+            The labels, if the estimator needs any.
+        **options : dict
+            Further arguments of `weight_stability`, such as `groups` and `n_resamples`.
+
+        Returns
+        -------
+        display : WeightStabilityDisplay
+            The display, which holds what was drawn.
+        """
         return cls(weight_stability(estimator, X, y, **options)).plot(ax)
 
+    @documented(PLOTTING)
     def plot(self, ax: Any = None, **style: Any) -> Self:
+        """Draw the views, the heaviest first.
+
+        Returns
+        -------
+        display : WeightStabilityDisplay
+            The display, which holds what was drawn.
+        """
         return self._draw_means(self.weights, "Share of the kernel weight", ax, style)
 
 
+@documented(PLOTTING, DRAWN)
 class FeatureImportanceDisplay(_BarDisplay):
-    """The leading features from `feature_importance`."""
+    """A plot of the leading features from `feature_importance`.
+
+    Parameters
+    ----------
+    importances : Series
+        The result of `feature_importance`, which is kept as an attribute of this name.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = kw.MKMEDClassifier(kernels="rbf").fit(X, y)
+    >>> display = kw.inspection.FeatureImportanceDisplay.from_estimator(model, X, "all", top=3)
+    >>> len(display.bars_)
+    3
+    """
 
     def __init__(self, importances: pd.Series) -> None:
         self.importances = importances
 
     @classmethod
+    @documented(PLOTTING)
     def from_estimator(
         cls, model: Any, X: Any, view: str, *, top: int = 15, ax: Any = None, **options: Any
     ) -> Self:
+        """Compute `feature_importance`, and plot it.
+
+        Parameters
+        ----------
+        model : estimator
+            A fitted kernelweave estimator that has scores.
+        X : array-like, sparse matrix, data frame or dict
+            The rows, as for the model's `predict`.
+        view : str
+            The name of the view whose features are shown.
+        top : int, default=15
+            The number of features to show.
+        **options : dict
+            Further arguments of `feature_importance`, such as `max_rows`.
+
+        Returns
+        -------
+        display : FeatureImportanceDisplay
+            The display, which holds what was drawn.
+        """
         return cls(feature_importance(model, X, view, **options)).plot(ax, top=top)
 
+    @documented(PLOTTING)
     def plot(self, ax: Any = None, *, top: int = 15, **style: Any) -> Self:
+        """Draw the leading features, the most important first.
+
+        Parameters
+        ----------
+        top : int, default=15
+            The number of features to show.
+
+        Returns
+        -------
+        display : FeatureImportanceDisplay
+            The display, which holds what was drawn.
+        """
         label = f"Effect on the score from {self.importances.name}"
         return self._draw(self.importances.nlargest(top), label, ax, style)
 
 
+@documented(PLOTTING, DRAWN)
 class ExplanationDisplay(_BarDisplay):
-    """One row of `explain`: its largest parts, and the sum of the others."""
+    """A plot of one row of `explain`: its largest parts, and the sum of the others.
+
+    Parameters
+    ----------
+    parts : Series
+        One row of the result of `explain`, which is kept as an attribute of this name.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = kw.MKMEDClassifier(kernels="rbf").fit(X, y)
+    >>> display = kw.inspection.ExplanationDisplay.from_estimator(model, X[:1], top=2, target=0)
+    >>> display.ax_.get_yticklabels()[-1].get_text()
+    '2 other features'
+    """
 
     def __init__(self, parts: pd.Series) -> None:
         self.parts = parts
 
     @classmethod
+    @documented(PLOTTING)
     def from_estimator(
         cls, model: Any, X: Any, *, row: int = 0, top: int = 10, ax: Any = None, **options: Any
     ) -> Self:
-        """`row` is a position in X."""
+        """Compute `explain`, and plot one of its rows.
+
+        Parameters
+        ----------
+        model : estimator
+            A fitted kernelweave estimator that has scores.
+        X : array-like, sparse matrix, data frame or dict
+            The rows, as for the model's `predict`.
+        row : int, default=0
+            The position in X of the row to show.
+        top : int, default=10
+            The number of features that get a bar of their own.
+        **options : dict
+            Further arguments of `explain`, such as `target`.
+
+        Returns
+        -------
+        display : ExplanationDisplay
+            The display, which holds what was drawn.
+        """
         return cls(explain(model, X, **options).iloc[row]).plot(ax, top=top)
 
+    @documented(PLOTTING)
     def plot(self, ax: Any = None, *, top: int = 10, **style: Any) -> Self:
+        """Draw the largest parts, in red if they raise the score and in blue if they lower it.
+
+        Parameters
+        ----------
+        top : int, default=10
+            The number of features that get a bar of their own.
+
+        Returns
+        -------
+        display : ExplanationDisplay
+            The display, which holds what was drawn.
+        """
         parts = self.parts[self.parts != 0].sort_values(key=abs, ascending=False)
         shown, rest = parts.iloc[:top].rename(str), parts.iloc[top:]
         if len(rest):

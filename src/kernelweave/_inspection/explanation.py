@@ -145,7 +145,7 @@ def output_names(step: Any, width: int) -> list[Any]:
 
 
 def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
-    """Each feature's part in each row's score.
+    """Divide each row's score among its features.
 
     A row of the result adds up to the row's score less one constant: the score of a row at the
     training means, or of an empty one where a view is sparse. The score is `decision_function` for
@@ -153,15 +153,36 @@ def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
 
     Parameters
     ----------
-    model : a fitted kernelweave estimator that has scores, on features and not precomputed kernels
-    X : rows as for its `predict`
-    target : the class, or the position of the target, whose score is explained; needed if there
-        are more than two classes or several targets
+    model : estimator
+        A fitted kernelweave estimator that has scores. Its kernels must not be precomputed.
+    X : array-like, sparse matrix, data frame or dict
+        The rows to explain, as for the model's `predict`.
+    target : object, default=None
+        The class, or the position of the target, whose score is explained. It is needed if there
+        are more than two classes or several targets. Where pairs of classes vote, a class's mean
+        margin over the others is its score.
 
     Returns
     -------
-    A frame with X's rows, and a column for each of its columns that a view uses. A column of text
-    gives one for each word and phrase, as ``review: too small``.
+    parts : DataFrame
+        It has the rows of X, and a column for each of X's columns that a view uses. A column of
+        text gives one for each word and phrase, as ``review: too small``.
+
+    See Also
+    --------
+    ExplanationDisplay : Plots one row of the result.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = kw.MKMEDClassifier(kernels="rbf").fit(X, y)
+    >>> parts = kw.inspection.explain(model, X[:5], target=0)
+    >>> parts.shape
+    (5, 4)
+    >>> parts.iloc[0].idxmax()
+    'petal length (cm)'
     """
     explainer = Explainer.of(model)
     contrast, sample, blocks = explainer.contrast(target), read_rows(model, X), []
@@ -180,18 +201,29 @@ def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
 
 
 def coefficients(model: Any) -> pd.DataFrame:
-    """The slope of each score in each feature, for a model whose kernels are all linear.
+    """Give the slope of each score in each feature, for a model whose kernels are all linear.
 
     Slopes are for one unit of the column as it was given. Those of words, and of counts that were
     scaled by tf-idf, are for one unit of tf-idf.
 
     Parameters
     ----------
-    model : a fitted kernelweave estimator, such as ``MKLClassifier(views, kernels="linear")``
+    model : estimator
+        A fitted kernelweave estimator, such as ``MKLClassifier(views, kernels="linear")``.
 
     Returns
     -------
-    A frame indexed by `view` and `feature`, with a column for each class or target.
+    slopes : DataFrame
+        It is indexed by "view" and "feature", and has a column for each class or target.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> model = kw.MKLRegressor(kernels="linear").fit(X, 3 * X[:, 0] - X[:, 1])
+    >>> kw.inspection.coefficients(model)[0].round(1).tolist()
+    [3.0, -1.0]
     """
     explainer = Explainer.of(model)
     learned, frames = explainer.model, {}

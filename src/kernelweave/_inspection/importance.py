@@ -35,20 +35,47 @@ def view_importance(
     scoring: Any = None,
     random_state: Any = 0,
 ) -> pd.DataFrame:
-    """The loss in held-out score when the model is fitted without each view.
+    """Measure the loss in held-out score when the model is fitted without each view.
 
     A view that another can stand in for loses nothing, however large its weight.
 
     Parameters
     ----------
-    estimator : a kernelweave classifier or regressor with at least two views; it is cloned
-    X, y, groups : as for its `fit`; folds keep groups whole
-    cv : a number of shuffled folds, a scikit-learn splitter, or a list of splits
-    scoring : as in scikit-learn; by default accuracy or R²
+    estimator : estimator
+        A kernelweave estimator with at least two views, other than `SVM2KClassifier`. It is cloned
+        for each fit. Weights that it does not learn must be given by view.
+    X : array-like, sparse matrix, data frame or dict
+        The rows, as for the estimator's `fit`.
+    y : array-like
+        The labels, as for the estimator's `fit`.
+    groups : array-like of shape (n_rows,), default=None
+        The group of each row. It is passed to the splitter and to `fit`.
+    cv : int, splitter or list of splits, default=5
+        A number of shuffled folds, which keep groups whole and are stratified for a classifier; or
+        a scikit-learn splitter; or pairs of training and test positions.
+    scoring : str or callable, default=None
+        A scorer, as in scikit-learn. By default it is the estimator's `score`.
+    random_state : int, RandomState or None, default=0
+        The seed of the folds, if `cv` is a number.
 
     Returns
     -------
-    A frame with a row for each fold and a column for each view.
+    losses : DataFrame of shape (n_folds, n_views)
+        The score with all views, less the score without the column's view.
+
+    See Also
+    --------
+    ViewImportanceDisplay : Plots the result.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", c=4)
+    >>> kw.inspection.view_importance(model, X, y, cv=3).mean().idxmax()
+    'petal'
     """
     estimator, X, y, groups = _joined(estimator, X, y, groups)
     layout, sample = layout_for(estimator, X)
@@ -91,13 +118,45 @@ def weight_stability(
     fraction: float = 0.7,
     random_state: Any = 0,
 ) -> pd.DataFrame:
-    """`view_weights_` from fits on random parts of the rows, or of the groups if given.
+    """Collect the views' weights from fits on random parts of the rows.
 
-    The parts are drawn without replacement, each `fraction` of the whole.
+    Parameters
+    ----------
+    estimator : estimator
+        A kernelweave estimator, which is cloned for each fit.
+    X : array-like, sparse matrix, data frame or dict
+        The rows, as for the estimator's `fit`.
+    y : array-like, default=None
+        The labels, if the estimator needs any.
+    groups : array-like of shape (n_rows,), default=None
+        The group of each row. Whole groups are then drawn, and `fit` is given them too.
+    n_resamples : int, default=20
+        The number of fits.
+    fraction : float, default=0.7
+        The share of the rows, or of the groups, that is drawn without replacement for each fit. It
+        must be above 0 and at most 0.99.
+    random_state : int, RandomState or None, default=0
+        The seed of the draws.
 
     Returns
     -------
-    A frame with a row for each resample and a column for each view.
+    weights : DataFrame of shape (n_resamples, n_views)
+        Each row is the `view_weights_` of one fit.
+
+    See Also
+    --------
+    WeightStabilityDisplay : Plots the result.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": [0, 1], "petal": [2, 3]}
+    >>> model = kw.MKMEDClassifier(views, kernels="rbf", c=4)
+    >>> weights = kw.inspection.weight_stability(model, X, y, n_resamples=3)
+    >>> weights.idxmax(axis=1).tolist()
+    ['petal', 'petal', 'petal']
     """
     check_number("n_resamples", n_resamples, at_least=1, whole=True)
     check_number("fraction", fraction, above=0, at_most=0.99)
@@ -131,24 +190,45 @@ def _joined(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any,
 def feature_importance(
     model: Any, X: Any, view: str, *, max_rows: int = 200, random_state: Any = 0
 ) -> pd.Series:
-    """How much each feature of a view moves the scores, whatever its spread.
+    """Measure how much each feature of a view moves the scores, whatever its spread.
 
     The figure is the standard deviation, over rows, of the feature's part in `explain`, as a root
-    mean square over classes or targets. Some kernels give a column more say the more it varies,
-    and that is divided out. It needs no labels, and sees curves and interactions. Features that
-    carry the same signal share their importance. It is no test: a model of noise has leading
-    features too. Past the leading 500, the figures are NaN.
+    mean square over classes or targets. Some kernels give a column more say the more it varies, and
+    that is divided out. It needs no labels, and sees curves and interactions. Features that carry
+    the same signal share their importance. It is no test: a model of noise has leading features
+    too.
 
     Parameters
     ----------
-    model : a fitted kernelweave estimator that has scores
-    X : rows as for its `predict`; at most `max_rows` of them are used
-    view : the name of a view; "all" if the model has none
-    random_state : the seed that draws those rows
+    model : estimator
+        A fitted kernelweave estimator that has scores. Its kernels must not be precomputed.
+    X : array-like, sparse matrix, data frame or dict
+        The rows, as for the model's `predict`. At least two must have the view.
+    view : str
+        The name of a view. A model that was not divided into views has the one view "all".
+    max_rows : int, default=200
+        The most rows of X that are used.
+    random_state : int, RandomState or None, default=0
+        The seed that draws those rows.
 
     Returns
     -------
-    A series indexed by feature name, the most important first.
+    importances : Series
+        It is indexed by feature name, with the most important first. Past the leading 500, the
+        figures are NaN.
+
+    See Also
+    --------
+    FeatureImportanceDisplay : Plots the result.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = kw.MKMEDClassifier(kernels="rbf").fit(X, y)
+    >>> sorted(kw.inspection.feature_importance(model, X, "all").index[:2])
+    ['petal length (cm)', 'petal width (cm)']
     """
     check_number("max_rows", max_rows, at_least=2, whole=True)
     explainer = Explainer.of(model)

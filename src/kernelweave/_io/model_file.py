@@ -25,11 +25,51 @@ _MOST_EXPANSION = 50
 
 
 class ModelFileError(ValueError):
-    """The file is not a model that this release can open."""
+    """The file is not a model that this release can open.
+
+    `load` raises it if a file is damaged, is not a model, or needs a newer release. It is a
+    ValueError.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from pathlib import Path
+    >>> _ = Path("notes.kw").write_text("not a model")
+    >>> try:
+    ...     kw.load("notes.kw")
+    ... except kw.ModelFileError as error:
+    ...     print(str(error).partition(",")[0])
+    Cannot open notes.kw: it is damaged
+    """
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator to a file. An earlier file there survives any failure."""
+    """Write a fitted estimator to a file that every later release can open.
+
+    The file holds training rows, such as the support rows, so treat it as you would that data. A
+    model with your own kernel function or weighting, or with a scikit-learn transformer in
+    `transforms`, is refused; pickle such a model instead.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted kernelweave estimator but a `Signature`.
+    path : str or path-like
+        The file to write. An earlier file there survives any failure.
+
+    See Also
+    --------
+    load : Reads the file.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> kw.save(kw.MKMEDClassifier(kernels="rbf").fit(X, y), "iris.kw")
+    >>> kw.load("iris.kw")
+    MKMEDClassifier(kernels='rbf')
+    """
     if not isinstance(model, Estimator):
         raise TypeError(
             f"save takes a fitted kernelweave estimator, not a {type(model).__name__}. From a "
@@ -54,9 +94,35 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read an estimator that `save` wrote. No code in the file is run.
+    """Read an estimator that `save` wrote, without running any code from the file.
 
-    Raises ValueError if the file is damaged, is not a model, or needs a newer release.
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+
+    Returns
+    -------
+    model : estimator
+        The fitted estimator, with the settings, attributes and scores that it had.
+
+    Raises
+    ------
+    ModelFileError
+        If the file is damaged, is not a model, or needs a newer release.
+
+    See Also
+    --------
+    save : Writes the file.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> kw.save(kw.MKMEDClassifier(kernels="rbf").fit(X, y), "iris.kw")
+    >>> kw.load("iris.kw").predict(X[::50])
+    array([0, 1, 2])
     """
     with Path(path).open("rb") as file:
         try:

@@ -17,18 +17,38 @@ from kernelweave._readers.formats.files import Address, InputError, read_text
 def read_gmt(
     path: str | os.PathLike[str], X: Any, *, min_size: int = 2, encoding: str = "utf-8"
 ) -> dict[str, list[Any]]:
-    """A view for each gene set of a GMT file. The views may overlap.
+    r"""Make a view of each gene set in a GMT file.
 
     Parameters
     ----------
-    path : a file with a line for each set: its name, a description and its genes, between tabs
-    X : data whose columns are named by gene, as ``TP53`` or ``rna:TP53``, in any case
-    min_size : a set with fewer columns in X is left out
-    encoding : that of the file
+    path : str or path-like
+        A file with a line for each set: its name, a description and its genes, between tabs.
+    X : data frame
+        Data whose columns are named by gene, as ``TP53`` or ``rna:TP53``, in any case. The `X` of a
+        `Dataset` also serves.
+    min_size : int, default=2
+        A set with fewer columns in X is left out.
+    encoding : str, default="utf-8"
+        The encoding of the file.
 
     Returns
     -------
-    A dict of set name to columns, for an estimator's `views`.
+    views : dict
+        Each set's name and its columns, for an estimator's `views`. The views may overlap.
+
+    Raises
+    ------
+    InputError
+        If the file is not in this format, or none of its sets has enough genes in X.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> import pandas as pd
+    >>> sets = pd.DataFrame([["repair", "na", "TP53", "BRCA1"], ["growth", "na", "MYC", "EGFR"]])
+    >>> sets.to_csv("sets.gmt", sep="\t", header=False, index=False)
+    >>> kw.read_gmt("sets.gmt", pd.DataFrame(columns=["BRCA1", "MYC", "TP53"]))
+    {'repair': ['BRCA1', 'TP53']}
     """
     check_number("min_size", min_size, at_least=1, whole=True)
     if (names := column_names(X := as_pandas(X))) is None:

@@ -53,40 +53,76 @@ def read_data(
     """Read views, labels and groups from files, and match their rows.
 
     Tables (CSV, TSV, Excel, Parquet), NumPy, LIBSVM, MATLAB, AnnData and MuData files are told
-    apart by their extension. ``FILE:PART`` names one sheet, variable or modality. Whatever is
-    ambiguous raises a ValueError that names a flag, such as ``--id-column mrna=1``; here that
-    is ``id_column={"mrna": 1}``. docs/data.md has the rules.
+    apart by their extension. ``FILE:PART`` names one sheet, variable or modality.
 
     Parameters
     ----------
-    data : one file that holds everything
-    views : dict of view name to file
-    labels : the file of labels
-    label_column : the labels' column or variable, by name or by number from 1
-    time, event : for survival, the columns of the time and of whether the event was observed
-    columns : dict of view name to columns of `data`: a prefix, a range such as "2-10", or a list
-    groups : a column, or a file, that says which samples belong together
-    splits : a column, or a file of columns, that holds train and test, or each sample's fold
-    labelled : True demands labels, and False passes over them; by default any that exist are
-        read. "aside" keeps the samples that have none, and puts the labels in `aside`, not in `y`.
-    task : "classification" or "regression"; by default the labels decide
-    precomputed : whether the views are kernels; by default, if they have IDs on both sides
-    by_position : match rows by position even though some files have IDs
-    match_ids : also match IDs that differ in spelling, or by a prefix or suffix
-    raw : keep the tables' words, dates and lists as typed columns of a frame. Otherwise, and beside
-        a sparse view, each word becomes a column of 0 and 1. With `like`, that decides.
-    like : a fitted model or an earlier result, whose views and columns these files must match
-    allow_absent_columns : count those of its columns that a file lacks as missing; a model's own
-        setting of this name also allows it
-    **table_options : `id_column`, `drop`, `categorical`, `missing`, `header`, `samples_in`,
-        `skip_rows`, `separator`, `decimal`, `date_order`, `encoding`; each one value, or a dict
-        by view name
+    data : str or path-like, default=None
+        One file that holds everything.
+    views : dict, default=None
+        The name and the file of each view.
+    labels : str or path-like, default=None
+        The file of labels.
+    label_column : str or int, default=None
+        The labels' column or variable, by name or by number from 1. By default a usual name, such
+        as "label", "class" or "target", marks it.
+    time : str or int, default=None
+        For survival, the column of times. It needs `event`, and excludes `label_column` and `task`.
+    event : str or int, default=None
+        For survival, the column that says whether the event was observed.
+    columns : dict, default=None
+        Each view's name and its columns in `data`: a prefix, a range such as "2-10", or a list.
+    groups : str, int or path-like, default=None
+        A column, or a file, that says which samples belong together.
+    splits : str or path-like, default=None
+        A column, or a file of columns, that holds "train" and "test", or each sample's fold.
+    labelled : bool, "aside" or None, default=None
+        True demands labels, and False passes over them. By default any that exist are read. "aside"
+        keeps the samples that have none, and puts the labels in the result's `aside`, not in its
+        `y`.
+    task : {"classification", "regression"}, default=None
+        What the labels are for. By default their values decide.
+    precomputed : bool, default=None
+        Whether the views are kernels. By default they are if they have the same IDs on both sides.
+    by_position : bool, default=False
+        Whether to match rows by position even though some files have IDs.
+    match_ids : bool, default=False
+        Whether to match IDs that differ in spelling, or by a prefix or suffix, too.
+    raw : bool, default=False
+        Whether to keep the tables' words, dates and lists as typed columns of a frame. Otherwise,
+        and beside a sparse view, each word becomes a column of 0 and 1. With `like`, that decides.
+    like : estimator or Dataset, default=None
+        A fitted model or an earlier result, whose views and columns these files must match.
+    allow_absent_columns : bool, default=False
+        Whether the columns of `like` that a file lacks count as missing. A model's own setting of
+        this name also allows it.
+    **table_options : dict
+        How the tables are written, with the options of `read_table`. Each is one value, or a dict
+        by view name, as in ``header={"rna": False}``.
 
     Returns
     -------
-    An object with `X`, `y`, `views`, `tables`, `groups`, `splits`, `ids`, `has_ids`, `task` and
-    `precomputed`. Samples without a label are left out, and the rest are sorted by ID, unless
-    `like` is given.
+    dataset : Dataset
+        The views, labels and groups, in one order. Samples without a label are left out, and the
+        rest are sorted by ID, unless `like` is given.
+
+    Raises
+    ------
+    InputError
+        If a file is faulty or could be read in two ways. The message names a flag of the command
+        line, such as ``--id-column mrna=1``; here that is ``id_column={"mrna": 1}``.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame.rename("s{:03}".format).rename_axis("sample")
+    >>> iris.filter(like="sepal").to_csv("sepal.csv")
+    >>> iris.filter(like="petal").to_csv("petal.csv")
+    >>> iris["target"].to_csv("labels.csv")
+    >>> data = kw.read_data(views={"sepal": "sepal.csv", "petal": "petal.csv"}, labels="labels.csv")
+    >>> data.X.shape, list(data.views), data.task
+    ((150, 4), ['sepal', 'petal'], 'classification')
     """
     _check_options(table_options)
     check_choice("task", task, (None, "classification", "regression"))
@@ -150,10 +186,59 @@ def read_data(
 
 
 def read_table(path: FileName, *, raw: bool = False, **table_options: Any) -> pd.DataFrame:
-    """One file as a frame, in the file's order, indexed by sample ID if it has any.
+    r"""Read one file as a frame.
 
-    It takes the table options of `read_data`. A column of words becomes columns of 0 and 1, unless
-    `raw` is set: then words are strings, dates are datetime64, and lists of numbers are arrays.
+    Parameters
+    ----------
+    path : str or path-like
+        A file in any format that `read_data` takes.
+    raw : bool, default=False
+        Whether to keep the columns' types: words as strings, dates as datetime64, and lists of
+        numbers as arrays. Otherwise a column of words becomes columns of 0 and 1.
+    **table_options : dict
+        How the table is written, where that should not be guessed.
+
+        ``id_column``
+            The column of sample IDs, by name or by number from 1, or "none".
+        ``drop``
+            The columns to leave out.
+        ``categorical``
+            The columns to read as categories, exactly as they are written.
+        ``missing``
+            Further spellings of a missing value, such as -999.
+        ``header``
+            Whether the first row holds names, as True or False.
+        ``samples_in``
+            Whether the samples are in "rows" or in "columns".
+        ``skip_rows``
+            The number of lines to pass over at the top.
+        ``separator``
+            The character between cells, or "tab", "comma", "semicolon" or "space".
+        ``decimal``
+            The decimal mark, "point" or "comma".
+        ``date_order``
+            Whether dates such as 03/04/2020 are "day-first" or "month-first".
+        ``encoding``
+            The encoding of a text file, which is "utf-8" by default.
+
+    Returns
+    -------
+    table : DataFrame
+        The samples in the file's order, indexed by their IDs if it has any.
+
+    Raises
+    ------
+    InputError
+        If the file is faulty or could be read in two ways.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> with open("clinic.csv", "w") as file:
+    ...     print("sample;age;dose", "s1;61;0,5", "s2;-999;1,25", sep="\n", file=file)
+    >>> table = kw.read_table("clinic.csv", missing=-999)
+    >>> table.loc["s2"].to_dict()
+    {'age': nan, 'dose': 1.25}
     """
     _check_options(table_options)
     sources = _open_sources(None, {"data": path}, {}, table_options, Hints(raw=raw), None)

@@ -25,7 +25,20 @@ _ALWAYS_AVAILABLE = 128 * 10**6
 
 
 class MemoryBudgetError(MemoryError, ValueError):
-    """The work needs more than max_memory."""
+    """The work needs more memory than `max_memory`, or the device, allows.
+
+    The message says what to change. It is both a MemoryError and a ValueError.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> try:
+    ...     kw.MKMEDClassifier(max_memory="1KB").fit(*load_iris(return_X_y=True))
+    ... except kw.MemoryBudgetError:
+    ...     print("Raise max_memory.")
+    Raise max_memory.
+    """
 
 
 @dataclass

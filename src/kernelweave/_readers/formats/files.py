@@ -26,7 +26,22 @@ _PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 class InputError(ValueError):
-    """A file cannot be read as it stands. The message names the file and says what to do."""
+    """A file cannot be read as it stands.
+
+    `read_data`, `read_table` and `read_gmt` raise it. The message names the file and says what to
+    do. It is a ValueError.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from pathlib import Path
+    >>> Path("empty.csv").touch()
+    >>> try:
+    ...     kw.read_table("empty.csv")
+    ... except kw.InputError as error:
+    ...     print(error)
+    empty.csv is empty.
+    """
 
 
 def _only_member(packed: IO[bytes]) -> IO[bytes]:

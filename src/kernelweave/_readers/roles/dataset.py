@@ -25,23 +25,49 @@ def rows_present(table: Any, name: str) -> Array:
 
 @dataclass(repr=False)
 class Dataset:
-    """What `read_data` found. Printing it says what was understood.
+    """What `read_data` found: views, labels and groups whose rows stand in one order.
+
+    Printing it says what was understood. Only `read_data` makes one.
 
     Attributes
     ----------
-    X : every view side by side, or (n_rows, n_train, n_views) for precomputed kernels. It
-        carries the names of its columns into `fit`, also as a sparse matrix or as kernels.
-    views : dict of view name to its part of X's last axis; None for one raw table with other
-        than numbers, which an estimator divides by type
-    tables : dict of view name to its array, sparse matrix or frame, if the files hold it
-    y, groups : an entry for each row, or None
-    aside : with `labelled="aside"`, the positions of the rows that have labels, and those labels
-    splits : the positions of each saved split's training and test rows, or None
-    ids : the samples' IDs as text, or their row numbers, from 1, if the files have none
-    has_ids : whether the files have IDs
-    task : "classification", "regression", "survival", or None without labels
-    precomputed : whether the views are kernels
-    date_order : "day-first" or "month-first", if dates were written with the year last
+    X : ndarray, sparse matrix or DataFrame
+        Every view side by side, or an array of shape (n_rows, n_train, n_views) for precomputed
+        kernels. It carries the names of its columns into `fit`, also as a sparse matrix or as
+        kernels.
+    views : dict or None
+        Each view's name and its part of the last axis of `X`. It is None for one raw table that
+        holds more than numbers, which an estimator divides by type.
+    tables : dict
+        Each view's array, sparse matrix or frame, for the views that the files hold.
+    y : ndarray or None
+        The label of each row. For survival it is a structured array with "time" and "event".
+    groups : ndarray or None
+        The group of each row.
+    aside : tuple or None
+        With ``labelled="aside"``, the positions of the rows that have labels, and those labels.
+    splits : list of tuple or None
+        The positions of each saved split's training and test rows.
+    ids : Index
+        The samples' IDs as text, or their row numbers, from 1, if the files have none.
+    has_ids : bool
+        Whether the files have IDs.
+    task : {"classification", "regression", "survival"} or None
+        What the labels are for. It is None without labels.
+    precomputed : bool
+        Whether the views are kernels.
+    date_order : {"day-first", "month-first"} or None
+        The order in which dates were read, if they were written with the year last.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> from sklearn.datasets import load_iris
+    >>> load_iris(as_frame=True).frame.to_csv("iris.csv", index=False)
+    >>> data = kw.read_data("iris.csv", columns={"sepal": "1-2", "petal": "3-4"})
+    >>> data.X.shape, data.y.shape, data.has_ids
+    ((150, 4), (150,), False)
+    >>> model = kw.MKMEDClassifier(data.views, kernels="rbf").fit(data.X, data.y)
     """
 
     tables: dict[str, Any]

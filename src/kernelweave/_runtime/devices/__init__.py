@@ -70,7 +70,20 @@ class Device:
 
 
 class MissingDeviceError(RuntimeError, ValueError):
-    """This machine, or this build of PyTorch, lacks the device."""
+    """This machine, or this build of PyTorch, lacks the device.
+
+    A fit raises it, whereas prediction warns and uses the CPU. It is both a RuntimeError and a
+    ValueError. If PyTorch is not installed at all, the error is an ImportError instead.
+
+    Examples
+    --------
+    >>> import kernelweave as kw
+    >>> def fit_anywhere(model, X, y):
+    ...     try:
+    ...         return model.set_params(device="cuda").fit(X, y)
+    ...     except (ImportError, kw.MissingDeviceError):
+    ...         return model.set_params(device="cpu").fit(X, y)
+    """
 
 
 def check_device_name(name: Any) -> None:
