@@ -2,11 +2,14 @@
 
 import re
 import shlex
+from inspect import ismodule
 from pathlib import Path
 
 import matplotlib as mpl
 import pytest
 from commands import run
+
+import kernelweave as kw
 
 ROOT = Path(__file__).parent.parent
 mpl.use("agg")
@@ -80,3 +83,14 @@ def test_the_readmes_file_commands_are_the_tutorials():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_site_has_a_page_for_every_public_name():
+    listed = re.findall(r"^   (\w+)$", (ROOT / "docs/reference.rst").read_text("utf-8"), re.M)
+    modules = kw, kw.inspection, kw.kernels, kw.transforms, kw.weights
+    public = [name for module in modules for name in module.__all__]
+    assert sorted(listed) == sorted(name for name in public if not ismodule(getattr(kw, name, 0)))
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {kw.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
