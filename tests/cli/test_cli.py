@@ -206,3 +206,25 @@ def test_flags_written_for_one_view_keep_a_table_with_words_whole(flags, tmp_pat
     predicted = table_of(run("predict", model, table).stdout)["prediction"]
     assert (predicted == labels.to_numpy()).mean() > 0.9
     assert kw.load(model).score(pd.read_csv(table), labels.to_numpy()) > 0.9
+
+
+@pytest.mark.parametrize("targets", ["TP53", ["TP53", "MYC"]])
+def test_predict_gives_intervals(targets, study, tmp_path):
+    rna = make_tables()[0]
+    regressor = kw.MKLRegressor(kernels="rbf").fit({"rna": rna}, rna[targets])
+    kw.save(regressor, path := tmp_path / "regressor.kw")
+    table = table_of(run("predict", path, study[0], "--interval", 0.8).stdout)
+    expected = regressor.predict_interval({"rna": rna}, 0.8).reshape(len(rna), -1)
+    np.testing.assert_allclose(table.filter(regex="lower|upper"), expected, rtol=1e-5)
+
+
+def test_classes_have_no_intervals(model, study):
+    assert "needs a regression model" in refusal("predict", model, *study[:2], "--interval", 0.9)
+
+
+def test_times_past_the_last_event_get_a_warning(study, tmp_path):
+    rna = make_tables()[0]
+    outcome = pd.DataFrame({"time": np.arange(45), "event": np.arange(45) < 30}, rna.index)
+    kw.save(kw.MKLSurvival().fit({"rna": rna}, outcome), path := tmp_path / "survival.kw")
+    assert run("predict", path, study[0], "--times", "12,29", "-q").stderr == ""
+    assert "was at 29" in run("predict", path, study[0], "--times", "12,30", "-q").stderr

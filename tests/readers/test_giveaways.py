@@ -54,3 +54,19 @@ def test_the_warning_names_the_files_column(tmp_path, raw):
         UserWarning, match="view 'data', column 'ward' gives the labels away.*--drop"
     ):
         kw.read_data(tmp_path / "t.csv", raw=raw)
+
+
+def test_other_outcomes_beside_survival_are_named(tmp_path):
+    time = RNG.exponential(30, 200).round(2)
+    sheet = {"OS_MONTHS": time, "OS_STATUS": Y, "state": np.array(["Alive", "Dead"])[Y]}
+    sheet |= {
+        "DFS_MONTHS": time * RNG.random(200),
+        "ER_STATUS": RNG.permutation(Y),
+        "OS9": time[::-1],
+    }
+    pd.DataFrame(sheet).to_csv(path := tmp_path / "clinical.csv", index=False)
+    with pytest.warns(UserWarning, match="--drop") as caught:
+        kw.read_data(path, time="OS_MONTHS", event="OS_STATUS")
+    copy, named = (str(warning.message) for warning in caught)
+    assert "column 'state' gives the labels away" in copy
+    assert "column 'DFS_MONTHS' is named like another outcome" in named

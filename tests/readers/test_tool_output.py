@@ -98,7 +98,7 @@ ANNOTATED = ANNOTATED.iloc[:, np.r_[15:18, :15, 18]]
 def test_annotations_beside_samples_in_columns(options):
     data = read(ANNOTATED, **options)
     assert_rna(data)
-    assert "as no samples: 'Chr', 'Start', 'log2FC', 'taxonomy'" in str(data)
+    assert "as they are no samples: 'Chr', 'Start', 'log2FC', 'taxonomy'" in str(data)
     assert_rna(read(ANNOTATED, labels=None, like=data, **options))
 
 

@@ -61,6 +61,7 @@ def fit(**given: Any) -> None:
 @flags.data
 @click.option("--label-column", metavar="COLUMN", help="A column of labels, to be passed over.")
 @click.option("--times", metavar="NUMBERS", help="For survival: when to give its probability.")
+@click.option("--interval", type=float, help="For regression: add bounds of this coverage, as 0.9.")
 @click.option("--explain", type=flags.Output(), help="Write each feature's part in each score.")
 @flags.threshold
 @flags.absent

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array
+from kernelweave._checks import warn
 from kernelweave._cli import files
 from kernelweave._cli.console import inform
 from kernelweave._cli.methods import RESOURCES, threshold_of
@@ -37,8 +38,10 @@ def run_predict(given: dict[str, Any]) -> None:
         files.write_csv(_explanations(model, X, dataset, outcome, prediction), given["explain"])
     if prediction.are_probabilities:
         prediction.scores = prediction.scores.round(6)
-    table = pd.DataFrame({"sample": dataset.ids} | outcome.columns(prediction))
-    files.write_csv(table, given["output"])
+    columns = {"sample": dataset.ids} | outcome.columns(prediction)
+    if given["interval"] is not None:
+        columns |= _bounds(model, X, given["interval"])
+    files.write_csv(pd.DataFrame(columns), given["output"])
 
 
 def _loaded(given: dict[str, Any]) -> Any:
@@ -60,7 +63,24 @@ def _times(text: str, model: Any) -> Array:
         raise ValueError("--times needs a survival model.")
     if np.isnan(times := pd.to_numeric(text.split(","), errors="coerce")).any():
         raise ValueError(f"--times {text} must be numbers between commas, as in 12,60.")
+    if times.max() > (last := model.event_times_[-1]):
+        warn(
+            f"The last event in training was at {last:,.6g}. The curves stay level from there, so "
+            f"they say nothing of time {times.max():,.6g}. Check that the units agree."
+        )
     return times
+
+
+def _bounds(model: Any, X: Any, coverage: float) -> dict[str, Array]:
+    if not hasattr(model, "predict_interval"):
+        raise ValueError("--interval needs a regression model.")
+    if (bounds := model.predict_interval(X, coverage)).ndim == 2:
+        return {"lower": bounds[:, 0], "upper": bounds[:, 1]}
+    return {
+        f"{name}{target + 1}": bounds[:, target, side]
+        for target in range(bounds.shape[1])
+        for side, name in enumerate(("lower", "upper"))
+    }
 
 
 def _thresholded(given: dict[str, Any], model: Any, outcome: Any, prediction: Prediction) -> Array:

@@ -5,6 +5,7 @@ always guessing the largest class (Goodman and Kruskal's lambda), beyond what ch
 copies a target if their rank correlation is 0.999 or more. A good marker does neither.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,18 @@ from kernelweave._arrays import Array, dense
 _FEW_VALUES, _LEAST_LAMBDA, _LEAST_CORRELATION, _SIGNIFICANCE = 12, 0.95, 0.999, 0.01
 _PAIRS, _QUANTILES = 64, 17
 _MISSING_CODES = (-9, -99, -999, -9999)
+_ENDPOINT = re.compile(
+    r"^(os|[dpr]fs|dmfs|dss|[dp]fi)([\W_]*(status|event|time|days|months|years))?$"
+    r"|vital.status|follow.?up|to.death|last.contact",
+    re.IGNORECASE,
+)
+
+
+def is_endpoint(name: str) -> bool:
+    """Whether a column is named like a survival outcome. Clinical sheets hold several, which
+    follow each other too loosely to be told from a good marker by their values.
+    """
+    return bool(_ENDPOINT.search(name))
 
 
 def is_missing_code(values: Array) -> Array:

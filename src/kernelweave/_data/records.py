@@ -138,11 +138,13 @@ def _converted(column: pd.Series, kind: str, date_order: str | None) -> pd.Serie
     return pd.Series(np.fromiter(cells, object, len(column)), dtype=object)
 
 
-def _words(cell: Any) -> str:
-    """A gap turns a column of whole numbers into floats, which must stay the same categories."""
+def _words(cell: Any) -> str | float:
+    """As a file would give it: blank text is a gap. A gap also turns a column of whole numbers into
+    floats, which must stay the same categories.
+    """
     if isinstance(cell, float | np.floating) and cell.is_integer():
         return str(int(cell))
-    return str(cell).strip()
+    return str(cell).strip().replace("\r\n", "\n") or np.nan
 
 
 def _vector(cell: Any) -> Array:

@@ -108,6 +108,11 @@ def as_table(data: Any, name: str) -> Table:
     try:
         table = check_array(data, accept_sparse="csr", ensure_all_finite=False)
     except ValueError as error:
+        if np.isscalar(data):
+            raise ValueError(
+                f"Cannot use {name}: it is one value, and not a table. A dict holds a table for "
+                "each view; pass one record as pandas.DataFrame([record])."
+            ) from None
         raise ValueError(f"Cannot use {name}: {error}") from None
     if not sparse.issparse(table):
         return table.astype(np.float64) if table.dtype == object else table

@@ -156,6 +156,13 @@ class Terms:
         rarity = 1 + np.log((1 + len(texts)) / (1 + counts[kept]))
         return cls(unit, counter.get_feature_names_out()[kept].tolist(), rarity)
 
+    @property
+    def names(self) -> list[str]:
+        """A piece of a word has dots where the word goes on, as in "…etu…"."""
+        if self.unit == "words":
+            return self.terms
+        return [f"…{term}…".replace("… ", "").replace(" …", "") for term in self.terms]
+
     @cached_property
     def _counter(self) -> "CountVectorizer":
         from sklearn.feature_extraction.text import CountVectorizer
@@ -207,7 +214,7 @@ class Texts:
 
     @property
     def suffixes(self) -> list[str]:
-        terms = [f": {term.strip()}" for part in self.terms for term in part.terms]
+        terms = [f": {name}" for part in self.terms for name in part.names]
         return terms + [" (embedding)"] * (self.width - len(terms))
 
     def by_word(self, text: str, amounts: Array) -> dict[str, float]:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing, warn
-from kernelweave._data.giveaways import find_giveaways, is_missing_code
+from kernelweave._data.giveaways import find_giveaways, is_endpoint, is_missing_code
 from kernelweave._data.ids import normalized_id
 from kernelweave._data.sample import absent_rows
 from kernelweave._outcomes.survival import Survival, read_events, read_times
@@ -87,9 +87,7 @@ def assemble(
         dataset.task, y = _outcome(annotations, task, *parts)
         dataset.y, dataset.aside = (None, (labelled, y)) if aside else (y, None)
         if expected is None and not aside:
-            _warn_of_labels(
-                dataset, y["time"] if y.dtype.names else y, annotations["labels"].source
-            )
+            _warn_of_labels(dataset, y, annotations["labels"].source)
     if "groups" in values:
         dataset.groups = values.pop("groups")
         if (lacking := pd.isna(dataset.groups)).any():
@@ -131,10 +129,19 @@ def _warn_of_labels(dataset: Dataset, y: Array, source: str) -> None:
         warn(f"{source} has the label {code:g}. If it means no value, use --missing {code:g}.")
     for view, table in dataset._unexpanded.items():
         names = getattr(table, "columns", dataset._columns[view] or range(1, table.shape[1] + 1))
-        if found := [names[k] for k in find_giveaways(table, y, dataset.task != "classification")]:
+        parts = [y[part] for part in y.dtype.names] if y.dtype.names else [y]
+        is_number = dataset.task != "classification"
+        positions = {k for part in parts for k in find_giveaways(table, part, is_number)}
+        if found := [names[k] for k in sorted(positions)]:
             warn(
                 f"In view {view!r}, column {listing(found, 20)} gives the labels away. Unless it "
                 "will be known for new samples, leave it out with --drop."
+            )
+        others = (name for name in names if name not in found and is_endpoint(str(name)))
+        if y.dtype.names and (endpoints := list(others)):
+            warn(
+                f"In view {view!r}, column {listing(endpoints, 20)} is named like another outcome. "
+                "What is known only after follow-up flatters the scores: leave it out with --drop."
             )
 
 

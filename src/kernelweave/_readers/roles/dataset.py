@@ -163,10 +163,10 @@ class Dataset:
         if self.y is not None and self.task == "survival":
             times, events = self.y["time"], counted(int(self.y["event"].sum()), "event")
             lines.append(
-                f"  survival: {events}, and times from {times.min():.4g} to {times.max():.4g}"
+                f"  survival: {events}, and times from {times.min():,.6g} to {times.max():,.6g}"
             )
         elif self.y is not None and self.task == "regression":
-            lines.append(f"  regression: targets from {self.y.min():.4g} to {self.y.max():.4g}")
+            lines.append(f"  regression: targets from {self.y.min():,.6g} to {self.y.max():,.6g}")
         elif self.y is not None:
             classes, counts = np.unique(self.y, return_counts=True)
             shown = [f"{name} ({count:,})" for name, count in zip(classes, counts, strict=True)]

@@ -46,9 +46,10 @@ def read_features(sheet: Sheet, positions: list[int], raw: bool) -> Block:
     for name, kind in kinds.items():
         if kind in ("text", "vector"):
             held = "lists" if kind == "vector" else f"{table[name].nunique()} different texts"
-            sheet.problems.append(
+            sheet.problems.insert(  # before those of its cells, which raw=True also settles
+                0,
                 f"{sheet.source}, column {name!r}, holds {held}. Read it with raw=True, leave it "
-                f"out with --drop {name!r}, or use --id-column or --categorical {name!r}."
+                f"out with --drop {name!r}, or use --id-column or --categorical {name!r}.",
             )
         else:
             words = [None] if kind == "number" else sorted(table[name].dropna().unique())

@@ -136,7 +136,7 @@ class Sheet(Columns):
         drop = [columns for columns in self.options.drop if columns not in self.reached]
         self.options = replace(self.options, drop=drop)
         if others := [name for k, name in enumerate(across.names) if k not in kept]:
-            self.notes.append(f"left out, as no samples: {listing(others, len(others))}")
+            self.notes.append(f"left out, as they are no samples: {listing(others, len(others))}")
             self.grid = self.grid.take(np.array(sorted(kept), int))
 
     def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
