@@ -34,7 +34,7 @@ class _LowRankCox(LowRankSolver):
         table = resources.memory.empty(shape, features.dtype, "The low-rank features")
         for part in spans(len(rows), _ROWS_AT_ONCE):
             (table[part],) = features.transform(job.transforms(rows.sample.take(part)), resources)
-        means = table.mean(axis=0, dtype=np.float64)
+        means = np.einsum("i,ij", rows.targets.weights / rows.targets.weights.sum(), table)
         table -= means.astype(table.dtype)  # the loss ignores a constant, and float32 keeps digits
 
         def normal(coef: Array) -> Array:

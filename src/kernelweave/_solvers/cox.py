@@ -39,7 +39,7 @@ class PartialLikelihood:
 
     def _risks(self, scores: Array) -> tuple[Array, Array]:
         """r, and R at each time, both over that of the highest score."""
-        risks = self._weights * np.exp(np.maximum(scores - scores.max(), -_WIDEST_RISK))
+        risks = self._weights * np.exp(np.maximum(_below_highest(scores), -_WIDEST_RISK))
         return risks, self._by_time(self._places, risks)[::-1].cumsum()[::-1]
 
     def __call__(self, scores: Array) -> tuple[float, Array]:
@@ -49,7 +49,7 @@ class PartialLikelihood:
         hazards = self._shares / sums
         exposure = self._by_time(at, hazards).cumsum()[self._places]
         exposure[events] -= self._by_time(at, hazards * self._gone)[at]
-        value = self._shares @ np.log(sums) - self._observed @ (scores - scores.max())
+        value = self._shares @ np.log(sums) - self._observed @ _below_highest(scores)
         return float(value), risks * exposure - self._observed
 
     def log_baseline(self, scores: Array) -> tuple[Array, Array]:
@@ -57,6 +57,11 @@ class PartialLikelihood:
         seen = self.deaths > 0
         hazards = (self.deaths[seen] / self._risks(scores)[1][seen]).cumsum()
         return self.times[seen], np.log(hazards) - scores.max()
+
+
+def _below_highest(scores: Array) -> Array:
+    """There may be none: if all rows are alike, one fold holds them all out."""
+    return scores - scores.max(initial=-inf)
 
 
 def solve_cox(
@@ -75,7 +80,8 @@ def solve_cox(
 
     def objective(point: Array) -> tuple[float, Array]:
         value, slopes = likelihood(point[1])
-        return point[0] @ point[1] / 2 + strength * value, point[0] + strength * slopes
+        # Only an indefinite kernel makes a'Ka negative, and the objective would have no floor.
+        return abs(point[0] @ point[1]) / 2 + strength * value, point[0] + strength * slopes
 
     def lifted(vector: Array) -> Array:
         return np.stack([vector, times_kernel(vector)])
