@@ -67,6 +67,9 @@ def fit_model(
         if not shards.n_rows:
             raise ValueError(NO_WEIGHT)
         summary = shards.total(_Summary.of)
+        if not continued and not summary.ever_present.all():
+            name = layout.names[layout.table_views()[summary.ever_present.argmin()]]
+            raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
 
         transforms = Transforms.of(by_view("transforms", plan.transforms, layout, None), layout)
         route = route or route_by_size(plan, shards.n_rows)
@@ -103,17 +106,19 @@ def _encoded(shard: Shard, resources: Resources, outcome: Outcome) -> Shard:
 
 @dataclass
 class _Summary:
-    """The rows' total weight, the tables that all of them have, and their columns' ranges."""
+    """The rows' total weight, the tables that all and that any have, and the columns' ranges."""
 
     mass: float
     always_present: Array
+    ever_present: Array
     ranges: Ranges
 
     @classmethod
     def of(cls, shard: Shard, resources: Resources) -> Self:
         mass, sample = float(shard.targets.weights.sum()), shard.sample
-        return cls(mass, np.all(sample.present, axis=1), Ranges.of(sample))
+        return cls(mass, sample.present.all(axis=1), sample.present.any(axis=1), Ranges.of(sample))
 
     def __add__(self, other: Self) -> Self:
         always = self.always_present & other.always_present
-        return type(self)(self.mass + other.mass, always, self.ranges + other.ranges)
+        ever = self.ever_present | other.ever_present
+        return type(self)(self.mass + other.mass, always, ever, self.ranges + other.ranges)
