@@ -58,7 +58,7 @@ class Layout:
         X, names = _with_names(X)
         frame, width = X if isinstance(X, pd.DataFrame) else None, X.shape[1]
         if views is None and frame is not None and (kinds := _kinds(frame)):
-            columns = views_by_kind(frame.columns, kinds)
+            columns = _without_empty(views_by_kind(frame.columns, kinds), frame)
         else:
             columns = resolve_views(views, width, frame)
         named = frame is not None and all(isinstance(label, str) for label in frame.columns)
@@ -255,6 +255,14 @@ def _kinds(frame: pd.DataFrame) -> list[str] | None:
         for k, dtype in enumerate(frame.dtypes)
     ]
     return kinds if set(kinds) - {NUMBER} else None
+
+
+def _without_empty(views: dict[str, Index], frame: pd.DataFrame) -> dict[str, Index]:
+    """The user did not ask for these views, so one without any value is no reason to refuse."""
+    kept = {name: own for name, own in views.items() if frame.iloc[:, own].count().any()}
+    if kept and (empty := [name for name in views if name not in kept]):
+        warn(f"These views are left out, as no training row has a value: {listing(empty)}.")
+    return kept or views
 
 
 def _with_names(X: Any) -> tuple[Any, list[str] | None]:

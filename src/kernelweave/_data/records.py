@@ -77,6 +77,11 @@ def kind_of(column: pd.Series) -> str:
     if types.is_numeric_dtype(column) or column.dtype.kind in "bm":
         return NUMBER
     known = column.dropna().astype(object)
+    # A fold may hold no value of a rare column, whose type then says what other rows will bring.
+    if column.dtype.kind == "M":
+        return DATE
+    if not len(known) and isinstance(column.dtype, pd.StringDtype):
+        return CATEGORY
     if types.infer_dtype(known) in ("date", "datetime", "datetime64", "period"):
         return DATE
     if len(known) and isinstance(known.iloc[0], list | tuple | np.ndarray):
