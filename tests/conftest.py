@@ -1,5 +1,15 @@
+import signal
+
 import pytest
 from synthetic import make_views
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _hear_ctrl_c():
+    """A shell's background job ignores it, and the fits that tests interrupt would never end."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture
