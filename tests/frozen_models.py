@@ -7,15 +7,17 @@ A released file is never written again: it stands for the files that users hold.
 """
 
 import json
+import re
 import sys
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
-from synthetic import make_records
+from synthetic import make_records, make_smooth
 
 import kernelweave as kw
 from kernelweave import kernels, weights
@@ -62,6 +64,9 @@ def recipes():
     mixed = np.column_stack([np.abs(X[:, :2]), np.eye(12)[np.arange(24) % 12]])
     rbf = {"views": VIEWS, "kernels": "rbf"}
     named = {"a": frame.columns[:10], "b": np.array(["x12", "x10"], object), "c": range(9, 14)}
+    records, new_records = make_records(24, 0)[0], make_records(6, 1)[0]
+    times = pd.DataFrame({"time": y + 1, "event": X[:, 0] < 1.5})
+    smooth, smooth_y, halves = make_smooth(46)
     return {
         "mkmed": (kw.MKMEDClassifier(VIEWS), (X, np.array(["x", "y", "z"])[y]), new),
         "every_scaling": (kw.MKMEDClassifier(VIEWS, weights="uniform"), (X, y > 0), new),
@@ -135,10 +140,30 @@ def recipes():
             make_records(40, 0),
             make_records(6, 1)[0],
         ),
-        "survival": (
-            kw.MKLSurvival(VIEWS),
-            (X, pd.DataFrame({"time": y + 1, "event": X[:, 0] < 1.5})),
+        "survival": (kw.MKLSurvival(VIEWS), (X, times), new),
+        "survival_low_rank": (kw.MKLSurvival(**rbf, rank=8), (gaps, times, 1 + y), new),
+        "survival_records": (
+            kw.MKLSurvival(kernels="rbf", weights="uniform"),
+            (records, times),
+            new_records,
+        ),
+        "clustering_records": (
+            kw.MKLClustering(n_clusters=2, weights="uniform"),
+            (records.drop(columns="review"),),
+            new_records.drop(columns="review"),
+        ),
+        "intervals": (kw.MKLRegressor(**rbf), (X, targets), new),
+        "thresholds": (kw.MKMEDClassifier(**rbf), (X, y > 0), new),
+        "slopes": (kw.MKLRegressor(VIEWS, kernels="linear"), (X, targets[:, 0]), new),
+        "batches_intervals": (
+            kw.MKLRegressor(**rbf, rank=8),
+            [(X[:18], targets[:18, 0]), (X[18:], targets[18:, 0])],
             new,
+        ),
+        "default_products": (
+            kw.MKLRegressor(halves),
+            (smooth[6:], smooth_y[6:] + 2 * smooth[6:, 0] * smooth[6:, 3]),
+            smooth[:6],
         ),
         "emkl_weights": (kw.EMKLClassifier(VIEWS, weights=[3, 1]), (X, y), new),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),
@@ -154,15 +179,35 @@ def fitted(estimator, arguments):
     return estimator
 
 
+def as_input(model, X):
+    if X.dtype.kind == "U":  # typed columns, kept as JSON
+        return pd.DataFrame(json.loads(X.item()))
+    if hasattr(model, "feature_names_in_"):
+        return pd.DataFrame(X, columns=model.feature_names_in_)
+    return X
+
+
+@contextmanager
+def unless_refused(words):
+    """For what only some models can give."""
+    try:
+        yield
+    except ValueError as error:
+        if not re.search(words, str(error)):
+            raise
+
+
 def outputs(model, X):
     """What every method of the model makes of X. Labels are given as text."""
-    if X.dtype.kind == "U":  # typed columns, kept as JSON
-        X = pd.DataFrame(json.loads(X.item()))
-    elif hasattr(model, "feature_names_in_"):
-        X = pd.DataFrame(X, columns=model.feature_names_in_)
-    with warnings.catch_warnings():
+    X = as_input(model, X)
+    with warnings.catch_warnings(), unless_refused("by an earlier release"):
         warnings.filterwarnings("ignore", "Views that every training row had")
         found = {name: getattr(model, name)(X) for name in METHODS if hasattr(model, name)}
+        if hasattr(model, "predict_interval"):
+            found["predict_interval"] = model.predict_interval(X)
+        if hasattr(model, "threshold_for"):
+            targets = {"sensitivity": 0.8}, {"specificity": 0.8}
+            found["threshold_for"] = np.array([model.threshold_for(**own) for own in targets])
     return {name: own if own.dtype.kind == "f" else own.astype(str) for name, own in found.items()}
 
 
