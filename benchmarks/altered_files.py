@@ -19,7 +19,7 @@ import kernelweave as kw
 from kernelweave._io.model_file import ModelFileError
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from alterations import altered
+from alterations import altered, explanations
 from frozen_models import FOLDER, outputs
 
 
@@ -41,6 +41,7 @@ def main(numbers, scratch):
         originals.append((scratch / path.name, X))
     for path, X in originals:  # compile before any clock runs
         outputs(model := kw.load(path), X)
+        explanations(model, X)
         learn_on(model, X)
 
     def trial(number):
@@ -53,6 +54,7 @@ def main(numbers, scratch):
             return "refused"
         try:
             outputs(model, X)
+            explanations(model, X)
             learn_on(model, X)
         except Exception as error:
             if isinstance(error, MemoryError) and not isinstance(error, ValueError):

@@ -6,14 +6,17 @@ import io
 import json
 import re
 import struct
+import warnings
 import zipfile
 
 import numpy as np
-from frozen_models import outputs
+from frozen_models import as_input, outputs, unless_refused
 
 import kernelweave as kw
+from kernelweave._estimators.base import fitted_model
 from kernelweave._io.model_codec import CLASSES
 from kernelweave._io.model_file import ModelFileError
+from kernelweave.inspection import coefficients, explain
 
 HUGE = 10**12
 ODD_VALUES = [
@@ -194,6 +197,17 @@ _ABOUT_THE_ROWS = (
 )
 
 
+def explanations(model, X):
+    """The parts of the first score, and the slopes, where the model has them."""
+    found = {}
+    with warnings.catch_warnings(), unless_refused("no features|no scores|Only a linear model"):
+        warnings.filterwarnings("ignore", "Views that every training row had")
+        target = next(iter(fitted_model(model).outcome.contrasts()), None)
+        found["explain"] = explain(model, as_input(model, X)[:2], target=target).to_numpy()
+        found["coefficients"] = coefficients(model).to_numpy()
+    return found
+
+
 def result_of_using(path, X):
     """What becomes of a file when it is loaded and predicts. Any other error is a fault."""
     try:
@@ -201,7 +215,7 @@ def result_of_using(path, X):
     except ModelFileError:
         return "refused"
     try:
-        found = outputs(model, X)
+        found = outputs(model, X) | explanations(model, X)
     except ValueError as error:
         if re.search(_ABOUT_THE_ROWS, str(error)):
             return "rows refused"
