@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from estimators import each_estimator, make, scores
+from estimators import each_estimator, fitted, make, scores
 from numpy.testing import assert_allclose
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.decomposition import PCA
@@ -28,6 +28,21 @@ def test_a_frame_is_divided_by_type_and_the_text_is_found():
     assert list(model.view_weights_) == ["numbers", "categories", "review", "photo"]
     assert model.view_weights_["review"] > 0.8
     assert model.score(NEW[NEW.columns[::-1]], TRUTH) == 1
+
+
+@pytest.mark.parametrize("column", ["day", "shop", "review"])
+@pytest.mark.filterwarnings("ignore:Most of column", "ignore:These views are left out")
+def test_a_column_that_training_never_filled_is_ignored(column):
+    frame, new = (own.astype({"shop": "string", "review": "string"}) for own in (FRAME, NEW))
+    model = make("mkmed").fit(frame.assign(**{column: frame[column].shift(len(frame))}), Y)
+    blank = new.assign(**{column: new[column].shift(len(new))})
+    assert np.corrcoef(scores(model, new), scores(model, blank))[0, 1] > 0.99
+
+
+def test_a_view_by_type_without_any_value_is_left_out_with_a_warning():
+    with pytest.warns(UserWarning, match="left out.*'categories'"):
+        model = make("mkmed").fit(FRAME.assign(shop=pd.Categorical([None] * 60, ["web"])), Y)
+    assert list(model.view_weights_) == ["numbers", "review", "photo"]
 
 
 def test_numbers_flags_and_numbers_as_objects_stay_one_view():
@@ -60,7 +75,7 @@ def test_kinds(cells, kind):
 def test_every_estimator_takes_them_with_gaps_and_saves_them(name, tmp_path):
     frame = FRAME.mask(np.eye(60, 6, dtype=bool))
     new = NEW.mask(np.eye(40, 6, dtype=bool)).replace({"shop": {"web": "unseen"}})
-    model = make(name, TWO).fit(frame, Y)
+    model = fitted(make(name, TWO), frame, Y)
     kw.save(model, tmp_path / "model.kw")
     expected = scores(model, new)
     assert np.ptp(expected) > 0.01

@@ -3,14 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from estimators import each, each_classifier, each_estimator, each_with, make, scores
+from estimators import each, each_classifier, each_estimator, each_with, fitted, make, scores
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import rbf_stack
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
-from synthetic import make_views
+from synthetic import make_records, make_views
 
+import kernelweave as kw
+from kernelweave.inspection import coefficients, explain
 from kernelweave.kernels import RBF, ChiSquared, Polynomial
 
 each_kernel_machine = each_with("kernels")
@@ -72,7 +74,8 @@ def test_degenerate_rows_give_finite_scores(name, fault, data):
         X, y = np.vstack([X, X, X]), np.r_[y, y, (y + 1) % 3]
     else:
         X[:] = 0.1
-    model = make(name, views, tuned=True, tol=1e-3).fit(X, y)
+    n_clusters = 1 if fault == "all alike" else 3  # more than the distinct rows are refused
+    model = make(name, views, tuned=True, tol=1e-3, n_clusters=n_clusters).fit(X, y)
     assert getattr(model, "converged_", True)
     assert len(scores(model, X)) == len(X)
     assert np.isfinite(scores(model, X + 1)).all()
@@ -80,7 +83,9 @@ def test_degenerate_rows_give_finite_scores(name, fault, data):
 
 
 @pytest.mark.parametrize("normalize", ["trace", None])
-@pytest.mark.parametrize("weights", ["auto", "grid", "l1", "l2", "alignment", "easymkl"])
+@pytest.mark.parametrize(
+    "weights", ["auto", "grid", "l1", "l2", "alignment", "easymkl", "consensus"]
+)
 def test_a_constant_view_earns_no_weight(weights, normalize):
     X, y, views = make_views(450)  # enough rows for float32
     X[:, views["b"]] = 3
@@ -115,7 +120,7 @@ def test_precomputed_kernels_give_the_scores_of_features(name, data):
     assert_allclose(scores(stacked, square), scores(direct, X + 1), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["svm", "svm2k", "ridge"])
+@pytest.mark.parametrize("name", ["svm", "svm2k", "ridge", "survival"])
 def test_nested_cross_validation_cuts_precomputed_kernels_both_ways(name, data):
     X, y, views = data
 
@@ -145,9 +150,10 @@ def test_an_indefinite_kernel_is_named_and_survived(name, change, data):
 
 
 @each(lambda model: {"kernels", "weights"} <= model.get_params().keys())
-@pytest.mark.parametrize("weights", ["auto", "l1"])
+@pytest.mark.parametrize("weights", ["auto", "l1", "consensus"])
 def test_twin_and_zero_kernels_get_finite_weights(name, weights, data):
     X, y, _ = data
+    weights = "alignment" if weights == "l1" and "survival" in name else weights
     K = rbf_stack(X, {"all": slice(None)}) * [1, 1, 0]
     model = make(name, kernels="precomputed", weights=weights, tol=1e-3).fit(K, y)
     assert (model.weights_ >= 0).all()
@@ -197,6 +203,11 @@ def test_labels_of_any_kind_give_one_model(name):
             assert_array_equal(model.classes_, names)
             assert_array_equal(model.predict(X), names[plain.predict(X)])
             assert_array_equal(model.predict_proba(X), plain.predict_proba(X))
+    threshold = model.threshold_for(sensitivity=0.8)
+    assert threshold == plain.threshold_for(sensitivity=0.8)
+    assert_array_equal(
+        model.predict(X, threshold=threshold), names[plain.predict(X, threshold=threshold)]
+    )
 
 
 @each_classifier
@@ -246,13 +257,15 @@ def test_gaps_in_columns_of_objects_are_gaps(data):
 def test_integer_weights_are_repeats_and_zero_is_absence(name):
     X, y, views = make_views(40, 3)
     counts = np.random.default_rng(0).integers(0, 4, len(y)) * (y != 2)
+    if "survival" in name:  # to Efron's correction, copies are ties and a weight is not
+        counts = np.minimum(counts, 1)
     X[counts == 0] *= 100
     weighted = make(name, views, tuned=True).fit(X, y, sample_weight=counts)
     repeated = make(name, views, tuned=True).fit(X.repeat(counts, axis=0), y.repeat(counts))
     found = scores(weighted, X[counts > 0] + 0.3)
     if name == "fusion":
         found = found.repeat(counts, axis=1)
-    else:
+    elif name != "clustering":
         assert counts[weighted.support_].all()
     assert_allclose(found, scores(repeated, X[counts > 0] + 0.3), atol=1e-4)
 
@@ -301,3 +314,82 @@ def test_a_model_is_unchanged_by_a_second_fit_or_a_change_to_its_data(name, data
     with pytest.raises(ValueError, match="infinity"):
         first.fit(X * np.inf, y)
     assert_array_equal(scores(first, new), expected)
+
+
+# What is made of a fit besides its scores: an estimator, and its answer for some rows.
+ANSWERS = {
+    "interval": (lambda: make("ridge"), lambda model, X: model.predict_interval(X)),
+    "threshold": (
+        lambda: make("mkmed"),
+        lambda model, X: model.predict_proba(X) - model.threshold_for(sensitivity=0.8),
+    ),
+    "curves": (lambda: make("survival"), lambda model, X: model.predict_survival_function(X)),
+    "explain": (lambda: make("mkmed"), lambda model, X: np.sort(explain(model, X))),
+    "slopes": (
+        lambda: make("ridge", kernels="linear"),
+        lambda model, X: np.outer(model.predict(X), coefficients(model)),
+    ),
+    "signature": (lambda: kw.Signature(size=2), lambda model, X: model.transform(X)),
+    "consensus": (lambda: make("svm", weights="consensus"), scores),
+    "emkl_weights": (lambda: make("emkl", weights="auto"), scores),
+}
+each_answer = pytest.mark.parametrize(("build", "answer"), ANSWERS.values(), ids=list(ANSWERS))
+
+
+@each_answer
+def test_other_answers_follow_names_and_neither_batch_nor_storage(build, answer):
+    X, y, views = make_views(30)
+    X = np.round(20 * X + 128)
+    expected = answer(model := build().set_params(views=views).fit(X, y), X)
+    for size in (1, 3):
+        assert_allclose(answer(model, X[:size]), expected[:size], atol=1e-6)
+    for given in (X.astype(np.uint8), X.astype(np.float32)):
+        given.flags.writeable = False
+        assert_allclose(answer(model.fit(given, y), given), expected, atol=1e-3)
+    frames, labels = frames_of(X, y, views)
+    model = build().fit({"a": frames["a"], "b": frames["b"][::-1]}, labels[::-1])
+    turned = {**frames, "b": frames["b"].iloc[::-1, ::-1]}
+    assert_allclose(answer(model, turned), expected, atol=1e-5)
+    with pytest.raises(ValueError, match=r"no view 'B'|needs the columns"):
+        answer(model, {"a": frames["a"][:3], "B": frames["b"][:3]})
+
+
+@each_answer
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_other_answers_are_finite_on_constants_and_repeats(build, answer, form):
+    X, y, views = make_views(20)
+    X[:5], X[:, 1], X[:, views["b"]] = 0, 7, 0
+    X, y = form(np.vstack([X, X, X])), np.r_[y, y, 1 - y]
+    found = answer(build().set_params(views=views).fit(X, y), X)
+    assert found.shape[0] == 60
+    assert np.isfinite(found.data if sparse.issparse(found) else found).all()
+
+
+@pytest.mark.parametrize("name", ["mkmed", "emkl", "survival", "clustering"])
+def test_typed_columns_are_matched_by_id_and_left_unchanged(name):
+    frame, y = make_records(30)
+    ids = pd.Index(["007", "NA", "1e5", "=A1", "<b>", *(f"s{k}" for k in range(25))])
+    frame = frame.set_axis(ids).assign(shop=np.resize(ids[:5], 30), same="ever the same")
+    table, text, before = frame.drop(columns="review"), frame[["review"]], frame.copy()
+    expected = scores(make(name, {"a": list(table), "b": ["review"]}).fit(frame, y), frame)
+    model = make(name).fit({"a": table, "b": text[::-1]}, pd.Series(y, ids)[::-1])
+    assert_allclose(scores(model, {"a": table.iloc[:, ::-1], "b": text[::-1]}), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="'a' needs the columns 'shop'"):
+        scores(model, {"a": table.drop(columns="shop"), "b": text})
+    pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize("name", ["mkmed", "emkl", "survival", "clustering"])
+def test_gene_sets_with_odd_names_and_twins_are_fitted_and_saved(name, data, tmp_path):
+    X, y, _ = data
+    frame = pd.DataFrame(X, columns=["007", "NA", "1e5", "=A1", "<b>", "g*", "g1"])
+    (tmp_path / "sets.gmt").write_text(
+        "NA\t\t007\tNA\t1e5\n007\t\t1e5\tNA\t007\n=x\t\t=A1\t<b>\tg*\n"
+    )
+    model = fitted(make(name, kw.read_gmt(tmp_path / "sets.gmt", frame), weights="auto"), frame, y)
+    by_position = make(name, {"NA": [0, 1, 2], "007": [0, 1, 2], "=x": [3, 4, 5]}, weights="auto")
+    expected = scores(by_position.fit(X[:, :6], y), X[:, :6])
+    kw.save(model, tmp_path / "model.kw")
+    assert_allclose(
+        scores(kw.load(tmp_path / "model.kw"), frame.iloc[:, ::-1]), expected, atol=1e-5
+    )

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from estimators import SurvivalOfLabels
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import rbf_stack
 from sklearn.base import clone
@@ -32,6 +33,7 @@ EXCUSED = {
         kw.EMKLRegressor(),
         kw.Signature(size=1),
         kw.MKLClustering(n_clusters=2),
+        SurvivalOfLabels(kernels="rbf", C=1),
     ],
     expected_failed_checks=lambda estimator: EXCUSED if hasattr(estimator, "kernels") else {},
 )

@@ -17,7 +17,9 @@ import kernelweave as kw
 from kernelweave._fit.low_rank.passes import CurvatureSample
 from kernelweave.kernels import RBF
 
-each_machine = pytest.mark.parametrize("name", [n for n in ESTIMATORS if "emkl" not in n])
+each_machine = pytest.mark.parametrize(
+    "name", [n for n in ESTIMATORS if hasattr(make(n), "kernels")]
+)
 FIXED = {"kernels": "rbf", "weights": "uniform", "c": 8, "calibrate": False}
 
 

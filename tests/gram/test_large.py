@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from estimators import make
 from measuring import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -82,9 +83,12 @@ def test_work_that_cannot_fit_is_refused_with_the_figure():
         fusion.transform(X)
 
 
-def test_memory_is_flat_over_many_fits():
-    X, y, views = make_views(450)
-    model = kw.MKMEDClassifier(views, kernels="rbf").fit(X, y)
+@pytest.mark.parametrize(
+    ("name", "n_rows"), [("mkmed", 450), ("survival", 120), ("clustering", 120)]
+)
+def test_memory_is_flat_over_many_fits(name, n_rows):
+    X, y, views = make_views(n_rows)
+    model = make(name, views, tuned=True, kernels="rbf", tol=1e-3).fit(X, y)
     gc.disable()  # kernels must go when the fit ends, not when cycles are next collected
     try:
         once = peak_bytes(lambda: model.fit(X, y))

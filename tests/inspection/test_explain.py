@@ -17,7 +17,7 @@ def assert_adds_up(parts, expected):
     assert np.ptp(parts.sum(axis=1) - expected) < 1e-4 * np.ptp(expected)
 
 
-@each(lambda model: hasattr(model, "predict"))
+@each(lambda model: hasattr(model, "view_contributions"))
 @pytest.mark.filterwarnings("ignore:Views that every")
 def test_the_parts_add_up_with_gaps_and_missing_views(name):
     X, y, views = make_views(50)

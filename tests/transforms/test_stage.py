@@ -28,6 +28,14 @@ def test_a_transform_is_as_if_applied_to_the_rows_that_have_the_view(name):
     assert_allclose(scores(model, X), scores(expected, by_hand), atol=1e-5)
 
 
+@each_estimator
+def test_a_transformed_view_that_no_row_of_any_weight_has_is_named(name):
+    X, y, views = make_views(30, 3)
+    X[3:, views["a"]] = np.nan
+    with pytest.raises(ValueError, match=r"'a' is missing .* every training row"):
+        make(name, views, transforms={"a": PCA(2)}).fit(X, y, sample_weight=np.arange(30) >= 3)
+
+
 @pytest.mark.parametrize(
     "model",
     [
