@@ -199,3 +199,16 @@ def test_bad_settings_are_refused(settings, message):
 def test_too_few_rows_to_choose_from_get_a_warning():
     with pytest.warns(UserWarning, match="1 distinct row, too few"):
         assert clustering(None, "auto").fit(np.ones((30, 2))).n_clusters_ == 1
+
+
+def test_the_quick_eigensolver_may_fail(monkeypatch):
+    """It does on some graphs with many equal eigenvalues, which differ between builds of LAPACK."""
+
+    def fail(*_, **__):
+        raise np.linalg.LinAlgError("Internal Error.")
+
+    X, _, views = make_views(60, 3, gaps=(4, 4))
+    expected = kw.MKLClustering(views, 3).fit(X)
+    monkeypatch.setattr("scipy.linalg.eigh", fail)
+    model = kw.MKLClustering(views, 3).fit(X)
+    np.testing.assert_allclose(model.embedding_[:, :2], expected.embedding_[:, :2], atol=1e-6)

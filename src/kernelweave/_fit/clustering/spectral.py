@@ -42,7 +42,10 @@ class Spectrum:
         affinity /= roots
         affinity /= roots[:, None]
         wanted = max(n - 2 * max(most_clusters, 2), 0), n - 1
-        values, vectors = linalg.eigh(affinity.T, subset_by_index=wanted, overwrite_a=True)
+        try:
+            values, vectors = linalg.eigh(affinity.T, subset_by_index=wanted)
+        except linalg.LinAlgError:  # many equal eigenvalues can defeat the search for only some
+            values, vectors = (part[..., wanted[0] :] for part in np.linalg.eigh(affinity))
         return cls(links, scales, values[::-1], vectors[:, ::-1])
 
     def coordinates(self, n_clusters: int) -> Array:
