@@ -116,7 +116,7 @@ class _Summary:
     @classmethod
     def of(cls, shard: Shard, resources: Resources) -> Self:
         mass, sample = float(shard.targets.weights.sum()), shard.sample
-        return cls(mass, sample.present.all(axis=1), sample.present.any(axis=1), Ranges.of(sample))
+        return cls(mass, np.all(sample.present, 1), np.any(sample.present, 1), Ranges.of(sample))
 
     def __add__(self, other: Self) -> Self:
         always = self.always_present & other.always_present
