@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from estimators import each_estimator, make, scores
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
@@ -87,3 +88,14 @@ def test_a_transformer_that_works_in_place_leaves_the_data_alone(binary):
     model = kw.MKMEDClassifier(views, kernels="rbf", c=4, transforms=StandardScaler(copy=False))
     model.fit(given, y).predict(given)
     assert (given == X).all()
+
+
+@pytest.mark.parametrize("transforms", [None, {"a": PCA(2)}])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_a_whole_batch_may_lack_a_view(transforms, form):
+    X, y, views = make_views(60, gaps=(3, 3))
+    tables = {name: form(X[:, own]) for name, own in views.items()}
+    model = make("mkmed", transforms=transforms, rank=20)
+    model.partial_fit({name: table[:20] for name, table in tables.items()}, y[:20], [0, 1])
+    model.partial_fit({"b": tables["b"][20:]}, y[20:])
+    assert model.score(tables, y) > 0.9

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-from kernelweave._arrays import Array, Index, size_of
+from kernelweave._arrays import Array, Index, Table, size_of
 from kernelweave._data.identity import combined_hashes, merge_repeats, row_hashes
 from kernelweave._data.sample import Sample, stacked
 from kernelweave._outcomes.outcome import Targets
@@ -34,7 +35,11 @@ class Shard:
 
     def __add__(self, other: Self) -> Self:
         """The rows of both, in the order of the caller's data."""
-        tables = list(map(stacked, zip(self.sample.tables, other.sample.tables, strict=True)))
+        pairs = zip(self.sample.tables, other.sample.tables, strict=True)
+        tables = [
+            stacked([_or_zeros(ours, len(self), theirs), _or_zeros(theirs, len(other), ours)])
+            for ours, theirs in pairs
+        ]
         sample = Sample(tables, np.hstack([self.sample.present, other.sample.present]))
         by_row = map(stacked, zip(self._by_row(), other._by_row(), strict=True))
         values, weights, groups, rows, hashes = by_row
@@ -85,3 +90,11 @@ class Shard:
     def without_repeats(self) -> Self:
         """Repeats merged into one row with their total weight."""
         return self.take(*merge_repeats(self.priorities(0), self.targets.weights))
+
+
+def _or_zeros(table: Table, n_rows: int, like: Table) -> Table:
+    """A batch in which no row has a view may have no table for it."""
+    if table is not None or like is None:
+        return table
+    zeros = sparse.csr_array((n_rows, like.shape[1]), dtype=like.dtype)
+    return zeros if sparse.issparse(like) else zeros.toarray()
