@@ -5,6 +5,7 @@ from estimators import classifier
 from numpy.testing import assert_allclose
 from reference import features, normalised, rbf_stack, solve_primal
 from scipy.optimize import minimize
+from sklearn.feature_selection import SelectKBest
 from synthetic import make_smooth, make_views
 from threadpoolctl import threadpool_limits
 
@@ -214,3 +215,9 @@ def test_a_light_kernel_that_carries_signal_is_kept():
     model = kw.MKLRegressor(views, kernels={"a": "rbf", "b": "linear"}).fit(X[:500], y[:500])
     assert 0 < model.view_weights_["b"] < 0.04
     assert model.score(X[500:], y[500:]) > 0.95
+
+
+def test_easymkl_bears_a_class_that_is_held_out_whole():
+    X, y, views = make_views(60, 5)
+    model = kw.EMKLClassifier(views, weights="easymkl", transforms={"a": SelectKBest(k=1)})
+    assert np.isfinite(model.fit(X, y, groups=y).weights_).all()

@@ -1,5 +1,6 @@
 import numpy as np
 
+from kernelweave._arrays import reciprocal
 from kernelweave._checks import check_number
 from kernelweave.weights._base import LearnedWeights, Problem, Weighting, summing_to_one
 
@@ -55,5 +56,6 @@ class EasyMKL(Weighting):
         # g is the squared hinge's solution, rescaled. The two ends of lam are limits of it.
         lam = np.clip(self.lam, 1e-5, 1 - 1e-12)
         optimum = problem.solve_svm(np.ones(problem.gram.n_kernels), (1 - lam) / (2 * lam))
-        squares = problem.gram.quadratic(optimum.coef / (np.abs(optimum.coef).sum(axis=0) / 2))
+        sizes = np.abs(optimum.coef).sum(axis=0) / 2  # 0 for a class that these rows lack
+        squares = problem.gram.quadratic(optimum.coef * reciprocal(sizes))
         return LearnedWeights(summing_to_one(np.maximum(squares, 0)), converged=optimum.converged)
