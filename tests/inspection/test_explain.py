@@ -40,6 +40,15 @@ def test_each_kernel_finds_the_column_that_matters(kernel, form):
     assert parts.std().idxmax() == 4
 
 
+@pytest.mark.parametrize("kernel", ["linear", kw.kernels.Polynomial(2, coef0=0)])
+def test_a_row_without_a_direction_adds_up_on_the_sphere(kernel):
+    X = np.random.default_rng(0).uniform(1, 2, (20, 4))
+    X[:3] = X[:, 3] = 0
+    model = kw.MKLOneClass(kernels=kernel, normalize="sphere", scale=None).fit(X)
+    assert_adds_up(parts := explain(model, X), model.decision_function(X))
+    assert not parts[3].any()
+
+
 @pytest.mark.parametrize("multiclass", ["ovr", "ovo"])
 def test_a_linear_models_parts_are_its_slopes_times_the_values(multiclass):
     X, y, views = make_views(60, 3)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Table, reciprocal, spans
+from kernelweave._arrays import Array, Table, dense, reciprocal, spans
 from kernelweave._checks import listing
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.join import align, is_tables
@@ -94,6 +94,11 @@ class Explainer:
             np.where(lacking.any(axis=0)[:, None], lacks[:, None] / total.shape[1], np.abs(total))
             for total, lacks in zip(totals, lacking, strict=True)
         ]
+        # A row at the origin has no slopes under "sphere", so its distances from the baseline serve.
+        unclaimed = (rest != 0) & ~np.any([claim.any(axis=1) for claim in claims], axis=0)
+        for part in self.parts(rows, contrast) if unclaimed.any() else ():
+            distances = np.abs((values := dense(part.values)) - values[-1])
+            claims[part.channel.view][:, part.columns] += distances * unclaimed[:, None]
         rest *= reciprocal(np.sum([claim.sum(axis=1) for claim in claims], axis=0))
         return [(t + claim * rest[:, None])[:-1] for t, claim in zip(totals, claims, strict=True)]
 
