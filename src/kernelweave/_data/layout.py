@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -274,6 +274,10 @@ def _with_names(X: Any) -> tuple[Any, list[str] | None]:
             "X is a list of tables. Name them in a dict, or use X, views = join_views({...})."
         )
     return as_table(X, "X"), column_names(X)
+
+
+def refuse_empty_view(name: str) -> NoReturn:
+    raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
 
 
 def refuse_empty_rows(present: Array, ids: pd.Index | None, what: str = "Every view") -> None:

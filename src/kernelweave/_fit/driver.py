@@ -10,6 +10,7 @@ import pandas as pd
 from kernelweave._arrays import Array
 from kernelweave._checks import warn
 from kernelweave._data.by_row import NO_WEIGHT, refuse_one_group
+from kernelweave._data.layout import refuse_empty_view
 from kernelweave._fit.plan import Job, Plan
 from kernelweave._fit.reading import read_here, read_on_cluster
 from kernelweave._fit.routes import BATCHES, CLUSTER, route_by_size, route_for
@@ -68,8 +69,7 @@ def fit_model(
             raise ValueError(NO_WEIGHT)
         summary = shards.total(_Summary.of)
         if not continued and not summary.ever_present.all():
-            name = layout.names[layout.table_views()[summary.ever_present.argmin()]]
-            raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
+            refuse_empty_view(layout.names[layout.table_views()[summary.ever_present.argmin()]])
 
         transforms = Transforms.of(by_view("transforms", plan.transforms, layout, None), layout)
         route = route or route_by_size(plan, shards.n_rows)

@@ -9,7 +9,7 @@ from scipy import stats
 
 from kernelweave._arrays import Array, dense, reciprocal, spans
 from kernelweave._checks import check_number
-from kernelweave._data.layout import Layout
+from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._data.sampling import permuted_rows
 from kernelweave._outcomes.outcome import Targets
@@ -131,7 +131,7 @@ def feature_views(layout: Layout, sample: Sample) -> tuple[list[TrainingView], p
     for position, table in enumerate(steps(sample).tables):
         name, present = layout.names[position], sample.present[position]
         if not present.any():
-            raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
+            refuse_empty_view(name)
         origins, names = steps.origins(layout, position)
         columns = layout.positions(position)[origins]
         if (new := ~taken[columns]).any():

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelweave._arrays import Array, reciprocal, size_of
 from kernelweave._checks import check_choice
-from kernelweave._data.layout import Layout
+from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.precomputed import KernelLayout, check_definite
 from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import rows_for_every_view
@@ -195,8 +195,7 @@ def _normalised(
     members = kernels.members
     for member, rows in zip(members, reference.sample.present[kernels.sources], strict=True):
         if not rows.any():
-            name = kernels.channels[member.channel].view_name
-            raise ValueError(f"View {name!r} is missing (all NaN) in every training row.")
+            refuse_empty_view(kernels.channels[member.channel].view_name)
 
     # Dividing by a small distance from the centre, as "sphere" does, magnifies rounding.
     large = len(sample) > _FLOAT32_ROWS or len(sample) ** 2 * len(members) > _FLOAT32_ENTRIES

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, spans
 from kernelweave._checks import check_choice, listing
-from kernelweave._data.layout import Layout
+from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.sample import Sample, stacked
 from kernelweave._data.sampling import representative_rows
@@ -74,7 +74,7 @@ def choose_kernels(
     settings = (by_view("kernels", kernels, layout), by_view("scale", scale, layout))
     for view, named, scaling in zip(views, *settings, strict=True):
         if not view.weights.any():
-            raise ValueError(f"View {view.name!r} is missing (all NaN) in every training row.")
+            refuse_empty_view(view.name)
         check_choice("scale", scaling, ("auto", "standard", None))
         scaling = None if view.is_scaled and scaling == "auto" else scaling
         if isinstance(named, str) and named == "auto":

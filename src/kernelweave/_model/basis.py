@@ -138,9 +138,11 @@ class Basis:
         return refuse_overflow(out)
 
 
-def refuse_overflow(values: Array) -> Array:
+def refuse_overflow(values: Array, rows: Array | None = None) -> Array:
+    """`rows` are the values' positions in the caller's data, if they are only some of it."""
     if not all_finite(values):
         row = np.isfinite(values).reshape(len(values), -1).all(axis=1).argmin()
+        row = row if rows is None else rows[row]
         raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
     return values
 

@@ -13,6 +13,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.measures import Operand
 from kernelweave._kernels.neighbours import neighbour_count
+from kernelweave._model.basis import refuse_overflow
 from kernelweave._model.row_expansion import block_rows, operand_of, squared_distances
 from kernelweave._runtime.resources import Resources
 
@@ -111,10 +112,7 @@ class Placement:
                 out[block] = self.interpolate(distances)
 
         resources.map(place, spans(len(rows), block_rows(resources, len(landmarks) + widest)))
-        if not (finite := np.isfinite(out).all(axis=1)).all():
-            row = rows[finite.argmin()]
-            raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
-        return out
+        return refuse_overflow(out, rows)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from kernelweave._arrays import Array, Table, reciprocal, size_of, spans
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.measures import Dot, Operand
+from kernelweave._model.basis import refuse_overflow
 from kernelweave._runtime.devices import Device, DeviceArray
 from kernelweave._runtime.resources import Resources
 
@@ -193,8 +194,4 @@ class RowExpansion:
                 out[rows, view % n_parts] += device.get(term @ coef)
 
         resources.map(add, spans(len(sample), self.basis.block_rows(resources)))
-        if not (finite := np.isfinite(out).all(axis=(1, 2))).all():
-            raise ValueError(
-                f"Row {finite.argmin()} is on a far larger scale than the training rows."
-            )
-        return out
+        return refuse_overflow(out)
