@@ -1,16 +1,22 @@
 """The fit of `KernelFusion`, which stops once it has the kernel weights."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from kernelweave._arrays import Array
 from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._fit.low_rank.solver import LowRankSolver
 from kernelweave._fit.plan import Job, Solution
 from kernelweave._fit.routes import EXACT
 from kernelweave._fit.search import Choice, Search
+from kernelweave._fit.shard import Shard
 from kernelweave._gram.gram import Gram
 from kernelweave._model.basis import Basis, CombinedKernel
 from kernelweave._model.model import FitRecord
 from kernelweave._outcomes.outcome import Outcome
+from kernelweave._runtime.shards import LocalShards
 
 _STRENGTH = 4.0
 
@@ -60,6 +66,13 @@ class FusionMethod(KernelMethod):
     def largest_coefficient(self, strengths: list[float]) -> float:
         """The kernel is for other estimators to use, so it keeps every digit."""
         return float("inf")
+
+
+def fused_view_weights(job: Job, rows: Shard, weights: Any) -> Array:
+    """The shares that `KernelFusion` with these `weights` gives to an RBF kernel on each view."""
+    job = replace(job, route=EXACT, shards=LocalShards(rows, len(rows), job.resources))
+    *_, record = FusionMethod("rbf", "trace", weights).weigh(job)
+    return np.array(record.view_weights)
 
 
 def _lift(kernel: CombinedKernel) -> float:

@@ -13,9 +13,8 @@ from kernelweave._data.sampling import evenly_spaced
 from kernelweave._fit.clustering import stability
 from kernelweave._fit.clustering.diagnostics import view_agreement, warn_of_missing_views
 from kernelweave._fit.clustering.spectral import Spectrum, k_means
-from kernelweave._fit.fusion import FusionMethod
+from kernelweave._fit.fusion import fused_view_weights
 from kernelweave._fit.plan import Job, Solution
-from kernelweave._fit.routes import EXACT
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.dictionary import Choice, Dictionary, natural_scaling
 from kernelweave._kernels.formulas import RBF
@@ -23,7 +22,6 @@ from kernelweave._kernels.specification import by_view, choose_kernels, feature_
 from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
 from kernelweave._model.model import FitRecord
 from kernelweave._outcomes.clusters import Clusters
-from kernelweave._runtime.shards import LocalShards
 from kernelweave._transforms.scaling import Scaling, Standard
 from kernelweave._transforms.training_view import TrainingView
 from kernelweave.weights._consensus import consensus_weights
@@ -56,11 +54,11 @@ class ClusteringMethod:
         resources.announce("Learning weights")
         per_view = [landmarks.view_distances(view, few) for view in range(len(job.layout.names))]
         present = landmarks.sample.present[:, few]
-        landmarks.weights = (
-            consensus_weights(per_view, present, widths)
-            if isinstance(self.weights, str) and self.weights in ("auto", "consensus")
-            else self._given_weights(job, rows[few])
-        )
+        if isinstance(self.weights, str) and self.weights in ("auto", "consensus"):
+            landmarks.weights = consensus_weights(per_view, present, widths)
+        else:
+            shard = job.rows.take(job.rows.rows.searchsorted(np.sort(rows[few])))
+            landmarks.weights = fused_view_weights(job, shard, self.weights)
 
         distances = landmarks.distances()
         k, tried, table = self._choose(distances, job)
@@ -88,12 +86,6 @@ class ClusteringMethod:
         rank = len(rows) if len(rows) < n_distinct else None
         record = FitRecord(names, shares, landmarks.weights.tolist(), job.n_given, job.mass, rank)
         return Solution(Clusters(len(centres)), job.transforms, predictor, record)
-
-    def _given_weights(self, job: Job, rows: Array) -> Array:
-        """The views' shares in a `KernelFusion` with these weights, on these rows."""
-        shard = job.rows.take(job.rows.rows.searchsorted(np.sort(rows)))
-        job = replace(job, route=EXACT, shards=LocalShards(shard, len(shard), job.resources))
-        return np.array(FusionMethod("rbf", "trace", self.weights).weigh(job)[3].view_weights)
 
     def _choose(self, distances: Array, job: Job) -> tuple[int, list[int], Array]:
         """The number of clusters, the numbers that were tried, and their figures."""

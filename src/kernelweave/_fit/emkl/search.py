@@ -15,9 +15,8 @@ from kernelweave._fit.emkl.least_squares import SCORED_ROWS, Design, LeaveOut, N
 from kernelweave._fit.emkl.penalty import logdet_step, symmetrised, wanted_distances
 from kernelweave._fit.emkl.rows import DistinctRows
 from kernelweave._fit.emkl.widths import read_bandwidths, rule_widths
-from kernelweave._fit.fusion import FusionMethod
+from kernelweave._fit.fusion import fused_view_weights
 from kernelweave._fit.plan import Job, Solution
-from kernelweave._fit.routes import EXACT
 from kernelweave._fit.search import TUNING_ROWS
 from kernelweave._fit.shard import Shard
 from kernelweave._gram.build import training_views
@@ -27,7 +26,6 @@ from kernelweave._kernels.specification import choose_kernels, feature_members
 from kernelweave._model.model import FitRecord
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.outcome import HeldOut, Targets
-from kernelweave._runtime.shards import LocalShards
 from kernelweave._solvers.losses import SquaredError
 
 _ALPHAS = [10 ** (power / 2) for power in range(-10, 7)]  # for rows of weight 1
@@ -113,7 +111,7 @@ class _Search:
         self._stretchy = np.array([isinstance(b, str) and b == "auto" for b in self._bandwidths])
 
     def _view_shares(self) -> Array:
-        """The weights that `KernelFusion` gives to an RBF kernel on each view, on a sample."""
+        """Any that must be learned are learned on a sample."""
         weights, job, n_views = self._method.weights, self._job, len(self._channels)
         if isinstance(weights, str) and weights == "uniform":
             return np.full(n_views, 1 / n_views)
@@ -121,8 +119,7 @@ class _Search:
         kept = np.union1d(some.rows, rows_for_every_view(self._sample, n_views, job.plan.seed))
         rows = self._rows.take(kept)
         rows.targets.weights[kept.searchsorted(some.rows)] = some.targets.weights
-        job = replace(job, route=EXACT, shards=LocalShards(rows, len(rows), job.resources))
-        return np.array(FusionMethod("rbf", "trace", weights).weigh(job)[3].view_weights)
+        return fused_view_weights(job, rows, weights)
 
     def run(self) -> Solution:
         stretch = 1.0
