@@ -101,9 +101,9 @@ class Signature(SelectorMixin, BaseEstimator):
         targets.groups, size = group_codes(groups), check_size(self.size, layout)
         seed = check_random_state(self.random_state).randint(2**31)
         candidates = Candidates.of(layout, sample, targets, seed)
-        ranked, size = candidates.ranked(size, seed)
-        self.table_, self._layout = candidates.described(ranked[:size]), layout
-        self._columns = np.sort(ranked["column"][:size])
+        panel = candidates.panel(size, seed)
+        self.table_, self._layout = candidates.described(panel), layout
+        self._columns = np.sort(panel["column"])
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
         if layout.column_names is not None and layout.textual:

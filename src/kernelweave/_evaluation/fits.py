@@ -100,13 +100,12 @@ class PanelFits:
     def __call__(self) -> dict[int | None, Prediction]:
         train, test = self.design.part(self.split)
         candidates = Candidates.of(*layout_for(self.selector, train.X), train.targets, self.seed)
-        ranked, size = candidates.ranked(self.size, self.seed)
-        panels: dict[int | None, Any] = {None: ranked[:size]}
-        for count in filter(lambda count: count <= len(ranked), PANEL_SIZES):
-            panels[count] = candidates.ranked(count, self.seed)[0][:count]
+        sizes: dict[int | None, int | None] = {None: self.size}
+        sizes |= {size: size for size in PANEL_SIZES if size <= len(candidates.table)}
         found = {}
-        for key, panel in panels.items():
-            parts = (rows.on_columns(np.sort(panel["column"])) for rows in (train, test))
+        for key, size in sizes.items():
+            columns = np.sort(candidates.panel(size, self.seed)["column"])
+            parts = (rows.on_columns(columns) for rows in (train, test))
             found[key] = train_and_test(self.entry, *parts).prediction
         return found
 

@@ -245,12 +245,12 @@ class Study:
             (target,) = self.question.threshold.items()
             findings.add_threshold(target, [one.threshold for one in tested])
         if panels:
-            seed = self.question.random_state
+            layout, sample = layout_for(self._selector, self.rows.X)
             candidates = Candidates.of(
-                *layout_for(self._selector, self.rows.X), self.rows.targets, seed
+                layout, sample, self.rows.targets, self.question.random_state
             )
-            ranked, size = candidates.ranked(self._size, seed)
-            findings.add_signature(candidates.described(ranked[:size]), panels)
+            panel = candidates.panel(self._size, self.question.random_state)
+            findings.add_signature(candidates.described(panel), panels)
         return findings
 
     def _without_views(self, findings: Findings) -> dict[str, Entry]:

@@ -58,8 +58,8 @@ class Candidates:
             values[:, part.index] = _standardised(numbers, part["curved"].to_numpy(), view.flags)
         return cls(table, values, targets.take(rows))
 
-    def ranked(self, size: int | None, seed: int) -> tuple[pd.DataFrame, int]:
-        """Every column, the panel's first, and the panel's size, which by default is automatic."""
+    def panel(self, size: int | None, seed: int) -> pd.DataFrame:
+        """The best rows of the table, with their stability. A size of None is automatic."""
         supported = self.table["q_value"].to_numpy() <= FALSE_DISCOVERY_RATE
         wanted = size or int(np.clip(supported.sum(), 1, _LONGEST_AUTOMATIC))
         points, stability = np.zeros((2, len(self.table)))
@@ -72,9 +72,8 @@ class Candidates:
             supported &= stability >= min(_LEAST_STABILITY, stability[supported].max(initial=0))
             order = order[np.argsort(~supported[order], kind="stable")]
         distinct = self._without_near_copies(order[: None if size else supported.sum()], wanted)
-        order = np.r_[distinct, order[~np.isin(order, distinct)]]
-        table = self.table.assign(stability=stability).iloc[order].reset_index(drop=True)
-        return table, size or len(distinct)
+        order = np.r_[distinct, order[~np.isin(order, distinct)]][: size or len(distinct)]
+        return self.table.assign(stability=stability).iloc[order].reset_index(drop=True)
 
     def described(self, panel: pd.DataFrame) -> pd.DataFrame:
         """The public table. A direction is for the class or target that a column tells most of."""
