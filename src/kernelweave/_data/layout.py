@@ -112,6 +112,11 @@ class Layout:
                 layout.column_names = names and [names[k] for k in np.argsort(places)]
         return layout
 
+    @property
+    def views(self) -> dict[str, Index]:
+        """As an estimator's `views` argument would give them."""
+        return dict(zip(self.names, self.columns, strict=True))
+
     def index(self, view: str) -> int:
         if view not in self.names:
             raise ValueError(f"There is no view {view!r}; the views are {listing(self.names, 20)}.")

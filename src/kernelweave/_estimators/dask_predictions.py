@@ -59,7 +59,7 @@ def _needed(model: Any, X: Any) -> Any:
     layout = fitted_model(model).layout
     if list(getattr(X, "columns", ())) != layout.column_names:
         return X
-    return used_columns(X, dict(zip(layout.names, layout.columns, strict=True)))
+    return used_columns(X, layout.views)
 
 
 def _blank_row(table: Any) -> Any:

@@ -63,18 +63,14 @@ class Study:
         check_paired(X := _joined(X, y), groups, "groups")
         self.layout: Layout | None = self.ours and layout_for(self.ours, X)[0]
         self._pairwise = get_tags(self.ours or models[0]).input_tags.pairwise
-        n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        n_rows = _count_rows(X)
         targets = outcome.encoded(outcome.one_target(y), n_rows)
         self.outcome: Any = targets.outcome.for_scoring(targets.values, question.positive)  # type: ignore[attr-defined]
         refuse_one_group(groups := read_groups(groups, n_rows))
         self.rows = self._rows(
             X, replace(targets, outcome=self.outcome, groups=group_codes(groups))
         )
-        self.views = (
-            {}
-            if self.layout is None
-            else dict(zip(self.layout.names, self.layout.columns, strict=True))
-        )
+        self.views = {} if self.layout is None else self.layout.views
         if self.layout and self.layout.kinds and ours[0].views is None:
             for model in ours:
                 model.views = model.views or self.views  # each split must divide the columns alike
@@ -141,8 +137,8 @@ class Study:
         self.design = Design.of(self.rows, **ways, test=rows, seed=self.question.random_state)
 
     def _test_rows(self, X: Any, y: Any) -> Rows:
-        n_rows = X.shape[0] if hasattr(X := _joined(X, y), "shape") else len(X)
-        y = self.outcome.read(self.outcome.one_target(y), n_rows)
+        X = _joined(X, y)
+        y = self.outcome.read(self.outcome.one_target(y), _count_rows(X))
         test = self._rows(X, self.outcome.encode(y, np.ones(len(y))))
         if not (weights := test.targets.weights).all():
             raise ValueError(
@@ -271,6 +267,10 @@ class Study:
         if len(lines) > MANY_VIEWS:
             lines = [f"  {len(lines):,} views"]
         return "\n".join([f"{len(self.rows):,} samples", *lines])
+
+
+def _count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
 def _joined(X: Any, y: Any) -> Any:

@@ -79,7 +79,7 @@ def view_importance(
     """
     estimator, X, y, groups = _joined(estimator, X, y, groups)
     layout, sample = layout_for(estimator, X)
-    views = dict(estimator.views or zip(layout.names, layout.columns, strict=True))
+    views = dict(estimator.views or layout.views)
     estimator = (
         estimator if estimator.views or not layout.kinds else on_views(estimator, views, views)
     )

@@ -139,7 +139,7 @@ def encode(estimator: Estimator) -> tuple[dict[str, Any], list[Array]]:
     if any(map(callable, (views := estimator.views or {}).values())):  # as what they selected
         layout, estimator = fitted_model(estimator).layout, copy(estimator)
         names = np.array(layout.column_names if layout.textual else range(layout.width))
-        chosen = zip(layout.names, layout.columns, strict=True)
+        chosen = layout.views.items()
         estimator.views = {
             v: names[c].tolist() if callable(views.get(v)) else views.get(v, c) for v, c in chosen
         }

@@ -93,7 +93,7 @@ class Dataset:
     @cached_property
     def views(self) -> dict[str, Index] | None:
         if self._layout is not None:
-            return dict(zip(self._layout.names, self._layout.columns, strict=True))
+            return self._layout.views
         if self._undivided:
             return None
         return view_slices(dict.fromkeys(self._widths, 1) if self.precomputed else self._widths)

@@ -139,7 +139,7 @@ def _views_in_table(
         return dict.fromkeys(expected.widths, (sheet, positions))
     layout = expected.layout
     if layout and expected.kinds and not sheet.has_header and len(positions) == layout.width:
-        places = zip(layout.names, layout.columns, strict=True)  # as it divided such a table
+        places = layout.views.items()  # as it divided such a table
         return {view: (sheet, np.array(positions)[columns].tolist()) for view, columns in places}
     known = {sheet.names[k].casefold(): k for k in positions} if sheet.has_header else {}
     owners: dict[str, str] = {}
