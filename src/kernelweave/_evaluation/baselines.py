@@ -125,6 +125,4 @@ def rivals(outcome: Supervised, layout: Layout | None, X: Any, seed: int) -> lis
     if isinstance(outcome, Survival):
         cox = kernelweave.MKLSurvival(SomeViews(all=columns), kernels="linear", random_state=seed)
         return [Entry("ridge Cox", cox)]
-    return [
-        Entry(name, Rival(name, columns, isinstance(outcome, Classes), seed)) for name in RIVALS
-    ]
+    return [Entry(name, Rival(name, columns, outcome.has_classes, seed)) for name in RIVALS]

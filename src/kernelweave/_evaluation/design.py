@@ -97,7 +97,7 @@ class Design:
 
     def check_classes(self) -> None:
         outcome, strata = self.rows.targets.outcome, self.rows.targets.strata
-        if "classes" not in outcome.offers:
+        if not outcome.has_classes:
             return
         classes = np.arange(strata.max() + 1)
         trained = np.array([np.isin(classes, strata[rows]) for rows, _ in self.splits])

@@ -46,7 +46,7 @@ class Subtypes:
             return {}
         outcome, values = self.known.outcome, self.known.values
         found = {"p_value": float(outcome.independence(values, clusters))}
-        if "classes" in outcome.offers:
+        if outcome.has_classes:
             found["adjusted_rand_index"] = adjusted_rand_score(values, clusters)
             found["nmi"] = float(normalized_mutual_info_score(values, clusters))
         return found

@@ -128,7 +128,7 @@ class Trial:
                 for rows, machine in self._folds
             ]
 
-        classes = targets.values if "classes" in outcome.offers else None
+        classes = targets.values if outcome.has_classes else None
         labels = (
             outcome.standardised(targets),
             classes,

@@ -1,1 +1,1 @@
-"""What is predicted: classes, numbers or nothing."""
+"""What is predicted: classes, numbers, survival, clusters or nothing."""

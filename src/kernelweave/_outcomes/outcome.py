@@ -99,6 +99,10 @@ class Outcome:
     offers: ClassVar[frozenset[str]] = frozenset()
     usual_loss: ClassVar[type[Loss]] = SquaredError
 
+    @property
+    def has_classes(self) -> bool:
+        return "classes" in self.offers
+
     # Reading y
 
     def read(self, y: Any, n_rows: int) -> Array:

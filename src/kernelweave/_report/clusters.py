@@ -13,6 +13,7 @@ from kernelweave._estimators.base import layout_for
 from kernelweave._evaluation.statements import LISTED_VIEWS
 from kernelweave._evaluation.subtypes import Subtypes
 from kernelweave._inspection.markers import cluster_markers
+from kernelweave._outcomes.survival import Survival
 from kernelweave._report import figures
 from kernelweave._report.page import Answer, Panel, Provenance, Section, Table, write_page
 from kernelweave._report.predictions import colouring
@@ -103,10 +104,10 @@ def _views(model: Any) -> Section:
 def _known(found: Subtypes, names: Any, panels: list[Panel]) -> Section:
     known, clusters = found.known, found.model.labels_[found.labelled]
     section = Section("The labels", panels, [found.against_known()])
-    if "classes" in known.outcome.offers:
+    if known.outcome.has_classes:
         counts = pd.crosstab(pd.Series(known.y, name="label"), names[clusters])
         section.table = Table("known", counts, counts.reset_index())
-    elif "event" in known.outcome.label_columns(known.values):
+    elif isinstance(known.outcome, Survival):
         axes = figures.survival_curves(known.values, clusters, names)
         panels.append(Panel("survival", "Survival by cluster", "Kaplan-Meier curves.", axes))
     return section

@@ -21,7 +21,7 @@ def map_samples(study: Study, learns_weights: bool) -> tuple[pd.DataFrame, Array
     fusion.set_params(**{name: params[name] for name in fusion.get_params() if name in params})
     fusion.set_params(rank=None, **{} if learns_weights else {"weights": "uniform"})
     y = rows.targets.y  # as text, classes that are numbers are not taken for a quantity
-    fusion.fit(rows.X, y.astype(str) if "classes" in study.outcome.offers else y)
+    fusion.fit(rows.X, y.astype(str) if study.outcome.has_classes else y)
     kernel = np.asarray(fusion.transform(rows.X), np.float64)
     projection = KernelPCA(2, kernel="precomputed", random_state=0)
     points = projection.fit_transform((kernel + kernel.T) / 2)
