@@ -10,7 +10,7 @@ from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._fit.low_rank.solver import LowRankSolver
 from kernelweave._fit.plan import Job, Solution
 from kernelweave._fit.routes import EXACT
-from kernelweave._fit.search import Choice, Search
+from kernelweave._fit.search import Search, Selection
 from kernelweave._fit.shard import Shard
 from kernelweave._gram.gram import Gram
 from kernelweave._model.basis import Basis, CombinedKernel
@@ -30,7 +30,7 @@ class FusionMethod(KernelMethod):
         normalize = "trace" if is_automatic else normalize
         super().__init__("fusion", None, None, [_STRENGTH], kernels, normalize, weights)
 
-    def weigh(self, job: Job) -> tuple[Job, Search, Choice, FitRecord]:
+    def weigh(self, job: Job) -> tuple[Job, Search, Selection, FitRecord]:
         weighting = self.weighting(job)
         if weighting.uses_model and not job.outcome.offers:
             raise ValueError(f"{type(weighting).__name__} needs y. Use weights='uniform'.")

@@ -15,7 +15,7 @@ from kernelweave._fit.low_rank.solver import LowRankSolver, automatic_rank, cali
 from kernelweave._fit.low_rank.stream import learn_batch
 from kernelweave._fit.plan import Job, Solution
 from kernelweave._fit.routes import BATCHES, EXACT, LOW_RANK
-from kernelweave._fit.search import TUNING_ROWS, Choice, Search
+from kernelweave._fit.search import TUNING_ROWS, Search, Selection
 from kernelweave._fit.shard import Shard
 from kernelweave._fit.trial import Trial
 from kernelweave._gram.build import GramBuilder, KernelSettings
@@ -86,7 +86,7 @@ class KernelMethod:
         if choice.strengths[0] > modest[-1] and search.gram.dtype == np.float32:
             del solver, search
             solver = search = Search(self.trial(job, pool, weighting, strengths), job.shards.n_rows)
-            choice = search.choose_strength(Choice(choice.learned, strengths[len(modest) :]))
+            choice = search.choose_strength(Selection(choice.learned, strengths[len(modest) :]))
         held_out = search.held_out(choice) if job.plan.holds_out else None
         del search  # at low rank, this frees the pool's kernels
         # For offsets alone a second large fit is made only where the classes are unequal.
@@ -195,7 +195,7 @@ class KernelMethod:
         return coef
 
     def _record(
-        self, job: Job, gram: Gram, fit: Fit, choice: Choice, rows: Array, support: Array
+        self, job: Job, gram: Gram, fit: Fit, choice: Selection, rows: Array, support: Array
     ) -> FitRecord:
         weights = fit.weights.mean(axis=0)
         if self.per_class_weights:

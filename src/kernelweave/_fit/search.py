@@ -30,7 +30,7 @@ class Ladder(list[float]):
 
 
 @dataclass
-class Choice:
+class Selection:
     """What the search has settled so far.
 
     `learned.coef` is on all of the search's rows, if it is there. `strengths` ascend, and only one
@@ -63,7 +63,7 @@ class Search:
 
     def choose_weights(
         self, weighting: Weighting, strengths: list[float], per_task: bool, start: Array | None
-    ) -> Choice:
+    ) -> Selection:
         """A weighting that uses the model runs for each strength, and so chooses that too."""
         while weighting.adds_products:
             small, whole = self._sample(_WEIGHTING_ROWS), self.whole
@@ -81,7 +81,7 @@ class Search:
             return trial.learn(weighting, strength, self._n_rows - repeats, per_task, start)
 
         learned = LearnedWeights(np.empty((0, 0)), coef=start)
-        choice = Choice(learned, strengths)
+        choice = Selection(learned, strengths)
         if weighting.uses_model and len(strengths) > 1:
             choice = self._best(choice, learn)
             if weighting.on_sample:
@@ -95,10 +95,10 @@ class Search:
             choice.strengths = [min(strengths, key=lambda strength: abs(np.log(strength / best)))]
         return replace(choice, learned=self._kept(learned, trial, choice.learned.coef))
 
-    def choose_strength(self, choice: Choice) -> Choice:
+    def choose_strength(self, choice: Selection) -> Selection:
         return choice if len(choice.strengths) == 1 else self._best(choice, None)
 
-    def held_out(self, choice: Choice) -> HeldOut | None:
+    def held_out(self, choice: Selection) -> HeldOut | None:
         """Scores for calibration; None if they would be a sample's, whose model is less sure."""
         if len(self.gram) < self._n_rows or self._sample_size(TUNING_ROWS) < len(self._distinct[0]):
             return None
@@ -111,7 +111,7 @@ class Search:
             )
         return HeldOut(small.targets, choice.scores)
 
-    def solve(self, choice: Choice, hold_out: bool) -> tuple[Fit, HeldOut | None]:
+    def solve(self, choice: Selection, hold_out: bool) -> tuple[Fit, HeldOut | None]:
         """The exact model, and if asked, scores from models that each lack a tenth at most."""
         whole, (strength,), self._samples = self.whole, choice.strengths, {}
         start, held_out, targets = choice.learned.coef, None, whole.targets
@@ -143,7 +143,7 @@ class Search:
         numbers = assign_folds(self.whole.ranks, targets.strata, targets.groups, n_folds)
         return np.unique(numbers)[: int(np.ceil(wanted * n_folds / size)), None] == numbers
 
-    def _best(self, choice: Choice, learn: Callable[..., LearnedWeights] | None) -> Choice:
+    def _best(self, choice: Selection, learn: Callable[..., LearnedWeights] | None) -> Selection:
         """Each strength in turn, from the solution of the one before. On a ladder, from the middle
         for as long as the loss falls.
         """
@@ -159,7 +159,7 @@ class Search:
                 learned = replace(learned, coef=coef)
                 loss = small.targets.outcome.loss(small.targets, scores)
                 if best is None or loss < least * (1 - _LEAST_GAIN * climbs):
-                    best, least = Choice(learned, [strength], scores), loss
+                    best, least = Selection(learned, [strength], scores), loss
                 elif climbs:
                     break
             assert best is not None

@@ -9,7 +9,7 @@ from kernelweave._arrays import Array, spans
 from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._fit.low_rank.solver import LowRankSolver
 from kernelweave._fit.plan import Job, Solution
-from kernelweave._fit.search import Choice
+from kernelweave._fit.search import Selection
 from kernelweave._kernels.dictionary import Dictionary
 from kernelweave._outcomes.outcome import HeldOut
 from kernelweave._solvers.cox import CoxMachine, PartialLikelihood, solve_cox
@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = 4000
 class _LowRankCox(LowRankSolver):
     """The partial likelihood ties every row to the later ones, so all their features are held."""
 
-    def solve(self, choice: Choice, hold_out: bool) -> tuple[Fit, HeldOut | None]:
+    def solve(self, choice: Selection, hold_out: bool) -> tuple[Fit, HeldOut | None]:
         job, (features,) = self._job, self.features
         rows, resources, (whitener,) = job.rows, job.resources, features.whiteners
         resources.announce("Fitting")

@@ -27,7 +27,7 @@ from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError, reading
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import TableOptions, check_scopes
-from kernelweave._readers.formats.parquet import KIND, Part, find_parts, is_numeric
+from kernelweave._readers.formats.parquet import KIND, ParquetPart, find_parts, is_numeric
 from kernelweave._readers.guesses.header import Hints, is_id_name
 from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns, Sources, decide_task
 from kernelweave._readers.roles.sheet import Sheet
@@ -40,7 +40,7 @@ _MOST_TEXT_LABELS = 100_000  # each different text is brought to the client
 
 
 @dataclass
-class Column:
+class Field:
     """`kind` is "text", "float32", "float64", or the word that gives a 1: "true" or "false".
 
     `recoding`, if any, gives the value of each text.
@@ -52,7 +52,7 @@ class Column:
 
     def convert(self, values: Any) -> pd.Series:
         if self.recoding is not None:
-            texts = Column(self.source, "text").convert(values)
+            texts = Field(self.source, "text").convert(values)
             return self.recoding.reindex(texts).reset_index(drop=True)
         if self.kind == "text":
             text = pc.utf8_trim_whitespace(pc.utf8_normalize(values.cast("string"), "NFC"))
@@ -62,13 +62,13 @@ class Column:
         return values.cast(self.kind, safe=False).to_pandas()
 
 
-def _read(part: Part, kept: dict[str, Column]) -> pd.DataFrame:
+def _read(part: ParquetPart, kept: dict[str, Field]) -> pd.DataFrame:
     with reading(Path(part.fragment.path), KIND):
         table = part.read(list(dict.fromkeys(column.source for column in kept.values())))
         return pd.DataFrame({name: c.convert(table[c.source]) for name, c in kept.items()})
 
 
-def _partitions(file: Part) -> Iterator[Part]:
+def _partitions(file: ParquetPart) -> Iterator[ParquetPart]:
     sizes = [group.num_rows for group in file.fragment.row_groups]
     starts = [0, *accumulate(sizes)]
     for _, run in groupby(np.flatnonzero(sizes).tolist(), lambda k: starts[k] // _PART_ROWS):
@@ -157,10 +157,10 @@ class ClusterTable(Columns):
         super().__init__(path, header, np.arange(1, len(header) + 1), options)
         self.taken |= {k for k, name in enumerate(header) if name in UNNAMED_INDEXES}
         self.taken.update(range(len(self._index)))
-        self.kept: dict[str, Column] = {}
+        self.kept: dict[str, Field] = {}
         if (position := self._find_ids(hints)) is not None:
             self.taken.add(position)
-            self.kept[ID] = Column(self._stored[position], "text")
+            self.kept[ID] = Field(self._stored[position], "text")
             self.notes.append(f"IDs in column {self.header[position]!r}")
 
     def _guess_ids(self, candidates: list[int], hints: Hints) -> int | None:
@@ -175,7 +175,7 @@ class ClusterTable(Columns):
 
     def annotation(self, position: int, role: str) -> Block:
         """Keep the column under the name of its role. The block only says where it came from."""
-        column = self.kept[role] = Column(self._stored[position], "text")
+        column = self.kept[role] = Field(self._stored[position], "text")
         is_number = is_numeric(self._types[column.source]) and position not in self.categorical()
         if role == "labels" and is_number:
             column.kind = "float64"
@@ -192,16 +192,16 @@ class ClusterTable(Columns):
 
     def view(self, view: str, positions: list[int]) -> list[str]:
         """Keep these columns as the features of a view, and return their new names."""
-        features: dict[str, Column] = {}
+        features: dict[str, Field] = {}
         categorical = self.categorical()
         for k in positions:
             name, stored = self.names[k], self._stored[k]
             kind, feature = self._types[stored], f"{check_view_name(view)}:{name}"
             if pa.types.is_boolean(kind):  # two columns, as a local read makes them
                 for word in ("false", "true"):
-                    features[f"{feature}={word}"] = Column(stored, word)
+                    features[f"{feature}={word}"] = Field(stored, word)
             elif is_numeric(kind) and k not in categorical:
-                features[feature] = Column(stored, "float32" if kind == pa.float32() else "float64")
+                features[feature] = Field(stored, "float32" if kind == pa.float32() else "float64")
             else:
                 held = "categories" if k in categorical else f"{kind} values"
                 raise InputError(
@@ -211,13 +211,13 @@ class ClusterTable(Columns):
         self.kept |= features
         return list(features)
 
-    def frame(self, columns: dict[str, Column]) -> Any:
+    def frame(self, columns: dict[str, Field]) -> Any:
         """A lazy frame of these columns. Features are floats, so a gap changes no type."""
         meta = {name: c.convert(pa.array([], self._types[c.source])) for name, c in columns.items()}
         return dd.from_map(_read, self._parts, args=[columns], meta=pd.DataFrame(meta))
 
     def _text(self, position: int) -> Any:
-        return self.frame({"text": Column(self._stored[position], "text")})["text"]
+        return self.frame({"text": Field(self._stored[position], "text")})["text"]
 
 
 class _DistinctLabels(Sheet):

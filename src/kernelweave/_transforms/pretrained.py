@@ -40,7 +40,7 @@ class Pretrained:
         return found.astype(np.float64)
 
 
-class _Encoder:
+class _Embedder:
     """Remembers its texts, so that folds and searches encode each one once."""
 
     def __init__(self, model: Any) -> None:
@@ -75,7 +75,7 @@ def _latest_revision(name: str) -> str:
 
 
 @lru_cache(maxsize=2)
-def _loaded(name: str, revision: str | None) -> _Encoder:
+def _loaded(name: str, revision: str | None) -> _Embedder:
     library = require("sentence_transformers", "text", "A pretrained text model")
     if revision is None and not Path(name).is_dir():
         raise ValueError(f"The folder of the text model, {name}, does not exist.")
@@ -84,4 +84,4 @@ def _loaded(name: str, revision: str | None) -> _Encoder:
     for module in json.loads(file.read_bytes()) if file and file.exists() else ():
         if not module["type"].startswith("sentence_transformers."):
             raise ValueError(f"The text model {name!r} needs its own code, which is never run.")
-    return _Encoder(library.SentenceTransformer(name, revision=revision, trust_remote_code=False))
+    return _Embedder(library.SentenceTransformer(name, revision=revision, trust_remote_code=False))

@@ -12,7 +12,7 @@ from kernelweave.weights._base import Problem
 
 
 @dataclass
-class Targets:
+class ScaledTargets:
     """`values` are centred, and divided by their `spread`. `share` has the rows' weights."""
 
     values: Array
@@ -20,7 +20,7 @@ class Targets:
     share: Array
 
     @classmethod
-    def of(cls, problem: Problem) -> "Targets":
+    def of(cls, problem: Problem) -> "ScaledTargets":
         assert problem.targets is not None
         share = problem.row_weights / problem.row_weights.sum()
         values = problem.targets - share @ problem.targets
@@ -42,7 +42,7 @@ class Quadratic:
 Cost = Callable[[Array], Quadratic]  # in nats, given W with W'W the inverse covariance
 
 
-def negative_log_likelihood(problem: Problem, targets: Targets) -> Cost:
+def negative_log_likelihood(problem: Problem, targets: ScaledTargets) -> Cost:
     """Twice that of one column of targets, on average, at the most likely scale."""
     size, resources = len(targets.values), problem.gram.resources
 
@@ -62,7 +62,7 @@ def negative_log_likelihood(problem: Problem, targets: Targets) -> Cost:
     return cost
 
 
-def held_out_cost(problem: Problem, targets: Targets) -> Cost:
+def held_out_cost(problem: Problem, targets: ScaledTargets) -> Cost:
     """The error on rows that the process has not seen, in closed form.
 
     With P the inverse covariance and A = P @ targets, the residuals of a group g that is left out
@@ -102,7 +102,7 @@ def held_out_cost(problem: Problem, targets: Targets) -> Cost:
 
 
 def residual_loss(
-    problem: Problem, targets: Targets, residuals: Array
+    problem: Problem, targets: ScaledTargets, residuals: Array
 ) -> tuple[float, Array, Array]:
     """The cost of held-out residuals, its gradient in them, and about its curvature in each row's.
 

@@ -13,7 +13,7 @@ from kernelweave.weights._base import Problem, summing_to_one
 from kernelweave.weights._costs import (
     Cost,
     Quadratic,
-    Targets,
+    ScaledTargets,
     held_out_cost,
     negative_log_likelihood,
 )
@@ -38,7 +38,7 @@ class GaussianProcess:
         self._smoothed = smoothed
         self.gram, self.size = problem.gram, len(problem.gram)
         self._room = problem.reserve(5 * self.gram.dtype.itemsize * self.size**2)
-        self.standardised = targets = Targets.of(problem)
+        self.standardised = targets = ScaledTargets.of(problem)
         self.share, self.targets = targets.share, targets.values
         self.likelihood = negative_log_likelihood(problem, targets)
         self.held_out = held_out_cost(problem, targets)

@@ -27,7 +27,7 @@ _BATCH_ROWS = 64
 
 
 @dataclass
-class Design:
+class DesignMatrix:
     """S and y, made on demand for some of the rows to fit, which are `rows` of the sample."""
 
     basis: RowBasis
@@ -61,7 +61,7 @@ class NormalEquations:
     energy: float
 
     @classmethod
-    def of(cls, design: Design, which: Array) -> Self:
+    def of(cls, design: DesignMatrix, which: Array) -> Self:
         """Summed over blocks of these rows, so that no more than a block of S ever exists."""
         resources, size = design.resources, len(design.basis)
         device, energy = resources.device, 0.0
@@ -81,7 +81,7 @@ class NormalEquations:
         try:
             factor = np.linalg.cholesky(self.gram + alpha * penalty)
         except np.linalg.LinAlgError:  # α is lost in the rounding of S'WS
-            return Spectrum.of(self.gram, self.moments, penalty).coef(alpha)
+            return Eigenbasis.of(self.gram, self.moments, penalty).coef(alpha)
         return linalg.cho_solve((factor.T, False), self.moments, check_finite=False)
 
     def minimum(self, coef: Array) -> float:
@@ -90,7 +90,7 @@ class NormalEquations:
 
 
 @dataclass
-class Spectrum:
+class Eigenbasis:
     """(S'WS + αK)⁻¹ = vectors Diag(1 / (values + α)) vectors', and vectors' S'Wy."""
 
     values: Array
@@ -180,7 +180,7 @@ class LeaveOut:
         self.targets = replace(targets.take(self._scored), weights=weights)
 
     def scores(
-        self, design: Design, equations: NormalEquations, penalty: Array, alphas: list[float]
+        self, design: DesignMatrix, equations: NormalEquations, penalty: Array, alphas: list[float]
     ) -> Array:
         """(n_alphas, n_scored_rows, n_targets)."""
         scores = np.empty((len(alphas), len(self._scored), equations.moments.shape[1]))
@@ -196,8 +196,8 @@ class LeaveOut:
         if not by_shape:
             return scores
         resources = design.resources
-        spectrum = resources.interruptibly(
-            len(penalty), Spectrum.of, equations.gram, equations.moments, penalty
+        eigen = resources.interruptibly(
+            len(penalty), Eigenbasis.of, equations.gram, equations.moments, penalty
         )
 
         def score(units: list[_Unit]) -> None:
@@ -207,7 +207,7 @@ class LeaveOut:
                 for part in design.weighted(rows)
             )
             centres = np.array([unit.centres for unit in units])
-            fitted = targets - spectrum.held_out_residuals(values, targets, centres, alphas)
+            fitted = targets - eigen.held_out_residuals(values, targets, centres, alphas)
             fitted = fitted.reshape(len(alphas), len(rows), -1)
             roots = np.sqrt(design.weights[rows])[:, None]
             scores[:, self._scored.searchsorted(rows)] = fitted / roots
@@ -240,7 +240,7 @@ def _groups(distinct: DistinctRows) -> tuple[list[Array], Array]:
 
 
 def _refitted(
-    unit: _Unit, design: Design, whole: NormalEquations, penalty: Array, alphas: list[float]
+    unit: _Unit, design: DesignMatrix, whole: NormalEquations, penalty: Array, alphas: list[float]
 ) -> Array:
     kept = np.setdiff1d(np.arange(len(penalty)), unit.centres)
     scores = np.zeros((len(alphas), len(unit.scored), whole.moments.shape[1]))
@@ -249,8 +249,8 @@ def _refitted(
     lost, block = NormalEquations.of(design, unit.rows), np.ix_(kept, kept)
     gram, moments = (whole.gram - lost.gram)[block], (whole.moments - lost.moments)[kept]
     del lost
-    spectrum = design.resources.interruptibly(len(kept), Spectrum.of, gram, moments, penalty[block])
-    coef = np.array([spectrum.coef(alpha) for alpha in alphas])
+    eigen = design.resources.interruptibly(len(kept), Eigenbasis.of, gram, moments, penalty[block])
+    coef = np.array([eigen.coef(alpha) for alpha in alphas])
     for rows in spans(len(unit.scored), design.basis.block_rows(design.resources)):
         scores[:, rows] = design.values(unit.scored[rows])[:, kept] @ coef
     return scores

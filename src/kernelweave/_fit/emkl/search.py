@@ -11,7 +11,7 @@ from kernelweave._arrays import Array, Table
 from kernelweave._checks import warn
 from kernelweave._data.identity import row_hashes, row_ranks
 from kernelweave._data.sampling import assign_folds, rows_for_every_view
-from kernelweave._fit.emkl.least_squares import SCORED_ROWS, Design, LeaveOut, NormalEquations
+from kernelweave._fit.emkl.least_squares import SCORED_ROWS, DesignMatrix, LeaveOut, NormalEquations
 from kernelweave._fit.emkl.penalty import logdet_step, symmetrised, wanted_distances
 from kernelweave._fit.emkl.rows import DistinctRows
 from kernelweave._fit.emkl.widths import read_bandwidths, rule_widths
@@ -209,7 +209,7 @@ class _Search:
         resources.announce(f"Fitting on {size:,} landmarks" if rank else "Fitting")
         some = self._distinct.sampled(_STAND_IN_ROWS if self._sample.present.all() else len(rows))
         basis.learn_means(self._sample, some.rows, some.targets.weights, resources)
-        design = Design(basis, self._sample, rows, weights, self._targets, resources)
+        design = DesignMatrix(basis, self._sample, rows, weights, self._targets, resources)
         equations = NormalEquations.of(design, np.arange(len(rows)))
         values = design.values(self._centres)
         start, rho = resources.interruptibly(size, symmetrised, values, method.rho)

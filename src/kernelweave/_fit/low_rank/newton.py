@@ -18,7 +18,7 @@ from scipy.linalg import LinAlgError
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sampling import representative_rows
 from kernelweave._fit.low_rank.features import Features
-from kernelweave._fit.low_rank.passes import CurvatureSample, Embedded, Iterate, Query, Sums
+from kernelweave._fit.low_rank.passes import CurvatureSample, Embedded, Iterate, Request, Sums
 from kernelweave._fit.shard import Shard
 from kernelweave._runtime.memory import Budget
 from kernelweave._runtime.resources import Resources
@@ -37,7 +37,7 @@ _MOST_IDLE, _MOST_IDLE_IN_SINGLE = 40, 12
 
 
 @dataclass
-class Point:
+class PrimalPoint:
     """`value` and `gradient` are those of the rounded objective. The true one is `upper` here and
     at least `lower` everywhere; `rounding` is the part of that gap that the rounding causes, and
     `settled` is the predicted decrease below which the rounding may be reduced.
@@ -54,7 +54,9 @@ class Point:
 
 
 @dataclass
-class Solution:
+class Incumbent:
+    """The best point so far, and the bounds on the optimum."""
+
     point: Array
     smoothing: float
     upper: float = np.inf
@@ -66,7 +68,7 @@ class Solution:
         return relative(self.upper - self.lower, self.lower) if np.isfinite(self.upper) else np.inf
 
 
-Search: TypeAlias = Generator[Iterate, Point, "tuple[Point | None, int]"]
+LineSearch: TypeAlias = Generator[Iterate, PrimalPoint, "tuple[PrimalPoint | None, int]"]
 
 
 def descend(
@@ -74,15 +76,15 @@ def descend(
     goal: float,
     limit: int,
     most_idle: int,
-    factorise: Callable[[Point], Array],
+    factorise: Callable[[PrimalPoint], Array],
     hessian_cost: Callable[[CurvatureSample], float],
-) -> Generator[Iterate, Point, Solution]:
+) -> Generator[Iterate, PrimalPoint, Incumbent]:
     """`factorise` gives R with R'R near the inverse Hessian, at the cost of `hessian_cost` passes.
 
     It gives up after `most_idle` steps without progress, as happens once rounding dominates.
     """
     here = yield start
-    best, idle, passes, age = Solution(start.point, start.smoothing), 0, 0, np.inf
+    best, idle, passes, age = Incumbent(start.point, start.smoothing), 0, 0, np.inf
     root: Array | None = None
     uneven, lowest = False, here.value
     memory: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
@@ -146,7 +148,9 @@ def descend(
         here, age, lowest = there, age + passes, min(lowest, there.value)
 
 
-def _resampled(here: Point, root: Array | None, uneven: bool) -> Generator[Iterate, Point, Point]:
+def _resampled(
+    here: PrimalPoint, root: Array | None, uneven: bool
+) -> Generator[Iterate, PrimalPoint, PrimalPoint]:
     """Under a weak penalty a few outlying rows can hold all the curvature in some direction, and
     a sample that misses them is no guide. If the rows seem so `uneven`, one more pass draws them
     by their leverage under the old root, which a random sketch estimates.
@@ -172,7 +176,7 @@ def _direction(gradient: Array, root: Array, memory: deque[tuple[Array, Array]])
     return direction
 
 
-def _search(here: Point, direction: Array) -> Search:
+def _search(here: PrimalPoint, direction: Array) -> LineSearch:
     """A point along the direction that is lower by enough, and the passes that it took.
 
     Slopes decide where they can, as differences of values drown in rounding first.
@@ -239,7 +243,7 @@ class PrimalMachine:
         self._last: tuple[Array, Array, Array] | None = None
 
         in_pool = pool.targets.tasks()
-        self._units, self.solutions = dict[int, float](), dict[int, Solution]()
+        self._units, self.solutions = dict[int, float](), dict[int, Incumbent]()
         for k in tasks:
             target, start = in_pool[k].target, np.zeros(size)
             centre = np.average(target, weights=in_pool[k].weights) if len(target) else 0.0
@@ -250,7 +254,7 @@ class PrimalMachine:
                 some = features.transform(pool.sample.take(rows), resources)
                 mass = loss.strength * in_pool[k].weights.mean() * n_rows
                 self._units[k] = mass * float(np.square(some[0]).sum(axis=1).mean()) or 1.0
-            self.solutions[k] = Solution(start, self._units[k])
+            self.solutions[k] = Incumbent(start, self._units[k])
 
     def _embed(self) -> None:
         features, memory, n_tasks = self._features, self._resources.memory, self._n_tasks
@@ -270,26 +274,26 @@ class PrimalMachine:
         optimum. Tasks that stall so go on in float64, if there is room.
         """
         limit = _STEP_LIMIT if max_iter in (None, -1) else int(max_iter or 0)
-        query = Query(self._loss, [], self._sample_size, left_out)
-        self._solve_all(list(self.solutions), query, goal, limit)
+        request = Request(self._loss, [], self._sample_size, left_out)
+        self._solve_all(list(self.solutions), request, goal, limit)
         stalled = [k for k, end in self.solutions.items() if end.gap > goal and end.steps < limit]
         if stalled and self._can_widen():
             del self._rows, self._room
             self._features = replace(self._features, single=False)
             self._embed()
             spent = max(self.solutions[k].steps for k in stalled)
-            self._solve_all(stalled, query, goal, limit - spent)
+            self._solve_all(stalled, request, goal, limit - spent)
 
     def _can_widen(self) -> bool:
         needed = 1.3 * working_bytes(int(self._ends[-1]), np.dtype(np.float64))
         return self._features.single and self._resources.memory.could_hold(needed)
 
-    def _solve_all(self, tasks: list[int], query: Query, goal: float, limit: int) -> None:
+    def _solve_all(self, tasks: list[int], request: Request, goal: float, limit: int) -> None:
         for batch in spans(len(tasks), self._at_once):
-            self._solve(tasks[batch], query, goal, limit)
+            self._solve(tasks[batch], request, goal, limit)
         self._last = None
 
-    def _solve(self, tasks: list[int], query: Query, goal: float, limit: int) -> None:
+    def _solve(self, tasks: list[int], request: Request, goal: float, limit: int) -> None:
         def hessian_cost(sample: CurvatureSample) -> float:
             # Timed on a CPU: a pass is worth 100 operations an entry, shared among the tasks.
             size, share = self._ends[-1], 1 / len(tasks) + 0.05
@@ -304,7 +308,7 @@ class PrimalMachine:
             iterates[k] = next(runs[k])
         while iterates:
             asked = list(iterates.values())
-            sums = self._rows.total(Embedded.sums, replace(query, iterates=asked))
+            sums = self._rows.total(Embedded.sums, replace(request, iterates=asked))
             for k, iterate in enumerate(asked):
                 point = self._point(iterate, sums, k)
                 try:
@@ -313,9 +317,9 @@ class PrimalMachine:
                     self.solutions[iterate.task] = stop.value
                     self.steps += stop.value.steps
                     del iterates[iterate.task]
-            self._resources.advance(1, Solution(iterate.point, 0, point.upper, point.lower).gap)
+            self._resources.advance(1, Incumbent(iterate.point, 0, point.upper, point.lower).gap)
 
-    def _point(self, iterate: Iterate, sums: Sums, k: int) -> Point:
+    def _point(self, iterate: Iterate, sums: Sums, k: int) -> PrimalPoint:
         (rounded, true, bound, total), intercepts = sums.values[k], self._ends - 1
         weights = iterate.point.copy()
         weights[intercepts] = 0
@@ -331,9 +335,9 @@ class PrimalMachine:
         lower = upper - rounding - slack
         settled = min(rounding, abs(bound - rounded)) / 10
         value, sample = penalty + rounded, sums.samples[k]
-        return Point(iterate, value, gradient, upper, lower, rounding, settled, sample)
+        return PrimalPoint(iterate, value, gradient, upper, lower, rounding, settled, sample)
 
-    def _factorise(self, point: Point) -> Array:
+    def _factorise(self, point: PrimalPoint) -> Array:
         rows, curvature, last = point.sample.rows, point.sample.weighted, self._last
         if last and np.array_equal(last[0], rows) and np.array_equal(last[1], curvature):
             return last[2]  # as for all the tasks of a quadratic loss

@@ -35,7 +35,7 @@ class Iterate:
 
 
 @dataclass
-class Query:
+class Request:
     """`left_out` holds units (see `Shard`) that do not count."""
 
     loss: Loss | Coupling
@@ -174,10 +174,10 @@ class Embedded:
         widths = [whitener.shape[1 if self._is_whitened else 0] for whitener in features.whiteners]
         return [part[:, :width] for part, width in zip(values, widths, strict=True)]
 
-    def sums(self, resources: Resources, query: Query) -> Sums:
+    def sums(self, resources: Resources, request: Request) -> Sums:
         device, features, dtype = resources.device, self._features, self._features.dtype
-        vectors = [iterate.point for iterate in query.iterates]
-        vectors += [iterate.sketch for iterate in query.iterates if iterate.sketch is not None]
+        vectors = [iterate.point for iterate in request.iterates]
+        vectors += [iterate.sketch for iterate in request.iterates if iterate.sketch is not None]
         points = np.split(np.vstack(vectors).T, self._ends[:-1])
         intercepts = np.array([point[-1] for point in points])
         factors = [
@@ -189,7 +189,7 @@ class Embedded:
             values = self._values(rows, resources)
             products = [device.get(a @ b) for a, b in zip(values, factors, strict=True)]
             scores = np.array(products, np.float64) + intercepts[:, None]
-            coef, totals, samples = self._respond(self._shard.take(rows), scores, query)
+            coef, totals, samples = self._respond(self._shard.take(rows), scores, request)
             gradients = []
             for part, slopes in zip(values, -coef, strict=True):
                 gradients += [device.get(device.put(slopes, dtype) @ part), slopes.sum(axis=1)]
@@ -207,25 +207,25 @@ class Embedded:
             parts[0].gradients = np.hstack(whitened)
         return parts[0]
 
-    def _respond(self, block: Shard, scores: Array, query: Query) -> tuple[Array, Array, list]:
+    def _respond(self, block: Shard, scores: Array, request: Request) -> tuple[Array, Array, list]:
         """From scores, (n_mixes, n_rows, the iterates and then their sketches), to coefficients,
         (n_mixes, n_iterates, n_rows).
         """
         if not np.isfinite(scores.sum()):
             row = block.rows[np.isfinite(scores).all(axis=(0, 2)).argmin()]
             raise ValueError(f"Row {row} is on a far larger scale than the other training rows.")
-        coef = np.zeros((len(scores), len(query.iterates), len(block)))
+        coef = np.zeros((len(scores), len(request.iterates), len(block)))
         scores = scores.transpose(2, 1, 0)
-        sketched = scores[len(query.iterates) :]
+        sketched = scores[len(request.iterates) :]
         present = self._features.present(block.sample)
         kept: Any = slice(None)
-        if query.left_out is not None:
-            kept = np.flatnonzero(~np.isin(block.units, query.left_out))
+        if request.left_out is not None:
+            kept = np.flatnonzero(~np.isin(block.units, request.left_out))
         tasks, totals, samples = block.targets.take(kept).tasks(), [], []
-        for k, iterate in enumerate(query.iterates):
+        for k, iterate in enumerate(request.iterates):
             task = tasks[iterate.task]
             rows = kept if task.rows is None else np.arange(len(block))[kept][task.rows]
-            response = query.loss.respond(
+            response = request.loss.respond(
                 task.target, task.weights, scores[k, rows], present[rows], iterate.smoothing
             )
             coef[:, k, rows] = response.coef.T
@@ -235,7 +235,7 @@ class Embedded:
                 projected, sketched = np.split(sketched, [len(iterate.sketch)])
                 importance = importance * np.square(projected[:, rows]).sum(axis=0)
             candidates = block.rows[rows], response.curvature, importance.sum(axis=1)
-            samples.append(CurvatureSample.of(*candidates, iterate.threshold, query.sample_size))
+            samples.append(CurvatureSample.of(*candidates, iterate.threshold, request.sample_size))
         return coef, np.array(totals), samples
 
     def hessian(self, resources: Resources, rows: Array, curvature: Array) -> Array:

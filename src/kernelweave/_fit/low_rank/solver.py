@@ -10,7 +10,7 @@ from kernelweave._data.sampling import assign_folds
 from kernelweave._fit.low_rank.features import Features, NystromGram, choose_landmarks
 from kernelweave._fit.low_rank.newton import PrimalMachine, require_room, working_bytes
 from kernelweave._fit.plan import Job
-from kernelweave._fit.search import Choice
+from kernelweave._fit.search import Selection
 from kernelweave._fit.shard import Shard
 from kernelweave._fit.trial import Trial
 from kernelweave._outcomes.outcome import HeldOut, Targets
@@ -48,7 +48,7 @@ class LowRankSolver:
         self,
         job: Job,
         pool: Trial,
-        choice: Choice,
+        choice: Selection,
         rank: int,
         intercept: bool,
         every_kernel: bool = False,
@@ -78,7 +78,7 @@ class LowRankSolver:
         }
         return replace(self._pool, gram=NystromGram.of(self._pool.gram, by_mix))
 
-    def solve(self, choice: Choice, hold_out: bool) -> tuple[Fit, HeldOut | None]:
+    def solve(self, choice: Selection, hold_out: bool) -> tuple[Fit, HeldOut | None]:
         """The model, and if asked, some of the pool's scores from one fitted without them."""
         job, resources, exact = self._job, self._job.resources, self._pool.machine
         shards, pool = job.shards, replace(self._pool.rows, sample=self._pool.gram.sample)

@@ -20,7 +20,7 @@ from kernelweave._readers.formats.grid import Grid
 KIND = "a Parquet file or a folder of them"
 
 
-class Part:
+class ParquetPart:
     """A file, or some of its row groups. `types` has every column, with pandas' `index` first.
 
     pandas stores an evenly spaced index as a note alone, and folders named column=value give
@@ -55,12 +55,12 @@ def _index_notes(schema: Any) -> list[Any]:
     return (schema.pandas_metadata or {}).get("index_columns", [])
 
 
-def find_parts(path: Path) -> list[Part]:
+def find_parts(path: Path) -> list[ParquetPart]:
     """The files that have rows, in the order of their numbers."""
     with reading(path, KIND):
         # A cluster's workers have other working directories.
         files = list(ds.dataset(path.resolve(), partitioning="hive").get_fragments())
-    parts: list[Part] = []
+    parts: list[ParquetPart] = []
     for file in sorted(files, key=lambda file: natural_order(file.path)):
         with reading(Path(file.path), KIND):
             noted, n_rows = {}, file.metadata.num_rows
@@ -70,7 +70,7 @@ def find_parts(path: Path) -> list[Part]:
                     only_counts = not note["name"] and (len(files) > 1 or ids == range(n_rows))
                     if len(ids) == n_rows and not only_counts:  # rows may have been removed since
                         noted[str(note["name"] or "")] = ids
-            parts += [Part(file, noted)] if n_rows else []
+            parts += [ParquetPart(file, noted)] if n_rows else []
         if parts and (odd := parts[-1].types.keys() ^ parts[0].types.keys()):
             raise InputError(
                 f"Only one of {parts[0].fragment.path} and {file.path} has the column "
@@ -120,7 +120,7 @@ def read_parquet(path: Path) -> Grid:
     return grid
 
 
-def _unpacked_bytes(part: Part) -> int:
+def _unpacked_bytes(part: ParquetPart) -> int:
     """Repeated texts are stored once, so they are measured before they are unpacked."""
     file, schema = part.fragment, part.fragment.physical_schema
     size = sum(group.total_byte_size for group in file.row_groups)

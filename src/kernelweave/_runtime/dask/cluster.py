@@ -72,7 +72,7 @@ class Cluster:
         pickled = cloudpickle.dumps((self._allowance, function, arguments))
         # The landmarks' whiteners alone pass the size at which Dask advises against this.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            return self.map("job", worker.Job, [pickled])[0]
+            return self.map("job", worker.Call, [pickled])[0]
 
     def map(
         self,

@@ -66,7 +66,7 @@ def _budget(allowance: Allowance) -> _WorkerBudget:
     return budget
 
 
-class Job:
+class Call:
     """A function and its arguments, which a worker receives once for all its partitions."""
 
     def __init__(self, pickled: bytes) -> None:
@@ -92,20 +92,20 @@ class Cached:
     def __sizeof__(self) -> int:
         return getsizeof(self._shard) + getsizeof(self._made)
 
-    def on(self, budget: _WorkerBudget, make: Job, resources: Resources) -> Any:
+    def on(self, budget: _WorkerBudget, make: Call, resources: Resources) -> Any:
         if self._budget is not budget:
             self._made, self._budget = make(self._shard, resources), budget
         return self._made
 
 
-def derive(shard: Any, job: Job) -> Any:
+def derive(shard: Any, job: Call) -> Any:
     budget = _budget(job.allowance)
     with budget.turn() as resources:
         made = job(shard, resources)
     return made if type(made) is type(shard) else Cached(shard, made, budget)
 
 
-def term(part: Any, make: Job | None, job: Job) -> Any:
+def term(part: Any, make: Call | None, job: Call) -> Any:
     budget = _budget(job.allowance)
     with budget.turn() as resources:
         if isinstance(part, Cached):
