@@ -7,7 +7,8 @@ from kernelweave._inspection.displays import (
     WeightStabilityDisplay,
 )
 from kernelweave._inspection.explanation import coefficients, explain
-from kernelweave._inspection.importance import feature_importance, view_importance, weight_stability
+from kernelweave._inspection.importance import feature_importance
+from kernelweave._inspection.refitting import view_importance, weight_stability
 
 __all__ = [
     "ExplanationDisplay",

@@ -15,7 +15,8 @@ from kernelweave._estimators.docstrings import (
 from kernelweave._estimators.mixins import Classifier, partial_fit
 from kernelweave._estimators.parameters import MED_STRENGTHS, kernel_options, read_strengths
 from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
-from kernelweave._solvers.losses import MED, SharedMargin
+from kernelweave._solvers.couplings import SharedMargin
+from kernelweave._solvers.losses import MED
 
 
 @documented(SETTINGS, CLASSES, SOLUTION, WEIGHTS_BY_TASK)

@@ -15,7 +15,7 @@ from kernelweave._estimators.mixins import Classifier
 from kernelweave._estimators.parameters import SVM_STRENGTHS, kernel_options, read_strengths
 from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
 from kernelweave._fit.plan import Job, Solution
-from kernelweave._solvers.losses import Agreement
+from kernelweave._solvers.couplings import Agreement
 
 
 @documented(SETTINGS, CLASSES, SOLUTION, SCORES_BY_VIEW)

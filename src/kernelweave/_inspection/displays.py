@@ -8,7 +8,8 @@ import pandas as pd
 from kernelweave._estimators.docstrings import DRAWN, PLOTTING, documented
 from kernelweave._extras import require
 from kernelweave._inspection.explanation import explain
-from kernelweave._inspection.importance import feature_importance, view_importance, weight_stability
+from kernelweave._inspection.importance import feature_importance
+from kernelweave._inspection.refitting import view_importance, weight_stability
 
 
 class _BarDisplay:

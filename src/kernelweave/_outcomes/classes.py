@@ -21,6 +21,7 @@ from kernelweave._outcomes.outcome import (
     Targets,
     even_quantiles,
 )
+from kernelweave._outcomes.ranking import area_under_roc, average_precision
 from kernelweave._solvers.losses import MED
 from kernelweave._solvers.machine import Task
 from kernelweave._solvers.softmax import Softmax, credible_sharpness, effective_rows, fit_softmax
@@ -419,20 +420,6 @@ class Classes(Supervised):
 
     def independence(self, values: Array, categories: Array) -> float:
         return stats.chi2_contingency(pd.crosstab(categories, values)).pvalue
-
-
-def area_under_roc(positive: Array, scores: Array) -> float:
-    """How often a positive outranks a negative."""
-    mean_rank = stats.rankdata(scores)[positive].mean()
-    return float((mean_rank - (positive.sum() + 1) / 2) / (~positive).sum())
-
-
-def average_precision(positive: Array, scores: Array) -> float:
-    """The mean, over the positives, of the precision at each one's score."""
-    if not positive.any():
-        return np.nan
-    every, own = np.sort(-scores), np.sort(-scores[positive])
-    return float(np.mean(own.searchsorted(own, "right") / every.searchsorted(own, "right")))
 
 
 _IS_IT_AN_ID = "Is it a sample ID, or a regression target?"

@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.utils.multiclass import type_of_target
 
 from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.events import is_survival
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
-from kernelweave._outcomes.survival import Survival, is_survival
+from kernelweave._outcomes.survival import Survival
 
 
 class _AnyClasses(Classes):

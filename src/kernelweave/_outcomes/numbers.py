@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._checks import check_length, warn
 from kernelweave._data.by_row import unmasked
+from kernelweave._outcomes.events import is_survival
 from kernelweave._outcomes.outcome import (
     HeldOut,
     Prediction,
@@ -19,7 +20,6 @@ from kernelweave._outcomes.outcome import (
     even_quantiles,
     refuse_records,
 )
-from kernelweave._outcomes.survival import is_survival
 from kernelweave._solvers.machine import Task
 
 _FEWEST_FOR_OUTLIER, _WILD_SHARE = 30, 0.7

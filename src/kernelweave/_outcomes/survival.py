@@ -1,24 +1,19 @@
 """Times to an event, some of them censored."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from kernelweave._arrays import Array, reciprocal
-from kernelweave._checks import check_length, listing
+from kernelweave._checks import check_length
 from kernelweave._data.frames import as_pandas
 from kernelweave._outcomes.censoring import concordant_pairs, kaplan_meier, log_rank, weighted_share
+from kernelweave._outcomes.events import read_events, read_times, time_and_event
 from kernelweave._outcomes.outcome import Prediction, Supervised, Tally, Targets
 from kernelweave._solvers.cox import PartialLikelihood
 
 RECORD = np.dtype([("event", bool), ("time", np.float64)])
-_EVENT_WORDS = {"dead", "deceased", "died", "death", "event", "relapse", "recurred", "progressed"}
-_CENSORED_WORDS = {"alive", "living", "censored", "censor"}
-_FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
-_OPPOSITE_NAME = re.compile(r"censor|alive|living|survived", re.IGNORECASE)
 _HORIZONS = np.linspace(0.1, 0.9, 9)  # quantiles of the times of events
 _LEAST_FOLLOWED = 0.05  # past this share of uncensored rows, inverse weights are too noisy
 
@@ -38,7 +33,7 @@ class Survival(Supervised):
     cohort: Array | None = None
 
     def read(self, y: Any, n_rows: int) -> Array:
-        time, event = _time_and_event(as_pandas(y))
+        time, event = time_and_event(as_pandas(y))
         check_length(time, n_rows, "y")
         return np.column_stack([read_times(time), read_events(event)])
 
@@ -158,55 +153,3 @@ class Survival(Supervised):
 
     def independence(self, values: Array, categories: Array) -> float:
         return log_rank(values, categories)
-
-
-def is_survival(y: Any) -> bool:
-    names = getattr(getattr(y, "dtype", None), "names", None)
-    columns = {str(name).lower() for name in getattr(as_pandas(y), "columns", ())}
-    return len(names or ()) == 2 or {"time", "event"} <= columns
-
-
-def _time_and_event(y: Any) -> tuple[pd.Series, pd.Series]:
-    if not is_survival(y):
-        raise ValueError(
-            "y must be a frame with the columns 'time' and 'event', or a structured array of an "
-            "event and a time, as in scikit-survival."
-        )
-    columns = {str(name).lower(): column for name, column in pd.DataFrame(y).items()}
-    if {"time", "event"} <= columns.keys():
-        return columns["time"], columns["event"]
-    event, time = columns.values()
-    is_swapped = time.dtype == bool or str(event.name).lower() == "time" or time.name == "event"
-    return (event, time) if is_swapped else (time, event)
-
-
-def read_times(column: pd.Series) -> Array:
-    """Durations become days."""
-    if column.dtype.kind == "m":
-        column = column / pd.Timedelta(days=1)
-    times = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if column.dtype.kind in "bM" or not (valid := np.isfinite(times) & (times >= 0)).all():
-        wrong = column if column.dtype.kind in "bM" else column[~valid]
-        raise ValueError(
-            f"The times in {column.name!r} must be numbers from 0, but it holds "
-            f"{listing(wrong.unique())}. Give the time from entry, and drop rows that have none."
-        )
-    return times
-
-
-def read_events(column: pd.Series) -> Array:
-    codes, distinct = pd.factorize(column)
-    if (codes < 0).any():
-        raise ValueError(f"{column.name!r} is missing in row {codes.argmin()}. Drop such rows.")
-    words = [str(value).strip().lower().removesuffix(".0") for value in distinct]
-    known = _FLAGS | dict.fromkeys(_EVENT_WORDS, 1) | dict.fromkeys(_CENSORED_WORDS, 0)
-    # cBioPortal writes 1:DECEASED and 0:LIVING.
-    flags = [known.get(word[0] if word[:2] in ("0:", "1:") else word) for word in words]
-    is_opposite = set(words) <= _FLAGS.keys() and _OPPOSITE_NAME.search(str(column.name))
-    if None in flags or is_opposite:
-        raise ValueError(
-            f"It is unclear which rows of {column.name!r} had the event: it holds "
-            f"{listing(distinct)}. Give a column named for the event, with 1 where it was observed "
-            "and 0 where the row is censored."
-        )
-    return np.array(flags, np.float64)[codes]

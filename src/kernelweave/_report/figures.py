@@ -17,7 +17,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from kernelweave._arrays import Array
 from kernelweave._outcomes.censoring import kaplan_meier, life_table
-from kernelweave._outcomes.classes import area_under_roc
+from kernelweave._outcomes.ranking import area_under_roc
 
 _BLUE, _GREY, _INK = "#1f63a8", "#8a929b", "#1d232a"
 _STYLE: Any = {

@@ -9,7 +9,7 @@ from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix, StoredMatrix
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
-from kernelweave._solvers.losses import CoupledDual
+from kernelweave._solvers.couplings import CoupledDual
 
 # Compiled code cannot see Ctrl-C, so one round does at most this many row visits.
 _WORK_PER_ROUND = 10**8

@@ -17,8 +17,9 @@ from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import Matrix
 from kernelweave._solvers.cholesky import solve_by_cholesky
 from kernelweave._solvers.conjugate_gradients import RidgeSolver
+from kernelweave._solvers.couplings import CoupledDual, Coupling
 from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
-from kernelweave._solvers.losses import CoupledDual, Coupling, Dual, Loss
+from kernelweave._solvers.losses import Dual, Loss
 from kernelweave._solvers.newton_system import NewtonSystem
 from kernelweave._solvers.pairs import Point, solve_pairs, step_limit
 

@@ -13,7 +13,8 @@ from kernelweave._fit.low_rank.features import Features
 from kernelweave._fit.shard import Shard
 from kernelweave._runtime.devices import DeviceArray
 from kernelweave._runtime.resources import Resources
-from kernelweave._solvers.losses import Coupling, Loss
+from kernelweave._solvers.couplings import Coupling
+from kernelweave._solvers.losses import Loss
 
 # Blocks are as large as this to spread the cost of evaluating the loss, which holds the GIL.
 _BLOCK_ENTRIES, _BLOCK_SHARE = 1 << 21, 0.15

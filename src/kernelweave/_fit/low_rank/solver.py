@@ -8,7 +8,7 @@ import numpy as np
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sampling import assign_folds
 from kernelweave._fit.low_rank.features import Features, NystromGram, choose_landmarks
-from kernelweave._fit.low_rank.newton import PrimalMachine, require_room, working_bytes
+from kernelweave._fit.low_rank.machine import PrimalMachine, require_room, working_bytes
 from kernelweave._fit.plan import Job
 from kernelweave._fit.search import Selection
 from kernelweave._fit.shard import Shard

@@ -11,7 +11,8 @@ from kernelweave._checks import listing, warn
 from kernelweave._data.giveaways import find_giveaways, is_endpoint, is_missing_code
 from kernelweave._data.ids import normalized_id
 from kernelweave._data.sample import absent_rows
-from kernelweave._outcomes.survival import Survival, read_events, read_times
+from kernelweave._outcomes.events import read_events, read_times
+from kernelweave._outcomes.survival import Survival
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.guesses.header import counts_up
