@@ -130,13 +130,12 @@ class KernelLayout(Layout):
         step = -(-len(stack) // _SAMPLED_ROWS)
         blocks = stack[::step, ::step].transpose(2, 0, 1).astype(np.float64, order="C")
         sizes = np.maximum(blocks.max(axis=(1, 2)), -blocks.min(axis=(1, 2)))
+        is_cube = stack.shape[2] == len(stack)
         allowed = 1e-4 * sizes * np.sqrt(len(stack)) + 1e-5 * np.abs(by_row).max(axis=0)
         for kernel in np.flatnonzero(np.abs(by_row - by_column).max(axis=0) > allowed).tolist():
             raise ValueError(
                 f"{self._name(kernel)} is not symmetric. Its rows and columns must list the same "
-                "samples in the same order; if they do, use (K + K.T) / 2."
-                + _STACKING
-                * (stack.shape[2] == len(stack))
+                "samples in the same order; if they do, use (K + K.T) / 2." + _STACKING * is_cube
             )
         for kernel in np.flatnonzero(sizes).tolist():
             check_definite(blocks[kernel], self._name(kernel))

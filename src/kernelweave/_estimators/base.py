@@ -106,10 +106,9 @@ class Estimator(BaseEstimator):
         super().set_params(**params)
         for key in sorted(nested, key=len):
             name, *path = key.split("__")
-            if not isinstance(value := getattr(self, name), Mapping) and path[0] in (
-                self.views or ()
-            ):
-                value = dict.fromkeys(self.views or (), value)
+            value, views = getattr(self, name), self.views or ()
+            if not isinstance(value, Mapping) and path[0] in views:
+                value = dict.fromkeys(views, value)
             setattr(self, name, with_param(value, path, nested[key], key))
         return self
 

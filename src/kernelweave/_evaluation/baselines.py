@@ -64,13 +64,9 @@ def entries_for(estimators: Any) -> tuple[list[Entry], Supervised]:
 
 
 def on_one_thread(estimator: Any) -> None:
-    estimator.set_params(
-        **{
-            name: 1
-            for name, value in estimator.get_params().items()
-            if name.endswith("n_jobs") and value is not None
-        }
-    )
+    params = estimator.get_params()
+    names = [name for name in params if name.endswith("n_jobs") and params[name] is not None]
+    estimator.set_params(**dict.fromkeys(names, 1))
 
 
 def alone(view: str) -> str:

@@ -81,9 +81,8 @@ class Scoreboard:
 
     def pooled(self, name: Any) -> tuple[Array, Prediction]:
         parts = self.predictions[name]
-        values, scores = (
-            np.concatenate([vars(p)[key] for p in parts]) for key in ("values", "scores")
-        )
+        values = np.concatenate([part.values for part in parts])
+        scores = np.concatenate([part.scores for part in parts])
         return np.concatenate(self.truths), Prediction(values, scores, parts[0].are_probabilities)
 
     def undefined(self, name: Any) -> list[str]:
@@ -135,14 +134,11 @@ class Scoreboard:
 
     def _gains(self, name: Any, baseline: str) -> pd.Series | None:
         """Each tested row's part in the difference, by unit, if the metric is a mean over rows."""
-        parts = [
-            [
-                self.outcome.gains(*pair)
-                for pair in zip(self.truths, self.predictions[key], strict=True)
-            ]
-            for key in (name, baseline)
-        ]
-        gains = np.subtract(*map(np.concatenate, parts))
+
+        def by_row(key: Any) -> Array:
+            return np.concatenate(list(map(self.outcome.gains, self.truths, self.predictions[key])))
+
+        gains = by_row(name) - by_row(baseline)
         return pd.Series(gains, np.concatenate(self.units)) if np.isfinite(gains).all() else None
 
     def _influence(self, name: Any) -> pd.DataFrame:

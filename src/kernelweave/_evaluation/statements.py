@@ -17,7 +17,7 @@ NAMES_NOTHING = "Whatever views or features it relies on may be noise, so none i
 def as_text(findings: Findings) -> str:
     table = cells(findings)
     spread = ": mean ± standard deviation" if len(findings.design.splits) > 1 else ""
-    lines = [findings.design.description + spread, "", *_aligned(table, ""), *omitted(findings), ""]
+    lines = [findings.design.description + spread, "", *_aligned(table), *omitted(findings), ""]
     lines += [with_intervals(findings), *detection(findings)]
     if not findings.above_chance:
         return "\n".join([f"{against_chance(findings)} {NAMES_NOTHING}", "", *lines])
@@ -29,12 +29,12 @@ def as_text(findings: Findings) -> str:
         lines.append(f"View weights: {listed}{more}")
     if findings.signature is not None:
         lines += ["", signature(findings)]
-        lines += _aligned(signature_cells(findings), "") if len(findings.signature) else []
+        lines += _aligned(signature_cells(findings)) if len(findings.signature) else []
     return "\n".join(lines)
 
 
-def _aligned(table: pd.DataFrame, corner: str) -> list[str]:
-    rows = [[corner, *table.columns], *([str(name), *row] for name, row in table.iterrows())]
+def _aligned(table: pd.DataFrame) -> list[str]:
+    rows = [["", *table.columns], *([str(name), *row] for name, row in table.iterrows())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -49,9 +49,8 @@ def listed_names(findings: Findings) -> list[str]:
 
 def omitted(findings: Findings) -> list[str]:
     count = len(findings.names) - len(listed_names(findings))
-    return [
-        f"The scores of {count:,} more single views are in the summary, --scores and --json."
-    ] * bool(count)
+    note = f"The scores of {count:,} more single views are in the summary, --scores and --json."
+    return [note] if count else []
 
 
 def cells(findings: Findings) -> pd.DataFrame:

@@ -32,6 +32,8 @@ from kernelweave._runtime.resources import Resources
 MANY_VIEWS, _DROPPED_OF_MANY = 20, 5
 # Larger fits keep every core busy themselves, and would need their memory many times over.
 _MOST_SHARED_ROWS, _MOST_SHARED_BYTES, _BYTES_PER_WORKER = 5000, 10**8, 2 * 10**9
+# The settings under which fits can be shared: a budget, a GPU or a text model is for one process.
+_SHAREABLE = {"max_memory": "auto", "device": "cpu", "model": None}
 
 
 @dataclass
@@ -200,10 +202,8 @@ class Study:
         """How many other processes may share the fits."""
         models = [entry.estimator for entry in self.entries]
         settings = [pair for model in models for pair in model.get_params().items()]
-        for name, value in settings:  # a budget, a device and a text model belong to one process
-            usual = {"max_memory": "auto", "device": "cpu", "model": None}.get(
-                name.rpartition("__")[2], value
-            )
+        for name, value in settings:
+            usual = _SHAREABLE.get(name.rpartition("__")[2], value)
             if usual is not value and usual != value:
                 return 0
         with Resources(getattr(self.ours, "n_jobs", None)) as resources:

@@ -71,8 +71,5 @@ class Subtypes:
         model = self.model
         facts = {"n_clusters": model.n_clusters_, "sizes": np.bincount(model.labels_).tolist()}
         facts |= {"view_weights": model.view_weights_, "view_agreement": model.view_agreement_}
-        return (
-            facts
-            | {"stability": model.stability_.reset_index().to_dict("records")}
-            | self.agreement
-        )
+        facts["stability"] = model.stability_.reset_index().to_dict("records")
+        return facts | self.agreement

@@ -37,7 +37,7 @@ class FusionMethod(KernelMethod):
         self.loss = job.outcome.usual_loss
         job, pool = self.pool(job)
         search = Search(self.trial(job, pool, weighting, self.strengths), len(pool))
-        choice = search.choose_weights(weighting, self.strengths, False, None)
+        choice = search.choose_weights(weighting, self.strengths)
         search.gram.release()
         sizes = len(job.layout.names), job.n_given, job.mass
         return job, search, choice, FitRecord.of(search.gram.kernels, choice.weights[0], *sizes)

@@ -141,14 +141,9 @@ class KernelMethod:
     def trial(self, job: Job, rows: Shard, weighting: Weighting, strengths: list[float]) -> Trial:
         # Scores are sums of kernel values times coefficients that can be as large as the strength.
         largest = self.largest_coefficient(strengths) * rows.targets.weights.mean()
-        precision, n_rows = (
-            min(self.tol, weighting.tightest_tol()) / max(largest, 8),
-            job.shards.n_rows,
-        )
-        if (
-            job.route not in (EXACT, BATCHES)
-            and n_rows * min(self.rank(job), n_rows) <= _FLOAT32_ENTRIES
-        ):
+        precision = min(self.tol, weighting.tightest_tol()) / max(largest, 8)
+        n_rows, is_low_rank = job.shards.n_rows, job.route not in (EXACT, BATCHES)
+        if is_low_rank and n_rows * min(self.rank(job), n_rows) <= _FLOAT32_ENTRIES:
             precision = 0.0
         plan = job.plan
         settings = KernelSettings(

@@ -62,7 +62,11 @@ class Search:
         return self.whole.rows.rows
 
     def choose_weights(
-        self, weighting: Weighting, strengths: list[float], per_task: bool, start: Array | None
+        self,
+        weighting: Weighting,
+        strengths: list[float],
+        per_task: bool = False,
+        start: Array | None = None,
     ) -> Selection:
         """A weighting that uses the model runs for each strength, and so chooses that too."""
         while weighting.adds_products:
@@ -136,10 +140,8 @@ class Search:
         """Masks of as many folds as it takes to score enough rows, of the rarest class too."""
         targets, size = self.whole.targets, len(self.gram)
         rarest = np.unique(targets.strata, return_counts=True)[1].min() / size
-        wanted, n_folds = (
-            np.clip(_CALIBRATION_PER_CLASS / rarest, *_CALIBRATION_ROWS),
-            max(10, size // 2000),
-        )
+        wanted = np.clip(_CALIBRATION_PER_CLASS / rarest, *_CALIBRATION_ROWS)
+        n_folds = max(10, size // 2000)
         numbers = assign_folds(self.whole.ranks, targets.strata, targets.groups, n_folds)
         return np.unique(numbers)[: int(np.ceil(wanted * n_folds / size)), None] == numbers
 

@@ -51,10 +51,8 @@ class Shard:
         return targets.values, targets.weights, targets.groups, self.rows, self.hashes
 
     def take(self, rows: Index, weights: Array | None = None) -> Self:
-        targets, hashes = (
-            self.targets.take(rows),
-            None if self.hashes is None else self.hashes[rows],
-        )
+        targets = self.targets.take(rows)
+        hashes = None if self.hashes is None else self.hashes[rows]
         targets.weights = targets.weights if weights is None else weights
         return type(self)(self.sample.take(rows), targets, self.rows[rows], hashes)
 

@@ -129,12 +129,8 @@ class Trial:
             ]
 
         classes = targets.values if outcome.has_classes else None
-        labels = (
-            outcome.standardised(targets),
-            classes,
-            targets.weights,
-            group_codes(targets.groups),
-        )
+        groups = group_codes(targets.groups)
+        labels = outcome.standardised(targets), classes, targets.weights, groups
         return Problem(*labels, weights, score, folds, n_rows, self.machine, strength, coef)
 
     def learn(

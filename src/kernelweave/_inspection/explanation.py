@@ -94,7 +94,7 @@ class Explainer:
             np.where(lacking.any(axis=0)[:, None], lacks[:, None] / total.shape[1], np.abs(total))
             for total, lacks in zip(totals, lacking, strict=True)
         ]
-        # A row at the origin has no slopes under "sphere", so its distances from the baseline serve.
+        # Under "sphere" a row at the origin has no slopes; its distances from the baseline serve.
         unclaimed = (rest != 0) & ~np.any([claim.any(axis=1) for claim in claims], axis=0)
         for part in self.parts(rows, contrast) if unclaimed.any() else ():
             distances = np.abs((values := dense(part.values)) - values[-1])
@@ -235,10 +235,8 @@ def coefficients(model: Any) -> pd.DataFrame:
     contrasts = learned.outcome.contrasts()
     normals = linear_slopes(learned.predictor)
     for view, name in enumerate(learned.layout.names):
-        step, own = (
-            learned.transforms.steps[view],
-            [pair for pair in normals if pair[0].view == view],
-        )
+        step = learned.transforms.steps[view]
+        own = [pair for pair in normals if pair[0].view == view]
         if step is None or isinstance(step, Encoding):
             features = learned.transforms.origins(learned.layout, view)[1]
         else:

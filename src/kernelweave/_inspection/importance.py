@@ -68,10 +68,8 @@ def feature_importance(
     rows = check_random_state(random_state).permutation(np.flatnonzero(sample.present[position]))
     if len(rows) < 2:
         raise ValueError(f"At least two rows of X must have the view {view!r}.")
-    sample, names = (
-        explainer.with_baseline(sample.take(rows[:max_rows])),
-        layout.feature_names(position),
-    )
+    sample = explainer.with_baseline(sample.take(rows[:max_rows]))
+    names = layout.feature_names(position)
     width = sample.tables[position].shape[1]  # type: ignore[union-attr]
     if isinstance(step := steps.steps[position], Encoding | None):
         origins = steps.origins(layout, position)[0]

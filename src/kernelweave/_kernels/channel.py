@@ -65,7 +65,7 @@ class Channel:
     def transform(
         self, table: Table | Lookup, dtype: DTypeLike, order: Literal["C", "F"] = "C"
     ) -> Table:
-        """New rows take the training rows' format, sparse or dense, whatever their diag."""
+        """New rows take the training rows' format, sparse or dense, whatever their own."""
         if isinstance(table, Lookup):
             return table
         table = table if self.columns is None else table[:, self.columns]

@@ -274,10 +274,9 @@ class Exponential(Kernel):
     def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
         slope, rows, columns = self._exponent(left_diag, right_diag)
         exponents = np.minimum(slope * measure + rows + columns, 0)
-        slopes = np.exp(np.maximum(exponents, exponents[-1])) * exprel(
-            -abs(exponents - exponents[-1])
-        )
-        return slope * slopes, self._exponent(np.ones(1), right_diag)[1] * slopes
+        baseline = exponents[-1]
+        secants = np.exp(np.maximum(exponents, baseline)) * exprel(-abs(exponents - baseline))
+        return slope * secants, self._slopes()[1] * secants
 
     def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
         return compiled.tiles.exp_times(measure, *self._exponent(left.diag, right.diag), coef)

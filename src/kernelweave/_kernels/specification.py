@@ -77,11 +77,10 @@ def choose_kernels(
             refuse_empty_view(view.name)
         check_choice("scale", scaling, ("auto", "standard", None))
         scaling = None if view.is_scaled and scaling == "auto" else scaling
+        listed = named if isinstance(named, list | tuple) else [named]
         if isinstance(named, str) and named == "auto":
             choices.append(automatic_choices(view, scaling, dictionary))
-        elif formulas := list(
-            map(as_kernel, named if isinstance(named, list | tuple) else [named])
-        ):
+        elif formulas := list(map(as_kernel, listed)):
             choices.append([Choice(plain_scaling(view, scaling, k), k) for k in formulas])
         else:
             raise ValueError(f"kernels lists no kernel for view {view.name!r}.")
@@ -135,10 +134,8 @@ class _ViewChannels:
 
     def add(self, choice: Choice, centred: bool) -> tuple[int, Kernel]:
         view, formula = self._view, choice.formula
-        scaling, moments = (
-            view.scaling(choice.scaling),
-            partial(view.scaled_moments, choice.scaling),
-        )
+        scaling = view.scaling(choice.scaling)
+        moments = partial(view.scaled_moments, choice.scaling)
 
         must_shift = scaling.centred and not formula._on_counts and not formula._shift_invariant
         must_shift |= centred and type(formula) is Linear

@@ -149,12 +149,11 @@ def _in_product(k: int, factors: list[int], tiles: dict[int, Array]) -> Array | 
     if not others:
         return 1.0
     nodes, weights = np.polynomial.legendre.leggauss(len(factors))
-    return factors.count(k) * sum(
-        weight
-        / 2
-        * np.prod([(1 + t) / 2 * tiles[j] + (1 - t) / 2 * tiles[j][-1] for j in others], 0)
-        for t, weight in zip(nodes, weights, strict=True)
-    )
+
+    def product(t: float) -> Array:
+        return np.prod([(1 + t) / 2 * tiles[j] + (1 - t) / 2 * tiles[j][-1] for j in others], 0)
+
+    return factors.count(k) * sum(w / 2 * product(t) for t, w in zip(nodes, weights, strict=True))
 
 
 def _through_group(
@@ -185,9 +184,8 @@ def _by_column(
     values = dense(own.values)
     if isinstance(measure, Dot):
         pulled = of_measures @ centres.values
-        if (
-            own.offsets is not None and channel.shift is not None
-        ):  # sparse rows are stored without their shift
+        # Sparse rows are stored without their shift.
+        if own.offsets is not None and channel.shift is not None:
             values = values - channel.shift
             pulled -= np.outer(of_measures.sum(axis=1), channel.shift)
         return (values - values[-1]) * (pulled + of_diagonal[:, None] * (values + values[-1]))

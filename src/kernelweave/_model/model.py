@@ -130,11 +130,8 @@ class Model:
             return sample
         sample = layout.read(X, reader, None, allow_absent)
         if not (sample.is_plain_row or sample.present[self.always_present].all()):
-            counts = zip(
-                layout.table_views(),
-                (~sample.present).sum(axis=1) * self.always_present,
-                strict=True,
-            )
+            n_lacking = (~sample.present).sum(axis=1) * self.always_present
+            counts = zip(layout.table_views(), n_lacking, strict=True)
             lacking = {layout.names[view]: count for view, count in counts if count}
             listed = (f"{name!r} in {n} of {len(sample)} rows" for name, n in lacking.items())
             warn(

@@ -44,10 +44,8 @@ def concordant_pairs(
     """
     weights = np.ones(len(values)) if weights is None else weights
     # A row that is censored at the time of an event outlasts it.
-    places = np.unique(
-        2 * np.unique(values[:, 0], return_inverse=True)[1] + (values[:, 1] == 0),
-        return_inverse=True,
-    )[1]
+    by_time = np.unique(values[:, 0], return_inverse=True)[1]
+    places = np.unique(2 * by_time + (values[:, 1] == 0), return_inverse=True)[1]
     ranks, concordant = np.unique(risks, return_inverse=True)[1], np.zeros(len(values))
     for bit in range(int(places.max()).bit_length()):
         is_later, blocks = (places >> bit) % 2 == 1, (places >> bit + 1) * len(values)

@@ -198,10 +198,8 @@ class Classes(Supervised):
 
     def recall_for(self, target: Any) -> tuple[int, float]:
         """A sensitivity or a specificity, as a class's code and the share of it to be found."""
-        if not isinstance(target, Mapping) or list(target) not in (
-            ["sensitivity"],
-            ["specificity"],
-        ):
+        names = list(target) if isinstance(target, Mapping) else None
+        if names not in (["sensitivity"], ["specificity"]):
             raise ValueError(
                 f"The threshold's target is {target!r}, but must be either a sensitivity or a "
                 "specificity, as in sensitivity=0.9."

@@ -107,9 +107,8 @@ class Numbers(Supervised):
                 )
         elif len(values) >= _FEWEST_FOR_OUTLIER:
             squares = weights[:, None] * (values - np.median(values, axis=0)) ** 2
-            wild = (squares.max(axis=0) > _WILD_SHARE * squares.sum(axis=0)) & (
-                (squares > 0).sum(axis=0) > 1
-            )
+            wild = squares.max(axis=0) > _WILD_SHARE * squares.sum(axis=0)
+            wild &= (squares > 0).sum(axis=0) > 1
             for target in np.flatnonzero(wild)[:1]:
                 warn(
                     f"One target, {values[squares[:, target].argmax(), target]:.6g}, holds most of "

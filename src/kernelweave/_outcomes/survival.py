@@ -41,12 +41,8 @@ class Survival(Supervised):
         return y
 
     def tally(self, y: Array, weights: Array) -> Tally:
-        return Tally(
-            np.arange(2),
-            np.bincount(self.strata(y), weights, 2),
-            int(np.count_nonzero(weights)),
-            (),
-        )
+        totals = np.bincount(self.strata(y), weights, 2)
+        return Tally(np.arange(2), totals, int(np.count_nonzero(weights)), ())
 
     def learn(self, tally: Tally) -> Self:
         if not tally.weights[1]:
@@ -62,21 +58,17 @@ class Survival(Supervised):
     def standardised(self, targets: Targets) -> Array:
         """Martingale residuals: each row's events, less those expected if no feature mattered."""
         weights = targets.weights
-        residuals = -PartialLikelihood(targets.values, weights)(np.zeros(len(weights)))[
-            1
-        ] * reciprocal(weights)
+        _, slopes = PartialLikelihood(targets.values, weights)(np.zeros(len(weights)))
+        residuals = -slopes * reciprocal(weights)
         return (residuals / (np.sqrt(np.average(residuals**2, weights=weights)) or 1))[:, None]
 
     def loss(self, targets: Targets, scores: Array) -> float:
-        return (
-            PartialLikelihood(targets.values, targets.weights)(scores[:, 0])[0]
-            / targets.weights.sum()
-        )
+        value, _ = PartialLikelihood(targets.values, targets.weights)(scores[:, 0])
+        return value / targets.weights.sum()
 
     def with_baseline(self, targets: Targets, scores: Array) -> Self:
-        times, hazards = PartialLikelihood(targets.values, targets.weights).log_baseline(
-            scores[:, 0]
-        )
+        likelihood = PartialLikelihood(targets.values, targets.weights)
+        times, hazards = likelihood.log_baseline(scores[:, 0])
         return replace(self, times=times, log_hazards=hazards)
 
     def survival(self, scores: Array, times: Array) -> Array:
@@ -93,21 +85,17 @@ class Survival(Supervised):
         horizons = np.unique(np.quantile(values[values[:, 1] > 0, 0], _HORIZONS, method="lower"))
         followed = kaplan_meier(values, horizons, of_censoring=True) >= _LEAST_FOLLOWED
         followed[0] = True
-        return replace(
-            super().for_scoring(values, positive), horizons=horizons[followed], cohort=values
-        )
+        outcome = super().for_scoring(values, positive)
+        return replace(outcome, horizons=horizons[followed], cohort=values)
 
     def predicted_by(self, estimator: Any, X: Any) -> Prediction:
         """The scores are the probabilities of lasting beyond the `horizons`."""
         risks = np.asarray(estimator.predict(X), np.float64)
         curves = np.full((len(risks), len(self.horizons)), np.nan)
-        *first, last = (
-            [step for _, step in estimator.steps] if hasattr(estimator, "steps") else [estimator]
-        )
+        *first, (_, last) = getattr(estimator, "steps", [("", estimator)])
         if len(self.horizons) and hasattr(last, "event_times_") and hasattr(last, "view_weights_"):
-            curves = last.predict_survival_function(
-                estimator[:-1].transform(X) if first else X, self.horizons
-            )
+            X = estimator[:-1].transform(X) if first else X
+            curves = last.predict_survival_function(X, self.horizons)
         return Prediction(risks, curves, True)
 
     def label_columns(self, values: Array) -> dict[str, Array]:
@@ -121,9 +109,8 @@ class Survival(Supervised):
         return len(values) > 1 and bool(values[:, 1].any())
 
     def guess(self, values: Array, n_rows: int) -> Prediction:
-        return Prediction(
-            np.zeros(n_rows), np.tile(kaplan_meier(values, self.horizons), (n_rows, 1)), True
-        )
+        curves = np.tile(kaplan_meier(values, self.horizons), (n_rows, 1))
+        return Prediction(np.zeros(n_rows), curves, True)
 
     def chance(self, values: Array) -> dict[str, float]:
         return {"c_index": 0.5, "uno_c": 0.5}
@@ -137,9 +124,8 @@ class Survival(Supervised):
         """
         assert self.cohort is not None
         time, pairs = truth[:, :1], concordant_pairs(truth, prediction.values)
-        inverse, at_horizons = (
-            reciprocal(kaplan_meier(self.cohort, t, True)) for t in (time, self.horizons)
-        )
+        inverse = reciprocal(kaplan_meier(self.cohort, time, of_censoring=True))
+        at_horizons = reciprocal(kaplan_meier(self.cohort, self.horizons, of_censoring=True))
         ended = (time <= self.horizons) * truth[:, 1:] * inverse
         errors = (
             ended * prediction.scores**2

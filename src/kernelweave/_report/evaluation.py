@@ -10,7 +10,7 @@ from kernelweave._evaluation import statements
 from kernelweave._evaluation.findings import Findings
 from kernelweave._evaluation.metrics import METRICS
 from kernelweave._evaluation.result import Evaluation
-from kernelweave._evaluation.study import Study
+from kernelweave._evaluation.study import MANY_VIEWS, Study
 from kernelweave._report import figures
 from kernelweave._report.answers import answers
 from kernelweave._report.methods import methods_paragraph
@@ -101,7 +101,7 @@ def _views(findings: Findings) -> Iterator[Panel]:
             "What is lost on held-out samples when the model is fitted without that view. Views "
             "that carry the same information cover for each other, and then each loses little."
         )
-        caption += " Only the heaviest were tried." * (weights.shape[1] > statements.LISTED_VIEWS)
+        caption += " Only the heaviest were tried." * (weights.shape[1] > MANY_VIEWS)
         lead, losses = METRICS[findings.lead], losses[losses.mean().sort_values().index[::-1]]
         axes = figures.spread(losses, f"loss in {lead.title}", lead.percent)
         yield Panel("view-losses", "The loss from dropping each view", caption, axes, wide=True)
@@ -148,9 +148,8 @@ def _map(study: Study, findings: Findings) -> tuple[pd.DataFrame, Panel]:
     """Weights learned from noise would draw the classes apart."""
     points, shown, shares = map_samples(study, learns_weights=findings.above_chance)
     values = study.rows.targets.values
-    table = pd.DataFrame({"sample": study.rows.ids, **study.outcome.label_columns(values)}).join(
-        points
-    )
+    labels = study.outcome.label_columns(values)
+    table = pd.DataFrame({"sample": study.rows.ids, **labels}).join(points)
     caption = f"Kernel PCA of {len(shown):,} samples, with "
     if findings.above_chance:
         caption += (

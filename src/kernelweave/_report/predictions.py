@@ -75,9 +75,6 @@ def _(outcome: Survival, findings: Findings) -> Iterator[Panel]:
 def colouring(outcome: Any, values: Array) -> tuple[Array, Any, str]:
     """For the map: a number for each row, the classes if they are codes, and their title."""
     if isinstance(outcome, Survival):
-        return (
-            np.where(values[:, 1] > 0, values[:, 0], np.nan),
-            (),
-            "time of the event; grey if censored",
-        )
+        times = np.where(values[:, 1] > 0, values[:, 0], np.nan)
+        return times, (), "time of the event; grey if censored"
     return values.ravel(), getattr(outcome, "labels", ()), "target"

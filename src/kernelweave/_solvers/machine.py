@@ -215,9 +215,8 @@ class MarginMachine(Machine):
         }
 
     def factorises(self, strength: float) -> bool:
-        return not self._can_use_threads(self.loss(strength)) and self._can_factorise(
-            len(self.gram)
-        )
+        is_shared = not self._can_use_threads(self.loss(strength))
+        return is_shared and self._can_factorise(len(self.gram))
 
     def _can_use_threads(self, loss: Loss) -> bool:
         """False if the tasks share one factorisation, which threads would each make again."""

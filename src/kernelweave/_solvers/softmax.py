@@ -103,9 +103,8 @@ def credible_sharpness(fit: Softmax, codes: Array, weights: Array) -> float:
     """Less than the fit's if it hardly beats the classes' shares alone, and otherwise infinite."""
     prior_loss = entr(np.bincount(codes, weights / weights.sum())).sum()
     gain = prior_loss - fit.loss
-    chance = min(
-        _CHANCE / 2 / effective_rows(weights), prior_loss / 4
-    )  # few rows can still do well
+    # The cap lets a model of few rows still count as good.
+    chance = min(_CHANCE / 2 / effective_rows(weights), prior_loss / 4)
     if gain > 10 * chance:
         return np.inf
     return fit.sharpness * max(1 - (chance / max(gain, 1e-12)) ** 2, 0.1)

@@ -35,10 +35,8 @@ class Automatic(Weighting):
 
     def learn(self, problem: Problem) -> Array | LearnedWeights:
         supervised = problem.uses_labels
-        process, weights = (
-            GaussianProcess(problem, supervised, smoothed=True),
-            np.zeros(len(supervised)),
-        )
+        process = GaussianProcess(problem, supervised, smoothed=True)
+        weights = np.zeros(len(supervised))
         if not supervised.all():
             if problem.groups is None:
                 weights = _blend(process, problem)
@@ -87,11 +85,8 @@ def _with_fewer_distances(problem: Problem, process: GaussianProcess, weights: A
     """Each group of kernels costs a pass over all pairs of rows. On many rows the lightest are
     dropped in turn, for as long as the held-out loss holds.
     """
-    allowed = (
-        _LOSS_PER_DOUBLING
-        * process.size
-        * np.log2(problem.n_training_rows / process.size / _FREE_GROWTH)
-    )
+    doublings = np.log2(problem.n_training_rows / process.size / _FREE_GROWTH)
+    allowed = _LOSS_PER_DOUBLING * process.size * doublings
     if allowed <= 0:
         return weights
     limit, views = process.cost_with(process.held_out, weights) + allowed, problem.view_shares
@@ -122,12 +117,11 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
         for rows, gram in folds:
             gram.keep()
             matrix = dtype.type(values[-2]) * shared + gram.matrix(values[:count] * scales)
-            covariance, train = (
-                process.covariance(matrix, noise),
-                np.delete(np.arange(process.size), rows),
-            )
+            covariance = process.covariance(matrix, noise)
+            train = np.delete(np.arange(process.size), rows)
+            within = covariance.take(train, 0).take(train, 1).T
             try:
-                factor = cho_factor(covariance.take(train, 0).take(train, 1).T, True, True, False)
+                factor = cho_factor(within, lower=True, overwrite_a=True, check_finite=False)
             except LinAlgError:
                 return 1e9, np.zeros_like(logs)
             across, coef = covariance[rows].take(train, 1), np.zeros_like(process.targets)
@@ -140,28 +134,19 @@ def with_supervised(problem: Problem, process: GaussianProcess, base: Array) -> 
             return value / 10, gradient
         for (rows, gram), (train, factor, across, coef) in zip(folds, solved, strict=True):
             adjoint = np.zeros_like(coef)  # a change D of the covariance adds <adjoint, D coef>
-            adjoint[rows], adjoint[train] = (
-                -slopes[rows],
-                cho_solve(factor, across.T @ slopes[rows].astype(dtype), check_finite=False),
-            )
+            adjoint[rows] = -slopes[rows]
+            right = across.T @ slopes[rows].astype(dtype)
+            adjoint[train] = cho_solve(factor, right, check_finite=False)
             gradient[:count] += np.tensordot(gram.times(coef), adjoint) * scales
-            gradient[-2:] += (
-                np.vdot(adjoint, shared @ coef),
-                np.vdot(adjoint, process.noise[:, None] * coef),
-            )
+            gradient[-2] += np.vdot(adjoint, shared @ coef)
+            gradient[-1] += np.vdot(adjoint, process.noise[:, None] * coef)
         return value / 10, gradient * values / 10
 
     first_noise = process.tried_noise[0]  # beside a signal of 1
     start = np.log([*[0.5 / count] * count, 0.5, first_noise])
     options = {"maxiter": 8, "maxfun": 10, "ftol": 3e-4}
-    found = minimize(
-        objective,
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(_ABSENT, np.log(max(first_noise, 1)) + 2)] * len(start),
-        options=options,
-    )
+    bounds = [(_ABSENT, np.log(max(first_noise, 1)) + 2)] * len(start)
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     variances = np.exp(found.x)
     shares = summing_to_one(variances[:-1] * np.append(scales > 0, variance > 0))
     if variance:  # the base alone, as it was and with the noise that the mix has

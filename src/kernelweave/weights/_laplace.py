@@ -66,6 +66,6 @@ def _most_probable(problem: Problem, scales: Array) -> Array:
         given = (response * roots).astype(gram.dtype), roots
         bounds, options = [(-3, 3)] * len(deviates), {"maxiter": _STEPS, "maxfun": _STEPS + 2}
         deviates = minimize(
-            objective, deviates, given, "L-BFGS-B", True, bounds=bounds, options=options
+            objective, deviates, given, method="L-BFGS-B", jac=True, bounds=bounds, options=options
         ).x
     return centre * np.exp(loadings @ deviates)

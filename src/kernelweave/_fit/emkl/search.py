@@ -164,10 +164,8 @@ class _Search:
             count = min(count, _AUTOMATIC_RANK)
             while count > _LEAST_AUTOMATIC_RANK and not fits(count):
                 count = max(count * 9 // 10, _LEAST_AUTOMATIC_RANK)
-        what, remedy = (
-            f"EMKL with {count:,} basis functions",
-            "set rank to a smaller number of landmarks",
-        )
+        what = f"EMKL with {count:,} basis functions"
+        remedy = "set rank to a smaller number of landmarks"
         memory.require(self._bytes(count), what, remedy)
         device.memory.require(self._sent(count), what, remedy)
         return count

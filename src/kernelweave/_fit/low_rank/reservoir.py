@@ -66,9 +66,8 @@ class Reservoir:
         if len(everyone := np.append(self.priorities, priorities[rows[new]])) > capacity:
             threshold = float(np.partition(everyone, capacity)[capacity])
         new, staying = new & (priorities[rows] < threshold), self.priorities < threshold
-        both = self.shard(batch.targets.outcome).take(np.flatnonzero(staying)) + batch.take(
-            rows[new]
-        )
+        stayed = self.shard(batch.targets.outcome).take(np.flatnonzero(staying))
+        both = stayed + batch.take(rows[new])
         by_row = [(self.priorities, priorities[rows]), (totals, weights), (per_pass, weights)]
         priorities, totals, per_pass = (np.r_[old[staying], added[new]] for old, added in by_row)
         kept = both.sample, both.targets.values, both.rows, priorities, totals, per_pass

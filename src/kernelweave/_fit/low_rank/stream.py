@@ -99,10 +99,8 @@ class _Learner:
 
     def __init__(self, method: "KernelMethod", job: Job, batch: Shard) -> None:
         self._method, self._job, self._batch = method, job, batch
-        self._weighting, self._strengths = (
-            method.weighting(job),
-            method.strengths_for(batch.targets),
-        )
+        self._weighting = method.weighting(job)
+        self._strengths = method.strengths_for(batch.targets)
         self._rank, self._n_rows = method.rank(job), int(batch.rows[-1]) + 1
 
     def learn(self, stream: Stream | None) -> tuple[Stream, HeldOut | None]:
@@ -135,7 +133,7 @@ class _Learner:
         if not _can_tune(pool):
             weighting = weighting if isinstance(weighting, Fixed) else Fixed()
             strengths = [strengths[len(strengths) // 2]]
-        choice = search.choose_weights(weighting, strengths, False, None)
+        choice = search.choose_weights(weighting, strengths)
         landmarks = LowRankSolver(job, search.whole, choice, self._rank, True, every_kernel=True)
 
         search = Search(landmarks.approximation(), len(pool))
@@ -151,9 +149,8 @@ class _Learner:
             landmarks.features[0], [pool.sample], scores, mass, job.resources
         )
         state = reservoir, descent, landmarks.rows, choice.strengths[0]
-        stream = Stream(
-            *state, np.zeros((0, scores.shape[1] + 1)), self._n_rows, 0.0, job.plan.seed
-        )
+        recent = np.zeros((0, scores.shape[1] + 1))
+        stream = Stream(*state, recent, self._n_rows, 0.0, job.plan.seed)
         return stream if reservoir.is_whole else self._descend(stream), held_out or fold
 
     def _descend(self, stream: Stream) -> Stream:
@@ -168,15 +165,13 @@ class _Learner:
     def _score_before_learning(self, stream: Stream, new: Shard) -> tuple[Stream, HeldOut | None]:
         scores = stream.descent.expansion().scores(new.sample, self._job.resources)
         latest = np.column_stack([scores, new.targets.values])
-        recent = np.vstack([stream.recent.reshape(-1, latest.shape[1]), latest])[
-            -_MOST_TO_CALIBRATE:
-        ]
+        earlier = stream.recent.reshape(-1, latest.shape[1])
+        recent = np.vstack([earlier, latest])[-_MOST_TO_CALIBRATE:]
         scores, values = np.split(recent, [scores.shape[1]], axis=1)
         values = values.reshape(-1, *new.targets.values.shape[1:]).astype(new.targets.values.dtype)
         held_out = HeldOut(Targets(self._job.outcome, values, np.ones(len(recent))), scores)
-        return replace(stream, recent=recent), held_out if len(
-            recent
-        ) >= _LEAST_TO_CALIBRATE else None
+        is_enough = len(recent) >= _LEAST_TO_CALIBRATE
+        return replace(stream, recent=recent), held_out if is_enough else None
 
     def _reweigh(self, stream: Stream) -> Stream:
         """Halfway to the reservoir's own weights, which are as noisy as the earlier ones."""
@@ -188,7 +183,7 @@ class _Learner:
         search = Search(
             self._method.trial(job, pool, self._weighting, self._strengths), self._n_rows
         )
-        (weights,) = search.choose_weights(self._weighting, [stream.strength], False, None).weights
+        (weights,) = search.choose_weights(self._weighting, [stream.strength]).weights
         by_name = dict(zip(search.whole.gram.kernels.names, weights, strict=True))
         del search
         if not (learned := np.array([by_name.get(name, 0.0) for name in names])).any():

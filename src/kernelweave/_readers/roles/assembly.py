@@ -116,13 +116,11 @@ def _outcome(
 def _survival(blocks: dict[str, Block], times: Array, events: Array) -> Array:
     time, event = ((blocks[role].columns or [role])[0] for role in ("labels", "event"))
     try:
-        columns = (
-            read_times(pd.Series(times, name=time)),
-            read_events(pd.Series(events, name=event)),
-        )
+        times = read_times(pd.Series(times, name=time))
+        events = read_events(pd.Series(events, name=event))
     except ValueError as error:
         raise InputError(f"{blocks['labels'].source}: {error}") from None
-    return Survival().decode(np.column_stack(columns))
+    return Survival().decode(np.column_stack([times, events]))
 
 
 def _warn_of_labels(dataset: Dataset, y: Array, source: str) -> None:
