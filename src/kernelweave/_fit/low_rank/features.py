@@ -169,6 +169,8 @@ class Features:
         ones against these rows, for the first mix.
         """
         out = resources.memory.empty((self.n_landmarks, len(sample)), float, "The low-rank kernel")
+        for row in out:  # else the first columns would touch every page, with Ctrl-C unheard
+            row[:] = 0
         for rows in spans(len(sample), 1000):
             out[:, rows] = self.whiteners[0] @ self.transform(sample.take(rows), resources)[0].T
         return out
