@@ -49,7 +49,7 @@ def assert_alike(printed, shown):
     number = r"-?\d+(?:\.\d*)?(?:e-\d+)?"
     assert re.sub(number, " ", printed).split() == re.sub(number, " ", shown).split()
     found, expected = (list(map(float, re.findall(number, text))) for text in (printed, shown))
-    assert found == pytest.approx(expected, abs=1.5)
+    assert found == [pytest.approx(one, abs=1.5 if abs(one) > 1 else 0.1) for one in expected]
 
 
 @pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/gallery.md"])

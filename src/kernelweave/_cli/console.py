@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import linecache
 import re
 import shlex
 import sys
@@ -102,10 +103,10 @@ def _as_message(error: Exception) -> click.ClickException:
 
 def _is_refusal(error: Exception) -> bool:
     """Whether this package raised it on purpose. NumPy's faults are ValueErrors too."""
-    origin = traceback.extract_tb(error.__traceback__)[-1]
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    *_, (frame, number) = traceback.walk_tb(error.__traceback__)
+    line = linecache.getline(frame.f_code.co_filename, number, frame.f_globals).strip()
     is_ours = frame.f_globals.get("__name__", "").startswith("kernelweave.")
-    is_raised = (origin.line or "raise").startswith("raise")
+    is_raised = not line or line.startswith("raise")  # a worker's source may not be here
     return isinstance(error, ValueError | ImportError) and is_ours and is_raised
 
 

@@ -126,10 +126,10 @@ def _survival(blocks: dict[str, Block], times: Array, events: Array) -> Array:
 def _warn_of_labels(dataset: Dataset, y: Array, source: str) -> None:
     for code in np.unique(y[is_missing_code(y)]) if y.dtype.kind in "if" else ():
         warn(f"{source} has the label {code:g}. If it means no value, use --missing {code:g}.")
+    is_survival, is_number = dataset.task == "survival", dataset.task != "classification"
+    parts = [y["time"], y["event"]] if is_survival else [y]
     for view, table in dataset._unexpanded.items():
         names = getattr(table, "columns", dataset._columns[view] or range(1, table.shape[1] + 1))
-        parts = [y[part] for part in y.dtype.names] if y.dtype.names else [y]
-        is_number = dataset.task != "classification"
         positions = {k for part in parts for k in find_giveaways(table, part, is_number)}
         if found := [names[k] for k in sorted(positions)]:
             warn(
@@ -137,7 +137,7 @@ def _warn_of_labels(dataset: Dataset, y: Array, source: str) -> None:
                 "will be known for new samples, leave it out with --drop."
             )
         others = (name for name in names if name not in found and is_endpoint(str(name)))
-        if y.dtype.names and (endpoints := list(others)):
+        if is_survival and (endpoints := list(others)):
             warn(
                 f"In view {view!r}, column {listing(endpoints, 20)} is named like another outcome. "
                 "What is known only after follow-up flatters the scores: leave it out with --drop."
