@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kernelweave._io.schema import check_layout
+from kernelweave._io.schema.tables import check_layout
 from kernelweave._model.basis import CombinedKernel
 from kernelweave._model.expansion import ViewMean
 from kernelweave._model.model import FitRecord, Model

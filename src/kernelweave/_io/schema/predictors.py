@@ -1,0 +1,246 @@
+"""The stored records of what scores a row: kernels, their rows and their coefficients."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelweave._data.sample import Lookup, Sample
+from kernelweave._gram.tiling import Reference
+from kernelweave._io.schema.checks import (
+    FLAG,
+    TEXT,
+    Record,
+    Sizes,
+    array,
+    either,
+    holds,
+    list_of,
+    number,
+    optional,
+    positions,
+    reals,
+    whole,
+)
+from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.formulas import Kernel, Precomputed
+from kernelweave._kernels.kernel_set import KernelSet, Member
+from kernelweave._kernels.specification import as_kernel
+from kernelweave._model.basis import Basis, CombinedKernel
+from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
+from kernelweave._model.expansion import Expansion, Planes, ViewMean
+from kernelweave._model.row_expansion import RowBasis, RowExpansion
+from kernelweave._transforms.scaling import (
+    Clipped,
+    Mixed,
+    Profile,
+    Quantile,
+    Root,
+    Scaling,
+    Standard,
+    Steps,
+    TfIdf,
+)
+
+
+def _is_table(table: Any, sizes: Sizes) -> bool:
+    if sizes["precomputed"]:
+        return LOOKUP(table, sizes)
+    return (isinstance(table, np.ndarray) or sparse.issparse(table)) and table.dtype.kind in "biuf"
+
+
+def _tables_fit(sample: Sample, sizes: Sizes) -> bool:
+    return all(
+        table is None or isinstance(table, Lookup) or table.shape == (len(sample), width)
+        for table, width in zip(sample.tables, sizes["widths"], strict=True)
+    )
+
+
+def _is_formula(formula: Any, sizes: Sizes) -> bool:
+    if not isinstance(formula, Kernel) or None in formula.get_params().values():
+        return False
+    as_kernel(formula)  # refuses parameters out of range
+    return isinstance(formula, Precomputed) == sizes["precomputed"]
+
+
+def _has_centres(basis: Basis, _: Sizes) -> bool:
+    return all(basis.centres.tables[k] is not None for k in basis.kernels.sources)
+
+
+def _normals_fit(planes: Planes, sizes: Sizes) -> bool:
+    channels = [planes.kernels.channels[member.channel] for member in planes.kernels.members]
+    return list(map(len, planes.normals)) == [_channel_sizes(c, sizes)["w"] for c in channels]
+
+
+def _channel_sizes(channel: Channel, sizes: Sizes) -> Sizes:
+    width = sizes["widths"][channel.source]
+    return {"w": width if channel.columns is None else len(channel.columns), "unscreened": width}
+
+
+LOOKUP = Record(Lookup, {"rows": positions("n", "w")}, lambda _, sizes: {"w": sizes["widths"][0]})
+SAMPLE = Record(
+    Sample,
+    {"tables": list_of(optional(_is_table), "t"), "present": array("b", "t n")},
+    rules={"training rows": _tables_fit},
+)
+SCALING = either(
+    Record(Scaling, {}),
+    Record(Standard, {"factors": reals("w")}),
+    Record(Mixed, {"factors": reals("w")}),
+    Record(Clipped, {"factors": reals("w"), "lower": reals("w"), "upper": reals("w")}),
+    Record(Root, {}),
+    Record(TfIdf, {"rarity": reals("w")}),
+    Record(Profile, {"means": reals("w"), "factors": reals("w")}),
+    Record(Quantile, {"knots": reals("w q"), "levels": reals("w q")}),
+    Record(Steps, {"knots": reals("w q"), "levels": reals("w q")}),
+)
+CHANNEL = Record(
+    Channel,
+    {
+        "view": whole(0, "v"),
+        "view_name": TEXT,
+        "source": whole(0, "t"),
+        "scaling": SCALING,
+        "column_means": lambda means, sizes: (
+            means is None if sizes["precomputed"] else reals("w")(means, sizes)
+        ),
+        "shift": optional(reals("w")),
+        "is_sparse": FLAG,
+        "non_negative": FLAG,
+        "density": number(0),
+        "unseen": optional(array("b", "w")),
+        "columns": optional(positions("w", "unscreened")),
+    },
+    _channel_sizes,
+    {"columns": lambda channel, sizes: channel.columns is None or not sizes["precomputed"]},
+    added=("columns",),
+)
+MEMBER = Record(
+    Member, {"name": TEXT, "channel": whole(0, "c"), "formula": _is_formula, "automatic": FLAG}
+)
+KERNEL_SET = Record(
+    KernelSet,
+    {
+        "channels": list_of(CHANNEL, "c"),
+        "members": list_of(MEMBER, "m"),
+        "products": list_of(list_of(whole(0, "m"))),
+        "normalize": holds(None, "trace", "sphere"),
+        "centred": FLAG,
+        "grand_means": reals("m"),
+        "factors": reals("m"),
+    },
+    rules={"products": lambda kernels, _: all(kernels.products) and bool(kernels.members)},
+)
+REFERENCE = Record(
+    Reference,
+    {"sample": SAMPLE, "weights": array("iuf", "n", above=0)},
+    lambda reference, _: {"n": len(reference.sample)},
+)
+BASIS = Record(
+    Basis,
+    {
+        "kernels": KERNEL_SET,
+        "centres": SAMPLE,
+        "means": optional(reals("m n")),
+        "reference": optional(REFERENCE),
+    },
+    lambda basis, _: {"m": len(basis.kernels.members), "n": len(basis.centres)},
+    {"views": _has_centres},
+)
+PLANES = Record(
+    Planes,
+    {"kernels": KERNEL_SET, "normals": list_of(reals("_ s"), "m"), "absent": reals("m s")},
+    lambda planes, _: {"m": len(planes.kernels)},
+    {"planes": _normals_fit},
+)
+
+
+def basis_sizes(holder: Any, sizes: Sizes) -> Sizes:
+    basis = holder.basis
+    return {"n": len(basis.centres), "k": len(basis.kernels)} if basis else {"n": 0, "k": 0}
+
+
+EXPANSION = Record(
+    Expansion,
+    {
+        "basis": optional(BASIS),
+        "weights": reals("_ k", at_least=0),
+        "coef": reals("n s"),
+        "planes": optional(PLANES),
+        "intercept": reals("s"),
+        "single": FLAG,
+    },
+    basis_sizes,
+    {"kernel weights": lambda expansion, sizes: len(expansion.weights) in (1, sizes["s"])},
+)
+ROW_BASIS = Record(
+    RowBasis,
+    {
+        "channels": list_of(CHANNEL, "t"),
+        "centres": SAMPLE,
+        "widths": reals("t n", above=0),
+        "means": reals("t n"),
+        "shares": optional(reals("t", at_least=0)),
+    },
+    rules={
+        "channels": lambda basis, sizes: [c.source for c in basis.channels] == [*range(sizes["t"])],
+        "centres": lambda basis, _: all(table is not None for table in basis.centres.tables),
+    },
+    added=("shares",),
+)
+LANDMARKS = Record(
+    Landmarks,
+    {
+        "channels": list_of(CHANNEL, "c"),
+        "gammas": reals("c", above=0),
+        "weights": reals("t", at_least=0),
+        "sample": SAMPLE,
+    },
+    rules={
+        "channels": lambda one, sizes: {c.source for c in one.channels} == {*range(sizes["t"])},
+        "landmarks": lambda one, _: len(one) and all(t is not None for t in one.sample.tables),
+        "features": lambda _, sizes: not sizes["precomputed"],
+    },
+)
+CLUSTER_MAP = Record(
+    ClusterMap,
+    {
+        "placement": Record(
+            Placement,
+            {"landmarks": LANDMARKS, "scales": reals("n", above=0), "coordinates": reals("n d")},
+            lambda placement, _: {"n": len(placement.landmarks)},
+        ),
+        "centres": reals("s d"),
+        "embedding": reals("_ d"),
+        "agreement": reals("t"),
+        "tried": array("i", "r", at_least=2),
+        "stability": reals("r figures"),
+    },
+    lambda found, _: {"d": found.centres.shape[-1], "figures": len(STABILITY_COLUMNS)},
+)
+PREDICTOR = either(
+    EXPANSION,
+    CLUSTER_MAP,
+    Record(
+        ViewMean,
+        {"expansion": EXPANSION, "table_views": positions("t", "v")},
+        lambda _, sizes: {"s": sizes["s"] * sizes["v"]},
+        {"views": lambda mean, sizes: np.array_equal(mean.table_views, sizes["views"])},
+    ),
+    Record(
+        RowExpansion,
+        {"basis": ROW_BASIS, "coef": reals("n s"), "intercept": reals("s")},
+        lambda expansion, _: {"n": len(expansion.coef)},
+    ),
+    Record(
+        CombinedKernel,
+        {
+            "basis": BASIS,
+            "mix": reals("k", at_least=0),
+            "onto": optional(reals("n _")),
+            "shift": number(0),
+        },
+        basis_sizes,
+        added=("shift",),
+    ),
+)
