@@ -77,7 +77,7 @@ def test_every_stored_type_comes_out_of_an_old_file(tmp_path):
 def test_the_manual_states_the_schema():
     rows = re.findall(r"^\| `(\w+)` \|(.*)\|$", PAGE.partition("### Records")[2], re.MULTILINE)
     stated = {name: set(re.findall(r"\*\*(\w+)\*\*", text)) for name, text in rows}
-    assert stated == {name: set(record.fields) for name, record in RECORDS.items()}
+    assert stated == {name: set(record.stored_fields) for name, record in RECORDS.items()}
     assert [tag for tag in _BUILDERS if f"`{tag}`" not in PAGE] == []
 
 

@@ -15,16 +15,16 @@ from kernelweave._data.sampling import rows_for_every_view
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.stored_measures import training_operands
 from kernelweave._gram.tiling import Reference, row_means
-from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, Dictionary, products_across_views
 from kernelweave._kernels.formulas import RBF, Function
-from kernelweave._kernels.kernel_set import KernelSet, Member
+from kernelweave._kernels.kernel_set import BaseKernel, KernelSet
 from kernelweave._kernels.measures import Operand
+from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.specification import (
     choose_kernels,
-    feature_members,
+    feature_base_kernels,
     numbered,
-    precomputed_members,
+    precomputed_base_kernels,
 )
 from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.screening import (
@@ -89,7 +89,7 @@ class GramBuilder:
                     "normalize='sphere' needs k(x, x) for new rows, which precomputed kernels do "
                     "not give. Use 'trace', or normalise the kernels yourself and pass None."
                 )
-            return self._gram(*precomputed_members(layout), sample, weights, chosen)
+            return self._gram(*precomputed_base_kernels(layout), sample, weights, chosen)
         views = training_views(layout, sample, weights, chosen, self._transforms)
         choices, products = self._choose(views, labels is not None)
         self._learn_scalings(views, choices)
@@ -108,9 +108,13 @@ class GramBuilder:
                     choices[v] = [choice for choice in choices[v] if not choice.screened]
         self._screened_views = {v: views[v] for v in screened}
         self._choices, self._counts = choices, {v: len(kept) for v, kept in screened.items()}
-        kernels = feature_members(sample, views, choices, self._centred, settings.seed, screened)
+        kernels = feature_base_kernels(
+            sample, views, choices, self._centred, settings.seed, screened
+        )
         # On few rows, the quantiles of a wide view are nearly as large as it is.
-        scalings = {id(channel.scaling): channel.scaling for channel in kernels[0]}
+        scalings = {
+            id(representation.scaling): representation.scaling for representation in kernels[0]
+        }
         size = sum(size_of(part) for one in scalings.values() for part in vars(one).values())
         self._room = self._resources.memory.reserve(size, "Scaling the views")
         gram = self._gram(*kernels, sample, weights, chosen)
@@ -167,7 +171,7 @@ class GramBuilder:
                     views[v].inherit(self._screened_views[v])
                 log_p = {v: log_p_values(views[v], labels, self._resources) for v in counts}
             screened = {v: leading_columns(log_p[v][k], count) for v, count in counts.items()}
-            kernels = feature_members(
+            kernels = feature_base_kernels(
                 sample, views, choices, self._centred, settings.seed, screened
             )
             refitted = self._gram(*kernels, sample, weights, reference)
@@ -175,15 +179,17 @@ class GramBuilder:
 
     def _gram(
         self,
-        channels: list[Channel],
-        members: list[Member],
+        representations: list[Representation],
+        base_kernels: list[BaseKernel],
         sample: Sample,
         weights: Array,
         chosen: Array,
     ) -> Gram:
         """`chosen` are the rows that the kernels are centred on."""
-        statistics = np.zeros(len(members)), np.ones(len(members))
-        kernels = KernelSet(channels, members, self._settings.normalize, self._centred, *statistics)
+        statistics = np.zeros(len(base_kernels)), np.ones(len(base_kernels))
+        kernels = KernelSet(
+            representations, base_kernels, self._settings.normalize, self._centred, *statistics
+        )
         whole = len(chosen) == len(sample)
         reference = Reference(sample if whole else sample.take(chosen), weights[chosen])
         return _normalised(kernels, sample, reference, self._settings.precision, self._resources)
@@ -192,13 +198,13 @@ class GramBuilder:
 def _normalised(
     kernels: KernelSet, sample: Sample, reference: Reference, precision: float, resources: Resources
 ) -> Gram:
-    members = kernels.members
-    for member, rows in zip(members, reference.sample.present[kernels.sources], strict=True):
+    base_kernels = kernels.base_kernels
+    for base, rows in zip(base_kernels, reference.sample.present[kernels.sources], strict=True):
         if not rows.any():
-            refuse_empty_view(kernels.channels[member.channel].view_name)
+            refuse_empty_view(kernels.representations[base.representation].view_name)
 
     # Dividing by a small distance from the centre, as "sphere" does, magnifies rounding.
-    large = len(sample) > _FLOAT32_ROWS or len(sample) ** 2 * len(members) > _FLOAT32_ENTRIES
+    large = len(sample) > _FLOAT32_ROWS or len(sample) ** 2 * len(base_kernels) > _FLOAT32_ENTRIES
     single = large and kernels.normalize != "sphere" and precision > 1e-7
     for real in (np.float32, np.float64) if single else (np.float64,):
         dtype = np.dtype(real)
@@ -210,7 +216,7 @@ def _normalised(
             break
         operands.clear()  # the next ones need their memory
     if not (errors <= _WORST_ERROR).all():
-        name = members[int(np.argmax(np.nan_to_num(errors, nan=np.inf)))].name
+        name = base_kernels[int(np.argmax(np.nan_to_num(errors, nan=np.inf)))].name
         raise ValueError(
             f"The values of kernel {name!r} are not finite, or are on too large a scale for the "
             "differences between rows to survive rounding. Use scale='standard', or a smaller "
@@ -266,22 +272,22 @@ def _learn_statistics(
 
 def _magnitudes(kernels: KernelSet, operands: list[Operand | None]) -> Array:
     """The size of the numbers that go into each normalised kernel, which sets its rounding."""
-    sizes = np.zeros(len(kernels.members))
+    sizes = np.zeros(len(kernels.base_kernels))
     for group, operand in zip(kernels.groups, operands, strict=True):
         assert operand is not None
-        for k in group.members:
-            sizes[k] = kernels.members[k].formula._magnitude(operand.diag)
+        for k in group.positions:
+            sizes[k] = kernels.base_kernels[k].formula._magnitude(operand.diag)
     return np.where(np.isfinite(kernels.grand_means), sizes * kernels.factors**2, np.inf)
 
 
 def _check_functions(kernels: KernelSet, operands: list[Operand | None]) -> None:
     for group, operand in zip(kernels.groups, operands, strict=True):
-        member = kernels.members[group.members[0]]
-        if isinstance(member.formula, Function) and operand is not None:
+        base = kernels.base_kernels[group.positions[0]]
+        if isinstance(base.formula, Function) and operand is not None:
             some = operand[:: len(operand.diag) // 96 + 1]
             block = group.measure.pairs(some, some).astype(np.float64)
             if not np.isfinite(block).all():
-                raise ValueError(f"Kernel {member.name!r} returned NaN or infinity.")
+                raise ValueError(f"Kernel {base.name!r} returned NaN or infinity.")
             if np.abs(block - block.T).max() > 1e-4 * np.abs(block).max():
-                raise ValueError(f"Kernel {member.name!r} is not symmetric: k(x, z) ≠ k(z, x).")
-            check_definite(block, f"Kernel {member.name!r}")
+                raise ValueError(f"Kernel {base.name!r} is not symmetric: k(x, z) ≠ k(z, x).")
+            check_definite(block, f"Kernel {base.name!r}")

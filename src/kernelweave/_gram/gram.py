@@ -45,7 +45,7 @@ class Gram:
         self.kernels, self.sample, self.reference = kernels, sample, reference
         self.dtype, self.resources = dtype, resources
         self._rows, self.means = rows, means
-        self._ready = np.full(len(kernels.members), rows is not None)
+        self._ready = np.full(len(kernels.base_kernels), rows is not None)
         self._stacks: dict[tuple[int, int], Array] | None = None
         self._places: list[tuple[slice, slice]] = []
         self._last: tuple[Array, Matrix] | None = None
@@ -64,7 +64,7 @@ class Gram:
     def uses_labels(self) -> Array:
         """A mask of the kernels that must be learned again to hold labels out."""
         kernels = self.kernels
-        bases = np.array([member.uses_labels for member in kernels.members])
+        bases = np.array([base.uses_labels for base in kernels.base_kernels])
         bases &= self.sample.present[kernels.sources].any(axis=1)
         in_products = any(bases[product].any() for product in kernels.products)
         # A product needs all of its factors in one Gram.
@@ -183,7 +183,7 @@ class Gram:
         """Store every kernel if the budget allows, as many mixes of them are about to be needed."""
         if self._stacks is not None:
             return
-        edge = kernel_edge(self.kernels, self.resources, len(self.kernels.members) + 4)
+        edge = kernel_edge(self.kernels, self.resources, len(self.kernels.base_kernels) + 4)
         if len(self) <= 1200:  # small enough to skip the lower half
             edge = min(edge, max(len(self) // 3 + 1, 128))
         self._places = upper_tiles(len(self), edge)

@@ -278,7 +278,7 @@ class TiledMatrix(Matrix):
         bases = kernels.bases_of(self._weights != 0)
         for group in kernels.groups:
             # A device computes a row again sooner than the host could read it back.
-            count = np.count_nonzero(bases[group.members])
+            count = np.count_nonzero(bases[group.positions])
             if count and not runs_on(kernels, group, self.resources.device):
                 cost += tiling.measure_cost(kernels, group) + _EXP_COST * count
         return cost

@@ -12,9 +12,9 @@ import numpy as np
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.tiling import measure_cost, tile_edge
+from kernelweave._kernels.base_kernels import Group
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.measures import ColumnSum, Dot, Operand
-from kernelweave._kernels.members import Group
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
 
@@ -30,50 +30,56 @@ def training_operands(
     kernels: KernelSet, sample: Sample, dtype: np.dtype, resources: Resources
 ) -> list[Operand | None]:
     """As `KernelSet.operands`, and counted against the budget."""
-    by_channel: dict[int, list[Group]] = {}
-    for group in kernels.groups:  # those of a channel are adjacent
-        by_channel.setdefault(group.channel, []).append(group)
-    stored = _worth_storing(kernels, by_channel, sample, dtype, resources)
+    by_representation: dict[int, list[Group]] = {}
+    for group in kernels.groups:  # those of a representation are adjacent
+        by_representation.setdefault(group.representation, []).append(group)
+    stored = _worth_storing(kernels, by_representation, sample, dtype, resources)
     operands: list[Operand | None] = []
-    for position, groups in by_channel.items():
-        channel = kernels.channels[position]
-        if (table := sample.tables[channel.source]) is None:
+    for position, groups in by_representation.items():
+        representation = kernels.representations[position]
+        if (table := sample.tables[representation.source]) is None:
             operands += [None] * len(groups)
         elif position in stored:
             operands += _stored(kernels, groups, sample, dtype, resources)
         else:
-            size, scale = channel.bytes_for(table, dtype), partial(channel.transform, table, dtype)
+            size, scale = (
+                representation.bytes_for(table, dtype),
+                partial(representation.transform, table, dtype),
+            )
             values = resources.memory.held(size, "The scaled views", scale)
-            operands += [channel.operand(values, group.measure, dtype) for group in groups]
+            operands += [representation.operand(values, group.measure, dtype) for group in groups]
     return operands
 
 
 def _worth_storing(
     kernels: KernelSet,
-    by_channel: dict[int, list[Group]],
+    by_representation: dict[int, list[Group]],
     sample: Sample,
     dtype: np.dtype,
     resources: Resources,
 ) -> set[int]:
-    """The channels whose measures take less room than their rows. A dictionary is mixed many
+    """The representations whose measures take less room than their rows. A dictionary is mixed many
     times, so its costliest measures are stored too while there is room to spare.
     """
     if not resources.device.is_host:
         return set()
     chosen, costly, size = set(), [], len(sample) ** 2 * dtype.itemsize
-    for position, groups in by_channel.items():
-        channel, measures = kernels.channels[position], [type(g.measure) for g in groups]
-        table = sample.tables[channel.source]
+    for position, groups in by_representation.items():
+        representation, measures = (
+            kernels.representations[position],
+            [type(g.measure) for g in groups],
+        )
+        table = sample.tables[representation.source]
         if table is None or not set(measures) <= {Dot, ColumnSum}:
             continue
         cost = np.mean([measure_cost(kernels, group) for group in groups])
-        if cost >= _LEAST_COST and len(groups) * size <= channel.bytes_for(table, dtype):
+        if cost >= _LEAST_COST and len(groups) * size <= representation.bytes_for(table, dtype):
             chosen.add(position)
-        elif cost >= _LEAST_COST and kernels.members[groups[0].members[0]].automatic:
+        elif cost >= _LEAST_COST and kernels.base_kernels[groups[0].positions[0]].automatic:
             costly.append((cost, position))
     spent = 0
     for _, position in sorted(costly, reverse=True):
-        spent += len(by_channel[position]) * size
+        spent += len(by_representation[position]) * size
         if spent <= _MOST_SPARE and resources.memory.allows(spent / _SPARE_SHARE):
             chosen.add(position)
     return chosen
@@ -82,15 +88,19 @@ def _worth_storing(
 def _stored(
     kernels: KernelSet, groups: list[Group], sample: Sample, dtype: np.dtype, resources: Resources
 ) -> list[Operand]:
-    """The measures of one channel's groups. A panel of scaled blocks is held at a time, which is
+    """The measures of one representation's groups. A panel of scaled blocks is held at a time, which is
     all of them if they fit, and the blocks below it are scaled again as they pass.
     """
-    channel, memory, n_rows = kernels.channels[groups[0].channel], resources.memory, len(sample)
-    table, shape = sample.tables[channel.source], (n_rows, n_rows)
+    representation, memory, n_rows = (
+        kernels.representations[groups[0].representation],
+        resources.memory,
+        len(sample),
+    )
+    table, shape = sample.tables[representation.source], (n_rows, n_rows)
     assert table is not None
     matrices = [memory.empty(shape, dtype, "The products of a wide view's rows") for _ in groups]
     diags = np.empty((len(groups), n_rows), dtype)
-    size, height = channel.bytes_for(table, dtype), min(tile_edge(resources), _BLOCK_ROWS)
+    size, height = representation.bytes_for(table, dtype), min(tile_edge(resources), _BLOCK_ROWS)
     held_rows = n_rows
     if not memory.allows(size / _PANEL_SHARE):
         affordable = int(n_rows * memory.free * _PANEL_SHARE / size)
@@ -99,8 +109,8 @@ def _stored(
     blocks = spans(n_rows, height)
 
     def scaled(k: int) -> list[Operand]:
-        values = channel.transform(table[blocks[k]], dtype)
-        return [channel.operand(values, group.measure, dtype) for group in groups]
+        values = representation.transform(table[blocks[k]], dtype)
+        return [representation.operand(values, group.measure, dtype) for group in groups]
 
     def fill(k: int) -> None:
         below = panel[k] if k in panel else scaled(k)

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, spans
 from kernelweave._data.sample import Sample
+from kernelweave._kernels.base_kernels import Group
 from kernelweave._kernels.device_tiles import makes_all, turn
 from kernelweave._kernels.kernel_set import KernelSet, Rows
 from kernelweave._kernels.measures import ColumnSum, Operand
-from kernelweave._kernels.members import Group
 from kernelweave._runtime.resources import Resources
 
 _EDGE = 384  # a measure's tile and the sum that it adds to stay in a core's own cache
@@ -34,7 +34,7 @@ def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int
     if device.is_host:
         return tile_edge(resources, depth)
     # The rows of a tile are uploaded for it, and may be longer than it is wide.
-    means = [one.column_means for one in kernels.channels if not one.is_sparse]
+    means = [one.column_means for one in kernels.representations if not one.is_sparse]
     alone = makes_all(kernels, device)  # then the host holds finished tiles, and no scratch
     most_rows = 2 * device.block_rows(sum(len(one) for one in means if one is not None), alone)
     longest = min(isqrt(device.tile_size(depth, alone)), most_rows)
@@ -43,10 +43,12 @@ def kernel_edge(kernels: KernelSet, resources: Resources, depth: int = 4) -> int
 
 def measure_cost(kernels: KernelSet, group: Group) -> float:
     """The time of one value of a group's measure, in columns of a dense product."""
-    channel = kernels.channels[group.channel]
-    if not isinstance(group.measure, ColumnSum) or channel.column_means is None:
-        return channel.cost
-    return _COLUMN_SUM_COST * max(channel.cost, len(channel.column_means) * (not channel.is_sparse))
+    representation = kernels.representations[group.representation]
+    if not isinstance(group.measure, ColumnSum) or representation.column_means is None:
+        return representation.cost
+    return _COLUMN_SUM_COST * max(
+        representation.cost, len(representation.column_means) * (not representation.is_sparse)
+    )
 
 
 def rows_at_once(sample: Sample, resources: Resources) -> int:
@@ -101,8 +103,8 @@ def row_means(
         assert left is not None
         assert right is not None
         left = left[rows]
-        across = np.zeros((len(group.members), len(left.diag)))
-        down = np.zeros((len(group.members), shares.shape[1] * symmetric))
+        across = np.zeros((len(group.positions), len(left.diag)))
+        down = np.zeros((len(group.positions), shares.shape[1] * symmetric))
         for columns in spans(shares.shape[1], edge):
             if symmetric and columns.start < rows.start:
                 continue
@@ -114,14 +116,14 @@ def row_means(
 
     needed = [position for position, operand in enumerate(operands) if operand is not None]
     jobs = [(position, rows) for rows in spans(n_rows, edge) for position in needed]
-    means = np.zeros((len(kernels.members), n_rows))
+    means = np.zeros((len(kernels.base_kernels), n_rows))
     for batch in spans(len(jobs), 16):  # the results of all jobs together could be large
         results = resources.map(sums, jobs[batch], threads=n_rows * shares.shape[1] > 1 << 15)
         for (position, rows), (across, down) in zip(jobs[batch], results, strict=True):
-            members = kernels.groups[position].members
-            means[members, rows] += across
+            base_kernels = kernels.groups[position].positions
+            means[base_kernels, rows] += across
             if symmetric:
-                means[members] += down
+                means[base_kernels] += down
     return means
 
 

@@ -15,7 +15,7 @@ from kernelweave._data.join import align, is_tables
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.sample import Sample, stacked
 from kernelweave._estimators.base import fitted_model, read_rows
-from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.representation import Representation
 from kernelweave._model.attribution import Part, Query, attribute, linear_slopes
 from kernelweave._model.expansion import Expansion, ViewMean
 from kernelweave._model.model import Model
@@ -43,21 +43,26 @@ class Explainer:
             raise ValueError(f"{type(estimator).__name__} has no scores to explain.")
         return cls(model, Resources(estimator.n_jobs, estimator.max_memory))
 
-    def channels(self, view: int) -> list[Channel]:
+    def representations(self, view: int) -> list[Representation]:
         predictor: Any = getattr(self.model.predictor, "expansion", self.model.predictor)
         holders = [getattr(predictor, name, None) for name in ("basis", "planes")]
-        lists = [getattr(holder, "kernels", holder).channels for holder in holders if holder]
-        return [channel for channels in lists for channel in channels if channel.view == view]
+        lists = [getattr(holder, "kernels", holder).representations for holder in holders if holder]
+        return [
+            representation
+            for representations in lists
+            for representation in representations
+            if representation.view == view
+        ]
 
     def with_baseline(self, sample: Sample) -> Sample:
         """The transformed rows and then the baseline: the training means, or zeros if sparse."""
         rows, tables = self.model.transforms(sample), []
         table: Any
         for view, table in enumerate(rows.tables):
-            channels = self.channels(view)
+            representations = self.representations(view)
             if table is None:
                 table = sparse.csr_array((len(rows), self._width(view)))
-            is_sparse = any(c.is_sparse or isinstance(c.scaling, TfIdf) for c in channels)
+            is_sparse = any(c.is_sparse or isinstance(c.scaling, TfIdf) for c in representations)
             is_sparse |= self.model.transforms.scaled[view]
             baseline = np.full((1, table.shape[1]), 0 if is_sparse else np.nan)
             tables.append(stacked([table, baseline]))
@@ -67,8 +72,11 @@ class Explainer:
         """The number of a view's features after its transform."""
         if (step := self.model.transforms.steps[view]) is None:
             return self.model.layout.table_widths()[view]
-        channels: list[Any] = self.channels(view)
-        ends = [len(c.column_means) if c.columns is None else c.columns.max() + 1 for c in channels]
+        representations: list[Any] = self.representations(view)
+        ends = [
+            len(c.column_means) if c.columns is None else c.columns.max() + 1
+            for c in representations
+        ]
         return getattr(step, "width", max(ends, default=1))
 
     def parts(self, rows: Sample, contrast: Array, view: int | None = None) -> Iterator[Part]:
@@ -83,12 +91,12 @@ class Explainer:
         rows = self.with_baseline(sample)
         totals: list[Array] = [np.zeros(table.shape) for table in rows.tables]  # type: ignore[union-attr]
         for part in self.parts(rows, contrast):
-            totals[part.channel.view][:, part.columns] += part.amounts
+            totals[part.representation.view][:, part.columns] += part.amounts
         with self.resources:
             scores = self.model.predictor.scores(rows, self.resources) @ contrast
         # What a missing view does to the score goes to its columns; any other rest is pro rata.
         rest = scores - scores[-1] - sum(total.sum(axis=1) for total in totals)
-        used = np.array([bool(self.channels(view)) for view in range(len(totals))])
+        used = np.array([bool(self.representations(view)) for view in range(len(totals))])
         lacking = ~rows.present & used[:, None]
         claims = [
             np.where(lacking.any(axis=0)[:, None], lacks[:, None] / total.shape[1], np.abs(total))
@@ -98,7 +106,7 @@ class Explainer:
         unclaimed = (rest != 0) & ~np.any([claim.any(axis=1) for claim in claims], axis=0)
         for part in self.parts(rows, contrast) if unclaimed.any() else ():
             distances = np.abs((values := dense(part.values)) - values[-1])
-            claims[part.channel.view][:, part.columns] += distances * unclaimed[:, None]
+            claims[part.representation.view][:, part.columns] += distances * unclaimed[:, None]
         rest *= reciprocal(np.sum([claim.sum(axis=1) for claim in claims], axis=0))
         return [(t + claim * rest[:, None])[:-1] for t, claim in zip(totals, claims, strict=True)]
 
@@ -242,8 +250,10 @@ def coefficients(model: Any) -> pd.DataFrame:
         else:
             features = output_names(step, len(own[0][1]) if own else 0)
         slopes = np.zeros((len(features), learned.outcome.n_tasks))
-        for channel, normal in own:
-            slopes[slice(None) if channel.columns is None else channel.columns] += normal
+        for representation, normal in own:
+            slopes[slice(None) if representation.columns is None else representation.columns] += (
+                normal
+            )
         if learned.transforms.scaled[view]:
             slopes *= step.factors[:, None]
         frames[name] = pd.DataFrame({k: slopes @ c for k, c in contrasts.items()}, features)

@@ -95,11 +95,12 @@ class _Encoder:
 
 
 def _taken_apart(value: Any) -> tuple[str, Any]:
+    for record in RECORDS.values():
+        if type(value) is record.kind:
+            return record.name, record.stored_values(value)
     kind = type(value).__name__
     if CLASSES.get(kind) is type(value):
-        if kind not in RECORDS:
-            return kind, value.get_params(deep=False)
-        return kind, {name: getattr(value, name) for name in RECORDS[kind].fields}
+        return kind, value.get_params(deep=False)
     if isinstance(value, slice | range):
         return kind, [value.start, value.stop, value.step]
     if isinstance(value, pd.Series):
@@ -226,9 +227,7 @@ class _Decoder:
         state = {name: self(part) for name, part in content.items()}
         if tag not in RECORDS:
             return _with_parameters(CLASSES[tag], state)
-        if odd := {*state, *RECORDS[tag].added} ^ RECORDS[tag].fields.keys():
-            raise ValueError(f"a {tag} lacks, or should not have, the field {min(odd)!r}")
-        return CLASSES[tag](**state)
+        return RECORDS[tag].build(state)
 
 
 def _with_parameters(kind: Any, parameters: dict[str, Any]) -> Any:

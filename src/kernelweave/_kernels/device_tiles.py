@@ -14,8 +14,8 @@ import numpy as np
 
 from kernelweave._arrays import Array, Index, spans
 from kernelweave._kernels import formulas
+from kernelweave._kernels.base_kernels import Group, KernelList
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand
-from kernelweave._kernels.members import Group, KernelList
 from kernelweave._kernels.tiles import Rows
 from kernelweave._runtime.devices import Device, DeviceArray
 
@@ -81,9 +81,9 @@ def _measure(measure: Measure, left: Operand, right: Operand, device: Device) ->
 def runs_on(kernels: KernelList, group: Group, device: Device) -> bool:
     """Whether this group's work leaves the host."""
     return (
-        not (device.is_host or kernels.channels[group.channel].is_sparse)
+        not (device.is_host or kernels.representations[group.representation].is_sparse)
         and type(group.measure) in (Dot, ColumnSum)
-        and all(type(kernels.members[k].formula) in _FORMULAS for k in group.members)
+        and all(type(kernels.base_kernels[k].formula) in _FORMULAS for k in group.positions)
     )
 
 
@@ -103,7 +103,9 @@ def put_operands(
     kernels: KernelList, groups: list[Group], operands: list[Any], device: Device
 ) -> list[Any]:
     """Each group's operand, uploaded if the group runs on the device. None stays None."""
-    tables: dict[int, DeviceArray] = {}  # lets groups on one channel keep sharing their values
+    tables: dict[
+        int, DeviceArray
+    ] = {}  # lets groups on one representation keep sharing their values
     placed = list(operands)
     for k, (group, operand) in enumerate(zip(groups, operands, strict=True)):
         if operand is not None and runs_on(kernels, group, device):
@@ -124,8 +126,8 @@ def raw_tiles(
     on_host, diags = is_on_host(left), (left.diag[:, None], right.diag)
     pairs = group.measure.pairs if on_host else partial(_measure, group.measure, device=device)
     measure = pairs(left, right)
-    for k in group.members:
-        formula = kernels.members[k].formula
+    for k in group.positions:
+        formula = kernels.base_kernels[k].formula
         if on_host:
             yield k, device.put(formula._values(measure, *diags), left.diag.dtype)
         else:
@@ -166,11 +168,11 @@ def _raw(
 ) -> Iterator[tuple[int, DeviceArray | None]]:
     """Each of these base kernels before normalisation; None if a side lacks its whole view."""
     for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
-        wanted = [k for k in group.members if bases[k]]
+        wanted = [k for k in group.positions if bases[k]]
         if first is None or second is None:
             yield from ((k, None) for k in wanted)
         elif wanted:
-            part = replace(group, members=wanted)
+            part = replace(group, positions=wanted)
             yield from raw_tiles(kernels, part, first, second, right.device)
 
 

@@ -13,13 +13,13 @@ from numpy.typing import DTypeLike
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._data.sample import Sample
 from kernelweave._kernels import device_tiles, tiles
+from kernelweave._kernels.base_kernels import BaseKernel, Group, KernelList
 from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.measures import ColumnSum, Operand, UserFunction
-from kernelweave._kernels.members import Group, KernelList, Member
 from kernelweave._kernels.tiles import Rows
 from kernelweave._runtime.devices import Device, DeviceArray
 
-__all__ = ["KernelSet", "Member", "Rows"]
+__all__ = ["KernelSet", "BaseKernel", "Rows"]
 
 _LONG_ROW = 128  # columns
 
@@ -40,19 +40,22 @@ class KernelSet(KernelList):
     def select(self, used: Array) -> tuple[Self, Array]:
         """A set without the kernels that `used` does not need, and the positions of those kept."""
         bases = np.flatnonzero(self.bases_of(used))
-        products = np.flatnonzero(used[len(self.members) :])
-        channels = sorted({self.members[k].channel for k in bases})
-        new_channel = {old: new for new, old in enumerate(channels)}
-        members = [self.members[k] for k in bases]
+        products = np.flatnonzero(used[len(self.base_kernels) :])
+        representations = sorted({self.base_kernels[k].representation for k in bases})
+        new_representation = {old: new for new, old in enumerate(representations)}
+        base_kernels = [self.base_kernels[k] for k in bases]
         selected = replace(
             self,
-            channels=[self.channels[k] for k in channels],
-            members=[replace(member, channel=new_channel[member.channel]) for member in members],
+            representations=[self.representations[k] for k in representations],
+            base_kernels=[
+                replace(base, representation=new_representation[base.representation])
+                for base in base_kernels
+            ],
             grand_means=self.grand_means[bases],
             factors=self.factors[bases],
             products=[bases.searchsorted(self.products[k]).tolist() for k in products],
         )
-        return selected, np.concatenate([bases, products + len(self.members)])
+        return selected, np.concatenate([bases, products + len(self.base_kernels)])
 
     def operands(
         self, sample: Sample, dtype: DTypeLike, bases: Array | None = None, by_column: bool = False
@@ -64,42 +67,52 @@ class KernelSet(KernelList):
         values: dict[int, Any] = {}
         operands: list[Operand | None] = []
         for group in self.groups:
-            channel = self.channels[group.channel]
-            table: Any = sample.tables[channel.source]
-            if table is None or (bases is not None and not bases[group.members].any()):
+            representation = self.representations[group.representation]
+            table: Any = sample.tables[representation.source]
+            if table is None or (bases is not None and not bases[group.positions].any()):
                 operands.append(None)
                 continue
-            if group.channel not in values and sample.is_plain_row:
-                values[group.channel] = channel.transform_plain_row(table, dtype)
-            elif group.channel not in values:
-                turned = by_column and self._is_read_by_column(group.channel)
-                values[group.channel] = channel.transform(table, dtype, "F" if turned else "C")
-            operands.append(channel.operand(values[group.channel], group.measure, dtype))
+            if group.representation not in values and sample.is_plain_row:
+                values[group.representation] = representation.transform_plain_row(table, dtype)
+            elif group.representation not in values:
+                turned = by_column and self._is_read_by_column(group.representation)
+                values[group.representation] = representation.transform(
+                    table, dtype, "F" if turned else "C"
+                )
+            operands.append(
+                representation.operand(values[group.representation], group.measure, dtype)
+            )
         return operands
 
     def _is_read_by_column(self, position: int) -> bool:
         """BLAS is faster along long dense rows, and a user's function may count on their order."""
-        channel = self.channels[position]
-        measures = {type(group.measure) for group in self.groups if group.channel == position}
-        if channel.column_means is None or UserFunction in measures:
+        representation = self.representations[position]
+        measures = {
+            type(group.measure) for group in self.groups if group.representation == position
+        }
+        if representation.column_means is None or UserFunction in measures:
             return False
-        return ColumnSum in measures or channel.has_zeros or len(channel.column_means) < _LONG_ROW
+        return (
+            ColumnSum in measures
+            or representation.has_zeros
+            or len(representation.column_means) < _LONG_ROW
+        )
 
     def bytes_for(self, sample: Sample, dtype: np.dtype, bases: Array) -> int:
         """What the sample's rows take once they are ready for these base kernels."""
-        size = 3 * len(self.members) * len(sample) * (dtype.itemsize + 8)
-        for position in {self.members[k].channel for k in np.flatnonzero(bases)}:
-            channel = self.channels[position]
-            size += channel.bytes_for(sample.tables[channel.source], dtype)
+        size = 3 * len(self.base_kernels) * len(sample) * (dtype.itemsize + 8)
+        for position in {self.base_kernels[k].representation for k in np.flatnonzero(bases)}:
+            representation = self.representations[position]
+            size += representation.bytes_for(sample.tables[representation.source], dtype)
         return size
 
     def diagonals(self, operands: list[Operand | None], n_rows: int) -> Array:
         """k(x, x) before normalisation, as (n_base_kernels, n_rows)."""
-        diagonals = np.zeros((len(self.members), n_rows))
+        diagonals = np.zeros((len(self.base_kernels), n_rows))
         for group, operand in zip(self.groups, operands, strict=True):
             if operand is not None:
-                for k in group.members:
-                    diagonals[k] = self.members[k].formula._values(*[operand.diag] * 3)
+                for k in group.positions:
+                    diagonals[k] = self.base_kernels[k].formula._values(*[operand.diag] * 3)
         return diagonals
 
     def rows(
@@ -151,7 +164,7 @@ class KernelSet(KernelList):
 
     def combined(self, left: Rows, right: Rows, weights: Array) -> DeviceArray:
         """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""
-        n_bases = len(self.members)
+        n_bases = len(self.base_kernels)
         out = _backend(right).combined(self, left, right, weights[:n_bases])
         if self.products and weights[n_bases:].any():
             for k, tile in self.each(left, right, self._products_among(weights != 0)):
@@ -160,9 +173,13 @@ class KernelSet(KernelList):
 
     def times(self, left: Rows, right: Rows, weights: Array, coef: DeviceArray) -> DeviceArray:
         """The combined tile times coef."""
-        if isinstance(right, DeviceRows) or coef.ndim > 1 or weights[len(self.members) :].any():
+        if (
+            isinstance(right, DeviceRows)
+            or coef.ndim > 1
+            or weights[len(self.base_kernels) :].any()
+        ):
             return self.combined(left, right, weights) @ coef
-        return tiles.times(self, left, right, weights[: len(self.members)], coef)
+        return tiles.times(self, left, right, weights[: len(self.base_kernels)], coef)
 
     def each(
         self, left: Rows, right: Rows, used: Array, out: DeviceArray | None = None
@@ -176,13 +193,15 @@ class KernelSet(KernelList):
             if used[k]:
                 yield k, tile
         for k in np.flatnonzero(products).tolist():
-            tile = reduce(mul, (factors[base] for base in self.products[k - len(self.members)]))
+            tile = reduce(
+                mul, (factors[base] for base in self.products[k - len(self.base_kernels)])
+            )
             if out is not None:
                 out[k] = tile
             yield k, tile
 
     def _products_among(self, used: Array) -> Array:
-        return used & (np.arange(len(self)) >= len(self.members))
+        return used & (np.arange(len(self)) >= len(self.base_kernels))
 
 
 def _backend(rows: Rows) -> ModuleType:

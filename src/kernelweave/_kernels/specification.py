@@ -1,4 +1,4 @@
-"""From the `kernels` and `scale` arguments to channels and base kernels with every default set."""
+"""From the `kernels` and `scale` arguments to representations and base kernels with every default set."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -17,10 +17,10 @@ from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.sample import Sample, stacked
 from kernelweave._data.sampling import representative_rows
-from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.dictionary import Choice, Dictionary, automatic_choices, plain_scaling
 from kernelweave._kernels.formulas import BY_NAME, RBF, Function, Kernel, Linear, Precomputed
-from kernelweave._kernels.kernel_set import Member
+from kernelweave._kernels.kernel_set import BaseKernel
+from kernelweave._kernels.representation import Representation
 from kernelweave._transforms.scaling import Scaling
 from kernelweave._transforms.training_view import TrainingView
 
@@ -59,11 +59,15 @@ def by_view(argument: str, value: Any, layout: Layout, default: Any = "auto") ->
     return [value.get(name, default) for name in layout.names]
 
 
-def precomputed_members(layout: KernelLayout) -> tuple[list[Channel], list[Member]]:
+def precomputed_base_kernels(layout: KernelLayout) -> tuple[list[Representation], list[BaseKernel]]:
     views = [view for view, _ in layout.sources()]
-    channels = [Channel(view, layout.names[view], k, Scaling()) for k, view in enumerate(views)]
+    representations = [
+        Representation(view, layout.names[view], k, Scaling()) for k, view in enumerate(views)
+    ]
     formula = Precomputed()
-    return channels, _distinct([Member(layout.names[v], k, formula) for k, v in enumerate(views)])
+    return representations, _distinct(
+        [BaseKernel(layout.names[v], k, formula) for k, v in enumerate(views)]
+    )
 
 
 def choose_kernels(
@@ -87,49 +91,51 @@ def choose_kernels(
     return choices
 
 
-def feature_members(
+def feature_base_kernels(
     sample: Sample,
     views: list[TrainingView],
     choices: list[list[Choice]],
     centred: bool,
     seed: int,
     screened: Mapping[int, Array],
-) -> tuple[list[Channel], list[Member]]:
+) -> tuple[list[Representation], list[BaseKernel]]:
     """The chosen kernels, with their scalings and default parameters learned from the views.
 
     `screened` has the columns that screening kept, by the position of their view.
     """
-    channels: list[Channel] = []
-    members = []
+    representations: list[Representation] = []
+    base_kernels = []
     measured_rows = cache(lambda: representative_rows(sample, _ROWS_FOR_MEAN_DISTANCE, seed))
     for position, (view, chosen) in enumerate(zip(views, choices, strict=True)):
         whole, kept = (
-            _ViewChannels(view, position, columns, channels, measured_rows)
+            _ViewRepresentations(view, position, columns, representations, measured_rows)
             for columns in (None, screened.get(position))
         )
         for choice in chosen:
-            channel, formula = (kept if choice.screened else whole).add(choice, centred)
+            representation, formula = (kept if choice.screened else whole).add(choice, centred)
             uses_labels = view.uses_labels or choice.screened
-            members.append(
-                Member(choice.name(view.name), channel, formula, choice.automatic, uses_labels)
+            base_kernels.append(
+                BaseKernel(
+                    choice.name(view.name), representation, formula, choice.automatic, uses_labels
+                )
             )
-    return channels, _distinct(members)
+    return representations, _distinct(base_kernels)
 
 
-class _ViewChannels:
-    """Appends one view's channels to a list, learning each statistic once."""
+class _ViewRepresentations:
+    """Appends one view's representations to a list, learning each statistic once."""
 
     def __init__(
         self,
         view: TrainingView,
         position: int,
         columns: Array | None,
-        channels: list[Channel],
+        representations: list[Representation],
         measured_rows: Any,
     ) -> None:
         self._view = view if columns is None else view.screened(columns)
         self._table, self._position, self._columns = view.table, position, columns
-        self._channels, self._measured_rows = channels, measured_rows
+        self._representations, self._measured_rows = representations, measured_rows
         self._positions: dict[tuple[Any, ...], int] = {}
 
     def add(self, choice: Choice, centred: bool) -> tuple[int, Kernel]:
@@ -147,17 +153,20 @@ class _ViewChannels:
         )
         for_digits = formula._shift_invariant and not is_sparse
         if for_digits and (not scaling.keeps_zeros or (view.densities > 0.5).all()):
-            must_shift, for_digits = True, False  # the same shift, so one channel serves both
+            must_shift, for_digits = (
+                True,
+                False,
+            )  # the same shift, so one representation serves both
         key = (choice.scaling, must_shift, for_digits, is_sparse, formula._non_negative)
         if key not in self._positions:
-            self._positions[key] = len(self._channels)
+            self._positions[key] = len(self._representations)
             shift, density = None, view.density if scaling.keeps_zeros else 1.0
             if must_shift:
                 shift, density = moments()[0], density if is_sparse else 1.0
             elif for_digits:  # a column that is mostly zeros is near enough to 0, and stays sparse
                 shifted = view.densities > 0.5
                 shift, density = moments()[0] * shifted, np.maximum(view.densities, shifted).mean()
-            channel = Channel(
+            representation = Representation(
                 view=self._position,
                 view_name=view.name,
                 source=self._position,
@@ -170,7 +179,7 @@ class _ViewChannels:
                 columns=self._columns,
                 unseen=view.unseen,
             )
-            self._channels.append(channel)
+            self._representations.append(representation)
 
         def mean_distance() -> float:
             if isinstance(formula, RBF):
@@ -180,13 +189,15 @@ class _ViewChannels:
         return self._positions[key], formula._resolved(view.width, mean_distance)
 
     def _mean_distance(self, position: int, formula: Kernel) -> float:
-        view, channel = self._view, self._channels[position]
+        view, representation = self._view, self._representations[position]
         rows: Array = self._measured_rows()
         rows = rows[view.weights[rows] > 0]
         if len(rows) < 2:  # a view that few rows have
             rows = np.flatnonzero(view.weights)[:_ROWS_FOR_MEAN_DISTANCE]
         parts = spans(len(rows), 64)  # a screened view is far narrower than its table
-        values = stacked([channel.transform(self._table[rows[p]], np.float64) for p in parts])
+        values = stacked(
+            [representation.transform(self._table[rows[p]], np.float64) for p in parts]
+        )
         share = view.weights[rows] / view.weights[rows].sum()
         return formula._measure.mean(values, share)
 
@@ -197,6 +208,9 @@ def numbered(names: list[str]) -> list[str]:
     return [name if totals[name] == 1 else f"{name}#{next(numbers[name])}" for name in names]
 
 
-def _distinct(members: list[Member]) -> list[Member]:
-    names = numbered([member.name for member in members])
-    return [replace(member, name=name) for member, name in zip(members, names, strict=True)]
+def _distinct(base_kernels: list[BaseKernel]) -> list[BaseKernel]:
+    names = numbered([base.name for base in base_kernels])
+    return [replace(base, name=name) for base, name in zip(base_kernels, names, strict=True)]
+
+
+feature_members = feature_base_kernels  # TEMPORARY

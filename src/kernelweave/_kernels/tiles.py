@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from kernelweave._arrays import Array, Index, scratch, size_of
+from kernelweave._kernels.base_kernels import Group, KernelList
 from kernelweave._kernels.measures import Operand
-from kernelweave._kernels.members import Group, KernelList
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Rows:
         return self.terms.nbytes + sum(map(size_of, tables.values()))
 
     def __getitem__(self, rows: Index) -> Self:
-        taken: dict[int, Any] = {}  # lets groups on one channel keep sharing their values
+        taken: dict[int, Any] = {}  # lets groups on one representation keep sharing their values
         operands = [None if one is None else one.take(rows, taken) for one in self.operands]
         terms = self.terms[:, :, rows] if isinstance(rows, slice) else self.terms.take(rows, axis=2)
         return type(self)(operands, terms, self.carries)
@@ -52,10 +52,10 @@ def raw_tiles(
     """Each kernel of a group before normalisation: its position, and a tile valid till the next."""
     measure = group.measure.tile(left, right)
     ones = np.ones(max(measure.shape), measure.dtype)
-    for k in group.members:
+    for k in group.positions:
         tile = scratch("combined", measure.shape, measure.dtype)
         tile.fill(0)
-        kernels.members[k].formula._add(tile, measure, left, right, ones, ones)
+        kernels.base_kernels[k].formula._add(tile, measure, left, right, ones, ones)
         yield k, tile
 
 
@@ -68,7 +68,7 @@ def _measures(
         if first is None or second is None:
             continue
         measure = None
-        for k in group.members:
+        for k in group.positions:
             if wanted[k]:
                 measure = group.measure.tile(first, second) if measure is None else measure
                 yield k, measure, first, second
@@ -86,9 +86,9 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
         np.matmul(by_row.reshape(-1, len(left)).T, by_column.reshape(-1, len(right)), out=out)
     else:
         out.fill(0)
-    members, rows, columns = kernels.members, weighted[0], right.terms[0]
+    base_kernels, rows, columns = kernels.base_kernels, weighted[0], right.terms[0]
     for k, measure, first, second in _measures(kernels, left, right, used):
-        members[k].formula._add(out, measure, first, second, rows[k], columns[k])
+        base_kernels[k].formula._add(out, measure, first, second, rows[k], columns[k])
     return out
 
 
@@ -98,7 +98,9 @@ def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Ar
     if left.carries or right.carries:
         out += np.tensordot(right.terms[:0:-1] @ coef * weights, left.terms[1:], 2)
     for k, measure, first, second in _measures(kernels, left, right, weights != 0):
-        sums = kernels.members[k].formula._times(measure, first, second, right.terms[0, k] * coef)
+        sums = kernels.base_kernels[k].formula._times(
+            measure, first, second, right.terms[0, k] * coef
+        )
         out += weights[k] * left.terms[0, k] * sums
     return out
 
@@ -110,13 +112,13 @@ def base_tiles(
     corrected = left.terms[2].any(axis=1) | right.terms[2].any(axis=1)
     measures = _measures(kernels, left, right, bases)
     for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
-        for k in (k for k in group.members if bases[k]):
+        for k in (k for k in group.positions if bases[k]):
             tile = np.empty((len(left), len(right)), left.terms.dtype) if out is None else out[k]
             if corrected[k]:
                 np.matmul(left.terms[1:, k].T, right.terms[:0:-1, k].copy(), out=tile)
             else:
                 tile.fill(0)
             if first is not None and second is not None:
-                formula, measure = kernels.members[k].formula, next(measures)[1]
+                formula, measure = kernels.base_kernels[k].formula, next(measures)[1]
                 formula._add(tile, measure, first, second, left.terms[0, k], right.terms[0, k])
             yield k, tile

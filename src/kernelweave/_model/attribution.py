@@ -15,11 +15,11 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense, secant, spans
 from kernelweave._data.sample import Sample
-from kernelweave._kernels.channel import Channel
+from kernelweave._kernels.base_kernels import Group
 from kernelweave._kernels.formulas import Kernel, Linear
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand
-from kernelweave._kernels.members import Group
+from kernelweave._kernels.representation import Representation
 from kernelweave._model.basis import Basis
 from kernelweave._model.expansion import Expansion, Planes, ViewMean, weighted_sum
 from kernelweave._model.row_expansion import RowExpansion, gaussian, operand_of, squared_distances
@@ -31,18 +31,20 @@ _CENTRES_AT_ONCE = 2000
 
 @dataclass
 class Part:
-    """What passes through one channel and measure: `amounts` and the scaled `values` are both
+    """What passes through one representation and measure: `amounts` and the scaled `values` are both
     (n_rows, n_columns). A column's say in the kernel grows as its spread to this `power`.
     """
 
-    channel: Channel
+    representation: Representation
     amounts: Array
     values: Table
     power: int = 2
 
+    channel = property(lambda self: self.representation)  # TEMPORARY
+
     @property
     def columns(self) -> Any:
-        return slice(None) if self.channel.columns is None else self.channel.columns
+        return slice(None) if self.representation.columns is None else self.representation.columns
 
 
 @dataclass
@@ -56,7 +58,11 @@ class Query:
 
     def groups(self, kernels: KernelSet) -> list[tuple[int, Group]]:
         numbered = enumerate(kernels.groups)
-        return [(k, g) for k, g in numbered if kernels.channels[g.channel].view in self.views]
+        return [
+            (k, g)
+            for k, g in numbered
+            if kernels.representations[g.representation].view in self.views
+        ]
 
 
 @singledispatch
@@ -86,15 +92,15 @@ def _(predictor: Expansion, query: Query) -> Iterator[Part]:
 def _(predictor: RowExpansion, query: Query) -> Iterator[Part]:
     basis, rows, coef = predictor.basis, query.rows, query.mix @ predictor.coef.T
     for view in query.views:
-        channel, centres = basis.channels[view], basis.operands[view]
-        own = operand_of(channel, rows.tables[view])
+        representation, centres = basis.representations[view], basis.operands[view]
+        own = operand_of(representation, rows.tables[view])
         squares = squared_distances(own, centres).copy()
         slopes = secant(gaussian(squares.copy(), basis.widths[view]), squares) * coef
         slopes *= np.outer(
             rows.present[view], basis.centres.present[view] * basis.view_shares[view]
         )
-        amounts = _by_column(channel, Dot(), own, centres, -2 * slopes, slopes.sum(axis=1))
-        yield Part(channel, amounts, own.values)
+        amounts = _by_column(representation, Dot(), own, centres, -2 * slopes, slopes.sum(axis=1))
+        yield Part(representation, amounts, own.values)
 
 
 def _through_planes(planes: Planes, query: Query) -> Iterator[Part]:
@@ -104,9 +110,11 @@ def _through_planes(planes: Planes, query: Query) -> Iterator[Part]:
     for position, group in query.groups(kernels):
         own = operands[position]
         assert own is not None
-        slopes = sum((scales[k, :, None] * mix) @ planes.normals[k].T for k in group.members)
+        slopes = sum((scales[k, :, None] * mix) @ planes.normals[k].T for k in group.positions)
         values = dense(own.values)
-        yield Part(kernels.channels[group.channel], (values - values[-1]) * slopes, values)
+        yield Part(
+            kernels.representations[group.representation], (values - values[-1]) * slopes, values
+        )
 
 
 def _through_basis(expansion: Expansion, basis: Basis, query: Query) -> Iterator[Part]:
@@ -116,12 +124,12 @@ def _through_basis(expansion: Expansion, basis: Basis, query: Query) -> Iterator
     parts = kernels.parts
     is_factor = np.isin(np.arange(len(kernels)), [k for part in kernels.products for k in part])
     # How much each row's mean kernel value against the training rows adds to its score.
-    of_means = np.zeros((len(kernels.members), len(rows)))
+    of_means = np.zeros((len(kernels.base_kernels), len(rows)))
     for columns, centres in basis.blocks(prepared, _REAL, _CENTRES_AT_ONCE, resources):
         tiles, coef = dict(kernels.each(own, centres, is_factor)), expansion.coef[columns].T
         for position, group in query.groups(kernels):
             factors = {}
-            for k in group.members:
+            for k in group.positions:
                 slopes = sum(
                     (mix * expansion.weights[:, whole]) @ coef * _in_product(k, part, tiles)
                     for whole, part in enumerate(parts)
@@ -138,7 +146,7 @@ def _through_basis(expansion: Expansion, basis: Basis, query: Query) -> Iterator
     for columns in spans(shares.shape[1], _CENTRES_AT_ONCE):
         others = kernels.operands(basis.reference.sample.take(columns), _REAL)
         for position, group in query.groups(kernels):
-            factors = {k: np.outer(of_means[k], shares[k, columns]) for k in group.members}
+            factors = {k: np.outer(of_means[k], shares[k, columns]) for k in group.positions}
             yield _through_group(kernels, position, own.operands, others, factors)
 
 
@@ -161,19 +169,24 @@ def _through_group(
 ) -> Part:
     """For Σ_k Σ_t factors[k][i, t] k_k(x_i, z_t), over the kernels of one group."""
     group, own, centres = kernels.groups[position], left[position], right[position]
-    channel, measures = kernels.channels[group.channel], group.measure.pairs(own, centres).copy()
+    representation, measures = (
+        kernels.representations[group.representation],
+        group.measure.pairs(own, centres).copy(),
+    )
     of_measures, of_diagonal = np.zeros_like(measures), np.zeros(len(measures))
     for k, factor in factors.items():
-        formula: Kernel = kernels.members[k].formula
+        formula: Kernel = kernels.base_kernels[k].formula
         in_measure, in_diagonal = formula._secants(measures, own.diag[:, None], centres.diag)
         of_measures += factor * in_measure
         of_diagonal += (factor * in_diagonal).sum(axis=1)
-    amounts = _by_column(channel, group.measure, own, centres, of_measures, of_diagonal)
-    return Part(channel, amounts, own.values, 1 if isinstance(group.measure, ColumnSum) else 2)
+    amounts = _by_column(representation, group.measure, own, centres, of_measures, of_diagonal)
+    return Part(
+        representation, amounts, own.values, 1 if isinstance(group.measure, ColumnSum) else 2
+    )
 
 
 def _by_column(
-    channel: Channel,
+    representation: Representation,
     measure: Measure,
     own: Operand,
     centres: Operand,
@@ -185,9 +198,9 @@ def _by_column(
     if isinstance(measure, Dot):
         pulled = of_measures @ centres.values
         # Sparse rows are stored without their shift.
-        if own.offsets is not None and channel.shift is not None:
-            values = values - channel.shift
-            pulled -= np.outer(of_measures.sum(axis=1), channel.shift)
+        if own.offsets is not None and representation.shift is not None:
+            values = values - representation.shift
+            pulled -= np.outer(of_measures.sum(axis=1), representation.shift)
         return (values - values[-1]) * (pulled + of_diagonal[:, None] * (values + values[-1]))
 
     def between(rows: Array, others: Table) -> Array:
@@ -209,7 +222,7 @@ def _by_column(
     return amounts
 
 
-def linear_slopes(predictor: Any) -> list[tuple[Channel, Array]]:
+def linear_slopes(predictor: Any) -> list[tuple[Representation, Array]]:
     """For each kernel of a linear model, its slopes as (n_columns, n_tasks), before scaling."""
     if isinstance(predictor, ViewMean):
         count, by_score = predictor.table_views.max() + 1, linear_slopes(predictor.expansion)
@@ -223,19 +236,19 @@ def linear_slopes(predictor: Any) -> list[tuple[Channel, Array]]:
     found = []
     for holder in holders:
         kernels = holder.kernels
-        for k, member in enumerate(kernels.members):
-            channel = kernels.channels[member.channel]
+        for k, base in enumerate(kernels.base_kernels):
+            representation = kernels.representations[base.representation]
             if isinstance(holder, Planes):
                 normal = holder.normals[k]
             else:
-                scales = holder.centres.present[channel.source] * kernels.factors[k]
+                scales = holder.centres.present[representation.source] * kernels.factors[k]
                 coef = predictor.coef * predictor.weights[:, k] * scales[:, None]
-                normal = weighted_sum(channel, holder.centres, coef)
-            factors = getattr(channel.scaling, "factors", np.ones(1)) * kernels.factors[k]
-            found.append((channel, normal * factors[:, None]))
+                normal = weighted_sum(representation, holder.centres, coef)
+            factors = getattr(representation.scaling, "factors", np.ones(1)) * kernels.factors[k]
+            found.append((representation, normal * factors[:, None]))
     return found
 
 
 def _is_linear(kernels: KernelSet) -> bool:
     plain = kernels.normalize != "sphere" and not kernels.products
-    return plain and all(type(member.formula) is Linear for member in kernels.members)
+    return plain and all(type(base.formula) is Linear for base in kernels.base_kernels)

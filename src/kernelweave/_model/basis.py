@@ -52,7 +52,9 @@ class Basis:
         """
         kernels, kept = gram.kernels.select(used)
         centres = gram.sample.only(kernels.sources).take(rows)
-        means = None if gram.means is None else gram.means[kept[: len(kernels.members)]][:, rows]
+        means = (
+            None if gram.means is None else gram.means[kept[: len(kernels.base_kernels)]][:, rows]
+        )
         reference = Reference(gram.reference.sample.only(kernels.sources), gram.reference.weights)
         if means is None and len(gram.sample.tables) > 1:  # a new row may lack a view
             chosen = representative_rows(reference.sample, _ROWS_FOR_STAND_IN, 0)
@@ -64,7 +66,7 @@ class Basis:
         complete = centres.present[kernels.sources].all()
         if kernels.centred:
             # A centred linear kernel works on centred rows, whose means are all zero.
-            explicit = all(type(member.formula) is Linear for member in kernels.members)
+            explicit = all(type(base.formula) is Linear for base in kernels.base_kernels)
             plain = kernels.normalize == "trace" and not kernels.products
             needless = explicit or (cancels and complete and plain)
         else:
@@ -81,7 +83,7 @@ class Basis:
         """
         kernels, reference = self.kernels, self.reference
         if dtype not in self._prepared:
-            size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.members), bool))
+            size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.base_kernels), bool))
             has_room = resources.memory.allows(2 * size)
             rows = self._rows(slice(None), dtype, resources.device.is_host) if has_room else None
             others = None if reference is None else kernels.operands(reference.sample, dtype)

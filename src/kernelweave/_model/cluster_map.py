@@ -10,9 +10,9 @@ from scipy.spatial.distance import cdist
 
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sample import Sample
-from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.measures import Operand
 from kernelweave._kernels.neighbours import neighbour_count
+from kernelweave._kernels.representation import Representation
 from kernelweave._model.basis import refuse_overflow
 from kernelweave._model.row_expansion import block_rows, operand_of, squared_distances
 from kernelweave._runtime.resources import Resources
@@ -25,15 +25,17 @@ _TINY = 1e-12
 class Landmarks:
     """Rows to measure from: d(x, z) = Σ over views v of weights[v] d_v(x, z).
 
-    d_v is the sum over the view's `channels` of `gammas` times the squared distance, and is about
+    d_v is the sum over the view's `representations` of `gammas` times the squared distance, and is about
     1 on average. So exp(−d) is a product of Gaussian kernels. The sum is over the views that x
     has, and one that z lacks counts as its average.
     """
 
-    channels: list[Channel]
+    representations: list[Representation]
     gammas: Array
     weights: Array
     sample: Sample
+
+    channels = property(lambda self: self.representations)  # TEMPORARY
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -43,16 +45,18 @@ class Landmarks:
 
     @cached_property
     def operands(self) -> list[Operand]:
-        return [operand_of(one, self.sample.tables[one.source]) for one in self.channels]
+        return [operand_of(one, self.sample.tables[one.source]) for one in self.representations]
 
     def view_distances(self, view: int, rows: Sample | Array | slice) -> Array:
         """d_v from a sample's rows to the landmarks, or else among some of the landmarks."""
         total: Any = None
-        for channel, gamma, right in zip(self.channels, self.gammas, self.operands, strict=True):
-            if channel.source != view:
+        for representation, gamma, right in zip(
+            self.representations, self.gammas, self.operands, strict=True
+        ):
+            if representation.source != view:
                 continue
             if isinstance(rows, Sample):
-                left = operand_of(channel, rows.tables[view])
+                left = operand_of(representation, rows.tables[view])
             else:
                 left = right = right[rows]
             term = gamma * squared_distances(left, right)
@@ -131,7 +135,7 @@ class ClusterMap:
     stability: Array
 
     def attributes(self) -> dict[str, Any]:
-        names = {one.source: one.view_name for one in self.placement.landmarks.channels}
+        names = {one.source: one.view_name for one in self.placement.landmarks.representations}
         index = pd.Index(self.tried, name="n_clusters")
         return {
             "labels_": self._closeness(self.embedding).argmax(axis=1),

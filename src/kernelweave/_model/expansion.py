@@ -10,10 +10,10 @@ from kernelweave._arrays import Array, Table, row_chunks, spans
 from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import kernel_edge, rows_at_once, tile_edge
-from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.device_tiles import makes_all
 from kernelweave._kernels.formulas import Linear
 from kernelweave._kernels.kernel_set import KernelSet, Rows
+from kernelweave._kernels.representation import Representation
 from kernelweave._model.basis import Basis, refuse_overflow
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.machine import Fit, view_terms
@@ -34,12 +34,14 @@ class Planes:
         """A mask of the kernels whose vectors would be smaller than their support rows."""
         kernels, n_support = gram.kernels, np.count_nonzero(coef.any(axis=1))
         mask = np.zeros(len(kernels), bool)
-        for k, member in enumerate(kernels.members):
-            channel = kernels.channels[member.channel]
-            if used[k] and type(member.formula) is Linear:
-                fill = 4 * channel.density if channel.is_sparse else 1
+        for k, base in enumerate(kernels.base_kernels):
+            representation = kernels.representations[base.representation]
+            if used[k] and type(base.formula) is Linear:
+                fill = 4 * representation.density if representation.is_sparse else 1
                 smaller = coef.shape[1] <= n_support * fill
-                mask[k] = smaller and (kernels.centred or gram.sample.present[channel.source].all())
+                mask[k] = smaller and (
+                    kernels.centred or gram.sample.present[representation.source].all()
+                )
         return mask
 
     @classmethod
@@ -47,15 +49,15 @@ class Planes:
         kernels, kept = gram.kernels.select(chosen)
         support, reference = np.flatnonzero(coef.any(axis=1)), gram.reference
         scales, normals, absent = gram.rows(chosen).terms[0], [], []
-        for member, k in zip(kernels.members, kept, strict=True):
-            channel = kernels.channels[member.channel]
+        for base, k in zip(kernels.base_kernels, kept, strict=True):
+            representation = kernels.representations[base.representation]
             factors = coef[support] * scales[k, support, None] * weights[:, k]
-            normals.append(weighted_sum(channel, gram.sample.take(support), factors))
+            normals.append(weighted_sum(representation, gram.sample.take(support), factors))
             if kernels.centred:
                 absent.append(np.zeros(coef.shape[1]))
             else:
                 share = reference.weights[:, None] / reference.weights.sum()
-                mean = weighted_sum(channel, reference.sample, share)[:, 0]
+                mean = weighted_sum(representation, reference.sample, share)[:, 0]
                 absent.append(gram.kernels.factors[k] * mean @ normals[-1])
         return cls(kernels, normals, np.array(absent))
 
@@ -67,27 +69,29 @@ class Planes:
         if kernels.normalize == "sphere":
             scales = kernels.rows(sample, operands, None, np.float64).terms[0, :, :, None]
         for group, operand in zip(kernels.groups, operands, strict=True):
-            channel = kernels.channels[group.channel]
-            for k in group.members:
+            representation = kernels.representations[group.representation]
+            for k in group.positions:
                 products: Any = 0.0
                 if operand is not None:
                     products = operand.values @ self.normals[k]
-                    if channel.is_sparse and channel.shift is not None:
-                        products -= channel.shift @ self.normals[k]
+                    if representation.is_sparse and representation.shift is not None:
+                        products -= representation.shift @ self.normals[k]
                     products *= scales[k]
                 if not sample.is_plain_row:
-                    present = sample.present[channel.source, :, None]
+                    present = sample.present[representation.source, :, None]
                     products = np.where(present, products, self.absent[k])
                 yield k, products
 
 
-def weighted_sum(channel: Channel, sample: Sample, factors: Array) -> Array:
+def weighted_sum(representation: Representation, sample: Sample, factors: Array) -> Array:
     """Σ_t factors[t] times the scaled row t, as (n_columns, n_factors)."""
-    table: Table = sample.tables[channel.source]
+    table: Table = sample.tables[representation.source]
     chunks = row_chunks(table)
-    total = sum(channel.transform(table[rows], np.float64).T @ factors[rows] for rows in chunks)
-    if channel.is_sparse and channel.shift is not None:
-        total -= np.outer(channel.shift, factors.sum(axis=0))
+    total = sum(
+        representation.transform(table[rows], np.float64).T @ factors[rows] for rows in chunks
+    )
+    if representation.is_sparse and representation.shift is not None:
+        total -= np.outer(representation.shift, factors.sum(axis=0))
     return np.asarray(total)
 
 

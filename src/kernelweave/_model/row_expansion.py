@@ -10,8 +10,8 @@ import numpy as np
 
 from kernelweave._arrays import Array, Table, reciprocal, size_of, spans
 from kernelweave._data.sample import Sample
-from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.measures import Dot, Operand
+from kernelweave._kernels.representation import Representation
 from kernelweave._model.basis import refuse_overflow
 from kernelweave._runtime.devices import Device, DeviceArray
 from kernelweave._runtime.resources import Resources
@@ -23,8 +23,8 @@ _LEAST_EXPONENT = -100.0
 _BLOCK_ROWS, _SCRATCH_SHARE = 256, 0.1
 
 
-def operand_of(channel: Channel, table: Table) -> Operand:
-    return channel.operand(channel.transform(table, np.float64), Dot(), np.float64)
+def operand_of(representation: Representation, table: Table) -> Operand:
+    return representation.operand(representation.transform(table, np.float64), Dot(), np.float64)
 
 
 def squared_distances(left: Operand, right: Operand) -> Array:
@@ -62,7 +62,7 @@ class RowBasis:
     term's mean over the training rows. `shares` sum to 1, and are equal if None.
     """
 
-    channels: list[Channel]
+    representations: list[Representation]
     centres: Sample
     widths: Array
     means: Array
@@ -70,7 +70,7 @@ class RowBasis:
 
     @property
     def view_shares(self) -> Array:
-        count = len(self.channels)
+        count = len(self.representations)
         return np.full(count, 1 / count) if self.shares is None else self.shares
 
     def __len__(self) -> int:
@@ -81,7 +81,7 @@ class RowBasis:
 
     @cached_property
     def operands(self) -> list[Operand]:
-        return list(map(operand_of, self.channels, self.centres.tables))
+        return list(map(operand_of, self.representations, self.centres.tables))
 
     def stretched(self, views: Array, factor: float) -> Self:
         """The same centres, with the widths of the masked views multiplied."""
@@ -98,7 +98,7 @@ class RowBasis:
     def learn_means(
         self, sample: Sample, rows: Array, weights: Array, resources: Resources
     ) -> None:
-        if len(self.channels) == 1:  # a row must have some view
+        if len(self.representations) == 1:  # a row must have some view
             return
 
         device = resources.device
@@ -122,7 +122,10 @@ class PlacedBasis:
 
     def __init__(self, basis: RowBasis, device: Device) -> None:
         self._basis, self._device = basis, device
-        self._sent = [not (device.is_host or channel.is_sparse) for channel in basis.channels]
+        self._sent = [
+            not (device.is_host or representation.is_sparse)
+            for representation in basis.representations
+        ]
         tables = [one.values for one in compress(basis.operands, self._sent)]
         self._room = device.memory.reserve(sum(map(size_of, tables)), "EMKL's centres")
         self._tables = dict(zip(np.flatnonzero(self._sent), map(device.put, tables), strict=True))
@@ -145,7 +148,7 @@ class PlacedBasis:
             yield term
 
     def _squares(self, view: int, table: Table) -> DeviceArray:
-        device, left = self._device, operand_of(self._basis.channels[view], table)
+        device, left = self._device, operand_of(self._basis.representations[view], table)
         if self._sent[view]:
             products = device.put(left.values) @ self._tables[view].T
         else:

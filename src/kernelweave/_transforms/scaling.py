@@ -1,5 +1,5 @@
 """Representations of one view. Each learns from training rows and keeps a zero at zero, or else
-is used on dense views only, so sparse views stay sparse. Centring is the channel's job.
+is used on dense views only, so sparse views stay sparse. Centring is the representation's job.
 """
 
 from dataclasses import dataclass

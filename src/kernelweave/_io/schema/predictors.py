@@ -22,9 +22,9 @@ from kernelweave._io.schema.checks import (
     reals,
     whole,
 )
-from kernelweave._kernels.channel import Channel
 from kernelweave._kernels.formulas import Kernel, Precomputed
-from kernelweave._kernels.kernel_set import KernelSet, Member
+from kernelweave._kernels.kernel_set import BaseKernel, KernelSet
+from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._model.basis import Basis, CombinedKernel
 from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
@@ -68,13 +68,20 @@ def _has_centres(basis: Basis, _: Sizes) -> bool:
 
 
 def _normals_fit(planes: Planes, sizes: Sizes) -> bool:
-    channels = [planes.kernels.channels[member.channel] for member in planes.kernels.members]
-    return list(map(len, planes.normals)) == [_channel_sizes(c, sizes)["w"] for c in channels]
+    representations = [
+        planes.kernels.representations[base.representation] for base in planes.kernels.base_kernels
+    ]
+    return list(map(len, planes.normals)) == [
+        _representation_sizes(c, sizes)["w"] for c in representations
+    ]
 
 
-def _channel_sizes(channel: Channel, sizes: Sizes) -> Sizes:
-    width = sizes["widths"][channel.source]
-    return {"w": width if channel.columns is None else len(channel.columns), "unscreened": width}
+def _representation_sizes(representation: Representation, sizes: Sizes) -> Sizes:
+    width = sizes["widths"][representation.source]
+    return {
+        "w": width if representation.columns is None else len(representation.columns),
+        "unscreened": width,
+    }
 
 
 LOOKUP = Record(Lookup, {"rows": positions("n", "w")}, lambda _, sizes: {"w": sizes["widths"][0]})
@@ -94,8 +101,8 @@ SCALING = either(
     Record(Quantile, {"knots": reals("w q"), "levels": reals("w q")}),
     Record(Steps, {"knots": reals("w q"), "levels": reals("w q")}),
 )
-CHANNEL = Record(
-    Channel,
+REPRESENTATION = Record(
+    Representation,
     {
         "view": whole(0, "v"),
         "view_name": TEXT,
@@ -111,25 +118,33 @@ CHANNEL = Record(
         "unseen": optional(array("b", "w")),
         "columns": optional(positions("w", "unscreened")),
     },
-    _channel_sizes,
-    {"columns": lambda channel, sizes: channel.columns is None or not sizes["precomputed"]},
+    _representation_sizes,
+    {
+        "columns": lambda representation, sizes: (
+            representation.columns is None or not sizes["precomputed"]
+        )
+    },
     added=("columns",),
+    stored_as={"Representation": "Channel"},
 )
-MEMBER = Record(
-    Member, {"name": TEXT, "channel": whole(0, "c"), "formula": _is_formula, "automatic": FLAG}
+BASE_KERNEL = Record(
+    BaseKernel,
+    {"name": TEXT, "representation": whole(0, "c"), "formula": _is_formula, "automatic": FLAG},
+    stored_as={"BaseKernel": "Member", "representation": "channel"},
 )
 KERNEL_SET = Record(
     KernelSet,
     {
-        "channels": list_of(CHANNEL, "c"),
-        "members": list_of(MEMBER, "m"),
+        "representations": list_of(REPRESENTATION, "c"),
+        "base_kernels": list_of(BASE_KERNEL, "m"),
         "products": list_of(list_of(whole(0, "m"))),
         "normalize": holds(None, "trace", "sphere"),
         "centred": FLAG,
         "grand_means": reals("m"),
         "factors": reals("m"),
     },
-    rules={"products": lambda kernels, _: all(kernels.products) and bool(kernels.members)},
+    rules={"products": lambda kernels, _: all(kernels.products) and bool(kernels.base_kernels)},
+    stored_as={"representations": "channels", "base_kernels": "members"},
 )
 REFERENCE = Record(
     Reference,
@@ -144,7 +159,7 @@ BASIS = Record(
         "means": optional(reals("m n")),
         "reference": optional(REFERENCE),
     },
-    lambda basis, _: {"m": len(basis.kernels.members), "n": len(basis.centres)},
+    lambda basis, _: {"m": len(basis.kernels.base_kernels), "n": len(basis.centres)},
     {"views": _has_centres},
 )
 PLANES = Record(
@@ -176,31 +191,37 @@ EXPANSION = Record(
 ROW_BASIS = Record(
     RowBasis,
     {
-        "channels": list_of(CHANNEL, "t"),
+        "representations": list_of(REPRESENTATION, "t"),
         "centres": SAMPLE,
         "widths": reals("t n", above=0),
         "means": reals("t n"),
         "shares": optional(reals("t", at_least=0)),
     },
     rules={
-        "channels": lambda basis, sizes: [c.source for c in basis.channels] == [*range(sizes["t"])],
+        "channels": lambda basis, sizes: (
+            [c.source for c in basis.representations] == [*range(sizes["t"])]
+        ),
         "centres": lambda basis, _: all(table is not None for table in basis.centres.tables),
     },
     added=("shares",),
+    stored_as={"representations": "channels"},
 )
 LANDMARKS = Record(
     Landmarks,
     {
-        "channels": list_of(CHANNEL, "c"),
+        "representations": list_of(REPRESENTATION, "c"),
         "gammas": reals("c", above=0),
         "weights": reals("t", at_least=0),
         "sample": SAMPLE,
     },
     rules={
-        "channels": lambda one, sizes: {c.source for c in one.channels} == {*range(sizes["t"])},
+        "channels": lambda one, sizes: (
+            {c.source for c in one.representations} == {*range(sizes["t"])}
+        ),
         "landmarks": lambda one, _: len(one) and all(t is not None for t in one.sample.tables),
         "features": lambda _, sizes: not sizes["precomputed"],
     },
+    stored_as={"representations": "channels"},
 )
 CLUSTER_MAP = Record(
     ClusterMap,
