@@ -2,15 +2,15 @@
 
 import threading
 from math import isfinite, prod
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
-# A dense 2-D array or a CSR array. SciPy ships no types, so the union cannot be spelled out.
-Table: TypeAlias = Any
+Sparse: TypeAlias = sparse.csr_array
+Table: TypeAlias = Array | Sparse  # rows by columns
 Index: TypeAlias = slice | Array
 
 _CHUNK_ELEMENTS = 1 << 16
@@ -40,7 +40,7 @@ def scratch(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     return np.ndarray(shape, dtype, buffer)
 
 
-def is_sparse(table: Table) -> bool:
+def is_sparse(table: object) -> TypeGuard[Sparse]:
     """As scipy.sparse.issparse, whose abstract base class makes it slow on the common case."""
     return type(table) is not np.ndarray and sparse.issparse(table)
 

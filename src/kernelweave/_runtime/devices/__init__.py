@@ -3,7 +3,7 @@
 import re
 import threading
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,9 +12,12 @@ from kernelweave._arrays import Array
 from kernelweave._extras import require
 from kernelweave._runtime.memory import Budget
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 # A NumPy array or a PyTorch tensor. Both allow `@` within one dtype, `.T`, `.sum(axis=...)`,
 # slices that step forwards, indexing by NumPy integers, and arithmetic with their own kind.
-DeviceArray: TypeAlias = Any
+DeviceArray: TypeAlias = Union[Array, "Tensor"]
 
 
 class Device:
