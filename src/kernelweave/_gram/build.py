@@ -49,7 +49,7 @@ _FLOAT32_ROWS, _FLOAT32_ENTRIES = 400, 3 * 10**6
 class KernelSettings:
     """What shapes the kernels. `precision` is the error that a normalised entry may have.
 
-    Weights that the user gave come with `suit`, which says whether they are for kernels of these
+    Weights that the user gave come with `matches`, which says how well they suit kernels of these
     names, and so picks one of the `dictionaries`.
     """
 
@@ -61,7 +61,7 @@ class KernelSettings:
     seed: int
     centred: bool = True
     dictionaries: tuple[Dictionary, ...] = (Dictionary.BASIC,)
-    suit: Callable[[list[str]], bool] | None = None
+    matches: Callable[[list[str]], int] | None = None
 
 
 class GramBuilder:
@@ -102,7 +102,7 @@ class GramBuilder:
             )
             for v, log_p in zip(wide, found, strict=True):
                 count, most = count_discoveries(log_p), int(_MOST_SCREENED * len(log_p))
-                if settings.suit is not None or 0 < count <= most:
+                if settings.matches is not None or 0 < count <= most:
                     screened[v] = leading_columns(log_p, min(max(count, 1), most))
                 else:
                     choices[v] = [choice for choice in choices[v] if not choice.screened]
@@ -134,7 +134,8 @@ class GramBuilder:
     def _choose(self, views: list[TrainingView], labelled: bool) -> tuple[list[list[Choice]], bool]:
         """Each view's kernels, and whether products across views follow them."""
         settings = self._settings
-        for dictionary in (*settings.dictionaries, settings.dictionaries[0]):
+        offers = []
+        for dictionary in settings.dictionaries:
             choices = choose_kernels(
                 settings.layout, views, settings.kernels, settings.scale, dictionary
             )
@@ -145,9 +146,12 @@ class GramBuilder:
                 for c in chosen
             ]
             pairs = products_across_views(choices, views) if dictionary == Dictionary.FULL else []
-            self.offered = numbered(names) + [f"{names[a]} * {names[b]}" for a, b in pairs]
-            if settings.suit is None or settings.suit(self.offered):
+            offered = numbered(names) + [f"{names[a]} * {names[b]}" for a, b in pairs]
+            offers.append((offered, choices, pairs))
+            if settings.matches is None:
                 break
+        matches = settings.matches or len
+        self.offered, choices, pairs = max(offers, key=lambda offer: matches(offer[0]))
         return choices, bool(pairs)
 
     def for_folds(
