@@ -99,13 +99,16 @@ def clustering_rank(rank: Rank, n_rows: int, memory: Budget) -> int:
     return _shrink(wanted, lambda size: memory.allows(clustering_bytes(size)), until=200)
 
 
+def preconditioner_inner_bytes(rank: int) -> int:
+    """What a Nyström preconditioner needs for I + F'D⁻¹F, and for finding its inverse root."""
+    return 28 * rank**2
+
+
 def preconditioner_rank(most: int, n_rows: int, dtype: np.dtype, room: float) -> int:
     """The columns, up to `most`, of a Nyström factor that may take `room` bytes."""
 
     def fits(rank: int) -> bool:
-        factor = rank * n_rows * dtype.itemsize
-        inner = 28 * rank**2  # I + F'D⁻¹F, its inverse root, and the work of finding that
-        return factor + inner <= room
+        return rank * n_rows * dtype.itemsize + preconditioner_inner_bytes(rank) <= room
 
     return _shrink(min(most, n_rows // 4), fits, until=0)
 

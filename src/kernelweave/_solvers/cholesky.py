@@ -12,14 +12,16 @@ from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix
 from kernelweave._solvers.losses import Dual
 from kernelweave._solvers.newton_system import NewtonSystem, precision_for
-from kernelweave._solvers.pairs import Point, assess
+from kernelweave._solvers.pairs import DualIterate, assessed_columns
 
 
-def solve_by_cholesky(matrix: Matrix, rows: Array, duals: list[Dual]) -> list[Point]:
-    """A point for each of these duals on `rows`, which differ only in their targets; or none, if
+def solve_by_cholesky(matrix: Matrix, rows: Array, duals: list[Dual]) -> list[DualIterate]:
+    """A solution for each of these duals on `rows`, which differ only in their targets; or none, if
     the kernel is not definite enough.
     """
-    size, ridge, resources = len(rows), duals[0].ridge, matrix.resources
+    size = len(rows)
+    ridge = duals[0].ridge
+    resources = matrix.resources
     resources.memory.require(NewtonSystem.bytes_for(size), "A factorisation")
     system = matrix.block(rows, rows)
     system = system.astype(precision_for(system, ridge), copy=False)
@@ -33,13 +35,13 @@ def solve_by_cholesky(matrix: Matrix, rows: Array, duals: list[Dual]) -> list[Po
     def solve(right: Array) -> Array:
         return cho_solve(factor, right.astype(system.dtype), check_finite=False).astype(float)
 
-    ones, targets = solve(np.ones(size)), np.column_stack([dual.target for dual in duals])
-    coef, residuals = np.zeros((len(matrix), len(duals))), targets
-    for _ in range(1 + (system.dtype == np.float32)):  # a second round mends the rounding
+    ones = solve(np.ones(size))
+    targets = np.column_stack([dual.target for dual in duals])
+    coef = np.zeros((len(matrix), len(duals)))
+    residuals = targets
+    n_rounds = 2 if system.dtype == np.float32 else 1  # a second round mends the rounding
+    for _ in range(n_rounds):
         step = solve(residuals - ridge[:, None] * coef[rows])
         coef[rows] += step - np.outer(ones, step.sum(axis=0) / ones.sum())
         residuals = targets - matrix.dot(coef, rows)
-    points = list(map(Point, coef[rows].T.copy(), residuals.T.copy()))
-    for dual, point in zip(duals, points, strict=True):
-        assess(dual, point)
-    return points
+    return assessed_columns(duals, coef[rows], residuals)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix, StoredMatrix
-from kernelweave._runtime import compiled
+from kernelweave._runtime import compiled, sizes
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.couplings import CoupledDual
 
@@ -20,7 +20,8 @@ _TRANSFERS_PER_VIEW = 4
 _LARGEST_SET = 2000
 _CACHE_SHARE = 0.7  # of the free memory, for the kernel rows of all views
 # A smaller set of rows pays for gathering its kernels if it is below this share, of enough rows.
-_SHRINK_SHARE, _SHRINK_ROWS = 0.5, 300
+_SHRINK_SHARE = 0.5
+_SHRINK_ROWS = 300
 
 
 class CycleSet:
@@ -33,40 +34,62 @@ class CycleSet:
     def __init__(
         self, rows: Array, squares: list[Array], dual: CoupledDual, resources: Resources
     ) -> None:
-        self.rows, self._dual, self._resources = rows, dual, resources
+        self.rows = rows
+        self._dual = dual
+        self._resources = resources
         self._squares = [np.ascontiguousarray(square, squares[0].dtype) for square in squares]
         self._addresses = np.array([square.ctypes.data for square in self._squares], np.intp)
-        self._previous, self._streak = np.zeros(dual.caps.shape), 0
+        self._previous = np.zeros(dual.caps.shape)
+        self._streak = 0  # sweeps in a row that gained
 
     def improve(
         self, start: Array, fitted: Array, tol: float, limit: int, steps_so_far: int
     ) -> tuple[Array, int]:
         """Better coefficients than `start`, whose scores are `fitted`, and the steps taken."""
-        dual, coef, edges = self._dual, with_sums(start), _edges(start)
+        dual = self._dual
+        coef = with_sums(start)
+        edges = _edges(start)
         scores = np.zeros(coef.shape[::-1], self._squares[0].dtype)
         scores[1:] = fitted.T
-        limit = min(limit, 1 + _WORK_PER_ROUND // ((len(coef) + 200) * (2 + len(edges) // 2)))
-        problem = self._addresses, dual.total.terms, dual.limits, dual.epsilon, edges
+        work_per_step = (len(coef) + 200) * (2 + len(edges) // 2)
+        limit = min(limit, 1 + _WORK_PER_ROUND // work_per_step)
+
+        def take_steps(most: int) -> int:
+            return compiled.cycles.cycle_steps(
+                addresses=self._addresses,
+                terms=dual.total.terms,
+                limits=dual.limits,
+                epsilon=dual.epsilon,
+                edges=edges,
+                coef=coef,
+                scores=scores,
+                tol=tol,
+                limit=most,
+            )
+
         if steps_so_far < _PLAIN_STEPS * len(coef):
-            steps = compiled.cycles.cycle_steps(*problem, coef, scores, tol, limit)
+            steps = take_steps(limit)
             return coef[:, 1:], steps
 
         sweep = max(int(np.count_nonzero(start)) * 3 // 4, 500)
-        steps, value = 0, dual.linear_value(start)
+        steps = 0
+        value = dual.linear_value(start)
         for _ in range(max(limit // sweep, 1)):
             self._push(coef, scores)
-            taken = compiled.cycles.cycle_steps(*problem, coef, scores, tol, min(sweep, limit))
+            taken = take_steps(min(sweep, limit))
             steps += max(taken, 1)  # a push counts, so that every round nears the limit
             if taken < sweep:
                 break
-            before, moved = value, coef[:, 1:]
+            before = value
+            moved = coef[:, 1:]
             value = dual.linear_value(moved) - np.vdot(moved - start, scores[1:].T + fitted) / 2
             self._streak = self._streak + 1 if value > before else 0
         return coef[:, 1:], steps
 
     def _push(self, coef: Array, scores: Array) -> None:
         """Go on in the direction of the last sweep, as far as each row's bounds allow."""
-        previous, self._previous = self._previous, coef[:, 1:].copy()
+        previous = self._previous
+        self._previous = coef[:, 1:].copy()
         if self._streak < 2:
             return
         momentum = min((self._streak - 1) / (self._streak + 2), _MOST_MOMENTUM)
@@ -87,7 +110,8 @@ class CycleSet:
 def with_sums(coef: Array) -> Array:
     """The coefficients as the compiled code holds them: after a column of their sums."""
     out = np.empty((len(coef), coef.shape[1] + 1))
-    out[:, 0], out[:, 1:] = coef @ np.ones(coef.shape[1]), coef
+    out[:, 0] = coef @ np.ones(coef.shape[1])
+    out[:, 1:] = coef
     return out
 
 
@@ -98,17 +122,22 @@ def spokes(n_views: int) -> Array:
 
 def _edges(coef: Array) -> Array:
     """The spokes, then the pairs of views; of very many, those that share most support rows."""
-    n_views, support = coef.shape[1], (coef != 0).astype(float)
+    n_views = coef.shape[1]
+    support = (coef != 0).astype(float)
     pairs = np.column_stack(np.triu_indices(n_views, 1))
-    if len(pairs) > (most := _TRANSFERS_PER_VIEW * n_views):
+    most = _TRANSFERS_PER_VIEW * n_views
+    if len(pairs) > most:
         shared = (support.T @ support)[pairs[:, 0], pairs[:, 1]]
         pairs = pairs[np.argsort(-shared, kind="stable")[:most]]
     return np.ascontiguousarray(np.vstack([spokes(n_views), pairs + 1]))
 
 
 @dataclass
-class CoupledPoint:
-    """`coef` and `fitted`, which holds K_v g_v, are (n_rows, n_views)."""
+class CoupledIterate:
+    """Coupled dual variables with their scores, and what it took to reach them.
+
+    `coef` and `fitted`, which holds K_v g_v, are (n_rows, n_views).
+    """
 
     coef: Array
     fitted: Array
@@ -117,18 +146,23 @@ class CoupledPoint:
     steps: int = 0
 
 
-Watch = Callable[[CoupledPoint, int], None] | None
+CoupledPoint = CoupledIterate  # TEMPORARY
+
+# Called after each round, with the steps that it took.
+Watch = Callable[[CoupledIterate, int], None] | None
 
 
 class CycleSolver:
-    """A dual on one matrix for each view."""
+    """The solver of a coupled dual, on one matrix for each view."""
 
     def __init__(self, matrices: list[Matrix], dual: CoupledDual) -> None:
-        self._matrices, self._dual = matrices, dual
+        self._matrices = matrices
+        self._dual = dual
         self._resources = matrices[0].resources
         self._stored = all(isinstance(matrix, StoredMatrix) for matrix in matrices)
-        for matrix in [] if self._stored else matrices:  # or the first would take most of the room
-            matrix.limit_cache(self._resources.memory.free * _CACHE_SHARE / len(matrices))
+        if not self._stored:
+            for matrix in matrices:  # or the first would take most of the room
+                matrix.limit_cache(self._resources.memory.free * _CACHE_SHARE / len(matrices))
         # Unless rows have a reach, a move between two views equals two moves through node 0, so
         # the test of optimality does not need that edge.
         self._edges = spokes(len(matrices))
@@ -136,22 +170,23 @@ class CycleSolver:
             self._edges = np.vstack([self._edges, [1, 2]])
         self._set: CycleSet | None = None
 
-    def solve(self, start: Array | None, tol: float, limit: int, watch: Watch) -> CoupledPoint:
+    def solve(self, start: Array | None, tol: float, limit: int, watch: Watch) -> CoupledIterate:
         """Run until no cycle violates optimality by tol, or for `limit` steps."""
         coef = self._dual.feasible(start)
-        point = CoupledPoint(coef, self._times(coef), np.zeros(len(self._matrices)))
-        gains, change = self._assess(point), np.zeros(coef.shape)
+        point = CoupledIterate(coef, self._times(coef), np.zeros(len(self._matrices)))
+        gains = self._assess(point)
+        change = np.zeros(coef.shape)
         while point.violation >= tol and point.steps < limit:
             self._resources.check()
-            goal, budget = self._plan_round(point, gains, change, tol)
+            goal, most_steps = self._plan_round(point, gains, change, tol)
             assert self._set is not None
             rows = self._set.rows
             moved, steps = self._set.improve(
-                coef[rows],
-                point.fitted[rows] + point.intercepts,
-                goal,
-                min(budget, limit - point.steps),
-                point.steps,
+                start=coef[rows],
+                fitted=point.fitted[rows] + point.intercepts,
+                tol=goal,
+                limit=min(most_steps, limit - point.steps),
+                steps_so_far=point.steps,
             )
             change = np.zeros(coef.shape)
             change[rows] = moved - coef[rows]
@@ -166,16 +201,19 @@ class CycleSolver:
         return point
 
     def _times(self, coef: Array) -> Array:
+        """Each view's kernel times its column."""
         out = np.zeros(coef.shape)
         for view in np.flatnonzero(coef.any(axis=0)).tolist():
             out[:, view] = self._matrices[view].dot(coef[:, view])
         return out
 
-    def _assess(self, point: CoupledPoint) -> Array:
+    def _assess(self, point: CoupledIterate) -> Array:
         """Set the point's violation and intercepts. Return what each move gains at those
         intercepts, with a row for each direction of each edge.
         """
-        dual, (sources, sinks), signs = self._dual, self._edges.T, np.array([[1.0], [-1.0]])
+        dual = self._dual
+        sources, sinks = self._edges.T
+        signs = np.array([[1.0], [-1.0]])  # along an edge, and back
         gains = np.empty((len(self._edges), 2, len(point.coef)))
         compiled.moves.fill_offsets(
             gains, dual.total.terms, dual.limits, dual.epsilon, with_sums(point.coef), self._edges
@@ -190,10 +228,11 @@ class CycleSolver:
         return gains.reshape(-1, len(point.coef))
 
     def _plan_round(
-        self, point: CoupledPoint, gains: Array, change: Array, tol: float
+        self, point: CoupledIterate, gains: Array, change: Array, tol: float
     ) -> tuple[float, int]:
         """Choose the rows; return the violation to reach, and the most steps to take."""
-        n_rows, goal = len(point.coef), 0.97 * tol  # a margin for the compiled loop's rounding
+        n_rows = len(point.coef)
+        goal = 0.97 * tol  # a margin for the compiled loop's rounding
         movable = gains.max(axis=0) > -point.violation / 2
         movable[gains.argmax(axis=1)] = True
         count = int(np.count_nonzero(movable))
@@ -202,13 +241,16 @@ class CycleSolver:
         if movable[held].sum() < count or len(held) > worthwhile:
             self._set = None  # free its memory first
             size = self._affordable_rows()
-            if (self._stored or n_rows <= size) and (n_rows <= worthwhile or count > size):
+            all_have_room = self._stored or n_rows <= size
+            shrinking_pays = n_rows > worthwhile and count <= size
+            if all_have_room and not shrinking_pays:
                 held = np.arange(n_rows)
             elif count <= size:
                 held = np.flatnonzero(movable)
             else:
                 held = _working_set(gains, size, point, np.any(change, axis=1))
-            squares = [m.square(None if len(held) == n_rows else held) for m in self._matrices]
+            subset = None if len(held) == n_rows else held
+            squares = [matrix.square(subset) for matrix in self._matrices]
             self._set = CycleSet(held, squares, self._dual.take(held), self._resources)
         if len(held) == n_rows:
             return goal, max(n_rows // 2, point.steps // 2, 10**6 // n_rows)
@@ -218,12 +260,9 @@ class CycleSolver:
         return max(point.violation / 20, goal / 3), 20 * len(held)
 
     def _affordable_rows(self) -> int:
-        copies = (len(self._matrices) + 1.5) * self._resources.n_sharing  # gathering needs room too
-        per_entry = copies * self._matrices[0].dtype.itemsize
-        size = _LARGEST_SET
-        while size > 16 and not self._resources.memory.allows(per_entry * size**2):
-            size = size * 3 // 4
-        return size
+        copies = len(self._matrices) + 1.5  # gathering needs room too
+        bytes_per_pair = copies * self._matrices[0].dtype.itemsize
+        return sizes.working_set_rows(_LARGEST_SET, bytes_per_pair, self._resources)
 
 
 def _potentials(best: Array, n_views: int) -> tuple[float, Array]:
@@ -232,7 +271,8 @@ def _potentials(best: Array, n_views: int) -> tuple[float, Array]:
     No move u → v may gain more than b_v − b_u. A cycle's violation is twice its mean gain.
     """
     violation = best.sum(axis=1).max()
-    lowest, highest = best[:n_views, 0], -best[:n_views, 1]
+    lowest = best[:n_views, 0]
+    highest = -best[:n_views, 1]
     if len(best) > n_views:
         across = best[n_views]
         violation = max(violation, (lowest + across - highest[::-1]).max() * 2 / 3)
@@ -241,19 +281,23 @@ def _potentials(best: Array, n_views: int) -> tuple[float, Array]:
     # Where a view has only one class, only one of its ends exists.
     ends = np.array([lowest, highest])
     known = np.isfinite(ends)
-    return float(violation), ends.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+    intercepts = ends.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+    return float(violation), intercepts
 
 
-def _working_set(gains: Array, size: int, point: CoupledPoint, recent: Array) -> Array:
+def _working_set(gains: Array, size: int, point: CoupledIterate, recent: Array) -> Array:
     """The worst violators, then samples of the rows that just moved, of the other violators and
     of the rest that can move.
 
     The worst violators resemble each other. Alone they have no good partners, and the rounds
     zigzag for tens of times as long.
     """
-    random, share = np.random.default_rng(point.steps), 2 * size // 5
-    best, chosen = gains.max(axis=0) / point.violation, np.zeros(len(recent), bool)
-    chosen[_leading_rows(gains, min(max(share, len(gains)), size))] = True
+    random = np.random.default_rng(point.steps)
+    share = 2 * size // 5
+    best = gains.max(axis=0) / point.violation
+    chosen = np.zeros(len(recent), bool)
+    n_leading = min(max(share, len(gains)), size)
+    chosen[_leading_rows(gains, n_leading)] = True
     for mask, most in ((recent, share), (best > 0.25, size), (best > -0.5, size)):
         pool = np.flatnonzero(mask & ~chosen)
         count = min(len(pool), most, size - int(np.count_nonzero(chosen)))
@@ -267,7 +311,8 @@ def _leading_rows(gains: Array, size: int) -> Array:
     values = np.take_along_axis(gains, leaders, axis=1)
     order = np.argsort(-values, axis=1)
     # The worst edge goes first, in case there are more directions than places.
-    edges = np.argsort(-values.max(axis=1).reshape(-1, 2).sum(axis=1), kind="stable")
+    violations = values.max(axis=1).reshape(-1, 2).sum(axis=1)
+    edges = np.argsort(-violations, kind="stable")
     directions = np.column_stack([2 * edges, 2 * edges + 1]).ravel()
     queue = np.take_along_axis(leaders, order, axis=1)[directions].T.ravel()
     firsts = np.unique(queue, return_index=True)[1]

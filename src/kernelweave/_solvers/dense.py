@@ -13,7 +13,8 @@ from kernelweave._arrays import Array, spans
 from kernelweave._runtime.devices import Device, DeviceArray
 from kernelweave._runtime.resources import Resources
 
-_BAND, _DEVICE_BAND = 192, 2048
+_BAND = 192
+_DEVICE_BAND = 2048
 _LEAF = 64  # rows that LAPACK takes whole
 
 
@@ -33,7 +34,9 @@ def symmetric_product(left: Array, right: Array, resources: Resources) -> Array:
 
 
 def _computed(fill: Callable[..., None], resources: Resources, *matrices: Array) -> Array:
-    first, device = matrices[0], resources.device
+    """Run a method of `_Algebra` on the device, or on the host if the device has no room."""
+    first = matrices[0]
+    device = resources.device
     if not (device.is_host or device.memory.allows(32 * first.size)):
         device = Device(resources.memory)
     out = device.zeros((len(first), len(first)), first.dtype)
@@ -43,27 +46,33 @@ def _computed(fill: Callable[..., None], resources: Resources, *matrices: Array)
 
 
 class _Algebra:
-    """Each method fills `out`, which starts as zeros."""
+    """The algorithms, on one device's arrays. Each method fills `out`, which starts as zeros."""
 
     def __init__(self, device: Device, check: Callable[[], None]) -> None:
-        self._device, self._check = device, check
+        self._device = device
+        self._check = check
 
     def _bands(self, size: int, backwards: bool = False) -> Iterator[slice]:
         bands = spans(size, _BAND if self._device.is_host else _DEVICE_BAND)
-        for band in reversed(bands) if backwards else bands:
+        if backwards:
+            bands.reverse()
+        for band in bands:
             self._check()
             yield band
 
     def inverse_root(self, out: DeviceArray, matrix: DeviceArray) -> None:
+        """By halves: the first block, its Schur complement, and then the block between them."""
         if len(matrix) <= _LEAF:
             out[:] = self._device.put(_small_inverse_root(self._device.get(matrix)))
             return
         half = len(matrix) // 2
-        first, second, below = out[:half, :half], out[half:, half:], out[half:, :half]
+        first = out[:half, :half]
+        second = out[half:, half:]
+        below = out[half:, :half]
         self.inverse_root(first, matrix[:half, :half])
         for band in self._bands(half):
             below[:, band] = matrix[half:, : band.stop] @ first[band, : band.stop].T
-        rest = matrix[half:, half:] * 1  # a copy
+        rest = matrix[half:, half:] * 1  # a copy, as both NumPy and PyTorch spell it
         for band in self._bands(len(rest)):
             rest[band, : band.stop] -= below[band] @ below[: band.stop].T
         self.inverse_root(second, rest)
@@ -83,6 +92,7 @@ class _Algebra:
 
 
 def _mirrored(out: DeviceArray, band: slice, rows: DeviceArray) -> None:
+    """Write a band of the lower triangle, and its mirror image."""
     out[band, : band.stop] = rows
     out[: band.start, band] = rows[:, : band.start].T
 

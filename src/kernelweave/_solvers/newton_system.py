@@ -17,10 +17,10 @@ _FLOAT32_CONDITION = 1e6  # a bound on it, which real systems stay well under
 
 def precision_for(kernel: Array, ridge: Array) -> np.dtype:
     """The type in which kernel + diag(ridge) can be factorised."""
-    is_safe = (
-        np.abs(kernel.diagonal()).sum() < _FLOAT32_CONDITION * ridge.min() and ridge.max() < 1e30
-    )
-    return kernel.dtype if is_safe else np.dtype(np.float64)
+    trace = np.abs(kernel.diagonal()).sum()
+    if trace < _FLOAT32_CONDITION * ridge.min() and ridge.max() < 1e30:
+        return kernel.dtype
+    return np.dtype(np.float64)
 
 
 class NewtonSystem:
@@ -31,17 +31,22 @@ class NewtonSystem:
     """
 
     def __init__(self, matrix: Matrix, free: Array, curvature: Array) -> None:
-        self.free, size = free, len(free)
+        self.free = free
+        size = len(free)
         matrix.resources.memory.require(self.bytes_for(size), "A factorisation")
         system = matrix.block(free, free)
-        unit = unit if (unit := np.abs(system.diagonal()).mean()) > 1e-100 else 1.0
+        unit = np.abs(system.diagonal()).mean()
+        if not unit > 1e-100:
+            unit = 1.0
         system = system.astype(precision_for(system, curvature), copy=False)
         self._shift = float(unit) / size
         system += self._shift
         diagonal = system.diagonal().copy()
         # Repeated rows make a hinge's system singular, and an indefinite kernel any system.
-        jitter = 0.0 if curvature.min() > 1e-6 * unit else 10 * np.finfo(matrix.dtype).eps * unit
-        jitter = jitter and max(jitter, 1e-10 * unit)
+        if curvature.min() > 1e-6 * unit:
+            jitter = 0.0
+        else:
+            jitter = max(10 * np.finfo(matrix.dtype).eps * unit, 1e-10 * unit)
         while True:
             self.curvature = curvature + jitter
             np.fill_diagonal(system, diagonal + self.curvature)
@@ -59,6 +64,7 @@ class NewtonSystem:
 
     @staticmethod
     def bytes_for(size: int) -> int:
+        """The memory that a system of this many free rows takes at its peak."""
         return 24 * size**2
 
     def solve(self, right: Array) -> Array:

@@ -14,13 +14,13 @@ from scipy.linalg import lapack
 
 from kernelweave._arrays import Array, Index, spans
 from kernelweave._gram.matrix import Matrix
-from kernelweave._gram.tiling import tile_edge
 from kernelweave._gram.triangle import Block
+from kernelweave._runtime import sizes
 from kernelweave._solvers.dense import inverse_root
 
-_HIGHEST_RANK, _PIVOTS_AT_ONCE = 3000, 128
+_HIGHEST_RANK = 3000
+_PIVOTS_AT_ONCE = 128
 _MEMORY_SHARE = 0.4  # of what is free
-_BYTES_PER_INNER_ENTRY = 28  # I + F'D⁻¹F, its inverse root, and the work of finding that
 # A rank r costs n r² to reach, and an iteration n². This weighs the two.
 _ITERATION_COST = 100
 
@@ -39,11 +39,17 @@ def pivoted_factor(matrix: Array, least: float) -> tuple[Array, Array]:
 
 
 class Nystrom:
-    """`ridge` is a typical entry of D, and `dtype` the precision that the remainder needs."""
+    """The preconditioner of one kernel matrix.
+
+    `ridge` is a typical entry of D, and `dtype` the precision that the remainder needs.
+    """
 
     def __init__(self, matrix: Matrix, ridge: float) -> None:
-        self._matrix, self._ridge, self._resources = matrix, ridge, matrix.resources
-        n_rows, memory = len(matrix), matrix.resources.memory
+        self._matrix = matrix
+        self._ridge = ridge
+        self._resources = matrix.resources
+        n_rows = len(matrix)
+        memory = matrix.resources.memory
         self._unexplained = matrix.diagonal(np.arange(n_rows)).astype(np.float64)
         self._least = negligible(matrix.dtype) * np.abs(self._unexplained).mean()
         self.dtype: np.dtype = np.dtype(np.float64)
@@ -56,8 +62,10 @@ class Nystrom:
         self._least = max(self._least, 10 * negligible(self.dtype) * size)
         self._tail = self._factor(self.remainder, _HIGHEST_RANK, memory.free * _MEMORY_SHARE)
         rank = self.head.shape[1] + self._tail.shape[1]
-        self._room = memory.reserve(_BYTES_PER_INNER_ENTRY * rank**2, "The preconditioner")
-        self._precisions, self._inner, self._root = np.zeros(n_rows), np.eye(rank), np.eye(rank)
+        self._room = memory.reserve(sizes.preconditioner_inner_bytes(rank), "The preconditioner")
+        self._precisions = np.zeros(n_rows)
+        self._inner = np.eye(rank)
+        self._root = np.eye(rank)
 
     def remainder(self, rows: Index, columns: Index) -> Array:
         """A block of K − HH'."""
@@ -68,17 +76,21 @@ class Nystrom:
         """Set the diagonal of D⁻¹, which is 0 at rows that take no part. The cost follows the
         number of rows that change.
         """
-        change, self._precisions = precisions - self._precisions, precisions
+        change = precisions - self._precisions
+        self._precisions = precisions
         if not (change.any() and len(self._inner)):
             return
-        split, inner = self.head.shape[1], self._inner  # the lower triangle of I + F'D⁻¹F
+        split = self.head.shape[1]
+        inner = self._inner  # the lower triangle of I + F'D⁻¹F
         with self._resources.threaded_blas(len(inner)):
             for mask, update in ((change > 0, np.add), (change < 0, np.subtract)):
                 changed = np.flatnonzero(mask)
                 for part in spans(len(changed), max(len(inner), 256)):
                     self._resources.check()
-                    head, tail = (p.T.take(changed[part], 1).T for p in (self.head, self._tail))
-                    scales = np.sqrt(np.abs(change[changed[part], None]))
+                    rows = changed[part]
+                    head = self.head.T.take(rows, axis=1).T  # the factors lie by column
+                    tail = self._tail.T.take(rows, axis=1).T
+                    scales = np.sqrt(np.abs(change[rows, None]))
                     head *= scales
                     tail *= scales.astype(tail.dtype)
                     update(inner[:split, :split], head.T @ head, out=inner[:split, :split])
@@ -89,37 +101,45 @@ class Nystrom:
 
     def solve(self, right: Array) -> Array:
         """P⁻¹ @ right, for a matrix."""
-        head, tail, precisions = self.head, self._tail, self._precisions[:, None]
-        scaled, jobs = right * precisions, spans(len(right), 2048)
+        head = self.head
+        tail = self._tail
+        precisions = self._precisions[:, None]
+        scaled = right * precisions
+        blocks = spans(len(right), 2048)
 
         def project(rows: slice) -> Array:
-            return np.vstack([p[rows].T @ scaled[rows].astype(p.dtype) for p in (head, tail)])
+            on_head = head[rows].T @ scaled[rows].astype(head.dtype)
+            on_tail = tail[rows].T @ scaled[rows].astype(tail.dtype)
+            return np.vstack([on_head, on_tail])
 
         def expand(rows: slice) -> Array:
             return head[rows] @ first + tail[rows] @ rest.astype(tail.dtype)
 
-        projected = np.sum(self._resources.map(project, jobs), axis=0)
+        projected = np.sum(self._resources.map(project, blocks), axis=0)
         first, rest = np.split(self._root.T @ (self._root @ projected), [head.shape[1]])
-        return scaled - np.vstack(self._resources.map(expand, jobs)) * precisions
+        return scaled - np.vstack(self._resources.map(expand, blocks)) * precisions
 
     def _factor(self, block: Block, most: int, room: float) -> Array:
         """More columns of F, from what is left of K: as many as repay their cost in iterations."""
-        resources, unexplained, dtype = self._resources, self._unexplained, self.dtype
-        n_rows, most = len(unexplained), min(most, len(unexplained) // 4)
-        while most and most * (n_rows * dtype.itemsize + _BYTES_PER_INNER_ENTRY * most) > room:
-            most = most * 9 // 10
+        resources = self._resources
+        unexplained = self._unexplained
+        dtype = self.dtype
+        n_rows = len(unexplained)
+        most = sizes.preconditioner_rank(most, n_rows, dtype, room)
         # By column, so that the columns which are never filled take no memory.
         factor = resources.memory.empty((most, n_rows), dtype, "The preconditioner")
-        random, rank = np.random.default_rng(most), 0
+        random = np.random.default_rng(most)
+        rank = 0
 
         def extend(rows: slice) -> None:
             left = block(pivots, rows).astype(dtype, copy=False)
             left -= known @ factor[:rank, rows]
-            factor[rank : rank + len(pivots), rows] = added = whitener @ left
+            added = whitener @ left
+            factor[rank : rank + len(pivots), rows] = added
             unexplained[rows] -= np.einsum("ij,ij->j", added, added)
 
         while rank < most:
-            odds = unexplained * (unexplained > self._least) / self._ridge
+            odds = np.where(unexplained > self._least, unexplained, 0) / self._ridge
             condition = 1 + odds.sum() / (rank + _PIVOTS_AT_ONCE)  # about that of P⁻¹(K + D)
             if not odds.any() or rank**2 > _ITERATION_COST * n_rows * np.log(condition):
                 break
@@ -129,8 +149,10 @@ class Nystrom:
             kept, root = pivoted_factor(block(drawn, drawn) - known @ known.T, self._least)
             if not len(kept):
                 break
-            pivots, whitener = drawn[kept], np.linalg.inv(root).astype(dtype)
+            pivots = drawn[kept]
+            whitener = np.linalg.inv(root).astype(dtype)
             known = known[kept].astype(dtype)
-            resources.map(extend, spans(n_rows, 3 * tile_edge(resources)))
-            unexplained[drawn], rank = 0, rank + len(kept)
+            resources.map(extend, spans(n_rows, 3 * sizes.tile_edge(resources)))
+            unexplained[drawn] = 0
+            rank += len(kept)
         return factor[:rank].T

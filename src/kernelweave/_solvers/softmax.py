@@ -12,14 +12,18 @@ from scipy.special import entr
 
 from kernelweave._arrays import Array
 
-_LEAST_SHARPNESS, _MOST_SHARPNESS = 1e-3, 1e4  # for logits of unit spread
+_LEAST_SHARPNESS = 1e-3
+_MOST_SHARPNESS = 1e4  # for logits of unit spread
 # The likelihood ratio statistic that scores of noise reach, once they have chosen weights and c.
 _CHANCE = 9.0
 
 
 @dataclass
 class Softmax:
-    """`loss` is the mean log loss, and `errors` its gradient in each row's calibrated logits."""
+    """A fitted calibration.
+
+    `loss` is the mean log loss, and `errors` its gradient in each row's calibrated logits.
+    """
 
     sharpness: float
     offsets: Array
@@ -34,40 +38,51 @@ def fit_softmax(
     n_rows, n_classes = logits.shape
     if not n_rows:
         return Softmax(1.0, np.zeros(n_classes), 0.0, logits)
-    share, doubt = weights / weights.sum(), 2 / (n_rows + 2)
+    share = weights / weights.sum()
+    doubt = 2 / (n_rows + 2)
     prior = (np.bincount(codes, share, n_classes) + 0.1 / n_rows / n_classes) / (1 + 0.1 / n_rows)
     wanted = np.tile(doubt * prior, (n_rows, 1))
     wanted[np.arange(n_rows), codes] += 1 - doubt
 
     # Centred and of unit spread, the logits make the sharpness independent of the offsets.
-    means = share @ logits * with_offsets
+    means = share @ logits if with_offsets else np.zeros(n_classes)
     logits = logits - means
     logits -= logits.max(axis=1, keepdims=True)
-    if (spread := -share @ logits.mean(axis=1)) < 1e-12:
-        logits, spread = np.zeros_like(logits), 1.0
+    spread = -share @ logits.mean(axis=1)
+    if spread < 1e-12:
+        logits = np.zeros_like(logits)
+        spread = 1.0
     logits /= spread
     sharpest = np.clip(most * spread, _LEAST_SHARPNESS, _MOST_SHARPNESS)
     observed = np.append(share @ np.vecdot(wanted, logits), share @ wanted)
 
     def evaluate(x: Array) -> tuple[float, Array]:
+        """The loss and the probabilities."""
         scores = x[0] * logits + x[1:]
-        odds = np.exp(scores - (top := scores.max(axis=1, keepdims=True)))
+        top = scores.max(axis=1, keepdims=True)
+        odds = np.exp(scores - top)
         totals = odds.sum(axis=1, keepdims=True)
-        return float(share @ (np.log(totals) + top)[:, 0] - observed @ x), odds / totals
+        loss = share @ (np.log(totals) + top)[:, 0] - observed @ x
+        return float(loss), odds / totals
 
     # Newton's method, on the sharpness followed by the offsets.
-    x = np.append(min(1.0, sharpest), np.log(prior) * with_offsets)
+    first_offsets = np.log(prior) if with_offsets else np.zeros(n_classes)
+    x = np.append(min(1.0, sharpest), first_offsets)
     loss, probabilities = evaluate(x)
     for _ in range(60):
         step, gradient = _newton_step(logits, probabilities, share, observed, with_offsets)
-        if (bounded := np.clip(x[0] + step[0], _LEAST_SHARPNESS, sharpest)) != x[0] + step[0]:
+        bounded = np.clip(x[0] + step[0], _LEAST_SHARPNESS, sharpest)
+        if bounded != x[0] + step[0]:
             fixed = bounded - x[0]
-            step = _newton_step(logits, probabilities, share, observed, with_offsets, fixed)[0]
+            step, _ = _newton_step(logits, probabilities, share, observed, with_offsets, fixed)
         if -gradient @ step < 1e-14:
             break
-        while (tried := evaluate(x + step))[0] > loss + 1e-14:
+        new_loss, probabilities = evaluate(x + step)
+        while new_loss > loss + 1e-14:
             step /= 2
-        x, (loss, probabilities) = x + step, tried
+            new_loss, probabilities = evaluate(x + step)
+        x = x + step
+        loss = new_loss
     sharpness = float(x[0] / spread)
     return Softmax(sharpness, x[1:] - sharpness * means, loss, probabilities - wanted)
 
@@ -84,23 +99,30 @@ def _newton_step(
     means = np.vecdot(probabilities, logits)
     gradient = np.append(share @ means, share @ probabilities) - observed
     spread = probabilities * (logits - means[:, None])
-    slope, curvature = gradient[0], share @ np.vecdot(spread, logits)
+    slope = gradient[0]
+    curvature = share @ np.vecdot(spread, logits)
     solved = np.zeros((2, logits.shape[1]))
     if with_offsets:  # eliminated first; the ridge settles their common level
-        across, weighted = share @ spread, share[:, None] * probabilities
+        across = share @ spread
+        weighted = share[:, None] * probabilities
         hessian = np.diag(weighted.sum(axis=0) + 1e-10) - weighted.T @ probabilities
         solved = np.linalg.solve(hessian, np.column_stack([gradient[1:], across])).T
-        slope, curvature = slope - across @ solved[0], curvature - across @ solved[1]
+        slope -= across @ solved[0]
+        curvature -= across @ solved[1]
     first = -slope / max(curvature, 1e-12) if fixed is None else fixed
     return np.append(first, -solved[0] - first * solved[1]), gradient
 
 
 def effective_rows(weights: Array) -> float:
+    """Kish's effective sample size: how many equal rows would give as precise a mean."""
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 def credible_sharpness(fit: Softmax, codes: Array, weights: Array) -> float:
-    """Less than the fit's if it hardly beats the classes' shares alone, and otherwise infinite."""
+    """The most sharpness that the evidence supports.
+
+    It is below the fit's if that hardly beats the classes' shares alone, and otherwise infinite.
+    """
     prior_loss = entr(np.bincount(codes, weights / weights.sum())).sum()
     gain = prior_loss - fit.loss
     # The cap lets a model of few rows still count as good.
