@@ -1,9 +1,11 @@
 """Multiple kernel learning for multi-view data."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+from kernelweave import _exports
+
+__version__ = "0.2.0"  # TEMPORARY
 
 if TYPE_CHECKING:
     from kernelweave import inspection as inspection
@@ -34,41 +36,19 @@ if TYPE_CHECKING:
     from kernelweave._readers.read import read_data as read_data
     from kernelweave._readers.read import read_table as read_table
     from kernelweave._readers.roles.dataset import Dataset as Dataset
-    from kernelweave._runtime.devices import MissingDeviceError as MissingDeviceError
+    from kernelweave._runtime.devices.base import MissingDeviceError as MissingDeviceError
     from kernelweave._runtime.memory import MemoryBudgetError as MemoryBudgetError
 
-# Imported on first use, so that the command line answers --help without loading scikit-learn.
-_EXPORTS = {
-    "_data.join": ["join_views"],
-    "_estimators.clustering": ["MKLClustering"],
-    "_estimators.emkl": ["EMKLClassifier", "EMKLRegressor"],
-    "_estimators.fusion": ["KernelFusion"],
-    "_estimators.mkl": ["MKLClassifier", "MKLOneClass", "MKLRegressor"],
-    "_estimators.mkmed": ["MKMEDClassifier", "MVMEDClassifier"],
-    "_estimators.signature": ["Signature"],
-    "_estimators.survival": ["MKLSurvival"],
-    "_estimators.svm2k": ["SVM2KClassifier"],
-    "_evaluate": ["evaluate"],
-    "_evaluation.result": ["Evaluation"],
-    "_evaluation.scoreboard": ["Difference"],
-    "_io.model_file": ["ModelFileError", "load", "save"],
-    "_readers.formats.files": ["InputError"],
-    "_readers.gene_sets": ["read_gmt"],
-    "_readers.read": ["read_data", "read_table"],
-    "_readers.roles.dataset": ["Dataset"],
-    "_runtime.devices": ["MissingDeviceError"],
-    "_runtime.memory": ["MemoryBudgetError"],
-}
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+_HOMES = _exports.HOMES  # TEMPORARY
 _SUBMODULES = ("inspection", "kernels", "transforms", "weights")
-__all__ = [*_HOMES, *_SUBMODULES]
+__all__ = [*_exports.HOMES, *_SUBMODULES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _SUBMODULES:
         return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _exports.HOMES:
+        return _exports.exported(name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

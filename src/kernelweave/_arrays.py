@@ -18,6 +18,8 @@ _LARGEST_SCRATCH = 1 << 22
 
 
 class _Scratch(threading.local):
+    """Each thread's reusable buffers, by name."""
+
     def __init__(self) -> None:
         self.buffers: dict[str, Array] = {}
 
@@ -36,13 +38,14 @@ def scratch(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return np.empty(shape, dtype)
     buffer = _SCRATCH.buffers.get(name)
     if buffer is None or len(buffer) < size:
-        buffer = _SCRATCH.buffers[name] = np.empty(min(size * 9 // 8, _LARGEST_SCRATCH), np.uint8)
+        buffer = np.empty(min(size * 9 // 8, _LARGEST_SCRATCH), np.uint8)
+        _SCRATCH.buffers[name] = buffer
     return np.ndarray(shape, dtype, buffer)
 
 
 def is_sparse(table: object) -> TypeGuard[Sparse]:
-    """As scipy.sparse.issparse, whose abstract base class makes it slow on the common case."""
-    return type(table) is not np.ndarray and sparse.issparse(table)
+    """As scipy.sparse.issparse, in a form that type checkers follow."""
+    return sparse.issparse(table)
 
 
 def spans(size: int, step: int) -> list[slice]:
@@ -79,13 +82,13 @@ def per_entry(table: Table, by_column: Array) -> Array:
 
 
 def dense(table: Table) -> Array:
+    """The table as a NumPy array, which it may be already."""
     return table.toarray() if is_sparse(table) else table
 
 
 def all_finite(values: Array) -> bool:
-    if values.size <= _CHUNK_ELEMENTS:
-        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
-    return isfinite(values.min()) and isfinite(values.max())  # with no array of flags
+    """Whether there is no NaN and no infinity. It makes no array of flags as large as these."""
+    return values.size == 0 or (isfinite(values.min()) and isfinite(values.max()))
 
 
 def size_of(table: Table) -> int:
@@ -96,6 +99,7 @@ def size_of(table: Table) -> int:
 
 
 def squared_norms(table: Table) -> Array:
+    """The squared length of each row."""
     if is_sparse(table):
         return with_entries(table, table.data**2).sum(axis=1)
     return np.vecdot(table, table)

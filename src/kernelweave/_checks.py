@@ -3,15 +3,17 @@
 import warnings
 from collections.abc import Collection, Iterable, Sized
 from inspect import currentframe
-from itertools import islice, takewhile
+from itertools import islice
 from math import inf, isfinite
 from numbers import Integral, Real
 from traceback import walk_stack
 from typing import Any
 
 
-def check_choice(name: str, value: Any, options: Collection[Any]) -> None:
-    if not (value is None or isinstance(value, str)) or value not in options:
+def check_choice(name: str, value: object, options: Collection[object]) -> None:
+    """Refuse an argument that is not one of these strings, or None where that is an option."""
+    is_name = value is None or isinstance(value, str)
+    if not is_name or value not in options:
         raise ValueError(f"{name}={value!r} is not an option; use one of {listing(options, 20)}.")
 
 
@@ -24,6 +26,7 @@ def check_number(
     at_most: float = inf,
     whole: bool = False,
 ) -> None:
+    """Refuse an argument that is not a finite number within these limits."""
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if is_number and isfinite(value) and value > above and at_least <= value <= at_most:
         return
@@ -32,20 +35,35 @@ def check_number(
         f"{words} {limit:g}" for words, limit in limits.items() if isfinite(limit)
     )
     kind = "whole" if whole else "finite"
-    raise ValueError(f"{name} must be a {kind} number {stated}".rstrip() + f", not {value!r}.")
+    wanted = f"a {kind} number {stated}".rstrip()
+    raise ValueError(f"{name} must be {wanted}, not {value!r}.")
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """A count with its noun, such as "1 row" or "2,000 rows"."""
+    if count == 1:
+        return f"{count:,} {noun}"
+    return f"{count:,} {noun}s"
 
 
-def listing(items: Iterable[Any], most: int = 5) -> str:
+def listing(items: Iterable[object], most: int = 5) -> str:
     """The first few items, for an error message."""
-    shown = [getattr(item, "item", lambda item=item: item)() for item in islice(items, most + 1)]
-    return ", ".join(map(repr, shown[:most])) + (", ..." if len(shown) > most else "")
+    first = list(islice(items, most + 1))
+    text = ", ".join(_plain_repr(item) for item in first[:most])
+    if len(first) > most:
+        text += ", ..."
+    return text
+
+
+def _plain_repr(value: object) -> str:
+    """The repr of a value, without the name of its type if it is one of NumPy's scalars."""
+    if hasattr(value, "item"):
+        return repr(value.item())
+    return repr(value)
 
 
 def check_length(values: Sized, n_rows: int, name: str) -> None:
+    """Refuse an argument that does not have one entry for each row of X."""
     if len(values) != n_rows:
         raise ValueError(
             f"{name} has {len(values)} entries, but X has {n_rows} rows; the numbers of samples "
@@ -55,6 +73,9 @@ def check_length(values: Sized, n_rows: int, name: str) -> None:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's program, however deep within the package this is called."""
-    frames = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
-    depth = sum(1 for _ in takewhile(lambda module: module.startswith("kernelweave."), frames))
-    warnings.warn(message, category, stacklevel=depth + 1)
+    level = 1
+    for frame, _ in walk_stack(currentframe()):
+        if not frame.f_globals.get("__name__", "").startswith("kernelweave."):
+            break
+        level += 1
+    warnings.warn(message, category, stacklevel=level)

@@ -5,6 +5,7 @@ from types import ModuleType
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module, or say what needs it and which extra installs it."""
     try:
         return import_module(module)
     except ImportError:

@@ -286,11 +286,15 @@ def test_a_missing_gpu_stops_a_fit_but_not_a_prediction(built, advice, monkeypat
         model.fit(X, y)
 
 
-def test_a_gpus_budget_is_its_free_memory_under_max_memory(monkeypatch):
+def list_two_gpus(monkeypatch):
     answers = {"is_available": True, "device_count": 2, "current_device": 1}
     answers |= {"mem_get_info": (900, 5000), "memory_reserved": 300, "memory_allocated": 200}
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+
+
+def test_a_gpus_budget_is_its_free_memory_under_max_memory(monkeypatch):
+    list_two_gpus(monkeypatch)
     with pytest.raises(MemoryError, match=r"cuda:1 allows 700 bytes. Use device='cpu'"):
         Resources(device="cuda").device.memory.require(701, "This")
     with pytest.raises(MemoryError, match="max_memory allows 500 bytes"):
@@ -301,3 +305,27 @@ def test_a_gpus_budget_is_its_free_memory_under_max_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", Mock(side_effect=full))
     with pytest.raises(MemoryBudgetError, match=r"cuda:1 ran out of memory.*another GPU"):
         Resources(device="cuda")
+
+
+@pytest.mark.parametrize("failing", ["current_device", "mem_get_info"])
+def test_a_gpu_that_is_listed_but_busy_counts_as_missing(failing, monkeypatch):
+    list_two_gpus(monkeypatch)
+    busy = RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable\nMore text")
+    monkeypatch.setattr(torch.cuda, failing, Mock(side_effect=busy))
+    X, y = counts(30)
+    model = kw.MKLRegressor(kernels="rbf").fit(X, y)
+    expected = model.predict(X)
+    with pytest.warns(match="the CPU predicts"):
+        np.testing.assert_array_equal(model.set_params(device="cuda").predict(X), expected)
+    with pytest.raises(kw.MissingDeviceError, match=r"busy or unavailable\).*device='cpu'"):
+        model.fit(X, y)
+    assert Resources(device="cuda", on_cluster=True).device.is_host
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [("cpu", "cpu"), ("torch:cpu", "cpu"), ("cuda", "cuda:1"), ("cuda:0", "cuda:0")],
+)
+def test_a_device_has_the_name_that_pytorch_knows(given, name, monkeypatch):
+    list_two_gpus(monkeypatch)
+    assert Resources(device=given).device.name == name

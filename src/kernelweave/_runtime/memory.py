@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from numbers import Real
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -43,14 +43,16 @@ class MemoryBudgetError(MemoryError, ValueError):
 
 @dataclass
 class _Claim:
-    holder: weakref.ref[Any]
+    """Bytes that count against the budget for as long as their holder lives."""
+
+    holder: weakref.ref[object]
     size: int
 
 
 class Budget:
     """Counts the large arrays that are alive, so that each new one knows what is left."""
 
-    def __init__(self, max_memory: Any) -> None:
+    def __init__(self, max_memory: str | float) -> None:
         self._stated = _parse(max_memory)
         self._claims: list[_Claim] = []
         self._caches: list[weakref.WeakMethod[Callable[[], None]]] = []
@@ -59,41 +61,53 @@ class Budget:
 
     @cached_property
     def total(self) -> int:
+        """The bytes allowed in all: those stated, or else half of what the system has free."""
         return self._stated or max(available_memory() // 2, 1)
 
     @property
     def free(self) -> int:
+        """The bytes that nothing holds just now."""
         return self.total - self._held
 
     def within(self, room: int, owner: str) -> "Budget":
         """A separate budget for a device with this much room, under the same max_memory."""
-        budget = Budget(max(min(room, self._stated or room), 1))
-        budget._owner = None if budget.total == self._stated else owner
+        if self._stated is not None:
+            room = min(room, self._stated)
+        budget = Budget(max(room, 1))
+        if budget.total != self._stated:
+            budget._owner = owner
         return budget
 
     def narrow(self, size: float) -> None:
         """Keep to this size from now on. A device's own budget is not affected."""
-        self._stated = self.total = max(int(size), 1)
+        self.total = max(int(size), 1)
+        self._stated = self.total
 
     def allows(self, size: float) -> bool:
+        """Whether this many more bytes fit beside what is held."""
         if self._stated is None and self._held + size < _ALWAYS_AVAILABLE:
             return True
         return size <= self.free
 
     def could_hold(self, size: float) -> bool:
         """Whether the whole budget would do, whatever is held just now."""
-        return (self._stated is None and size < _ALWAYS_AVAILABLE) or size <= self.total
+        if self._stated is None and size < _ALWAYS_AVAILABLE:
+            return True
+        return size <= self.total
 
     def on_shortage(self, shed: Callable[[], None]) -> None:
         """Call this method, which drops what can be computed again, before any work is refused."""
         with self._lock:
-            self._caches = [*(one for one in self._caches if one()), weakref.WeakMethod(shed)]
+            alive = [cache for cache in self._caches if cache() is not None]
+            self._caches = [*alive, weakref.WeakMethod(shed)]
 
     def require(self, size: float, what: str, remedy: str = "use fewer rows or a low rank") -> None:
-        for cache in self._caches[::-1]:  # the latest are the smallest
+        """Make room for this many bytes by dropping caches, or raise a MemoryBudgetError."""
+        for cache in reversed(self._caches):  # the latest are the smallest
             if self.allows(size):
                 break
-            if (shed := cache()) is not None:
+            shed = cache()
+            if shed is not None:
                 shed()
         if not self.allows(size):
             way_out = "Use device='cpu'" if self._owner else "Raise max_memory"
@@ -139,12 +153,14 @@ def _megabytes(size: float) -> str:
     return f"{size / 1e6:,.1f} MB" if size >= 1e5 else f"{size:,.0f} bytes"
 
 
-def _parse(max_memory: Any) -> int | None:
+def _parse(max_memory: object) -> int | None:
+    """The bytes that `max_memory` states, or None for "auto"."""
     size = 0.0
     if isinstance(max_memory, str):
         if max_memory == "auto":
             return None
-        if match := re.fullmatch(r"(\d+\.?\d*) *([KMGT]I?|)B?", max_memory.strip().upper()):
+        match = re.fullmatch(r"(\d+\.?\d*) *([KMGT]I?|)B?", max_memory.strip().upper())
+        if match:
             size = float(match[1]) * _UNITS[match[2]]
     elif isinstance(max_memory, Real):
         size = float(max_memory)

@@ -1,79 +1,35 @@
 """What one call of fit or predict may use: threads, memory, a device and a progress bar."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 from joblib import cpu_count, effective_n_jobs
-from threadpoolctl import ThreadpoolController
 
 from kernelweave._checks import check_number
+from kernelweave._runtime import blas
 from kernelweave._runtime.devices import MissingDeviceError, open_device
 from kernelweave._runtime.memory import Budget
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_LARGE_MATRIX = 1000
+_LARGE_MATRIX = 1000  # rows
+
+_n_cores = cache(cpu_count)  # counting would add a sixth to the time of predicting a row
 
 
-class _SerialBlas:
-    """Holds BLAS at one thread while any fit runs; the last one to leave restores it.
+class Settings(NamedTuple):
+    """The estimator's arguments, from which a worker on a cluster makes its own resources."""
 
-    NumPy and SciPy each bring a BLAS whose idle threads spin, which slows our own threads down.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._original: list[int] = []
-
-    def enter(self) -> int:
-        """Return the number of threads that BLAS had, which joblib's workers lower."""
-        with self._lock:
-            if self._users == 0:
-                self._original = [library.num_threads for library in _blas_libraries()]
-                self._change_threads([1] * len(self._original))
-            self._users += 1
-            return max(self._original, default=1 << 10)
-
-    def leave(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._change_threads(self._original)
-
-    def _change_threads(self, counts: list[int]) -> None:
-        for library, count in zip(_blas_libraries(), counts, strict=True):
-            if library.num_threads != count:  # asking is much quicker than setting
-                _set_threads(library, count)
-
-    def set_threads(self, count: int) -> None:
-        for library in _blas_libraries():
-            _set_threads(library, count)
-
-    @property
-    def has_one_user(self) -> bool:
-        return self._users == 1
-
-
-def _set_threads(library: Any, count: int) -> None:
-    library.set_num_threads(count)
-    # Recent threadpoolctl ignores every other thread until the one that set a limit lets go.
-    if hasattr(library, "clear_controlling_thread"):
-        library.clear_controlling_thread()
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-_n_cores = cache(cpu_count)  # counting takes longer than predicting a row
-_BLAS = _SerialBlas()
+    n_jobs: int | None
+    max_memory: str | float
+    device: str
 
 
 class Resources:
@@ -82,12 +38,12 @@ class Resources:
     def __init__(
         self,
         n_jobs: int | None = -1,
-        max_memory: Any = "auto",
+        max_memory: str | float = "auto",
         verbose: int = 0,
-        device: Any = "cpu",
+        device: str = "cpu",
         on_cluster: bool = False,
     ) -> None:
-        if not (n_jobs is None or type(n_jobs) is int):
+        if n_jobs is not None:
             check_number("n_jobs", n_jobs, whole=True)
         if n_jobs == 0:
             raise ValueError("n_jobs=0 leaves no thread to work; use -1 for every core.")
@@ -98,18 +54,17 @@ class Resources:
             if not on_cluster:  # there only the workers need it, and `settings` tells them
                 raise
             self.device = open_device("cpu", self.memory)
-        self.settings, self._n_jobs = (n_jobs, max_memory, device), n_jobs
+        self.settings = Settings(n_jobs, max_memory, device)
         self._verbose = verbose
         self._cancelled = False
         self._mapping = False
         self._pool: ThreadPoolExecutor | None = None
-        self._bar: Any = None
+        self._bar: tqdm | None = None
 
     def __enter__(self) -> Self:
-        self._stack = stack = ExitStack()
-        self._blas_threads = _BLAS.enter()
-        try:
-            stack.callback(_BLAS.leave)
+        with ExitStack() as stack:
+            self._blas_threads = blas.SERIAL.enter()
+            stack.callback(blas.SERIAL.leave)
             self.device.n_threads = self.n_threads
             self.device.use(stack)
             if self._verbose:
@@ -117,13 +72,12 @@ class Resources:
 
                 bar_format = "{desc}{n:,} steps [{elapsed}{postfix}]"
                 self._bar = stack.enter_context(tqdm(bar_format=bar_format, miniters=0))
-        except BaseException:
-            stack.close()
-            raise
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        self._cancelled |= failure is not None
+        if failure is not None:
+            self._cancelled = True
         with self._stack:
             if self._pool is not None:
                 self._pool.shutdown()
@@ -132,11 +86,14 @@ class Resources:
 
     @cached_property
     def n_threads(self) -> int:
-        if self._n_jobs is None:
+        """The threads that `n_jobs` means here. A negative one keeps within BLAS's own limit."""
+        n_jobs = self.settings.n_jobs
+        if n_jobs is None:
             return effective_n_jobs(None)  # one, unless joblib's parallel_config says otherwise
-        if self._n_jobs > 0:
-            return self._n_jobs
-        return min(max(_n_cores() + 1 + self._n_jobs, 1), self._blas_threads)
+        if n_jobs > 0:
+            return n_jobs
+        wanted = max(_n_cores() + 1 + n_jobs, 1)
+        return int(min(wanted, self._blas_threads))
 
     @property
     def n_sharing(self) -> int:
@@ -146,7 +103,10 @@ class Resources:
     def map(
         self, function: Callable[[Item], Result], items: Sequence[Item], *, threads: bool = True
     ) -> list[Result]:
-        """Apply function to each item, in threads unless this call already runs in one."""
+        """Apply function to each item, in threads unless this call already runs in one.
+
+        A fit makes thousands of short calls, on each of which joblib would sleep for 10 ms.
+        """
 
         def checked(item: Item) -> Result:
             self.check()
@@ -167,10 +127,11 @@ class Resources:
                 self._cancelled = True
                 raise
 
-        if self._pool is None:  # some BLAS builds keep a limit for each thread
-            self._pool = ThreadPoolExecutor(self.n_threads - 1, "", _BLAS.set_threads, (1,))
+        if self._pool is None:
+            self._pool = _thread_pool(self.n_threads - 1, blas_threads=1)
         self._mapping = True
-        helpers = [self._pool.submit(work) for _ in range(min(self.n_threads, len(items)) - 1)]
+        n_helpers = min(self.n_threads, len(items)) - 1  # this thread works too
+        helpers = [self._pool.submit(work) for _ in range(n_helpers)]
         try:
             work()
             for helper in helpers:
@@ -178,22 +139,23 @@ class Resources:
         finally:
             self._cancelled = True
             wait(helpers)
-            self._cancelled = self._mapping = False
+            self._cancelled = False
+            self._mapping = False
         return [results[position] for position in range(len(items))]
 
     @contextmanager
     def threaded_blas(self, size: int) -> Iterator[None]:
         """Lend our threads to BLAS for one factorisation, if it is large enough to gain."""
-        lend = size >= _LARGE_MATRIX and not self._mapping and _BLAS.has_one_user
+        lend = size >= _LARGE_MATRIX and not self._mapping and blas.SERIAL.has_one_user
         if lend:
-            _BLAS.set_threads(self.n_threads)
+            blas.set_threads(self.n_threads)
         try:
             yield
         finally:
             if lend:
-                _BLAS.set_threads(1)
+                blas.set_threads(1)
 
-    def interruptibly(self, size: int, function: Callable[..., Result], *args: Any) -> Result:
+    def interruptibly(self, size: int, function: Callable[..., Result], *args: object) -> Result:
         """function(*args), for long work on matrices of this size that Ctrl-C must not wait for.
 
         LAPACK cannot be interrupted, so it runs in a thread that is left to end by itself. The
@@ -202,12 +164,12 @@ class Resources:
         if size < _LARGE_MATRIX or self._mapping:
             return function(*args)
         with self.threaded_blas(size):
-            threads = self.n_threads if _BLAS.has_one_user else 1
-            worker = ThreadPoolExecutor(1, "", _BLAS.set_threads, (threads,))
+            threads = self.n_threads if blas.SERIAL.has_one_user else 1
+            worker = _thread_pool(1, blas_threads=threads)
             try:
                 future = worker.submit(function, *args)
-                while not wait([future], 0.1).done:  # on Windows an endless wait ignores Ctrl-C
-                    pass
+                while not future.done():
+                    wait([future], timeout=0.1)  # on Windows an endless wait ignores Ctrl-C
             except BaseException:
                 self._cancelled = True
                 raise
@@ -225,10 +187,17 @@ class Resources:
         return self._bar is not None
 
     def announce(self, stage: str) -> None:
+        """Name the present stage on the progress bar."""
         if self._bar is not None:
             self._bar.set_description(stage)
 
     def advance(self, steps: int, gap: float) -> None:
+        """Count a solver's steps on the progress bar, and show its duality gap."""
         if self._bar is not None:
             self._bar.set_postfix_str(f"gap {gap:.1e}", refresh=False)
             self._bar.update(steps)
+
+
+def _thread_pool(n_threads: int, blas_threads: int) -> ThreadPoolExecutor:
+    """Threads that each set BLAS's limit, as some builds keep one for each thread."""
+    return ThreadPoolExecutor(n_threads, initializer=blas.set_threads, initargs=(blas_threads,))

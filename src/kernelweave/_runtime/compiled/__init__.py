@@ -5,10 +5,16 @@ Ctrl-C that is waiting there turns into a SystemError.
 """
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernelweave._runtime.compiled import cycles as cycles
+    from kernelweave._runtime.compiled import moves as moves
+    from kernelweave._runtime.compiled import pairs as pairs
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> ModuleType:
     if name.startswith("__"):
         raise AttributeError(name)
     return import_module(f"{__name__}.{name}")

@@ -46,38 +46,65 @@ def move(
     """
     # Reading every array before the first branch spares numba's counting of references.
     w = min(abs(3 - v), coef.shape[1] - 1)  # the other view, where there are two
-    total, lower, upper, barrier = coef[t, 0], terms[LOWER, t], terms[UPPER, t], terms[BARRIER, t]
-    label, reach = limits[t, LABEL], limits[t, REACH]
-    at_u, at_v, at_w = coef[t, u], coef[t, v], coef[t, w]
-    below_u, above_u = limits[t, 2 * u] - at_u, at_u - limits[t, 2 * u + 1]
-    below_v, above_v = limits[t, 2 * v] - at_v, at_v - limits[t, 2 * v + 1]
-    below_w, above_w = limits[t, 2 * w] - at_w, at_w - limits[t, 2 * w + 1]
+    total = coef[t, 0]
+    lower = terms[LOWER, t]
+    upper = terms[UPPER, t]
+    barrier = terms[BARRIER, t]
+    label = limits[t, LABEL]
+    reach = limits[t, REACH]
+    at_u = coef[t, u]
+    at_v = coef[t, v]
+    at_w = coef[t, w]
+    # How far each coefficient lies below its box, and above it.
+    below_u = limits[t, 2 * u] - at_u
+    above_u = at_u - limits[t, 2 * u + 1]
+    below_v = limits[t, 2 * v] - at_v
+    above_v = at_v - limits[t, 2 * v + 1]
+    below_w = limits[t, 2 * w] - at_w
+    above_w = at_w - limits[t, 2 * w + 1]
 
     tiny = _ROUNDING * (abs(at_u) + abs(at_v))
-    if u:
-        rising, falling, level = max(above_v, below_u), max(below_v, above_u), 0.0
-    else:
-        rising, falling, level = above_v, below_v, max(below_w, above_w, 0.0)
+    if u == 0:
+        rising = above_v
+        falling = below_v
+        level = max(below_w, above_w, 0.0)
         tiny += _ROUNDING * abs(at_w)
+    else:
+        rising = max(above_v, below_u)
+        falling = max(below_v, above_u)
+        level = 0.0
     along, ahead = _one_way(rising, falling, level, reach, epsilon, tiny)
     back, behind = _one_way(falling, rising, level, reach, epsilon, tiny)
-    if not u:  # the sum changes too
-        slope = label - (barrier / (lower + upper - total) if barrier else 0.0)
-        along, back = along + slope, back - slope
-        # A barrier's pole is the bound that is not 0, and must not be reached.
-        ahead = min(ahead, (upper - total) * (0.999 if barrier and upper else 1.0))
-        behind = min(behind, (total - lower) * (0.999 if barrier and lower else 1.0))
-    tiny /= 4
-    return along if ahead > tiny else -BLOCKED, back if behind > tiny else -BLOCKED, ahead, behind
+    if u == 0:  # the sum changes too
+        slope = label
+        room_above = upper - total
+        room_below = total - lower
+        if barrier != 0:
+            slope -= barrier / (lower + upper - total)
+            # Its pole is the bound that is not 0, and must not be reached.
+            if upper != 0:
+                room_above *= 0.999
+            if lower != 0:
+                room_below *= 0.999
+        along += slope
+        back -= slope
+        ahead = min(ahead, room_above)
+        behind = min(behind, room_below)
+    if ahead <= tiny / 4:
+        along = -BLOCKED
+    if behind <= tiny / 4:
+        back = -BLOCKED
+    return along, back, ahead, behind
 
 
 @compiled
 def fill_offsets(
     out: Array, terms: Array, limits: Array, epsilon: float, coef: Array, edges: Array
 ) -> None:
-    """`out` is (n_edges, 2, n_rows): the offsets along each edge and back."""
+    """Fill `out`, (n_edges, 2, n_rows), with the offsets along each edge and back."""
     for e in range(len(edges)):
-        u, v = edges[e, 0], edges[e, 1]
+        u = edges[e, 0]
+        v = edges[e, 1]
         for t in range(len(coef)):
             out[e, 0, t], out[e, 1, t], _, _ = move(terms, limits, epsilon, coef, t, u, v)
 
@@ -99,15 +126,20 @@ def shift(coef: Array, t: int, u: int, v: int, step: float) -> None:
 
 @compiled
 def _share_before(wall: float, at: float, rate: float, tiny: float) -> float:
+    """The share of a push by `rate` that takes a value from `at` to a wall; 1 if it never will."""
     ahead = wall - at if rate > 0 else at - wall
-    return max(ahead, 0.0) / abs(rate) if abs(rate) > tiny and ahead >= -tiny else 1.0
+    if abs(rate) > tiny and ahead >= -tiny:
+        return max(ahead, 0.0) / abs(rate)
+    return 1.0
 
 
 @compiled
 def shorten(terms: Array, limits: Array, coef: Array, push: Array) -> None:
     """Scale each row of `push`, (n_views, n_rows), to stop at its first bound or end of a box."""
     for t in range(len(coef)):
-        rate, tiny, reach = 0.0, 0.0, limits[t, REACH]
+        reach = limits[t, REACH]
+        rate = 0.0
+        tiny = 0.0
         for v in range(len(push)):
             rate += push[v, t]
             tiny += _ROUNDING * (abs(coef[t, v + 1]) + abs(push[v, t]))
@@ -116,7 +148,8 @@ def shorten(terms: Array, limits: Array, coef: Array, push: Array) -> None:
         if terms[BARRIER, t] > 0 and bound != 0 and rate != 0:  # halfway to a pole, at most
             share = min(max(abs(bound - coef[t, 0]) / 2 - tiny, 0.0) / abs(rate), 1.0)
         for v in range(len(push)):
-            low, high = limits[t, 2 * v + 2], limits[t, 2 * v + 3]
+            low = limits[t, 2 * v + 2]
+            high = limits[t, 2 * v + 3]
             for wall in (low - reach, low, high, high + reach):
                 share = min(share, _share_before(wall, coef[t, v + 1], push[v, t], tiny))
         for v in range(len(push)):

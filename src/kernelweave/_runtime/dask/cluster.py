@@ -1,11 +1,11 @@
 """Shards as futures on the active client."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -33,7 +33,8 @@ class Cluster:
                 "A fit on Dask input runs on a cluster, and no client is active. Start one with "
                 "distributed.Client(), or pass X.compute() if the rows fit in memory."
             ) from None
-        self._allowance = worker.Allowance(uuid4().hex, *resources.settings)
+        n_jobs, max_memory, device = resources.settings
+        self._allowance = worker.Allowance(uuid4().hex, n_jobs, max_memory, device)
         self._futures = WeakSet[Future]()
         self._held: list[Future] = []
 
@@ -55,9 +56,9 @@ class Cluster:
         self._held = self._start(graph, results)
         graph.tasks = {future.key: future for future in self._held}
 
-    def shards(self, graph: Graph, parts: list[TaskRef], sizes: list[int]) -> "DaskShards[Any]":
+    def shards(self, graph: Graph, parts: list[TaskRef], sizes: list[int]) -> "DaskShards[Part]":
         """Start making the parts, and release the results of `hold`, which only they need."""
-        shards = DaskShards[Any](self, self._start(graph, parts), sizes)
+        shards = DaskShards[Part](self, self._start(graph, parts), sizes)
         for future in self._held:
             future.release()
         return shards
@@ -67,7 +68,7 @@ class Cluster:
         self._futures.update(futures)
         return futures
 
-    def job(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future:
+    def job(self, function: Callable[..., object], arguments: tuple[object, ...]) -> Future:
         """Send a function and its arguments as a task: scattered data is lost with its worker."""
         pickled = cloudpickle.dumps((self._allowance, function, arguments))
         # The landmarks' whiteners alone pass the size at which Dask advises against this.
@@ -77,12 +78,12 @@ class Cluster:
     def map(
         self,
         name: str,
-        function: Callable[..., Any],
-        *items: list[Any],
+        function: Callable[..., object],
+        *items: Sequence[object],
         home: str | None = None,
-        **options: Any,
+        **options: object,
     ) -> list[Future]:
-        """The tasks run on the worker `home`, if it still lives."""
+        """Start a task for each item. They run on the worker `home`, if it still lives."""
         if home is not None:
             options |= {"workers": [home], "allow_other_workers": True}
         key = f"kernelweave-{name}"
@@ -91,6 +92,7 @@ class Cluster:
         return futures
 
     def sum(self, terms: list[Future], home: str | None = None) -> Future:
+        """Start adding up these results, a few at a time."""
         while len(terms) > 1:
             batches = [terms[start : start + _FAN_IN] for start in range(0, len(terms), _FAN_IN)]
             # Sums go first, so that terms do not pile up.
@@ -108,7 +110,10 @@ def _is_task() -> bool:
 
 @dataclass
 class DaskShards(Shards[Part]):
-    """`sizes` holds the parts' numbers of rows, and `makers` the job that made each."""
+    """Parts that lie on the workers of a cluster.
+
+    `sizes` holds the parts' numbers of rows, and `makers` the job that made each.
+    """
 
     cluster: Cluster
     parts: list[Future]
@@ -118,22 +123,28 @@ class DaskShards(Shards[Part]):
     def __post_init__(self) -> None:
         self.n_rows = sum(self.sizes)
 
-    def derive(self, make: Callable[..., Made], *arguments: Any) -> "DaskShards[Made]":
-        cluster, made, makers = self.cluster, dict[int, Future](), dict[int, Future]()
+    def derive(self, make: Callable[..., Made], *arguments: object) -> "DaskShards[Made]":
+        cluster = self.cluster
+        made: dict[int, Future] = {}
+        makers: dict[int, Future] = {}
         job = cluster.job(make, arguments)
         for home, held in self._homes(balanced=True).items():
             # Dask drops spare copies of a result, which would then travel again for each pass.
-            makers |= dict.fromkeys(held, cluster.map("copy", copy, [job], home=home)[0])
-            parts, jobs = [self.parts[k] for k in held], [makers[k] for k in held]
+            own_job = cluster.map("copy", copy, [job], home=home)[0]
+            makers.update(dict.fromkeys(held, own_job))
+            parts = [self.parts[k] for k in held]
+            jobs = [own_job] * len(held)
             futures = cluster.map(make.__name__, worker.derive, parts, jobs, home=home)
             made.update(zip(held, futures, strict=True))
         return DaskShards(cluster, [made[k] for k in sorted(made)], self.sizes, makers)
 
-    def total(self, term: Callable[..., Made], *arguments: Any) -> Made:
-        cluster, sums = self.cluster, []
+    def total(self, term: Callable[..., Made], *arguments: object) -> Made:
+        cluster = self.cluster
+        sums = []
         job = cluster.job(term, arguments)
         for home, held in self._homes(balanced=False).items():
-            parts, makers = [self.parts[k] for k in held], [self.makers.get(k) for k in held]
+            parts = [self.parts[k] for k in held]
+            makers = [self.makers.get(k) for k in held]
             terms = cluster.map(term.__name__, worker.term, parts, makers, home=home, job=job)
             sums.append(cluster.sum(terms, home))
             del terms  # or they would outlive their sum
@@ -151,12 +162,14 @@ class DaskShards(Shards[Part]):
         """
         client = self.cluster.client
         wait(self.parts)
-        holders, threads = client.who_has(self.parts), client.nthreads() if balanced else {}
-        fair = self.n_rows / max(sum(threads.values()), 1)
-        homes, loads = dict[str | None, list[int]](), Counter[str | None]()
+        holders = client.who_has(self.parts)
+        threads = client.nthreads() if balanced else {}
+        rows_per_thread = self.n_rows / max(sum(threads.values()), 1)
+        homes: dict[str | None, list[int]] = {}
+        loads: Counter[str | None] = Counter()
         for k, (part, size) in enumerate(zip(self.parts, self.sizes, strict=True)):
             home = min(holders.get(part.key, ()), key=loads.__getitem__, default=None)
-            if home in threads and loads[home] + size / 2 > fair * threads[home]:
+            if home in threads and loads[home] + size / 2 > rows_per_thread * threads[home]:
                 home = min(threads, key=lambda name: (loads[name] / threads[name], name != home))
             homes.setdefault(home, []).append(k)
             loads[home] += size

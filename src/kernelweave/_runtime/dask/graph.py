@@ -1,8 +1,8 @@
 """Tasks on partitions. `dask.delayed` would take time that grows with their number squared."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import dask.array as da
@@ -10,18 +10,24 @@ from dask.base import collections_to_expr
 from dask.delayed import Delayed
 from dask.task_spec import List, Task, TaskRef
 
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame
+    from distributed import Client
+
 
 class Graph:
-    """Its results come from `client`, or else from the active scheduler."""
+    """Tasks, gathered one by one. They run on `client`, or else on the active scheduler."""
 
-    def __init__(self, client: Any = None) -> None:
-        self.tasks: dict[Any, Any] = {}
-        self._client, self._token = client, uuid4().hex
+    def __init__(self, client: "Client | None" = None) -> None:
+        self.tasks: dict[Hashable, object] = {}
+        self._client = client
+        self._token = uuid4().hex
 
     def pieces(self, tables: dict[str, Any]) -> dict[str, list[TaskRef]]:
         """The partitions of these Dask arrays and frames, each with all of its columns."""
         frames = {name: data for name, data in tables.items() if hasattr(data, "divisions")}
-        tables = tables | dict(zip(frames, _simplified(list(frames.values())), strict=True))
+        simplified = _simplified(list(frames.values()))
+        tables = tables | dict(zip(frames, simplified, strict=True))
         return {name: self._pieces(data, name) for name, data in tables.items()}
 
     def _pieces(self, data: Any, name: str) -> list[TaskRef]:
@@ -35,19 +41,20 @@ class Graph:
         self.tasks.update(pieces[0].dask)
         return [TaskRef(piece.key) for piece in pieces]
 
-    def add(self, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+    def add(self, function: Callable[..., object], *arguments: object) -> TaskRef:
+        """Add the task function(*arguments), and return what stands for its result."""
         key = f"kernelweave-{function.__name__.strip('_')}-{self._token}", len(self.tasks)
         self.tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
     def compute(self, results: list[TaskRef]) -> list[Any]:
-        """Small results."""
+        """Run the tasks behind these results, which must be small, and fetch them."""
         key = f"kernelweave-results-{uuid4().hex}"
         gathered = Delayed(key, self.tasks | {key: Task(key, list, List(*results))})
         return gathered.compute(scheduler=self._client)
 
 
-def _simplified(frames: list[Any]) -> list[Any]:
+def _simplified(frames: "list[DataFrame]") -> "list[DataFrame]":
     """The same frames, reading only the columns that any of them needs.
 
     Optimised one by one, X and y would each run a shuffle that they share, in its own order. So
@@ -59,7 +66,8 @@ def _simplified(frames: list[Any]) -> list[Any]:
 
     given = collections_to_expr(frames)
     simple = given.simplify()
-    before, after = (Counter(type(step).__name__ for step in e.walk()) for e in (given, simple))
+    before = Counter(type(step).__name__ for step in given.walk())
+    after = Counter(type(step).__name__ for step in simple.walk())
     if any(after[kind] > count for kind, count in before.items() if kind != "Projection"):
         return frames
     return [get_collection_type(step._meta)(step) for step in simple.operands]

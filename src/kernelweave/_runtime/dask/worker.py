@@ -2,12 +2,11 @@
 
 import operator
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from sys import getsizeof
-from typing import Any
 from weakref import WeakValueDictionary
 
 import cloudpickle
@@ -16,9 +15,11 @@ from distributed import get_worker
 
 from kernelweave._runtime.limits import available_memory
 from kernelweave._runtime.resources import Resources
+from kernelweave._runtime.shards import Made
 
 # Shares of a worker's memory limit. Dask starts to spill at 0.6.
-_FILLED_SHARE, _LEAST_SHARE = 0.5, 0.1
+_FILLED_SHARE = 0.5
+_LEAST_SHARE = 0.1
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Allowance:
 
     token: str
     n_jobs: int | None
-    max_memory: Any
+    max_memory: str | float
     device: str
 
 
@@ -37,19 +38,26 @@ class _WorkerBudget:
     """
 
     def __init__(self, allowance: Allowance) -> None:
-        worker, max_memory = get_worker(), allowance.max_memory
-        self._shared = Resources(1, max_memory, 0, allowance.device)
-        if max_memory == "auto" and (limit := worker.memory_manager.memory_limit):
+        worker = get_worker()
+        self._shared = Resources(1, allowance.max_memory, device=allowance.device)
+        limit = worker.memory_manager.memory_limit
+        if allowance.max_memory == "auto" and limit:
             room = _FILLED_SHARE * limit - psutil.Process().memory_info().rss
-            self._shared.memory.narrow(min(max(room, _LEAST_SHARE * limit), available_memory() / 2))
-        wanted, most = allowance.n_jobs or 1, worker.state.nthreads
-        self._n_threads = min(wanted, most) if wanted > 0 else max(most + 1 + wanted, 1)
+            room = max(room, _LEAST_SHARE * limit)
+            self._shared.memory.narrow(min(room, available_memory() / 2))
+        n_jobs = allowance.n_jobs or 1
+        if n_jobs > 0:
+            self._n_threads = min(n_jobs, worker.state.nthreads)
+        else:
+            self._n_threads = max(worker.state.nthreads + 1 + n_jobs, 1)
         self._lock = threading.Lock()
 
     @contextmanager
     def turn(self) -> Iterator[Resources]:
+        """Wait until no other partition is at work, and give this one the resources."""
         resources = Resources(self._n_threads)
-        resources.memory, resources.device = self._shared.memory, self._shared.device
+        resources.memory = self._shared.memory
+        resources.device = self._shared.device
         with self._lock, resources:
             yield resources
 
@@ -62,7 +70,10 @@ _BUDGETS_LOCK = threading.Lock()
 def _budget(allowance: Allowance) -> _WorkerBudget:
     key = allowance.token, get_worker().address  # several workers may share a process
     with _BUDGETS_LOCK:
-        budget = _BUDGETS[key] = _BUDGETS.get(key) or _WorkerBudget(allowance)
+        budget = _BUDGETS.get(key)
+        if budget is None:
+            budget = _WorkerBudget(allowance)
+            _BUDGETS[key] = budget
     return budget
 
 
@@ -76,36 +87,44 @@ class Call:
     def __sizeof__(self) -> int:
         return self._size
 
-    def __call__(self, part: Any, resources: Resources) -> Any:
+    def __call__(self, part: object, resources: Resources) -> object:
         return self._function(part, resources, *self._arguments)
 
 
 class Cached:
     """Something made from a shard. Only the shard is moved or spilled; the rest is made again."""
 
-    def __init__(self, shard: Any, made: Any = None, budget: _WorkerBudget | None = None) -> None:
-        self._shard, self._made, self._budget = shard, made, budget
+    def __init__(
+        self, shard: object, made: object = None, budget: _WorkerBudget | None = None
+    ) -> None:
+        self._shard = shard
+        self._made = made
+        self._budget = budget
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any]]:
+    def __reduce__(self) -> tuple[type["Cached"], tuple[object]]:
         return Cached, (self._shard,)
 
     def __sizeof__(self) -> int:
         return getsizeof(self._shard) + getsizeof(self._made)
 
-    def on(self, budget: _WorkerBudget, make: Call, resources: Resources) -> Any:
+    def on(self, budget: _WorkerBudget, make: Call, resources: Resources) -> object:
+        """What was made, made again if it belongs to another worker or was spilled."""
         if self._budget is not budget:
-            self._made, self._budget = make(self._shard, resources), budget
+            self._made = make(self._shard, resources)
+            self._budget = budget
         return self._made
 
 
-def derive(shard: Any, job: Call) -> Any:
+def derive(shard: object, job: Call) -> object:
+    """The task that makes a new part: another shard, or something that stays with this one."""
     budget = _budget(job.allowance)
     with budget.turn() as resources:
         made = job(shard, resources)
     return made if type(made) is type(shard) else Cached(shard, made, budget)
 
 
-def term(part: Any, make: Call | None, job: Call) -> Any:
+def term(part: object, make: Call | None, job: Call) -> object:
+    """The task that gives one part's term of a total. `make` is the job that made the part."""
     budget = _budget(job.allowance)
     with budget.turn() as resources:
         if isinstance(part, Cached):
@@ -114,5 +133,6 @@ def term(part: Any, make: Call | None, job: Call) -> Any:
         return job(part, resources)
 
 
-def add(terms: list[Any]) -> Any:
+def add(terms: list[Made]) -> Made:
+    """The task that sums some terms."""
     return reduce(operator.add, terms)
