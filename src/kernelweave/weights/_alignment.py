@@ -1,7 +1,6 @@
 """Weights, and products of kernels, chosen by their centred alignment with the labels."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
@@ -55,14 +54,18 @@ class Alignment(Weighting):
             return rows @ rows.T
 
         sums = sum_over_pairs(problem, moments)
-        scales = reciprocal(np.sqrt(sums.diagonal()[:-1])) * problem.varying
-        overlaps, fits = sums[:-1, :-1] * scales * scales[:, None], sums[-1, :-1] * scales
+        lengths = np.sqrt(sums.diagonal()[:-1])
+        scales = np.where(problem.varying, reciprocal(lengths), 0)
+        overlaps = sums[:-1, :-1] * scales * scales[:, None]
+        fits = sums[-1, :-1] * scales
+        # Through a square root of M, this is non-negative least squares.
         values, vectors = np.linalg.eigh(overlaps)
         kept = values > 1e-13 * values[-1]
         if not kept.any():
             return summing_to_one(scales)
-        roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-        mix = nnls((vectors * roots).T, fits @ vectors / roots, maxiter=100 * len(fits))[0]
+        roots = np.sqrt(values[kept])
+        vectors = vectors[:, kept]
+        mix, _ = nnls((vectors * roots).T, fits @ vectors / roots, maxiter=100 * len(fits))
         return summing_to_one(mix * scales)
 
 
@@ -80,7 +83,8 @@ def sum_over_pairs(problem: Problem, term: Callable[[Array, Array, Array], Array
     def on_tile(stack: Array, rows: slice, columns: slice) -> Array:
         centred = stack - means[:, rows, None]
         centred -= means[:, None, columns]
-        ideal, mass = targets[rows] @ targets[columns].T, np.outer(share[rows], share[columns])
+        ideal = targets[rows] @ targets[columns].T
+        mass = np.outer(share[rows], share[columns])
         return term(centred.reshape(len(stack), -1), ideal.ravel(), mass.ravel())
 
     return problem.gram.total(on_tile)
@@ -115,15 +119,20 @@ class Nonlinear(Weighting):
     required_labels = "targets"
     adds_products = True
 
-    def __init__(self, degree: int = 2, weights: Any = "auto") -> None:
+    def __init__(self, degree: int = 2, weights: str | Weighting = "auto") -> None:
         self.degree = degree
         self.weights = weights
+
+    @property
+    def _inner(self) -> Weighting:
+        assert isinstance(self.weights, Weighting), "A fit resolves a name before it starts."
+        return self.weights
 
     def check_parameters(self, n_units: int) -> None:
         check_number("Nonlinear's degree", self.degree, at_least=1, at_most=10, whole=True)
 
     def tightest_tol(self) -> float:
-        return self.weights.tightest_tol()
+        return self._inner.tightest_tol()
 
     def choose_products(self, problem: Problem) -> tuple[list[list[int]], Weighting]:
         """Choose the best products of a base kernel with one of the highest degree so far.
@@ -145,8 +154,11 @@ class Nonlinear(Weighting):
         highest = [k for k, part in enumerate(parts) if len(part) == len(parts[-1])]
 
         def moments(kernels: Array, ideal: Array, mass: Array) -> Array:
-            left, right = kernels[highest], kernels[:n_bases]
-            return np.stack([(left * (ideal * mass)) @ right.T, (left**2 * mass) @ (right**2).T])
+            left = kernels[highest]
+            right = kernels[:n_bases]
+            fits = (left * (ideal * mass)) @ right.T
+            sizes = (left**2 * mass) @ (right**2).T
+            return np.stack([fits, sizes])
 
         fits, sizes = sum_over_pairs(problem, moments)
         order = np.argsort(-fits * reciprocal(np.sqrt(sizes)), axis=None, kind="stable")
@@ -155,6 +167,6 @@ class Nonlinear(Weighting):
             chosen.add(tuple(sorted([*parts[highest[left]], int(right)])))
             if len(chosen) == _MOST_PRODUCTS:
                 break
-        self.weights.check_parameters(len(parts) + len(chosen))
-        successor = Nonlinear(self.degree - 1, self.weights) if self.degree > 2 else self.weights
+        self._inner.check_parameters(len(parts) + len(chosen))
+        successor = Nonlinear(self.degree - 1, self.weights) if self.degree > 2 else self._inner
         return [list(product) for product in sorted(chosen)], successor

@@ -13,7 +13,9 @@ _NEIGHBOUR_SHARE = 0.1
 _STANDARD_ERRORS = 4.0  # by which an alignment must exceed that of independent views
 _FEWEST_ROWS = 6
 _LEAST_EIGENVALUE = 0.01  # clusters that are better separated than this count alike
-_NOISE_DRAWS, _WIDEST_NOISE, _NOISE_MARGIN = 3, 200, 0.1
+_NOISE_DRAWS = 3
+_WIDEST_NOISE = 200
+_NOISE_MARGIN = 0.1
 
 
 class Consensus(Weighting):
@@ -65,21 +67,24 @@ class Consensus(Weighting):
 
 
 def consensus_weights(distances: Iterable[Array], present: Array, widths: Array) -> Array:
-    """From each view's (n, n) distances, a mask of the rows that have it, and its width."""
+    """The views' weights, from each one's (n, n) distances, mask of present rows, and width."""
     if len(present) == 1:
         return np.ones(1)
     graphs = [_graph(one[has][:, has]) for one, has in zip(distances, present, strict=True)]
-    centred = list(map(_u_centred, graphs, present))
+    centred = [_u_centred(graph, has) for graph, has in zip(graphs, present, strict=True)]
     agreement = np.zeros(len(graphs))
     for a, b in combinations(range(len(graphs)), 2):
         agreement[[a, b]] += _significant_alignment(centred[a], centred[b], present[a] & present[b])
     if agreement.any():
         return summing_to_one(agreement)
-    return summing_to_one(np.array(list(map(_own_structure, graphs, widths))))
+    structure = [_own_structure(graph, width) for graph, width in zip(graphs, widths, strict=True)]
+    return summing_to_one(np.array(structure))
 
 
 def _graph(distances: Array) -> Array:
-    if (n := len(distances)) < _FEWEST_ROWS:
+    """The symmetric graph that links each row to its nearest rows."""
+    n = len(distances)
+    if n < _FEWEST_ROWS:
         return np.zeros((n, n), np.float32)
     count = max(neighbour_count(n), int(_NEIGHBOUR_SHARE * n))
     links = nearest(distances, count).astype(np.float32)
@@ -87,11 +92,12 @@ def _graph(distances: Array) -> Array:
 
 
 def _u_centred(graph: Array, present: Array) -> Array:
-    """Centred so that inner products of independent graphs have mean 0 (Székely and Rizzo 2014).
+    """The graph, centred so that inner products of independent graphs have mean 0.
 
-    Rows that lack the view are zeros.
+    This is the U-centring of Székely and Rizzo (2014). Rows that lack the view are zeros.
     """
-    out, n = np.zeros((len(present), len(present)), np.float32), len(graph)
+    out = np.zeros((len(present), len(present)), np.float32)
+    n = len(graph)
     if n >= _FEWEST_ROWS:
         sums = graph.sum(axis=1, dtype=np.float64)
         means = (sums - sums.sum() / (2 * (n - 1))) / (n - 2)
@@ -102,14 +108,18 @@ def _u_centred(graph: Array, present: Array) -> Array:
 
 def _significant_alignment(first: Array, second: Array, shared: Array) -> float:
     """The cosine between two centred graphs on the rows that they share, or 0 if it is chance."""
-    if (n := int(shared.sum())) < _FEWEST_ROWS:
+    n = int(shared.sum())
+    if n < _FEWEST_ROWS:
         return 0.0
     if not shared.all():
-        first, second = first[shared][:, shared], second[shared][:, shared]
-    if (size := np.linalg.norm(first) * np.linalg.norm(second)) < 1e-3:
+        first = first[shared][:, shared]
+        second = second[shared][:, shared]
+    size = np.linalg.norm(first) * np.linalg.norm(second)
+    if size < 1e-3:
         return 0.0
     alignment = float(np.vdot(first, second) / size)
-    return alignment * (alignment > _STANDARD_ERRORS * np.sqrt(2 / (n * (n - 3))))
+    standard_error = np.sqrt(2 / (n * (n - 3)))
+    return alignment if alignment > _STANDARD_ERRORS * standard_error else 0.0
 
 
 def _own_structure(graph: Array, width: float) -> float:
@@ -121,7 +131,8 @@ def _own_structure(graph: Array, width: float) -> float:
         return 0.0
     shape = _NOISE_DRAWS, len(graph), int(min(width, _WIDEST_NOISE))
     draws = np.random.default_rng(0).uniform(-1, 1, shape)
-    noise = np.min([_log_spectrum(_graph(kernel_distances(x @ x.T))) for x in draws], axis=0)
+    spectra = [_log_spectrum(_graph(kernel_distances(draw @ draw.T))) for draw in draws]
+    noise = np.min(spectra, axis=0)
     own = _log_spectrum(graph)
     return max((noise - own).max() - _NOISE_MARGIN, 0) * np.diff(own).max()
 

@@ -13,7 +13,7 @@ from kernelweave.weights._base import Problem
 
 @dataclass
 class ScaledTargets:
-    """`values` are centred, and divided by their `spread`. `share` has the rows' weights."""
+    """The targets as `values`, centred and divided by their `spread`, and each row's `share`."""
 
     values: Array
     spread: float
@@ -43,8 +43,9 @@ Cost = Callable[[Array], Quadratic]  # in nats, given W with W'W the inverse cov
 
 
 def negative_log_likelihood(problem: Problem, targets: ScaledTargets) -> Cost:
-    """Twice that of one column of targets, on average, at the most likely scale."""
-    size, resources = len(targets.values), problem.gram.resources
+    """Twice the mean negative log likelihood of a column of targets, at the most likely scale."""
+    size = len(targets.values)
+    resources = problem.gram.resources
 
     def cost(root: Array) -> Quadratic:
         white = root @ targets.values
@@ -52,7 +53,8 @@ def negative_log_likelihood(problem: Problem, targets: ScaledTargets) -> Cost:
         volume = -2 * np.log(root.diagonal(), dtype=np.float64).sum()
 
         def gradient() -> Array:
-            solved, out = root.T @ white, inverse_from_root(root, resources)
+            solved = root.T @ white
+            out = inverse_from_root(root, resources)
             out -= np.dot(precision * solved, solved.T)
             return out
 
@@ -68,10 +70,12 @@ def held_out_cost(problem: Problem, targets: ScaledTargets) -> Cost:
     With P the inverse covariance and A = P @ targets, the residuals of a group g that is left out
     are (P_gg)⁻¹ A_g. Without groups, each row is a group of its own.
     """
-    batches, resources = _by_size(problem.groups, len(targets.values)), problem.gram.resources
+    batches = _by_size(problem.groups, len(targets.values))
+    resources = problem.gram.resources
 
     def within_groups(matrices: list[Array], columns: Array) -> Array:
-        if len(batches) == 1 and batches[0].shape[1] == 1:
+        """The product of a block diagonal matrix, with a block for each group, and columns."""
+        if len(batches) == 1 and batches[0].shape[1] == 1:  # it is diagonal
             return matrices[0][:, 0] * columns
         out = np.empty_like(columns)
         for rows, matrix in zip(batches, matrices, strict=True):
@@ -92,8 +96,10 @@ def held_out_cost(problem: Problem, targets: ScaledTargets) -> Cost:
             back = within_groups(blocks, slopes.astype(root.dtype))
             couplings = [back[rows] @ residuals[rows].mT for rows in batches]
             coupled = within_groups([(one + one.mT) / 2 for one in couplings], inverse)
-            out, sides = symmetric_product(inverse, coupled, resources), (inverse @ back, solved)
-            out -= np.hstack(sides) / 2 @ np.hstack(sides[::-1]).T
+            out = symmetric_product(inverse, coupled, resources)
+            # Both halves of a symmetric update, in one product.
+            adjoint = inverse @ back
+            out -= np.hstack([adjoint, solved]) / 2 @ np.hstack([solved, adjoint]).T
             return out
 
         return Quadratic(value, errors, gradient)
@@ -117,13 +123,20 @@ def residual_loss(
         return size * np.log(total) / 2, curvatures[:, None] * residuals, curvatures
     assert problem.targets is not None
     scores = problem.targets - targets.spread * residuals
-    binary = scores.shape[1] == 1
-    logits = np.hstack([1 - scores, scores]) if binary else scores
-    fit = fit_softmax(logits, problem.classes, mass, False)
-    slopes, factor = np.diff(fit.errors) if binary else fit.errors, fit.sharpness * targets.spread
-    # A row's doubt lies among a few classes, however many there are.
-    doubts = np.vecdot(abs(fit.errors), 1 - abs(fit.errors)) * (2 if binary else 1 / 3)
-    return fit.loss * size, -factor * mass[:, None] * slopes, factor**2 * mass * doubts
+    is_binary = scores.shape[1] == 1
+    logits = np.hstack([1 - scores, scores]) if is_binary else scores
+    fit = fit_softmax(logits, problem.classes, mass, with_offsets=False)
+    doubts = np.vecdot(abs(fit.errors), 1 - abs(fit.errors))
+    if is_binary:
+        errors = np.diff(fit.errors)
+        doubts *= 2
+    else:
+        errors = fit.errors
+        doubts *= 1 / 3  # a row's doubt lies among a few classes, however many there are
+    factor = fit.sharpness * targets.spread
+    slopes = -factor * mass[:, None] * errors
+    curvatures = factor**2 * mass * doubts
+    return fit.loss * size, slopes, curvatures
 
 
 def _by_size(groups: Array | None, n_rows: int) -> list[Array]:

@@ -1,3 +1,5 @@
+"""EasyMKL: weights from one margin problem."""
+
 import numpy as np
 
 from kernelweave._arrays import reciprocal
@@ -55,7 +57,7 @@ class EasyMKL(Weighting):
         """
         # g is the squared hinge's solution, rescaled. The two ends of lam are limits of it.
         lam = np.clip(self.lam, 1e-5, 1 - 1e-12)
-        optimum = problem.solve_svm(np.ones(problem.gram.n_kernels), (1 - lam) / (2 * lam))
+        optimum = problem.solve_svm(np.ones(problem.gram.n_kernels), C=(1 - lam) / (2 * lam))
         sizes = np.abs(optimum.coef).sum(axis=0) / 2  # 0 for a class that these rows lack
         squares = problem.gram.quadratic(optimum.coef * reciprocal(sizes))
         return LearnedWeights(summing_to_one(np.maximum(squares, 0)), converged=optimum.converged)

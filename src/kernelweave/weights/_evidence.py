@@ -1,3 +1,5 @@
+"""Weights by the marginal likelihood of a Gaussian process."""
+
 from kernelweave._arrays import Array
 from kernelweave.weights._base import Problem, Weighting
 from kernelweave.weights._gaussian_process import GaussianProcess
@@ -43,4 +45,5 @@ class Evidence(Weighting):
         """
         process = GaussianProcess(problem)
         cost = process.likelihood if problem.groups is None else process.held_out
-        return process.pruned(process.optimise(cost, 20, least_gain=0.01), 1e-3)
+        weights = process.optimise(cost, steps=20, least_gain=0.01)
+        return process.pruned(weights, share=1e-3)

@@ -1,3 +1,5 @@
+"""Weights by a search over a grid of mixes."""
+
 from itertools import combinations
 from math import comb
 
@@ -45,7 +47,8 @@ class Grid(Weighting):
             raise ValueError(
                 f"Grid's step must divide 1, as 0.1 and 0.25 do; {self.step} does not."
             )
-        if (points := comb(parts + n_units - 1, parts)) > _MOST_POINTS:
+        points = comb(parts + n_units - 1, parts)
+        if points > _MOST_POINTS:
             count = f"{points:,}" if points < 10**15 else "more than 10^15"
             raise ValueError(
                 f"A grid of step {self.step} over {n_units} kernels has {count} points, and the "
@@ -68,10 +71,16 @@ class Grid(Weighting):
         units = problem.units
         units = units[units @ problem.varying > 0]  # weight on a constant would only rescale c
         self.check_parameters(len(units))
-        parts, slots = round(1 / self.step), round(1 / self.step) + len(units) - 1
-        bars = combinations(range(slots), len(units) - 1)
-        points = np.array([np.diff([-1, *cuts, slots]) - 1 for cuts in bars]) / parts
+        points = _simplex_points(len(units), parts=round(1 / self.step))
         problem.gram.keep()
         scores = np.array([problem.held_out_score(point @ units) for point in points])
         best = points[scores >= scores.max() - 1e-12]
-        return best[np.argmin((best**2).sum(axis=1))] @ units  # ties go to the most even mix
+        most_even = best[np.argmin((best**2).sum(axis=1))]
+        return most_even @ units
+
+
+def _simplex_points(n_units: int, parts: int) -> Array:
+    """Every way to share some equal parts of 1 among the units, by stars and bars."""
+    slots = parts + n_units - 1
+    counts = [np.diff([-1, *bars, slots]) - 1 for bars in combinations(range(slots), n_units - 1)]
+    return np.array(counts) / parts

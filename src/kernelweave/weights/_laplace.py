@@ -11,42 +11,60 @@ from scipy.optimize import minimize
 
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._solvers.dense import inverse_from_root, inverse_root
-from kernelweave.weights._automatic import Automatic, with_supervised
+from kernelweave.weights._automatic import Automatic
 from kernelweave.weights._base import LearnedWeights, Problem
 from kernelweave.weights._gaussian_process import GaussianProcess
+from kernelweave.weights._supervised import with_supervised
 
-# The prior: the log risk's variance, how much likelier a linear effect is, and the deviations.
-_VARIANCE, _LINEAR_FACTOR, _BY_VIEW, _BY_KERNEL = 0.5, 3.0, 2.0, 1.0
-_ROUNDS, _STEPS = 3, 3
+# The prior.
+_VARIANCE = 0.5  # of the log risk
+_LINEAR_FACTOR = 3.0  # how much likelier a linear effect is
+_BY_VIEW = 2.0  # the standard deviation of the part of log β that a view shares
+_BY_KERNEL = 1.0  # and of each kernel's own part
+
+_ROUNDS = 3  # each finds the mode again
+_STEPS = 3  # in a round
 
 
 class Laplace(Automatic):
+    """The weights of greatest evidence under Cox's partial likelihood, with the C for them."""
+
     def learn(self, problem: Problem) -> Array | LearnedWeights:
+        supervised = problem.uses_labels
         # The evidence would reward a kernel for recognising a group, or for seeing the labels.
-        if problem.groups is not None or (supervised := problem.uses_labels).all():
+        if problem.groups is not None or supervised.all():
             return super().learn(problem)
-        process = GaussianProcess(problem, supervised)
-        if not (variances := _most_probable(problem, process.all_scales * ~supervised)).any():
+        process = GaussianProcess(problem, ignored=supervised)
+        variances = _most_probable(problem, np.where(supervised, 0, process.all_scales))
+        if not variances.any():
             return process.evenly(~supervised)
         weights = variances / variances.sum()
         if supervised.any():
-            process.optimise(process.likelihood, 3, weights)  # for signal and noise
-            if (mixed := with_supervised(problem, process, weights)) is not weights:
+            process.optimise(process.likelihood, steps=3, start=weights)  # for signal and noise
+            mixed = with_supervised(problem, process, weights)
+            if mixed is not weights:
                 return mixed
         return LearnedWeights(weights, strength=variances.sum())
 
 
 def _most_probable(problem: Problem, scales: Array) -> Array:
-    """β, where `scales` give each kernel unit variance, or are 0 to leave it out."""
-    gram, views = problem.gram, problem.view_shares
-    shares = views * (np.where(problem.is_linear, _LINEAR_FACTOR, 1) * (scales > 0))[:, None]
+    """The most probable β. `scales` give each kernel unit variance, or are 0 to leave it out."""
+    gram = problem.gram
+    views = problem.view_shares
+    odds = np.where(problem.is_linear, _LINEAR_FACTOR, 1)
+    odds[scales == 0] = 0
+    shares = views * odds[:, None]
     shares = shares @ reciprocal(shares.sum(axis=0))
     centre = _VARIANCE * scales * shares / (shares.sum() or 1)
     loadings = np.hstack([_BY_VIEW * views, _BY_KERNEL * np.eye(len(scales))])
 
     def objective(deviates: Array, white: Array, roots: Array) -> tuple[float, Array]:
-        """With z and the kernels multiplied by √h, the noise is the identity."""
-        variances, outer = centre * np.exp(loadings @ deviates), np.outer(roots, roots)
+        """The negative log posterior and its gradient.
+
+        `white` is z times `roots`, which are √h. With the kernels scaled alike, the noise is I.
+        """
+        variances = centre * np.exp(loadings @ deviates)
+        outer = np.outer(roots, roots)
         covariance = (gram.matrix(variances) + 1) * outer
         covariance[np.diag_indices(len(white))] += 1
         try:
@@ -59,13 +77,21 @@ def _most_probable(problem: Problem, scales: Array) -> Array:
         value = (float(white @ solved) + deviates @ deviates) / 2 + volume
         return value, gram.inner(gradient) * variances / 2 @ loadings + deviates
 
+    if not centre.any():
+        return centre
     deviates = np.zeros(loadings.shape[1])
-    for _ in range(_ROUNDS if centre.any() else 0):
+    for _ in range(_ROUNDS):
         response, curvatures = problem.working_response(centre * np.exp(loadings @ deviates))
         roots = np.sqrt(curvatures).astype(gram.dtype)
-        given = (response * roots).astype(gram.dtype), roots
-        bounds, options = [(-3, 3)] * len(deviates), {"maxiter": _STEPS, "maxfun": _STEPS + 2}
-        deviates = minimize(
-            objective, deviates, given, method="L-BFGS-B", jac=True, bounds=bounds, options=options
-        ).x
+        white = (response * roots).astype(gram.dtype)
+        found = minimize(
+            objective,
+            deviates,
+            args=(white, roots),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=[(-3, 3)] * len(deviates),
+            options={"maxiter": _STEPS, "maxfun": _STEPS + 2},
+        )
+        deviates = found.x
     return centre * np.exp(loadings @ deviates)

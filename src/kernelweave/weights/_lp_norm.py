@@ -13,7 +13,8 @@ from kernelweave.weights._base import LearnedWeights, Optimum, Problem, Weightin
 
 # For p > 1 a weight of exactly zero could never grow again.
 _LEAST_POWER = 1e-14
-_SHORTLIST, _STEPS_ON_SHORTLIST = 40, 5
+_SHORTLIST = 40
+_STEPS_ON_SHORTLIST = 5
 
 
 class LpNorm(Weighting):
@@ -87,7 +88,7 @@ class LpNorm(Weighting):
         # large enough to look useful. They are set to zero first.
         idle = current.squares < 1e-4 ** max(self.p - 1, 1) * current.squares.max()
         if self.p > 1 and current.weights[idle].max(initial=0) > 1e-3:
-            current = stepper.solve(current.weights * ~idle)
+            current = stepper.solve(np.where(idle, 0, current.weights))
         for _ in range(stepper.most_steps):
             outer = (dual_norm(current.squares, self.p) - current.weights @ current.squares) / 2
             gap = relative(max(outer, 0.0) + current.gap, current.objective)
@@ -99,33 +100,43 @@ class LpNorm(Weighting):
             better = stepper.step(current) if current.gap < outer / 3 else None
             if better is None and not stepper.tighten(min(stepper.tol, problem.tol) / 10):
                 break
-            current = better or stepper.solve(current.weights)
+            current = stepper.solve(current.weights) if better is None else better
         return LearnedWeights(current.weights, max(outer, 0.0), gap <= self.tol, current.coef)
 
 
 def norm(values: Array, p: float) -> float:
+    """The ℓp norm of non-negative values, which does not overflow for a large p."""
     top = values.max()
-    return float(top * ((values / top) ** p).sum() ** (1 / p)) if top > 0 else 0.0
+    if not top > 0:
+        return 0.0
+    return float(top * ((values / top) ** p).sum() ** (1 / p))
 
 
 def dual_norm(values: Array, p: float) -> float:
+    """The norm that is dual to the ℓp norm."""
     return float(values.max()) if p == 1 else norm(values, p / (p - 1))
 
 
 class Stepper(ABC):
+    """A way to improve the weights. `goal` is the gap to reach, and `tol` the model's own."""
+
     most_steps = 5000
 
     def __init__(self, problem: Problem, p: float, goal: float) -> None:
-        self.problem, self.p, self.goal = problem, p, goal
+        self.problem = problem
+        self.p = p
+        self.goal = goal
         self.tol = np.inf
         self._tightest = 1e-6 if problem.gram.dtype == np.float32 else 1e-12
 
     def tighten(self, tol: float) -> bool:
         """Solve the model to this tolerance from now on; False if it cannot get tighter."""
-        before, self.tol = self.tol, min(self.tol, max(tol, self._tightest))
+        before = self.tol
+        self.tol = min(self.tol, max(tol, self._tightest))
         return self.tol < before
 
     def solve(self, weights: Array) -> Optimum:
+        """The model at these weights, rescaled to unit norm."""
         weights = weights / norm(weights, self.p)
         if self.p > 1:
             weights = np.maximum(weights, _LEAST_POWER ** (1 / min(self.p, 2)))
@@ -150,7 +161,9 @@ class GroupLasso(Stepper):
             least = min(3 * self.goal, 1e-3) * weights.max()
             is_inactive = squares < (1 - self.goal) * (current.weights @ squares)
             weights[(weights < least) & is_inactive] = 0
-            weights[squares.argmax()] = weights[squares.argmax()] or 2 * least
+            steepest = squares.argmax()
+            if weights[steepest] == 0:
+                weights[steepest] = 2 * least
         return self.solve(weights)
 
 
@@ -160,11 +173,14 @@ class ReducedGradient(Stepper):
     _length = np.inf
 
     def step(self, current: Optimum) -> Optimum | None:
-        powers, slopes = current.weights**self.p, self._slopes(current)
+        powers = current.weights**self.p
+        slopes = self._slopes(current)
         pivot = powers.argmax()
         direction = slopes[pivot] - slopes
-        # Towards θ = 0 the slope grows without bound if p > 1, so steps there shrink with θ.
-        direction *= powers if self.p > 1 else (powers > 0) | (direction > 0)
+        if self.p > 1:  # towards θ = 0 the slope grows without bound, so steps there shrink with θ
+            direction *= powers
+        else:
+            direction[(powers == 0) & (direction < 0)] = 0
         start = current
         while True:  # as SimpleMKL does, follow the direction past each weight that reaches zero
             direction[pivot] -= direction.sum()
@@ -172,16 +188,21 @@ class ReducedGradient(Stepper):
             if not len(falling) or self._slopes(current) @ direction >= 0:
                 return None if current is start else current
             powers = current.weights**self.p
-            limits = -powers[falling] / direction[falling] * (1 if self.p == 1 else 0.9)
+            limits = -powers[falling] / direction[falling]
+            if self.p > 1:  # no weight may reach zero
+                limits *= 0.9
             length = min(limits.min(), 4 * self._length)
             trial = self._along(powers, direction, length)
             if length < limits.min() or self.p > 1 or self._slopes(trial) @ direction > 0:
                 break
             direction[(trial.weights == 0) & (direction < 0)] = 0
-            current, pivot = trial, pivot if trial.weights[pivot] else trial.weights.argmax()
+            current = trial
+            if trial.weights[pivot] == 0:
+                pivot = trial.weights.argmax()
         return self._line_search(current, direction, length, trial)
 
     def _slopes(self, point: Optimum) -> Array:
+        """The gradient of J in θ."""
         return -point.squares * point.weights ** (1 - self.p) / (2 * self.p)
 
     def _along(self, powers: Array, direction: Array, length: float) -> Optimum:
@@ -190,19 +211,26 @@ class ReducedGradient(Stepper):
 
     def _line_search(self, start: Optimum, direction: Array, high: float, end: Optimum) -> Optimum:
         """Find where the slope along the direction nearly vanishes, by the secant method."""
-        powers, low, self._length = start.weights**self.p, 0.0, high
-        first = below = self._slopes(start) @ direction
+        powers = start.weights**self.p
+        low = 0.0
+        self._length = high
+        first = self._slopes(start) @ direction
+        below = first
         above = self._slopes(end) @ direction
-        for _ in range(20 if above > 0 else 0):
+        if not above > 0:  # J falls all the way
+            return end
+        for _ in range(20):
             self._length = low + (high - low) * np.clip(below / (below - above), 0.05, 0.95)
             end = self._along(powers, direction, self._length)
             slope = self._slopes(end) @ direction
             if abs(slope) < -0.3 * first:
                 break
             if slope < 0:
-                low, below = self._length, slope
+                low = self._length
+                below = slope
             else:
-                high, above = self._length, slope
+                high = self._length
+                above = slope
         return end
 
 
@@ -214,16 +242,19 @@ class Newton(GroupLasso):
     _has_curvature = True
 
     def step(self, current: Optimum) -> Optimum | None:
-        weights, squares = current.weights, current.squares
+        weights = current.weights
+        squares = current.squares
         listed = weights > 0
         listed[np.argsort(-squares)[:_SHORTLIST]] = True
         if listed.mean() > 1 / 3:
             return self._step(current, squares)
         # Most kernels stay at zero, so several steps are taken between passes over them all.
         enough = max((squares.max() - weights @ squares) / 10, self.goal * abs(current.objective))
-        best, squares = None, squares * listed
+        best = None
+        squares = np.where(listed, squares, 0)
         for _ in range(_STEPS_ON_SHORTLIST):
-            if (better := self._step(best or current, squares)) is None:
+            better = self._step(current if best is None else best, squares)
+            if better is None:
                 break
             best = better
             if best.stalled or not self._has_curvature:
@@ -235,7 +266,9 @@ class Newton(GroupLasso):
         return best
 
     def _step(self, current: Optimum, squares: Array) -> Optimum | None:
-        weights, p = current.weights, self.p
+        """One step, among the kernels that have weight or whose `squares` ask for some."""
+        weights = current.weights
+        p = self.p
         level = weights @ squares / 2  # the constraint's multiplier
         active = np.flatnonzero((weights > 0) | (squares > 2 * level))
         curvature = current.curvature(active) if level else None
@@ -244,21 +277,28 @@ class Newton(GroupLasso):
             return super().step(current)
         # In z = β^(p−1) d, staying on the constraint is Σ z = 0, as the pair steps need.
         normal = weights[active] ** (p - 1)
-        hessian, gains = curvature / normal / normal[:, None], squares[active] / (2 * normal)
-        constraint_curvature = level * (p - 1) / weights[active] ** p if p > 1 else 0.0
-        room = weights[active] * normal * (1 if p == 1 else 0.99)
+        hessian = curvature / normal / normal[:, None]
+        gains = squares[active] / (2 * normal)
+        room = weights[active] * normal
+        constraint_curvature = 0.0
+        if p > 1:
+            room *= 0.99  # no weight may reach zero
+            constraint_curvature = level * (p - 1) / weights[active] ** p
         for _ in range(12):
             model = hessian.copy()
             ridge = constraint_curvature * (1 + self._damping) + self._damping * level
             model[np.diag_indices_from(model)] += ridge
             z = _quadratic_step(model / level, gains / level, room, self.goal / 100)
             moved = weights.copy()
-            moved[active] = np.where(z > -room if p == 1 else True, weights[active] + z / normal, 0)
+            moved[active] += z / normal
+            if p == 1:
+                moved[active[z <= -room]] = 0
             trial = self.solve(moved)
             promised = gains @ z - z @ model @ z / 2
             gained = current.objective - trial.objective
             if gained > 0.1 * promised - 1e-14 * abs(current.objective):
-                self._damping *= 0.2 if gained > 0.6 * promised else 1
+                if gained > 0.6 * promised:
+                    self._damping *= 0.2
                 return trial
             if promised < current.gap / 10:  # too small to tell from the model's own error
                 return None
@@ -268,8 +308,12 @@ class Newton(GroupLasso):
 
 def _quadratic_step(hessian: Array, gains: Array, room: Array, tol: float) -> Array:
     """Minimise ½ z'Hz − gains'z with Σ z = 0 and z ≥ −room."""
-    z, terms = np.zeros(len(gains)), Dual.of(gains, -room, np.inf).terms
-    compiled.pairs.pair_steps(hessian, terms, 0.0, z, gains, tol, 2 * 10**7 // (len(z) + 100))
+    z = np.zeros(len(gains))
+    terms = Dual.of(gains, -room, np.inf).terms
+    limit = 2 * 10**7 // (len(z) + 100)
+    compiled.pairs.pair_steps(
+        hessian, terms, epsilon=0.0, a=z, residual=gains, tol=tol, limit=limit
+    )
     return z
 
 

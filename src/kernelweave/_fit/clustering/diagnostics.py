@@ -10,7 +10,8 @@ from kernelweave._arrays import Array
 from kernelweave._checks import warn
 from kernelweave._kernels.neighbours import nearest, neighbour_count
 
-_NEARLY_ALL, _CHANCE = 0.9, 1e-6
+_NEARLY_ALL = 0.9  # of a cluster's rows
+_CHANCE = 1e-6  # the probability below which that is no accident
 
 
 def view_agreement(distances: Array, present: Array, labels: Array) -> float:
@@ -22,11 +23,12 @@ def view_agreement(distances: Array, present: Array, labels: Array) -> float:
     sizes = np.bincount(labels) / len(labels)
     found = (near / near.sum(axis=1, keepdims=True)) @ np.eye(len(sizes))[labels]
     chance = found.mean(axis=0) @ sizes
-    return float((found[np.arange(len(labels)), labels].mean() - chance) / (1 - chance))
+    observed = found[np.arange(len(labels)), labels].mean()
+    return float((observed - chance) / (1 - chance))
 
 
 def warn_of_missing_views(names: Sequence[str], present: Array, labels: Array) -> None:
-    """Rows that lack a view can gather for that reason alone, and then look like a subtype."""
+    """Warn if rows may have gathered only because they lack a view, and so look like a subtype."""
     n_parts, parts = connected_components(present @ present.T)
     if n_parts > 1:
         warn(
@@ -38,7 +40,8 @@ def warn_of_missing_views(names: Sequence[str], present: Array, labels: Array) -
     for name, has in zip(names, present, strict=True):
         lacking = np.bincount(labels[~has], minlength=len(sizes))
         by_chance = bdtrc(lacking - 1, sizes, 1 - has.mean())  # of that many or more
-        if (suspect := (lacking >= _NEARLY_ALL * sizes) & (by_chance < _CHANCE)).any():
+        suspect = (lacking >= _NEARLY_ALL * sizes) & (by_chance < _CHANCE)
+        if suspect.any():
             warn(
                 f"Nearly all the rows of cluster {suspect.argmax()} lack view {name!r}, so it may "
                 "reflect what was measured and not a subtype. Compare with a fit on the rows that "

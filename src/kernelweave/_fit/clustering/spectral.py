@@ -29,7 +29,9 @@ class Spectrum:
 
     @classmethod
     def of(cls, distances: Array, most_clusters: int) -> Self:
-        n, count = len(distances), neighbour_count(len(distances))
+        """The spectrum of the graph of these squared distances."""
+        n = len(distances)
+        count = neighbour_count(len(distances))
         # Rows in dense regions would be everyone's neighbours; local scaling holds them back.
         radii = np.partition(distances, count, axis=1)[:, : count + 1].mean(axis=1)
         scales = (radii + _LEAST_RADIUS) ** 0.25
@@ -41,11 +43,13 @@ class Spectrum:
         roots = np.sqrt(affinity.sum(axis=1))
         affinity /= roots
         affinity /= roots[:, None]
-        wanted = max(n - 2 * max(most_clusters, 2), 0), n - 1
+        first = max(n - 2 * max(most_clusters, 2), 0)
         try:
-            values, vectors = linalg.eigh(affinity.T, subset_by_index=wanted)
+            values, vectors = linalg.eigh(affinity.T, subset_by_index=(first, n - 1))
         except linalg.LinAlgError:  # many equal eigenvalues can defeat the search for only some
-            values, vectors = (part[..., wanted[0] :] for part in np.linalg.eigh(affinity))
+            values, vectors = np.linalg.eigh(affinity)
+            values = values[first:]
+            vectors = vectors[:, first:]
         return cls(links, scales, values[::-1], vectors[:, ::-1])
 
     def coordinates(self, n_clusters: int) -> Array:
@@ -61,15 +65,18 @@ class Spectrum:
 
     def leakage(self, labels: Array) -> float:
         """The largest share of any cluster's links that leave it: its conductance."""
-        links, sources = self.links, labels[self.links.row]
-        leaving = np.bincount(sources, links.data * (sources != labels[links.col]))
-        return float((leaving / np.maximum(np.bincount(sources, links.data), 1e-300)).max())
+        links = self.links
+        sources = labels[self.links.row]
+        leaves = sources != labels[links.col]
+        leaving = np.bincount(sources, np.where(leaves, links.data, 0))
+        totals = np.bincount(sources, links.data)
+        return float((leaving / np.maximum(totals, 1e-300)).max())
 
 
 def _shared_neighbours(near: Array) -> sparse.coo_array:
     """Links to neighbours, in proportion to the neighbours that both ends have in common."""
     with_self = (near | np.eye(len(near), dtype=bool)).astype(np.float32)
-    shared = sparse.csr_array((with_self @ with_self.T) * near, dtype=np.float64)
+    shared = sparse.csr_array(np.where(near, with_self @ with_self.T, 0), dtype=np.float64)
     shared = sparse.diags_array(reciprocal(shared.sum(axis=1))) @ shared
     return (shared + shared.T).tocoo()
 
@@ -81,20 +88,30 @@ def k_means(
 
     scikit-learn's would start threads of its own for each of the hundreds of small problems here.
     """
-    starts = [points[linalg.qr(points.T, mode="r", pivoting=True)[1][:k]]]
-    seeds = np.random.default_rng(seed).integers(2**31, size=restarts)
-    starts += [kmeans_plusplus(points, k, random_state=one)[0] for one in seeds]
-    fits = [_lloyd(points, start, weights) for start in starts]
-    return min(fits, key=lambda fit: weights @ np.square(points - fit[0][fit[1]]).sum(axis=1))
+    _, pivots = linalg.qr(points.T, mode="r", pivoting=True)
+    starts = [points[pivots[:k]]]
+    for own_seed in np.random.default_rng(seed).integers(2**31, size=restarts):
+        centres, _ = kmeans_plusplus(points, k, random_state=own_seed)
+        starts.append(centres)
+
+    def inertia(fit: tuple[Array, Array]) -> float:
+        centres, labels = fit
+        return float(weights @ np.square(points - centres[labels]).sum(axis=1))
+
+    return min((_lloyd(points, start, weights) for start in starts), key=inertia)
 
 
 def _lloyd(points: Array, centres: Array, weights: Array) -> tuple[Array, Array]:
+    """Centres and labels by Lloyd's algorithm, which moves these centres in place."""
     labels = np.full(len(points), -1)
     for _ in range(_MOST_LLOYD_STEPS):
-        earlier, labels = labels, (points @ centres.T - np.vecdot(centres, centres) / 2).argmax(1)
+        earlier = labels
+        closeness = points @ centres.T - np.vecdot(centres, centres) / 2
+        labels = closeness.argmax(axis=1)
         if np.array_equal(earlier, labels):
             break
-        members = (np.arange(len(centres))[:, None] == labels) * weights
+        is_member = np.arange(len(centres))[:, None] == labels
+        members = np.where(is_member, weights, 0.0)
         masses = members.sum(axis=1, keepdims=True)
         np.divide(members @ points, masses, out=centres, where=masses > 0)
     return centres, labels

@@ -6,6 +6,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import ceil
 from operator import matmul
 from typing import Self
 
@@ -41,12 +42,14 @@ class DesignMatrix:
         self._placed = PlacedBasis(self.basis, self.resources.device)
 
     def values(self, which: Array) -> Array:
+        """These rows of S, on the host."""
         values = self._placed.values(self.sample, self.rows[which], self.resources)
         return self.resources.device.get(values)
 
     def weighted(self, which: Array) -> tuple[DeviceArray, DeviceArray]:
         """S and y on the device, each row times the root of its weight."""
-        device, roots = self.resources.device, np.sqrt(self.weights[which])[:, None]
+        device = self.resources.device
+        roots = np.sqrt(self.weights[which])[:, None]
         values = self._placed.values(self.sample, self.rows[which], self.resources)
         values *= device.put(roots)
         return values, device.put(self.targets(which) * roots)
@@ -62,11 +65,14 @@ class NormalEquations:
 
     @classmethod
     def of(cls, design: DesignMatrix, which: Array) -> Self:
-        """Summed over blocks of these rows, so that no more than a block of S ever exists."""
-        resources, size = design.resources, len(design.basis)
-        device, energy = resources.device, 0.0
+        """The equations of these rows, summed so that no more than a block of S ever exists."""
+        resources = design.resources
+        size = len(design.basis)
+        device = resources.device
+        energy = 0.0
         gram = device.zeros((size, size))
-        moments = device.zeros((size, design.targets(which[:1]).shape[1]))
+        n_targets = design.targets(which[:1]).shape[1]
+        moments = device.zeros((size, n_targets))
         step = max(size, resources.n_threads * design.basis.block_rows(resources))
         for block in spans(len(which), step):
             values, targets = design.weighted(which[block])
@@ -91,7 +97,10 @@ class NormalEquations:
 
 @dataclass
 class Eigenbasis:
-    """(S'WS + αK)⁻¹ = vectors Diag(1 / (values + α)) vectors', and vectors' S'Wy."""
+    """The generalised eigenvectors of S'WS and K, which solve the equations for every α.
+
+    (S'WS + αK)⁻¹ = vectors Diag(1 / (values + α)) vectors', and `moments` is vectors' S'Wy.
+    """
 
     values: Array
     vectors: Array
@@ -100,7 +109,8 @@ class Eigenbasis:
     @classmethod
     def of(cls, gram: Array, moments: Array, penalty: Array) -> Self:
         # SciPy would do this in one call, during which no other thread could see Ctrl-C.
-        whitened, factor = gram.copy(), np.linalg.cholesky(penalty)
+        whitened = gram.copy()
+        factor = np.linalg.cholesky(penalty)
         _divide(whitened, factor, "N")
         _divide(whitened.T, factor, "N")
         del factor  # making it again costs little, and the next step is the peak of memory
@@ -111,6 +121,7 @@ class Eigenbasis:
         return cls(np.maximum(values, floor), vectors, vectors.T @ moments)
 
     def coef(self, alpha: float) -> Array:
+        """The coefficients, as (n_centres, n_targets)."""
         return self.vectors @ (self.moments / (self.values + alpha)[:, None])
 
     def held_out_residuals(
@@ -162,7 +173,8 @@ class LeaveOut:
     """
 
     def __init__(self, distinct: DistinctRows, centres: Array) -> None:
-        targets, points = distinct.targets, distinct.points
+        targets = distinct.targets
+        points = distinct.points
         members, factors = _rows_alone(distinct) if targets.groups is None else _groups(distinct)
         centre_of = np.full(distinct.n_points, -1)
         centre_of[points[centres]] = np.arange(len(centres))
@@ -182,7 +194,7 @@ class LeaveOut:
     def scores(
         self, design: DesignMatrix, equations: NormalEquations, penalty: Array, alphas: list[float]
     ) -> Array:
-        """(n_alphas, n_scored_rows, n_targets)."""
+        """The held-out scores, as (n_alphas, n_scored_rows, n_targets)."""
         scores = np.empty((len(alphas), len(self._scored), equations.moments.shape[1]))
         # The formula solves a system as large as the unit, so a large unit is refitted.
         largest = min(max(len(penalty) // 2, _BATCH_ROWS), _SCORED_PER_GROUP)
@@ -202,10 +214,10 @@ class LeaveOut:
 
         def score(units: list[_Unit]) -> None:
             rows = np.concatenate([unit.rows for unit in units])
-            values, targets = (
-                resources.device.get(part).reshape(len(units), -1, part.shape[1])
-                for part in design.weighted(rows)
-            )
+            shape = (len(units), len(units[0].rows), -1)
+            values, targets = design.weighted(rows)
+            values = resources.device.get(values).reshape(shape)
+            targets = resources.device.get(targets).reshape(shape)
             centres = np.array([unit.centres for unit in units])
             fitted = targets - eigen.held_out_residuals(values, targets, centres, alphas)
             fitted = fitted.reshape(len(alphas), len(rows), -1)
@@ -215,12 +227,15 @@ class LeaveOut:
         step = min(_BATCH_ROWS, design.basis.block_rows(resources))
         for (n_rows, _), units in by_shape.items():
             batches = [units[batch] for batch in spans(len(units), step // n_rows)]
-            resources.map(score, batches, threads=n_rows <= step and len(penalty) > 400)
+            threads_pay = n_rows <= step and len(penalty) > 400
+            resources.map(score, batches, threads=threads_pay)
         return scores
 
 
 def _rows_alone(distinct: DistinctRows) -> tuple[list[Array], Array]:
-    rows, factors = np.arange(len(distinct.rows)), np.ones(len(distinct.rows))
+    """Some rows, each in a unit of its own, and how many rows each stands for."""
+    rows = np.arange(len(distinct.rows))
+    factors = np.ones(len(distinct.rows))
     if len(rows) > SCORED_ROWS:
         rows, factors = stratified_sample(distinct.ranks, distinct.targets.strata, SCORED_ROWS)
     return list(rows[:, None]), factors
@@ -230,24 +245,32 @@ def _groups(distinct: DistinctRows) -> tuple[list[Array], Array]:
     """The rows of some groups, and how many rows each of a group's scored rows stands for."""
     assert distinct.targets.groups is not None
     groups = np.unique(distinct.targets.groups, return_inverse=True)[1]
-    ranks, sizes = distinct.ranks, np.bincount(groups)
+    ranks = distinct.ranks
+    sizes = np.bincount(groups)
     strata = strata_by_content(distinct.targets.strata, ranks)
     scored = np.minimum(sizes, _SCORED_PER_GROUP)
-    ordered = np.lexsort((np.bincount(groups, ranks), np.bincount(groups, strata) / sizes))
-    chosen = evenly_spaced(ordered, -(-len(sizes) * SCORED_ROWS // scored.sum()))
-    rows, ends = np.lexsort((ranks, strata, groups)), np.cumsum(sizes)
-    return [rows[ends[k] - sizes[k] : ends[k]] for k in chosen], (sizes / scored)[chosen]
+    mean_strata = np.bincount(groups, strata) / sizes
+    ordered = np.lexsort((np.bincount(groups, ranks), mean_strata))
+    n_chosen = ceil(len(sizes) * SCORED_ROWS / scored.sum())
+    chosen = evenly_spaced(ordered, n_chosen)
+    rows = np.lexsort((ranks, strata, groups))
+    ends = np.cumsum(sizes)
+    members = [rows[ends[k] - sizes[k] : ends[k]] for k in chosen]
+    return members, (sizes / scored)[chosen]
 
 
 def _refitted(
     unit: _Unit, design: DesignMatrix, whole: NormalEquations, penalty: Array, alphas: list[float]
 ) -> Array:
+    """The unit's held-out scores, from equations solved again without it."""
     kept = np.setdiff1d(np.arange(len(penalty)), unit.centres)
     scores = np.zeros((len(alphas), len(unit.scored), whole.moments.shape[1]))
     if not len(kept):
         return scores
-    lost, block = NormalEquations.of(design, unit.rows), np.ix_(kept, kept)
-    gram, moments = (whole.gram - lost.gram)[block], (whole.moments - lost.moments)[kept]
+    lost = NormalEquations.of(design, unit.rows)
+    block = np.ix_(kept, kept)
+    gram = (whole.gram - lost.gram)[block]
+    moments = (whole.moments - lost.moments)[kept]
     del lost
     eigen = design.resources.interruptibly(len(kept), Eigenbasis.of, gram, moments, penalty[block])
     coef = np.array([eigen.coef(alpha) for alpha in alphas])

@@ -15,8 +15,10 @@ from kernelweave._arrays import Array
 from kernelweave._model.row_expansion import RowBasis, gaussian, squared_distances
 
 _LEAST_EIGENVALUE = 0.01
-_TOLERANCE, _STALLED_TOLERANCE = 1e-9, 1e-6
-_MOST_STEPS, _MOST_HALVINGS = 100, 20
+_TOLERANCE = 1e-9
+_STALLED_TOLERANCE = 1e-6
+_MOST_STEPS = 100
+_MOST_HALVINGS = 20
 
 
 @dataclass
@@ -40,7 +42,7 @@ def symmetrised(values: Array, rho: float | None) -> tuple[Array, float]:
             f"rho={rho:g} leaves (S + S')/2 + rho I without a positive least eigenvalue: it is "
             f"{least + rho:.3g}. Use rho='auto', or {_LEAST_EIGENVALUE - least:.3g} or more."
         )
-    matrix.flat[:: len(matrix) + 1] += rho
+    matrix[np.diag_indices_from(matrix)] += rho
     return matrix, rho
 
 
@@ -55,8 +57,10 @@ def wanted_distances(basis: RowBasis) -> Array:
         if present.any():
             squares = squared_distances(operand, operand)
             pairs = present[:, None] & present
-            similar = gaussian(squares, np.sqrt(squares).mean(where=pairs) or 1.0)
-            distances += 2 * share * (1 - np.where(pairs, similar, similar.mean(where=pairs)))
+            width = np.sqrt(squares).mean(where=pairs) or 1.0
+            similar = gaussian(squares, width)
+            similar[~pairs] = similar.mean(where=pairs)
+            distances += 2 * share * (1 - similar)
     np.fill_diagonal(distances, 0)
     return distances
 
@@ -71,19 +75,20 @@ def logdet_step(
     if delta == 0 or len(start) < 2:
         return Penalty(start)
     dual = _Dual(start, distances, delta, check)
-    point, steps = dual.at(np.zeros(len(start))), 0
+    point = dual.at(np.zeros(len(start)))
+    steps = 0
     while point.error > _TOLERANCE and steps < _MOST_STEPS:
-        direction = dual.direction(point)
-        trials = (dual.at(point.u + direction / 2**k) for k in range(_MOST_HALVINGS))
-        if (better := next((t for t in trials if t.error < point.error), None)) is None:
+        better = dual.step(point)
+        if better is None:
             break
-        point, steps = better, steps + 1
+        point = better
+        steps += 1
     return Penalty(dual.primal(point), steps, point.error <= _STALLED_TOLERANCE)
 
 
 @dataclass
-class _Point:
-    """At `u`, the best centred K is vectors Diag(values) vectors'."""
+class _Iterate:
+    """The dual at multipliers `u`, where the best centred K is vectors Diag(values) vectors'."""
 
     u: Array
     vectors: Array
@@ -94,17 +99,21 @@ class _Point:
 
 
 class _Dual:
-    """Distances depend only on G = V'KV, where V spans the vectors that sum to 0.
+    """The dual of the LogDet step.
 
-    Their squared error is 4‖G − T‖², with T = −½V'dV, plus a term in diag(V(G − T)V'). Giving
-    that diagonal a multiplier u leaves a problem that one eigendecomposition solves.
+    Distances depend only on G = V'KV, where V spans the vectors that sum to 0. Their squared error
+    is 4‖G − T‖², with T = −½V'dV, plus a term in diag(V(G − T)V'). Giving that diagonal a
+    multiplier u leaves a problem that one eigendecomposition solves.
     """
 
     def __init__(
         self, start: Array, distances: Array, delta: float, check: Callable[[], None]
     ) -> None:
-        self._start, self._kappa, self._check = start, 8 * delta, check
-        self._contrasts = contrasts = linalg.helmert(len(start)).T
+        self._start = start
+        self._kappa = 8 * delta
+        self._check = check
+        contrasts = linalg.helmert(len(start)).T
+        self._contrasts = contrasts
         target = contrasts.T @ distances @ contrasts / -2
         self._diagonal = np.vecdot(contrasts @ target, contrasts)
         self._fixed = self._kappa * target - np.linalg.inv(contrasts.T @ start @ contrasts)
@@ -113,9 +122,11 @@ class _Dual:
     def _slack(self, u: Array) -> Array:
         return self._compliance * (u - u.mean() / 2)
 
-    def at(self, u: Array) -> _Point:
+    def at(self, u: Array) -> _Iterate:
+        """Solve for G at these multipliers."""
         self._check()
-        contrasts, kappa = self._contrasts, self._kappa
+        contrasts = self._contrasts
+        kappa = self._kappa
         shifted = self._fixed - (contrasts.T * u) @ contrasts
         w, vectors = np.linalg.eigh(shifted)
         vectors = contrasts @ vectors
@@ -125,10 +136,21 @@ class _Dual:
         diagonal = vectors**2 @ values
         residual = diagonal - self._diagonal - self._slack(u)
         error = float(np.linalg.norm(residual) / np.sqrt(len(u)))
-        return _Point(u, vectors, values, roots, residual, error)
+        return _Iterate(u, vectors, values, roots, residual, error)
 
-    def direction(self, point: _Point) -> Array:
-        vectors, shape = point.vectors, (len(point.u), len(point.u))
+    def step(self, point: _Iterate) -> _Iterate | None:
+        """Newton's step, halved until it lowers the error; None if it never does."""
+        direction = self._direction(point)
+        for halvings in range(_MOST_HALVINGS):
+            trial = self.at(point.u + direction / 2**halvings)
+            if trial.error < point.error:
+                return trial
+        return None
+
+    def _direction(self, point: _Iterate) -> Array:
+        """Newton's direction, roughly, by conjugate gradients."""
+        vectors = point.vectors
+        shape = (len(point.u), len(point.u))
         slopes = np.add.outer(point.values, point.values) / np.add.outer(point.roots, point.roots)
         diagonal = np.vecdot(vectors**2 @ slopes, vectors**2) + self._compliance
 
@@ -140,9 +162,10 @@ class _Dual:
 
         hessian = LinearOperator(shape, hessian_times, dtype=np.float64)
         preconditioner = LinearOperator(shape, lambda p: p / diagonal, dtype=np.float64)
-        return cg(hessian, point.residual, rtol=0.01, maxiter=200, M=preconditioner)[0]
+        direction, _ = cg(hessian, point.residual, rtol=0.01, maxiter=200, M=preconditioner)
+        return direction
 
-    def primal(self, point: _Point) -> Array:
+    def primal(self, point: _Iterate) -> Array:
         """K₀ with G replaced; the part that distances cannot see stays as near K₀ as it can."""
         across = self._start @ self._contrasts
         inner = self._contrasts.T @ across

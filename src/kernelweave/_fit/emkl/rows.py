@@ -34,13 +34,15 @@ class DistinctRows:
         rows, weights = merge_repeats(targets.identities(points), targets.weights)
         if len(rows) == len(sample):  # copies would set the peak of memory on many rows
             return cls(rows, targets, points, ranks)
-        return cls(rows, replace(targets.take(rows), weights=weights), points[rows], ranks[rows])
+        merged = replace(targets.take(rows), weights=weights)
+        return cls(rows, merged, points[rows], ranks[rows])
 
     @property
     def n_points(self) -> int:
         return int(self.points.max()) + 1
 
     def sampled(self, size: int) -> Self:
+        """At most `size` of these rows, weighted to stand for all."""
         if len(self.rows) <= size:
             return self
         which, factors = stratified_sample(self.ranks, self.targets.strata, size)
@@ -50,6 +52,8 @@ class DistinctRows:
 
     def centres(self, count: int) -> Array:
         """A row for each of at most `count` points, spread over the strata and the data."""
-        ordered = np.lexsort((self.ranks, strata_by_content(self.targets.strata, self.ranks)))
-        firsts = np.sort(np.unique(self.points[ordered], return_index=True)[1])
-        return np.sort(evenly_spaced(ordered[firsts], count))
+        strata = strata_by_content(self.targets.strata, self.ranks)
+        ordered = np.lexsort((self.ranks, strata))
+        _, firsts = np.unique(self.points[ordered], return_index=True)
+        one_for_each_point = ordered[np.sort(firsts)]
+        return np.sort(evenly_spaced(one_for_each_point, count))

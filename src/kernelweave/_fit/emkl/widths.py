@@ -10,7 +10,8 @@ from kernelweave._checks import check_choice, check_number
 from kernelweave._data.layout import Layout
 from kernelweave._kernels.measures import Operand
 from kernelweave._kernels.specification import by_view
-from kernelweave._model.row_expansion import block_rows, squared_distances
+from kernelweave._model.row_expansion import squared_distances
+from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
 
 # The name of a rule, one width, or a width for each training row.
@@ -20,6 +21,7 @@ _NEIGHBOUR = 7
 
 
 def _neighbour_distance(distances: Array) -> Array:
+    """Each row's distance to its seventh nearest point, not counting those at its own place."""
     distances.sort(axis=1)
     position = (distances == 0).sum(axis=1) + _NEIGHBOUR - 1
     return distances[np.arange(len(distances)), np.minimum(position, distances.shape[1] - 1)]
@@ -37,7 +39,10 @@ _RULES: dict[str, Callable[[Array], Array]] = {
 def read_bandwidths(
     bandwidth: Any, default: str, layout: Layout, n_rows: int, kept: Array
 ) -> list[Bandwidth]:
-    """One for each view. An array covers the caller's `n_rows`, and is cut down to those kept."""
+    """The checked bandwidth of each view.
+
+    An array covers the caller's `n_rows`, and is cut down to those that are `kept`.
+    """
     if not isinstance(bandwidth, Mapping) and np.shape(bandwidth) == (n_rows, len(layout.names)):
         bandwidth = dict(zip(layout.names, np.asarray(bandwidth).T, strict=True))
     values = by_view("bandwidth", bandwidth, layout, default)
@@ -73,7 +78,7 @@ def rule_widths(
     def measure(rows: slice) -> Array:
         return _RULES[rule](np.sqrt(squared_distances(distinct[rows], distinct)))
 
-    blocks = spans(len(firsts), block_rows(resources, len(firsts)))
+    blocks = spans(len(firsts), sizes.block_rows(resources, len(firsts)))
     widths = np.concatenate(resources.map(measure, blocks))
     if rule == "global":
         widths[:] = widths.mean()
