@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernelweave._estimators.base import Estimator
+from kernelweave._evaluation.question import HoldOut, Question
 from kernelweave._evaluation.result import Evaluation
-from kernelweave._evaluation.study import Question, Study
-
-_LONGEST_SETTING = 2000  # characters; past that, as with hundreds of views, its name stands for it
+from kernelweave._evaluation.running import run_study
+from kernelweave._evaluation.study import Study
 
 
 def evaluate(
@@ -107,40 +106,44 @@ def evaluate(
     >>> result.metric, result.above_chance
     ('accuracy', True)
     """
-    asked = metric, baselines, reference, permutations or 0, signature, threshold, positive
-    question = Question(*asked, random_state)
-    ways = {"folds": folds, "repeats": repeats, "train_size": train_size}
-    study = Study(estimators, X, y, groups, question)
-    given = dict(provenance or {})
-    study.plan(test, given.pop("ids", None), given.pop("test_ids", None), splits=splits, **ways)
+    hold_out = HoldOut(folds=folds, repeats=repeats, train_size=train_size, splits=splits)
+    question = Question(
+        metric=metric,
+        baselines=baselines,
+        reference=reference,
+        permutations=permutations or 0,
+        signature=signature,
+        threshold=threshold,
+        positive=positive,
+        random_state=random_state,
+    )
+    origin = dict(provenance or {})
+    ids = origin.pop("ids", None)
+    test_ids = origin.pop("test_ids", None)
+    study = Study(
+        estimators,
+        X,
+        y,
+        groups=groups,
+        test=test,
+        ids=ids,
+        test_ids=test_ids,
+        hold_out=hold_out,
+        question=question,
+    )
     if report is None:
-        return Evaluation.of(study.run(verbose, for_report=False))
+        return Evaluation.of(run_study(study, verbose, for_report=False))
+
+    # These need the extra `plot`, and say so before any work is done.
+    from kernelweave._report.call import as_call
     from kernelweave._report.evaluation import run_and_report
     from kernelweave._report.page import Provenance
 
     if not Path(report).parent.is_dir():
         raise FileNotFoundError(f"The folder for the report {os.fspath(report)!r} does not exist.")
-    usual = vars(Question(random_state=-1)) | dict.fromkeys(ways)
-    settings = ways | vars(question)
-    written = [f"{name}={value!r}" for name, value in settings.items() if value != usual[name]]
     data = {"groups": groups, "splits": splits, "test": test}
-    written[-1:-1] = [f"{name}={name}" for name, value in data.items() if value is not None]
-    command = f"evaluate({', '.join([_in_full(estimators), 'X', 'y', *written])})"
-    given = {"data": study.describe(), "command": command} | given
-    given["warnings"] = list(given.get("warnings", ()))
-    return run_and_report(study, report, verbose, Provenance(**given))
-
-
-def _in_full(estimators: Any) -> str:
-    if isinstance(estimators, Mapping):
-        return "{" + ", ".join(f"{n!r}: {_in_full(value)}" for n, value in estimators.items()) + "}"
-    if not isinstance(estimators, Estimator):
-        return " ".join(repr(estimators).split())
-    defaults = type(estimators)().get_params(deep=False)
-    params = {name: repr(value) for name, value in estimators.get_params(deep=False).items()}
-    changed = [
-        f"{name}={text if len(text) < _LONGEST_SETTING else name}"
-        for name, text in params.items()
-        if text != repr(defaults[name])
-    ]
-    return f"{type(estimators).__name__}({', '.join(changed)})"
+    variables = [name for name, value in data.items() if value is not None]
+    origin.setdefault("data", study.describe())
+    origin.setdefault("command", as_call(estimators, hold_out, question, variables))
+    origin["warnings"] = list(origin.get("warnings", ()))
+    return run_and_report(study, report, verbose, Provenance(**origin))

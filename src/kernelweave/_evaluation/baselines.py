@@ -1,30 +1,42 @@
-"""The rows of a comparison: the user's methods, and what they have to beat."""
+"""The rows of a comparison: the user's methods, and those made from them to be beaten."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
-import kernelweave
-from kernelweave._data.columns import SomeViews
-from kernelweave._data.layout import Layout
-from kernelweave._estimators.base import Estimator, outcome_for
+from kernelweave._arrays import Index
+from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.fewer_views import fixed_weights, on_views
-from kernelweave._evaluation.rivals import RIVALS, Rival
-from kernelweave._outcomes.classes import Classes
-from kernelweave._outcomes.numbers import Numbers
-from kernelweave._outcomes.outcome import Supervised
-from kernelweave._outcomes.survival import Survival
+from kernelweave._estimators.mkl import MKLClassifier
+from kernelweave._estimators.svm2k import SVM2KClassifier
+from kernelweave._outcomes.kinds import outcome_for, reporter_for
+from kernelweave._outcomes.outcome import Outcome
+from kernelweave._outcomes.reporters.reporter import Scorer
 
 AVERAGE = "plain average"
-_DEFAULTS = {Classes: "MKMEDClassifier", Numbers: "MKLRegressor", Survival: "MKLSurvival"}
-_GENERAL = "max_memory", "n_jobs", "device", "random_state", "class_weight"
-_SHARED = (
-    *(*_GENERAL, "views", "transforms", "kernels", "scale", "normalize", "rank", "calibrate"),
-    *("multiclass", "c", "C", "tol", "max_iter", "allow_absent_columns"),
+SIGNATURE = "signature"
+
+# The settings that any model made from the user's takes over.
+_GENERAL = ("max_memory", "n_jobs", "device", "random_state", "class_weight")
+# Those that a model on the same views takes over as well.
+_ON_SAME_VIEWS = (
+    "views",
+    "transforms",
+    "kernels",
+    "scale",
+    "normalize",
+    "rank",
+    "calibrate",
+    "multiclass",
+    "c",
+    "C",
+    "tol",
+    "max_iter",
+    "allow_absent_columns",
 )
 
 
@@ -33,92 +45,104 @@ class Entry:
     """A row of the comparison. `views` are the positions of the only views that it uses, if so."""
 
     name: str
-    estimator: Any
+    estimator: BaseEstimator
     views: list[int] | None = None
 
 
-def method_name(estimator: Any) -> str:
-    name = type(_last_step(estimator)).__name__.removesuffix("Classifier").removesuffix("Regressor")
+def method_name(estimator: BaseEstimator) -> str:
+    """What a table calls the estimator."""
+    name = type(last_step(estimator)).__name__
+    name = name.removesuffix("Classifier").removesuffix("Regressor")
     return name.replace("SVM2K", "SVM-2K")
 
 
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+def last_step(estimator: BaseEstimator) -> BaseEstimator:
+    """The estimator that predicts, within any pipelines."""
+    while isinstance(estimator, Pipeline):
+        estimator = estimator[-1]
+    return estimator
 
 
-def entries_for(estimators: Any) -> tuple[list[Entry], Supervised]:
+def given_entries(estimators: Any) -> tuple[list[Entry], Outcome]:
+    """Quiet clones of the user's estimators, and the one outcome that they all predict."""
     if not isinstance(estimators, Mapping):
         estimators = {method_name(estimators): estimators}
-    models = estimators.values()
-    are_estimators = all(hasattr(m, "__sklearn_tags__") and not isinstance(m, type) for m in models)
-    outcomes = [outcome_for(_last_step(model)) for model in models] if are_estimators else []
-    if len(set(map(type, outcomes))) != 1 or not isinstance(outcomes[0], Supervised):
+    outcomes = [_scored_outcome(estimator) for estimator in estimators.values()]
+    if len({type(outcome) for outcome in outcomes}) != 1 or outcomes[0] is None:
         raise ValueError(
             "evaluate takes a classifier, a regressor or a survival model, or a dict of name to "
             "estimator, all of one kind."
         )
-    entries = [Entry(name, clone(model)) for name, model in estimators.items()]
-    for entry in filter(lambda entry: isinstance(entry.estimator, Estimator), entries):
-        entry.estimator.set_params(verbose=0)
+    entries = [Entry(name, clone(estimator)) for name, estimator in estimators.items()]
+    for entry in entries:
+        if isinstance(entry.estimator, Estimator):
+            entry.estimator.set_params(verbose=0)
     return entries, outcomes[0]
 
 
-def on_one_thread(estimator: Any) -> None:
-    params = estimator.get_params()
-    names = [name for name in params if name.endswith("n_jobs") and params[name] is not None]
-    estimator.set_params(**dict.fromkeys(names, 1))
+def _scored_outcome(estimator: Any) -> Outcome | None:
+    """What the user's object predicts, if it is an estimator that can be scored."""
+    if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
+        return None
+    outcome = outcome_for(last_step(estimator))
+    return outcome if isinstance(reporter_for(outcome), Scorer) else None
 
 
-def alone(view: str) -> str:
-    return f"{view} alone"
+def plain_average(estimator: Estimator, scorer: Scorer) -> Entry:
+    """The estimator with every kernel at the same weight, or the nearest one that can do that."""
+    if isinstance(estimator, SVM2KClassifier):
+        mixer = _svm_like(estimator)
+    elif {"kernels", "weights"} <= estimator.get_params(deep=False).keys():
+        mixer = clone(estimator)
+    else:
+        mixer = _with_settings(_default(scorer), estimator, _GENERAL + _ON_SAME_VIEWS)
+    return Entry(AVERAGE, mixer.set_params(weights="uniform"))
 
 
-def by_view(estimator: Any, outcome: Supervised, views: Mapping[str, Any]) -> list[Entry]:
-    """The views' plain average, and each alone. They tune themselves as the estimator does."""
-    if len(views) < 2:
-        return []
-    is_svm2k, average = method_name(estimator) == "SVM-2K", estimator
-    if not {"kernels", "weights"} <= estimator.get_params(deep=False).keys():
-        average = _like(
-            estimator, "MKLClassifier" if is_svm2k else _DEFAULTS[type(outcome)], _SHARED
-        )
-    entries = [
-        Entry(alone(name), on_views(average if is_svm2k else estimator, views, [name]), [position])
-        for position, name in enumerate(views)
-    ]
-    return [Entry(AVERAGE, clone(average).set_params(weights="uniform")), *entries]
-
-
-def without_each(estimator: Any, views: Mapping[str, Any], names: list[str]) -> dict[str, Entry]:
-    if fixed_weights(estimator, views) == {}:
-        return {}
-    others = {name: [k for k, view in enumerate(views) if view != name] for name in names}
+def single_views(estimator: Estimator, views: Mapping[str, Index]) -> dict[str, Entry]:
+    """The estimator on each view alone, where it tunes itself anew."""
+    if isinstance(estimator, SVM2KClassifier):  # which needs exactly two views
+        estimator = _svm_like(estimator)
     return {
-        name: Entry(name, on_views(estimator, views, views.keys() - {name}), others[name])
-        for name in names
+        view: Entry(f"{view} alone", on_views(estimator, views, [view]), views=[position])
+        for position, view in enumerate(views)
     }
 
 
-def plain(estimator: Any, outcome: Supervised) -> Any:
-    """The outcome's default estimator, with no setting that goes by view."""
-    return _like(
-        estimator, _DEFAULTS[type(outcome)], _GENERAL if isinstance(estimator, Estimator) else ()
-    )
+def without_each(
+    estimator: Estimator, views: Mapping[str, Index], dropped: Collection[str]
+) -> dict[str, Entry]:
+    """The estimator without each of the `dropped` views, if its weights allow that."""
+    if fixed_weights(estimator, views) == {}:
+        return {}
+    entries = {}
+    for view in dropped:
+        others = [position for position, name in enumerate(views) if name != view]
+        fewer = on_views(estimator, views, views.keys() - {view})
+        entries[view] = Entry(f"without {view}", fewer, views=others)
+    return entries
 
 
-def _like(estimator: Any, kind: str, names: tuple[str, ...]) -> Any:
-    model = getattr(kernelweave, kind)()
-    given, known = estimator.get_params(deep=False), model.get_params(deep=False)
+def plain(estimator: BaseEstimator, scorer: Scorer) -> Estimator:
+    """The outcome's default estimator, with those of our settings that do not go by view."""
+    if isinstance(estimator, Estimator):
+        return _with_settings(_default(scorer), estimator, _GENERAL)
+    return _default(scorer)
+
+
+def _default(scorer: Scorer) -> Estimator:
+    return resolve_name(scorer.default_estimator)()
+
+
+def _svm_like(estimator: SVM2KClassifier) -> Estimator:
+    return _with_settings(MKLClassifier(), estimator, _GENERAL + _ON_SAME_VIEWS)
+
+
+def _with_settings(model: Estimator, source: Estimator, names: Collection[str]) -> Estimator:
+    """The model with the source's values for those of these settings that both have."""
+    given = source.get_params(deep=False)
+    known = model.get_params(deep=False)
     shared = {name: given[name] for name in names if name in given and name in known}
     if isinstance(shared.get("C"), Mapping):  # only SVM-2K takes a C for each view
         del shared["C"]
-    return model.set_params(**shared)
-
-
-def rivals(outcome: Supervised, layout: Layout | None, X: Any, seed: int) -> list[Entry]:
-    """On the columns that the views use. scikit-learn has nothing for survival."""
-    columns = np.arange(X.shape[1]) if layout is None else layout.used
-    if isinstance(outcome, Survival):
-        cox = kernelweave.MKLSurvival(SomeViews(all=columns), kernels="linear", random_state=seed)
-        return [Entry("ridge Cox", cox)]
-    return [Entry(name, Rival(name, columns, outcome.has_classes, seed)) for name in RIVALS]
+    return clone(model.set_params(**shared))

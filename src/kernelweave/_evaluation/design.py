@@ -1,4 +1,4 @@
-"""Which rows are held out, and how that is drawn again under permuted labels."""
+"""The design of an evaluation: which rows are held out, also under permuted labels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,113 +7,144 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernelweave._checks import check_number, counted, listing, warn
+from kernelweave._arrays import Array
+from kernelweave._checks import check_number, counted, listing
 from kernelweave._data.sampling import permuted_rows
+from kernelweave._evaluation.question import HoldOut
 from kernelweave._evaluation.rows import Rows
 from kernelweave._evaluation.scoreboard import Scoreboard
 from kernelweave._evaluation.splits import Split, checked, cross_validation, random_splits
+from kernelweave._outcomes.reporters.reporter import Scorer
 
-_FOLDS, _RANDOM_SPLITS = 5, 10
+_FOLDS = 5
+_RANDOM_SPLITS = 10
 
 
 @dataclass
 class Design:
-    """`draw` makes the splits from the strata, unless they were given."""
+    """The `rows` and their `splits`, with the `protocol` in words.
+
+    With a separate `test` set, a split's test positions are in that. `draw` makes the splits from
+    the rows' strata, unless they were given.
+    """
 
     rows: Rows
     splits: list[Split]
-    description: str
+    protocol: str
     test: Rows | None = None
-    draw: Callable[..., list[Split]] | None = None
+    draw: Callable[[Array], list[Split]] | None = None
 
-    @classmethod
-    def of(
-        cls,
-        rows: Rows,
-        folds: int | None,
-        repeats: int | None,
-        train_size: float | None,
-        splits: Any,
-        test: Rows | None,
-        seed: int,
-    ) -> Self:
-        ways = {"folds": folds, "train_size": train_size, "splits": splits, "test": test}
-        if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
-            raise ValueError(f"{listing(chosen)} are different ways to hold samples out. Give one.")
-        if repeats is not None:
-            check_number("repeats", repeats, at_least=1, whole=True)
-            if splits is not None or test is not None:
-                raise ValueError("repeats draws new splits, so it cannot be used with fixed ones.")
-        if test is not None:
-            everything = [(np.arange(len(rows)), np.arange(len(test)))]
-            return cls(rows, everything, f"A separate test set of {len(test):,} samples", test)
-        strata, groups, draw = rows.targets.strata, rows.targets.groups, None
-        if splits is not None:
-            if hasattr(splits, "split"):
-                y = rows.targets.y
-                splits = splits.split(np.zeros(len(rows)), strata if y.dtype.names else y, groups)
-            splits = checked(splits, len(rows), groups)
-            description = counted(len(splits), "given split")
-        elif train_size is not None:
-            repeats = repeats or _RANDOM_SPLITS
-            draw = partial(
-                random_splits, groups=groups, size=train_size, repeats=repeats, seed=seed
-            )
-            splits = draw(strata)
-            size = np.mean([len(train) for train, _ in splits])
-            description = f"{counted(repeats, 'random split')} with {size:,.0f} training samples"
-        else:
-            folds, repeats = _FOLDS if folds is None else folds, repeats or 1
-            draw = partial(cross_validation, groups=groups, folds=folds, repeats=repeats, seed=seed)
-            splits = draw(strata)
-            description = f"{folds}-fold cross-validation" + f", {repeats} times" * (repeats > 1)
-        description += ", groups kept whole" * (groups is not None)
-        return cls(rows, splits, description, None, draw)
+    @property
+    def description(self) -> str:
+        if self.test is None and self.rows.targets.groups is not None:
+            return f"{self.protocol}, groups kept whole"
+        return self.protocol
 
-    def part(self, number: int) -> tuple[Rows, Rows]:
-        train, test = self.splits[number]
-        return self.rows.take(train, train), self.test or self.rows.take(test, train)
+    @property
+    def tested_rows(self) -> Rows:
+        """The rows that the splits' test positions point into."""
+        return self.rows if self.test is None else self.test
 
-    def scoreboard(self) -> Scoreboard:
-        targets: Any = (self.test or self.rows).targets
-        truths = [targets.values[test] for _, test in self.splits]
-        units = [
-            test if targets.groups is None else targets.groups[test] for _, test in self.splits
-        ]
-        ratio = float(np.mean([len(test) / len(train) for train, test in self.splits]))
-        return Scoreboard(targets.outcome, truths, units, ratio)
+    @property
+    def tested(self) -> list[Array]:
+        """Each split's test positions."""
+        return [test for _, test in self.splits]
+
+    def part(self, split: int) -> tuple[Rows, Rows]:
+        """The training rows and the test rows of one split."""
+        train, test = self.splits[split]
+        training_rows = self.rows.take(train, training=train)
+        if self.test is not None:
+            return training_rows, self.test
+        return training_rows, self.rows.take(test, training=train)
+
+    def check(self, scorer: Scorer) -> None:
+        """Refuse or warn of whatever some split lacks, such as a class."""
+        values = self.rows.targets.values
+        scorer.check_training_rows(values, [train for train, _ in self.splits])
+        if len(self.splits) > 1:
+            scorer.check_test_rows(values, self.tested)
+
+    def scoreboard(self, scorer: Scorer) -> Scoreboard:
+        targets = self.tested_rows.targets
+        units = np.arange(len(targets.values)) if targets.groups is None else targets.groups
+        ratios = [len(test) / len(train) for train, test in self.splits]
+        return Scoreboard(
+            scorer,
+            truths=[targets.values[test] for test in self.tested],
+            units=units[np.concatenate(self.tested)],
+            tested_per_trained=float(np.mean(ratios)),
+        )
 
     def permuted(self, seed: int, number: int) -> Self:
-        """Folds that were stratified by the true labels would be biased against these."""
+        """The design under one permutation of the labels."""
         random = np.random.default_rng([seed, number])
-        rows, test = (
-            part
-            and part.relabelled(permuted_rows(part.targets.values, part.targets.groups, random))
-            for part in (self.rows, self.test)
-        )
-        assert rows is not None
-        splits = self.draw(rows.targets.strata) if self.draw else self.splits
+        rows = _permuted(self.rows, random)
+        test = None if self.test is None else _permuted(self.test, random)
+        # Folds that were stratified by the true labels would be biased against these.
+        splits = self.splits if self.draw is None else self.draw(rows.targets.strata)
         return replace(self, rows=rows, splits=splits, test=test)
 
-    def check_classes(self) -> None:
-        outcome, strata = self.rows.targets.outcome, self.rows.targets.strata
-        if not outcome.has_classes:
-            return
-        classes = np.arange(strata.max() + 1)
-        trained = np.array([np.isin(classes, strata[rows]) for rows, _ in self.splits])
-        if (trained.sum(axis=1) < 2).any():
-            raise ValueError(
-                "A split has only one class to train on. Each class needs at least two samples, "
-                "in different groups if there are groups."
-            )
-        if len(untrained := np.flatnonzero(~trained.all(axis=0))):
-            names = listing(outcome.decode(untrained))
-            warn(f"Some splits have no training sample of {names}, and cannot predict them.")
-        if self.test is None and len(self.splits) > 1:
-            absent = np.sum([~np.isin(classes, strata[rows]) for _, rows in self.splits], axis=0)
-            if absent[rare := absent.argmax()]:
-                warn(
-                    f"The class {listing(outcome.decode(classes[[rare]]))} is absent from "
-                    f"{absent[rare]} of the {len(self.splits)} test folds, so balanced accuracy, "
-                    "macro-F1 and AUC come from the pooled predictions."
-                )
+
+def _permuted(rows: Rows, random: np.random.Generator) -> Rows:
+    return rows.with_labels_of(permuted_rows(rows.targets.values, rows.targets.groups, random))
+
+
+def design_for(rows: Rows, hold_out: HoldOut, test: Rows | None, seed: int) -> Design:
+    """The design that the user asked for. By default it is cross-validation."""
+    ways = {
+        "folds": hold_out.folds,
+        "train_size": hold_out.train_size,
+        "splits": hold_out.splits,
+        "test": test,
+    }
+    chosen = [name for name, value in ways.items() if value is not None]
+    if len(chosen) > 1:
+        raise ValueError(f"{listing(chosen)} are different ways to hold samples out. Give one.")
+    if hold_out.repeats is not None:
+        check_number("repeats", hold_out.repeats, at_least=1, whole=True)
+        if hold_out.splits is not None or test is not None:
+            raise ValueError("repeats draws new splits, so it cannot be used with fixed ones.")
+
+    if test is not None:
+        return _with_test_set(rows, test)
+    if hold_out.splits is not None:
+        return _with_given_splits(rows, hold_out.splits)
+    if hold_out.train_size is not None:
+        repeats = hold_out.repeats or _RANDOM_SPLITS
+        return _with_random_splits(rows, hold_out.train_size, repeats, seed)
+    folds = _FOLDS if hold_out.folds is None else hold_out.folds
+    return _with_folds(rows, folds, hold_out.repeats or 1, seed)
+
+
+def _with_test_set(rows: Rows, test: Rows) -> Design:
+    split = (np.arange(len(rows)), np.arange(len(test)))
+    return Design(rows, [split], f"A separate test set of {len(test):,} samples", test=test)
+
+
+def _with_given_splits(rows: Rows, splits: Any) -> Design:
+    targets = rows.targets
+    if hasattr(splits, "split"):
+        y = targets.y
+        if y.dtype.names:  # scikit-learn's splitters take no records
+            y = targets.strata
+        splits = splits.split(np.zeros(len(rows)), y, targets.groups)
+    splits = checked(splits, len(rows), targets.groups)
+    return Design(rows, splits, counted(len(splits), "given split"))
+
+
+def _with_random_splits(rows: Rows, size: float, repeats: int, seed: int) -> Design:
+    draw = partial(random_splits, groups=rows.targets.groups, size=size, repeats=repeats, seed=seed)
+    splits = draw(rows.targets.strata)
+    n_training = np.mean([len(train) for train, _ in splits])
+    protocol = f"{counted(repeats, 'random split')} with {n_training:,.0f} training samples"
+    return Design(rows, splits, protocol, draw=draw)
+
+
+def _with_folds(rows: Rows, folds: int, repeats: int, seed: int) -> Design:
+    groups = rows.targets.groups
+    draw = partial(cross_validation, groups=groups, folds=folds, repeats=repeats, seed=seed)
+    protocol = f"{folds}-fold cross-validation"
+    if repeats > 1:
+        protocol += f", {repeats} times"
+    return Design(rows, draw(rows.targets.strata), protocol, draw=draw)

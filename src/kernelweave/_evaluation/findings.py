@@ -1,99 +1,151 @@
 """All that a study found, and what follows from it. The result and the report draw on this."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
-import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from kernelweave._evaluation.baselines import AVERAGE
 from kernelweave._evaluation.design import Design
-from kernelweave._evaluation.metrics import METRICS
-from kernelweave._evaluation.scoreboard import Difference, Scoreboard
-from kernelweave._outcomes.outcome import Prediction
+from kernelweave._evaluation.question import Question
+from kernelweave._evaluation.scoreboard import Difference, Scores, best_of
+from kernelweave._outcomes.reporters.metric import Metric
+from kernelweave._outcomes.reporters.reporter import Scorer
 
-SIGNATURE = "signature"
 SIGNIFICANCE = 0.05
+
+Key = TypeVar("Key")
+
+
+@dataclass
+class Thresholded:
+    """The first method at the thresholds that meet a target.
+
+    `threshold` is their median, as a probability of the positive class.
+    """
+
+    scores: Scores
+    threshold: float
+
+
+@dataclass
+class SignatureFindings:
+    """The `table` of the signature of all rows, and the scores of those chosen in each split."""
+
+    table: pd.DataFrame
+    scores: Scores
+    by_size: dict[int, Scores]
 
 
 @dataclass
 class Findings:
-    """`methods` names the rows that are not one view alone, of which the first `n_given` are the
-    user's. `singles` has the other rows' views. `permuted` has the first method's scores under each
-    permutation, and `is_stated` says that the user chose the `metric`.
-    """
+    """The scores of every method, and whatever else the `question` asked for."""
 
+    question: Question
     design: Design
-    board: Scoreboard
-    is_stated: bool
     metric: str
-    methods: list[str]
-    n_given: int
-    singles: dict[str, str]
+    # The user's methods, of which the first is the one judged.
+    given: list[Scores]
+    # The methods that it has to beat, other than one view alone.
+    baselines: list[Scores]
+    # Each view alone, by the view's name.
+    singles: dict[str, Scores]
+    # The first method's shares of the views, with a row for each split.
     view_weights: pd.DataFrame
+    # The first method's scores, with a row for each permutation.
     permuted: pd.DataFrame
-    reference: str | None = None
-    first_model: Any = None
-    thresholded: str | None = None
-    threshold: float | None = None
-    signature: pd.DataFrame | None = None
-    panel_sizes: list[int] = field(default_factory=list)
+    thresholded: Thresholded | None = None
+    signature: SignatureFindings | None = None
+    # For a report: the first split's model, and the first method without each of some views.
+    first_model: BaseEstimator | None = None
+    without_view: dict[str, Scores] = field(default_factory=dict)
+
+    # The rows of the comparison
 
     @property
-    def first(self) -> str:
-        return self.methods[0]
+    def first(self) -> Scores:
+        return self.given[0]
 
     @property
-    def names(self) -> list[str]:
-        return [*self.methods, *self.singles]
+    def scorer(self) -> Scorer:
+        return self.first.board.scorer
 
     @property
-    def rivals(self) -> list[str]:
-        own = self.first, AVERAGE, SIGNATURE, self.thresholded
-        return [name for name in self.methods if name not in own]
+    def methods(self) -> list[Scores]:
+        """The rows that are not one view alone."""
+        methods = list(self.given)
+        if self.signature is not None:
+            methods.append(self.signature.scores)
+        if self.thresholded is not None:
+            methods.append(self.thresholded.scores)
+        return methods + self.baselines
 
     @property
-    def lead(self) -> str:
-        """The metric that the text and the report lead with."""
-        fairer = self.board.outcome.fairer_metric(self.design.rows.targets.values)
-        return self.metric if self.is_stated else fairer or self.metric
+    def rivals(self) -> list[Scores]:
+        """The methods that owe nothing to the first."""
+        return [other for other in self.given[1:] + self.baselines if other.name != AVERAGE]
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        """Every row, by its name."""
+        return {scores.name: scores for scores in [*self.methods, *self.singles.values()]}
 
     @cached_property
     def means(self) -> pd.DataFrame:
-        return pd.DataFrame(map(self.board.means, self.names), pd.Index(self.names, name="method"))
+        means = [scores.means for scores in self.scores.values()]
+        return pd.DataFrame(means, index=pd.Index(list(self.scores), name="method"))
 
     @cached_property
-    def intervals(self) -> dict[str, tuple[float, float]]:
-        return self.board.intervals(self.first)
+    def lead(self) -> str:
+        """The name of the metric that the text and the report lead with."""
+        if self.question.metric is not None:
+            return self.metric
+        return self.scorer.fairer_metric(self.design.rows.targets.values) or self.metric
+
+    def form(self, metric: str) -> Metric:
+        """How the metric of this name is read and written."""
+        return self.scorer.metrics[metric]
+
+    # Against chance
 
     @cached_property
     def chance(self) -> dict[str, float]:
-        return self.board.outcome.chance(np.concatenate(self.board.truths))
+        return self.scorer.chance(self.first.board.pooled_truth)
 
-    @property
+    @cached_property
     def tested_metric(self) -> str:
-        """What is compared with chance. Each interval errs upwards 2.5% of the time, so two may
-        be tried: one tiny class can sink the mean AUC of a useful model.
-        """
-        if self.is_stated and self.metric in self.chance:
+        """The name of the metric that is compared with chance."""
+        if self.question.metric is not None and self.metric in self.chance:
             return self.metric
-        tried = list(self.chance)[: 1 if len(self.permuted) else 2]
-        return next(filter(self._beats_chance, tried), tried[0])
+        keenest, *others = self.chance
+        if len(self.permuted) or self._beats_chance(keenest):
+            return keenest
+        # Each interval errs upwards 2.5% of the time, so a second may be tried: one tiny class can
+        # sink the mean AUC of a useful model.
+        if others and self._beats_chance(others[0]):
+            return others[0]
+        return keenest
 
     def _beats_chance(self, metric: str) -> bool:
-        return bool(self.intervals[metric][0] > self.chance[metric])
+        low, _ = self.first.intervals[metric]
+        return bool(low > self.chance[metric])
 
     @cached_property
     def p_value(self) -> float | None:
+        """The p-value of the permutation test, if there was one."""
         if not len(self.permuted):
             return None
-        scores, observed = self.permuted[self.tested_metric], self.means[self.tested_metric].iloc[0]
-        return float((1 + (~(scores < observed - 1e-12)).sum()) / (1 + len(scores)))
+        permuted = self.permuted[self.tested_metric]
+        observed = self.first.means[self.tested_metric]
+        n_beaten = (permuted < observed - 1e-12).sum()  # an undefined score is not beaten
+        return float((1 + len(permuted) - n_beaten) / (1 + len(permuted)))
 
     @property
     def permutations_decide(self) -> bool:
-        """Too few cannot reach a small enough p-value."""
+        """Whether there are enough permutations to reach a small enough p-value."""
         return 1 / (1 + len(self.permuted)) <= SIGNIFICANCE
 
     @property
@@ -102,54 +154,28 @@ class Findings:
             return self.p_value <= SIGNIFICANCE
         return self._beats_chance(self.tested_metric)
 
+    # Against the views
+
     def against_best_view(self, metric: str) -> dict[str, Difference]:
+        """Each method's gain over the best single view, if there are several."""
         if not self.singles:
             return {}
-        best = self.board.best(list(self.singles), metric)
-        return {name: self.board.difference(name, best, metric) for name in self.methods}
+        best = best_of(list(self.singles.values()), metric)
+        return {method.name: method.against(best, metric) for method in self.methods}
 
     def against_reference(self, metric: str) -> Difference | None:
-        alone = [name for name, view in self.singles.items() if view == self.reference]
-        return self.board.difference(self.first, alone[0], metric) if alone else None
-
-    def by_split(self, names: dict[Any, Any], metric: str) -> pd.DataFrame:
-        """A column for each key of `names`; one pooled row, if splits cannot give the metric."""
-        if metric in self.board.undefined(self.first):
-            return pd.DataFrame(
-                {title: [self.board.means(key)[metric]] for title, key in names.items()}
-            )
-        return pd.DataFrame(
-            {title: self.board.by_split(key)[metric] for title, key in names.items()}
-        )
+        if self.question.reference is None:
+            return None
+        return self.first.against(self.singles[self.question.reference], metric)
 
     def view_losses(self) -> pd.DataFrame:
-        """What is lost without each view that was dropped."""
-        dropped = {
-            key[1]: key
-            for key in self.board.predictions
-            if isinstance(key, tuple) and key[0] == "without"
-        }
-        whole = self.by_split({0: self.first}, self.lead)[0]
-        return self.by_split(dropped, self.lead).rsub(whole, axis=0) * METRICS[self.lead].sign
+        """What is lost without each view that was dropped, laid out as by `side_by_side`."""
+        without = self.side_by_side(self.without_view, self.lead)
+        losses = without.rsub(self.first.values(self.lead), axis=0)
+        return losses * self.form(self.lead).sign
 
-    def panel_scores(self, metric: str) -> pd.DataFrame:
-        return self.by_split({size: ("panel", size) for size in self.panel_sizes}, metric)
-
-    def add_threshold(self, target: tuple[str, float], thresholds: list[float]) -> None:
-        """`thresholds` are each split's, on the probability of the second class."""
-        self.thresholded = name = f"{self.first} at {100 * target[1]:g}% {target[0]}"
-        self.board.predictions[name] = [
-            Prediction((one.scores[:, 1] >= threshold).astype(int), one.scores, True)
-            for one, threshold in zip(self.board.predictions[self.first], thresholds, strict=True)
-        ]
-        self.methods.insert(self.n_given, name)
-        median = float(np.median(thresholds))
-        self.threshold = median if self.board.outcome.positive else 1 - median  # type: ignore[attr-defined]
-
-    def add_signature(self, table: pd.DataFrame, by_split: list[dict[Any, Prediction]]) -> None:
-        self.signature, self.panel_sizes = table, [size for size in by_split[0] if size]
-        for size in by_split[0]:
-            self.board.predictions[("panel", size) if size else SIGNATURE] = [
-                one[size] for one in by_split
-            ]
-        self.methods.insert(self.n_given, SIGNATURE)
+    def side_by_side(self, methods: Mapping[Key, Scores], metric: str) -> pd.DataFrame:
+        """A column for each method and a row for each split, or one row if the metric is pooled."""
+        if self.first.is_pooled(metric):
+            return pd.DataFrame({key: [scores.means[metric]] for key, scores in methods.items()})
+        return pd.DataFrame({key: scores.by_split[metric] for key, scores in methods.items()})

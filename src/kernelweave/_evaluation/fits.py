@@ -1,120 +1,185 @@
 """The jobs of an evaluation. Each fits on training rows alone, and may run in another process."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Protocol, TypeVar
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from kernelweave._estimators.base import fitted_model, layout_for
+from kernelweave._arrays import Array
+from kernelweave._estimators.base import Estimator, fitted_model, layout_for
 from kernelweave._evaluation.baselines import Entry
 from kernelweave._evaluation.design import Design
 from kernelweave._evaluation.rows import Rows
+from kernelweave._evaluation.scoreboard import Scores
 from kernelweave._fit.panel import Candidates
-from kernelweave._outcomes.outcome import Prediction
+from kernelweave._outcomes.kinds import reporter_for
+from kernelweave._outcomes.reporters.prediction import Prediction
+from kernelweave._outcomes.reporters.reporter import Scorer
 
-PANEL_SIZES = 1, 2, 5, 10, 20, 50
+PANEL_SIZES = (1, 2, 5, 10, 20, 50)
+
+Result_co = TypeVar("Result_co", covariant=True)
+
+
+class Job(Protocol[Result_co]):
+    """Some fits that belong together."""
+
+    @property
+    def n_fits(self) -> int: ...
+
+    def __call__(self) -> Result_co: ...
 
 
 @dataclass
 class Tested:
-    """`threshold` is on the positive class's probability. Few `model`s are kept."""
+    """What one fit predicted for the test rows, with the `model` itself where that is kept."""
 
     prediction: Prediction
     view_weights: dict[str, float] = field(default_factory=dict)
-    threshold: float = np.nan
-    model: Any = None
+    model: BaseEstimator | None = None
+    threshold: float = np.nan  # on the probability of the second class
 
 
-def train_and_test(entry: Entry, train: Rows, test: Rows) -> Tested:
-    """A sample that lacks all of the entry's views gets the plain guess."""
-    outcome: Any = train.targets.outcome
-    guess, tested = outcome.guess(train.targets.values, len(test)), np.arange(len(test))
-    if entry.views is not None:
-        has = [rows.present[entry.views].any(axis=0) for rows in (train, test)]
-        if not all(map(np.all, has)):
-            trained, tested = map(np.flatnonzero, has)
-            train, test = train.take(trained, trained), test.take(tested, trained)
-    if not (len(tested) and outcome.can_learn(train.targets.values)):
+def train_and_test(entry: Entry, scorer: Scorer, train: Rows, test: Rows) -> Tested:
+    """Fit an entry, and predict. A sample that lacks all of its views gets the plain guess."""
+    guess = scorer.guess(train.targets.values, len(test))
+    trainable = _rows_with_views(train, entry.views)
+    testable = _rows_with_views(test, entry.views)
+    if len(trainable) < len(train) or len(testable) < len(test):
+        train = train.take(trainable, training=trainable)
+        test = test.take(testable, training=trainable)
+    if not len(test) or not scorer.can_learn(train.targets.values):
         return Tested(guess)
+
     model = _fitted(clone(entry.estimator), train)
-    prediction = outcome.predicted_by(model, test.X)
-    guess.scores *= prediction.are_probabilities
-    guess.values[tested], guess.scores[tested] = prediction.values, prediction.scores
+    predicted = scorer.predict(model, test.X)
+    values = guess.values
+    # The guess's scores are probabilities, which would mean nothing beside scores that are not.
+    scores = guess.scores if predicted.are_probabilities else np.zeros_like(guess.scores)
+    values[testable] = predicted.values
+    scores[testable] = predicted.scores
+    prediction = Prediction(values, scores, predicted.are_probabilities)
     last = model[-1] if isinstance(model, Pipeline) else model
-    guess = replace(guess, are_probabilities=prediction.are_probabilities)
-    return Tested(guess, getattr(last, "view_weights_", {}), model=model)
+    return Tested(prediction, getattr(last, "view_weights_", {}), model)
 
 
-def _fitted(model: Any, rows: Rows) -> Any:
-    """Whichever steps can keep groups whole are given them."""
-    groups, options = rows.targets.groups, {}
-    steps = (
-        {f"{name}__": step for name, step in model.steps}
-        if isinstance(model, Pipeline)
-        else {"": model}
-    )
-    for prefix, step in steps.items() if groups is not None and np.ptp(groups) else ():
-        splits_groups = "Group" in type(getattr(step, "cv", None)).__name__
-        if splits_groups or has_fit_parameter(step, "groups"):
-            options[f"{prefix}groups"] = groups
+def _rows_with_views(rows: Rows, views: list[int] | None) -> Array:
+    if views is None:
+        return np.arange(len(rows))
+    return np.flatnonzero(rows.present[views].any(axis=0))
+
+
+def _fitted(model: BaseEstimator, rows: Rows) -> BaseEstimator:
+    groups = rows.targets.groups
+    options = {}
+    if groups is not None and np.ptp(groups) > 0:
+        options = dict.fromkeys(_group_parameters(model), groups)
     with config_context(enable_metadata_routing=False):
         return model.fit(rows.X, rows.targets.y, **options)
 
 
+def _group_parameters(model: BaseEstimator) -> list[str]:
+    """The parameters of `fit` that give the groups to whichever steps can keep them whole."""
+    if isinstance(model, Pipeline):
+        return [f"{name}__groups" for name, step in model.steps if _takes_groups(step)]
+    return ["groups"] if _takes_groups(model) else []
+
+
+def _takes_groups(step: BaseEstimator) -> bool:
+    splitter = getattr(step, "cv", None)
+    return "Group" in type(splitter).__name__ or has_fit_parameter(step, "groups")
+
+
 @dataclass
 class SplitFit:
-    """`recall` is a class's code and the share of it that a threshold must find."""
+    """One entry on one split. With a `target`, it also finds the threshold that meets it."""
 
     design: Design
+    scorer: Scorer
     entry: Entry
     split: int
-    recall: tuple[int, float] | None = None
+    target: Mapping[str, float] | None = None
     keeps_model: bool = False
     n_fits = 1
 
     def __call__(self) -> Tested:
-        tested = train_and_test(self.entry, *self.design.part(self.split))
-        if self.recall is not None:
-            outcome: Any = fitted_model(tested.model).outcome
-            tested.threshold = outcome.threshold(*self.recall)
+        train, test = self.design.part(self.split)
+        tested = train_and_test(self.entry, self.scorer, train, test)
+        if self.target is not None:
+            tested.threshold = self._threshold(tested.model)
         return tested if self.keeps_model else replace(tested, model=None)
+
+    def _threshold(self, model: BaseEstimator) -> float:
+        assert self.scorer.detection is not None
+        calibrated = reporter_for(fitted_model(model).outcome)
+        detection = calibrated.detecting(self.scorer.detection.label).detection
+        assert detection is not None
+        return detection.threshold_for(self.target)
+
+
+@dataclass
+class SignaturePlan:
+    """How a signature is chosen and scored.
+
+    The `selector`'s views say which columns may be chosen, and the `entry` is fitted to those that
+    are. A `size` of None is automatic.
+    """
+
+    selector: Estimator
+    entry: Entry
+    size: int | None
+    seed: int
+
+    def candidates(self, rows: Rows) -> Candidates:
+        layout, sample = layout_for(self.selector, rows.X)
+        return Candidates.of(layout, sample, rows.targets, self.seed)
+
+
+@dataclass
+class PanelPredictions:
+    """One split's predictions from the signature of its training rows, and from other panels."""
+
+    signature: Prediction
+    by_size: dict[int, Prediction]
 
 
 @dataclass
 class PanelFits:
-    """`entry` on the signature of the training rows, under None, and on panels of other sizes."""
+    """The signature of one split's training rows, and their panels of the `PANEL_SIZES`."""
 
     design: Design
-    entry: Entry
+    scorer: Scorer
+    plan: SignaturePlan
     split: int
-    selector: Any  # an estimator whose views say which columns may be chosen
-    size: int | None
-    seed: int
     n_fits = len(PANEL_SIZES) + 1
 
-    def __call__(self) -> dict[int | None, Prediction]:
+    def __call__(self) -> PanelPredictions:
         train, test = self.design.part(self.split)
-        candidates = Candidates.of(*layout_for(self.selector, train.X), train.targets, self.seed)
-        sizes: dict[int | None, int | None] = {None: self.size}
-        sizes |= {size: size for size in PANEL_SIZES if size <= len(candidates.table)}
-        found = {}
-        for key, size in sizes.items():
-            columns = np.sort(candidates.panel(size, self.seed)["column"])
-            parts = (rows.on_columns(columns) for rows in (train, test))
-            found[key] = train_and_test(self.entry, *parts).prediction
-        return found
+        candidates = self.plan.candidates(train)
+
+        def predict(size: int | None) -> Prediction:
+            columns = np.sort(candidates.panel(size, self.plan.seed)["column"])
+            tested = train_and_test(
+                self.plan.entry, self.scorer, train.on_columns(columns), test.on_columns(columns)
+            )
+            return tested.prediction
+
+        sizes = [size for size in PANEL_SIZES if size <= len(candidates.table)]
+        return PanelPredictions(predict(self.plan.size), {size: predict(size) for size in sizes})
 
 
 @dataclass
 class PermutedFits:
-    """The mean scores of the whole procedure, under one permutation of the labels."""
+    """The whole procedure under one permutation of the labels, which gives its mean scores."""
 
     design: Design
+    scorer: Scorer
     entry: Entry
     seed: int
     number: int
@@ -125,7 +190,10 @@ class PermutedFits:
 
     def __call__(self) -> dict[str, float]:
         design = self.design.permuted(self.seed, self.number)
-        board, parts = design.scoreboard(), map(design.part, range(len(design.splits)))
+        predictions = []
         with warnings.catch_warnings(action="ignore"):  # the true labels have raised them
-            board.predictions[0] = [train_and_test(self.entry, *part).prediction for part in parts]
-        return board.means(0).to_dict()
+            for split in range(len(design.splits)):
+                train, test = design.part(split)
+                predictions.append(train_and_test(self.entry, self.scorer, train, test).prediction)
+        scores = Scores(self.entry.name, design.scoreboard(self.scorer), predictions)
+        return scores.means.to_dict()

@@ -1,4 +1,4 @@
-"""The outcome of an evaluation, as tables, as text and as JSON data."""
+"""The result of an evaluation, as tables, as text and as JSON data."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -86,35 +86,34 @@ class Evaluation:
 
     @classmethod
     def of(cls, findings: Findings) -> Self:
-        board, design, metric = findings.board, findings.design, findings.metric
-        by_method = {name: board.by_split(name).rename(lambda k: k + 1) for name in findings.names}
-        scores = pd.concat(by_method, names=["method", "split"])
-        spreads = scores.groupby("method", sort=False).std().add_suffix("_std")
-        tested = np.concatenate([test for _, test in design.splits])
-        truth, prediction = board.pooled(findings.first)
-        columns = {
-            "sample": (design.test or design.rows).ids[tested],
-            "split": np.repeat(np.arange(len(board.truths)) + 1, list(map(len, board.truths))),
-            **board.outcome.label_columns(truth),
-            **board.outcome.columns(prediction),
-        }
+        metric = findings.metric
+        by_method = {name: scores.by_split for name, scores in findings.scores.items()}
+        by_split = pd.concat(by_method, names=["method", "split"])
+        spreads = by_split.groupby("method", sort=False).std().add_suffix("_std")
+        scores = by_split.reset_index().sort_values("split", kind="stable", ignore_index=True)
+        scores["split"] += 1
+        signature = None
+        signature_scores = None
+        if findings.signature is not None:
+            signature = findings.signature.table
+            signature_scores = findings.side_by_side(findings.signature.by_size, metric)
         return cls(
-            findings.means.join(spreads),
-            scores.reset_index().sort_values("split", kind="stable", ignore_index=True),
-            pd.DataFrame(columns),
-            findings.view_weights,
-            metric,
-            findings.intervals,
-            findings.above_chance,
-            findings.p_value,
-            findings.against_best_view(metric),
-            findings.against_reference(metric),
-            findings.threshold,
-            findings.signature,
-            findings.panel_scores(metric) if findings.panel_sizes else None,
-            design.splits,
-            design.description,
-            as_text(findings),
+            summary=findings.means.join(spreads),
+            scores=scores,
+            predictions=_predictions(findings),
+            view_weights=findings.view_weights,
+            metric=metric,
+            intervals=findings.first.intervals,
+            above_chance=findings.above_chance,
+            p_value=findings.p_value,
+            differences=findings.against_best_view(metric),
+            against_reference=findings.against_reference(metric),
+            threshold=None if findings.thresholded is None else findings.thresholded.threshold,
+            signature=signature,
+            signature_scores=signature_scores,
+            splits=findings.design.splits,
+            _protocol=findings.design.description,
+            _text=as_text(findings),
         )
 
     @property
@@ -138,32 +137,50 @@ class Evaluation:
         for name, difference in self.differences.items():
             methods[name]["against_best_view"] = _with_verdict(difference)
         first = next(iter(methods))
-        facts = {"method": first, **methods[first], "metric": self.metric}
-        facts |= {name: getattr(self, name) for name in ("interval", "intervals", "above_chance")}
-        facts |= {
-            name: value
-            for name in ("p_value", "threshold")
-            if (value := getattr(self, name)) is not None
-        }
+        facts = {"method": first, **methods[first]}
+        facts["metric"] = self.metric
+        facts["interval"] = self.interval
+        facts["intervals"] = self.intervals
+        facts["above_chance"] = self.above_chance
+        if self.p_value is not None:
+            facts["p_value"] = self.p_value
+        if self.threshold is not None:
+            facts["threshold"] = self.threshold
         if self.against_reference is not None:
             facts["against_reference"] = _with_verdict(self.against_reference)
         if self.signature is not None and self.signature_scores is not None:
             facts["signature"] = self.signature.to_dict("records")
             facts["signature_scores"] = self.signature_scores.mean().rename(str).to_dict()
-        facts |= {"protocol": self._protocol, "n_splits": len(self.splits)}
-        return _as_json(
-            facts | {"view_weights": self.view_weights.mean().to_dict(), "methods": methods}
-        )
+        facts["protocol"] = self._protocol
+        facts["n_splits"] = len(self.splits)
+        facts["view_weights"] = self.view_weights.mean().to_dict()
+        facts["methods"] = methods
+        return {name: _as_json(value) for name, value in facts.items()}
 
 
-def _with_verdict(difference: Difference) -> dict[str, Any]:
+def _predictions(findings: Findings) -> pd.DataFrame:
+    """The first method's prediction for each tested sample, beside its label."""
+    design = findings.design
+    sizes = [len(test) for test in design.tested]
+    columns = {
+        "sample": design.tested_rows.ids[np.concatenate(design.tested)],
+        "split": np.repeat(np.arange(1, len(sizes) + 1), sizes),
+    }
+    columns |= findings.scorer.label_columns(findings.first.board.pooled_truth)
+    columns |= findings.scorer.columns(findings.first.pooled_prediction)
+    return pd.DataFrame(columns)
+
+
+def _with_verdict(difference: Difference) -> dict[str, str | float]:
     return asdict(difference) | {"verdict": difference.verdict}
 
 
-def _as_json(value: Any) -> Any:
-    """JSON has no NaN."""
+def _as_json(value: object) -> object:
+    """The value with lists for tuples, and None for the numbers that JSON lacks."""
     if isinstance(value, dict):
         return {name: _as_json(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_as_json, value))
-    return None if isinstance(value, float) and not np.isfinite(value) else value
+        return [_as_json(part) for part in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return value

@@ -1,105 +1,182 @@
-"""scikit-learn's elastic net, forest and boosting, each tuned within its training rows."""
+"""The other methods of `baselines=True`, each tuned within its training rows."""
 
 import warnings
-from typing import Any, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import ensemble, linear_model
+from sklearn import ensemble
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.linear_model import ElasticNetCV, LogisticRegression
+from sklearn.metrics import mean_squared_error
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._data.columns import SomeViews
 from kernelweave._data.layout import Layout
-from kernelweave._data.sample import Sample
-from kernelweave._evaluation.splits import cross_validation
+from kernelweave._estimators.survival import MKLSurvival
+from kernelweave._evaluation.baselines import Entry
+from kernelweave._evaluation.rows import Features
+from kernelweave._evaluation.splits import Split, cross_validation
 from kernelweave._transforms.stage import Transforms
 from kernelweave._transforms.training_view import as_float, column_moments, fill_gaps
 
-RIVALS = "elastic net", "random forest", "gradient boosting"
-_FOLDS, _ROWS_FOR_HISTOGRAMS, _MOST_DEVIATIONS = 3, 2000, 5
+_METHODS = ("elastic net", "random forest", "gradient boosting")
+_FOLDS = 3
+_ROWS_FOR_HISTOGRAMS = 2000
+_MOST_DEVIATIONS = 5
 
 
-class Rival(BaseEstimator):
-    """One of `RIVALS` on these columns of X, encoded as for our estimators. Gaps get the mean."""
+class _Rival(BaseEstimator, ABC):
+    """One of scikit-learn's `_METHODS`, on these columns of X.
 
-    def __init__(self, name: str, columns: Array, classifies: bool, seed: int) -> None:
-        self.name, self.columns, self.classifies, self.seed = name, columns, classifies, seed
+    The columns are encoded as for our estimators, and gaps get the mean.
+    """
 
-    def fit(self, X: Any, y: Array, groups: Array | None = None) -> Self:
+    forest: ClassVar[type[BaseEstimator]]
+    boosting: ClassVar[type[BaseEstimator]]
+    histogram_boosting: ClassVar[type[BaseEstimator]]
+
+    def __init__(self, method: str, columns: Array, seed: int) -> None:
+        self.method = method
+        self.columns = columns
+        self.seed = seed
+
+    @classmethod
+    def entries(cls, columns: Array, seed: int) -> list[Entry]:
+        return [Entry(method, cls(method, columns, seed)) for method in _METHODS]
+
+    def _fit(self, X: Features, y: Array, strata: Array, groups: Array | None) -> Self:
+        weights = np.ones(len(y))
         self._layout, sample = Layout.learn(X, SomeViews(all=self.columns))
-        self._steps = Transforms.of([None], self._layout).fitted(sample, None, np.ones(len(y)))
-        table: Table = self._steps(sample).tables[0]
-        self._means = column_moments(table, np.ones(len(y)), as_float)[0]
-        # Standardising sparse columns would make them dense, and blow up rare words.
+        self._encoders = Transforms.of([None], self._layout).fitted(sample, None, weights)
+        (table,) = self._encoders(sample).tables
+        self._means, _ = column_moments(table, weights, as_float)
         self._is_sparse = sparse.issparse(table)
-        scaler = MaxAbsScaler() if self._is_sparse else StandardScaler()
-        self._scaler = scaler.fit(fill_gaps(table, self._means))
-        if self.classifies:
-            self.classes_, y = np.unique(y, return_inverse=True)
-        n_folds = min(_FOLDS, len(y) if groups is None else len(np.unique(groups)))
-        folds = cross_validation(
-            y if self.classifies else np.zeros(len(y), int), groups, n_folds, 1, self.seed
-        )
+        # Standardising sparse columns would make them dense, and blow up rare words.
+        self._scaler = MaxAbsScaler() if self._is_sparse else StandardScaler()
+        self._scaler.fit(fill_gaps(table, self._means))
+
+        n_units = len(y) if groups is None else len(np.unique(groups))
+        n_folds = min(_FOLDS, n_units)
+        folds = cross_validation(strata, groups, folds=n_folds, repeats=1, seed=self.seed)
+        n_rows, width = table.shape
+        self._search = self._search_for(n_rows, width, folds)
         with warnings.catch_warnings():
             # Some of the settings tried are meant to be poor, and a fold may lack a class.
             for category in (ConvergenceWarning, FitFailedWarning, UserWarning):
                 warnings.simplefilter("ignore", category)
-            self._search = self._tuned(table.shape, folds).fit(self._scaled(table), y)
+            self._search.fit(self._scaled(table), y)
         return self
 
-    def _tuned(self, shape: tuple[int, int], folds: list[Any]) -> Any:
-        kind, (n_rows, width) = "Classifier" if self.classifies else "Regressor", shape
-        root = 1 / np.sqrt(width)
-        grid: dict[str, Any]
-        if self.name == "elastic net" and not self.classifies:
-            return linear_model.ElasticNetCV(l1_ratio=[0.05, 0.5, 1], cv=folds, tol=1e-3)
-        if self.name == "elastic net":
-            model = linear_model.LogisticRegression(solver="saga", l1_ratio=0.5, tol=3e-3)
-            if model.get_params().get("penalty") == "l2":  # before scikit-learn 1.8
-                model.set_params(penalty="elasticnet")
-            grid = {"C": [0.02, 0.1, 0.5, 3, 20], "l1_ratio": [0.1, 0.7]}
-        elif self.name == "random forest":
-            model = getattr(ensemble, f"RandomForest{kind}")(200)
-            grid = {"max_features": [root, min(max(4 * root, 0.1 * (width < 5000)), 1.0)]}
-        elif n_rows > _ROWS_FOR_HISTOGRAMS and not self._is_sparse:
-            model = getattr(ensemble, f"HistGradientBoosting{kind}")(
-                max_iter=500, early_stopping=True
-            )
-            grid = {"max_leaf_nodes": [8, 31]}
-        else:
-            options = {"n_estimators": 100, "subsample": 0.7, "max_features": min(2 * root, 1.0)}
-            model = getattr(ensemble, f"GradientBoosting{kind}")(**options)
-            grid = {"max_depth": [2, 4]}
-        scoring = _brier if self.classifies else "neg_mean_squared_error"
-        return GridSearchCV(
-            model.set_params(random_state=self.seed), grid, scoring=scoring, cv=folds
-        )
+    def _search_for(self, n_rows: int, width: int, folds: list[Split]) -> BaseEstimator:
+        """The method as an estimator that tunes itself on these folds."""
+        if self.method == "elastic net":
+            return self._elastic_net(folds)
+        usual_share = 1 / np.sqrt(width)  # of the columns, for each split of a tree
+        if self.method == "random forest":
+            larger_share = min(4 * usual_share, 1.0)
+            if width < 5000:
+                larger_share = max(larger_share, 0.1)
+            forest = self.forest(n_estimators=200)
+            return self._grid_search(forest, {"max_features": [usual_share, larger_share]}, folds)
+        if n_rows > _ROWS_FOR_HISTOGRAMS and not self._is_sparse:
+            boosting = self.histogram_boosting(max_iter=500, early_stopping=True)
+            return self._grid_search(boosting, {"max_leaf_nodes": [8, 31]}, folds)
+        share = min(2 * usual_share, 1.0)
+        boosting = self.boosting(n_estimators=100, subsample=0.7, max_features=share)
+        return self._grid_search(boosting, {"max_depth": [2, 4]}, folds)
+
+    def _grid_search(
+        self, model: BaseEstimator, grid: dict[str, list[float]], folds: list[Split]
+    ) -> GridSearchCV:
+        model.set_params(random_state=self.seed)
+        return GridSearchCV(model, grid, scoring=self._merit, cv=folds)
+
+    @abstractmethod
+    def _elastic_net(self, folds: list[Split]) -> BaseEstimator: ...
+
+    @staticmethod
+    @abstractmethod
+    def _merit(model: BaseEstimator, X: Table, y: Array) -> float:
+        """The score that tuning maximises."""
 
     def _scaled(self, table: Table) -> Table:
-        table = sparse.csr_array(table) if self._is_sparse else dense(table)
-        table = self._scaler.transform(fill_gaps(table, self._means))
         if not self._is_sparse:
-            return table.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-        return sparse.csr_array(
-            (table.data, table.indices.astype(np.int32), table.indptr.astype(np.int32)), table.shape
-        )
+            scaled = self._scaler.transform(fill_gaps(dense(table), self._means))
+            return scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        scaled = self._scaler.transform(fill_gaps(sparse.csr_array(table), self._means))
+        # scikit-learn's trees take no indices of 64 bits.
+        indices = scaled.indices.astype(np.int32)
+        starts = scaled.indptr.astype(np.int32)
+        return sparse.csr_array((scaled.data, indices, starts), shape=scaled.shape)
 
-    def _read(self, X: Any) -> Table:
-        sample: Sample = self._layout.read(X, self.name)
-        return self._scaled(self._steps(sample).tables[0])
+    def _read(self, X: Features) -> Table:
+        (table,) = self._encoders(self._layout.read(X, self.method)).tables
+        return self._scaled(table)
 
-    def predict(self, X: Any) -> Array:
-        predicted = self._search.predict(self._read(X))
-        return self.classes_[predicted] if self.classifies else predicted
 
-    def predict_proba(self, X: Any) -> Array:
+class _RivalRegressor(_Rival):
+    forest = ensemble.RandomForestRegressor
+    boosting = ensemble.GradientBoostingRegressor
+    histogram_boosting = ensemble.HistGradientBoostingRegressor
+
+    def fit(self, X: Features, y: Array, groups: Array | None = None) -> Self:
+        return self._fit(X, y, strata=np.zeros(len(y), int), groups=groups)
+
+    def _elastic_net(self, folds: list[Split]) -> BaseEstimator:
+        return ElasticNetCV(l1_ratio=[0.05, 0.5, 1], cv=folds, tol=1e-3)
+
+    @staticmethod
+    def _merit(model: BaseEstimator, X: Table, y: Array) -> float:
+        return -mean_squared_error(y, model.predict(X))
+
+    def predict(self, X: Features) -> Array:
+        return self._search.predict(self._read(X))
+
+
+class _RivalClassifier(_Rival):
+    forest = ensemble.RandomForestClassifier
+    boosting = ensemble.GradientBoostingClassifier
+    histogram_boosting = ensemble.HistGradientBoostingClassifier
+
+    def fit(self, X: Features, y: Array, groups: Array | None = None) -> Self:
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return self._fit(X, codes, strata=codes, groups=groups)
+
+    def _elastic_net(self, folds: list[Split]) -> BaseEstimator:
+        model = LogisticRegression(solver="saga", l1_ratio=0.5, tol=3e-3)
+        if model.get_params().get("penalty") == "l2":  # before scikit-learn 1.8
+            model.set_params(penalty="elasticnet")
+        grid = {"C": [0.02, 0.1, 0.5, 3, 20], "l1_ratio": [0.1, 0.7]}
+        return self._grid_search(model, grid, folds)
+
+    @staticmethod
+    def _merit(model: BaseEstimator, X: Table, y: Array) -> float:
+        """Minus the Brier score, which unlike the log loss bears a class that the model lacks."""
+        happened = y[:, None] == model.classes_
+        return -float(np.mean((model.predict_proba(X) - happened) ** 2))
+
+    def predict(self, X: Features) -> Array:
+        return self.classes_[self._search.predict(self._read(X))]
+
+    def predict_proba(self, X: Features) -> Array:
         return self._search.predict_proba(self._read(X))
 
 
-def _brier(model: Any, X: Table, y: Array) -> float:
-    """Unlike the log loss, it bears a class that the training rows lack."""
-    return -float(np.mean((model.predict_proba(X) - (y[:, None] == model.classes_)) ** 2))
+def _ridge_cox(columns: Array, seed: int) -> list[Entry]:
+    """The one rival for survival, for which scikit-learn has nothing."""
+    cox = MKLSurvival(SomeViews(all=columns), kernels="linear", random_state=seed)
+    return [Entry("ridge Cox", cox)]
+
+
+# A scorer names its rivals. Each function takes the columns of X that they may use, and a seed.
+RIVALS: dict[str, Callable[[Array, int], list[Entry]]] = {
+    "classifiers": _RivalClassifier.entries,
+    "regressors": _RivalRegressor.entries,
+    "ridge Cox": _ridge_cox,
+}

@@ -1,19 +1,25 @@
-"""From held-out predictions to scores and their 95% intervals. docs/results.md has the methods."""
+"""From held-out predictions to scores, their 95% intervals, and differences between methods."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from kernelweave._arrays import Array
-from kernelweave._evaluation.metrics import METRICS
-from kernelweave._outcomes.outcome import Prediction, Supervised
+from kernelweave._evaluation.intervals import (
+    error_interval,
+    margin_from,
+    paired_margin,
+    share_interval,
+)
+from kernelweave._outcomes.reporters.prediction import Prediction
+from kernelweave._outcomes.reporters.reporter import Scorer
 
-_LEVEL = 0.95
-_BLOCKS = 20, 100
+# The jackknife has fewer blocks where each would score more than its share of this many numbers.
+_JACKKNIFE_NUMBERS = 10**6
+_FEWEST_BLOCKS = 20
+_MOST_BLOCKS = 100
 # A row that is tested in one split trains in others, which ties the splits' errors together. In
 # simulations that raises the variance by up to this factor.
 _SHARED_TRAINING = 1.75
@@ -53,137 +59,163 @@ class Difference:
     @property
     def verdict(self) -> str:
         """It is "better" or "worse", or "no clear difference" if the interval holds 0."""
-        return "better" if self.low > 0 else "worse" if self.high < 0 else "no clear difference"
+        if self.low > 0:
+            return "better"
+        if self.high < 0:
+            return "worse"
+        return "no clear difference"
 
 
 @dataclass
 class Scoreboard:
-    """Each list has an entry for each split. `units` holds each tested row's group, or its own
-    number: however often a unit is tested, it is one piece of evidence.
+    """What every method is scored against: the true labels of each split's test rows.
+
+    `units` holds each tested row's group, or its own number, for one split after another. However
+    often a unit is tested, it is one piece of evidence.
     """
 
-    outcome: Supervised
+    scorer: Scorer
     truths: list[Array]
-    units: list[Array]
+    units: Array
     tested_per_trained: float
-    predictions: dict[Any, list[Prediction]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._by_split: dict[Any, pd.DataFrame] = {}
-        self._influences: dict[Any, pd.DataFrame] = {}
-
-    def by_split(self, name: Any) -> pd.DataFrame:
-        """Splits by metrics."""
-        if name not in self._by_split:
-            scores = map(self.outcome.metrics, self.truths, self.predictions[name])
-            self._by_split[name] = pd.DataFrame(scores)
-        return self._by_split[name]
-
-    def pooled(self, name: Any) -> tuple[Array, Prediction]:
-        parts = self.predictions[name]
-        values = np.concatenate([part.values for part in parts])
-        scores = np.concatenate([part.scores for part in parts])
-        return np.concatenate(self.truths), Prediction(values, scores, parts[0].are_probabilities)
-
-    def undefined(self, name: Any) -> list[str]:
-        """The metrics that some split cannot give, and that are therefore pooled."""
-        scores = self.by_split(name)
-        lacking = self.outcome.need_every_stratum if self._lacks_strata else ()
-        return [metric for metric in scores if metric in lacking or scores[metric].hasnans]
 
     @cached_property
-    def _lacks_strata(self) -> bool:
-        return len({tuple(np.unique(self.outcome.strata(truth))) for truth in self.truths}) > 1
+    def pooled_truth(self) -> Array:
+        return np.concatenate(self.truths)
 
-    def means(self, name: Any) -> pd.Series:
-        means = self.by_split(name).mean()
-        if undefined := self.undefined(name):
-            means[undefined] = pd.Series(self.outcome.metrics(*self.pooled(name)))[undefined]
-        return means
+    @cached_property
+    def distinct_truth(self) -> Array:
+        """One label for each unit."""
+        _, firsts = np.unique(self.units, return_index=True)
+        return self.pooled_truth[firsts]
 
-    def best(self, names: list[str], metric: str) -> str:
-        scores = pd.Series({name: self.means(name)[metric] for name in names})
-        return (scores * METRICS[metric].sign).fillna(-np.inf).idxmax()
+    @cached_property
+    def some_split_lacks_a_stratum(self) -> bool:
+        strata = {tuple(np.unique(self.scorer.outcome.strata(truth))) for truth in self.truths}
+        return len(strata) > 1
 
-    def intervals(self, name: Any) -> dict[str, tuple[float, float]]:
-        """A mean over small splits is biased, so each interval covers the pooled score's too."""
-        truth, prediction = self.pooled(name)
-        pooled, found = self.outcome.metrics(truth, prediction), {}
-        distinct = truth[np.unique(np.concatenate(self.units), return_index=True)[1]]
-        inflation = _SHARED_TRAINING if len(self.truths) > 1 else 1
-        n_rows = min(len(truth), round(len(self.truths[0]) * (1 + 1 / self.tested_per_trained)))
-        for metric, mean in self.means(name).items():
-            margin = _margin(self._influence(name)[metric].to_numpy()) * inflation**0.5
-            most = self.outcome.evidence(truth, metric) * n_rows / len(truth) / inflation
-            fewest = min(self.outcome.evidence(distinct, metric), most) or 1
-            ends = [_around(x, margin, metric, fewest, most) for x in (mean, pooled[metric])]
-            found[metric] = float(np.min(ends)), float(np.max(ends))
-        return found
 
-    def difference(self, name: Any, baseline: str, metric: str) -> Difference:
-        sign, ours, theirs = METRICS[metric].sign, self.by_split(name), self.by_split(baseline)
-        if metric == ours.columns[0] and (gains := self._gains(name, baseline)) is not None:
-            influence = (gains - gains.mean()).groupby(level=0).sum() / max(len(gains), 1)
+@dataclass
+class Scores:
+    """One method's `predictions` in each split, and how they score."""
+
+    name: str
+    board: Scoreboard
+    predictions: list[Prediction]
+
+    @cached_property
+    def by_split(self) -> pd.DataFrame:
+        """A row for each split and a column for each metric."""
+        return pd.DataFrame(map(self.board.scorer.scores, self.board.truths, self.predictions))
+
+    @cached_property
+    def pooled_prediction(self) -> Prediction:
+        return Prediction.joined(self.predictions)
+
+    @cached_property
+    def pooled(self) -> dict[str, float]:
+        """The scores of all splits' predictions together."""
+        return self.board.scorer.scores(self.board.pooled_truth, self.pooled_prediction)
+
+    def is_pooled(self, metric: str) -> bool:
+        """Whether some split cannot give this metric, so that the pooled score stands for it."""
+        if self.by_split[metric].hasnans:
+            return True
+        needs_every_stratum = self.board.scorer.metrics[metric].needs_every_stratum
+        return needs_every_stratum and self.board.some_split_lacks_a_stratum
+
+    def values(self, metric: str) -> pd.Series:
+        """The score of each split, or the one pooled score."""
+        if self.is_pooled(metric):
+            return pd.Series([self.pooled[metric]])
+        return self.by_split[metric]
+
+    @cached_property
+    def means(self) -> pd.Series:
+        """The score that is reported for each metric."""
+        return pd.Series({metric: self.values(metric).mean() for metric in self.by_split})
+
+    @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        return {metric: self._interval(metric) for metric in self.by_split}
+
+    def _interval(self, metric: str) -> tuple[float, float]:
+        board = self.board
+        form = board.scorer.metrics[metric]
+        inflation = _SHARED_TRAINING if len(board.truths) > 1 else 1
+        margin = margin_from(self.influences[metric].to_numpy()) * inflation**0.5
+        # A mean over small splits is biased, so the interval covers the pooled score's too.
+        scores = [self.means[metric], self.pooled[metric]]
+        if form.is_share:
+            most = self._most_rows(metric) / inflation
+            fewest = min(board.scorer.effective_size(board.distinct_truth, metric), most) or 1
+            ends = [share_interval(score, margin, fewest=fewest, most=most) for score in scores]
         else:
-            influence = self._influence(name)[metric] - self._influence(baseline)[metric]
-        is_pooled = metric in self.undefined(name)
-        by_split = (ours[metric] - theirs[metric]).to_numpy()[: 0 if is_pooled else None]
-        margin = paired_margin(by_split, influence.to_numpy(), self.tested_per_trained)
-        mean = float(sign * (self.means(name)[metric] - self.means(baseline)[metric]))
-        return Difference(baseline, mean, mean - margin, mean + margin)
+            ends = [error_interval(score, margin, form.best) for score in scores]
+        return float(np.min(ends)), float(np.max(ends))
 
-    def _gains(self, name: Any, baseline: str) -> pd.Series | None:
-        """Each tested row's part in the difference, by unit, if the metric is a mean over rows."""
+    def _most_rows(self, metric: str) -> float:
+        """The most independent rows that the tested ones are worth, with repeats counted once."""
+        board = self.board
+        n_tested = len(board.pooled_truth)
+        n_in_data = round(len(board.truths[0]) * (1 + 1 / board.tested_per_trained))
+        worth = board.scorer.effective_size(board.pooled_truth, metric)
+        return worth * min(n_tested, n_in_data) / n_tested
 
-        def by_row(key: Any) -> Array:
-            return np.concatenate(list(map(self.outcome.gains, self.truths, self.predictions[key])))
-
-        gains = by_row(name) - by_row(baseline)
-        return pd.Series(gains, np.concatenate(self.units)) if np.isfinite(gains).all() else None
-
-    def _influence(self, name: Any) -> pd.DataFrame:
+    @cached_property
+    def influences(self) -> pd.DataFrame:
         """The jackknife: how far each of some blocks of units moves each pooled score."""
-        if name not in self._influences:
-            truth, prediction = self.pooled(name)
-            units = pd.factorize(np.concatenate(self.units))[0]
-            count = min(
-                int(np.clip(10**6 // (1 + prediction.scores.size), *_BLOCKS)), units.max() + 1
-            )
-            blocks = (np.random.default_rng(0).permutation(units.max() + 1) % count)[units]
-            kept = [blocks != block for block in range(count)] if count > 1 else [blocks == 0]
-            scores = pd.DataFrame(self.outcome.metrics(truth[k], prediction.take(k)) for k in kept)
-            self._influences[name] = (scores.mean() - scores).fillna(0) * (1 - 1 / count)
-        return self._influences[name]
+        truth = self.board.pooled_truth
+        prediction = self.pooled_prediction
+        units, distinct = pd.factorize(self.board.units)
+        affordable = _JACKKNIFE_NUMBERS // (1 + prediction.scores.size)
+        n_blocks = min(int(np.clip(affordable, _FEWEST_BLOCKS, _MOST_BLOCKS)), len(distinct))
+        if n_blocks == 1:
+            return pd.DataFrame([dict.fromkeys(self.pooled, 0.0)])
+        unit_blocks = np.random.default_rng(0).permutation(len(distinct)) % n_blocks
+        blocks = unit_blocks[units]
+        without_each = []
+        for block in range(n_blocks):
+            kept = blocks != block
+            without_each.append(self.board.scorer.scores(truth[kept], prediction.take(kept)))
+        scores = pd.DataFrame(without_each)
+        return (scores.mean() - scores).fillna(0) * (1 - 1 / n_blocks)
+
+    @cached_property
+    def by_row(self) -> Array | None:
+        """Each tested row's part in the default metric, if that is a mean over rows."""
+        parts = []
+        for truth, prediction in zip(self.board.truths, self.predictions, strict=True):
+            part = self.board.scorer.scores_by_row(truth, prediction)
+            if part is None or not np.isfinite(part).all():
+                return None
+            parts.append(part)
+        return np.concatenate(parts)
+
+    def against(self, baseline: "Scores", metric: str) -> Difference:
+        """How much better this method is than another."""
+        influences = self._paired_influences(baseline, metric)
+        if self.is_pooled(metric):
+            margin = margin_from(influences)
+        else:
+            by_split = self.by_split[metric] - baseline.by_split[metric]
+            margin = paired_margin(by_split.to_numpy(), influences, self.board.tested_per_trained)
+        sign = self.board.scorer.metrics[metric].sign
+        mean = float(sign * (self.means[metric] - baseline.means[metric]))
+        return Difference(baseline.name, mean, low=mean - margin, high=mean + margin)
+
+    def _paired_influences(self, baseline: "Scores", metric: str) -> Array:
+        """The parts of a difference's error: exact for a mean over rows, else by the jackknife."""
+        is_default = metric == self.by_split.columns[0]
+        if is_default and self.by_row is not None and baseline.by_row is not None:
+            gains = pd.Series(self.by_row - baseline.by_row)
+            by_unit = (gains - gains.mean()).groupby(self.board.units).sum()
+            return by_unit.to_numpy() / max(len(gains), 1)
+        return (self.influences[metric] - baseline.influences[metric]).to_numpy()
 
 
-def paired_margin(by_split: Array, influence: Array, tested_per_trained: float) -> float:
-    """Splits share training rows, so their variance takes Nadeau and Bengio's correction. A few
-    splits can also agree by luck, so the margin is never less than that of the units.
-    """
-    if (count := len(by_split)) < 2:
-        return _margin(influence)
-    spread = (by_split - by_split.mean()) / count * np.sqrt(1 + count * tested_per_trained)
-    return max(_margin(influence), _margin(spread))
-
-
-def _margin(influence: Array) -> float:
-    """From the independent parts of an estimate's error."""
-    if (count := len(influence)) < 2:
-        return np.inf
-    error = np.sqrt(influence @ influence * count / (count - 1))
-    return float(stats.t.ppf((1 + _LEVEL) / 2, count - 1) * error)
-
-
-def _around(value: float, margin: float, name: str, fewest: float, most: float) -> Array:
-    """An error's interval is symmetric in its logarithm. A share's is Wilson's, at the number of
-    rows that the margin implies, as by Korn and Graubard; or at the `fewest` if it implies none.
-    """
-    metric, sides = METRICS[name], np.array([-1.0, 1.0])
-    if not metric.is_share:
-        error = value - metric.best
-        return metric.best + error * np.exp(sides * min(margin / (abs(error) or 1), 50))
-    z, spread = stats.norm.ppf((1 + _LEVEL) / 2), value * (1 - value)
-    count = min(spread * (z / margin) ** 2, most) if margin > 1e-9 and spread > 0 else fewest
-    reach = z * np.sqrt(count * spread + z**2 / 4)
-    ends = (count * value + z**2 / 2 + sides * reach) / (count + z**2)
-    return np.clip(ends, [0, value], [value, 1])
+def best_of(methods: list[Scores], metric: str) -> Scores:
+    """The method with the best score, and of equal ones the first."""
+    sign = methods[0].board.scorer.metrics[metric].sign
+    merits = pd.Series([sign * method.means[metric] for method in methods])
+    return methods[merits.fillna(-np.inf).argmax()]

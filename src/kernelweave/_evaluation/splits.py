@@ -1,7 +1,7 @@
 """Which rows train and which are tested, in each split."""
 
 import warnings
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
@@ -9,60 +9,76 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 
-Split = tuple[Array, Array]
+# The positions of the training rows, and those of the test rows.
+Split: TypeAlias = tuple[Array, Array]
 
 
 def cross_validation(
-    strata: Array, groups: Array | None, folds: int, repeats: int, seed: int
+    strata: Array, groups: Array | None, *, folds: int, repeats: int, seed: int
 ) -> list[Split]:
-    """Folds that keep the classes' shares and keep groups whole."""
+    """Folds that keep the strata's shares and keep groups whole."""
     check_number("folds", folds, at_least=2, whole=True)
-    units = len(strata) if groups is None else len(np.unique(groups))
-    if folds > units:
-        kind = "samples" if groups is None else "groups"
-        raise ValueError(f"{folds} folds need as many {kind}, and there are {units}. Use fewer.")
-    stratified = strata.any() and np.bincount(strata).max() >= folds
-    kinds = [(KFold, StratifiedKFold), (GroupKFold, StratifiedGroupKFold)][groups is not None]
-    splitters = [
-        kinds[int(stratified)](folds, shuffle=True, random_state=(seed + repeat) % 2**32)
-        for repeat in range(repeats)
-    ]
+    n_units = len(strata) if groups is None else len(np.unique(groups))
+    if folds > n_units:
+        units = "samples" if groups is None else "groups"
+        raise ValueError(f"{folds} folds need as many {units}, and there are {n_units}. Use fewer.")
+    can_stratify = strata.any() and np.bincount(strata).max() >= folds
+    if groups is None:
+        splitter = StratifiedKFold if can_stratify else KFold
+    else:
+        splitter = StratifiedGroupKFold if can_stratify else GroupKFold
+
+    splits: list[Split] = []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # said once, by the caller
-        splits = [split for cv in splitters for split in cv.split(strata, strata, groups)]
-    return [split for split in splits if len(split[1])]
+        for repeat in range(repeats):
+            cv = splitter(folds, shuffle=True, random_state=(seed + repeat) % 2**32)
+            splits += cv.split(X=strata, y=strata, groups=groups)
+    return [(train, test) for train, test in splits if len(test)]
 
 
 def random_splits(
-    strata: Array, groups: Array | None, size: float, repeats: int, seed: int
+    strata: Array, groups: Array | None, *, size: float, repeats: int, seed: int
 ) -> list[Split]:
-    """`size` rows, or that share of them, for training, and the rest for testing."""
+    """Splits that train on `size` rows, or on that share of them, and test on the rest."""
     check_number("train_size", size, above=0)
-    n_rows, least = len(strata), max(strata.max() + 1, 2)
-    count = round(size * n_rows if size < 1 else size)
-    if not least <= count < n_rows:
+    n_rows = len(strata)
+    n_training = round(size * n_rows if size < 1 else size)
+    fewest = max(strata.max() + 1, 2)
+    if not fewest <= n_training < n_rows:
         raise ValueError(
-            f"train_size={size:g} means {count} of the {n_rows} samples, but must mean from "
-            f"{least} to {n_rows - 1}. Give a share below 1, or a number of samples."
+            f"train_size={size:g} means {n_training} of the {n_rows} samples, but must mean from "
+            f"{fewest} to {n_rows - 1}. Give a share below 1, or a number of samples."
         )
     units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sizes, kinds = np.bincount(units), np.zeros(units.max() + 1, int)
-    kinds[units] = strata
-    generator, splits = np.random.default_rng(seed), []
+    unit_sizes = np.bincount(units)
+    unit_strata = np.zeros(len(unit_sizes), int)
+    unit_strata[units] = strata
+
+    random = np.random.default_rng(seed)
+    splits = []
     for _ in range(repeats):
-        # Each class is spread evenly along one queue, with one of its members at the very front.
-        places = np.empty(len(sizes))
-        for kind in np.unique(kinds):
-            members = generator.permutation(np.flatnonzero(kinds == kind))
-            places[members] = np.r_[0, np.arange(1, len(members)) + 0.5] / len(members)
-        queue = np.lexsort((generator.random(len(sizes)), places))
-        taken = min(np.cumsum(sizes[queue]).searchsorted(count) + 1, len(queue) - 1)
-        in_training = np.isin(units, queue[:taken])
+        queue = _stratified_queue(unit_strata, random)
+        n_needed = np.cumsum(unit_sizes[queue]).searchsorted(n_training) + 1
+        n_taken = min(n_needed, len(queue) - 1)  # something must be left to test on
+        in_training = np.isin(units, queue[:n_taken])
         splits.append((np.flatnonzero(in_training), np.flatnonzero(~in_training)))
     return splits
 
 
+def _stratified_queue(strata: Array, random: np.random.Generator) -> Array:
+    """A random order in which each stratum is spread evenly, with one member at the very front."""
+    places = np.empty(len(strata))
+    for stratum in np.unique(strata):
+        members = random.permutation(np.flatnonzero(strata == stratum))
+        places[members] = (np.arange(len(members)) + 0.5) / len(members)
+        places[members[0]] = 0
+    tie_breaks = random.random(len(strata))
+    return np.lexsort((tie_breaks, places))
+
+
 def checked(splits: Any, n_rows: int, groups: Array | None) -> list[Split]:
+    """The user's splits as positions, if no row and no group is on both sides of one."""
     rows = np.arange(n_rows)
     pairs = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
     if not pairs:

@@ -6,145 +6,195 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._checks import counted
-from kernelweave._evaluation.findings import SIGNATURE, Findings
-from kernelweave._evaluation.metrics import METRICS
-from kernelweave._evaluation.scoreboard import Difference
+from kernelweave._evaluation.findings import Findings, SignatureFindings
+from kernelweave._evaluation.scoreboard import Difference, Scores, best_of
+from kernelweave._outcomes.reporters.metric import Metric
 
 LISTED_VIEWS = 20
+_LISTED_OF_MORE = 10
 NAMES_NOTHING = "Whatever views or features it relies on may be noise, so none is named."
 
 
 def as_text(findings: Findings) -> str:
-    table = cells(findings)
-    spread = ": mean ± standard deviation" if len(findings.design.splits) > 1 else ""
-    lines = [findings.design.description + spread, "", *_aligned(table), *omitted(findings), ""]
-    lines += [with_intervals(findings), *detection(findings)]
+    """What printing an `Evaluation` gives."""
+    heading = findings.design.description
+    if len(findings.design.splits) > 1:
+        heading += ": mean ± standard deviation"
+    lines = [heading, ""]
+    lines += _aligned(cells(findings))
+    lines += omitted(findings)
+    lines += ["", with_intervals(findings)]
+    lines += detection(findings)
     if not findings.above_chance:
-        return "\n".join([f"{against_chance(findings)} {NAMES_NOTHING}", "", *lines])
-    lines += [against_chance(findings), *comparisons(findings)]
-    if len(shares := findings.view_weights.mean()) > 1:
-        shown = shares if len(shares) <= LISTED_VIEWS else shares.nlargest(LISTED_VIEWS // 2)
-        listed = ", ".join(f"{view} {share:.2f}" for view, share in shown.items())
-        more = f", and {len(shares) - len(shown):,} lighter ones" * (len(shown) < len(shares))
-        lines.append(f"View weights: {listed}{more}")
+        verdict = f"{against_chance(findings)} {NAMES_NOTHING}"
+        return "\n".join([verdict, "", *lines])
+
+    lines.append(against_chance(findings))
+    lines += comparisons(findings)
+    if findings.view_weights.shape[1] > 1:
+        lines.append(_view_weights(findings.view_weights.mean()))
     if findings.signature is not None:
-        lines += ["", signature(findings)]
-        lines += _aligned(signature_cells(findings)) if len(findings.signature) else []
+        lines += ["", signature(findings.signature, findings.lead)]
+        if len(findings.signature.table):
+            lines += _aligned(signature_cells(findings.signature))
     return "\n".join(lines)
 
 
 def _aligned(table: pd.DataFrame) -> list[str]:
-    rows = [["", *table.columns], *([str(name), *row] for name, row in table.iterrows())]
+    """A table of text as lines, with its columns flush left."""
+    rows = [["", *table.columns]]
+    rows += [[str(name), *row] for name, row in table.iterrows()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def listed_names(findings: Findings) -> list[str]:
-    """Of many views, the leading ones; or none, where the lead would be luck."""
-    if len(findings.singles) <= LISTED_VIEWS:
-        return findings.names
-    scores = findings.means[findings.lead][list(findings.singles)] * METRICS[findings.lead].sign
-    return [*findings.methods, *scores.nlargest(LISTED_VIEWS // 2 * findings.above_chance).index]
+def _view_weights(shares: pd.Series) -> str:
+    shown = shares if len(shares) <= LISTED_VIEWS else shares.nlargest(_LISTED_OF_MORE)
+    text = ", ".join(f"{view} {share:.2f}" for view, share in shown.items())
+    if len(shown) < len(shares):
+        text += f", and {len(shares) - len(shown):,} lighter ones"
+    return f"View weights: {text}"
+
+
+# The table of scores
+
+
+def listed(findings: Findings) -> list[Scores]:
+    """The rows that a table shows. Of many single views, those are the leading ones."""
+    singles = list(findings.singles.values())
+    if len(singles) <= LISTED_VIEWS:
+        return findings.methods + singles
+    if not findings.above_chance:  # any view's lead would be luck
+        return findings.methods
+    sign = findings.form(findings.lead).sign
+    merits = pd.Series([sign * single.means[findings.lead] for single in singles])
+    return findings.methods + [singles[k] for k in merits.nlargest(_LISTED_OF_MORE).index]
 
 
 def omitted(findings: Findings) -> list[str]:
-    count = len(findings.names) - len(listed_names(findings))
-    note = f"The scores of {count:,} more single views are in the summary, --scores and --json."
-    return [note] if count else []
+    """A note on the rows that a table leaves out, if there are any."""
+    count = len(findings.scores) - len(listed(findings))
+    if not count:
+        return []
+    return [f"The scores of {count:,} more single views are in the summary, --scores and --json."]
+
+
+def _main_metrics(findings: Findings) -> list[str]:
+    """The leading metric, and the others that a table shows."""
+    others = [name for name in findings.means if name != findings.lead]
+    return [findings.lead] + [name for name in others if findings.form(name).in_table]
 
 
 def cells(findings: Findings) -> pd.DataFrame:
-    """Each mean with its spread, as text."""
-    names, board = listed_names(findings), findings.board
-    shown = [findings.lead, *(name for name in findings.means if METRICS[name].in_table)]
-
-    def cell(name: str, metric: str) -> str:
-        spread, form = board.by_split(name)[metric].std(), METRICS[metric].shown
-        has_spread = np.isfinite(spread) and metric not in board.undefined(name)
-        return form(findings.means[metric][name]) + f" ± {form(spread, '')}" * bool(has_spread)
-
-    return pd.DataFrame({METRICS[m].title: [cell(name, m) for name in names] for m in shown}, names)
+    """Each mean with its spread between splits, as text."""
+    rows = listed(findings)
+    columns = {}
+    for metric in _main_metrics(findings):
+        form = findings.form(metric)
+        columns[form.title] = [_cell(scores, metric, form) for scores in rows]
+    return pd.DataFrame(columns, index=[scores.name for scores in rows])
 
 
-def with_interval(findings: Findings, metric: str, name: str | None = None) -> str:
-    form = METRICS[metric]
-    low, high = (findings.board.intervals(name) if name else findings.intervals)[metric]
-    value = form.shown(findings.means[metric][name or findings.first])
-    return f"{form.title} {value} ({form.shown(low, '')} to {form.shown(high, '')})"
+def _cell(scores: Scores, metric: str, form: Metric) -> str:
+    text = form.shown(scores.means[metric])
+    spread = scores.values(metric).std()
+    if np.isfinite(spread):
+        text += f" ± {form.shown(spread, unit='')}"
+    return text
+
+
+# Scores with their intervals
+
+
+def _with_intervals(scores: Scores, metrics: list[str]) -> str:
+    parts = []
+    for metric in metrics:
+        form = scores.board.scorer.metrics[metric]
+        low, high = scores.intervals[metric]
+        interval = f"{form.shown(low, unit='')} to {form.shown(high, unit='')}"
+        parts.append(f"{form.title} {form.shown(scores.means[metric])} ({interval})")
+    return ", ".join(parts)
 
 
 def with_intervals(findings: Findings) -> str:
-    metrics = dict.fromkeys([findings.lead, *findings.means])
-    main = [
-        with_interval(findings, name)
-        for name in metrics
-        if METRICS[name].in_table or name == findings.lead
-    ]
-    return f"{findings.first}, with 95% intervals: {', '.join(main)}."
+    scores = _with_intervals(findings.first, _main_metrics(findings))
+    return f"{findings.first.name}, with 95% intervals: {scores}."
 
 
 def detection(findings: Findings) -> Iterator[str]:
-    if not (metrics := [name for name in findings.means if not METRICS[name].in_table]):
+    """How well the positive one of two classes is detected."""
+    if findings.scorer.detection is None:
         return
-    outcome = findings.board.outcome
-    label = outcome.decode(np.array([outcome.positive]))[0]  # type: ignore[attr-defined]
-    yield f"Detecting {label}: {', '.join(with_interval(findings, name) for name in metrics)}."
-    if name := findings.thresholded:
-        reached = ", ".join(with_interval(findings, metric, name) for metric in metrics[:3])
+    label = findings.scorer.detection.label
+    metrics = [name for name in findings.means if not findings.form(name).in_table]
+    yield f"Detecting {label}: {_with_intervals(findings.first, metrics)}."
+    thresholded = findings.thresholded
+    if thresholded is not None:
+        reached = _with_intervals(thresholded.scores, ["sensitivity", "specificity", "precision"])
         yield (
-            f"{name}, by a threshold from each split's training rows, near p({label}) = "
-            f"{findings.threshold:.3g}: {reached}."
+            f"{thresholded.scores.name}, by a threshold from each split's training rows, near "
+            f"p({label}) = {thresholded.threshold:.3g}: {reached}."
         )
 
 
 def against_chance(findings: Findings) -> str:
     metric = findings.tested_metric
-    chance = METRICS[metric].shown(findings.chance[metric])
-    evidence = f"{with_interval(findings, metric)}, where chance is {chance}"
+    chance = findings.form(metric).shown(findings.chance[metric])
+    evidence = f"{_with_intervals(findings.first, [metric])}, where chance is {chance}"
     if findings.p_value is not None:
-        evidence += (
-            f"; p = {findings.p_value:.2g} in {counted(len(findings.permuted), 'permutation')}"
-        )
-    return f"The model is {'' if findings.above_chance else 'not '}above chance: {evidence}."
+        permutations = counted(len(findings.permuted), "permutation")
+        evidence += f"; p = {findings.p_value:.2g} in {permutations}"
+    verdict = "above chance" if findings.above_chance else "not above chance"
+    return f"The model is {verdict}: {evidence}."
+
+
+# Differences
 
 
 def comparisons(findings: Findings) -> Iterator[str]:
-    for metric in dict.fromkeys([findings.lead, findings.metric]):
-        differences = findings.against_best_view(metric)
-        for name in findings.methods[: findings.n_given] if differences else ():
-            yield f"{comparison(name, differences[name], metric)}: {answer(differences[name])}."
-    if gain := findings.against_reference(findings.lead):
-        yield f"{over_reference(findings, gain)}: {reference_answer(gain)}."
-    yield from against_rivals(findings)
-
-
-def against_rivals(findings: Findings) -> Iterator[str]:
+    """The user's methods against the best view, and the first against the reference and rivals."""
+    if findings.singles:
+        for metric in dict.fromkeys([findings.lead, findings.metric]):
+            differences = findings.against_best_view(metric)
+            for method in findings.given:
+                gain = differences[method.name]
+                statement = over_best_view(method.name, gain, findings.form(metric))
+                yield f"{statement}: {best_view_answer(gain)}."
+    added = findings.against_reference(findings.lead)
+    if added is not None:
+        yield f"{over_reference(findings, added)}: {reference_answer(added)}."
     if findings.rivals:
-        best = findings.board.best(findings.rivals, findings.lead)
-        gain = findings.board.difference(findings.first, best, findings.lead)
-        size = change(gain, findings.lead)
-        yield f"{findings.first} against {best}, the best other method: {size}: {gain.verdict}."
+        yield _against_rivals(findings)
 
 
-def change(difference: Difference, metric: str) -> str:
-    """In the metric's own direction, so a lower error is a minus."""
-    form = METRICS[metric]
-    low, high = sorted([form.sign * difference.low, form.sign * difference.high])
-    size = f"{form.change(form.sign * difference.mean)} {form.unit_of_change}"
+def _against_rivals(findings: Findings) -> str:
+    best = best_of(findings.rivals, findings.lead)
+    gain = findings.first.against(best, findings.lead)
+    size = _change(gain, findings.form(findings.lead))
+    return (
+        f"{findings.first.name} against {best.name}, the best other method: {size}: {gain.verdict}."
+    )
+
+
+def _change(gain: Difference, form: Metric) -> str:
+    """A difference in the metric's own direction, so that a lower error is a minus."""
+    low, high = sorted([form.sign * gain.low, form.sign * gain.high])
+    size = f"{form.change(form.sign * gain.mean)} {form.unit_of_change}"
     return f"{size} (95% interval {form.change(low)} to {form.change(high)})"
 
 
-def comparison(name: str, difference: Difference, metric: str) -> str:
-    return f"{name} against {difference.baseline}, the best view: {change(difference, metric)}"
+def over_best_view(name: str, gain: Difference, form: Metric) -> str:
+    return f"{name} against {gain.baseline}, the best view: {_change(gain, form)}"
 
 
-def answer(difference: Difference) -> str:
+def best_view_answer(gain: Difference) -> str:
     words = {"better": "combining views helps", "worse": "the best view alone does better"}
-    return words.get(difference.verdict, difference.verdict)
+    return words.get(gain.verdict, gain.verdict)
 
 
 def over_reference(findings: Findings, gain: Difference) -> str:
-    return f"{findings.first} against {gain.baseline}, the reference: {change(gain, findings.lead)}"
+    size = _change(gain, findings.form(findings.lead))
+    return f"{findings.first.name} against {gain.baseline}, the reference: {size}"
 
 
 def reference_answer(gain: Difference) -> str:
@@ -152,21 +202,23 @@ def reference_answer(gain: Difference) -> str:
     return words.get(gain.verdict, "no clear gain")
 
 
-def signature(findings: Findings) -> str:
-    assert findings.signature is not None
-    if not len(findings.signature):
+# The signature
+
+
+def signature(found: SignatureFindings, metric: str) -> str:
+    if not len(found.table):
         return "The signature is empty: no single feature is associated beyond chance."
     return (
-        f"A signature of {counted(len(findings.signature), 'feature')}, chosen on all samples. "
-        f"Chosen anew in each split, it has {with_interval(findings, findings.lead, SIGNATURE)}."
+        f"A signature of {counted(len(found.table), 'feature')}, chosen on all samples. "
+        f"Chosen anew in each split, it has {_with_intervals(found.scores, [metric])}."
     )
 
 
-def signature_cells(findings: Findings) -> pd.DataFrame:
-    assert findings.signature is not None
-    table = findings.signature.set_axis(range(1, len(findings.signature) + 1))
-    numbers = {
-        "stability": table["stability"].map("{:.0%}".format),
-        "q_value": table["q_value"].map("{:.1g}".format),
-    }
-    return table.assign(**numbers).rename(columns={"q_value": "q-value"})
+def signature_cells(found: SignatureFindings) -> pd.DataFrame:
+    """The signature's table as text, ranked from 1."""
+    table = found.table.set_axis(range(1, len(found.table) + 1))
+    table = table.assign(
+        stability=table["stability"].map("{:.0%}".format),
+        q_value=table["q_value"].map("{:.1g}".format),
+    )
+    return table.rename(columns={"q_value": "q-value"})

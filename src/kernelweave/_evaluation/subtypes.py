@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from kernelweave._arrays import Array
 from kernelweave._checks import counted
+from kernelweave._estimators.clustering import MKLClustering
+from kernelweave._outcomes.kinds import scorer_for
+from kernelweave._outcomes.outcome import Targets
 
 _INDICES = {"adjusted_rand_index": "adjusted Rand index", "nmi": "normalised mutual information"}
 _NO_CLUSTERS = "The data shows no clusters: no division is steadier than in data that has none."
@@ -17,22 +18,26 @@ _NO_CLUSTERS = "The data shows no clusters: no division is steadier than in data
 
 @dataclass
 class Subtypes:
-    """`known` are the targets of some `labelled` rows, or None."""
+    """A fitted clustering of samples with these `ids`, and any `known` labels of some of them.
 
-    model: Any
+    `labelled` holds the positions of the samples that have a label.
+    """
+
+    model: MKLClustering
     ids: pd.Index
     labelled: Array
-    known: Any
+    known: Targets | None
+
+    @property
+    def points(self) -> Array:
+        """The samples on the first two axes of the embedding, with zeros for an axis it lacks."""
+        return np.pad(self.model.embedding_, ((0, 0), (0, 2)))[:, :2]
 
     @property
     def table(self) -> pd.DataFrame:
-        points = np.pad(self.model.embedding_, ((0, 0), (0, 2)))
-        columns = {
-            "cluster": self.model.labels_,
-            "component1": points[:, 0],
-            "component2": points[:, 1],
-        }
-        return pd.DataFrame({"sample": self.ids, **columns})
+        table = pd.DataFrame({"sample": self.ids, "cluster": self.model.labels_})
+        table[["component1", "component2"]] = self.points
+        return table
 
     @property
     def is_divided(self) -> bool:
@@ -40,36 +45,43 @@ class Subtypes:
 
     @cached_property
     def agreement(self) -> dict[str, float]:
-        """With the known labels: a test of independence, and for classes two indices."""
+        """The p-value of a test against the known labels, and any indices of agreement."""
         clusters = self.model.labels_[self.labelled]
         if self.known is None or len(np.unique(clusters)) < 2:
             return {}
-        outcome, values = self.known.outcome, self.known.values
-        found = {"p_value": float(outcome.independence(values, clusters))}
-        if outcome.has_classes:
-            found["adjusted_rand_index"] = adjusted_rand_score(values, clusters)
-            found["nmi"] = float(normalized_mutual_info_score(values, clusters))
-        return found
+        scorer = scorer_for(self.known.outcome)
+        p_value = float(scorer.independence(self.known.values, clusters))
+        return {"p_value": p_value} | scorer.cluster_indices(self.known.values, clusters)
 
     def sizes(self) -> str:
-        sizes = ", ".join(f"{size:,}" for size in np.bincount(self.model.labels_))
-        if not self.is_divided and len(self.model.stability_):
+        """The number of clusters and their sizes, in words."""
+        was_tested = not self.model.stability_.empty
+        if was_tested and not self.is_divided:
             return _NO_CLUSTERS
-        untested = " That number was given, and not tested." * self.model.stability_.empty
-        return f"{counted(self.model.n_clusters_, 'cluster')}, of {sizes} samples.{untested}"
+        sizes = ", ".join(f"{size:,}" for size in np.bincount(self.model.labels_))
+        text = f"{counted(self.model.n_clusters_, 'cluster')}, of {sizes} samples."
+        if not was_tested:
+            text += " That number was given, and not tested."
+        return text
 
     def against_known(self) -> str:
-        if not (found := self.agreement):
+        """The agreement in words, which are none without labels."""
+        found = self.agreement
+        if self.known is None or not found:
             return ""
         parts = [f"{title} {found[name]:.2f}" for name, title in _INDICES.items() if name in found]
-        parts.append(
-            f"p = {found['p_value']:.2g} in the {self.known.outcome.independence_test} test"
-        )
+        test = scorer_for(self.known.outcome).independence_test
+        parts.append(f"p = {found['p_value']:.2g} in the {test} test")
         return f"Against the labels, which the clustering did not see: {', '.join(parts)}."
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
+        """The findings as JSON data."""
         model = self.model
-        facts = {"n_clusters": model.n_clusters_, "sizes": np.bincount(model.labels_).tolist()}
-        facts |= {"view_weights": model.view_weights_, "view_agreement": model.view_agreement_}
-        facts["stability"] = model.stability_.reset_index().to_dict("records")
-        return facts | self.agreement
+        return {
+            "n_clusters": model.n_clusters_,
+            "sizes": np.bincount(model.labels_).tolist(),
+            "view_weights": model.view_weights_,
+            "view_agreement": model.view_agreement_,
+            "stability": model.stability_.reset_index().to_dict("records"),
+            **self.agreement,
+        }

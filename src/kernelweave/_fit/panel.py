@@ -12,6 +12,7 @@ from kernelweave._checks import check_number
 from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._data.sampling import permuted_rows
+from kernelweave._outcomes.kinds import scorer_for
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE, Labels, log_tails, score_tests
 from kernelweave._transforms.stage import Transforms
@@ -87,7 +88,9 @@ class Candidates:
                 continue
             column = int(np.abs(effects).argmax())
             words = ("central", "extreme") if curved else ("down", "up")
-            found.append(words[int(effects[0, column] > 0)] + outcome.association(column))
+            found.append(
+                words[int(effects[0, column] > 0)] + scorer_for(outcome).association(column)
+            )
         table = panel.assign(direction=pd.Series(found, dtype=str))
         return table[["view", "feature", "direction", "stability", "q_value"]]
 

@@ -6,59 +6,96 @@ from scipy import stats
 from kernelweave._arrays import Array, reciprocal
 
 
+def event_times(values: Array) -> Array:
+    """The times of the rows that had an event."""
+    return values[values[:, 1] > 0, 0]
+
+
 def life_table(values: Array, times: Array) -> tuple[Array, Array]:
     """How many rows are at risk at each of these ascending times, and how many have an event."""
-    events = np.sort(values[values[:, 1] > 0, 0])
     at_risk = len(values) - np.sort(values[:, 0]).searchsorted(times)
-    return at_risk * 1.0, events.searchsorted(times, "right") - events.searchsorted(times)
+    events = np.sort(event_times(values))
+    n_events = events.searchsorted(times, "right") - events.searchsorted(times, "left")
+    return at_risk.astype(np.float64), n_events
 
 
 def kaplan_meier(values: Array, times: Array, of_censoring: bool = False) -> Array:
     """The probability of lasting beyond these times. Where they tie, events precede censoring."""
     steps, counts = np.unique(values[:, 0], return_counts=True)
     at_risk, events = life_table(values, steps)
-    hazards = (counts - events) * reciprocal(at_risk - events) if of_censoring else events / at_risk
-    return np.r_[1, np.cumprod(1 - hazards)][steps.searchsorted(times, "right")]
+    if of_censoring:
+        hazards = reciprocal(at_risk - events) * (counts - events)
+    else:
+        hazards = events / at_risk
+    curve = np.append(1, np.cumprod(1 - hazards))
+    return curve[steps.searchsorted(times, "right")]
 
 
 def log_rank(values: Array, categories: Array) -> float:
     """The p-value of the test that survival is the same in every category."""
-    times = np.unique(values[values[:, 1] > 0, 0])
-    tables = [life_table(values[categories == kind], times) for kind in np.unique(categories)]
-    at_risk, events = map(np.array, zip(*tables, strict=True))
-    everyone, deaths = at_risk.sum(axis=0), events.sum(axis=0)
-    shares, spread = at_risk / everyone, deaths * (everyone - deaths) * reciprocal(everyone - 1)
-    excess = (events - shares * deaths).sum(axis=1)
-    covariance = np.diag(shares @ spread) - shares * spread @ shares.T
-    solved, _, degrees, _ = np.linalg.lstsq(covariance, excess, 1e-10)
-    return float(stats.chi2.sf(excess @ solved, degrees)) if degrees else 1.0
+    times = np.unique(event_times(values))
+    distinct = np.unique(categories)
+    at_risk = np.empty((len(distinct), len(times)))
+    events = np.empty_like(at_risk)
+    for row, category in enumerate(distinct):
+        at_risk[row], events[row] = life_table(values[categories == category], times)
+    all_at_risk = at_risk.sum(axis=0)
+    all_events = events.sum(axis=0)
+    shares = at_risk / all_at_risk
+    excess = (events - shares * all_events).sum(axis=1)
+    # At each time, the events fall among the categories by the hypergeometric distribution.
+    spread = all_events * (all_at_risk - all_events) * reciprocal(all_at_risk - 1)
+    covariance = np.diag(shares @ spread) - (shares * spread) @ shares.T
+    solved, _, degrees, _ = np.linalg.lstsq(covariance, excess, rcond=1e-10)
+    if degrees == 0:
+        return 1.0
+    return float(stats.chi2.sf(excess @ solved, degrees))
 
 
 def concordant_pairs(
     values: Array, risks: Array, weights: Array | None = None
 ) -> tuple[Array, Array]:
-    """For each row with an event: the weight of the rows that outlast it and have a lower risk,
-    with ties counting half, and the weight of all that outlast it.
+    """The two counts of a concordance index, for each row with an event.
 
-    Two places in time first differ at one bit, so a sort for each bit meets every pair once.
+    They are the weight of the rows that outlast it and have a lower risk, with ties counting half,
+    and the weight of all that outlast it.
     """
-    weights = np.ones(len(values)) if weights is None else weights
+    n_rows = len(values)
+    if weights is None:
+        weights = np.ones(n_rows)
+    has_event = values[:, 1] > 0
     # A row that is censored at the time of an event outlasts it.
-    by_time = np.unique(values[:, 0], return_inverse=True)[1]
-    places = np.unique(2 * by_time + (values[:, 1] == 0), return_inverse=True)[1]
-    ranks, concordant = np.unique(risks, return_inverse=True)[1], np.zeros(len(values))
+    by_time = 2 * _dense_ranks(values[:, 0])
+    places = _dense_ranks(np.where(has_event, by_time, by_time + 1))
+    ranks = _dense_ranks(risks)
+
+    # Two places first differ at one bit, so a sort for each bit meets every pair once. Rows whose
+    # places agree above the bit form a block, and keys order the rows by block and then by risk.
+    concordant = np.zeros(n_rows)
     for bit in range(int(places.max()).bit_length()):
-        is_later, blocks = (places >> bit) % 2 == 1, (places >> bit + 1) * len(values)
-        order = np.argsort(later := (blocks + ranks)[is_later])
-        later, totals = later[order], np.r_[0, weights[is_later][order].cumsum()]
-        rows = np.flatnonzero(~is_later & (values[:, 1] > 0))
-        below = totals[later.searchsorted(blocks[rows] + ranks[rows])]
-        through = totals[later.searchsorted(blocks[rows] + ranks[rows], "right")]
-        concordant[rows] += (below + through) / 2 - totals[later.searchsorted(blocks[rows])]
+        is_later = (places >> bit) % 2 == 1
+        block_starts = (places >> (bit + 1)) * n_rows
+        keys = block_starts + ranks
+        order = np.argsort(keys[is_later])
+        later_keys = keys[is_later][order]
+        totals = np.append(0, weights[is_later][order].cumsum())
+        rows = np.flatnonzero(has_event & ~is_later)
+        before_block = totals[later_keys.searchsorted(block_starts[rows])]
+        below = totals[later_keys.searchsorted(keys[rows], "left")]
+        through = totals[later_keys.searchsorted(keys[rows], "right")]
+        concordant[rows] += (below + through) / 2 - before_block
+
     outlasting = weights.sum() - np.bincount(places, weights).cumsum()[places]
-    return concordant, outlasting * values[:, 1]
+    return concordant, np.where(has_event, outlasting, 0)
 
 
 def weighted_share(concordant: Array, comparable: Array, weights: Array) -> float:
+    """The concordance index from `concordant_pairs`, or NaN if no pair is comparable."""
     total = weights @ comparable
-    return float(weights @ concordant / total) if total > 1e-9 * weights.max(initial=0) else np.nan
+    if total > 1e-9 * weights.max(initial=0):
+        return float(weights @ concordant / total)
+    return np.nan
+
+
+def _dense_ranks(values: Array) -> Array:
+    return np.unique(values, return_inverse=True)[1]

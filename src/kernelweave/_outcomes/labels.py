@@ -15,6 +15,33 @@ from kernelweave._outcomes.outcome import MIXED_LABELS, refuse_records
 
 
 def read_labels(y: Any, n_rows: int) -> Array:
+    """The user's y as a checked array of one label for each row."""
+    labels = _as_column(y)
+    check_length(labels, n_rows, "y")
+    if labels.dtype.kind in "fO":
+        gaps = pd.isna(labels)
+        if gaps.any():
+            raise ValueError(
+                f"y has no label (NaN) in row {gaps.argmax()}. Drop the rows without one."
+            )
+    if labels.dtype.kind == "f":
+        are_whole = np.isfinite(labels).all() and (labels == np.round(labels)).all()
+        if not are_whole:
+            raise ValueError(
+                "Unknown label type: y is continuous or holds infinity, where a classifier needs "
+                "classes. For numbers, use MKLRegressor."
+            )
+    if labels.dtype == object:
+        content = pd.api.types.infer_dtype(labels)
+        if content.startswith(("integer", "floating", "mixed-integer-float", "boolean")):
+            return read_labels(np.array(labels.tolist()), n_rows)
+        if content.startswith("mixed"):
+            raise ValueError(MIXED_LABELS)
+    native = labels.dtype.newbyteorder("=")  # pandas counts no other order of bytes
+    return labels.astype(native, copy=False)
+
+
+def _as_column(y: Any) -> Array:
     refuse_records(y)
     if sparse.issparse(y):
         raise ValueError("y must be one label for each row, not a sparse matrix.")
@@ -23,22 +50,7 @@ def read_labels(y: Any, n_rows: int) -> Array:
         y = np.array(y, dtype=object)  # NumPy would turn a NaN among strings into the class "nan"
     if isinstance(y, np.ndarray) and y.dtype.kind == "T":
         y = y.astype(object)
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
-        y = column_or_1d(y, warn=True)
-    check_length(y, n_rows, "y")
-    if y.dtype.kind in "fO" and (gaps := pd.isna(y)).any():
-        raise ValueError(f"y has no label (NaN) in row {gaps.argmax()}. Drop the rows without one.")
-    if y.dtype.kind == "f" and not (np.isfinite(y).all() and (y == np.round(y)).all()):
-        raise ValueError(
-            "Unknown label type: y is continuous or holds infinity, where a classifier needs "
-            "classes. For numbers, use MKLRegressor."
-        )
-    kind = pd.api.types.infer_dtype(y) if y.dtype == object else ""
-    if kind.startswith(("integer", "floating", "mixed-integer-float", "boolean")):
-        return read_labels(np.array(y.tolist()), n_rows)
-    if kind.startswith("mixed"):
-        raise ValueError(MIXED_LABELS)
-    return y.astype(y.dtype.newbyteorder("="), copy=False)  # pandas counts no other order
+    return column_or_1d(y, warn=True)
 
 
 def class_factors(class_weight: Any, labels: Array, totals: Array) -> Array:
@@ -46,7 +58,8 @@ def class_factors(class_weight: Any, labels: Array, totals: Array) -> Array:
     if class_weight is None:
         return np.ones(len(labels))
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+        mean_total = totals.sum() / np.count_nonzero(totals)
+        return mean_total / np.where(totals > 0, totals, 1)
     if not isinstance(class_weight, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
     known = labels.tolist()

@@ -1,6 +1,6 @@
-"""The interface of an outcome, and the outcome of an estimator that has no labels.
+"""An outcome's part in learning: how `y` is read, what is fitted to it, and what scores mean.
 
-Everything that depends on the kind of `y` is a method here, so a new kind is a new subclass.
+Its part in reports is in `reporters/`, and `kinds.py` pairs the two.
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from kernelweave._data.identity import combined_hashes
 from kernelweave._solvers.losses import Loss, SquaredError
 from kernelweave._solvers.machine import Task
 
+MIXED_LABELS = "Unknown label type: y mixes text and other values. Use y.astype(str)."
 _MOST_QUANTILES = 1000
 
 
@@ -33,7 +34,8 @@ class Targets:
         return self.outcome.tasks(self)
 
     @property
-    def y(self) -> Any:
+    def y(self) -> Array:
+        """The values as an estimator's `fit` takes them."""
         return self.outcome.decode(self.values)
 
     @property
@@ -42,8 +44,11 @@ class Targets:
 
     def identities(self, rows: Array) -> Array:
         """Hashes that are equal where the `rows`' identities, the values and the groups are."""
-        groups = [] if self.groups is None else [self.groups]
-        return combined_hashes(rows, *self.values.reshape(len(rows), -1).T + 0.0, *groups)
+        # Adding 0.0 makes every value a float, and gives −0.0 the bits of 0.0.
+        columns = list(self.values.reshape(len(rows), -1).T + 0.0)
+        if self.groups is not None:
+            columns.append(self.groups)
+        return combined_hashes(rows, *columns)
 
 
 @dataclass
@@ -53,6 +58,11 @@ class HeldOut:
     targets: Targets
     scores: Array
     rows: Index | None = None
+
+    @property
+    def index(self) -> Index:
+        """The rows of the targets that were scored."""
+        return slice(None) if self.rows is None else self.rows
 
 
 @dataclass
@@ -72,82 +82,101 @@ class Tally:
     def __add__(self, other: Self) -> Self:
         if isinstance(self.labels[0], str) != isinstance(other.labels[0], str):
             raise ValueError(MIXED_LABELS)
-        labels, weights = np.append(self.labels, other.labels), np.r_[self.weights, other.weights]
+        labels = np.append(self.labels, other.labels)
+        weights = np.append(self.weights, other.weights)
         return self.of(labels, weights, self.n_rows + other.n_rows, self.shape)
 
 
 @dataclass
-class Prediction:
-    """An estimator's answer for some rows: encoded values, and a score for each class if any."""
-
-    values: Array
-    scores: Array
-    are_probabilities: bool = False
-
-    def take(self, rows: Index) -> Self:
-        return type(self)(self.values[rows], self.scores[rows], self.are_probabilities)
-
-
-MIXED_LABELS = "Unknown label type: y mixes text and other values. Use y.astype(str)."
-
-
-@dataclass
 class Outcome:
-    """No labels, as in novelty detection."""
+    """What a model predicts. This base class is the outcome without labels, as in novelty
+    detection, and each kind of `y` is a subclass.
+
+    An outcome never changes. The steps that learn something return a new one.
+    """
 
     # What weightings may learn from: "targets", and "classes" if those are classes.
     offers: ClassVar[frozenset[str]] = frozenset()
+    # The loss for a transformer, which has none of its own, when its weighting needs a model.
     usual_loss: ClassVar[type[Loss]] = SquaredError
+    # Whether the driver must score the training rows for `with_training_scores`.
+    needs_training_scores: ClassVar[bool] = False
 
     @property
-    def has_classes(self) -> bool:
+    def has_classes(self) -> bool:  # TEMPORARY
         return "classes" in self.offers
+
+    def predicted_by(self, estimator: Any, X: Any) -> Any:  # TEMPORARY
+        return self._reporter().predict(estimator, X)
+
+    def columns(self, prediction: Any) -> Any:  # TEMPORARY
+        return self._reporter().columns(prediction)
+
+    def for_scoring(self, values: Any, positive: Any) -> Any:  # TEMPORARY
+        from dataclasses import replace
+
+        return replace(self, positive=self._reporter().detecting(positive).positive)  # type: ignore[call-arg]
+
+    def _reporter(self) -> Any:  # TEMPORARY
+        from kernelweave._outcomes.kinds import reporter_for
+
+        found = reporter_for(self)
+        return found.at_times(self.horizons) if hasattr(self, "horizons") else found
 
     # Reading y
 
     def read(self, y: Any, n_rows: int) -> Array:
-        """y, checked, with an entry or a row for each row of X."""
+        """The user's y, checked, with an entry or a row for each row of X."""
         return np.zeros(n_rows)
 
     def tally(self, y: Array, weights: Array) -> Tally:
+        """What `learn` needs to know of these rows."""
         return Tally(
-            np.zeros(1), weights.sum(keepdims=True), int(np.count_nonzero(weights)), y.shape[1:]
+            labels=np.zeros(1),
+            weights=weights.sum(keepdims=True),
+            n_rows=int(np.count_nonzero(weights)),
+            shape=y.shape[1:],
         )
 
     def learn(self, tally: Tally) -> Self:
         """The outcome once it knows all the training labels."""
         return self
 
-    def continuing(self, earlier: Any) -> Self:
+    def continuing(self, earlier: Self) -> Self:
         """The outcome for a batch that adds to a model with the `earlier` one."""
         return self
 
     def encode(self, y: Array, weights: Array, groups: Array | None = None) -> Targets:
+        """The rows' y as numbers, with any weights that the labels bring."""
         return Targets(self, y, weights, groups)
 
     def encoded(self, y: Any, n_rows: int) -> Targets:
-        """The four steps above, for rows of equal weight that are all here."""
-        y, weights = self.read(y, n_rows), np.ones(n_rows)
-        return self.learn(self.tally(y, weights)).encode(y, weights)
+        """`read`, `tally`, `learn` and `encode`, for rows of equal weight that are all here."""
+        y = self.read(y, n_rows)
+        weights = np.ones(n_rows)
+        learned = self.learn(self.tally(y, weights))
+        return learned.encode(y, weights)
 
-    def decode(self, values: Array) -> Any:
-        """y again."""
-        return None
+    def decode(self, values: Array) -> Array:
+        """The y that these values encode."""
+        return values
 
     # Fitting
 
     @property
     def n_tasks(self) -> int:
+        """How many scores the model learns."""
         return 1
 
-    def check(self, targets: Targets, loss: Any) -> None:
+    def check(self, targets: Targets, loss: Loss) -> None:
         """Warn of whatever in these targets will spoil a fit with this loss."""
 
     def for_exact_fit(self, n_rows: int) -> Self:
+        """The outcome with the tasks that suit an exact fit of this many rows."""
         return self
 
     def tasks(self, targets: Targets) -> list[Task]:
-        """One for each score that the model learns."""
+        """The problems that a solver is given, one for each score."""
         return [Task(None, targets.values, targets.weights)]
 
     def of_task(self, targets: Targets, task: Task) -> Targets:
@@ -159,7 +188,11 @@ class Outcome:
         return np.zeros(len(values), int)
 
     def standardised(self, targets: Targets) -> Array | None:
-        """Columns that least squares can fit, all on one scale."""
+        """Columns that least squares can fit, all on one scale, if there are labels."""
+        return None
+
+    def class_codes(self, values: Array) -> Array | None:
+        """Each row's class as an integer from 0, if the outcome offers classes."""
         return None
 
     def scales(self, targets: Targets) -> Array:
@@ -174,12 +207,18 @@ class Outcome:
         """What `tol` is multiplied by."""
         return 1.0
 
+    def with_training_scores(self, targets: Targets, scores: Array) -> Self:
+        """The outcome with what it learns from the fitted model's scores of its training rows."""
+        return self
+
+    # Learning from held-out scores
+
     def loss(self, targets: Targets, scores: Array) -> float:
         """How badly held-out scores, (n_rows, n_tasks), match the targets."""
         raise ValueError("Without labels there is no held-out score to choose weights by.")
 
     def merit(self, targets: Targets, scores: Array) -> float:
-        """For comparing kernel weights at one strength; higher is better."""
+        """How good held-out scores are, for comparing kernel weights at one strength."""
         return -self.loss(targets, scores)
 
     @property
@@ -188,104 +227,45 @@ class Outcome:
         return False
 
     def calibrated(self, held_out: HeldOut | None, calibrate: bool) -> Self:
+        """The outcome as the model keeps it, with what it has learned from held-out scores."""
         return self
 
     def without_absent(self, targets: Targets, scores: Array) -> Array:
         """Scores in which whatever these rows lack, but a later batch may have, cannot win."""
         return scores
 
-    # Predicting and scoring
+    # Predicting
 
     def offset(self, scores: Array) -> Array:
         """Scores or intercepts, with whatever calibration adds to them."""
         return scores
 
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, Array | int]:
         """The estimator's fitted attributes that describe the outcome."""
         return {}
 
-    def contrasts(self) -> dict[Any, Array]:
+    def contrasts(self) -> dict[object, Array]:
         """What an explanation can be of, such as a class, each as a weight for every task."""
         return dict(enumerate(np.eye(self.n_tasks)))
 
-    def association(self, column: int) -> str:
-        """What follows "up" or "down" for a feature that goes with a column of `standardised`."""
-        return ""
-
-    def predicted_by(self, estimator: Any, X: Any) -> Prediction:
-        """Through the estimator's public methods."""
-        return Prediction(estimator.predict(X), estimator.decision_function(X))
-
-    def columns(self, prediction: Prediction) -> dict[str, Array]:
-        """A prediction as the columns of a table."""
-        return {"prediction": prediction.values, "score": prediction.scores}
-
-
-@dataclass
-class Supervised(Outcome):
-    """An outcome that `evaluate` can score."""
-
-    # Scores that a fold gives wrongly if it lacks a stratum.
-    need_every_stratum: ClassVar[tuple[str, ...]] = ()
-    independence_test: ClassVar[str]
-
-    def one_target(self, y: Any) -> Any:
-        if np.ndim(y) == 2 and np.shape(y)[1] != 1:
-            raise ValueError(f"evaluate takes one target, but y is {np.shape(y)}. Pass one column.")
-        return np.ravel(y) if np.ndim(y) == 2 else y
-
-    def label_columns(self, values: Array) -> dict[str, Array]:
-        return {"label": self.decode(values)}
-
-    def can_learn(self, values: Array) -> bool:
-        return len(np.unique(values)) > 1
-
-    def for_scoring(self, values: Array, positive: Any) -> Self:
-        """With what its metrics need to know of all the rows, and the class that they detect."""
-        if positive is not None:
-            raise ValueError("positive names one of two classes, and this task has none.")
-        return self
-
-    def chance(self, values: Array) -> dict[str, float]:
-        """Some metrics of the best model that ignores X. The first is the keenest test."""
-        raise NotImplementedError
-
-    def fairer_metric(self, values: Array) -> str | None:
-        """What to lead with, if the first metric would flatter a model of these values."""
-        return None
-
-    def evidence(self, truth: Array, metric: str) -> float:
-        """The most independent rows that a share, such as accuracy, can be worth."""
-        return len(truth)
-
-    def guess(self, values: Array, n_rows: int) -> Prediction:
-        """The best prediction from these training values alone."""
-        raise NotImplementedError
-
-    def metrics(self, truth: Array, prediction: Prediction) -> dict[str, float]:
-        """By name, with the default one first."""
-        raise NotImplementedError
-
-    def gains(self, truth: Array, prediction: Prediction) -> Array:
-        """Each row's part in the default metric, which is their mean; NaN if it is no mean."""
-        return np.full(len(truth), np.nan)
-
-    def independence(self, values: Array, categories: Array) -> float:
-        """The p-value of a test that the values do not depend on these categories."""
-        raise NotImplementedError
-
 
 def even_quantiles(values: Array, weights: Array) -> Array:
-    """Along the first axis, at equal steps: the values themselves in order, if they are few."""
+    """Quantiles along the first axis, at equal steps. Few values come back whole, in order."""
     count = min(len(values), _MOST_QUANTILES)
     levels = (np.arange(count) + 0.5) / count
-    return np.quantile(values, levels, 0, method="inverted_cdf", weights=weights)
+    return np.quantile(values, levels, axis=0, method="inverted_cdf", weights=weights)
 
 
 def refuse_records(y: Any) -> None:
-    if fields := getattr(getattr(y, "dtype", None), "names", None):
+    """Refuse survival data where classes or numbers are needed."""
+    dtype = getattr(y, "dtype", None)
+    fields = getattr(dtype, "names", None)
+    if fields:
         raise ValueError(
             f"y is a structured array with the fields {', '.join(fields)}, as survival data is, "
             f"but classes or numbers are needed here. Use MKLSurvival, or pass one field, such "
             f"as y[{fields[0]!r}]."
         )
+
+
+from kernelweave._outcomes.reporters.prediction import Prediction  # noqa  # TEMPORARY

@@ -1,25 +1,24 @@
-"""Running a study, and the sections of its report."""
+"""The report of an evaluation, with a function for each of its sections."""
 
 import os
 import warnings
 from collections.abc import Iterator
 
-import pandas as pd
-
 from kernelweave._evaluation import statements
-from kernelweave._evaluation.findings import Findings
-from kernelweave._evaluation.metrics import METRICS
+from kernelweave._evaluation.findings import Findings, SignatureFindings
 from kernelweave._evaluation.result import Evaluation
+from kernelweave._evaluation.running import run_study
 from kernelweave._evaluation.study import MANY_VIEWS, Study
+from kernelweave._inspection.importance import feature_importance
 from kernelweave._report import figures
 from kernelweave._report.answers import answers
 from kernelweave._report.methods import methods_paragraph
 from kernelweave._report.page import Panel, Provenance, Section, Table, write_page
-from kernelweave._report.predictions import colouring, prediction_panels
-from kernelweave._report.sample_map import map_samples
-from kernelweave.inspection import feature_importance
+from kernelweave._report.sample_map import SampleMap, map_samples
 
-_EXPLAINED_ROWS, _FEATURED_VIEWS, _LEADING_FEATURES = 100, 6, 10
+_EXPLAINED_ROWS = 100
+_LEADING_FEATURES = 10
+_FEATURED_VIEWS = 6
 _FEATURED_WEIGHT = 0.1  # of the heaviest view's
 
 
@@ -27,129 +26,174 @@ def run_and_report(
     study: Study, path: str | os.PathLike[str], verbose: int, provenance: Provenance
 ) -> Evaluation:
     with provenance.noting_warnings():
-        findings = study.run(verbose, for_report=True)
-    result, n_views = Evaluation.of(findings), len(study.views)
-    title = f"{findings.first} on {len(study.rows):,} samples"
-    title += f" with {n_views:,} views" * (n_views > 1)
+        findings = run_study(study, verbose, for_report=True)
+    result = Evaluation.of(findings)
+    title = f"{findings.first.name} on {len(study.rows):,} samples"
+    if len(study.views) > 1:
+        title += f" with {len(study.views):,} views"
     subtitle = (
         f"{findings.design.description}. Every score is on samples that the model was neither "
         "trained nor tuned on."
     )
-
-    def sections() -> Iterator[Section]:
-        yield _comparison(study, findings)
-        if findings.above_chance:
-            yield Section("The views", list(_views(findings)))
-            yield _signature(findings)
-            yield Section("Leading features", list(_features(study, findings)))
-        panels = list(prediction_panels(study.outcome, findings))
-        if study.ours is not None:
-            result.map, panel = _map(study, findings)
-            panels.append(panel)
-        yield Section("The predictions", panels, list(statements.detection(findings)))
-
-    methods = methods_paragraph(study, findings)
     with warnings.catch_warnings(action="ignore"):  # the study has raised them
-        write_page(path, title, subtitle, answers(findings), sections(), methods, provenance)
+        sample_map = None
+        if study.ours is not None:
+            # Weights learned from noise would draw the classes apart.
+            sample_map = map_samples(
+                study.ours, study.rows, study.scorer, learns_weights=findings.above_chance
+            )
+            result.map = sample_map.table
+        write_page(
+            path,
+            title=title,
+            subtitle=subtitle,
+            answers=answers(findings),
+            sections=_sections(study, findings, sample_map),
+            methods=methods_paragraph(study, findings),
+            provenance=provenance,
+        )
     return result
 
 
-def _comparison(study: Study, findings: Findings) -> Section:
-    count = len(findings.design.splits)
-    notes = [f"Mean ± standard deviation over {count} splits."] * (count > 1)
-    notes += [statements.with_intervals(findings), *statements.omitted(findings)]
-    if findings.singles:
-        notes.append("The plain average gives every kernel of every view the same weight.")
-    if not study.rows.present.all():
-        notes.append(
-            "Where a sample lacks a view, that view alone guesses from the training labels."
-        )
+def _sections(study: Study, findings: Findings, sample_map: SampleMap | None) -> Iterator[Section]:
+    yield _comparison(findings)
     if findings.above_chance:
-        notes += statements.comparisons(findings)
+        if findings.view_weights.shape[1] > 1:
+            yield _views(findings)
+        if findings.signature is not None:
+            yield _signature(findings, findings.signature)
+        if study.judges_ours and not study.rows.pairwise:
+            yield _leading_features(study, findings)
+    yield _predictions(findings, sample_map)
 
-    lead, names = METRICS[findings.lead], statements.listed_names(findings)
-    by_split = findings.by_split(dict(zip(names, names, strict=True)), findings.lead)
-    axes = figures.spread(by_split, lead.title, lead.percent, findings.n_given, zero=False)
+
+def _comparison(findings: Findings) -> Section:
+    form = findings.form(findings.lead)
+    listed = {scores.name: scores for scores in statements.listed(findings)}
+    axes = figures.spread(
+        findings.side_by_side(listed, findings.lead),
+        form.title,
+        percent=form.percent,
+        n_featured=len(findings.given),
+        marks_zero=False,
+    )
     caption = "A dot is one split, and the bar is the mean."
     panels = [Panel("comparison", "Scores by split", caption, axes, wide=True)]
     if len(findings.permuted):
-        metric = findings.tested_metric
-        observed = findings.means[metric].iloc[0]
-        axes = figures.permutations(findings.permuted[metric], observed, METRICS[metric].title)
-        caption = f"The line marks the score with the true labels: p = {findings.p_value:.2g}."
-        panels.append(Panel("permutations", "Scores with permuted labels", caption, axes))
+        panels.append(_permutations(findings))
     cells = statements.cells(findings).rename_axis("method")
-    return Section(
-        "Comparison", panels, notes, Table("scores", cells, findings.means.reset_index())
-    )
+    table = Table("scores", cells, exact=findings.means.reset_index())
+    return Section("Comparison", panels, list(_comparison_notes(findings)), table)
 
 
-def _views(findings: Findings) -> Iterator[Panel]:
-    if (weights := findings.view_weights).shape[1] < 2:
-        return
+def _comparison_notes(findings: Findings) -> Iterator[str]:
+    n_splits = len(findings.design.splits)
+    if n_splits > 1:
+        yield f"Mean ± standard deviation over {n_splits} splits."
+    yield statements.with_intervals(findings)
+    yield from statements.omitted(findings)
+    if findings.singles:
+        yield "The plain average gives every kernel of every view the same weight."
+    if not findings.design.rows.present.all():
+        yield "Where a sample lacks a view, that view alone guesses from the training labels."
+    if findings.above_chance:
+        yield from statements.comparisons(findings)
+
+
+def _permutations(findings: Findings) -> Panel:
+    metric = findings.tested_metric
+    observed = findings.first.means[metric]
+    axes = figures.permutations(findings.permuted[metric], observed, findings.form(metric).title)
+    caption = f"The line marks the score with the true labels: p = {findings.p_value:.2g}."
+    return Panel("permutations", "Scores with permuted labels", caption, axes)
+
+
+def _views(findings: Findings) -> Section:
+    panels = [_view_weights(findings)]
+    if findings.without_view:
+        panels.append(_view_losses(findings))
+    return Section("The views", panels)
+
+
+def _view_weights(findings: Findings) -> Panel:
+    means = findings.view_weights.mean()
+    heaviest = means.nlargest(statements.LISTED_VIEWS).index
     caption = "Each view's share of the kernel weight. Dots that lie close mean a stable choice."
-    heaviest = weights.mean().nlargest(statements.LISTED_VIEWS)
-    if len(heaviest) < weights.shape[1]:
-        caption += f" These are the {len(heaviest)} heaviest of {weights.shape[1]:,} views."
-    axes = figures.spread(weights[heaviest.index], "share of the weight", percent=True)
-    table = (
-        weights.mean().sort_values(ascending=False).rename_axis("view").reset_index(name="weight")
+    if len(heaviest) < len(means):
+        caption += f" These are the {len(heaviest)} heaviest of {len(means):,} views."
+    axes = figures.spread(findings.view_weights[heaviest], "share of the weight", percent=True)
+    table = means.sort_values(ascending=False).rename_axis("view").reset_index(name="weight")
+    return Panel("view-weights", "View weights by split", caption, axes, wide=True, table=table)
+
+
+def _view_losses(findings: Findings) -> Panel:
+    caption = (
+        "What is lost on held-out samples when the model is fitted without that view. Views "
+        "that carry the same information cover for each other, and then each loses little."
     )
-    yield Panel("view-weights", "View weights by split", caption, axes, wide=True, table=table)
-    if (losses := findings.view_losses()).size:
-        caption = (
-            "What is lost on held-out samples when the model is fitted without that view. Views "
-            "that carry the same information cover for each other, and then each loses little."
-        )
-        caption += " Only the heaviest were tried." * (weights.shape[1] > MANY_VIEWS)
-        lead, losses = METRICS[findings.lead], losses[losses.mean().sort_values().index[::-1]]
-        axes = figures.spread(losses, f"loss in {lead.title}", lead.percent)
-        yield Panel("view-losses", "The loss from dropping each view", caption, axes, wide=True)
+    if findings.view_weights.shape[1] > MANY_VIEWS:
+        caption += " Only the heaviest were tried."
+    losses = findings.view_losses()
+    costliest_first = losses.mean().sort_values().index[::-1]
+    form = findings.form(findings.lead)
+    axes = figures.spread(losses[costliest_first], f"loss in {form.title}", percent=form.percent)
+    return Panel("view-losses", "The loss from dropping each view", caption, axes, wide=True)
 
 
-def _signature(findings: Findings) -> Section:
-    section = Section("The signature")
-    if findings.signature is None:
-        return section
-    section.notes.append(statements.signature(findings))
-    if len(findings.signature):
-        cells = statements.signature_cells(findings).rename_axis("rank")
-        section.table = Table("signature", cells, findings.signature)
+def _signature(findings: Findings, signature: SignatureFindings) -> Section:
+    form = findings.form(findings.lead)
+    by_split = findings.side_by_side(signature.by_size, findings.lead)
+    whole = findings.first.means[findings.lead]
+    axes = figures.by_size(by_split, whole, form.title, percent=form.percent)
+    caption = "Panels chosen within each split. The dashed line is the model on every feature."
+    section = Section(
+        "The signature",
+        panels=[Panel("panel-sizes", "Score against the panel's size", caption, axes)],
+        notes=[statements.signature(signature, findings.lead)],
+    )
+    if len(signature.table):
+        cells = statements.signature_cells(signature).rename_axis("rank")
+        section.table = Table("signature", cells, exact=signature.table)
         section.notes.append(
             "Stability is the share of resamples that chose the feature. A q-value is that of the "
             "feature's own association, among all features, and says nothing of the whole panel."
         )
-    lead, whole = METRICS[findings.lead], findings.means[findings.lead].iloc[0]
-    axes = figures.by_size(findings.panel_scores(findings.lead), whole, lead.title, lead.percent)
-    caption = "Panels chosen within each split. The dashed line is the model on every feature."
-    section.panels.append(Panel("panel-sizes", "Score against the panel's size", caption, axes))
     return section
 
 
-def _features(study: Study, findings: Findings) -> Iterator[Panel]:
-    """For the heaviest views of the first split's model, on its training rows."""
-    if study.ours is not study.entries[0].estimator or study.rows.pairwise:
-        return
+def _leading_features(study: Study, findings: Findings) -> Section:
+    """The features of the heaviest views in the first split's model, on its training rows."""
     caption = (
         "How far each column moves the first split's scores. This describes, and tests nothing."
     )
-    if study.layout and study.layout.column_names is None:
+    if study.layout is not None and study.layout.column_names is None:
         caption += " Columns are numbered from 0."
-    train, shares = study.design.part(0)[0], findings.view_weights.mean()
-    is_featured = (shares >= _FEATURED_WEIGHT * shares.max()) & (train.present.sum(axis=1) > 1)
-    for number, view in enumerate(shares[is_featured].nlargest(_FEATURED_VIEWS).index, 1):
+    train, _ = study.design.part(0)
+    shares = findings.view_weights.mean()
+    is_heavy = shares >= _FEATURED_WEIGHT * shares.max()
+    has_rows = train.present.sum(axis=1) > 1
+    featured = shares[is_heavy & has_rows].nlargest(_FEATURED_VIEWS).index
+    panels = []
+    for number, view in enumerate(featured, 1):
         found = feature_importance(findings.first_model, train.X, view, max_rows=_EXPLAINED_ROWS)
         if found.max() > 0:
             axes = figures.bars(found.nlargest(_LEADING_FEATURES), "change in the score")
-            yield Panel(f"features-{number}", view, caption, axes)
+            panels.append(Panel(f"features-{number}", view, caption, axes))
+    return Section("Leading features", panels)
 
 
-def _map(study: Study, findings: Findings) -> tuple[pd.DataFrame, Panel]:
-    """Weights learned from noise would draw the classes apart."""
-    points, shown, shares = map_samples(study, learns_weights=findings.above_chance)
-    values = study.rows.targets.values
-    labels = study.outcome.label_columns(values)
-    table = pd.DataFrame({"sample": study.rows.ids, **labels}).join(points)
+def _predictions(findings: Findings, sample_map: SampleMap | None) -> Section:
+    design = findings.design
+    values = design.tested_rows.targets.values
+    charts = findings.scorer.charts(values, design.tested, findings.first.predictions)
+    panels = [Panel.of(chart) for chart in charts]
+    if sample_map is not None:
+        panels.append(_map(findings, sample_map))
+    return Section("The predictions", panels, list(statements.detection(findings)))
+
+
+def _map(findings: Findings, sample_map: SampleMap) -> Panel:
+    shown = sample_map.shown
     caption = f"Kernel PCA of {len(shown):,} samples, with "
     if findings.above_chance:
         caption += (
@@ -157,7 +201,6 @@ def _map(study: Study, findings: Findings) -> tuple[pd.DataFrame, Panel]:
         )
     else:
         caption += "every kernel at the same weight."
-    axes = figures.sample_map(
-        points.to_numpy()[shown], shares, *colouring(study.outcome, values[shown])
-    )
-    return table, Panel("map", "Map of the samples", caption, axes, table=table.iloc[shown])
+    colouring = findings.scorer.colouring(findings.design.rows.targets.values[shown])
+    axes = figures.sample_map(sample_map.points[shown], sample_map.shares, colouring)
+    return Panel("map", "Map of the samples", caption, axes, table=sample_map.table.iloc[shown])

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from kernelweave._checks import counted
 from kernelweave._evaluation.baselines import method_name
 from kernelweave._evaluation.findings import Findings
-from kernelweave._evaluation.metrics import METRICS
 from kernelweave._evaluation.study import Study
 
 _MODELS = {
@@ -20,59 +19,76 @@ _MODELS = {
 
 
 def methods_paragraph(study: Study, findings: Findings) -> str:
-    return " ".join([*_the_model(study, findings), *_the_tests(study, findings)])
+    sentences = [
+        *_the_model(study),
+        *_the_comparison(findings),
+        *_the_intervals(findings),
+        *_the_tests(findings),
+    ]
+    return " ".join(sentences)
 
 
-def _the_model(study: Study, findings: Findings) -> Iterator[str]:
-    name = method_name(study.entries[0].estimator)
-    views = f" with {len(study.views):,} views" * (len(study.views) > 1)
-    yield f"We fitted {_MODELS.get(name, name)} to {counted(len(study.rows), 'sample')}{views}."
-    protocol = findings.design.description
+def _the_model(study: Study) -> Iterator[str]:
+    name = method_name(study.given[0].estimator)
+    data = counted(len(study.rows), "sample")
+    if len(study.views) > 1:
+        data += f" with {len(study.views):,} views"
+    yield f"We fitted {_MODELS.get(name, name)} to {data}."
+    protocol = study.design.description
     yield (
         f"Performance was estimated from {protocol[0].lower()}{protocol[1:]} (random seed "
         f"{study.question.random_state}). Any preprocessing and tuning were repeated within the "
         "training samples of each split."
     )
-    if "c_index" in findings.means:
-        yield (
-            "The scores are Harrell's C (Harrell et al., 1982), Uno's C (Uno et al., 2011) and the "
-            "Brier score (Graf et al., 1999), the last averaged over deciles of the event times."
-        )
+    if study.scorer.metrics_sentence:
+        yield study.scorer.metrics_sentence
+
+
+def _the_comparison(findings: Findings) -> Iterator[str]:
     if findings.singles:
         yield "Each view alone, and all kernels at equal weights, were scored on the same splits."
-    if findings.reference:
-        yield f"The view {findings.reference} was the reference."
-    if rivals := [entry.name for entry in study.entries[1:] if entry.name in findings.rivals]:
-        yield f"The same splits were used for these other methods: {', '.join(rivals)}."
+    if findings.question.reference:
+        yield f"The view {findings.question.reference} was the reference."
+    if findings.rivals:
+        names = ", ".join(rival.name for rival in findings.rivals)
+        yield f"The same splits were used for these other methods: {names}."
 
 
-def _the_tests(study: Study, findings: Findings) -> Iterator[str]:
-    units = "samples" if study.rows.targets.groups is None else "groups"
+def _the_intervals(findings: Findings) -> Iterator[str]:
     yield (
-        f"The 95% intervals come from a jackknife over {units}, as Wilson intervals at the "
-        "effective sample size for shares (Korn and Graubard, 1998), widened where splits share "
-        "training samples."
+        f"The 95% intervals come from a jackknife over {_units(findings)}, as Wilson intervals at "
+        "the effective sample size for shares (Korn and Graubard, 1998), widened where splits "
+        "share training samples."
     )
-    if len(findings.names) > 1 and len(findings.design.splits) > 1:
+    if len(findings.scores) > 1 and len(findings.design.splits) > 1:
         yield (
             "Those of differences between methods are no narrower than the corrected resampled t "
             "interval (Nadeau and Bengio, 2003)."
         )
-    metric = METRICS[findings.tested_metric].title
-    if count := len(findings.permuted):
+
+
+def _the_tests(findings: Findings) -> Iterator[str]:
+    metric = findings.form(findings.tested_metric).title
+    if len(findings.permuted):
+        permutations = f"{counted(len(findings.permuted), 'permutation')} of the labels"
+        if findings.design.rows.targets.groups is not None:
+            permutations += ", which respected the groups"
         yield (
-            f"The {metric} was tested against {counted(count, 'permutation')} of the labels"
-            f"{', which respected the groups' * (units == 'groups')}, repeating the whole "
-            "procedure each time (Ojala and Garriga, 2010)."
+            f"The {metric} was tested against {permutations}, repeating the whole procedure each "
+            "time (Ojala and Garriga, 2010)."
         )
     if not findings.permutations_decide:
         yield f"The model was compared with chance by the interval of its {metric}."
-    if findings.thresholded:
+    if findings.thresholded is not None:
         yield "The decision threshold was chosen on held-out scores within each training set."
     if findings.signature is not None:
         yield (
-            f"The signature holds the features that forward selection took earliest on 100 random "
-            f"halves of the {units} (Meinshausen and Bühlmann, 2010), and was scored by repeating "
-            "the selection within each training set. Its q-values come from rank tests of all "
-            "features (Benjamini and Hochberg, 1995), checked against permuted labels."
+            "The signature holds the features that forward selection took earliest on 100 random "
+            f"halves of the {_units(findings)} (Meinshausen and Bühlmann, 2010), and was scored by "
+            "repeating the selection within each training set. Its q-values come from rank tests "
+            "of all features (Benjamini and Hochberg, 1995), checked against permuted labels."
         )
+
+
+def _units(findings: Findings) -> str:
+    return "samples" if findings.design.rows.targets.groups is None else "groups"

@@ -6,21 +6,30 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import metadata, resources
-from typing import Any
+from importlib import resources
+from typing import Self, TextIO
 
 import jinja2
+import numpy as np
 import pandas as pd
+import sklearn
+from matplotlib.axes import Axes
 
-from kernelweave import __version__
 from kernelweave._io.atomic import replacing
 from kernelweave._io.spreadsheet import as_csv
-from kernelweave._report import figures
+from kernelweave._outcomes.reporters.reporter import Chart
 from kernelweave._report.references import cited_in
+from kernelweave._report.svg import as_svg, styled
+from kernelweave._version import __version__
+
+# Each split may repeat a warning with other numbers, so those that open alike count as one.
+_OPENING_LENGTH = 40
 
 
 @dataclass
 class Answer:
+    """A question at the top of the page, with its answer in a few words and in a sentence."""
+
     question: str
     headline: str
     detail: str
@@ -33,20 +42,24 @@ class Panel:
     name: str
     title: str
     caption: str
-    axes: Any
+    axes: Axes
     wide: bool = False
     table: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
-        self.svg = figures.as_svg(self.axes, self.name)
+        self.svg = as_svg(self.axes, self.name)
         self.links = {"svg": _link("image/svg+xml", self.svg.encode())}
         if self.table is not None:
             self.links["csv"] = _link("text/csv", as_csv(self.table))
 
+    @classmethod
+    def of(cls, chart: Chart) -> Self:
+        return cls(chart.name, chart.title, chart.caption, chart.axes)
+
 
 @dataclass
 class Table:
-    """`cells` are text, under a named index. `exact` holds the numbers, to be saved as CSV."""
+    """A table whose `cells` are text, under a named index. Its `exact` numbers are saved as CSV."""
 
     name: str
     cells: pd.DataFrame
@@ -59,6 +72,8 @@ class Table:
 
 @dataclass
 class Section:
+    """A heading over a table, notes and figures. It is left out if it has none of them."""
+
     heading: str
     panels: list[Panel] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -75,22 +90,32 @@ class Provenance:
 
     @contextmanager
     def noting_warnings(self) -> Iterator[None]:
-        """The report's reader should see the warnings that its author saw."""
+        """Add the warnings that are shown meanwhile, so that the report's reader sees them too."""
+        show = warnings.showwarning
+        openings = set()
+
+        def note(
+            message: Warning | str,
+            category: type[Warning],
+            filename: str,
+            lineno: int,
+            file: TextIO | None = None,
+            line: str | None = None,
+        ) -> None:
+            opening = str(message)[:_OPENING_LENGTH]
+            if opening not in openings:
+                openings.add(opening)
+                self.warnings.append(str(message))
+            show(message, category, filename, lineno, file, line)
+
         with warnings.catch_warnings():
-            show, origins = warnings.showwarning, set()
-
-            def note(message: Any, category: Any, file: str, line: int, *rest: Any) -> None:
-                if (opening := str(message)[:40]) not in origins:  # each split may repeat it
-                    origins.add(opening)
-                    self.warnings.append(str(message))
-                show(message, category, file, line, *rest)
-
-            warnings.showwarning = note  # type: ignore[assignment]
+            warnings.showwarning = note
             yield
 
 
 def write_page(
     path: str | os.PathLike[str],
+    *,
     title: str,
     subtitle: str,
     answers: Iterable[Answer],
@@ -98,16 +123,18 @@ def write_page(
     methods: str,
     provenance: Provenance,
 ) -> None:
-    """The sections may be a generator, which then draws its figures in the report's style."""
-    with figures.styled():
-        shown = [one for one in sections if one.panels or one.notes or one.table]
-    scikit_learn, numpy = map(metadata.version, ("scikit-learn", "numpy"))
+    """Write a report. Pass the sections as a generator, so that they are drawn in its style."""
+    with styled():
+        shown = [
+            section for section in sections if section.panels or section.notes or section.table
+        ]
     methods += (
-        f" The analysis used kernelweave {__version__}, scikit-learn {scikit_learn} (Pedregosa et "
-        f"al., 2011) and NumPy {numpy}."
+        f" The analysis used kernelweave {__version__}, scikit-learn {sklearn.__version__} "
+        f"(Pedregosa et al., 2011) and NumPy {np.__version__}."
     )
-    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
+    page = template.render(
         title=title,
         subtitle=subtitle,
         answers=answers,
@@ -120,5 +147,5 @@ def write_page(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _link(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{b64encode(content).decode()}"
+def _link(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{b64encode(content).decode()}"

@@ -47,4 +47,5 @@ _REFERENCES = {
 
 
 def cited_in(text: str) -> list[str]:
+    """The full references of the citations in a text."""
     return [reference for citation, reference in _REFERENCES.items() if citation in text]

@@ -1,0 +1,1 @@
+"""An outcome's part in reports: its columns of output, scores, chance, figures and words."""

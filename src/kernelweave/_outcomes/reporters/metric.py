@@ -1,0 +1,50 @@
+"""A score that `evaluate` reports: its title, range and units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How one score is read and written.
+
+    A share lies from 0 to 1. Otherwise the distance from `best` is an error, of any size.
+    """
+
+    title: str
+    best: float = 1.0
+    is_share: bool = True
+    percent: bool = False
+    # The other metrics are about detecting one class, and get a sentence of their own.
+    in_table: bool = True
+    # Whether a split gives it wrongly if the split lacks a stratum, such as a rare class.
+    needs_every_stratum: bool = False
+    scikit_learn_names: tuple[str, ...] = ()
+
+    @property
+    def sign(self) -> int:
+        """It is 1 if higher is better, and −1 if lower is."""
+        return 1 if self.best else -1
+
+    def shown(self, value: float, unit: str = "%") -> str:
+        if np.isnan(value):
+            return "n/a"
+        if self.percent:
+            return f"{100 * value:.1f}{unit}"
+        return f"{value:{self._format}}"
+
+    def change(self, value: float) -> str:
+        """A difference between two scores, with its sign."""
+        if self.percent:
+            return f"{100 * value:+.1f}"
+        return f"{value:+{self._format}}"
+
+    @property
+    def unit_of_change(self) -> str:
+        return f"points of {self.title}" if self.percent else f"in {self.title}"
+
+    @property
+    def _format(self) -> str:
+        is_near_one = self.is_share or self.best != 0
+        return ".3f" if is_near_one else ".4g"
