@@ -7,14 +7,18 @@ import pytest
 from estimators import each, make, scores
 from reference import rbf_stack
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import is_regressor
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.validation import has_fit_parameter
 from synthetic import make_views
 
+import kernelweave as kw
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave.weights import Grid
 
+N_TRAIN = 24
+BY_ROW = ("sample_weight", "groups")
 NEED_LABELS = ("alignment", "easymkl", Grid(0.5), "nonlinear")
 OPTIONS = {
     "weights": ["uniform", "auto", "l1", "consensus", *NEED_LABELS],
@@ -37,8 +41,8 @@ OPTIONS = {
     "class_weight": [None, "balanced"],
     "warm_start": [False, True],
     "max_memory": ["auto", "2MB"],
-    "sample_weight": [None, np.arange(24) % 4],
-    "groups": [None, np.arange(24) // 2],
+    "sample_weight": [None, np.arange(N_TRAIN) % 4],
+    "groups": [None, np.arange(N_TRAIN) // 2],
 }
 
 
@@ -81,38 +85,78 @@ def covering(name, options):
         yield settings(places)
 
 
+def inputs(known, new, views):
+    """The training rows and the new rows, in each form."""
+    gappy = known.copy()
+    gappy[:4, views["b"]] = np.nan
+    return {
+        "dense": (known, new),
+        "sparse": (sparse.csr_array(known), sparse.csr_array(new)),
+        "missing": (gappy, new),
+        "precomputed": (
+            rbf_stack(known, views, gamma=0.03),
+            rbf_stack(new, views, known, gamma=0.03),
+        ),
+    }
+
+
+def options_of(name):
+    model = make(name)
+    known = {*model.get_params(), "input"}
+    known.update(key for key in BY_ROW if has_fit_parameter(model, key))
+    if name != "svm":
+        known.discard("loss")
+    options = {key: values for key, values in OPTIONS.items() if key in known}
+    if "kernels" not in known:
+        options["input"] = [form for form in options["input"] if form != "precomputed"]
+    return options
+
+
+def assert_learned(model, y, truth, new, far):
+    """The model is much better than a guess on the new rows, whose labels are `truth`."""
+    if isinstance(model, kw.MKLClustering):
+        if model.n_clusters == 3 or model.n_clusters_ > 1:  # given a list, it may find none
+            assert adjusted_rand_score(truth, model.predict(new)) > 0.4
+    elif isinstance(model, kw.KernelFusion):
+        nearest = model.transform(new).argmax(axis=1)
+        assert np.mean(y[nearest] == truth) > 0.85
+    elif isinstance(model, kw.MKLOneClass):
+        is_usual = np.repeat([True, False], len(truth))
+        assert roc_auc_score(is_usual, np.r_[scores(model, new), scores(model, far)]) > 0.9
+    elif is_regressor(model):
+        assert model.score(new, truth) > 0.4
+    elif isinstance(model, kw.MVMEDClassifier | kw.SVM2KClassifier):
+        assert model.score(new, truth) > 0.75  # each view must separate the classes alone
+    else:
+        assert model.score(new, truth) > 0.85
+
+
 @each(lambda model: model.rank == "auto")
 @pytest.mark.filterwarnings("ignore:.*clusters:UserWarning")
 def test_every_pair_of_options(name, monkeypatch):
-    X, y, views = make_views(24, 3, gaps=(3, 3))
-    gappy = X.copy()
-    gappy[:4, views["b"]] = np.nan
-    inputs = {"dense": X, "sparse": sparse.csr_array(X), "missing": gappy}
-    inputs["precomputed"] = rbf_stack(X, views)
-    by_row_names = [
-        key for key in ("sample_weight", "groups") if has_fit_parameter(make(name), key)
-    ]
-    known = {*make(name).get_params(), "input", *by_row_names}
-    known -= {"loss"} if name != "svm" else set()
-    options = {key: values for key, values in OPTIONS.items() if key in known}
-    if "kernels" not in known:
-        options["input"] = options["input"][:-1]
-
-    for chosen in covering(name, options):
-        model, given = make(name, views, tol=1e-3, **chosen), inputs[chosen["input"]]
+    X, labels, views = make_views(N_TRAIN + 90, 3, gaps=(4, 4))
+    y = labels[:N_TRAIN]
+    truth = labels[N_TRAIN:]
+    by_form = inputs(X[:N_TRAIN], X[N_TRAIN:], views)
+    far_by_form = inputs(X[:N_TRAIN], 3 * X[N_TRAIN:], views)
+    for chosen in covering(name, options_of(name)):
+        print(chosen)  # pytest shows these on a failure, and the last is at fault
+        model = make(name, views, tol=1e-3, **chosen)
         if chosen["input"] == "precomputed":
             model.set_params(views=None, kernels="precomputed")
-        by_row = {key: chosen[key] for key in by_row_names}
-        if message := refusal(name, chosen):
+        known, new = by_form[chosen["input"]]
+        by_row = {key: chosen[key] for key in BY_ROW if key in chosen}
+        message = refusal(name, chosen)
+        if message:
             with monkeypatch.context() as patch:
                 patch.delattr(KernelSet, "operands")
                 with pytest.raises(ValueError, match=message):
-                    model.fit(given, y, **by_row)
+                    model.fit(known, y, **by_row)
             continue
-        for _ in range(1 + chosen.get("warm_start", 0)):
-            model.fit(given, y, **by_row)
-        assert getattr(model, "converged_", True), chosen
-        assert np.isfinite(scores(model, given[4:])).all(), chosen
-        # A constant guess has an accuracy of 0.4 here, a C of 0.5 and an R² of 0.
-        least = 0.7 if is_classifier(model) or name == "survival" else 0.3
-        assert not hasattr(model, "score") or model.score(given[4:], y[4:]) > least, chosen
+        model.fit(known, y, **by_row)
+        if chosen.get("warm_start"):
+            model.fit(known, y, **by_row)
+        assert getattr(model, "converged_", True)
+        assert np.isfinite(scores(model, new)).all()
+        _, far = far_by_form[chosen["input"]]
+        assert_learned(model, y, truth, new, far)
