@@ -1,17 +1,9 @@
-"""MKLClustering: agreement with known classes, views of noise, the number of clusters, and scale.
+"""Does clustering find known classes, and their number? Times are CPU seconds on one thread."""
 
-    python benchmarks/clustering.py --data DIR [--parts classes number scale]
-
-Times are CPU seconds on one thread. SNF is compared if snfpy is installed.
-"""
-
-import resource
 import time
-import warnings
-from importlib.util import find_spec
+from collections import Counter
 
 import numpy as np
-from common import load_tables, parser, print_table
 from sklearn.cluster import spectral_clustering
 from sklearn.datasets import make_circles, make_moons
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -21,132 +13,156 @@ from sklearn.utils import check_array
 from threadpoolctl import threadpool_limits
 
 import kernelweave as kw
+from benchmarks.shared.data import load_tables, make_blobs
+from benchmarks.shared.measuring import in_new_process, peak_megabytes, seconds
+from benchmarks.shared.options import is_installed
+from benchmarks.shared.output import percent, table
 
 SETS = ["mfeat", "bbcsport", "breast_tcga", "wikipedia", "cub", "landuse21", "citeseq_pbmc"]
-SIZES, DRAWS = (100, 400), 10
 
 
-def ours(tables, k):
-    return kw.MKLClustering(n_clusters=k, n_jobs=1).fit_predict(tables)
+def ours(tables, n_clusters):
+    return kw.MKLClustering(n_clusters=n_clusters, n_jobs=1).fit_predict(tables)
 
 
-def prepared(table):
-    """For SNF: tf-idf of counts, or else z-scores."""
-    if table.min() >= 0 and np.count_nonzero(table) < table.size / 2:
-        return TfidfTransformer().fit_transform(table).toarray()
-    return StandardScaler().fit_transform(table)
+def number_found(tables):
+    return kw.MKLClustering(n_jobs=1).fit(tables).n_clusters_
 
 
-def fused(tables, k):
+def scaled_for_snf(view):
+    """Tf-idf of counts, or else z-scores."""
+    if view.min() >= 0 and np.count_nonzero(view) < view.size / 2:
+        return TfidfTransformer().fit_transform(view).toarray()
+    return StandardScaler().fit_transform(view)
+
+
+def network_fusion(views, n_clusters):
     import snf
 
     # snfpy passes an argument that scikit-learn has renamed.
-    snf.compute.check_array = lambda X, force_all_finite, **rest: check_array(
-        X, ensure_all_finite=force_all_finite, **rest
-    )
-    affinities = snf.make_affinity(list(tables.values()), K=20, normalize=False)
-    return spectral_clustering(snf.snf(affinities, K=20), n_clusters=k, random_state=0)
+    def renamed(X, force_all_finite, **rest):
+        return check_array(X, ensure_all_finite=force_all_finite, **rest)
+
+    snf.compute.check_array = renamed
+    affinities = snf.make_affinity(views, K=20, normalize=False)
+    return spectral_clustering(snf.snf(affinities, K=20), n_clusters=n_clusters, random_state=0)
 
 
-def scored(method, tables, y):
-    """NMI in %, and seconds."""
+def nmi_and_time(method, views, y):
     start = time.process_time()
-    labels = method(tables, len(set(y)))
-    return 100 * normalized_mutual_info_score(y, labels), time.process_time() - start
+    labels = method(views, len(set(y)))
+    spent = time.process_time() - start
+    return normalized_mutual_info_score(y, labels), spent
 
 
-def with_gaps(tables, n_rows, rng):
-    """30% of the rows each lose one view."""
+def with_gaps(tables, n_rows):
+    """The tables, where 30% of the rows each lose one view."""
+    rng = np.random.default_rng(2)
     lost = np.where(rng.random(n_rows) < 0.3, rng.integers(len(tables), size=n_rows), -1)
-    return {
-        view: np.where((lost == position)[:, None], np.nan, table)
-        for position, (view, table) in enumerate(tables.items())
-    }
+    gappy = {}
+    for position, (name, view) in enumerate(tables.items()):
+        gappy[name] = view.copy()
+        gappy[name][lost == position] = np.nan
+    return gappy
 
 
-def classes(folder):
-    rows, rng = [], np.random.default_rng(1)
-    for name in SETS:
-        tables, others = load_tables(folder, name)
-        kept = np.sort(np.random.default_rng(0).permutation(len(others["y"]))[:1000])
-        tables, y = {view: table[kept] for view, table in tables.items()}, others["y"][kept]
-        noise = {f"noise{w}": rng.normal(size=(len(y), w)) for w in (2, 10, 50, 200, 1000)}
-        noisy = scored(ours, tables | noise, y)[0]  # first, so that it also warms up
-        nmi, seconds = scored(ours, tables, y)
-        gaps = scored(ours, with_gaps(tables, len(y), np.random.default_rng(2)), y)[0]
-        scaled = {view: prepared(table) for view, table in tables.items()}
-        theirs = scored(fused, scaled, y) if find_spec("snf") else (np.nan, np.nan)
-        found = kw.MKLClustering(n_jobs=1).fit(tables).n_clusters_
-        figures = nmi, noisy, gaps, theirs[0], seconds, theirs[1]
-        rows.append([name, len(y), len(set(y)), found, *figures])
-    rows.append(["Mean", "", "", "", *np.mean([row[4:] for row in rows], axis=0)])
+def classes(options):
+    """Agreement with known classes: as they are, with noise, with gaps, and by SNF."""
+    has_snf = is_installed("SNF")
+    rng = np.random.default_rng(1)
+    all_scores = []
+    all_times = []
+
+    def cells(scores, times):
+        return [*map(percent, scores), *(f"{spent:.2f}" for spent in times)]
+
     header = ["Set", "Rows", "Classes", '`"auto"`', "NMI", "With noise", "With gaps", "SNF"]
-    print_table(
-        [*header, "Seconds", "SNF's seconds"],
-        [[*r[:4], *(f"{x:.1f}" for x in r[4:8]), *(f"{x:.2f}" for x in r[8:])] for r in rows],
-    )
+    with threadpool_limits(1), table(*header, "Seconds", "SNF's seconds") as row:
+        for name in options.chosen_sets(SETS):
+            tables, others = load_tables(options, name)
+            kept = np.sort(np.random.default_rng(0).permutation(len(others["y"]))[:1000])
+            tables = {key: view[kept] for key, view in tables.items()}
+            y = others["y"][kept]
+            widths = (2, 10, 50, 200, 1000)
+            noise = {f"noise{width}": rng.normal(size=(len(y), width)) for width in widths}
+
+            noisy_nmi, _ = nmi_and_time(ours, tables | noise, y)  # first, as it also warms up
+            nmi, spent = nmi_and_time(ours, tables, y)
+            gappy_nmi, _ = nmi_and_time(ours, with_gaps(tables, len(y)), y)
+            snf_nmi = snf_spent = np.nan
+            if has_snf:
+                scaled = [scaled_for_snf(view) for view in tables.values()]
+                snf_nmi, snf_spent = nmi_and_time(network_fusion, scaled, y)
+
+            scores = [nmi, noisy_nmi, gappy_nmi, snf_nmi]
+            times = [spent, snf_spent]
+            row(name, len(y), len(set(y)), number_found(tables), *cells(scores, times))
+            all_scores.append(scores)
+            all_times.append(times)
+        row("Mean", "", "", "", *cells(np.mean(all_scores, axis=0), np.mean(all_times, axis=0)))
 
 
-def blobs(n_rows, k, rng, shares=None, width=20, apart=8):
-    """Gaussians of unit variance, any two of whose centres lie equally far apart."""
-    y = rng.choice(k, n_rows, p=shares) if shares else np.arange(n_rows) % k
-    centres = np.linalg.qr(rng.normal(size=(width, k)))[0].T * apart / np.sqrt(2)
-    return centres[y] + rng.normal(size=(n_rows, width)), y
+def simulations(n_rows, rng):
+    """Each simulation's name, its rows, and its number of clusters."""
 
+    def normal(width):
+        return rng.standard_normal((n_rows, width))
 
-def simulations(n, rng):
-    """By name: the rows, and their number of clusters."""
-    normal = rng.standard_normal
-    yield "Gaussian, 2 columns", normal((n, 2)), 1
-    yield "Gaussian, 20 columns", normal((n, 20)), 1
-    yield "Gaussian, 1,000 columns", normal((n, 1000)), 1
-    yield "Elongated Gaussian, 20 columns", 3 * normal((n, 1)) + normal((n, 20)), 1
-    yield "Three factors, 500 columns", normal((n, 3)) @ normal((3, 500)) + normal((n, 500)), 1
-    yield "Log-normal, 10 columns", np.exp((normal((n, 1)) + normal((n, 10))) / 2), 1
-    for k in (2, 3, 5, 8):
-        yield f"{k} clusters", blobs(n, k, rng)[0], k
-    yield "3 clusters of 60, 25 and 15%", blobs(n, 3, rng, [0.6, 0.25, 0.15])[0], 3
-    heavy = rng.standard_t(3, (n, 20)) + 3 * normal((3, 20))[np.arange(n) % 3]
-    yield "3 clusters with heavy tails", heavy, 3
-    seed = int(rng.integers(2**31))
+    yield "Gaussian, 2 columns", normal(2), 1
+    yield "Gaussian, 20 columns", normal(20), 1
+    yield "Gaussian, 1,000 columns", normal(1000), 1
+    yield "Elongated Gaussian, 20 columns", 3 * normal(1) + normal(20), 1
+    yield "Three factors, 500 columns", normal(3) @ rng.standard_normal((3, 500)) + normal(500), 1
+    yield "Log-normal, 10 columns", np.exp((normal(1) + normal(10)) / 2), 1
+    for n_clusters in (2, 3, 5, 8):
+        yield f"{n_clusters} clusters", make_blobs(rng, n_rows, n_clusters).X, n_clusters
+    unequal = make_blobs(rng, n_rows, 3, shares=[0.6, 0.25, 0.15])
+    yield "3 clusters of 60, 25 and 15%", unequal.X, 3
+    tails = rng.standard_t(3, (n_rows, 20))
+    centres = 3 * rng.standard_normal((3, 20))
+    yield "3 clusters with heavy tails", tails + centres[np.arange(n_rows) % 3], 3
     # Each view is the whole figure, as one coordinate alone does not show it.
-    moons = make_moons(n, random_state=seed)[0]
-    yield "2 half moons", np.tile(moons, 2) + 0.06 * normal((n, 4)), 2
-    rings = make_circles(n, factor=0.4, random_state=seed)[0]
-    yield "2 rings", np.tile(rings, 2) + 0.04 * normal((n, 4)), 2
+    seed = int(rng.integers(2**31))
+    moons, _ = make_moons(n_rows, random_state=seed)
+    yield "2 half moons", np.tile(moons, 2) + 0.06 * normal(4), 2
+    rings, _ = make_circles(n_rows, factor=0.4, random_state=seed)
+    yield "2 rings", np.tile(rings, 2) + 0.04 * normal(4), 2
 
 
-def number(_):
+def number(options):
+    """How often the number of clusters is right, on simulations."""
+    sizes = [100, options.rows(400)]
+    n_draws = options.repeats(10)
     right = {}
-    for n_rows in SIZES:
-        for seed in range(DRAWS):
-            for name, X, k in simulations(n_rows, np.random.default_rng([seed, n_rows])):
-                tables = dict(zip("ab", np.hsplit(X, 2), strict=True))
-                found = kw.MKLClustering(n_jobs=1).fit(tables).n_clusters_
-                right.setdefault(name, dict.fromkeys(SIZES, 0))[n_rows] += found == k
-    header = [f"Right, of {DRAWS} draws", *(f"{n} rows" for n in SIZES)]
-    print_table(header, [[name, *counts.values()] for name, counts in right.items()])
-
-
-def scale(_):
-    rng = np.random.default_rng(0)
-    X, y = blobs(100_000, 6, rng, width=100)
-    tables = {"a": X[:, :50], "b": X[:, 50:], "noise": rng.normal(size=(len(X), 50))}
-    start = time.process_time()
-    model = kw.MKLClustering(n_jobs=1).fit(tables)
-    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    nmi = 100 * normalized_mutual_info_score(y, model.labels_)
-    row = f"{len(X):,}", model.n_clusters_, f"{nmi:.1f}", f"{seconds:.0f}", f"{peak / 1e3:.0f}"
-    print_table(["Rows", "Clusters found, of 6", "NMI", "Seconds", "Peak MB"], [row])
-
-
-if __name__ == "__main__":
-    parts = {"scale": scale, "classes": classes, "number": number}  # the peak of memory comes first
-    options = parser(__doc__)
-    options.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    arguments = options.parse_args()
-    warnings.filterwarnings("ignore", "The data shows no clusters")
-    warnings.filterwarnings("ignore", "Nearly all the rows")
     with threadpool_limits(1):
-        for name in filter(arguments.parts.__contains__, parts):
-            parts[name](arguments.data)
+        for n_rows in sizes:
+            for seed in range(n_draws):
+                rng = np.random.default_rng([seed, n_rows])
+                for name, X, n_clusters in simulations(n_rows, rng):
+                    counts = right.setdefault(name, Counter())
+                    left_half, right_half = np.hsplit(X, 2)
+                    if number_found({"a": left_half, "b": right_half}) == n_clusters:
+                        counts[n_rows] += 1
+    with table(f"Right, of {n_draws} draws", *(f"{n_rows} rows" for n_rows in sizes)) as row:
+        for name, counts in right.items():
+            row(name, *(counts[n_rows] for n_rows in sizes))
+
+
+def large(options):
+    """Six clusters in 100,000 rows, with a view of noise."""
+    with table("Rows", "Clusters found, of 6", "NMI", "Seconds", "Peak MB") as row:
+        row(*in_new_process(large_row, options.rows(100_000)))
+
+
+def large_row(n_rows):
+    rng = np.random.default_rng(0)
+    data = make_blobs(rng, n_rows, 6, width=100)
+    tables = {"a": data.X[:, :50], "b": data.X[:, 50:], "noise": rng.normal(size=(n_rows, 50))}
+    model = kw.MKLClustering(n_jobs=1)
+    with threadpool_limits(1):
+        spent = seconds(model.fit, tables, clock=time.process_time)
+    nmi = normalized_mutual_info_score(data.y, model.labels_)
+    return f"{n_rows:,}", model.n_clusters_, percent(nmi), f"{spent:.0f}", f"{peak_megabytes():.0f}"
+
+
+PARTS = {"classes": classes, "number": number, "large": large}

@@ -1,12 +1,8 @@
-"""Whether the evidence holds: signatures, shuffled labels, intervals and attributions."""
+"""Does the evidence hold: signatures, verdicts, intervals and explanations?"""
 
-import itertools
-import time
-import warnings
+from itertools import combinations, product
 
 import numpy as np
-from common import load, load_tables, parser, print_table
-from rivals import splits
 from sklearn.feature_selection import SelectFromModel, SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -14,122 +10,141 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import kernelweave as kw
+from benchmarks.shared.data import joined, load, load_tables, rival_splits
+from benchmarks.shared.measuring import seconds
+from benchmarks.shared.models import default, fitted_default
+from benchmarks.shared.output import percent, table
 
-OMICS = ["breast_tcga", "rosmap", "metabric_5y"]
+PANEL = 10  # features
 
 
-def elastic_net(views):
+def by_signature(data):
+    return kw.Signature(data.views, size=PANEL).fit(data.X, data.y).get_support()
+
+
+def by_elastic_net(data):
     model = LogisticRegression(C=0.1, l1_ratio=0.5, solver="saga", tol=1e-3, random_state=0)
-    return make_pipeline(
-        StandardScaler(), SelectFromModel(model, threshold=-np.inf, max_features=10)
-    )
+    selector = SelectFromModel(model, threshold=-np.inf, max_features=PANEL)
+    return selector.fit(StandardScaler().fit_transform(data.X), data.y).get_support()
 
 
-SELECTORS = {
-    "Signature": lambda views: make_pipeline(kw.Signature(views, size=10)),
-    "Elastic net": elastic_net,
-    "F test": lambda views: make_pipeline(SelectKBest(k=10)),
-}
+def by_f_test(data):
+    return SelectKBest(k=PANEL).fit(data.X, data.y).get_support()
 
 
-def panel_score(make, X, y, views, seed):
+def signatures(options):
     """The accuracy of ten features, and how many of them two splits share."""
-    scores, panels = [], []
-    for train, test in splits(X, y, seed):
-        panels.append(kept := make(views).fit(X[train], y[train])[-1].get_support())
+    names = options.chosen_sets(["breast_tcga", "rosmap", "metabric_5y"])
+    sets = [load(options, name) for name in names]
+    methods = {"Signature": by_signature, "Elastic net": by_elastic_net, "F test": by_f_test}
+    with table("", *names, "Mean") as row:
+        for name, select in options.chosen_methods(methods).items():
+            found = [accuracy_and_overlap(options, select, data) for data in sets]
+            found.append(np.mean(found, axis=0))
+            row(name, *(f"{percent(accuracy)}%, {shared:.1f}" for accuracy, shared in found))
+
+
+def accuracy_and_overlap(options, select, data):
+    scores = []
+    panels = []
+    for train, test in rival_splits(options, data):
+        kept = select(train)
         model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-        scores.append(model.fit(X[train][:, kept], y[train]).score(X[test][:, kept], y[test]))
-    return 100 * np.mean(scores), np.mean(
-        [(a & b).sum() for a, b in itertools.combinations(panels, 2)]
-    )
+        model.fit(train.X[:, kept], train.y)
+        scores.append(model.score(test.X[:, kept], test.y))
+        panels.append(kept)
+    shared = [np.sum(first & second) for first, second in combinations(panels, 2)]
+    return np.mean(scores), np.mean(shared)
 
 
-def signatures(folder, seed):
-    sets, rows = [load(folder, name) for name in OMICS], []
-    for name, make in SELECTORS.items():
-        found = np.array([panel_score(make, *data, seed) for data in sets])
-        rows.append(
-            [name, *(f"{a:.1f}%, {shared:.1f}" for a, shared in [*found, found.mean(axis=0)])]
-        )
-    print_table(["", *OMICS, "Mean"], rows)
+def shuffles(options):
+    """How often shuffled labels give a signature, or a model above chance."""
+    data = load(options, "breast_tcga")
+    rng = np.random.default_rng(options.seed)
+    # The single views have no part in the verdict, and a pipeline leaves them out.
+    model = make_pipeline(default(data))
+    n_shuffles = options.repeats(100)
+    n_signatures = 0
+    n_above_chance = 0
+    for _ in range(n_shuffles):
+        labels = rng.permutation(data.y)
+        if kw.Signature(data.views).fit(data.X, labels).get_support().any():
+            n_signatures += 1
+        if kw.evaluate(model, data.X, labels).above_chance:
+            n_above_chance += 1
+    with table("Shuffles", "With a signature", "Above chance") as row:
+        row(n_shuffles, n_signatures, n_above_chance)
 
 
-def shuffles(folder, seed):
-    X, y, views = load(folder, "breast_tcga")
-    random, kept, above = np.random.default_rng(seed), 0, 0
-    for _ in range(100):
-        labels = random.permutation(y)
-        kept += len(kw.Signature(views).fit(X, labels).table_) > 0
-        # The single views have no part in the verdict, and a pipeline leaves them out.
-        above += kw.evaluate(make_pipeline(kw.MKMEDClassifier(views)), X, labels).above_chance
-    print_table(["Of 100 shuffles: a signature", "Above chance"], [[kept, above]])
-
-
-def planted(folder, seed):
-    random, y, found = np.random.default_rng(seed), np.arange(200) % 2, []
-    for _ in range(40):
-        X = random.normal(size=(200, 5000))
+def planted(options):
+    """Ten markers among 5,000 columns: how many are found, and how many false ones."""
+    rng = np.random.default_rng(options.seed)
+    y = np.arange(200) % 2
+    found = []
+    false_shares = []
+    for _ in range(options.repeats(40)):
+        X = rng.normal(size=(200, options.rows(5000)))
         X[:, :10] += 0.7 * y[:, None]
         support = kw.Signature().fit(X, y).get_support()
-        found.append([support[:10].sum(), support[10:].sum() / max(support.sum(), 1)])
-    print_table(
-        ["Planted markers found, of 10", "False discovery rate"], [np.mean(found, 0).round(3)]
-    )
+        found.append(support[:10].sum())
+        false_shares.append(support[10:].sum() / max(support.sum(), 1))
+    with table("Planted markers found, of 10", "False discovery rate, %") as row:
+        row(f"{np.mean(found):.1f}", percent(np.mean(false_shares)))
 
 
-def simulated(random, n_units, size, gap):
-    """Rows of one unit share its class, and half of their variance."""
+def simulate_units(rng, n_units, size, gap):
+    """X, y and groups. The rows of one unit share its class, and half of their variance."""
     units = np.repeat(np.arange(n_units), size)
-    X = random.normal(size=(n_units, 10))[units] + random.normal(size=(len(units), 10))
-    y = (random.random(n_units) < 0.4).astype(int)[units]
-    return X + gap * y[:, None] * (np.arange(10) < 4), y, units if size > 1 else None
+    X = rng.normal(size=(n_units, 10))[units] + rng.normal(size=(len(units), 10))
+    y = (rng.random(n_units) < 0.4).astype(int)[units]
+    X[y == 1, :4] += gap
+    groups = units if size > 1 else None
+    return X, y, groups
 
 
-def coverage(folder, seed):
-    """The true score is that of the model fitted on all the rows, on 5,000 new ones."""
-    random, rows = np.random.default_rng(seed), []
+def coverage(options):
+    """How often an evaluation's 95% intervals cover the true score.
+
+    The true score is that of the model fitted on all the rows, on 5,000 new ones.
+    """
+    rng = np.random.default_rng(options.seed)
     model = kw.MKMEDClassifier(kernels="rbf", c=4, n_jobs=1)
-    for (n_units, size), gap in itertools.product([(40, 1), (150, 1), (30, 4)], [0, 1, 2]):
-        covered, (new, truth, _) = [], simulated(random, 5000, 1, gap)
-        for _ in range(300):
-            X, y, groups = simulated(random, n_units, size, gap)
-            intervals = kw.evaluate(model, X, y, groups=groups).intervals
-            probabilities = model.fit(X, y, groups=groups).predict_proba(new)[:, 1]
-            true = {
-                "accuracy": np.mean((probabilities > 0.5) == truth),
-                "auc": roc_auc_score(truth, probabilities),
-            }
-            covered.append(
-                [intervals[name][0] <= true[name] <= intervals[name][1] for name in true]
-            )
-        rows.append([n_units, size, gap, *(f"{share:.0%}" for share in np.mean(covered, axis=0))])
-    print_table(["Units", "Rows of each", "Gap", "Accuracy covered", "AUC covered"], rows)
+    with table("Units", "Rows of each", "Gap", "Accuracy covered, %", "AUC covered, %") as row:
+        for (n_units, size), gap in product([(40, 1), (150, 1), (30, 4)], [0, 1, 2]):
+            new, truth, _ = simulate_units(rng, 5000, 1, gap)
+            covered = {"accuracy": [], "auc": []}
+            for _ in range(options.repeats(300)):
+                X, y, groups = simulate_units(rng, n_units, size, gap)
+                intervals = kw.evaluate(model, X, y, groups=groups).intervals
+                probabilities = model.fit(X, y, groups=groups).predict_proba(new)[:, 1]
+                true_scores = {
+                    "accuracy": np.mean((probabilities > 0.5) == truth),
+                    "auc": roc_auc_score(truth, probabilities),
+                }
+                for metric, score in true_scores.items():
+                    low, high = intervals[metric]
+                    covered[metric].append(low <= score <= high)
+            row(n_units, size, gap, *(percent(np.mean(hits), 0) for hits in covered.values()))
 
 
-def attributions(folder, seed):
-    tables, others = load_tables(folder, "gse1992_surv")
-    X, y, views = kw.join_views(tables, others["event"])
-    model = kw.MKMEDClassifier(views).fit(X, y)  # loads the compiled code
-    start = time.perf_counter()
-    model.fit(X[20:], y[20:])
-    fitted = time.perf_counter()
-    parts, explained = kw.inspection.explain(model, X[:20]), time.perf_counter()
-    scores = model.decision_function(X[:20])
-    error = np.ptp(parts.sum(axis=1) - scores) / np.ptp(scores)
-    ratio = (explained - fitted) / (fitted - start)
-    print_table(
-        ["Explaining 20 rows, in fits", "Error, of the range"], [[f"{ratio:.2f}", f"{error:.0e}"]]
-    )
+def explanations(options):
+    """The time to explain 20 rows of 15,528 genes, and whether their parts add up."""
+    tables, others = load_tables(options, "gse1992_surv")
+    data = joined(tables, others["event"])
+    model = fitted_default(data)  # loads the compiled code
+    fitting = seconds(model.fit, data.X[20:], data.y[20:])
+    new = data.X[:20]
+    explaining = seconds(kw.inspection.explain, model, new)
+    scores = model.decision_function(new)
+    error = np.ptp(kw.inspection.explain(model, new).sum(axis=1) - scores) / np.ptp(scores)
+    with table("Explaining 20 rows, in fits", "Error, of the range") as row:
+        row(f"{explaining / fitting:.2f}", f"{error:.0e}")
 
 
-if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (signatures, shuffles, planted, coverage, attributions)
-    }
-    options = parser(__doc__)
-    options.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    options.add_argument("--seed", type=int, default=0)
-    given = options.parse_args()
-    warnings.simplefilter("ignore")
-    for name in given.only:
-        parts[name](given.data, given.seed)
+PARTS = {
+    "signatures": signatures,
+    "shuffles": shuffles,
+    "planted": planted,
+    "coverage": coverage,
+    "explanations": explanations,
+}

@@ -1,11 +1,5 @@
-"""The slow checks of how fits behave in their process. Unix only.
+"""Does a fit behave in its process? These checks need Unix, and exit with an error if they fail."""
 
-python benchmarks/processes.py interrupt [NAME ...]   # Ctrl-C stops a long fit within a second
-python benchmarks/processes.py memory [NAME ...]      # memory is flat over 100 fits
-python benchmarks/processes.py compile                # processes compile at once, or read-only
-"""
-
-import argparse
 import os
 import shutil
 import signal
@@ -14,16 +8,17 @@ import sys
 import tempfile
 import time
 import traceback
-import warnings
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
-from common import print_table
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 
 import kernelweave as kw
+from benchmarks.shared.data import Data
+from benchmarks.shared.output import table
 
 VIEWS = {"a": slice(0, 25), "b": slice(25, 50)}
 FIXED = {"kernels": "rbf", "weights": "uniform"}
@@ -50,124 +45,155 @@ CASES = {
     "emkl": (kw.EMKLClassifier(), 4000),
     "emkl_logdet": (kw.EMKLRegressor(delta=0.1, bandwidth="neighbor"), 3000),
 }
+# The smaller number of rows is fitted in float64, and the larger in float32.
+TWO_FITS = """
+import sys, kernelweave as kw
+from sklearn.datasets import load_digits
+X, y = load_digits(return_X_y=True)
+for n_rows in map(int, sys.argv[1:]):
+    print(n_rows, kw.MKMEDClassifier(kernels="rbf").fit(X[:n_rows], y[:n_rows]).objective_)
+"""
 
 
 def make_rows(n_rows):
-    return make_classification(n_rows, 50, n_informative=20, n_classes=3, random_state=0)
+    X, y = make_classification(n_rows, 50, n_informative=20, n_classes=3, random_state=0)
+    return Data(X, y)
 
 
-def for_few_rows(model):
-    return clone(model).set_params(rank="auto" if model.rank == "auto" else 50)
+def fit_to_few_rows(model, data):
+    rank = "auto" if model.rank == "auto" else 50
+    clone(model).set_params(views=VIEWS, rank=rank).fit(data.X, data.y)
 
 
-def interrupt(model, X, y, after):
-    """Fit, with Ctrl-C after so many seconds. Return the longest time for which a signal went
-    unheard, how long the fit took to end once it had heard, and when it was interrupted.
-    """
-    heard, pressed = [time.perf_counter()], []
+def fail_if_any(failures):
+    if failures:
+        sys.exit(f"This check failed for: {', '.join(failures)}.")
 
-    def listen(_, frame):
-        heard.append(time.perf_counter())
-        if heard[-1] - heard[-2] > 1:
+
+@dataclass
+class Interruption:
+    """In seconds: how long a fit ran, the longest that a signal went unheard, and its ending."""
+
+    watched: float
+    unheard: float
+    ending: float
+
+
+def interrupted_fit(model, data, after):
+    """Fit, under a signal every 10 ms that becomes Ctrl-C after so many seconds."""
+    model = clone(model).set_params(views=VIEWS)
+    start = time.perf_counter()
+    heard = [start]
+    pressed = None
+
+    def listen(number, frame):
+        nonlocal pressed
+        now = time.perf_counter()
+        if now - heard[-1] > 1:
             print("A second went unheard in", *traceback.format_stack(frame, 3), file=sys.stderr)
-        if heard[-1] - heard[0] > after and not pressed:
-            pressed.append(heard[-1])
+        heard.append(now)
+        if now - start > after and pressed is None:
+            pressed = now
             raise KeyboardInterrupt
 
     signal.signal(signal.SIGALRM, listen)
     signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
     try:
-        model.fit(X, y)
-        assert not pressed, "The fit swallowed the interrupt."
+        model.fit(data.X, data.y)
+        assert pressed is None, "The fit swallowed the interrupt."
     except KeyboardInterrupt:
         assert not hasattr(model, "weights_"), "An interrupted fit left results behind."
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
     end = time.perf_counter()
-    stop = pressed[0] if pressed else end
-    return np.diff([*heard, end]).max(), end - stop, stop - heard[0]
+    stop = pressed or end
+    return Interruption(stop - start, unheard=np.diff([*heard, end]).max(), ending=end - stop)
 
 
-def check_interrupts(cases, arguments):
-    rows = []
-    for name, (model, n_rows) in cases.items():
-        X, y = make_rows(n_rows)
-        for size in (100, 450):  # compile first
-            for_few_rows(model).fit(X[:size], y[:size])
-        deaf, ending, watched = interrupt(clone(model), X, y, arguments.seconds)
-        ending = max(ending, interrupt(clone(model), X, y, watched / 3)[1])
-        rows.append([name, f"{n_rows:,}", round(watched, 1), round(deaf, 2), round(ending, 2)])
-    print_table(["Model", "Rows", "Watched, s", "Longest unheard, s", "To end, s"], rows)
-    return all(row[-2] + row[-1] < 1 for row in rows)
+def interrupt(options):
+    """Ctrl-C stops each kind of long fit within a second."""
+    failures = []
+    with table("Model", "Rows", "Watched, s", "Longest unheard, s", "To end, s") as row:
+        for name in options.chosen_sets(CASES):
+            model, n_rows = CASES[name]
+            data = make_rows(options.rows(n_rows))
+            for size in (100, 450):  # loads the compiled code
+                fit_to_few_rows(model, data[:size])
+            late = interrupted_fit(model, data, after=10)
+            early = interrupted_fit(model, data, after=late.watched / 3)
+            ending = max(late.ending, early.ending)
+            row(
+                name,
+                f"{len(data):,}",
+                f"{late.watched:.1f}",
+                f"{late.unheard:.2f}",
+                f"{ending:.2f}",
+            )
+            if late.unheard + ending >= 1:
+                failures.append(name)
+    fail_if_any(failures)
 
 
-def check_memory(cases, arguments):
-    rows, (X, y) = [], make_rows(450)
-    for name, (model, _) in cases.items():
+def leaks(options):
+    """Memory is flat over 100 fits of each kind."""
+    data = make_rows(options.rows(450))
+
+    def most_megabytes(model, n_fits):
         sizes = []
-        for _ in range(100):
-            for_few_rows(model).fit(X, y)
+        for _ in range(options.repeats(n_fits)):
+            fit_to_few_rows(model, data)
             sizes.append(psutil.Process().memory_info().rss / 1e6)
-        rows.append([name, round(max(sizes[:20])), round(max(sizes[20:]) - max(sizes[:20]), 1)])
-    print_table(["Model", "MB in the first 20 fits", "Growth over the next 80"], rows)
-    return all(row[-1] < 10 for row in rows)
+        return max(sizes)
+
+    failures = []
+    with table("Model", "MB in the first 20 fits", "Growth over the next 80") as row:
+        for name in options.chosen_sets(CASES):
+            model, _ = CASES[name]
+            settled = most_megabytes(model, 20)
+            growth = most_megabytes(model, 80) - settled
+            row(name, f"{settled:.0f}", f"{growth:.1f}")
+            if growth >= 10:
+                failures.append(name)
+    fail_if_any(failures)
 
 
-FIT = """
-import sys, kernelweave as kw
-from sklearn.datasets import load_digits
-X, y = load_digits(return_X_y=True)
-for n_rows in map(int, sys.argv[1:]):  # the smaller is fitted in float64, the larger in float32
-    print(n_rows, kw.MKMEDClassifier(kernels="rbf").fit(X[:n_rows], y[:n_rows]).objective_)
-"""
-
-
-def check_compiling(cases, arguments):
+def compiling(options):
+    """Processes that compile at once, or that can write no cache, give the same models."""
     with tempfile.TemporaryDirectory() as folder:
         package = Path(folder, "kernelweave")
-        shutil.copytree(Path(kw.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+        uncached = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(Path(kw.__file__).parent, package, ignore=uncached)
         # Nothing can be written below a file, which leaves numba the package's own folder alone.
-        names = ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"]
-        blocked = os.environ | dict.fromkeys(names, str(package / "__init__.py"))
+        homes = ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"]
+        environment = os.environ | dict.fromkeys(homes, str(package / "__init__.py"))
 
-        def at_once(*sizes):
-            jobs = [
-                subprocess.Popen(
-                    [sys.executable, "-c", FIT, *own],
-                    cwd=folder,
-                    env=blocked,
-                    stdout=subprocess.PIPE,
-                )
-                for own in sizes
-            ]
+        def at_once(orders):
+            """What each of several processes prints."""
+            jobs = []
+            for sizes in orders:
+                command = [sys.executable, "-c", TWO_FITS, *sizes]
+                job = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE)
+                jobs.append(job)
             return [sorted(job.communicate()[0].splitlines()) for job in jobs]
 
-        up, down = ("100", "500"), ("500", "100")
-        found = {"Three compile at once": at_once(up, down, up), "Their cache": at_once(up)}
-        shutil.rmtree(package / "_runtime" / "compiled" / "__pycache__")
-        (package / "_runtime" / "compiled" / "__pycache__").touch()
-        found["Nowhere to write"] = at_once(up)
+        rising = ["100", "500"]
+        falling = ["500", "100"]
+        found = {"Three compile at once": at_once([rising, falling, rising])}
+        found["Their cache"] = at_once([rising])
+        for cache in list(package.rglob("__pycache__")):
+            shutil.rmtree(cache)
+            cache.touch()
+        found["Nowhere to write"] = at_once([rising])
+
     expected = found["Nowhere to write"][0]
-    rows = [
-        [name, len(expected) == 2 and own == [expected] * len(own)] for name, own in found.items()
-    ]
-    print_table(["Situation", "The same models"], rows)
-    return all(row[-1] for row in rows)
+    failures = []
+    with table("Situation", "The same models") as row:
+        for situation, outputs in found.items():
+            same = len(expected) == 2 and all(output == expected for output in outputs)
+            row(situation, same)
+            if not same:
+                failures.append(situation)
+    fail_if_any(failures)
 
 
-def main():
-    checks = {"interrupt": check_interrupts, "memory": check_memory, "compile": check_compiling}
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("check", choices=checks)
-    options.add_argument("names", nargs="*", default=CASES, help=", ".join(CASES))
-    options.add_argument("--seconds", type=float, default=10, help="how long to watch each fit")
-    arguments = options.parse_args()
-    warnings.simplefilter("ignore")
-    cases = {
-        name: (CASES[name][0].set_params(views=VIEWS), CASES[name][1]) for name in arguments.names
-    }
-    sys.exit(not checks[arguments.check](cases, arguments))
-
-
-if __name__ == "__main__":
-    main()
+PARTS = {"interrupt": interrupt, "leaks": leaks, "compiling": compiling}

@@ -1,0 +1,1 @@
+"""What every question uses: options, data, timing, tables and rival models."""

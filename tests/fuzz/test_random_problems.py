@@ -1,0 +1,153 @@
+"""A random problem ends in a sound model, or in a warning or an error of our own."""
+
+import traceback
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import trials
+from problems import ESTIMATORS, draw_problem
+from sklearn.base import is_classifier, is_regressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import linear_kernel
+
+import kernelweave as kw
+from kernelweave.inspection import coefficients, explain
+from kernelweave.weights import Nonlinear
+
+
+def first_output(model, X):
+    """The scores, or what a model that has none gives."""
+    names = ("decision_function", "transform", "predict")
+    return next(getattr(model, name) for name in names if hasattr(model, name))(X)
+
+
+def check_signature(model, X):
+    assert model.transform(X).shape == (X.shape[0], len(model.table_)), "the panel is misshapen"
+    shares = model.table_[["stability", "q_value"]].to_numpy(float)
+    assert ((shares >= 0) & (shares <= 1)).all(), "a stability or q-value is no share"
+
+
+def check_outcome(model, X):
+    """The methods that only one kind of y has."""
+    if isinstance(model, kw.MKLClustering):
+        assert np.isfinite(model.embedding_).all(), "the map is not finite"
+        assert set(model.labels_) == set(range(model.n_clusters_)), "a cluster is empty"
+    elif isinstance(model, kw.MKLSurvival):
+        curves = model.predict_survival_function(X)
+        curves = np.pad(curves, [(0, 0), (1, 1)], constant_values=(1, 0))
+        assert (np.diff(curves) <= 0).all(), "a survival curve rises"
+    elif is_regressor(model) and model.calibrate:
+        narrow = model.predict_interval(X, coverage=0.5)
+        wide = model.predict_interval(X, coverage=0.9)
+        bounds = [wide[..., 0], narrow[..., 0], model.predict(X), narrow[..., 1], wide[..., 1]]
+        assert (np.diff(bounds, axis=0) >= 0).all(), "the intervals are not nested"
+    elif is_classifier(model) and model.calibrate and len(model.classes_) == 2:
+        low = model.threshold_for(sensitivity=0.9)
+        high = model.threshold_for(sensitivity=0.5)
+        assert 0 <= low <= high <= 1, "the thresholds are out of order"
+        assert 0 <= model.threshold_for(specificity=0.9) <= 1, "a threshold is no probability"
+
+
+def check_explanation(model, X, scores):
+    kernels = getattr(model, "kernels", None)
+    if kernels == "precomputed" or isinstance(model, kw.KernelFusion | kw.MKLClustering):
+        return
+    first = model.classes_[0] if is_classifier(model) else 0
+    parts = explain(model, X, target=first if scores.ndim > 1 else None).to_numpy()
+    assert np.isfinite(parts).all(), "an explanation is not finite"
+    if scores.ndim == 1:
+        size = np.abs(parts).max() + np.abs(scores).max()
+        assert np.ptp(parts.sum(axis=1) - scores) <= 1e-3 * size + 1e-9, "the parts do not add up"
+    has_products = isinstance(getattr(model, "weights", None), Nonlinear)
+    if kernels == "linear" and model.normalize != "sphere" and not has_products:
+        assert np.isfinite(coefficients(model).to_numpy()).all(), "a slope is not finite"
+
+
+def check_fitted(model, X, folder):
+    if isinstance(model, kw.Signature):
+        check_signature(model, X)
+        return
+    scores = first_output(model, X)
+    assert np.isfinite(scores).all(), "scores are not finite"
+    assert np.isfinite(model.weights_).all(), "weights are not finite"
+    assert (model.weights_ >= 0).all(), "a weight is negative"
+    assert np.isclose(sum(model.view_weights_.values()), 1), "view weights do not sum to 1"
+    if is_classifier(model) and model.calibrate:
+        probabilities = model.predict_proba(X)
+        assert np.allclose(probabilities.sum(axis=1), 1), "probabilities do not sum to 1"
+        winners = model.classes_[probabilities.argmax(axis=1)]
+        assert np.array_equal(winners, model.predict(X)), "predict_proba and predict disagree"
+    check_explanation(model, X, scores)
+    if getattr(model, "kernels", None) is not linear_kernel and not model.transforms:
+        kw.save(model, folder / "model.kw")
+        again = first_output(kw.load(folder / "model.kw"), X)
+        assert np.array_equal(again, scores), "the saved model scores differently"
+    try:
+        check_outcome(model, X)
+    except ValueError as error:
+        if "on too few rows" not in str(error):  # for a threshold or an interval
+            raise
+
+
+def is_ours(error):
+    """Whether a raise statement in kernelweave made this error, with a message of ours."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return "kernelweave" in Path(frame.filename).parts and frame.line.startswith("raise")
+
+
+def learn_in_batches(problem):
+    """Two passes of partial_fit, over batches of uneven sizes."""
+    n_rows = problem.X.shape[0]
+    by_position = getattr(problem.X, "iloc", problem.X)
+    batches = [rows for rows in np.split(np.arange(n_rows), [n_rows // 3, n_rows - 1]) if len(rows)]
+    for rows in batches * 2:
+        given = {name: values[rows] for name, values in problem.by_row.items() if name != "groups"}
+        if is_classifier(problem.model):
+            given["classes"] = np.unique(problem.by_row["y"])
+        problem.model.partial_fit(by_position[rows], **given)
+
+
+def trial(folder, seed):
+    problem = draw_problem(seed)
+    model = problem.model
+    in_batches = hasattr(model, "partial_fit") and seed % 4 == 0
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("error")
+        warnings.simplefilter("always", UserWarning)
+        try:
+            if in_batches:
+                learn_in_batches(problem)
+            else:
+                model.fit(problem.X, **problem.by_row)
+            check_fitted(model, problem.new, folder)
+        except Exception as error:
+            if isinstance(error, ValueError) and is_ours(error):
+                return "refused"
+            error.add_note(f"The model is {model!r}")
+            raise
+    if in_batches:
+        return "learned in batches"
+    stopped = any(entry.category is ConvergenceWarning for entry in caught)
+    if hasattr(model, "converged_"):
+        assert model.converged_ != stopped, "converged_ and the warning disagree"
+    if stopped:
+        return "stopped early, with a warning"
+    return "converged, with a warning" if caught else "converged"
+
+
+def two_seeds_for_each_estimator():
+    seeds = {kind: [] for kind in ESTIMATORS}
+    seed = 0
+    while min(map(len, seeds.values())) < 2:
+        seeds[type(draw_problem(seed).model)].append(seed)
+        seed += 1
+    return [seed for own in seeds.values() for seed in own[:2]]
+
+
+def test_a_random_problem_is_solved_or_refused(long_run, tmp_path):
+    seeds = long_run or two_seeds_for_each_estimator()
+    counts = trials.counted(trials.in_this_process(partial(trial, tmp_path), seeds))
+    if not long_run:
+        assert counts["refused"] < len(seeds) / 2
