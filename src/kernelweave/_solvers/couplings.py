@@ -1,19 +1,22 @@
 """The losses that tie several views' scores together, each with its dual as data for `cycles`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from kernelweave._arrays import Array
-from kernelweave._solvers.losses import MED, Dual, EpsilonInsensitive, Hinge, Response
+from kernelweave._arrays import Array, reciprocal
+from kernelweave._checks import listing
+from kernelweave._solvers.losses import MED, BaseLoss, Dual, EpsilonInsensitive, Hinge, Loss, Response
 
 
 @dataclass
 class CoupledDual:
-    """minimise ½ Σ_v g_v'K_v g_v − y's + Σ_t [φ_t(s_t) + epsilon e_t], with Σ_t g_tv = 0.
+    """The dual problem of one task with a score for each view, as arrays.
+
+        minimise ½ Σ_v g_v'K_v g_v − y's + Σ_t [φ_t(s_t) + epsilon e_t], with Σ_t g_tv = 0
 
     `total` gives y, φ and the bounds of s = Σ_v g_v. The excess e_t is the farthest that any
     y_t g_tv lies outside [0, caps[t, v]], and may not pass reach[t]. Coefficients g and `caps`
@@ -52,27 +55,51 @@ class CoupledDual:
             return zeros
         lower, upper, _, barrier = self.total.terms
         signed = self.total.target[:, None] * start
-        sums, reach = signed.sum(axis=1), self.reach[:, None]
+        sums = signed.sum(axis=1)
         if (sums < -1e-9 * abs(start).max()).any():  # the labels have changed
             return zeros
-        limits = (signed, self.caps + reach), (-signed, reach), (sums, upper - lower)
+        reach = self.reach[:, None]
         room = min(
-            (bounds / np.where(values > 0, values, 1)).min(where=values > 0, initial=np.inf)
-            for values, bounds in limits
+            _room(signed, self.caps + reach),
+            _room(-signed, reach),
+            _room(sums, upper - lower),
         )
-        if barrier.any():
-            return start * (1 if room > 1 else 0.9 * room)
-        return start * min(room, 1)
+        if room > 1:
+            return start.copy()
+        margin = 0.9 if barrier.any() else 1  # a barrier is infinite at its bound
+        return start * (margin * room)
 
 
-class Coupling(ABC):
-    """The primal is ½ Σ_v ‖w_v‖² + Σ_t weight_t L(y_t, the scores of the views that row t has).
+def _room(values: Array, bounds: Array) -> float:
+    """The largest factor by which the values can grow before one passes its bound."""
+    positive = values > 0
+    return (bounds / np.where(positive, values, 1)).min(where=positive, initial=np.inf)
 
-    `present` and `scores` are (n_rows, n_views).
+
+def view_terms(scores: Array, present: Array) -> Array:
+    """The terms of the mean over the views that each row has, as (n_rows, n_views, n_tasks).
+
+    `scores` has a solution's columns, and `present` is (n_rows, n_views).
+    """
+    n_rows, n_views = present.shape
+    shares = present * reciprocal(present.sum(axis=1, keepdims=True, dtype=float))
+    return scores.reshape(n_rows, n_views, -1) * shares[:, :, None]
+
+
+class Coupling(BaseLoss, ABC):
+    """A loss L of the scores of all the views that a row has.
+
+    The primal is ½ Σ_v ‖w_v‖² + Σ_t weight_t L(y_t, scores). `present` and `scores` are
+    (n_rows, n_views).
     """
 
+    solvers = ("coupled dual", "primal")
+    family = "coupled"
+    scores_each_view = True
+
     @abstractmethod
-    def dual(self, labels: Array, weights: Array, present: Array) -> CoupledDual: ...
+    def dual(self, labels: Array, weights: Array, present: Array) -> CoupledDual:
+        """The dual problem on rows with these labels, weights and views."""
 
     @abstractmethod
     def value(self, labels: Array, scores: Array, present: Array) -> Array:
@@ -81,79 +108,126 @@ class Coupling(ABC):
     @abstractmethod
     def respond(
         self, labels: Array, weights: Array, scores: Array, present: Array, smoothing: float
-    ) -> Response: ...
+    ) -> Response:
+        """The loss at these scores, with its corners rounded over a width of `smoothing`."""
 
 
-@dataclass(frozen=True)
 class SharedMargin(Coupling):
-    """MVMED: L is MED's loss at the smallest of the views' margins."""
-
-    c: float
+    """The loss of MVMED, which is MED's at the smallest of the views' margins."""
 
     def dual(self, labels: Array, weights: Array, present: Array) -> CoupledDual:
-        total = MED(self.c).dual(labels, weights)
+        total = MED(self.strength).dual(labels, weights)
         # Any cap beyond the pole of their sum leaves the views' variables free.
-        return CoupledDual(total, present * (2 * self.c * weights[:, None]), np.zeros(len(labels)))
+        caps = present * (2 * self.strength * weights[:, None])
+        return CoupledDual(total, caps, reach=np.zeros(len(labels)))
 
     def value(self, labels: Array, scores: Array, present: Array) -> Array:
         margins = (labels[:, None] * scores).min(axis=1, where=present, initial=1)
-        return MED(self.c).value(labels, labels * margins)
+        return MED(self.strength).value(labels, labels * margins)
 
     def respond(
         self, labels: Array, weights: Array, scores: Array, present: Array, smoothing: float
     ) -> Response:
-        """The smallest margin is rounded to −t log Σ exp(−margin / t), whose slopes sum to 1."""
-        margins, temperature = np.where(present, labels[:, None] * scores, np.inf), smoothing / 4
+        # The smallest margin is rounded to −t log Σ exp(−margin / t), whose slopes sum to 1.
+        temperature = smoothing / 4
+        margins = np.where(present, labels[:, None] * scores, np.inf)
         least = margins.min(axis=1)
         shares = np.exp((least[:, None] - margins) / temperature)
         sums = shares.sum(axis=1)
         shares /= sums[:, None]
         soft = labels * (least - temperature * np.log(sums))
-        a, curvature, rounded, bound = MED(self.c).dual(labels, weights).best(soft, smoothing)
-        coef, switching = a[:, None] * shares, np.abs(a) / temperature
+
+        dual = MED(self.strength).dual(labels, weights)
+        a, curvature, rounded, bound = dual.best(soft, smoothing)
+        coef = a[:, None] * shares
+        switching = np.abs(a) / temperature
         curvature = (curvature - switching)[:, None, None] * shares[:, :, None] * shares[:, None]
-        np.einsum("tvv->tv", curvature)[:] += switching[:, None] * shares
+        diagonals = np.einsum("tvv->tv", curvature)  # a view of the array
+        diagonals += switching[:, None] * shares
         true = float(weights @ self.value(labels, scores, present))
         return Response(coef, curvature, rounded, true, bound + a @ soft - np.vdot(coef, scores))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Agreement(Coupling):
-    """SVM-2K: L = Σ_v C_v max(0, 1 − y f_v) + D max(0, |f_A − f_B| − ε)
+    """The loss of SVM-2K: L = Σ_v C_v max(0, 1 − y f_v) + D max(0, |f_A − f_B| − ε).
+
+    C_v is the strength, unless `by_view` gives each view its own.
 
     The usual dual has g_A = yα_A − β and g_B = yα_B + β. Given g, its best β is the smallest that
     keeps both α within [0, C]. That is the excess, so α and β need no variables of their own.
     """
 
-    C: tuple[float, float]
     D: float
     epsilon: float
+    by_view: dict[str, float] | None = None
+
+    def for_views(self, names: list[str]) -> Self:
+        if len(names) != 2:
+            other = "MKLClassifier" if len(names) == 1 else "MVMEDClassifier"
+            raise ValueError(
+                f"SVM-2K needs exactly two views, but got {len(names)} ({listing(names)}). Name "
+                f"two in views, or use {other}."
+            )
+        if self.by_view is None:
+            return self
+        if set(self.by_view) != set(names):
+            raise ValueError(
+                f"C names {listing(self.by_view) or 'no view'}, but must name each view "
+                f"({listing(names)})."
+            )
+        return replace(self, by_view={name: self.by_view[name] for name in names})
+
+    @property
+    def largest_coefficient(self) -> float:
+        return max(self.strength, self.D)
+
+    @property
+    def reported_strength(self) -> float | dict[str, float]:
+        return self.by_view or self.strength
+
+    @property
+    def _strengths(self) -> list[float]:
+        """C_v for the two views, in their order."""
+        if self.by_view is None:
+            return [self.strength, self.strength]
+        return list(self.by_view.values())
 
     def dual(self, labels: Array, weights: Array, present: Array) -> CoupledDual:
-        caps = present * weights[:, None] * self.C
-        total = Hinge(1.0).dual(labels, caps.sum(axis=1))
+        caps = present * weights[:, None] * self._strengths
+        total = Hinge().dual(labels, caps.sum(axis=1))
         return CoupledDual(total, caps, self.D * weights * present.all(axis=1), self.epsilon)
 
     def value(self, labels: Array, scores: Array, present: Array) -> Array:
-        hinges = (Hinge(1.0).value(labels[:, None], scores) * present) @ self.C
+        hinges = (Hinge().value(labels[:, None], scores) * present) @ self._strengths
         apart = np.maximum(abs(scores[:, 0] - scores[:, 1]) - self.epsilon, 0)
         return hinges + self.D * apart * present.all(axis=1)
 
     def respond(
         self, labels: Array, weights: Array, scores: Array, present: Array, smoothing: float
     ) -> Response:
-        disagreement = EpsilonInsensitive(self.D, self.epsilon)
-        terms = [
-            (Hinge(self.C[0]), labels, [1.0, 0.0], present[:, 0]),
-            (Hinge(self.C[1]), labels, [0.0, 1.0], present[:, 1]),
-            (disagreement, 0 * labels, [1.0, -1.0], present.all(axis=1)),
+        # Each term is a loss of one combination of the two scores, on the rows that have them.
+        first, second = self._strengths
+        terms: list[tuple[Loss, Array, list[float], Array]] = [
+            (Hinge(first), labels, [1.0, 0.0], present[:, 0]),
+            (Hinge(second), labels, [0.0, 1.0], present[:, 1]),
         ]
-        true = float(weights @ self.value(labels, scores, present))
-        whole = Response(np.zeros(scores.shape), np.zeros((len(scores), 2, 2)), 0.0, true, 0.0)
-        for loss, target, along, rows in terms[: 3 if self.D else 2]:
+        if self.D:
+            disagreement = EpsilonInsensitive(self.D, self.epsilon)
+            terms.append((disagreement, np.zeros(len(labels)), [1.0, -1.0], present.all(axis=1)))
+
+        whole = Response(
+            coef=np.zeros(scores.shape),
+            curvature=np.zeros((len(scores), 2, 2)),
+            rounded=0.0,
+            true=float(weights @ self.value(labels, scores, present)),
+            bound=0.0,
+        )
+        for loss, target, along, rows in terms:
             dual = loss.dual(target[rows], weights[rows])
             a, curvature, rounded, bound = dual.best(scores[rows] @ along, smoothing)
             whole.coef[rows] += np.outer(a, along)
             whole.curvature[rows] += curvature[:, None, None] * np.outer(along, along)
-            whole.rounded, whole.bound = whole.rounded + rounded, whole.bound + bound
+            whole.rounded += rounded
+            whole.bound += bound
         return whole

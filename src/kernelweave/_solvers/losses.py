@@ -35,7 +35,9 @@ class Response:
 
 @dataclass
 class Dual:
-    """minimise ½ a'Ka − target'a + Σ φ_t(a_t), with lower ≤ a ≤ upper and Σ a = total.
+    """The dual problem of one task, as arrays.
+
+        minimise ½ a'Ka − target'a + Σ φ_t(a_t), with lower ≤ a ≤ upper and Σ a = total
 
     φ_t(a) = epsilon |a| + ½ ridge_t a² − barrier_t log(1 − a / pole_t), where the pole is the
     bound that is not 0. `terms` stacks lower, upper, ridge and barrier.
@@ -51,12 +53,20 @@ class Dual:
         cls, target: Array, lower: ByRow, upper: ByRow, ridge: ByRow = 0.0, barrier: ByRow = 0.0
     ) -> Self:
         terms = np.empty((4, len(target)))
-        terms[0], terms[1], terms[2], terms[3] = lower, upper, ridge, barrier
+        terms[0] = lower
+        terms[1] = upper
+        terms[2] = ridge
+        terms[3] = barrier
         return cls(target, terms)
 
     @property
     def ridge(self) -> Array:
         return self.terms[2]
+
+    @property
+    def has_curvature(self) -> bool:
+        """Whether any row has a ridge or a barrier."""
+        return bool(self.terms[2:].any())
 
     def take(self, rows: Index) -> Self:
         terms = np.ascontiguousarray(self.terms[:, rows])
@@ -66,46 +76,58 @@ class Dual:
         """Σ φ_t(a_t)."""
         lower, upper, ridge, barrier = self.terms
         value = self.epsilon * np.abs(a).sum() + ridge @ (a * a) / 2
-        if (rows := np.flatnonzero(barrier * a)).size:
+        rows = np.flatnonzero(barrier * a)
+        if len(rows):
             value -= barrier[rows] @ np.log1p(-a[rows] / (lower[rows] + upper[rows]))
         return float(value)
 
     def free(self, a: Array) -> Array:
         """The rows that are at no bound and no kink."""
-        inside = (a > self.terms[0]) & (a < self.terms[1])
-        return np.flatnonzero(inside & (a != 0) if self.epsilon else inside)
+        lower, upper, _, _ = self.terms
+        inside = (a > lower) & (a < upper)
+        if self.epsilon:
+            inside &= a != 0
+        return np.flatnonzero(inside)
 
     def curvature(self, a: Array, rows: Array) -> Array:
         """φ'' at these free rows."""
         lower, upper, ridge, barrier = self.terms[:, rows]
-        return ridge + barrier / (lower + upper - a[rows]) ** 2 if barrier.any() else ridge
+        if not barrier.any():
+            return ridge
+        return ridge + barrier / (lower + upper - a[rows]) ** 2
 
     def best(self, scores: Array, smoothing: float) -> tuple[Array, Array, float, float]:
-        """The a that maximises a (target − scores) − φ(a) − ½ extra a² at each row, where `extra`
-        spreads any corner of the loss over scores `smoothing` apart.
+        """The best dual variables for these scores, once the loss's corners are rounded.
 
-        Returns a, minus its derivative in the scores, the maximum, and that without `extra`.
+        At each row a maximises a (target − scores) − φ(a) − ½ extra a², where `extra` spreads any
+        corner over scores `smoothing` apart. Returns a, minus its derivative in the scores, the
+        maximum, and that without `extra`.
         """
         lower, upper, ridge, barrier = self.terms
-        residual, reach = self.target - scores, np.maximum(upper, -lower)
-        if barrier.any():  # a barrier already smooths the corner, over a width barrier / reach
+        residual = self.target - scores
+        reach = np.maximum(upper, -lower)
+        if barrier.any():
+            corner = barrier / reach  # a barrier already smooths the corner, over this width
             sides = np.sign(lower + upper)
-            extra = np.maximum(smoothing - barrier / reach, 0) / reach
+            extra = np.maximum(smoothing - corner, 0) / reach
             stiffness = ridge + extra
-            excess = np.maximum(sides * residual, barrier / reach) - stiffness * reach
+            excess = np.maximum(sides * residual, corner) - stiffness * reach
             room = 2 * barrier / (excess + np.sqrt(excess * excess + 4 * stiffness * barrier))
-            free = sides * residual > barrier / reach
+            free = sides * residual > corner
             a = sides * np.maximum(reach - room, 0) * free
             curvature = free / (stiffness + barrier / (room * room))
         else:
             extra = smoothing / reach
-            stiffness, excess = ridge + extra, residual
+            stiffness = ridge + extra
+            excess = residual
             if self.epsilon:
                 excess = residual - np.clip(residual, -self.epsilon, self.epsilon)
             unbounded = excess / stiffness
             a = np.clip(unbounded, lower, upper)
             free = a == unbounded
-            curvature = (free & (a != 0) if self.epsilon else free) / stiffness
+            if self.epsilon:
+                free &= a != 0
+            curvature = free / stiffness
         bound = float(a @ residual - self.penalty(a))
         return a, curvature, bound - float(extra @ (a * a)) / 2, bound
 
@@ -119,22 +141,61 @@ class Dual:
             if room > 1 or (room == 1 and not barrier.any()):
                 return start.copy()
             if room > 0 and self.total == 0:
-                return np.clip(start * room * (0.9 if barrier.any() else 1), lower, upper)
+                margin = 0.9 if barrier.any() else 1  # a barrier is infinite at its bound
+                return np.clip(start * room * margin, lower, upper)
         if self.total == 0:
             return np.zeros(len(lower))
         return np.clip(self.total - (np.cumsum(upper) - upper), 0, upper)
 
 
 @dataclass(frozen=True)
-class Loss(ABC):
-    """The primal is ½‖w‖² + Σ_t weight_t L(target_t, f(x_t)), and `strength` is c or C."""
+class BaseLoss:
+    """What a fit needs to know of any loss. `strength` is the c or C that multiplies it."""
 
-    strength: float
+    strength: float = 1.0
+    # The names, in `table.py`, of the solvers that it can use.
+    solvers: ClassVar[tuple[str, ...]]
+    # Its row in `_runtime/sizes.py`, which says up to how many rows it is fitted exactly.
+    family: ClassVar[str]
+    # Whether it is a sum with one term for each row.
+    separates_by_row: ClassVar[bool] = True
+    # Whether each view has a score of its own, in place of one on the combined kernel.
+    scores_each_view: ClassVar[bool] = False
+    # Whether the model stays the same if the kernels are centred in feature space.
+    allows_centring: ClassVar[bool] = True
+    # Whether the scores grow with the number of rows, and do not stay near the targets.
+    scores_grow_with_rows: ClassVar[bool] = False
+
+    def at(self, strength: float) -> Self:
+        """The same loss at another strength."""
+        return replace(self, strength=strength)
+
+    def for_views(self, names: list[str]) -> Self:
+        """The loss on a model with these views, which it may refuse."""
+        return self
+
+    @property
+    def largest_coefficient(self) -> float:
+        """About how large the dual coefficient of a row of weight 1 can be."""
+        return self.strength
+
+    @property
+    def reported_strength(self) -> float | dict[str, float]:
+        """What the estimator shows as `c_` or `C_`."""
+        return self.strength
+
+
+class Loss(BaseLoss, ABC):
+    """A loss L of one score, in the primal ½‖w‖² + Σ_t weight_t L(target_t, f(x_t))."""
+
+    solvers: ClassVar[tuple[str, ...]] = ("dual", "primal", "stochastic")
+    family = "margin"
     # Whether the optimum solves one linear system.
     is_quadratic: ClassVar[bool] = False
 
     @abstractmethod
-    def dual(self, target: Array, weights: Array) -> Dual: ...
+    def dual(self, target: Array, weights: Array) -> Dual:
+        """The dual problem on rows with these targets and weights."""
 
     @abstractmethod
     def value(self, target: Array, scores: Array) -> Array:
@@ -143,22 +204,25 @@ class Loss(ABC):
     def respond(
         self, target: Array, weights: Array, scores: Array, present: Array, smoothing: float
     ) -> Response:
-        """`scores` has one column. Only a coupling of views has a use for `present`."""
+        """The loss, rounded, at scores of one column. Only a coupling has a use for `present`."""
         dual = self.dual(target, weights)
         a, curvature, rounded, bound = dual.best(scores[:, 0], smoothing)
         true = float(weights @ self.value(target, scores[:, 0]))
         return Response(a[:, None], curvature[:, None, None], rounded, true, bound, dual.total)
 
 
-def _one_sided(labels: Array, caps: ByRow) -> tuple[Array, Array]:
-    return np.where(labels < 0, -caps, 0.0), np.where(labels > 0, caps, 0.0)
+def _one_sided(labels: Array, caps: ByRow, ridge: ByRow = 0.0, barrier: ByRow = 0.0) -> Dual:
+    """The dual of a loss on the margin, whose variables have their labels' signs, up to `caps`."""
+    lower = np.where(labels < 0, -caps, 0.0)
+    upper = np.where(labels > 0, caps, 0.0)
+    return Dual.of(labels, lower, upper, ridge, barrier)
 
 
 class MED(Loss):
-    """L = cu − 1 − log(cu) for u = 1 − y f > 1/c, and 0 otherwise: a hinge with no corner."""
+    """A hinge with no corner: L = cu − 1 − log(cu) for u = 1 − y f > 1/c, and 0 otherwise."""
 
     def dual(self, target: Array, weights: Array) -> Dual:
-        return Dual.of(target, *_one_sided(target, self.strength * weights), barrier=weights)
+        return _one_sided(target, self.strength * weights, barrier=weights)
 
     def value(self, target: Array, scores: Array) -> Array:
         excess = np.maximum(self.strength * (1 - target * scores) - 1, 0)
@@ -166,28 +230,29 @@ class MED(Loss):
 
 
 class Hinge(Loss):
-    """L = C max(0, 1 − y f)"""
+    """The loss of a support vector machine: L = C max(0, 1 − y f)."""
 
     def dual(self, target: Array, weights: Array) -> Dual:
-        return Dual.of(target, *_one_sided(target, self.strength * weights))
+        return _one_sided(target, self.strength * weights)
 
     def value(self, target: Array, scores: Array) -> Array:
         return self.strength * np.maximum(1 - target * scores, 0)
 
 
 class SquaredHinge(Loss):
-    """L = C max(0, 1 − y f)²"""
+    """The hinge, squared: L = C max(0, 1 − y f)²."""
 
     def dual(self, target: Array, weights: Array) -> Dual:
-        return Dual.of(target, *_one_sided(target, np.inf), ridge=0.5 / (self.strength * weights))
+        return _one_sided(target, np.inf, ridge=0.5 / (self.strength * weights))
 
     def value(self, target: Array, scores: Array) -> Array:
         return self.strength * np.maximum(1 - target * scores, 0) ** 2
 
 
 class SquaredError(Loss):
-    """L = C (y − f)²: ridge regression with alpha = 1 / 2C."""
+    """The loss of ridge regression with alpha = 1 / 2C: L = C (y − f)²."""
 
+    family = "regression"
     is_quadratic = True
 
     def dual(self, target: Array, weights: Array) -> Dual:
@@ -199,9 +264,10 @@ class SquaredError(Loss):
 
 @dataclass(frozen=True)
 class EpsilonInsensitive(Loss):
-    """L = C max(0, |y − f| − ε)"""
+    """The loss of support vector regression: L = C max(0, |y − f| − ε)."""
 
-    epsilon: float
+    epsilon: float = 0.0
+    family = "regression"
 
     def dual(self, target: Array, weights: Array) -> Dual:
         caps = self.strength * weights
@@ -212,7 +278,15 @@ class EpsilonInsensitive(Loss):
 
 
 class OneClass(Loss):
-    """L = max(0, −f) + ν b, scaled as in LIBSVM; `strength` is ν. The ν b term is `total` b."""
+    """The loss of a one-class SVM, scaled as in LIBSVM: L = max(0, −f) + ν b.
+
+    `strength` is ν, and the ν b term is the dual's `total` times b.
+    """
+
+    solvers = ("dual", "primal")
+    family = "one-class"
+    allows_centring = False  # it separates the rows from the origin
+    scores_grow_with_rows = True
 
     def dual(self, target: Array, weights: Array) -> Dual:
         return replace(Dual.of(target, 0.0, weights), total=self.strength * weights.sum())
