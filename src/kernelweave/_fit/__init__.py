@@ -1,1 +1,1 @@
-"""From training data to a model. `driver.py` is the way in."""
+"""How training data becomes a model. Start at `driver.py`, which runs the stages in order."""

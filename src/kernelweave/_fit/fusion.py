@@ -1,78 +1,107 @@
-"""The fit of `KernelFusion`, which stops once it has the kernel weights."""
+"""The stages of `KernelFusion`, whose model is the combined kernel itself."""
 
-from dataclasses import replace
+from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._fit.kernel_method import KernelMethod
-from kernelweave._fit.low_rank.solver import LowRankSolver
-from kernelweave._fit.plan import Job, Solution
-from kernelweave._fit.routes import EXACT
-from kernelweave._fit.search import Search, Selection
-from kernelweave._fit.shard import Shard
-from kernelweave._gram.gram import Gram
-from kernelweave._model.basis import Basis, CombinedKernel
-from kernelweave._model.model import FitRecord
+from kernelweave._fit.kernel_method import KernelLearner, KernelMethod
+from kernelweave._fit.objective import Objective, RegularisationPath
+from kernelweave._fit.request import Request, refuse_lazy
+from kernelweave._fit.routes.base import Pool
+from kernelweave._fit.routes.choice import choose_route
+from kernelweave._fit.routes.exact import Exact
+from kernelweave._fit.routes.low_rank import LowRank
+from kernelweave._fit.training_data import TrainingData
+from kernelweave._model.basis import CombinedKernel
+from kernelweave._model.model import FitRecord, Model
 from kernelweave._outcomes.outcome import Outcome
-from kernelweave._runtime.shards import LocalShards
+from kernelweave.weights._base import LearnedWeights
 
 _STRENGTH = 4.0
 
 
-class FusionMethod(KernelMethod):
-    """Weightings that need a model, as LpNorm and Grid do, get the outcome's usual loss."""
+@dataclass(frozen=True)
+class FusionMethod:
+    """Kernel weights without a machine. The fields are as the user gave them."""
 
-    def __init__(self, kernels: Any, normalize: str | None, weights: Any) -> None:
-        is_automatic = isinstance(normalize, str) and normalize == "auto"
-        self.shifts = is_automatic and isinstance(kernels, str) and kernels == "auto"
-        normalize = "trace" if is_automatic else normalize
-        super().__init__("fusion", None, None, [_STRENGTH], kernels, normalize, weights)
+    kernels: Any
+    normalize: str | None
+    weights: Any
 
-    def weigh(self, job: Job) -> tuple[Job, Search, Selection, FitRecord]:
-        weighting = self.weighting(job)
-        if weighting.uses_model and not job.outcome.offers:
-            raise ValueError(f"{type(weighting).__name__} needs y. Use weights='uniform'.")
-        self.loss = job.outcome.usual_loss
-        job, pool = self.pool(job)
-        search = Search(self.trial(job, pool, weighting, self.strengths), len(pool))
-        choice = search.choose_weights(weighting, self.strengths)
-        search.gram.release()
-        sizes = len(job.layout.names), job.n_given, job.mass
-        return job, search, choice, FitRecord.of(search.gram.kernels, choice.weights[0], *sizes)
+    def check(self, request: Request) -> None:
+        if request.on_cluster:
+            refuse_lazy(request.name)
 
-    def solve(self, job: Job) -> Solution:
-        job, search, choice, record = self.weigh(job)
-        gram, (mix,) = search.gram, choice.weights
-        assert job.given is not None
-        everyone = job.transforms(job.given.sample)  # rows of weight 0 keep their columns
-        if job.route == EXACT:
-            if len(gram) < len(everyone):
-                gram = Gram(gram.kernels, everyone, gram.reference, gram.dtype, gram.resources)
-            gram.rows(mix != 0)
-            basis, kept = Basis.of(gram, job.given.rows, mix != 0, cancels=False)
-            kernel = CombinedKernel(basis, mix[kept], None)
-        else:
-            (features,) = LowRankSolver(job, search.whole, choice, self.rank(job), False).features
-            onto, record.rank = features.onto(everyone, job.resources), features.n_landmarks
-            kernel = CombinedKernel(features.basis, features.mixes[0], onto)
-        if self.shifts and not job.outcome.offers:
-            kernel.shift = _lift(kernel)
-        return Solution(
-            Outcome(), job.transforms, kernel, record.listing(search.whole.builder.offered)
+    def route(self, request: Request, data: TrainingData) -> Exact | LowRank:
+        return choose_route(request, data, _objective(data.outcome), most_exact_rows=inf)
+
+    def build_kernels(self, route: Exact | LowRank, pool: Pool) -> "FusionLearner":
+        is_automatic = _is_auto(self.normalize)
+        machine = KernelMethod(
+            objective=route.objective,
+            kernels=self.kernels,
+            normalize="trace" if is_automatic else self.normalize,
+            weights=self.weights,
+            needs_float64=True,  # other estimators will use the kernel, so it keeps every digit
         )
+        weighting = machine.weighting(route)
+        has_labels = bool(pool.outcome.offers)
+        if weighting.uses_model and not has_labels:
+            raise ValueError(f"{type(weighting).__name__} needs y. Use weights='uniform'.")
+        path = route.objective.path
+        kernels = KernelLearner(machine, route, pool, weighting, path, n_rows=len(pool.rows))
+        is_affinity = is_automatic and _is_auto(self.kernels) and not has_labels
+        return FusionLearner(kernels, route, pool, is_affinity)
 
-    def largest_coefficient(self, strengths: list[float]) -> float:
-        """The kernel is for other estimators to use, so it keeps every digit."""
-        return float("inf")
+
+@dataclass
+class FusionLearner:
+    """The kernels of a fusion. One that `is_affinity` is shifted until no value is negative."""
+
+    kernels: KernelLearner
+    route: Exact | LowRank
+    pool: Pool
+    is_affinity: bool
+
+    def weigh(self) -> LearnedWeights:
+        weights = self.kernels.weigh()
+        self.kernels.search.whole.gram.release()
+        return weights
+
+    def tune(self, weights: LearnedWeights) -> LearnedWeights:
+        return weights  # a fusion has no other setting
+
+    def solve(self, tuned: LearnedWeights) -> tuple[Model, None]:
+        trial = self.kernels.search.whole
+        kernel, rank = self.route.combined_kernel(self.pool, trial, tuned)
+        if self.is_affinity:
+            kernel.shift = _lift(kernel)
+        record = self.record(tuned)
+        record.rank = rank
+        record = record.listing(trial.builder.offered)
+        return self.route.model(self.pool.transforms, Outcome(), kernel, record), None
+
+    def record(self, learned: LearnedWeights) -> FitRecord:
+        return self.route.record(self.kernels.search.whole.gram.kernels, learned.weights[0])
 
 
-def fused_view_weights(job: Job, rows: Shard, weights: Any) -> Array:
+def fused_view_weights(request: Request, data: TrainingData, weights: Any) -> Array:
     """The shares that `KernelFusion` with these `weights` gives to an RBF kernel on each view."""
-    job = replace(job, route=EXACT, shards=LocalShards(rows, len(rows), job.resources))
-    *_, record = FusionMethod("rbf", "trace", weights).weigh(job)
-    return np.array(record.view_weights)
+    route = Exact(request, data, _objective(data.outcome))
+    learner = FusionMethod("rbf", "trace", weights).build_kernels(route, route.transform())
+    return np.array(learner.record(learner.weigh()).view_weights)
+
+
+def _objective(outcome: Outcome) -> Objective:
+    """The model for weightings that need one, as LpNorm and Grid do."""
+    return Objective(loss=outcome.usual_loss(), path=RegularisationPath([_STRENGTH]))
+
+
+def _is_auto(setting: object) -> bool:
+    return isinstance(setting, str) and setting == "auto"
 
 
 def _lift(kernel: CombinedKernel) -> float:
@@ -80,6 +109,8 @@ def _lift(kernel: CombinedKernel) -> float:
 
     The automatic kernels are positive, and centring takes mean_i + mean_j − grand mean from them.
     """
-    kernels, means = kernel.basis.kernels, kernel.basis.means
+    kernels = kernel.basis.kernels
+    means = kernel.basis.means
     assert means is not None
-    return float(kernel.mix @ (kernels.factors**2 * (2 * means.max(axis=1) - kernels.grand_means)))
+    most_taken = 2 * means.max(axis=1) - kernels.grand_means
+    return float(kernel.mix @ (kernels.factors**2 * most_taken))

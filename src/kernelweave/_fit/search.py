@@ -1,207 +1,290 @@
-"""Choosing the kernel weights and the strength, c or C, by held-out scores; then the exact fit."""
+"""The search for the kernel weights and the strength, c or C, by held-out scores."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._data.identity import merge_repeats
 from kernelweave._data.sampling import assign_folds, stratified_sample
+from kernelweave._fit.objective import RegularisationPath
 from kernelweave._fit.trial import Trial
-from kernelweave._gram.gram import Gram
 from kernelweave._outcomes.outcome import HeldOut
-from kernelweave._solvers.machine import Fit
+from kernelweave._runtime import sizes
+from kernelweave._solvers.base import Solution
 from kernelweave.weights._base import LearnedWeights, Weighting
-from kernelweave.weights._resolve import Fixed
+from kernelweave.weights._fixed import Uniform
 
-# Tuning costs the cube of its rows, so past these sizes it runs on a sample. Weights need fewer
-# rows than c does, and tens of factorisations.
-TUNING_ROWS, _WEIGHTING_ROWS = 2000, 1200
-_CALIBRATION_ROWS, _CALIBRATION_PER_CLASS = (1000, 5000), 20
-_LEAST_GAIN = 3e-3  # the share of the loss that a rung of a ladder must save
+_FEWEST_CALIBRATION_ROWS = 1000
+_MOST_CALIBRATION_ROWS = 5000
+_CALIBRATION_ROWS_PER_CLASS = 20
+_LEAST_GAIN = 3e-3  # the share of the loss that a step along a unimodal path must save
 
-
-class Ladder(list[float]):
-    """Strengths along which the held-out loss has one valley, so that few need be tried. That
-    holds of a squared error, but not of a log loss, which a few rows can decide.
-    """
+# Learns kernel weights on a trial at a strength, starting from those of a neighbouring one.
+Learn: TypeAlias = Callable[[Trial, float, LearnedWeights], LearnedWeights]
 
 
 @dataclass
-class Selection:
-    """What the search has settled so far.
-
-    `learned.coef` is on all of the search's rows, if it is there. `strengths` ascend, and only one
-    remains once it is chosen. `scores` are the tuning sample's held-out ones at that strength.
-    """
+class _Candidate:
+    """Weights at one strength, with their held-out scores on the tuning sample and their loss."""
 
     learned: LearnedWeights
-    strengths: list[float]
-    scores: Array | None = None
-
-    @property
-    def weights(self) -> Array:
-        return self.learned.weights
+    scores: Array
+    loss: float
 
 
 class Search:
-    """`n_rows` is the size of the training set, of which `whole` may be only a sample."""
+    """The choices on one trial, `whole`, which may be only a sample of `n_rows` training rows.
+
+    Costly choices are made on smaller samples of it. In the `LearnedWeights` that pass through
+    here, `weights` has a row for all tasks or one for each, `coef` is on the rows of `whole`, and
+    `strength` is None until it has been chosen.
+    """
 
     def __init__(self, whole: Trial, n_rows: int) -> None:
-        self.whole, self._n_rows = whole, n_rows
+        self.whole = whole
+        self._n_rows = n_rows
         self._samples: dict[int, Trial] = {}
+        self._scores: Array | None = None  # the tuning sample's, at the chosen strength
 
-    @property
-    def gram(self) -> Gram:
-        return self.whole.gram
+    def moved_to(self, trial: Trial) -> Self:
+        """The search as it stands, on other kernels between the same rows."""
+        moved = type(self)(trial, self._n_rows)
+        moved._scores = self._scores
+        return moved
 
-    @property
-    def rows(self) -> Array:
-        return self.whole.rows.rows
+    def close(self) -> None:
+        """Give up the trials, so that their matrices make room for what follows."""
+        del self.whole
+        self._samples.clear()
+
+    # The weights
 
     def choose_weights(
-        self,
-        weighting: Weighting,
-        strengths: list[float],
-        per_task: bool = False,
-        start: Array | None = None,
-    ) -> Selection:
-        """A weighting that uses the model runs for each strength, and so chooses that too."""
+        self, weighting: Weighting, path: RegularisationPath, per_task: bool, coef: Array | None
+    ) -> LearnedWeights:
+        """The kernel weights. `coef` is where the solver may start.
+
+        A weighting that uses the model runs for each strength, and so chooses that too.
+        """
+        learned = LearnedWeights(np.empty((0, 0)), coef=coef)
+        weighting = self._add_products(weighting, path.strengths[0])
+        if self.whole.gram.n_kernels == 1 and not weighting.is_fixed:
+            weighting = Uniform()
+        learn = self._learning(weighting, per_task)
+
+        strength = None
+        if weighting.uses_model and len(path.strengths) > 1:
+            learned = self._best_on_path(learned, path, learn)
+            if weighting.on_sample:
+                return learned
+            strength = learned.strength
+
+        trial = self.whole
+        if weighting.on_sample:
+            size = sizes.TUNING_ROWS if weighting.uses_model else sizes.WEIGHTING_ROWS
+            trial = self._sample(size)
+        found = learn(trial, strength or path.strengths[0], self._for_trial(learned, trial))
+        if trial is not self.whole:
+            trial.gram.release()
+        if found.strength is not None:
+            strength = path.nearest(found.strength)
+        return replace(self._for_whole(found, trial, learned.coef), strength=strength)
+
+    def _add_products(self, weighting: Weighting, strength: float) -> Weighting:
+        """Add the products of kernels that a weighting asks for, and return its successor."""
         while weighting.adds_products:
-            small, whole = self._sample(_WEIGHTING_ROWS), self.whole
-            found, weighting = weighting.choose_products(small.problem(strengths[0], self._n_rows))
-            small.gram.release()
-            gram = whole.gram.with_products(whole.gram.kernels.products + found)
-            self.whole, self._samples = replace(whole, gram=gram), {}
-        if self.gram.n_kernels == 1 and not isinstance(weighting, Fixed):
-            weighting = Fixed()
-        per_task &= not isinstance(weighting, Fixed)
+            sample = self._sample(sizes.WEIGHTING_ROWS)
+            problem = sample.problem(strength, self._n_rows, LearnedWeights(np.empty((0, 0))))
+            products, weighting = weighting.choose_products(problem)
+            sample.gram.release()
+            gram = self.whole.gram
+            extended = gram.with_products(gram.kernels.products + products)
+            self.whole = replace(self.whole, gram=extended)
+            self._samples.clear()
+        return weighting
+
+    def _learning(self, weighting: Weighting, per_task: bool) -> Learn:
+        """The weighting, as a function of a trial, a strength and a start."""
+        n_rows = self._n_rows
+        if weighting.on_sample:  # whose repeats are merged
+            n_rows -= len(self.whole.gram) - self._n_distinct
+        by_task = per_task and len(self.whole.solver.tasks) > 1 and not weighting.is_fixed
 
         def learn(trial: Trial, strength: float, start: LearnedWeights) -> LearnedWeights:
             trial.gram.resources.announce("Learning weights")
-            repeats = len(self.gram) - len(self._distinct[0]) if weighting.on_sample else 0
-            return trial.learn(weighting, strength, self._n_rows - repeats, per_task, start)
+            if by_task:
+                return trial.learn_by_task(weighting, strength, n_rows, start)
+            return trial.learn(weighting, strength, n_rows, start)
 
-        learned = LearnedWeights(np.empty((0, 0)), coef=start)
-        choice = Selection(learned, strengths)
-        if weighting.uses_model and len(strengths) > 1:
-            choice = self._best(choice, learn)
-            if weighting.on_sample:
-                return choice
-        size = TUNING_ROWS if weighting.uses_model else _WEIGHTING_ROWS
-        trial = self._sample(size) if weighting.on_sample else self.whole
-        learned = learn(trial, choice.strengths[0], self._moved(choice.learned, trial))
-        if trial is not self.whole:
-            trial.gram.release()
-        if (best := learned.strength) is not None:
-            choice.strengths = [min(strengths, key=lambda strength: abs(np.log(strength / best)))]
-        return replace(choice, learned=self._kept(learned, trial, choice.learned.coef))
+        return learn
 
-    def choose_strength(self, choice: Selection) -> Selection:
-        return choice if len(choice.strengths) == 1 else self._best(choice, None)
+    # The strength
 
-    def held_out(self, choice: Selection) -> HeldOut | None:
-        """Scores for calibration; None if they would be a sample's, whose model is less sure."""
-        if len(self.gram) < self._n_rows or self._sample_size(TUNING_ROWS) < len(self._distinct[0]):
-            return None
-        small = self._sample(TUNING_ROWS)
-        if choice.scores is None:
-            start = self._moved(choice.learned, small).coef
-            choice.scores, coef = small.held_out(choice.weights, choice.strengths[0], start)
-            choice.learned = self._kept(
-                replace(choice.learned, coef=coef), small, choice.learned.coef
-            )
-        return HeldOut(small.targets, choice.scores)
+    def choose_strength(self, learned: LearnedWeights, path: RegularisationPath) -> LearnedWeights:
+        """The weights with the strength that suits them, unless they have one already."""
+        if learned.strength is not None:
+            return learned
+        if len(path.strengths) == 1:
+            return replace(learned, strength=path.strengths[0])
+        return self._best_on_path(learned, path, None)
 
-    def solve(self, choice: Selection, hold_out: bool) -> tuple[Fit, HeldOut | None]:
-        """The exact model, and if asked, scores from models that each lack a tenth at most."""
-        whole, (strength,), self._samples = self.whole, choice.strengths, {}
-        start, held_out, targets = choice.learned.coef, None, whole.targets
-        by_folds = hold_out and not whole.has_free_leave_one_out(choice.weights, strength)
-        if by_folds:
-            self.gram.resources.announce("Calibrating")
-            folds, scores = self._calibration_folds(), []
-            machines = whole.without(folds, whole.saw_labels(choice.weights))
-            for fold, machine in zip(folds, machines, strict=True):
-                fit = machine.fit(choice.weights, strength, None)
-                scores.append(machine.scores(fit, np.flatnonzero(fold)))
-            held_out = HeldOut(targets, np.vstack(scores), folds.nonzero()[1])
-            start = fit.coef if start is None else start
-            del machine, machines
-        self.gram.resources.announce("Fitting")
-        fit = whole.machine.fit(choice.weights, strength, start)
-        if hold_out and not by_folds:
-            held_out = HeldOut(targets, whole.held_out(choice.weights, strength, fit.coef)[0])
-        return replace(fit, gap=fit.gap + choice.learned.gap, steps=whole.machine.steps), held_out
+    def _best_on_path(
+        self, learned: LearnedWeights, path: RegularisationPath, learn: Learn | None
+    ) -> LearnedWeights:
+        """The strength of least held-out loss. With `learn`, each has weights of its own."""
+        sample = self._sample(sizes.TUNING_ROWS)
+        latest = self._for_trial(learned, sample)
+
+        def attempt(strength: float) -> _Candidate:
+            """Each attempt starts from the solution of the one before."""
+            nonlocal latest
+            if learn is not None:
+                latest = learn(sample, strength, latest)
+            sample.gram.resources.announce(f"Trying {strength:g}")
+            scores, coef = sample.held_out(latest.weights, strength, latest.coef)
+            latest = replace(latest, coef=coef, strength=strength)
+            return _Candidate(latest, scores, sample.targets.outcome.loss(sample.targets, scores))
+
+        if path.is_unimodal and learn is None:
+            best = _descend_from_middle(path.strengths, attempt)
+        else:
+            best = min(map(attempt, path.strengths), key=lambda candidate: candidate.loss)
+        self._scores = best.scores
+        return self._for_whole(best.learned, sample, learned.coef)
+
+    # The scores to calibrate on, and the final solve
+
+    def held_out(self, learned: LearnedWeights) -> tuple[HeldOut | None, LearnedWeights]:
+        """Every row's held-out scores, and the weights with any coefficients found on the way.
+
+        There are no scores if the tuning ran on a sample, whose model is less sure than the last.
+        """
+        is_a_pool = len(self.whole.gram) < self._n_rows
+        if is_a_pool or self._sample_size(sizes.TUNING_ROWS) < self._n_distinct:
+            return None, learned
+        sample = self._sample(sizes.TUNING_ROWS)
+        if self._scores is None:
+            assert learned.strength is not None
+            start = self._for_trial(learned, sample).coef
+            self._scores, coef = sample.held_out(learned.weights, learned.strength, start)
+            learned = self._for_whole(replace(learned, coef=coef), sample, learned.coef)
+        return HeldOut(sample.targets, self._scores), learned
+
+    def solve(self, learned: LearnedWeights, hold_out: bool) -> tuple[Solution, HeldOut | None]:
+        """The exact solution on `whole`, and if asked, scores from models that lack some rows."""
+        assert learned.strength is not None
+        self._samples.clear()
+        whole = self.whole
+        start = learned.coef
+        held_out = None
+        if hold_out and not whole.has_free_leave_one_out(learned.weights):
+            whole.gram.resources.announce("Calibrating")
+            held_out, last_coef = self._score_folds(learned.weights, learned.strength)
+            if start is None:
+                start = last_coef
+
+        whole.gram.resources.announce("Fitting")
+        solution = whole.solver.fit(learned.weights, learned.strength, start)
+        if hold_out and held_out is None:
+            scores, _ = whole.held_out(learned.weights, learned.strength, solution.coef)
+            held_out = HeldOut(whole.targets, scores)
+        gap = solution.convergence.gap + learned.gap
+        solution.convergence = replace(solution.convergence, gap=gap, steps=whole.solver.steps)
+        return solution, held_out
+
+    def _score_folds(self, weights: Array, strength: float) -> tuple[HeldOut, Array]:
+        """Scores from models that each lack a tenth of the rows at most, and the last's `coef`."""
+        folds = self._calibration_folds()
+        solvers = self.whole.solvers_without(folds, refit=self.whole.saw_labels(weights))
+        scores = []
+        for fold, solver in zip(folds, solvers, strict=True):
+            solution = solver.fit(weights, strength, None)
+            scores.append(solver.scores(solution, np.flatnonzero(fold)))
+        _, rows = folds.nonzero()
+        return HeldOut(self.whole.targets, np.vstack(scores), rows), solution.coef
 
     def _calibration_folds(self) -> Array:
         """Masks of as many folds as it takes to score enough rows, of the rarest class too."""
-        targets, size = self.whole.targets, len(self.gram)
-        rarest = np.unique(targets.strata, return_counts=True)[1].min() / size
-        wanted = np.clip(_CALIBRATION_PER_CLASS / rarest, *_CALIBRATION_ROWS)
-        n_folds = max(10, size // 2000)
+        targets = self.whole.targets
+        n_rows = len(self.whole.gram)
+        _, counts = np.unique(targets.strata, return_counts=True)
+        rarest_share = counts.min() / n_rows
+        wanted_rows = np.clip(
+            _CALIBRATION_ROWS_PER_CLASS / rarest_share,
+            _FEWEST_CALIBRATION_ROWS,
+            _MOST_CALIBRATION_ROWS,
+        )
+        n_folds = max(10, n_rows // 2000)
+        wanted_folds = int(np.ceil(wanted_rows * n_folds / n_rows))
         numbers = assign_folds(self.whole.ranks, targets.strata, targets.groups, n_folds)
-        return np.unique(numbers)[: int(np.ceil(wanted * n_folds / size)), None] == numbers
+        return np.unique(numbers)[:wanted_folds, None] == numbers
 
-    def _best(self, choice: Selection, learn: Callable[..., LearnedWeights] | None) -> Selection:
-        """Each strength in turn, from the solution of the one before. On a ladder, from the middle
-        for as long as the loss falls.
-        """
-        small, strengths = self._sample(TUNING_ROWS), choice.strengths
-        climbs, best = isinstance(strengths, Ladder) and learn is None, None
-        first, least = (len(strengths) - 1) // 2 if climbs else 0, np.inf
-        learned = self._moved(choice.learned, small)
-        for way in (strengths[first:], strengths[:first][::-1]):
-            for strength in way:
-                learned = learned if learn is None else learn(small, strength, learned)
-                small.gram.resources.announce(f"Trying {strength:g}")
-                scores, coef = small.held_out(learned.weights, strength, learned.coef)
-                learned = replace(learned, coef=coef)
-                loss = small.targets.outcome.loss(small.targets, scores)
-                if best is None or loss < least * (1 - _LEAST_GAIN * climbs):
-                    best, least = Selection(learned, [strength], scores), loss
-                elif climbs:
-                    break
-            assert best is not None
-            if best.strengths[0] > strengths[first]:
-                break
-        assert best is not None
-        return replace(best, learned=self._kept(best.learned, small, choice.learned.coef))
-
-    def _moved(self, learned: LearnedWeights, trial: Trial) -> LearnedWeights:
-        """For use on this trial. Coefficients belong to the rows that they were solved on."""
-        return learned if trial is self.whole else replace(learned, coef=None)
-
-    def _kept(self, learned: LearnedWeights, trial: Trial, coef: Array | None) -> LearnedWeights:
-        """What was learned on this trial, with `coef` unless it has its own for all the rows."""
-        usable = trial is self.whole and learned.coef is not None
-        return learned if usable else replace(learned, coef=coef)
+    # The samples
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
-        """A repeat that stayed in would vouch for the row held out. Merging them also makes
-        repeating a row the same as weighting it.
+        """The distinct rows, and the total weight of each.
+
+        A repeat that stayed in would vouch for the row held out. Merging them also makes repeating
+        a row the same as weighting it.
         """
         targets = self.whole.targets
         return merge_repeats(targets.identities(self.whole.ranks), targets.weights)
 
+    @property
+    def _n_distinct(self) -> int:
+        rows, _ = self._distinct
+        return len(rows)
+
     def _sample_size(self, most: int) -> int:
-        size = min(most, len(self._distinct[0]))
-        while size > 100 and not self.gram.resources.memory.could_hold(80 * size**2):
-            size = size * 9 // 10
-        return size
+        return sizes.tuning_rows(most, self._n_distinct, self.whole.gram.resources.memory)
 
     def _sample(self, most: int) -> Trial:
         """The distinct rows, or a sample of them if they are more than `most` or the budget."""
-        whole, (rows, weights), size = self.whole, self._distinct, self._sample_size(most)
+        whole = self.whole
+        size = self._sample_size(most)
         if size == len(whole.gram):
             return whole
         if size not in self._samples:
+            rows, weights = self._distinct
             if size < len(rows):
                 strata = whole.targets.strata[rows]
                 chosen, factors = stratified_sample(whole.ranks[rows], strata, size)
-                rows, weights = rows[chosen], weights[chosen] * factors
+                rows = rows[chosen]
+                weights = weights[chosen] * factors
             self._samples[size] = whole.take(rows, weights)
         return self._samples[size]
+
+    def _for_trial(self, learned: LearnedWeights, trial: Trial) -> LearnedWeights:
+        """The weights as a start on this trial. Coefficients suit only the rows of `whole`."""
+        return learned if trial is self.whole else replace(learned, coef=None)
+
+    def _for_whole(
+        self, learned: LearnedWeights, trial: Trial, earlier_coef: Array | None
+    ) -> LearnedWeights:
+        """What was learned on a trial, with the earlier coefficients unless it has all rows'."""
+        if trial is self.whole and learned.coef is not None:
+            return learned
+        return replace(learned, coef=earlier_coef)
+
+
+def _descend_from_middle(
+    strengths: list[float], attempt: Callable[[float], _Candidate]
+) -> _Candidate:
+    """Go up from the middle strength for as long as the loss falls, or else down."""
+    middle = (len(strengths) - 1) // 2
+    first = attempt(strengths[middle])
+    best = first
+    for way in (strengths[middle + 1 :], strengths[:middle][::-1]):
+        for strength in way:
+            candidate = attempt(strength)
+            if not candidate.loss < best.loss * (1 - _LEAST_GAIN):
+                break
+            best = candidate
+        if best is not first:
+            break
+    return best

@@ -11,15 +11,17 @@ from kernelweave._data.identity import combined_hashes, merge_repeats, row_hashe
 from kernelweave._data.sample import Sample, stacked
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._runtime.resources import Resources
+from kernelweave._solvers.base import Task
 from kernelweave._transforms.screening import Labels
 from kernelweave._transforms.stage import Transforms
 
 
 @dataclass
 class Shard:
-    """`rows` are positions in the caller's data. `hashes` are set by `hashed`.
+    """Rows of X, cut into views, with their targets.
 
-    A method that takes `resources` can be given to `Shards.derive`.
+    `rows` are their positions in the caller's data, and `hashes` are set by `hashed`. A method
+    that takes `resources` can be given to `Shards.derive`.
     """
 
     sample: Sample
@@ -31,46 +33,29 @@ class Shard:
         return len(self.rows)
 
     def __sizeof__(self) -> int:
-        return sum(map(size_of, [*self.sample.tables, *vars(self.targets).values(), self.rows]))
+        parts = [*self.sample.tables, *vars(self.targets).values(), self.rows]
+        return sum(map(size_of, parts))
 
     def __add__(self, other: Self) -> Self:
         """The rows of both, in the order of the caller's data."""
-        pairs = zip(self.sample.tables, other.sample.tables, strict=True)
         tables = [
             stacked([_or_zeros(ours, len(self), theirs), _or_zeros(theirs, len(other), ours)])
-            for ours, theirs in pairs
+            for ours, theirs in zip(self.sample.tables, other.sample.tables, strict=True)
         ]
         sample = Sample(tables, np.hstack([self.sample.present, other.sample.present]))
-        by_row = map(stacked, zip(self._by_row(), other._by_row(), strict=True))
-        values, weights, groups, rows, hashes = by_row
-        targets = Targets(self.targets.outcome, values, weights, groups)
-        return type(self)(sample, targets, rows, hashes).take(np.argsort(rows, kind="stable"))
+        targets = Targets(
+            outcome=self.targets.outcome,
+            values=np.concatenate([self.targets.values, other.targets.values]),
+            weights=np.concatenate([self.weights, other.weights]),
+            groups=_joined(self.targets.groups, other.targets.groups),
+        )
+        rows = np.concatenate([self.rows, other.rows])
+        both = type(self)(sample, targets, rows, _joined(self.hashes, other.hashes))
+        return both.take(np.argsort(rows, kind="stable"))
 
-    def _by_row(self) -> tuple[Array | None, ...]:
-        targets = self.targets
-        return targets.values, targets.weights, targets.groups, self.rows, self.hashes
-
-    def take(self, rows: Index, weights: Array | None = None) -> Self:
-        targets = self.targets.take(rows)
-        hashes = None if self.hashes is None else self.hashes[rows]
-        targets.weights = targets.weights if weights is None else weights
-        return type(self)(self.sample.take(rows), targets, self.rows[rows], hashes)
-
-    def hashed(self, resources: Resources | None = None) -> Self:
-        return replace(self, hashes=row_hashes(self.sample))
-
-    def transformed(self, resources: Resources, transforms: Transforms) -> Self:
-        return replace(self, sample=transforms(self.sample))
-
-    def fit_transforms(self, transforms: Transforms) -> Transforms:
-        return transforms.fitted(self.sample, self.targets.y, self.targets.weights)
-
-    def labels(self, ranks: Array, masks: Array) -> Labels:
-        """For screening under each mask of rows. Repeats count as one row of their total weight."""
-        targets, weights = self.targets, np.zeros(len(self))
-        rows, totals = merge_repeats(targets.identities(ranks), targets.weights)
-        weights[rows] = totals
-        return Labels(targets.outcome.standardised(targets), masks * weights)
+    @property
+    def weights(self) -> Array:
+        return self.targets.weights
 
     @property
     def units(self) -> Array:
@@ -79,6 +64,31 @@ class Shard:
         assert units is not None
         return units
 
+    def take(self, rows: Index, weights: Array | None = None) -> Self:
+        """Some of the rows, with other weights if those are given."""
+        targets = self.targets.take(rows)
+        if weights is not None:
+            targets.weights = weights
+        hashes = None if self.hashes is None else self.hashes[rows]
+        return type(self)(self.sample.take(rows), targets, self.rows[rows], hashes)
+
+    def tasks(self, rows: Index = slice(None)) -> list[Task]:
+        """The model's tasks, on these of the rows."""
+        return self.targets.take(rows).tasks()
+
+    def hashed(self, resources: Resources | None = None) -> Self:
+        return replace(self, hashes=row_hashes(self.sample))
+
+    def transformed(self, resources: Resources, transforms: Transforms) -> Self:
+        return replace(self, sample=transforms(self.sample))
+
+    def labels(self, ranks: Array, masks: Array) -> Labels:
+        """The labels to screen by, under each mask of rows. Repeats count as one heavier row."""
+        rows, totals = merge_repeats(self.targets.identities(ranks), self.weights)
+        weights = np.zeros(len(self))
+        weights[rows] = totals
+        return Labels(self.targets.outcome.standardised(self.targets), masks * weights)
+
     def priorities(self, seed: int) -> Array:
         """Uniform numbers from 0 to 1 that follow from a row's content, so repeats share one."""
         assert self.hashes is not None
@@ -86,12 +96,19 @@ class Shard:
         return (bits >> 11) / 2.0**53
 
     def without_repeats(self) -> Self:
-        """Repeats merged into one row with their total weight."""
-        return self.take(*merge_repeats(self.priorities(0), self.targets.weights))
+        """The rows with repeats merged into one of their total weight."""
+        rows, weights = merge_repeats(self.priorities(0), self.weights)
+        return self.take(rows, weights)
 
 
-def _or_zeros(table: Table, n_rows: int, like: Table) -> Table:
-    """A batch in which no row has a view may have no table for it."""
+def _joined(first: Array | None, second: Array | None) -> Array | None:
+    if first is None or second is None:
+        return None
+    return np.concatenate([first, second])
+
+
+def _or_zeros(table: Table | None, n_rows: int, like: Table | None) -> Table | None:
+    """The table, or zeros if there is none, as for a view that no row of a batch has."""
     if table is not None or like is None:
         return table
     zeros = sparse.csr_array((n_rows, like.shape[1]), dtype=like.dtype)

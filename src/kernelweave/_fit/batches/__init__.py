@@ -1,0 +1,1 @@
+"""Learning from batches, as `partial_fit` does. `method.py` decides what each batch is for."""

@@ -1,0 +1,63 @@
+"""What a kernel machine minimises: a loss, at one of the strengths on a path."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from kernelweave._checks import check_number
+from kernelweave._outcomes.outcome import Targets
+from kernelweave._solvers.losses import BaseLoss
+
+
+@dataclass(frozen=True)
+class RegularisationPath:
+    """The values of c or C to choose from, in ascending order.
+
+    Along a path that `is_unimodal` the held-out loss has one valley, so few values need be tried.
+    That holds of a squared error, but not of a log loss, which a few rows can decide. The values
+    of a path that `is_relative` are in standard deviations of the target.
+    """
+
+    strengths: list[float]
+    is_unimodal: bool = False
+    is_relative: bool = False
+
+    def for_targets(self, targets: Targets) -> Self:
+        """The path in absolute values."""
+        if not self.is_relative:
+            return self
+        unit = float(targets.outcome.scales(targets).mean())
+        return replace(self, strengths=[unit * one for one in self.strengths], is_relative=False)
+
+    def nearest(self, strength: float) -> float:
+        """The value that is nearest to this one, by their ratio."""
+        return min(self.strengths, key=lambda one: abs(np.log(one / strength)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    """A loss, the strengths to choose from, and how its minimum is to be found.
+
+    `strength_name` is what the estimator calls the strength, if it reports one. The fields after it
+    are the estimator's parameters of the same names.
+    """
+
+    loss: BaseLoss
+    path: RegularisationPath
+    strength_name: str | None = None
+    per_class_weights: bool = False
+    tol: float = 1e-3
+    max_iter: int | None = None
+    warm_start: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("tol", self.tol, above=0)
+        if self.max_iter not in (None, -1):
+            check_number("max_iter", self.max_iter, at_least=1, whole=True)
+
+    def chosen(self, strength: float) -> dict[str, float | dict[str, float]]:
+        """The strength as a fit's record holds it."""
+        if self.strength_name is None:
+            return {}
+        return {self.strength_name: self.loss.at(strength).reported_strength}

@@ -1,0 +1,72 @@
+"""The exact route: every row is in the pool, and may be a support row."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._fit.routes.base import KernelRoute, Pool
+from kernelweave._fit.search import Search
+from kernelweave._fit.trial import Trial
+from kernelweave._gram.gram import Gram
+from kernelweave._model.basis import Basis, CombinedKernel
+from kernelweave._model.model import Model
+from kernelweave._outcomes.outcome import HeldOut
+from kernelweave.weights._base import LearnedWeights
+
+
+class Exact(KernelRoute):
+    """The route on which the dual is solved on the kernels between all the rows."""
+
+    can_rebuild_kernels = True
+
+    def transform(self) -> Pool:
+        rows = self.data.rows
+        outcome = self.data.outcome.for_exact_fit(len(rows))
+        rows = replace(rows, targets=replace(rows.targets, outcome=outcome))
+        return self._pool(rows, rows.weights)
+
+    def warm_start(self, n_scores: int) -> Array | None:
+        """The last fit's coefficients on the present rows. The solver discards infeasible ones."""
+        if not self.objective.warm_start or self.request.earlier is None:
+            return None
+        record = self.request.earlier.record
+        rows = self.data.rows.rows
+        if len(record.dual_coef) != n_scores or not np.isin(record.support, rows).all():
+            return None
+        coef = np.zeros((len(rows), n_scores))
+        coef[rows.searchsorted(record.support)] = record.dual_coef.T
+        return coef
+
+    def approximate(self, search: Search, learned: LearnedWeights) -> Search:
+        return search
+
+    def solve(
+        self, pool: Pool, search: Search, tuned: LearnedWeights
+    ) -> tuple[Model, HeldOut | None]:
+        held_out = None
+        if self.request.holds_out:
+            held_out, tuned = search.held_out(tuned)
+        hold_out = held_out is None and self._is_worth_a_second_fit(pool)
+        solution, by_folds = search.solve(tuned, hold_out)
+
+        gram = search.whole.gram
+        predictor, record = self._expansion(gram, pool.rows.rows, solution, tuned, collapse=True)
+        record = record.listing(search.whole.builder.offered)
+        return self.model(pool.transforms, pool.outcome, predictor, record), held_out or by_folds
+
+    def combined_kernel(
+        self, pool: Pool, trial: Trial, learned: LearnedWeights
+    ) -> tuple[CombinedKernel, None]:
+        """The weighted kernel against every given row, even one of weight 0, and its rank."""
+        given = self.data.given
+        assert given is not None
+        gram = trial.gram
+        if len(gram) < len(given):
+            everyone = pool.transforms(given.sample)
+            gram = Gram(gram.kernels, everyone, gram.reference, gram.dtype, gram.resources)
+        (mix,) = learned.weights
+        used = mix != 0
+        gram.rows(used)
+        basis, kept = Basis.of(gram, given.rows, used, cancels=False)
+        return CombinedKernel(basis, mix[kept], None), None
