@@ -13,13 +13,14 @@ NO_WEIGHT = "Every row has a weight of zero; at least one must be positive."
 
 
 def unmasked(values: Any) -> Any:
-    """NaN in place of masked entries, which NumPy's conversions would read as values."""
+    """The values with NaN in place of masked entries, which NumPy would read as values."""
     if not np.ma.is_masked(values):
         return values
     return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array:
+    """The weight of each row, checked."""
     if sample_weight is None:
         return np.ones(n_rows)
     try:
@@ -40,7 +41,8 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array:
             f"sample_weight reaches {weights.max():.3g}, but weights count as copies of a row. "
             "Divide them by their mean."
         )
-    return weights * (weights > weights.max() * 1e-100)  # any less would underflow in the solvers
+    weights[weights <= weights.max() * 1e-100] = 0  # they would underflow in the solvers
+    return weights
 
 
 def read_groups(groups: Any, n_rows: int) -> Array | None:

@@ -8,7 +8,7 @@ from kernelweave._data.sample import Sample
 
 
 def least_per_stratum(size: int, n_strata: int) -> int:
-    """Of a sample's rows, a quarter is shared equally, so that a rare class keeps its own."""
+    """The fewest rows of each stratum in a sample. A quarter of it is shared equally."""
     return max(min(size // n_strata, 20), size // (4 * n_strata), 2)
 
 
@@ -27,10 +27,11 @@ def representative_rows(sample: Sample, size: int, seed: int) -> Array:
 
 
 def rows_for_every_view(sample: Sample, size: int, seed: int) -> Array:
-    """As `representative_rows`, with some more rows of any view that few rows have."""
+    """Rows that cover the data evenly, with some more of any view that few rows have."""
     chosen = representative_rows(sample, size, seed)
     for present in sample.present:
-        if present[chosen].sum() < size // 10 and len(rows := np.flatnonzero(present)):
+        if present[chosen].sum() < size // 10 and present.any():
+            rows = np.flatnonzero(present)
             more = representative_rows(sample.take(rows), size // 10, seed)
             chosen = np.union1d(chosen, rows[more])
     return chosen
@@ -57,13 +58,17 @@ def strata_by_content(strata: Array, ranks: Array) -> Array:
 def assign_folds(
     ranks: Array, strata: Array, groups: Array | None, n_folds: int, order: Array | None = None
 ) -> Array:
-    """Each row's fold. Groups and repeated rows stay whole, and each stratum's rows are dealt
-    out in turn: by `order` if it is given, and otherwise by rank.
+    """Each row's fold.
+
+    Groups and repeated rows stay whole, and each stratum's rows are dealt out in turn: by `order`
+    if it is given, and otherwise by rank.
     """
-    units = np.unique(ranks if groups is None else groups, return_inverse=True)[1]
+    _, units = np.unique(ranks if groups is None else groups, return_inverse=True)
     sizes = np.bincount(units)
-    # Values that differ by rounding alone are ties, which the ranks break.
-    order = ranks if order is None else np.round(order / (np.abs(order).max() or 1) * 1e9)
+    if order is None:
+        order = ranks
+    else:  # values that differ by rounding alone are ties, which the ranks break
+        order = np.round(order / (np.abs(order).max() or 1) * 1e9)
     mean_stratum = np.bincount(units, strata_by_content(strata, order)) / sizes
     queue = np.lexsort((np.bincount(units, ranks), np.bincount(units, order), mean_stratum))
     folds = np.empty(len(sizes), int)
@@ -83,7 +88,8 @@ def permuted_rows(values: Array, groups: Array | None, random: np.random.Generat
     _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     codes = np.repeat(np.arange(len(sizes)), sizes)
     differs = (values[order] != values[order[starts]][codes]).reshape(len(order), -1).any(axis=1)
-    kinds = sizes * (np.bincount(codes, differs) > 0)
+    is_mixed = np.bincount(codes, differs) > 0
+    kinds = np.where(is_mixed, sizes, 0)  # groups of one kind exchange their labels
     donors = np.empty_like(sizes)
     donors[np.argsort(kinds, kind="stable")] = np.lexsort((random.random(len(sizes)), kinds))
     places = (np.arange(len(order)) - starts[codes]) % sizes[donors[codes]]

@@ -71,7 +71,7 @@ class KernelMethod:
     def weighting(self, route: KernelRoute) -> Weighting:
         """The weighting that the `weights` argument asks for."""
         layout = route.data.layout
-        other_views = layout.automatic_view_names() if route.request.views is None else []
+        other_views = _automatic_view_names(layout) if route.request.finds_views else []
         offers = route.data.outcome.offers
         weighting = resolve_weighting(self.weights, layout.names, offers, other_views)
         innermost = weighting.weights if isinstance(weighting, Nonlinear) else weighting
@@ -195,3 +195,8 @@ def _warn_of_views_that_lack_a_class(layout: Layout, rows: Shard) -> None:
                 f"view {name!r}, so that view's own score cannot learn the class, and misleads "
                 "the others. Drop the view, or use MKMEDClassifier."
             )
+
+
+def _automatic_view_names(layout: Layout) -> list[str]:
+    """Every name that a view could have, when these columns are divided by their types."""
+    return ["all", "numbers", "categories", *(layout.column_names or [])]

@@ -15,13 +15,15 @@ class Request:
     """The settings of one fit that every method shares. `name` is the estimator's, for messages.
 
     `views`, `transforms` and `scale` are as the user gave them, as only the data can check them.
-    `on_cluster` says that X is Dask's. `earlier` is the estimator's model so far, if it has one:
-    a fit may start from it, and a fit `in_batches` adds to it.
+    `finds_views` says that the views are left to the columns' types, and `on_cluster` that X is
+    Dask's. `earlier` is the estimator's model so far, if it has one: a fit may start from it, and
+    a fit `in_batches` adds to it.
     """
 
     name: str
     outcome: Outcome
     views: Mapping[str, Any] | None
+    finds_views: bool
     precomputed: bool
     transforms: Any
     scale: Any

@@ -16,7 +16,7 @@ from kernelweave._outcomes.outcome import HeldOut
 from kernelweave._runtime import sizes
 from kernelweave._solvers.base import Solution
 from kernelweave.weights._base import LearnedWeights, Weighting
-from kernelweave.weights._fixed import Uniform
+from kernelweave.weights._fixed import Fixed, Uniform
 
 _FEWEST_CALIBRATION_ROWS = 1000
 _MOST_CALIBRATION_ROWS = 5000
@@ -72,7 +72,7 @@ class Search:
         """
         learned = LearnedWeights(np.empty((0, 0)), coef=coef)
         weighting = self._add_products(weighting, path.strengths[0])
-        if self.whole.gram.n_kernels == 1 and not weighting.is_fixed:
+        if self.whole.gram.n_kernels == 1 and not isinstance(weighting, Fixed):
             weighting = Uniform()
         learn = self._learning(weighting, per_task)
 
@@ -112,7 +112,8 @@ class Search:
         n_rows = self._n_rows
         if weighting.on_sample:  # whose repeats are merged
             n_rows -= len(self.whole.gram) - self._n_distinct
-        by_task = per_task and len(self.whole.solver.tasks) > 1 and not weighting.is_fixed
+        has_tasks = len(self.whole.solver.tasks) > 1
+        by_task = per_task and has_tasks and not isinstance(weighting, Fixed)
 
         def learn(trial: Trial, strength: float, start: LearnedWeights) -> LearnedWeights:
             trial.gram.resources.announce("Learning weights")

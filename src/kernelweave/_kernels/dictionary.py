@@ -1,7 +1,8 @@
 """Which representations and kernels `kernels="auto"` offers a view, judged without its labels."""
 
+import re
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from enum import Enum, auto
 from itertools import combinations
 
 from kernelweave._kernels.formulas import RBF, Kernel, Laplacian, Linear, Tanimoto
@@ -18,24 +19,27 @@ from kernelweave._transforms.scaling import (
 )
 from kernelweave._transforms.training_view import TrainingView
 
-_WIDEST_FOR_LAPLACIAN, _WIDEST_FOR_ADDITIVE = 1000, 250
+_WIDEST_FOR_LAPLACIAN = 1000
+_WIDEST_FOR_ADDITIVE = 250
 _NARROWEST_FOR_PROFILE = 10
 _NARROWEST_FOR_SCREENING = 50
 _MOST_VIEWS_FOR_PRODUCTS = 4
 # So wide a Laplacian kernel is nearly linear in the sum over columns, and so is additive.
 _ADDITIVE = 0.02
 
+# The words in the names of automatic kernels. One that is no longer offered stays here, so that
+# weights that were learned on it are not taken for misspelt.
+_FORMULAS = "linear|rbf|laplacian|tanimoto"
+_SCALINGS = "raw|standard|mixed|clipped|root|tfidf|profile|quantile|steps"
+_AUTOMATIC_NAME = re.compile(rf"({_FORMULAS})\((screened )?({_SCALINGS})( x[\d.]+)?\)(#\d+)?")
 
-class Dictionary(IntEnum):
-    """Only `weights="auto"` can pick its way through the full one. The first is for lists of
-    weights that were written for it, and takes any view that is mostly zeros for counts. The
-    smooth one is for survival, whose few events cannot choose among flexible kernels.
-    """
 
-    BY_VIEW = 0
-    BASIC = 1
-    FULL = 2
-    SMOOTH = 3
+class Dictionary(Enum):
+    """A set of kernels to offer each view."""
+
+    BASIC = auto()
+    FULL = auto()  # only weights="auto" can pick its way through so many
+    SMOOTH = auto()  # for survival, whose few events cannot choose among flexible kernels
 
 
 @dataclass
@@ -52,15 +56,28 @@ class Choice:
     screened: bool = False
 
     def name(self, view: str) -> str:
-        width = f" x{self.sharpness:g}" if self.sharpness != 1 else ""
-        label = "screened " * self.screened + self.scaling.label
-        return f"{view}:{self.formula._name}" + f"({label}{width})" * self.automatic
+        """The kernel's name in `kernel_names_`, such as "genes:rbf(screened clipped)"."""
+        name = f"{view}:{self.formula._name}"
+        if not self.automatic:
+            return name
+        words = [self.scaling.label]
+        if self.screened:
+            words.insert(0, "screened")
+        if self.sharpness != 1:
+            words.append(f"x{self.sharpness:g}")
+        return f"{name}({' '.join(words)})"
 
 
-def natural_scaling(view: TrainingView, dictionary: Dictionary = Dictionary.BASIC) -> type[Scaling]:
+def is_automatic_name(name: str) -> bool:
+    """Whether some dictionary could give a kernel this name, after that of its view."""
+    return _AUTOMATIC_NAME.fullmatch(name) is not None
+
+
+def natural_scaling(view: TrainingView) -> type[Scaling]:
+    """The first scaling of a view, by whether it holds measurements, counts, or flags as well."""
     if view.density >= 0.5 or view.has_negatives:
         return Standard
-    return Mixed if dictionary > Dictionary.BY_VIEW and view.mixes_flags_and_numbers else TfIdf
+    return Mixed if view.mixes_flags_and_numbers else TfIdf
 
 
 def plain_scaling(view: TrainingView, scale: str | None, formula: Kernel) -> type[Scaling]:
@@ -73,52 +90,76 @@ def plain_scaling(view: TrainingView, scale: str | None, formula: Kernel) -> typ
 def automatic_choices(
     view: TrainingView, scale: str | None, dictionary: Dictionary
 ) -> list[Choice]:
-    first = (
-        natural_scaling(view, dictionary) if scale == "auto" else plain_scaling(view, scale, RBF())
-    )
+    """The kernels that a dictionary offers a view."""
+    first = plain_scaling(view, scale, RBF())
+    free = scale == "auto"  # the user left the scaling to us
     if dictionary == Dictionary.SMOOTH:
-        return [replace(c, automatic=True) for c in _smooth_choices(view, first, scale == "auto")]
-    is_narrow, scalings = view.width < _WIDEST_FOR_LAPLACIAN, [first]
-    if scale == "auto" and first is Standard:
-        scalings += [Root, Quantile] if view.density >= 0.5 else [Root]
-    elif scale == "auto" and first is Mixed and is_narrow:
-        scalings += [Steps]
-    choices = []
-    for scaling in scalings:
-        choices += [Choice(scaling, RBF(), sharpness) for sharpness in (0.25, 1, 4)]
-        choices += [Choice(scaling, Laplacian())] * is_narrow
-    if Quantile in scalings and view.width >= _NARROWEST_FOR_PROFILE:
-        choices += [Choice(Profile, RBF(), sharpness) for sharpness in (0.25, 2)]
-    if dictionary == Dictionary.FULL:
-        choices += _further_choices(view, scalings, scale == "auto")
+        choices = _smooth_choices(view, first, free)
+    else:
+        scalings = _scalings(view, first) if free else [first]
+        choices = _basic_choices(view, scalings)
+        if dictionary == Dictionary.FULL:
+            choices += _further_choices(view, scalings, free)
     return [replace(choice, automatic=True) for choice in choices]
 
 
+def _scalings(view: TrainingView, first: type[Scaling]) -> list[type[Scaling]]:
+    if first is Standard and view.density >= 0.5:
+        return [Standard, Root, Quantile]
+    if first is Standard:
+        return [Standard, Root]
+    if first is Mixed and view.width < _WIDEST_FOR_LAPLACIAN:
+        return [Mixed, Steps]
+    return [first]
+
+
+def _basic_choices(view: TrainingView, scalings: list[type[Scaling]]) -> list[Choice]:
+    """Kernels of the distance between rows, under each scaling."""
+    choices = []
+    for scaling in scalings:
+        choices += [Choice(scaling, RBF(), sharpness) for sharpness in (0.25, 1, 4)]
+        if view.width < _WIDEST_FOR_LAPLACIAN:
+            choices.append(Choice(scaling, Laplacian()))
+    if Quantile in scalings and view.width >= _NARROWEST_FOR_PROFILE:
+        choices += [Choice(Profile, RBF(), sharpness) for sharpness in (0.25, 2)]
+    return choices
+
+
 def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bool) -> list[Choice]:
-    """`free` says that the user left the scaling to us."""
-    first, choices = scalings[0], []
-    if first is not TfIdf and view.width < _NARROWEST_FOR_SCREENING:
+    """What the full dictionary adds: kernels for trends, sets, sums of columns and wide views."""
+    first = scalings[0]
+    has_counts = first is TfIdf
+    is_wide = view.width >= _NARROWEST_FOR_SCREENING
+    choices = []
+    if not has_counts and not is_wide:
         choices.append(Choice(Clipped if free else first, Linear()))
-    if free and (first is TfIdf or view.flags.all()):
+
+    if free and (has_counts or view.flags.all()):
         choices.append(Choice(Root, Tanimoto()))
-        choices += [Choice(Root, Linear())] * (first is TfIdf and view.width < _WIDEST_FOR_ADDITIVE)
+        if has_counts and view.width < _WIDEST_FOR_ADDITIVE:
+            choices.append(Choice(Root, Linear()))
     elif free and view.width < _WIDEST_FOR_ADDITIVE:
         ranks = Steps if Steps in scalings or view.has_ties else Quantile
-        choices += [Choice(ranks, Laplacian())] * (ranks not in scalings)
+        if ranks not in scalings:
+            choices.append(Choice(ranks, Laplacian()))
         choices.append(Choice(ranks, Laplacian(), _ADDITIVE))
-    if (
-        free
-        and first is Standard
-        and view.width >= _NARROWEST_FOR_SCREENING
-        and not view.flags.all()
-    ):
+
+    if is_wide and free and first is Standard and not view.flags.all():
         # So many columns often share a unit, as an embedding's do, and then their spreads count.
         choices += [Choice(Scaling, RBF(), sharpness) for sharpness in (0.25, 2)]
-    if view.width >= _NARROWEST_FOR_SCREENING:
-        scaling = first if not free else Root if first is TfIdf else Clipped
-        formulas = [Linear(), RBF(), *[Laplacian()] * (not view.is_scaled)]  # too slow on text
-        choices += [Choice(scaling, formula, screened=True) for formula in formulas]
+    if is_wide:
+        choices += _screened_choices(view, first, free)
     return choices
+
+
+def _screened_choices(view: TrainingView, first: type[Scaling], free: bool) -> list[Choice]:
+    scaling = first
+    if free:
+        scaling = Root if first is TfIdf else Clipped
+    formulas: list[Kernel] = [Linear(), RBF()]
+    if not view.is_scaled:  # as text is, on which the Laplacian is too slow
+        formulas.append(Laplacian())
+    return [Choice(scaling, formula, screened=True) for formula in formulas]
 
 
 def _smooth_choices(view: TrainingView, first: type[Scaling], free: bool) -> list[Choice]:
@@ -133,14 +174,18 @@ def products_across_views(
     choices: list[list[Choice]], views: list[TrainingView]
 ) -> list[list[int]]:
     """For a few views, the product of a plain RBF from each pair: how the two act together."""
-    flat = [(view, choice) for view, chosen in enumerate(choices) for choice in chosen]
-    plain = {
-        views[view].name: k
-        for k, (view, choice) in reversed(list(enumerate(flat)))
-        if choice.automatic
-        and type(choice.formula) is RBF
-        and choice.sharpness == 1
-        and not (choice.screened or views[view].uses_labels)
-    }
-    few = len(plain) <= _MOST_VIEWS_FOR_PRODUCTS
-    return [[plain[a], plain[b]] for a, b in combinations(sorted(plain), 2) if few]
+    plain: dict[str, int] = {}  # the position of each view's first plain RBF
+    position = 0
+    for view, chosen in zip(views, choices, strict=True):
+        for choice in chosen:
+            if _is_plain_rbf(choice) and not view.uses_labels:
+                plain.setdefault(view.name, position)
+            position += 1
+    if len(plain) > _MOST_VIEWS_FOR_PRODUCTS:
+        return []
+    return [[plain[first], plain[second]] for first, second in combinations(sorted(plain), 2)]
+
+
+def _is_plain_rbf(choice: Choice) -> bool:
+    is_rbf = type(choice.formula) is RBF
+    return is_rbf and choice.automatic and choice.sharpness == 1 and not choice.screened

@@ -1,5 +1,6 @@
 """What a fit learned, as plain data apart from the estimator."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -10,9 +11,9 @@ from kernelweave._arrays import Array
 from kernelweave._checks import listing, warn
 from kernelweave._data.layout import Layout, refuse_empty_rows
 from kernelweave._data.sample import Sample
-from kernelweave._kernels.members import KernelList
+from kernelweave._kernels.base_kernels import KernelList
 from kernelweave._model.drift import Ranges
-from kernelweave._model.expansion import Expansion
+from kernelweave._model.stream import Stream
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.stage import Transforms
@@ -22,12 +23,12 @@ class Predictor(Protocol):
     """A function of transformed rows."""
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
-        """(n_rows, n_tasks)."""
+        """The score of each row in each task, as (n_rows, n_tasks)."""
 
     def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
-        """(n_rows, n_views, n_tasks), which add up to the scores less `intercept_`."""
+        """Each view's part of the scores less `intercept_`, as (n_rows, n_views, n_tasks)."""
 
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> Mapping[str, object]:
         """The estimator's fitted attributes that describe it."""
 
 
@@ -45,7 +46,7 @@ class FitRecord:
     n_rows: int
     mass: float
     rank: int | None = None
-    chosen: dict[str, Any] = field(default_factory=dict)
+    chosen: dict[str, float | dict[str, float]] = field(default_factory=dict)
     support: Array = field(default_factory=lambda: np.arange(0))
     dual_coef: Array = field(default_factory=lambda: np.zeros((0, 0)))
     objective: float = 0.0
@@ -57,14 +58,15 @@ class FitRecord:
     def of(
         cls, kernels: KernelList, weights: Array, n_views: int, n_rows: int, mass: float
     ) -> Self:
-        """`weights` is (n_kernels,), or has a row for each task."""
+        """The record of these weights, which are (n_kernels,) or have a row for each task."""
         by_view = np.atleast_2d(weights) @ kernels.view_shares(n_views)
         shares = (by_view / by_view.sum(axis=1, keepdims=True)).mean(axis=0)
         return cls(kernels.names, weights, shares.tolist(), n_rows, mass)
 
     def listing(self, offered: list[str]) -> Self:
-        """With a weight of 0 for each offered kernel that was left out, so that the list of weights
-        is as long whatever the labels.
+        """The record with a weight of 0 for each offered kernel that screening left out.
+
+        That keeps the list of weights as long whatever the labels.
         """
         names = list(dict.fromkeys(offered + self.kernel_names))
         weights = np.zeros((*self.kernel_weights.shape[:-1], len(names)))
@@ -74,7 +76,7 @@ class FitRecord:
 
 @dataclass
 class Model:
-    """Rows pass through `layout`, `transforms`, `predictor` and `outcome`, in that order.
+    """A fitted model. Rows pass through `layout`, `transforms`, `predictor` and `outcome`.
 
     `always_present` marks the tables that every training row had. `stream` is the state that
     `partial_fit` goes on from. `ranges` is None in the files of earlier releases.
@@ -86,66 +88,72 @@ class Model:
     predictor: Predictor
     always_present: Array
     record: FitRecord
-    stream: Any = None
+    stream: Stream | None = None
     ranges: Ranges | None = None
 
-    @property
-    def takes_batches(self) -> bool:
-        """Whether a batch can add to it: it must have landmarks, and one mix of kernels."""
-        predictor = self.predictor
-        if self.record.rank is None or not isinstance(predictor, Expansion):
-            return False
-        return predictor.basis is not None and len(predictor.weights) == 1
-
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         """The estimator's public fitted attributes."""
-        layout, record = self.layout, self.record
-        found = {
-            "n_features_in": layout.width,
-            "kernel_names": list(record.kernel_names),
-            "weights": record.kernel_weights.copy(),
-            "view_weights": dict(zip(layout.names, record.view_weights, strict=True)),
-            "rank": record.rank,
-            **record.chosen,
+        layout = self.layout
+        record = self.record
+        found: dict[str, object] = {
+            "n_features_in_": layout.width,
+            "kernel_names_": list(record.kernel_names),
+            "weights_": record.kernel_weights.copy(),
+            "view_weights_": dict(zip(layout.names, record.view_weights, strict=True)),
+            "rank_": record.rank,
         }
+        found |= {f"{name}_": value for name, value in record.chosen.items()}
         if layout.column_names is not None and layout.textual:
-            found["feature_names_in"] = np.array(layout.column_names, dtype=object)
+            found["feature_names_in_"] = np.array(layout.column_names, dtype=object)
         if record.steps is not None:
-            found |= {"support": record.support, "dual_coef": record.dual_coef}
-            found |= {"objective": record.objective, "duality_gap": record.gap}
-            found |= {"n_iter": record.steps, "converged": record.converged}
-        found = {f"{name}_": value for name, value in found.items()}
-        for name, values in self.predictor.attributes().items():
-            found[name] = self.outcome.offset(values) if "intercept" in name else values
-        return found | self.outcome.attributes()
+            found |= {
+                "support_": record.support,
+                "dual_coef_": record.dual_coef,
+                "objective_": record.objective,
+                "duality_gap_": record.gap,
+                "n_iter_": record.steps,
+                "converged_": record.converged,
+            }
+        for name, value in self.predictor.attributes().items():
+            found[name] = self.outcome.offset(np.asarray(value)) if "intercept" in name else value
+        found.update(self.outcome.attributes())
+        return found
 
     def read(self, X: Any, reader: str, view: str | None, allow_absent: bool) -> Sample:
         """New rows, cut into views; with `view`, as if they had that one alone."""
         layout = self.layout
-        if view is not None:
-            position = layout.index(view)
-            sample = layout.read(X, reader, position, allow_absent)
-            sample = sample.only(np.flatnonzero(layout.table_views() == position))
-            refuse_empty_rows(sample.present, None, f"View {view!r}")
+        if view is None:
+            sample = layout.read(X, reader, None, allow_absent)
+            if not (sample.is_plain_row or sample.present[self.always_present].all()):
+                self._warn_of_missing_views(sample)
             return sample
-        sample = layout.read(X, reader, None, allow_absent)
-        if not (sample.is_plain_row or sample.present[self.always_present].all()):
-            n_lacking = (~sample.present).sum(axis=1) * self.always_present
-            counts = zip(layout.table_views(), n_lacking, strict=True)
-            lacking = {layout.names[view]: count for view, count in counts if count}
-            listed = (f"{name!r} in {n} of {len(sample)} rows" for name, n in lacking.items())
-            warn(
-                f"Views that every training row had are missing: {', '.join(listed)}. The other "
-                "views decide these rows, whose scores and probabilities are less reliable."
-            )
+        position = layout.index(view)
+        sample = layout.read(X, reader, position, allow_absent)
+        sample = sample.only(np.flatnonzero(layout.table_views() == position))
+        refuse_empty_rows(sample.present, None, f"View {view!r}")
         return sample
 
+    def _warn_of_missing_views(self, sample: Sample) -> None:
+        counts = {}
+        for table, view in enumerate(self.layout.table_views()):
+            if self.always_present[table] and not sample.present[table].all():
+                counts[self.layout.names[view]] = np.count_nonzero(~sample.present[table])
+        listed = [f"{name!r} in {count} of {len(sample)} rows" for name, count in counts.items()]
+        warn(
+            f"Views that every training row had are missing: {', '.join(listed)}. The other "
+            "views decide these rows, whose scores and probabilities are less reliable."
+        )
+
     def warn_of_drift(self, sample: Sample) -> None:
+        """Warn if new rows look unlike the training rows, as in another unit."""
         faults = {} if self.ranges is None else self.ranges.faults(sample)
-        if views := [self.layout.names[view] for view in faults]:
-            others = f" The same may hold of {listing(views[1:])}." * (len(views) > 1)
-            fault = next(iter(faults.values()))
-            warn(f"View {views[0]!r} {fault}. The predictions may be wrong.{others}")
+        if not faults:
+            return
+        first, *others = (self.layout.names[view] for view in faults)
+        message = f"View {first!r} {next(iter(faults.values()))}. The predictions may be wrong."
+        if others:
+            message += f" The same may hold of {listing(others)}."
+        warn(message)
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
         with resources:

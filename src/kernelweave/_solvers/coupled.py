@@ -14,7 +14,7 @@ from kernelweave._solvers.base import (
     Task,
 )
 from kernelweave._solvers.couplings import CoupledDual, Coupling, view_terms
-from kernelweave._solvers.cycles import CoupledPoint, CycleSolver
+from kernelweave._solvers.cycles import CoupledIterate, CycleSolver
 
 
 class CoupledSolver(ExactSolver):
@@ -84,7 +84,7 @@ class CoupledSolver(ExactSolver):
 
 
 def _objective_and_gap(
-    coupling: Coupling, dual: CoupledDual, task: Task, present: Array, point: CoupledPoint
+    coupling: Coupling, dual: CoupledDual, task: Task, present: Array, point: CoupledIterate
 ) -> tuple[float, float]:
     """The dual objective, and the primal's excess over it."""
     half_norm = (point.coef * point.fitted).sum() / 2

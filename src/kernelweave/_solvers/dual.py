@@ -24,7 +24,7 @@ from kernelweave._solvers.cholesky import solve_by_cholesky
 from kernelweave._solvers.conjugate_gradients import RidgeSolver
 from kernelweave._solvers.losses import Dual, Loss
 from kernelweave._solvers.newton_system import NewtonSystem
-from kernelweave._solvers.pairs import Point, solve_pairs
+from kernelweave._solvers.pairs import DualIterate, solve_pairs
 
 Result = TypeVar("Result")
 
@@ -114,7 +114,7 @@ class DualSolver(ExactSolver):
 
     def _solve_ridge(
         self, weights: Array, loss: Loss, start: Array | None, tol: float
-    ) -> dict[int, Point]:
+    ) -> dict[int, DualIterate]:
         """Solve the tasks of a quadratic loss that have no use for a `NewtonSystem`.
 
         Those are the ones too large for it, those on some of the rows, and large ones with a start.
@@ -126,7 +126,7 @@ class DualSolver(ExactSolver):
         def mix_of(batch: list[int]) -> Array:
             return weights[batch[0] % len(weights)]
 
-        def solve_directly(batch: list[int]) -> list[Point]:
+        def solve_directly(batch: list[int]) -> list[DualIterate]:
             rows = self.tasks[batch[0]].rows
             assert rows is not None
             return solve_by_cholesky(gram.combine(mix_of(batch)), rows, self._duals(batch, loss))
@@ -138,7 +138,7 @@ class DualSolver(ExactSolver):
         for batch in iterated:
             found.append(self._iterate_ridge(batch, mix_of(batch), loss, start, tol))
 
-        by_task: dict[int, Point] = {}
+        by_task: dict[int, DualIterate] = {}
         for batch, points in zip(direct + iterated, found, strict=True):
             by_task.update(zip(batch, points, strict=False))  # a failed factorisation gives none
         return by_task
@@ -168,7 +168,7 @@ class DualSolver(ExactSolver):
 
     def _iterate_ridge(
         self, batch: list[int], mix: Array, loss: Loss, start: Array | None, tol: float
-    ) -> list[Point]:
+    ) -> list[DualIterate]:
         """Solve a batch of tasks by conjugate gradients."""
         gram = self.gram
         task = self.tasks[batch[0]]
@@ -321,7 +321,7 @@ def _spans(matrix: Matrix, system: NewtonSystem | None, a: Array) -> Array:
     return by_row
 
 
-def _objective_and_gap(loss: Loss, dual: Dual, task: Task, point: Point) -> tuple[float, float]:
+def _objective_and_gap(loss: Loss, dual: Dual, task: Task, point: DualIterate) -> tuple[float, float]:
     """The dual objective, and the primal's excess over it."""
     fitted = dual.target - point.residual
     half_norm = point.a @ fitted / 2

@@ -12,14 +12,14 @@ from sklearn.base import BaseEstimator
 from kernelweave._arrays import Array
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.formulas import Linear
-from kernelweave._solvers.cox import CoxMachine
+from kernelweave._solvers.base import ExactSolver
+from kernelweave._solvers.dual import DualSolver
 from kernelweave._solvers.losses import SquaredHinge
-from kernelweave._solvers.machine import Machine, MarginMachine
 from kernelweave._solvers.pairs import step_limit
 
 
 class Optimum:
-    """The model that is best at fixed kernel weights.
+    """A solver's solution at fixed kernel weights, as `Problem.solve` shows it to a weighting.
 
     Attributes
     ----------
@@ -32,24 +32,30 @@ class Optimum:
     """
 
     def __init__(
-        self, machine: Machine, weights: Array, strength: float, start: Array | None, tol: float
+        self, solver: ExactSolver, weights: Array, strength: float, start: Array | None, tol: float
     ) -> None:
-        assert isinstance(machine, MarginMachine)
-        machine.gram.keep()
-        self.weights, self._machine, self._strength = np.array(weights, float), machine, strength
-        self._fit = fit = machine.fit(self.weights[None], strength, start, tol)
-        self.coef, self.objective, self.gap = fit.coef, fit.objective, max(fit.gap, 0.0)
-        self.converged = fit.converged
-        self.stalled = not fit.converged and fit.steps >= step_limit(None, len(machine.gram))
+        self.weights = np.array(weights, float)
+        self._solver = solver
+        self._strength = strength
+        solver.gram.keep()
+        self._solution = solver.fit(self.weights[None], strength, start, tol)
+
+        convergence = self._solution.convergence
+        self.coef = self._solution.coef
+        self.objective = convergence.objective
+        self.gap = max(convergence.gap, 0.0)
+        self.converged = convergence.converged
+        is_past_any_need = convergence.steps >= step_limit(None, len(solver.gram))
+        self.stalled = not convergence.converged and is_past_any_need
 
     @cached_property
     def squares(self) -> Array:
         """a'K_k a for each kernel, summed over tasks. The gradient of J is −½ of this."""
-        return np.maximum(self._machine.gram.quadratic(self.coef), 0)
+        return np.maximum(self._solver.gram.quadratic(self.coef), 0)
 
     def curvature(self, kernels: Array) -> Array | None:
         """The Hessian of J among these kernels; None if there are too many rows for one."""
-        return self._machine.hessian(self._fit, self._strength, kernels)
+        return self._solver.hessian(self._solution, self._strength, kernels)
 
 
 @dataclass
@@ -106,7 +112,7 @@ class Problem:
     held_out_score: Callable[[Array], float]
     folds: Callable[[], list[tuple[Array, Gram]]]
     n_training_rows: int
-    _machine: Machine
+    _solver: ExactSolver
     _strength: float
     _coef: Array | None
 
@@ -132,12 +138,12 @@ class Problem:
         ``gram.keep()``
             Stores the kernels if the budget allows, which speeds up many mixes of them.
         """
-        return self._machine.gram
+        return self._solver.gram
 
     @property
     def tol(self) -> float:
         """The estimator's tolerance."""
-        return self._machine.tol
+        return self._solver.tol
 
     @property
     def kernel_names(self) -> list[str]:
@@ -148,7 +154,7 @@ class Problem:
     def view_shares(self) -> Array:
         """An (n_kernels, n_views) array of each kernel's views, in parts that sum to 1."""
         kernels = self.gram.kernels
-        return kernels.view_shares(1 + max(channel.view for channel in kernels.channels))
+        return kernels.view_shares(1 + max(one.view for one in kernels.representations))
 
     @property
     def present(self) -> Array:
@@ -159,7 +165,8 @@ class Problem:
     def widths(self) -> Array:
         """The number of columns that each base kernel compares; infinity if it is precomputed."""
         kernels = self.gram.kernels
-        means = [kernels.channels[member.channel].column_means for member in kernels.members]
+        compared = [kernels.representations[base.representation] for base in kernels.base_kernels]
+        means = [representation.column_means for representation in compared]
         return np.array([np.inf if one is None else len(one) for one in means])
 
     @property
@@ -178,7 +185,7 @@ class Problem:
     @property
     def cost_groups(self) -> list[list[int]]:
         """Base kernels that share their distances, and so cost together about what one does."""
-        return [group.members for group in self.gram.kernels.groups]
+        return [group.positions for group in self.gram.kernels.groups]
 
     @property
     def uses_labels(self) -> Array:
@@ -189,20 +196,21 @@ class Problem:
     def is_linear(self) -> Array:
         """A mask of the linear kernels."""
         kernels = self.gram.kernels
-        bases = [isinstance(member.formula, Linear) for member in kernels.members]
+        bases = [isinstance(base.formula, Linear) for base in kernels.base_kernels]
         return np.array(bases + [False] * len(kernels.products))
 
     @property
     def varying(self) -> Array:
         """A mask of the kernels that tell any two rows apart; all of them, if none does."""
-        gram, kernels = self.gram, self.gram.kernels
+        gram = self.gram
+        kernels = gram.kernels
         if kernels.centred:
             varying = np.array([kernels.factors[part].all() for part in kernels.parts])
         else:
             sums = gram.times(np.random.default_rng(0).uniform(1, 2, (len(gram), 1)))[:, :, 0]
             rounding = 30 * np.finfo(gram.dtype).eps * np.abs(sums).max(axis=1)
             varying = np.ptp(sums, axis=1) > rounding
-        return varying | (not varying.any())
+        return varying if varying.any() else np.ones_like(varying)
 
     def solve(self, weights: Array, tol: float = np.inf) -> Optimum:
         """Fit the model at given kernel weights.
@@ -232,7 +240,7 @@ class Problem:
                 Whether the solver met its tolerance, and whether it gave up after as many steps as
                 any solvable problem takes.
         """
-        optimum = Optimum(self._machine, weights, self._strength, self._coef, tol)
+        optimum = Optimum(self._solver, weights, self._strength, self._coef, tol)
         self._coef = optimum.coef
         return optimum
 
@@ -251,9 +259,9 @@ class Problem:
         optimum : object
             The best model at these weights, as from `solve`.
         """
-        model = self._machine
-        machine = MarginMachine(model.gram, model.tasks, SquaredHinge, model.tol, model.limit)
-        return Optimum(machine, weights, C, None, np.inf)
+        own = self._solver
+        svm = DualSolver(own.gram, own.tasks, SquaredHinge(), tol=own.tol, max_iter=own.limit)
+        return Optimum(svm, weights, strength=C, start=None, tol=np.inf)
 
     def working_response(self, variances: Array) -> tuple[Array, Array]:
         """For survival, find the least squares problem that matches the loss at its optimum.
@@ -270,11 +278,9 @@ class Problem:
         row_weights : ndarray
             Each row's weight in it.
         """
-        machine = self._machine
-        assert isinstance(machine, CoxMachine)
-        fit = machine.fit(variances[None], 1.0, self._coef)
-        self._coef = fit.coef
-        return machine.working_response(fit)
+        solution = self._solver.fit(variances[None], 1.0, self._coef)
+        self._coef = solution.coef
+        return self._solver.working_response(solution)
 
     def reserve(self, n_bytes: int) -> object:
         """Count some memory against the estimator's `max_memory`.
@@ -445,6 +451,6 @@ class Weighting(BaseEstimator):
 
 
 def summing_to_one(weights: Array) -> Array:
-    """Rescaled so that c keeps its meaning; uniform if no kernel earned any weight."""
+    """The weights with a sum of 1, so that c keeps its meaning; uniform if all are zero."""
     total = weights.sum()
     return weights / total if total > 0 else np.full(len(weights), 1 / len(weights))

@@ -22,7 +22,7 @@ from kernelweave._model.stream import Stream
 from kernelweave._outcomes.outcome import HeldOut, Targets
 from kernelweave._solvers import table
 from kernelweave.weights._base import LearnedWeights, Weighting
-from kernelweave.weights._fixed import Uniform
+from kernelweave.weights._fixed import Fixed, Uniform
 
 # By what factor the stream grows before the model is made anew, or its weights are learned again.
 _GROWTH = 1.5
@@ -59,7 +59,7 @@ class BatchMethod:
         if not can_tune(pool.rows):
             strengths = route.path.strengths
             learner.path = RegularisationPath([strengths[len(strengths) // 2]])
-            if not weighting.is_fixed:
+            if not isinstance(weighting, Fixed):
                 learner.weighting = Uniform()
         return learner
 
@@ -108,9 +108,10 @@ class Continuation:
 
     def _can_reweigh(self, weighting: Weighting) -> bool:
         rows = self._pool.rows
-        has_choice = self._mixes.size > 1 and not weighting.is_fixed and self._route.planes is None
+        if isinstance(weighting, Fixed) or self._mixes.size == 1 or self._route.planes is not None:
+            return False
         has_every_view = bool(rows.sample.present.any(axis=1).all())
-        return has_choice and has_every_view and can_tune(rows)
+        return has_every_view and can_tune(rows)
 
     def weigh(self) -> LearnedWeights:
         """Go halfway to the reservoir's own weights, which are as noisy as the earlier ones."""

@@ -2,10 +2,6 @@
 
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.records import NUMBER
-from kernelweave._fit.low_rank.descent import Descent
-from kernelweave._fit.low_rank.features import Features
-from kernelweave._fit.low_rank.reservoir import Reservoir
-from kernelweave._fit.low_rank.stream import Stream
 from kernelweave._io.schema.checks import (
     FLAG,
     TEXT,
@@ -24,18 +20,26 @@ from kernelweave._io.schema.predictors import BASIS, PREDICTOR, SAMPLE, basis_si
 from kernelweave._io.schema.tables import ENCODING, check_layout, encoders_fit
 from kernelweave._model.cluster_map import ClusterMap
 from kernelweave._model.drift import Range, Ranges
+from kernelweave._model.features import Features
 from kernelweave._model.model import FitRecord, Model
+from kernelweave._model.stream import Descent, Reservoir, Stream
 from kernelweave._outcomes.clusters import Clusters
 from kernelweave._transforms.stage import Transforms
 
 
 def _model_sizes(model: Model, _: Sizes) -> Sizes:
-    check_layout(layout := model.layout, n_tables := len(model.always_present))
-    sizes = {"t": n_tables, "v": len(layout.names), "s": model.outcome.n_tasks}
+    layout = model.layout
+    n_tables = len(model.always_present)
+    check_layout(layout, n_tables)
     steps = zip(layout.table_widths(), model.transforms.steps, strict=True)
-    widths = [width if step is None else step.width for width, step in steps]
-    tables = {"widths": widths, "views": layout.table_views()}
-    return sizes | tables | {"precomputed": isinstance(layout, KernelLayout)}
+    return {
+        "t": n_tables,
+        "v": len(layout.names),
+        "s": model.outcome.n_tasks,
+        "widths": [width if step is None else step.width for width, step in steps],
+        "views": layout.table_views(),
+        "precomputed": isinstance(layout, KernelLayout),
+    }
 
 
 _CHOSEN = {"c", "C", "alpha", "delta", "rho"}
