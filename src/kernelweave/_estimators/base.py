@@ -22,10 +22,10 @@ from kernelweave._data.frames import is_lazy
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import learn_layout
 from kernelweave._data.sample import Sample
-from kernelweave._estimators.parameters import nested_params, with_param
-from kernelweave._fit.driver import fit_model
-from kernelweave._fit.plan import Method, Plan
-from kernelweave._fit.routes import refuse_lazy
+from kernelweave._estimators.parameters import is_auto, nested_params, with_param
+from kernelweave._data.join import is_tables
+from kernelweave._fit.driver import Method, SomeRoute, Tuned, fit_model
+from kernelweave._fit.request import Request, refuse_lazy
 from kernelweave._kernels.specification import is_precomputed
 from kernelweave._model.model import Model
 from kernelweave._outcomes.classes import Classes
@@ -35,32 +35,36 @@ from kernelweave._outcomes.outcome import Outcome
 from kernelweave._outcomes.survival import Survival
 from kernelweave._runtime.devices import MissingDeviceError
 from kernelweave._runtime.resources import Resources
+from kernelweave._runtime.sizes import Rank
 
 _BY_VIEW = ("kernels", "transforms")
+_FLAGS = ("calibrate", "per_class_weights", "warm_start", "allow_absent_columns")
 
 
 # A dataclass writes the constructor that only stores, and lets each subclass add its parameters.
 @dataclass(eq=False, repr=False)
 class Estimator(BaseEstimator):
-    """A subclass lists its own parameters, and turns them into a `Method`."""
+    """The base of the estimators. A subclass adds parameters, and turns them into a `Method`."""
 
     views: Mapping[str, Any] | None = None
     _: KW_ONLY
     transforms: Any = None
     scale: Any = "auto"
     allow_absent_columns: bool = False
-    rank: Any = "auto"
-    max_memory: Any = "auto"
+    rank: Rank = "auto"
+    max_memory: int | float | str = "auto"
     device: str = "cpu"
     n_jobs: int | None = -1
     verbose: int = 0
-    random_state: Any = 0
+    random_state: int | np.random.RandomState | None = 0
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012, scikit-learn reads it by name
 
     def __sklearn_tags__(self) -> Tags:
-        tags, precomputed = super().__sklearn_tags__(), has_precomputed_kernels(self)
-        tags.input_tags.sparse = tags.input_tags.allow_nan = not precomputed
+        tags = super().__sklearn_tags__()
+        precomputed = has_precomputed_kernels(self)
+        tags.input_tags.sparse = not precomputed
+        tags.input_tags.allow_nan = not precomputed
         tags.input_tags.pairwise = precomputed
         return tags
 
@@ -82,8 +86,8 @@ class Estimator(BaseEstimator):
             The value of each parameter, by name.
         """
         params = super().get_params(deep)
-        for name in _BY_VIEW if deep else ():
-            if isinstance(params.get(name), Mapping | list | tuple):
+        for name in _BY_VIEW:
+            if deep and isinstance(params.get(name), Mapping | list | tuple):
                 params |= nested_params(name, params[name])
         return params
 
@@ -106,42 +110,62 @@ class Estimator(BaseEstimator):
         super().set_params(**params)
         for key in sorted(nested, key=len):
             name, *path = key.split("__")
-            value, views = getattr(self, name), self.views or ()
+            value = getattr(self, name)
+            views = self.views or ()
             if not isinstance(value, Mapping) and path[0] in views:
                 value = dict.fromkeys(views, value)
             setattr(self, name, with_param(value, path, nested[key], key))
         return self
 
-    def _method(self) -> Method:
-        raise NotImplementedError
-
     def _fit(
         self,
+        method: Method[SomeRoute, Tuned],
         outcome: Outcome,
         X: Any,
-        y: Any,
-        sample_weight: Any,
-        groups: Any,
-        batches: bool = False,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        in_batches: bool = False,
     ) -> Self:
+        """Fit the method, and take its model. If that fails, any earlier model stays."""
         name = type(self).__name__
         if y is None and outcome.offers:
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        if not (self.rank is None or (isinstance(self.rank, str) and self.rank == "auto")):
-            check_number("rank", self.rank, at_least=1, whole=True)
-        for flag in ("calibrate", "per_class_weights", "warm_start", "allow_absent_columns"):
-            if not isinstance(value := getattr(self, flag, True), bool | np.bool_):
-                raise ValueError(f"{flag} must be True or False, not {value!r}.")
-        seed = self.random_state
-        if not (isinstance(seed, int | np.integer) and seed >= 0):
-            seed = check_random_state(seed).randint(2**31)
-        data = self.views, has_precomputed_kernels(self), self.transforms, self.scale
-        calibrate = bool(getattr(self, "calibrate", False))
-        plan = Plan(name, self._method(), outcome, *data, self.rank, calibrate, int(seed))
-        resources = Resources(self.n_jobs, self.max_memory, self.verbose, self.device, is_lazy(X))
+        self._check_shared_parameters()
+        on_cluster = is_lazy(X)
+        request = Request(
+            name=name,
+            outcome=outcome,
+            views=self.views,
+            finds_views=self.views is None and not is_tables(X),
+            precomputed=has_precomputed_kernels(self),
+            transforms=self.transforms,
+            scale=self.scale,
+            rank=self.rank,
+            calibrate=bool(getattr(self, "calibrate", False)),
+            seed=self._seed(),
+            resources=Resources(
+                self.n_jobs, self.max_memory, self.verbose, self.device, on_cluster
+            ),
+            on_cluster=on_cluster,
+            in_batches=in_batches,
+            earlier=getattr(self, "_model", None),
+        )
         by_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
-        earlier = getattr(self, "_model", None)
-        return with_model(self, fit_model(plan, X, by_row, resources, earlier, batches)[0])
+        return with_model(self, fit_model(method, request, X, by_row))
+
+    def _check_shared_parameters(self) -> None:
+        if self.rank is not None and not is_auto(self.rank):
+            check_number("rank", self.rank, at_least=1, whole=True)
+        for flag in _FLAGS:
+            value = getattr(self, flag, True)
+            if not isinstance(value, bool | np.bool_):
+                raise ValueError(f"{flag} must be True or False, not {value!r}.")
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
 
     def _scores(self, X: Any, view: str | None = None) -> Array:
         sample = read_rows(self, X, view)
@@ -153,7 +177,8 @@ class Estimator(BaseEstimator):
 Fitted = TypeVar("Fitted", bound=Estimator)
 
 
-def fitted_model(estimator: Any) -> Model:
+def fitted_model(estimator: BaseEstimator) -> Model:
+    """The estimator's model, which it must have been fitted to have."""
     if not hasattr(estimator, "_model"):
         raise NotFittedError(f"This {type(estimator).__name__} is not fitted yet; call fit first.")
     return estimator._model
@@ -161,19 +186,22 @@ def fitted_model(estimator: Any) -> Model:
 
 def with_model(estimator: Fitted, model: Model) -> Fitted:
     """Give the estimator this model, and the public attributes that describe it."""
-    state: Any = vars(estimator)
+    state = vars(estimator)
     state.pop("feature_names_in_", None)
     state["_model"] = model
     state.update(fitted_attributes(estimator))
     return estimator
 
 
-def fitted_attributes(estimator: Any) -> dict[str, Any]:
+def fitted_attributes(estimator: BaseEstimator) -> dict[str, object]:
+    """The public attributes that describe the estimator's model, by name."""
     found = fitted_model(estimator).attributes()
-    return found | {"offset_": -found["intercept_"]} if is_outlier_detector(estimator) else found
+    if is_outlier_detector(estimator):
+        found["offset_"] = -np.asarray(found["intercept_"])
+    return found
 
 
-def outcome_for(estimator: Any) -> Outcome:
+def outcome_for(estimator: BaseEstimator) -> Outcome:
     """What the estimator predicts, before it has seen any labels."""
     if hasattr(estimator, "predict_survival_function"):
         return Survival()
@@ -184,17 +212,18 @@ def outcome_for(estimator: Any) -> Outcome:
     return Numbers() if is_regressor(estimator) else Outcome()
 
 
-def has_precomputed_kernels(estimator: Any) -> bool:
+def has_precomputed_kernels(estimator: BaseEstimator) -> bool:
     return is_precomputed(getattr(estimator, "kernels", None))
 
 
-def layout_for(estimator: Any, X: Any) -> tuple[Layout, Sample]:
+def layout_for(estimator: BaseEstimator, X: Any) -> tuple[Layout, Sample]:
     """How the estimator would cut this training data into views."""
     with resources_for(estimator) as resources:
         return learn_layout(X, estimator.views, has_precomputed_kernels(estimator), resources)
 
 
-def read_rows(estimator: Any, X: Any, view: str | None = None) -> Sample:
+def read_rows(estimator: BaseEstimator, X: Any, view: str | None = None) -> Sample:
+    """New rows, cut into the model's views, with a warning if they look unlike its own."""
     model = fitted_model(estimator)
     if is_lazy(X):
         refuse_lazy(type(estimator).__name__)
@@ -204,8 +233,8 @@ def read_rows(estimator: Any, X: Any, view: str | None = None) -> Sample:
     return sample
 
 
-def resources_for(estimator: Any) -> Resources:
-    """For work other than a fit, which can do without the estimator's device."""
+def resources_for(estimator: BaseEstimator) -> Resources:
+    """The resources for work other than a fit, which can do without the estimator's device."""
     try:
         return Resources(estimator.n_jobs, estimator.max_memory, 0, estimator.device)
     except (ImportError, MissingDeviceError):

@@ -1,9 +1,10 @@
 """Clusters from several views, without labels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.metadata_routing import UNUSED
 
@@ -11,6 +12,7 @@ from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.docstrings import MIXTURE, PREDICTING, SETTINGS, documented
+from kernelweave._estimators.parameters import as_list, is_auto
 from kernelweave._fit.clustering.method import ClusteringMethod
 from kernelweave._outcomes.clusters import Clusters
 
@@ -83,20 +85,21 @@ class MKLClustering(ClusterMixin, Estimator):
     (3, 0.0)
     """
 
-    n_clusters: Any = field(default="auto", kw_only=False)
+    n_clusters: str | int | Iterable[int] = field(default="auto", kw_only=False)
     weights: Any = "auto"
 
     __metadata_request__fit = {"groups": UNUSED}  # noqa: RUF012, scikit-learn reads it by name
 
     def _method(self) -> ClusteringMethod:
-        given = self.n_clusters
-        if isinstance(given, str) and given == "auto":
+        if is_auto(self.n_clusters):
             return ClusteringMethod(None, self.weights)
-        numbers = list(given) if np.ndim(given) else [given]
-        for number in numbers or [given]:
+        numbers = as_list(self.n_clusters)
+        for number in numbers or [self.n_clusters]:  # an empty list is refused as no number
             check_number("n_clusters, if not 'auto',", number, at_least=1, whole=True)
-        chosen = sorted(set(map(int, numbers))) if np.ndim(given) else int(given)
-        return ClusteringMethod(1 if chosen == [1] else chosen, self.weights)
+        choices = sorted({int(number) for number in numbers})
+        if isinstance(self.n_clusters, Integral) or choices == [1]:
+            return ClusteringMethod(choices[0], self.weights)
+        return ClusteringMethod(choices, self.weights)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the clusters.
@@ -117,7 +120,7 @@ class MKLClustering(ClusterMixin, Estimator):
         self : object
             The fitted estimator.
         """
-        return self._fit(Clusters(), X, None, sample_weight, None)
+        return self._fit(self._method(), Clusters(), X, sample_weight=sample_weight)
 
     @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None) -> Array:

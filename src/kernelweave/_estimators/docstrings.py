@@ -5,9 +5,9 @@ import re
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
-Documented = TypeVar("Documented", bound=Callable[..., Any])
+Documented = TypeVar("Documented", bound=Callable[..., object])
 
 # Parameters of constructors.
 
@@ -58,7 +58,8 @@ weights : str, Weighting, array-like or dict, default="auto"
     The weights of the kernels, or the way to learn them. "auto" learns them from the labels, and
     "uniform" makes them equal. Other ways are the objects in `kernelweave.weights` and their names,
     such as "alignment" or "simplemkl". Numbers are used as given: a list or dict has one for each
-    kernel, or one for each view, which its kernels share.
+    kernel, or one for each view, which its kernels share. A dict by `kernel_names_` still serves
+    when new data changes the kernels.
 c : "auto", float or list of float, default="auto"
     The parameter of the margin prior, which must exceed 1. A larger value fits the training rows
     more closely. From a list, the value with the best held-out loss is chosen, and values up to 1
@@ -266,8 +267,10 @@ def documented(parameters: str, *attributes: str) -> Callable[[Documented], Docu
         known = _entries(parameters) | _entries(sections["Parameters"])
         names = inspect.signature(target).parameters
         sections["Parameters"] = "\n".join(known[name] for name in names if name in known)
-        own, shared = _entries(sections["Attributes"]), _entries("".join(attributes))
-        sections["Attributes"] = "\n".join((own | shared | own).values())
+        own = _entries(sections["Attributes"])
+        shared = _entries("".join(attributes))
+        others = [entry for name, entry in shared.items() if name not in own]
+        sections["Attributes"] = "\n".join([*own.values(), *others])
 
         written = [
             f"{title}\n{'-' * len(title)}\n{text.strip()}"

@@ -1,29 +1,32 @@
 """Scores that are sums of Gaussians, each with a training row as centre and its own width."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from kernelweave._checks import check_number
 from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.docstrings import CLASSES, EMKL_SETTINGS, EMKL_SOLUTION, documented
 from kernelweave._estimators.mixins import Classifier, Regressor
-from kernelweave._estimators.parameters import read_strengths
-from kernelweave._fit.emkl.search import EMKLMethod
+from kernelweave._estimators.parameters import Strengths, as_list, is_auto, read_strengths
+from kernelweave._fit.emkl.method import EMKLMethod
 
 
-def _emkl_method(self: Any) -> EMKLMethod:
-    deltas = list(self.delta) if np.ndim(self.delta) else [self.delta]
-    for delta in deltas or [self.delta]:
+def _emkl_method(self: "EMKLClassifier | EMKLRegressor") -> EMKLMethod:
+    deltas = as_list(self.delta)
+    for delta in deltas or [self.delta]:  # an empty list is refused as not being a number
         check_number("delta", delta, at_least=0)
     rho = None
-    if not (isinstance(self.rho, str) and self.rho == "auto"):
+    if not is_auto(self.rho):
         check_number("rho", self.rho, at_least=0)
         rho = float(self.rho)
-    alphas, deltas = read_strengths("alpha", self.alpha, []), sorted(set(map(float, deltas)))
     return EMKLMethod(
-        self.bandwidth, type(self).bandwidth, alphas or None, deltas, rho, self.weights
+        bandwidth=self.bandwidth,
+        rule=type(self).bandwidth,
+        alphas=None if is_auto(self.alpha) else read_strengths("alpha", self.alpha),
+        deltas=sorted({float(delta) for delta in deltas}),
+        rho=rho,
+        weights=self.weights,
     )
 
 
@@ -63,9 +66,9 @@ class EMKLClassifier(Classifier, Estimator):
 
     weights: Any = "uniform"
     bandwidth: Any = "neighbor"
-    alpha: Any = "auto"
-    delta: Any = 0.0
-    rho: Any = "auto"
+    alpha: Strengths = "auto"
+    delta: float | Iterable[float] = 0.0
+    rho: str | float = "auto"
     class_weight: Any = None
     calibrate: bool = True
 
@@ -115,8 +118,8 @@ class EMKLRegressor(Regressor, Estimator):
     weights: Any = "uniform"
     bandwidth: Any = "auto"
     calibrate: bool = True
-    alpha: Any = "auto"
-    delta: Any = 0.0
-    rho: Any = "auto"
+    alpha: Strengths = "auto"
+    delta: float | Iterable[float] = 0.0
+    rho: str | float = "auto"
 
     _method = _emkl_method

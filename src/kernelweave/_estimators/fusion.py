@@ -1,3 +1,5 @@
+"""The combined kernel, for other estimators to use."""
+
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -70,7 +72,7 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         self : object
             The fitted transformer.
         """
-        return self._fit(outcome_of(y), X, y, sample_weight, groups)
+        return self._fit(self._method(), outcome_of(y), X, y, sample_weight, groups)
 
     @documented(PREDICTING)
     def transform(self, X: Any) -> Array:

@@ -9,58 +9,68 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._data.frames import is_lazy
 from kernelweave._data.precomputed import KernelLayout
-from kernelweave._estimators.base import fitted_model
+from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._extras import require
 from kernelweave._outcomes.numbers import Numbers
 
-Method = TypeVar("Method", bound=Callable[..., Array])
+Predict = TypeVar("Predict", bound=Callable[..., Array])
 
 
-def lazy_on_dask(method: Method) -> Method:
-    """Lets a method of X answer Dask input with a Dask array."""
+def lazy_on_dask(method: Predict) -> Predict:
+    """A decorator that lets a method of X answer Dask input with a Dask array."""
 
     @wraps(method)
-    def either(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+    def either(self: Estimator, X: Any, *args: object, **kwargs: object) -> object:
         if not is_lazy(X):
             return method(self, X, *args, **kwargs)
-        return _predictions(self).lazy_result(self, method.__name__, X, *args, **kwargs)
+        _check_can_use_dask(self)
+        from kernelweave._estimators.dask_predictions import Call, lazy_result
 
-    return cast(Method, either)
+        return lazy_result(self, Call(method.__name__, args, kwargs), X)
+
+    return cast(Predict, either)
 
 
-def _predictions(model: Any) -> Any:
-    if isinstance(fitted_model(model).layout, KernelLayout):
+def _check_can_use_dask(estimator: Estimator) -> None:
+    if isinstance(fitted_model(estimator).layout, KernelLayout):
         raise ValueError("Precomputed kernels cannot be Dask input; pass X.compute().")
     require("distributed", "dask", "Dask input")
-    from kernelweave._estimators import dask_predictions
-
-    return dask_predictions
 
 
-def lazy_accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    masses, hits = _predictions(model).summaries(model, _hits, X, y, sample_weight)
+def lazy_accuracy(classifier: Estimator, X: Any, y: Any, sample_weight: Any) -> float:
+    """The accuracy on Dask input, from sums over each partition."""
+    _check_can_use_dask(classifier)
+    from kernelweave._estimators.dask_predictions import summaries
+
+    masses, hits = summaries(classifier, _hits, X, y, sample_weight)
     return float(hits.sum() / masses.sum())
 
 
-def lazy_r2(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    found = _predictions(model).summaries(model, _squares, X, y, sample_weight)
-    masses, means, within, errors = found
+def lazy_r2(regressor: Estimator, X: Any, y: Any, sample_weight: Any) -> float:
+    """R² on Dask input, from sums over each partition."""
+    _check_can_use_dask(regressor)
+    from kernelweave._estimators.dask_predictions import summaries
+
+    masses, means, within, errors = summaries(regressor, _squares, X, y, sample_weight)
     between = masses @ (means - np.average(means, axis=0, weights=masses)) ** 2
-    spread, error = within.sum(axis=0) + between, errors.sum(axis=0)
+    spread = within.sum(axis=0) + between
+    error = errors.sum(axis=0)
     # As in scikit-learn, a constant target scores 1 if it is met exactly, and otherwise 0.
     return float(1 - np.divide(error, spread, out=np.sign(error), where=spread > 0).mean())
 
 
-def _hits(y: Any, predicted: Array, weights: Array) -> tuple:
+def _hits(y: Any, predicted: Array, weights: Array) -> list[Array | float]:
+    """The weight of all rows, and that of those predicted correctly."""
     from sklearn.metrics import accuracy_score  # slow to import, and predictions do not need it
 
-    return weights.sum(), accuracy_score(y, predicted, normalize=False, sample_weight=weights)
+    return [weights.sum(), accuracy_score(y, predicted, normalize=False, sample_weight=weights)]
 
 
-def _squares(y: Any, predicted: Array, weights: Array) -> tuple:
-    y = Numbers().read(y, len(weights)).reshape(len(weights), -1)
+def _squares(y: Any, predicted: Array, weights: Array) -> list[Array | float]:
+    """The rows' weight, the targets' means, and their squares about those and the predictions."""
+    truth = Numbers().read(y, len(weights)).reshape(len(weights), -1)
     predicted = predicted.reshape(len(weights), -1)
-    if y.shape != predicted.shape:
-        raise ValueError(f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}.")
-    mean = np.average(y, axis=0, weights=weights)
-    return weights.sum(), mean, weights @ (y - mean) ** 2, weights @ (y - predicted) ** 2
+    if truth.shape != predicted.shape:
+        raise ValueError(f"y has {truth.shape[1]} targets, but the model has {predicted.shape[1]}.")
+    mean = np.average(truth, axis=0, weights=weights)
+    return [weights.sum(), mean, weights @ (truth - mean) ** 2, weights @ (truth - predicted) ** 2]

@@ -1,6 +1,6 @@
 """The public methods of classifiers and regressors, which the estimators mix in."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
@@ -12,6 +12,7 @@ from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import (
     Estimator,
+    Fitted,
     fitted_model,
     has_precomputed_kernels,
     read_rows,
@@ -20,6 +21,8 @@ from kernelweave._estimators.base import (
 from kernelweave._estimators.docstrings import BATCH, PREDICTING, TRAINING, documented
 from kernelweave._estimators.lazy import lazy_accuracy, lazy_on_dask, lazy_r2
 from kernelweave._estimators.parameters import classes_of
+from kernelweave._fit.batches.method import BatchMethod
+from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 
 if TYPE_CHECKING:
@@ -28,25 +31,29 @@ else:
     _Host = object
 
 
-def _calibrates(estimator: Any) -> bool:
+def _calibrates(estimator: Estimator) -> bool:
     if not estimator.calibrate:
         raise AttributeError("predict_proba needs calibrate=True.")
     return True
 
 
-def takes_batches(estimator: Any) -> bool:
+def takes_batches(estimator: Estimator) -> bool:
     if has_precomputed_kernels(estimator):
         raise AttributeError("partial_fit cannot use precomputed kernels: their width is fixed.")
     return True
 
 
-def _outcome(estimator: Any) -> Any:
-    return fitted_model(estimator).outcome
+def _classes(classifier: Estimator) -> Classes:
+    return cast(Classes, fitted_model(classifier).outcome)
+
+
+def _numbers(regressor: Estimator) -> Numbers:
+    return cast(Numbers, fitted_model(regressor).outcome)
 
 
 @lazy_on_dask
 @documented(PREDICTING)
-def view_contributions(self: Any, X: Any) -> Array:
+def view_contributions(self: Estimator, X: Any) -> Array:
     """Compute each view's part in each task's score.
 
     A view that a row lacks gives its mean part, or 0 in MVMED and SVM-2K.
@@ -62,10 +69,13 @@ def view_contributions(self: Any, X: Any) -> Array:
 
 @available_if(takes_batches)
 @documented(BATCH)
-def partial_fit(self: Any, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
+def partial_fit(
+    self: Fitted, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+) -> Fitted:
     """Learn from one more batch of rows, which should come in random order.
 
-    The model has `rank` landmarks. It goes on from a low-rank `fit`, and after `kernelweave.load`.
+    The model has `rank` landmarks. It goes on after `kernelweave.load`, and from `fit`, whose support
+    rows then stay its landmarks. A model that it cannot go on from is left as it is, with an error.
     No optimum is checked, so `objective_` and `duality_gap_` are NaN, `converged_` is False, and
     `n_iter_` counts batches. Precomputed kernels, ``rank=None``, ``per_class_weights=True`` and
     ``class_weight="balanced"`` are refused.
@@ -83,10 +93,12 @@ def partial_fit(self: Any, X: Any, y: Any, classes: Any = None, sample_weight: A
         The updated estimator.
     """
     outcome = classes_of(self).declared(classes, getattr(self, "classes_", None))
-    return self._fit(outcome, X, y, sample_weight, None, batches=True)
+    return self._fit(BatchMethod(self._method()), outcome, X, y, sample_weight, in_batches=True)
 
 
 class Classifier(ClassifierMixin, _Host):
+    """The public methods of a classifier, whose `_method` gives what is fitted."""
+
     view_contributions = view_contributions
 
     @documented(TRAINING)
@@ -105,7 +117,7 @@ class Classifier(ClassifierMixin, _Host):
         self : object
             The fitted estimator.
         """
-        return self._fit(classes_of(self), X, y, sample_weight, groups)
+        return self._fit(self._method(), classes_of(self), X, y, sample_weight, groups)
 
     @lazy_on_dask
     @documented(PREDICTING)
@@ -118,7 +130,7 @@ class Classifier(ClassifierMixin, _Host):
             Two classes have one score, which is positive for ``classes_[1]``. One-against-one gives
             votes, with ties broken by the margins. Dask input gives a Dask array.
         """
-        return _outcome(self).decision(self._scores(X, view))
+        return _classes(self).decision(self._scores(X, view))
 
     @lazy_on_dask
     @documented(PREDICTING)
@@ -136,13 +148,15 @@ class Classifier(ClassifierMixin, _Host):
         y : ndarray of shape (n_rows,)
             The predicted classes. Dask input gives a Dask array.
         """
-        outcome, scores = _outcome(self), self._scores(X, view)
+        outcome = _classes(self)
+        scores = self._scores(X, view)
         if threshold is None:
             return self.classes_[outcome.winners(scores)]
         check_number("threshold", threshold, at_least=0, at_most=1)
         if len(self.classes_) != 2:
             raise ValueError(f"A threshold needs two classes, and there are {len(self.classes_)}.")
-        return self.classes_[(outcome.probabilities(scores)[:, 1] >= threshold).astype(int)]
+        is_second = outcome.probabilities(scores)[:, 1] >= threshold
+        return self.classes_[is_second.astype(int)]
 
     def threshold_for(
         self, *, sensitivity: float | None = None, specificity: float | None = None
@@ -165,7 +179,9 @@ class Classifier(ClassifierMixin, _Host):
         """
         given = {"sensitivity": sensitivity, "specificity": specificity}
         target = {name: share for name, share in given.items() if share is not None}
-        return _outcome(self).threshold(*_outcome(self).recall_for(target))
+        outcome = _classes(self)
+        label, recall = outcome.recall_for(target)
+        return outcome.threshold(label, recall)
 
     @available_if(_calibrates)
     @lazy_on_dask
@@ -182,7 +198,7 @@ class Classifier(ClassifierMixin, _Host):
             The columns are in the order of `classes_`. A row's largest entry is that of the class
             which `predict` gives it. Dask input gives a Dask array.
         """
-        return _outcome(self).probabilities(self._scores(X, view))
+        return _classes(self).probabilities(self._scores(X, view))
 
     @documented(PREDICTING)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -205,6 +221,8 @@ class Classifier(ClassifierMixin, _Host):
 
 
 class Regressor(RegressorMixin, _Host):
+    """The public methods of a regressor, whose `_method` gives what is fitted."""
+
     view_contributions = view_contributions
 
     def __sklearn_tags__(self) -> Tags:
@@ -228,7 +246,7 @@ class Regressor(RegressorMixin, _Host):
         self : object
             The fitted estimator.
         """
-        return self._fit(Numbers(), X, y, sample_weight, groups)
+        return self._fit(self._method(), Numbers(), X, y, sample_weight, groups)
 
     @lazy_on_dask
     @documented(PREDICTING)
@@ -240,7 +258,7 @@ class Regressor(RegressorMixin, _Host):
         y : ndarray of shape (n_rows,) or (n_rows, n_targets)
             The predictions, with as many dimensions as y had. Dask input gives a Dask array.
         """
-        return _outcome(self).decode(self._scores(X, view))
+        return _numbers(self).decode(self._scores(X, view))
 
     @lazy_on_dask
     @documented(PREDICTING)
@@ -262,7 +280,7 @@ class Regressor(RegressorMixin, _Host):
             The lower and the upper bound. Dask input gives a Dask array.
         """
         check_number("coverage", coverage, above=0, at_most=0.999)
-        return _outcome(self).interval(self._scores(X), coverage)
+        return _numbers(self).interval(self._scores(X), coverage)
 
     @documented(PREDICTING)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -1,7 +1,6 @@
 """The classical losses on a combined kernel: classification, regression and novelty detection."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -29,26 +28,32 @@ from kernelweave._estimators.mixins import (
     takes_batches,
     view_contributions,
 )
-from kernelweave._estimators.parameters import SVM_STRENGTHS, kernel_options, read_strengths
+from kernelweave._estimators.parameters import SVM_PATH, Strengths, objective_of, read_path
+from kernelweave._fit.batches.method import BatchMethod
 from kernelweave._fit.kernel_method import KernelMethod
-from kernelweave._fit.search import Ladder
+from kernelweave._fit.objective import RegularisationPath
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._solvers.losses import (
     EpsilonInsensitive,
     Hinge,
+    Loss,
     OneClass,
     SquaredError,
     SquaredHinge,
 )
 
-_LOSSES: dict[str, Any] = {
+_LOSSES: dict[str, type[Loss]] = {
     "hinge": Hinge,
     "squared_hinge": SquaredHinge,
     "squared_error": SquaredError,
 }
-_RIDGE_STRENGTHS = Ladder([0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4])
-_SVR_STRENGTHS = Ladder([0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0])  # in the target's deviations
+_RIDGE_PATH = RegularisationPath(
+    [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4], is_unimodal=True
+)
+_SVR_PATH = RegularisationPath(
+    [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0], is_unimodal=True, is_relative=True
+)
 
 
 @documented(SETTINGS, CLASSES, SOLUTION, WEIGHTS_BY_TASK)
@@ -93,7 +98,7 @@ class MKLClassifier(Classifier, Estimator):
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"
-    C: Any = "auto"
+    C: Strengths = "auto"
     loss: str = "hinge"
     per_class_weights: bool = False
     multiclass: str = "auto"
@@ -107,9 +112,8 @@ class MKLClassifier(Classifier, Estimator):
 
     def _method(self) -> KernelMethod:
         check_choice("loss", self.loss, _LOSSES)
-        family = "regression" if self.loss == "squared_error" else "margin"
-        strengths = read_strengths("C", self.C, SVM_STRENGTHS)
-        return KernelMethod(family, _LOSSES[self.loss], "C", strengths, **kernel_options(self))
+        objective = objective_of(self, _LOSSES[self.loss](), "C", read_path(self.C, SVM_PATH))
+        return KernelMethod(objective, self.kernels, self.normalize, self.weights)
 
 
 @documented(SETTINGS, SOLUTION)
@@ -158,7 +162,7 @@ class MKLRegressor(Regressor, Estimator):
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"
-    C: Any = "auto"
+    C: Strengths = "auto"
     loss: str = "squared_error"
     epsilon: float = 0.1
     calibrate: bool = True
@@ -169,19 +173,22 @@ class MKLRegressor(Regressor, Estimator):
     def _method(self) -> KernelMethod:
         check_choice("loss", self.loss, ("squared_error", "epsilon_insensitive"))
         check_number("epsilon", self.epsilon, at_least=0)
-        ridge = self.loss == "squared_error"
-        loss: Any = SquaredError if ridge else partial(EpsilonInsensitive, epsilon=self.epsilon)
-        strengths = read_strengths("C", self.C, _RIDGE_STRENGTHS if ridge else _SVR_STRENGTHS)
-        options: dict[str, Any] = kernel_options(self) | {"relative": strengths is _SVR_STRENGTHS}
-        return KernelMethod("regression", loss, "C", strengths, **options)
+        loss: Loss = SquaredError()
+        automatic = _RIDGE_PATH
+        if self.loss == "epsilon_insensitive":
+            loss = EpsilonInsensitive(epsilon=self.epsilon)
+            automatic = _SVR_PATH
+        objective = objective_of(self, loss, "C", read_path(self.C, automatic))
+        return KernelMethod(objective, self.kernels, self.normalize, self.weights)
 
     @available_if(takes_batches)
     @documented(BATCH)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more batch of rows, which should come in random order.
 
-        The model has `rank` landmarks. It goes on from a low-rank `fit`, and after
-        `kernelweave.load`. No optimum is checked, so `objective_` and `duality_gap_` are NaN,
+        The model has `rank` landmarks. It goes on after `kernelweave.load`, and from `fit`, whose
+        support rows then stay its landmarks. A model that it cannot go on from is left as it is,
+        with an error. No optimum is checked, so `objective_` and `duality_gap_` are NaN,
         `converged_` is False, and `n_iter_` counts batches. Precomputed kernels and ``rank=None``
         are refused.
 
@@ -195,7 +202,8 @@ class MKLRegressor(Regressor, Estimator):
         self : object
             The updated estimator.
         """
-        return self._fit(Numbers(), X, y, sample_weight, None, batches=True)
+        method = BatchMethod(self._method())
+        return self._fit(method, Numbers(), X, y, sample_weight, in_batches=True)
 
 
 @documented(SETTINGS, SOLUTION)
@@ -248,8 +256,8 @@ class MKLOneClass(OutlierMixin, Estimator):
 
     def _method(self) -> KernelMethod:
         check_number("nu", self.nu, above=0, at_most=1)
-        options: dict[str, Any] = kernel_options(self) | {"centred": False}
-        return KernelMethod("one-class", OneClass, None, [float(self.nu)], **options)
+        objective = objective_of(self, OneClass(), None, RegularisationPath([float(self.nu)]))
+        return KernelMethod(objective, self.kernels, self.normalize, self.weights)
 
     @documented(TRAINING)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -269,7 +277,8 @@ class MKLOneClass(OutlierMixin, Estimator):
         self : object
             The fitted estimator.
         """
-        if self._fit(Outcome(), X, None, sample_weight, None).offset_[0] <= self.tol:
+        self._fit(self._method(), Outcome(), X, sample_weight=sample_weight)
+        if self.offset_[0] <= self.tol:
             warn(
                 "The rows surround the origin in feature space, so the model cannot tell novel "
                 "rows from familiar ones. Use kernels='rbf'."

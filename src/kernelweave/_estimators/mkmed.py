@@ -13,8 +13,8 @@ from kernelweave._estimators.docstrings import (
     documented,
 )
 from kernelweave._estimators.mixins import Classifier, partial_fit
-from kernelweave._estimators.parameters import MED_STRENGTHS, kernel_options, read_strengths
-from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
+from kernelweave._estimators.parameters import Strengths, objective_of, read_med_path
+from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._solvers.couplings import SharedMargin
 from kernelweave._solvers.losses import MED
 
@@ -55,7 +55,7 @@ class MKMEDClassifier(Classifier, Estimator):
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"
-    c: Any = "auto"
+    c: Strengths = "auto"
     per_class_weights: bool = False
     multiclass: str = "auto"
     class_weight: Any = None
@@ -67,8 +67,8 @@ class MKMEDClassifier(Classifier, Estimator):
     partial_fit = partial_fit
 
     def _method(self) -> KernelMethod:
-        strengths = read_strengths("c", self.c, MED_STRENGTHS, above=1)
-        return KernelMethod("margin", MED, "c", strengths, **kernel_options(self))
+        objective = objective_of(self, MED(), "c", read_med_path(self.c))
+        return KernelMethod(objective, self.kernels, self.normalize, self.weights)
 
 
 @documented(SETTINGS, CLASSES, SOLUTION, SCORES_BY_VIEW)
@@ -106,7 +106,7 @@ class MVMEDClassifier(Classifier, Estimator):
 
     kernels: Any = "auto"
     normalize: str | None = "trace"
-    c: Any = "auto"
+    c: Strengths = "auto"
     multiclass: str = "auto"
     class_weight: Any = None
     calibrate: bool = True
@@ -115,5 +115,5 @@ class MVMEDClassifier(Classifier, Estimator):
     warm_start: bool = False
 
     def _method(self) -> KernelMethod:
-        strengths = read_strengths("c", self.c, MED_STRENGTHS, above=1)
-        return CoupledMethod("coupled", SharedMargin, "c", strengths, **kernel_options(self))
+        objective = objective_of(self, SharedMargin(), "c", read_med_path(self.c))
+        return KernelMethod(objective, self.kernels, self.normalize)

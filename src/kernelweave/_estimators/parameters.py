@@ -1,65 +1,103 @@
 """Reading an estimator's parameters, and reaching into those that are given by view."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from kernelweave._checks import check_choice, check_number
+from kernelweave._fit.objective import Objective, RegularisationPath
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._outcomes.classes import Classes
+from kernelweave._solvers.losses import BaseLoss
 
-MED_STRENGTHS = [1.25, 2.0, 4.0, 8.0, 32.0]
-SVM_STRENGTHS = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0]
+# c, C or alpha: "auto", a number, or numbers to choose from.
+Strengths: TypeAlias = str | float | Iterable[float]
+
+MED_PATH = RegularisationPath([1.25, 2.0, 4.0, 8.0, 32.0])
+SVM_PATH = RegularisationPath([0.1, 0.3, 1.0, 3.0, 10.0, 30.0])
 _MULTICLASS = ("auto", "ovr", "ovo")
 
 
-def read_strengths(
-    name: str, value: Any, automatic: list[float], above: float = 0.0
-) -> list[float]:
-    """The values of c or C to try, ascending. Those of a list that are not above `above` go."""
-    if isinstance(value, str) and value == "auto":
-        return automatic
-    values = list(value) if isinstance(value, list | tuple | range) or np.ndim(value) else [value]
-    for number in values:
-        check_number(name, number, above=-np.inf if above and len(values) == 1 else 0)
-    if not (kept := sorted({float(number) for number in values if number > above})):
-        reason = ": up to 1, the margin prior is met by a model that learns nothing" * bool(above)
-        raise ValueError(f"{name} must be greater than {above:g}{reason}. Got {name}={value!r}.")
-    return kept
+def is_auto(value: object) -> bool:
+    """Whether a parameter is "auto". It may be an array, which == would compare by element."""
+    return isinstance(value, str) and value == "auto"
 
 
-def kernel_options(estimator: Any) -> dict[str, Any]:
-    """The estimator's parameters that `KernelMethod` takes as they are."""
-    names = (
-        "kernels",
-        "normalize",
-        "weights",
-        "per_class_weights",
-        "tol",
-        "max_iter",
-        "warm_start",
+def as_list(value: Any) -> list[Any]:
+    """The items of a parameter that is one value or several."""
+    has_items = isinstance(value, list | tuple | range) or np.ndim(value) > 0
+    return list(value) if has_items else [value]
+
+
+def read_strengths(name: str, value: Strengths) -> list[float]:
+    """The positive numbers that a parameter gives, distinct and ascending."""
+    numbers = as_list(value)
+    for number in numbers:
+        check_number(name, number, above=0)
+    if not numbers:
+        raise ValueError(f"{name} must be greater than 0. Got {name}={value!r}.")
+    return sorted({float(number) for number in numbers})
+
+
+def read_path(value: Strengths, automatic: RegularisationPath) -> RegularisationPath:
+    """The values of C to choose from."""
+    return automatic if is_auto(value) else RegularisationPath(read_strengths("C", value))
+
+
+def read_med_path(value: Strengths) -> RegularisationPath:
+    """The values of MED's c to choose from. Those of a list that are not above 1 are dropped."""
+    if is_auto(value):
+        return MED_PATH
+    numbers = as_list(value)
+    for number in numbers:
+        check_number("c", number, above=-np.inf if len(numbers) == 1 else 0)
+    usable = sorted({float(number) for number in numbers if number > 1})
+    if not usable:
+        raise ValueError(
+            "c must be greater than 1: up to 1, the margin prior is met by a model that learns "
+            f"nothing. Got c={value!r}."
+        )
+    return RegularisationPath(usable)
+
+
+def objective_of(
+    estimator: BaseEstimator, loss: BaseLoss, strength_name: str | None, path: RegularisationPath
+) -> Objective:
+    """A loss and its strengths, with the estimator's settings for the solver."""
+    return Objective(
+        loss=loss,
+        path=path,
+        strength_name=strength_name,
+        per_class_weights=getattr(estimator, "per_class_weights", False),
+        tol=estimator.tol,
+        max_iter=estimator.max_iter,
+        warm_start=getattr(estimator, "warm_start", False),
     )
-    return {name: getattr(estimator, name) for name in names if hasattr(estimator, name)}
 
 
-def classes_of(estimator: Any) -> Classes:
-    check_choice("multiclass", multiclass := getattr(estimator, "multiclass", "ovr"), _MULTICLASS)
+def classes_of(estimator: BaseEstimator) -> Classes:
+    """A classifier's outcome, before it has seen any labels."""
+    multiclass = getattr(estimator, "multiclass", "ovr")
+    check_choice("multiclass", multiclass, _MULTICLASS)
     # At a given c the model stays the exact optimum of its paper's problem.
     strength = getattr(estimator, "c", getattr(estimator, "C", None))
-    is_tuned = isinstance(strength, str) and strength == "auto"
     return Classes(
-        multiclass=multiclass, learns_offsets=is_tuned, class_weight=estimator.class_weight
+        multiclass=multiclass, learns_offsets=is_auto(strength), class_weight=estimator.class_weight
     )
 
 
 def nested_params(prefix: str, value: Any) -> dict[str, Any]:
-    if isinstance(value, Mapping | list | tuple):
-        children = dict(value) if isinstance(value, Mapping) else dict(enumerate(value))
+    """All that lies inside a parameter, by key, position or name, as `get_params` lists it."""
+    if isinstance(value, Mapping):
+        children = dict(value)
+    elif isinstance(value, list | tuple):
+        children = dict(enumerate(value))
+    elif hasattr(value, "get_params") and not isinstance(value, type):
+        children = value.get_params(deep=False)
     else:
-        has_params = hasattr(value, "get_params") and not isinstance(value, type)
-        children = value.get_params(deep=False) if has_params else {}
+        children = {}
     params = {}
     for key, child in children.items():
         params[f"{prefix}__{key}"] = child
@@ -68,7 +106,7 @@ def nested_params(prefix: str, value: Any) -> dict[str, Any]:
 
 
 def with_param(kernels: Any, path: list[str], value: Any, key: str) -> Any:
-    """A changed copy: the same dict or kernel object may be in use elsewhere."""
+    """A copy with `value` at the end of the path. The original may be in use elsewhere."""
     if not path:
         return value
     head, *rest = path

@@ -1,7 +1,7 @@
 """Survival analysis on a combined kernel."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.utils import Tags
@@ -12,13 +12,16 @@ from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._estimators.docstrings import PREDICTING, SETTINGS, SOLUTION, TRAINING, documented
 from kernelweave._estimators.mixins import view_contributions
-from kernelweave._estimators.parameters import kernel_options, read_strengths
-from kernelweave._fit.survival import CoxMethod
+from kernelweave._estimators.parameters import Strengths, objective_of, read_path
+from kernelweave._fit.kernel_method import KernelMethod
+from kernelweave._fit.objective import RegularisationPath
+from kernelweave._kernels.dictionary import Dictionary
 from kernelweave._outcomes.censoring import concordant_pairs, weighted_share
 from kernelweave._outcomes.survival import Survival
 from kernelweave._solvers.cox import Cox
+from kernelweave.weights._laplace import Laplace
 
-_STRENGTHS = [2.0**power for power in range(-6, 5)]
+_PATH = RegularisationPath([2.0**power for power in range(-6, 5)])
 
 
 @documented(SETTINGS, SOLUTION)
@@ -78,7 +81,7 @@ class MKLSurvival(Estimator):
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"
-    C: Any = "auto"
+    C: Strengths = "auto"
     tol: float = 1e-3
     max_iter: int | None = None
 
@@ -89,9 +92,15 @@ class MKLSurvival(Estimator):
         tags.target_tags.required = True
         return tags
 
-    def _method(self) -> CoxMethod:
-        strengths = read_strengths("C", self.C, _STRENGTHS)
-        return CoxMethod("survival", Cox, "C", strengths, **kernel_options(self))
+    def _method(self) -> KernelMethod:
+        return KernelMethod(
+            objective=objective_of(self, Cox(), "C", read_path(self.C, _PATH)),
+            kernels=self.kernels,
+            normalize=self.normalize,
+            weights=self.weights,
+            automatic=Laplace,
+            dictionary=Dictionary.SMOOTH,
+        )
 
     @documented(TRAINING)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -111,7 +120,7 @@ class MKLSurvival(Estimator):
         self : object
             The fitted estimator.
         """
-        return self._fit(Survival(), X, y, sample_weight, groups)
+        return self._fit(self._method(), Survival(), X, y, sample_weight, groups)
 
     @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None) -> Array:
@@ -139,7 +148,7 @@ class MKLSurvival(Estimator):
         survival : ndarray of shape (n_rows, n_times)
             Each row's survival curve at those times.
         """
-        outcome: Any = fitted_model(self).outcome
+        outcome = cast(Survival, fitted_model(self).outcome)
         times = np.atleast_1d(np.asarray(outcome.times if times is None else times, np.float64))
         if times.ndim != 1 or not (times >= 0).all():
             raise ValueError("times must be a list of numbers from 0.")

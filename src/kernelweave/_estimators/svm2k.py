@@ -1,8 +1,10 @@
+"""SVM-2K: two support vector machines that pay for disagreeing."""
+
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from kernelweave._checks import check_number, listing
+from kernelweave._checks import check_number
 from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.docstrings import (
     CLASSES,
@@ -12,9 +14,8 @@ from kernelweave._estimators.docstrings import (
     documented,
 )
 from kernelweave._estimators.mixins import Classifier
-from kernelweave._estimators.parameters import SVM_STRENGTHS, kernel_options, read_strengths
-from kernelweave._fit.kernel_method import CoupledMethod, KernelMethod
-from kernelweave._fit.plan import Job, Solution
+from kernelweave._estimators.parameters import SVM_PATH, Strengths, objective_of, read_path
+from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._solvers.couplings import Agreement
 
 
@@ -62,7 +63,7 @@ class SVM2KClassifier(Classifier, Estimator):
 
     kernels: Any = "auto"
     normalize: str | None = "trace"
-    C: Any = "auto"
+    C: Strengths | Mapping[str, float] = "auto"
     D: float = 0.1
     epsilon: float = 0.1
     multiclass: str = "auto"
@@ -75,44 +76,13 @@ class SVM2KClassifier(Classifier, Estimator):
     def _method(self) -> KernelMethod:
         check_number("D", self.D, at_least=0)
         check_number("epsilon", self.epsilon, at_least=0)
-        by_view = dict(self.C) if isinstance(self.C, Mapping) else None
-        for name, value in (by_view or {}).items():
-            check_number(f"C[{name!r}]", value, above=0)
-        C = self.C if by_view is None else max(by_view.values(), default=1)
-        strengths, options = read_strengths("C", C, SVM_STRENGTHS), kernel_options(self)
-        options |= {"by_view": by_view, "D": float(self.D), "epsilon": float(self.epsilon)}
-        return _SVM2KMethod("coupled", None, "C", strengths, **options)
-
-
-@dataclass(kw_only=True)
-class _SVM2KMethod(CoupledMethod):
-    """Its loss waits for the views' order, as `by_view` may give each its own C."""
-
-    by_view: dict[str, float] | None
-    D: float
-    epsilon: float
-
-    def solve(self, job: Job) -> Solution:
-        if len(names := job.layout.names) != 2:
-            other = "MKLClassifier" if len(names) == 1 else "MVMEDClassifier"
-            raise ValueError(
-                f"SVM-2K needs exactly two views, but got {len(names)} ({listing(names)}). Name "
-                f"two in views, or use {other}."
-            )
-        if self.by_view is not None and set(self.by_view) != set(names):
-            raise ValueError(
-                f"C names {listing(self.by_view) or 'no view'}, but must name each view "
-                f"({listing(names)})."
-            )
-
-        def coupling(strength: float) -> Agreement:
-            C = self.by_view or dict.fromkeys(names, strength)
-            return Agreement((C[names[0]], C[names[1]]), self.D, self.epsilon)
-
-        return CoupledMethod.solve(replace(self, loss=coupling), job)
-
-    def largest_coefficient(self, strengths: list[float]) -> float:
-        return max(strengths[-1], self.D)
-
-    def chosen(self, strength: float) -> dict[str, Any]:
-        return {"C": self.by_view or strength}
+        by_view = None
+        if isinstance(self.C, Mapping):
+            by_view = dict(self.C)
+            for name, value in by_view.items():
+                check_number(f"C[{name!r}]", value, above=0)
+            path = read_path(max(by_view.values(), default=1), SVM_PATH)
+        else:
+            path = read_path(self.C, SVM_PATH)
+        loss = Agreement(D=float(self.D), epsilon=float(self.epsilon), by_view=by_view)
+        return KernelMethod(objective_of(self, loss, "C", path), self.kernels, self.normalize)

@@ -1,6 +1,6 @@
 """The stages of a kernel machine: any loss on a weighted sum of kernels, on any route."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ from kernelweave.weights._resolve import resolve_weighting
 _MODEST_STRENGTH = 100  # up to which float32 is usually precise enough
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class KernelMethod:
     """A kernel machine: an objective, and the kernels that it is minimised on.
 
@@ -47,6 +47,7 @@ class KernelMethod:
     kernels: Any
     normalize: str | None
     weights: Any = "uniform"
+    _: KW_ONLY
     automatic: type[Automatic] = Automatic
     dictionary: Dictionary = Dictionary.FULL
     needs_float64: bool = False

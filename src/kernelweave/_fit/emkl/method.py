@@ -321,8 +321,8 @@ class EMKLLearner:
             coef = resources.interruptibly(size, equations.solve, penalty.matrix, alpha)
             record = FitRecord(
                 kernel_names=self._names,
-                kernel_weights=basis.shares,
-                view_weights=basis.shares.tolist(),
+                kernel_weights=basis.view_shares,
+                view_weights=basis.view_shares.tolist(),
                 n_rows=self._route.data.n_given,
                 mass=self._route.data.summary.mass,
                 rank=self._rank,
