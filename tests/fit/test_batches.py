@@ -9,13 +9,14 @@ from sklearn.base import clone, is_classifier
 from synthetic import make_smooth, make_views
 
 import kernelweave as kw
+from kernelweave._runtime import sizes
 
 RBF = {"kernels": "rbf", "weights": "uniform", "rank": 40}
 
 
 @pytest.fixture
 def small_reservoir(monkeypatch):
-    monkeypatch.setattr("kernelweave._fit.low_rank.pool._LEAST_POOL", 300)
+    monkeypatch.setattr(sizes, "pool_rows", lambda rank: max(300, 3 * rank))
 
 
 def feed(model, X, y, size, passes=1):

@@ -24,8 +24,7 @@ from synthetic import make_records, make_views
 
 import kernelweave as kw
 from kernelweave._data.sample import Sample
-from kernelweave._fit.low_rank.passes import Embedded
-from kernelweave._fit.low_rank.pool import draw_pool
+from kernelweave._fit.routes.pool import draw_pool
 from kernelweave._fit.shard import Shard
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.outcome import Targets
@@ -33,6 +32,7 @@ from kernelweave._runtime.dask import worker
 from kernelweave._runtime.dask.cluster import Cluster, DaskShards
 from kernelweave._runtime.dask.graph import Graph
 from kernelweave._runtime.resources import Resources
+from kernelweave._solvers.low_rank.passes import Embedded
 
 X, CODES, VIEWS = make_views(150, n_classes=3)
 NAMES = np.array(["ant", "bee", "cat"])[CODES]

@@ -8,15 +8,15 @@ import pytest
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._fit.emkl import search
+from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", [kw.EMKLClassifier, kw.EMKLRegressor])
 def test_only_an_automatic_switch_to_landmarks_is_reported(kind, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_EXACT", 100)
-    monkeypatch.setattr(search, "_AUTOMATIC_RANK", 30)
+    monkeypatch.setattr(sizes, "_MOST_EXACT_EMKL_CENTRES", 100)
+    monkeypatch.setattr(sizes, "_AUTOMATIC_EMKL_RANK", 30)
     X, y, views = make_views(120)
     with pytest.warns(UserWarning, match="120 rows.*30 landmarks") as caught:
         assert kind(views).fit(X, y).rank_ == 30

@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from synthetic import make_smooth, make_views
 
 import kernelweave as kw
-from kernelweave._fit.low_rank.passes import CurvatureSample
+from kernelweave._solvers.low_rank.curvature import CurvatureSample
 from kernelweave.kernels import RBF
 
 each_machine = pytest.mark.parametrize(

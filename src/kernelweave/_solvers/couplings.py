@@ -9,7 +9,15 @@ import numpy as np
 
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._checks import listing
-from kernelweave._solvers.losses import MED, BaseLoss, Dual, EpsilonInsensitive, Hinge, Loss, Response
+from kernelweave._solvers.losses import (
+    MED,
+    BaseLoss,
+    Dual,
+    EpsilonInsensitive,
+    Hinge,
+    Loss,
+    Response,
+)
 
 
 @dataclass

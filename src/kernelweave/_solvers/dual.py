@@ -321,7 +321,9 @@ def _spans(matrix: Matrix, system: NewtonSystem | None, a: Array) -> Array:
     return by_row
 
 
-def _objective_and_gap(loss: Loss, dual: Dual, task: Task, point: DualIterate) -> tuple[float, float]:
+def _objective_and_gap(
+    loss: Loss, dual: Dual, task: Task, point: DualIterate
+) -> tuple[float, float]:
     """The dual objective, and the primal's excess over it."""
     fitted = dual.target - point.residual
     half_norm = point.a @ fitted / 2

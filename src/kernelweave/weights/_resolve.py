@@ -18,7 +18,6 @@ from kernelweave.weights._fixed import Given, Uniform
 from kernelweave.weights._grid import Grid
 from kernelweave.weights._lp_norm import LpNorm
 
-
 BY_NAME: dict[str, Callable[[], Weighting]] = {
     "uniform": Uniform,
     "evidence": Evidence,

@@ -22,11 +22,11 @@ from kernelweave._kernels.formulas import RBF
 from kernelweave._kernels.specification import by_view, choose_kernels, feature_base_kernels
 from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
 from kernelweave._model.model import FitRecord, Model
-from kernelweave._runtime import sizes
-from kernelweave.weights._base import LearnedWeights
 from kernelweave._outcomes.clusters import Clusters
+from kernelweave._runtime import sizes
 from kernelweave._transforms.scaling import Scaling, Standard
 from kernelweave._transforms.training_view import TrainingView
+from kernelweave.weights._base import LearnedWeights
 from kernelweave.weights._consensus import consensus_weights
 
 _WEIGHTING_ROWS = 500
