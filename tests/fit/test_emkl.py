@@ -11,7 +11,7 @@ from sklearn.datasets import make_friedman1
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._fit.emkl import least_squares, method
+from kernelweave._fit.emkl import least_squares
 from kernelweave._fit.emkl.penalty import logdet_step
 
 
@@ -129,7 +129,7 @@ def test_bandwidth_rules_numbers_and_arrays(binary):
 
 @pytest.mark.parametrize("most_centres", [1000, 100])
 def test_regressor_widens_its_kernels_and_fits_several_targets(most_centres, monkeypatch):
-    monkeypatch.setattr(method, "_STRETCH_CENTRES", most_centres)
+    monkeypatch.setattr("kernelweave._fit.emkl.method._STRETCH_CENTRES", most_centres)
     X, y = make_friedman1(500, noise=0.5, random_state=0)
     wide = kw.EMKLRegressor().fit(X[:200], y[:200])
     narrow = kw.EMKLRegressor(bandwidth="neighbor").fit(X[:200], y[:200])

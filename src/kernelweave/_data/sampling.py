@@ -67,8 +67,9 @@ def assign_folds(
     sizes = np.bincount(units)
     if order is None:
         order = ranks
-    else:  # values that differ by rounding alone are ties, which the ranks break
-        order = np.round(order / (np.abs(order).max() or 1) * 1e9)
+    else:
+        largest = np.abs(order).max() or 1
+        order = np.round(order / largest * 1e9)  # what differs by rounding alone is a tie
     mean_stratum = np.bincount(units, strata_by_content(strata, order)) / sizes
     queue = np.lexsort((np.bincount(units, ranks), np.bincount(units, order), mean_stratum))
     folds = np.empty(len(sizes), int)

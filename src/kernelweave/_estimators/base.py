@@ -186,7 +186,7 @@ def fitted_model(estimator: BaseEstimator) -> Model:
 
 def with_model(estimator: Fitted, model: Model) -> Fitted:
     """Give the estimator this model, and the public attributes that describe it."""
-    state = vars(estimator)
+    state = estimator.__dict__
     state.pop("feature_names_in_", None)
     state["_model"] = model
     state.update(fitted_attributes(estimator))

@@ -17,7 +17,7 @@ def fixed_weights(estimator: BaseEstimator, views: Collection[str]) -> dict[str,
 
     It is None if the estimator learns them, and empty if it has numbers that do not go by view.
     """
-    weights = getattr(estimator, "weights", "auto")
+    weights: Any = getattr(estimator, "weights", "auto")
     if isinstance(weights, str) or not np.iterable(weights):
         return None
     if len(list(weights)) != len(views):

@@ -74,11 +74,11 @@ def partial_fit(
 ) -> Fitted:
     """Learn from one more batch of rows, which should come in random order.
 
-    The model has `rank` landmarks. It goes on after `kernelweave.load`, and from `fit`, whose support
-    rows then stay its landmarks. A model that it cannot go on from is left as it is, with an error.
-    No optimum is checked, so `objective_` and `duality_gap_` are NaN, `converged_` is False, and
-    `n_iter_` counts batches. Precomputed kernels, ``rank=None``, ``per_class_weights=True`` and
-    ``class_weight="balanced"`` are refused.
+    The model has `rank` landmarks. It goes on after `kernelweave.load`, and from `fit`, whose
+    support rows then stay its landmarks. A model that it cannot go on from is left as it is, with
+    an error. No optimum is checked, so `objective_` and `duality_gap_` are NaN, `converged_` is
+    False, and `n_iter_` counts batches. Precomputed kernels, ``rank=None``,
+    ``per_class_weights=True`` and ``class_weight="balanced"`` are refused.
 
     Parameters
     ----------

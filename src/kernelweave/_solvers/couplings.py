@@ -222,7 +222,8 @@ class Agreement(Coupling):
         ]
         if self.D:
             disagreement = EpsilonInsensitive(self.D, self.epsilon)
-            terms.append((disagreement, np.zeros(len(labels)), [1.0, -1.0], present.all(axis=1)))
+            has_both = present[:, 0] & present[:, 1]
+            terms.append((disagreement, np.zeros(len(labels)), [1.0, -1.0], has_both))
 
         whole = Response(
             coef=np.zeros(scores.shape),

@@ -40,7 +40,7 @@ class DualSolver(ExactSolver):
 
     knows_leave_one_out = True
     loss: Loss
-    # The factorisation that all tasks of a quadratic loss share, after the matrix and loss it is of.
+    # The factorisation that all tasks of a quadratic loss share, with its matrix and its loss.
     _shared: tuple[Matrix, Loss, NewtonSystem] | None = None
 
     def fit(

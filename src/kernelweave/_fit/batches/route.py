@@ -97,7 +97,8 @@ class Batches(KernelRoute):
         self, pool: Pool, search: Search, tuned: LearnedWeights
     ) -> tuple[Model, HeldOut | None]:
         """Solve on the reservoir, where the dual is the quicker, and start a stream from there."""
-        assert tuned.strength is not None
+        strength = tuned.strength
+        assert strength is not None
         rows = pool.rows
         solver = search.whole.solver
         held_out = None
@@ -116,7 +117,7 @@ class Batches(KernelRoute):
             reservoir=self.reservoir,
             descent=imitate_scores(features, [rows.sample], scores, mass, self.request.resources),
             landmarks=self._nystrom.rows,
-            strength=tuned.strength,
+            strength=strength,
             recent=np.zeros((0, solver.n_scores + 1)),
             tuned_at=self.n_shown,
             prior_mass=0.0,

@@ -62,7 +62,7 @@ class ClusteringMethod:
 
 @dataclass(frozen=True)
 class ClusterCount:
-    """The number of clusters, with the numbers that were `tried` and a row of `figures` for each."""
+    """The number of clusters, with those that were `tried` and a row of `figures` for each."""
 
     n_clusters: int
     tried: list[int]
@@ -131,6 +131,7 @@ class ClusteringLearner:
         gammas = []
         for kernel in kernels:
             assert isinstance(kernel.formula, RBF)
+            assert kernel.formula.gamma is not None
             n_in_view = len(choices[representations[kernel.representation].view])
             gammas.append(kernel.formula.gamma / n_in_view)
         sample = self._everyone.take(self._rows)

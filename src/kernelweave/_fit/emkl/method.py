@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelweave._arrays import Array, is_sparse
@@ -221,6 +222,7 @@ class EMKLLearner:
         """How many numbers a row takes, over all its scaled views."""
         total = 0.0
         for representation, table in zip(self._representations, self._sample.tables, strict=True):
+            assert isinstance(table, np.ndarray | sparse.csr_array)
             n_rows, n_columns = table.shape
             if representation.is_sparse and is_sparse(table):
                 total += 2 * table.nnz / n_rows

@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 4000
 
 
 class LowRankCoxSolver(LowRankSolver):
-    """Solves Cox's model with every row's features in memory, as its loss ties the rows together."""
+    """Solves Cox's model with every row's features in memory, as its loss ties them together."""
 
     loss: Cox
 

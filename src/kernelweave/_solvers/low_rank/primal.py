@@ -1,4 +1,4 @@
-"""The low-rank solver of every loss that is a sum over rows. Its tasks share each pass over them."""
+"""The low-rank solver of every loss that is a sum over rows. Its tasks share each pass."""
 
 from dataclasses import dataclass, replace
 
@@ -41,7 +41,7 @@ class _Factorisation:
 
 @dataclass(eq=False)
 class PrimalSolver(LowRankSolver):
-    """Solves the primal of each task by Newton's method. A later fit starts where the last ended."""
+    """Solves the primal of each task by Newton's method. A fit starts where the last ended."""
 
     loss: Loss | Coupling
 
