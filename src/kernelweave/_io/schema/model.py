@@ -2,6 +2,7 @@
 
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.records import NUMBER
+from kernelweave._fit.batches.reservoir import rows_of  # TEMPORARY
 from kernelweave._io.schema.checks import (
     FLAG,
     TEXT,
@@ -155,3 +156,4 @@ MODEL = Record(
     },
     added=("ranges",),
 )
+Reservoir.shard = rows_of  # type: ignore[attr-defined]  # TEMPORARY
