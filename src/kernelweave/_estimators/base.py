@@ -8,10 +8,7 @@ import numpy as np
 from sklearn.base import (
     BaseEstimator,
     OutlierMixin,
-    is_classifier,
-    is_clusterer,
     is_outlier_detector,
-    is_regressor,
 )
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
@@ -28,11 +25,8 @@ from kernelweave._fit.driver import Method, SomeRoute, Tuned, fit_model
 from kernelweave._fit.request import Request, refuse_lazy
 from kernelweave._kernels.specification import is_precomputed
 from kernelweave._model.model import Model
-from kernelweave._outcomes.classes import Classes
-from kernelweave._outcomes.clusters import Clusters
-from kernelweave._outcomes.numbers import Numbers
+from kernelweave._outcomes.kinds import outcome_for as outcome_for  # TEMPORARY
 from kernelweave._outcomes.outcome import Outcome
-from kernelweave._outcomes.survival import Survival
 from kernelweave._runtime.devices import MissingDeviceError
 from kernelweave._runtime.resources import Resources
 from kernelweave._runtime.sizes import Rank
@@ -199,17 +193,6 @@ def fitted_attributes(estimator: BaseEstimator) -> dict[str, object]:
     if is_outlier_detector(estimator):
         found["offset_"] = -np.asarray(found["intercept_"])
     return found
-
-
-def outcome_for(estimator: BaseEstimator) -> Outcome:
-    """What the estimator predicts, before it has seen any labels."""
-    if hasattr(estimator, "predict_survival_function"):
-        return Survival()
-    if is_classifier(estimator):
-        return Classes()
-    if is_clusterer(estimator):
-        return Clusters()
-    return Numbers() if is_regressor(estimator) else Outcome()
 
 
 def has_precomputed_kernels(estimator: BaseEstimator) -> bool:
