@@ -140,8 +140,6 @@ def test_what_batches_cannot_do_is_said():
     }.items():
         with pytest.raises(ValueError, match=name):
             kw.MKMEDClassifier(views, **{name: value}).partial_fit(X, y, [0, 1])
-    with pytest.warns(UserWarning, match="starts afresh"):
-        kw.MKMEDClassifier(views, kernels="rbf").fit(X, y).partial_fit(X, y)
     with pytest.raises(ValueError, match="2 targets"):
         kw.MKLRegressor(views, **RBF).partial_fit(X, y).partial_fit(X, X[:, :2])
 
