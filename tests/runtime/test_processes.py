@@ -3,13 +3,19 @@
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
 
+import psutil
 import pytest
 from estimators import WITH_LOW_RANK, make, scores
 from numba.extending import is_jitted
@@ -17,7 +23,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._runtime import compiled
+from kernelweave._runtime import compiled, pool
 
 X, y, VIEWS = make_views(250, 3)  # enough rows for a fit to start threads of its own
 
@@ -46,6 +52,82 @@ def test_fits_in_a_worker_process(method, models):
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
         for model, twin in zip(models, pool.map(fitted, WITH_LOW_RANK), strict=True):
             assert_allclose(scores(twin, X), scores(model, X), atol=1e-9)
+
+
+ENDLESS_EVALUATION = """
+import os
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+import kernelweave as kw
+from kernelweave._evaluation import sharing
+
+sharing._count_workers = lambda study: 1  # whatever cores and memory there are
+main = os.getpid()
+
+class Announcing(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y):
+        if os.getpid() != main:
+            print("a worker is fitting", flush=True)
+        self.classes_ = np.unique(y)
+        return self
+    def predict(self, X):
+        return np.zeros(len(X), int)
+
+kw.evaluate(Announcing(), np.zeros((20, 1)), np.arange(20) % 2, permutations=100_000)
+"""
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_workers_end_when_an_evaluation_is_killed(name):
+    command = [sys.executable, "-c", ENDLESS_EVALUATION]
+    children = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        try:
+            assert parent.stdout.readline() == b"a worker is fitting\n"
+            children = psutil.Process(parent.pid).children(recursive=True)
+            assert children
+            parent.send_signal(getattr(signal, name))
+            deadline = time.monotonic() + 30
+            while any(map(is_alive, children)) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            assert [child for child in children if is_alive(child)] == []
+        finally:
+            parent.kill()
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+
+
+def test_a_workers_results_warnings_and_errors_reach_the_caller(monkeypatch, tmp_path):
+    monkeypatch.setattr(pool, "_SECONDS_TO_START", 1e-9)
+    missing = tmp_path / "missing"
+
+    def wait_for_the_worker():
+        deadline = time.monotonic() + 60
+        while len(done) < 4 and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    # This process takes the jobs from the front, and waits until the worker has done the last two.
+    first = [os.getpid, os.getpid, wait_for_the_worker]
+    warning = partial(warnings.warn, "from afar", FutureWarning)
+    with pool.WorkerPool(1) as workers:
+        done = []
+        with pytest.warns(FutureWarning, match="from afar"):
+            results = workers.run([*first, os.getpid, warning], done.append)
+        assert results[0] == os.getpid() != results[3]
+        assert sorted(done) == [0, 1, 2, 3, 4]
+
+        done = []
+        with pytest.raises(FileNotFoundError, match="missing"):
+            workers.run([*first, missing.read_text, os.getpid, os.getpid], done.append)
 
 
 CALLER = """

@@ -11,7 +11,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, Table
 from kernelweave._checks import warn
 from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
 from kernelweave._data.columns import goes_by_name, named_positions
@@ -20,7 +20,7 @@ from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import as_table
 from kernelweave._estimators.docstrings import COLUMNS, SETTINGS, documented
-from kernelweave._fit.panel import Candidates, check_size
+from kernelweave._fit.signature.panel import Candidates, check_size
 from kernelweave._outcomes.guess import outcome_of
 
 
@@ -63,7 +63,11 @@ class Signature(SelectorMixin, BaseEstimator):
     __metadata_request__fit = {"groups": True}  # noqa: RUF012, scikit-learn reads it by name
 
     def __init__(
-        self, views: Mapping[str, Any] | None = None, size: Any = "auto", *, random_state: Any = 0
+        self,
+        views: Mapping[str, Any] | None = None,
+        size: int | str = "auto",
+        *,
+        random_state: Any = 0,
     ) -> None:
         self.views = views
         self.size = size
@@ -71,7 +75,9 @@ class Signature(SelectorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = True
         return tags
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
@@ -97,12 +103,16 @@ class Signature(SelectorMixin, BaseEstimator):
         X, by_row = match_rows(X, y=y, groups=groups)
         layout, sample = Layout.learn(X, self.views)
         targets = outcome_of(by_row["y"]).encoded(by_row["y"], len(sample))
-        refuse_one_group(groups := read_groups(by_row["groups"], len(sample)))
-        targets.groups, size = group_codes(groups), check_size(self.size, layout)
+        groups = read_groups(by_row["groups"], len(sample))
+        refuse_one_group(groups)
+        targets.groups = group_codes(groups)
+        size = check_size(self.size, layout)
         seed = check_random_state(self.random_state).randint(2**31)
+
         candidates = Candidates.of(layout, sample, targets, seed)
         panel = candidates.panel(size, seed)
-        self.table_, self._layout = candidates.described(panel), layout
+        self.table_ = candidates.described(panel)
+        self._layout = layout
         self._columns = np.sort(panel["column"])
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
@@ -114,7 +124,7 @@ class Signature(SelectorMixin, BaseEstimator):
         check_is_fitted(self)
         return np.isin(np.arange(self.n_features_in_), self._columns)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any) -> pd.DataFrame | Table:
         """Keep the panel's columns.
 
         Parameters
@@ -130,23 +140,39 @@ class Signature(SelectorMixin, BaseEstimator):
             are not all numbers.
         """
         check_is_fitted(self)
-        X = join_views(X)[0] if is_tables(X) else as_pandas(X)
-        X = X if isinstance(X, pd.DataFrame) or column_names(X) else as_table(X, "X")
-        columns, names = self._columns, self._layout.column_names
-        if goes_by_name(given := column_names(X), names):
-            columns = named_positions("panel", np.array(names)[columns].tolist(), pd.Index(given))
-        elif X.shape[1] != self.n_features_in_:
+        X = _one_table(X)
+        columns = self._panel_in(X)
+        if not len(columns):
+            warn("No column is associated with y beyond chance, so the signature is empty.")
+        if sparse.issparse(X):
+            return sparse.csr_array(X)[:, columns]
+        if not isinstance(X, pd.DataFrame):
+            return X[:, columns]
+        panel = X.iloc[:, columns]
+        if panel.select_dtypes(exclude=["number", "bool"]).size:
+            return panel
+        return panel.to_numpy(np.float64, na_value=np.nan)
+
+    def _panel_in(self, X: pd.DataFrame | Table) -> Array:
+        """The positions in X of the panel's columns: by name where both have names."""
+        given = column_names(X)
+        known = self._layout.column_names
+        if goes_by_name(given, known):
+            names = np.array(known)[self._columns].tolist()
+            return named_positions("panel", names, pd.Index(given))
+        if X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[1]} features, but Signature is expecting {self.n_features_in_} "
                 "features as input."
             )
-        if not len(columns):
-            warn("No column is associated with y beyond chance, so the signature is empty.")
-        if not isinstance(X, pd.DataFrame):
-            return sparse.csr_array(X)[:, columns] if sparse.issparse(X) else X[:, columns]
-        panel = X.iloc[:, columns]
-        return panel if panel.select_dtypes(exclude=["number", "bool"]).size else _values(panel)
+        return self._columns
 
 
-def _values(frame: pd.DataFrame) -> Array:
-    return frame.to_numpy(np.float64, na_value=np.nan)
+def _one_table(X: Any) -> pd.DataFrame | Table:
+    """The user's rows as one table, which keeps any names of columns."""
+    if is_tables(X):
+        X, _ = join_views(X)
+    X = as_pandas(X)
+    if isinstance(X, pd.DataFrame) or column_names(X):
+        return X
+    return as_table(X, "X")

@@ -17,7 +17,7 @@ from kernelweave._evaluation.baselines import Entry
 from kernelweave._evaluation.design import Design
 from kernelweave._evaluation.rows import Rows
 from kernelweave._evaluation.scoreboard import Scores
-from kernelweave._fit.panel import Candidates
+from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.kinds import reporter_for
 from kernelweave._outcomes.reporters.prediction import Prediction
 from kernelweave._outcomes.reporters.reporter import Scorer

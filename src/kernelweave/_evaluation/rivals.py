@@ -18,6 +18,7 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._data.columns import SomeViews
 from kernelweave._data.layout import Layout
+from kernelweave._data.sample import Lookup, Sample
 from kernelweave._estimators.survival import MKLSurvival
 from kernelweave._evaluation.baselines import Entry
 from kernelweave._evaluation.rows import Features
@@ -54,7 +55,7 @@ class _Rival(BaseEstimator, ABC):
         weights = np.ones(len(y))
         self._layout, sample = Layout.learn(X, SomeViews(all=self.columns))
         self._encoders = Transforms.of([None], self._layout).fitted(sample, None, weights)
-        (table,) = self._encoders(sample).tables
+        table = self._encoded(sample)
         self._means, _ = column_moments(table, weights, as_float)
         self._is_sparse = sparse.issparse(table)
         # Standardising sparse columns would make them dense, and blow up rare words.
@@ -116,8 +117,14 @@ class _Rival(BaseEstimator, ABC):
         return sparse.csr_array((scaled.data, indices, starts), shape=scaled.shape)
 
     def _read(self, X: Features) -> Table:
-        (table,) = self._encoders(self._layout.read(X, self.method)).tables
-        return self._scaled(table)
+        sample = self._layout.read(X, self.method)
+        return self._scaled(self._encoded(sample))
+
+    def _encoded(self, sample: Sample) -> Table:
+        (table,) = self._encoders(sample).tables
+        assert table is not None
+        assert not isinstance(table, Lookup)
+        return table
 
 
 class _RivalRegressor(_Rival):

@@ -22,7 +22,7 @@ from kernelweave._evaluation.fits import SignaturePlan
 from kernelweave._evaluation.question import HoldOut, Question
 from kernelweave._evaluation.rivals import RIVALS
 from kernelweave._evaluation.rows import Rows
-from kernelweave._fit.panel import check_size
+from kernelweave._fit.signature.panel import check_size
 from kernelweave._outcomes.kinds import scorer_for
 from kernelweave._outcomes.outcome import Targets
 

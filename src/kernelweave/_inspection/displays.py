@@ -1,35 +1,47 @@
 """Plots of the explanations, in the style of scikit-learn's Display objects."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.docstrings import DRAWN, PLOTTING, documented
 from kernelweave._extras import require
 from kernelweave._inspection.explanation import explain
 from kernelweave._inspection.importance import feature_importance
 from kernelweave._inspection.refitting import view_importance, weight_stability
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 class _BarDisplay:
-    """After `plot`, `ax_`, `figure_` and `bars_` hold what was drawn."""
+    """A plot of horizontal bars. After `plot`, `ax_`, `figure_` and `bars_` hold what was drawn."""
 
-    def _draw(self, values: pd.Series, label: str, ax: Any, style: dict[str, Any]) -> Self:
+    def _draw(
+        self, values: pd.Series, label: str, ax: "Axes | None", style: dict[str, Any]
+    ) -> Self:
         if ax is None:
             pyplot = require("matplotlib.pyplot", "plot", "Plotting")
-            ax = pyplot.subplots(figsize=(6, 1.2 + 0.3 * len(values)), layout="constrained")[1]
-        self.ax_, self.figure_ = ax, ax.figure
-        self.bars_ = ax.barh(np.arange(len(values)), values.to_numpy(), **{"alpha": 0.6, **style})
+            height = 1.2 + 0.3 * len(values)
+            ax = pyplot.figure(figsize=(6, height), layout="constrained").add_subplot()
+        rows = np.arange(len(values))
+        style = {"alpha": 0.6} | style
+        self.ax_ = ax
+        self.figure_ = ax.figure
+        self.bars_ = ax.barh(rows, values.to_numpy(), **style)
         # Dollar signs in a name must not start a formula.
-        ax.set_yticks(np.arange(len(values)), list(values.index), parse_math=False)
+        ax.set_yticks(rows, list(values.index), parse_math=False)
         ax.set_ylim(len(values) - 0.5, -0.5)
         ax.set_xlabel(label, parse_math=False)
         ax.axvline(0, color="black", linewidth=0.8)
         return self
 
-    def _draw_means(self, frame: pd.DataFrame, label: str, ax: Any, style: dict[str, Any]) -> Self:
-        """A bar for each column's mean, and a dot for each of its values."""
+    def _draw_means(
+        self, frame: pd.DataFrame, label: str, ax: "Axes | None", style: dict[str, Any]
+    ) -> Self:
+        """Draw a bar for each column's mean, and a dot for each of its values."""
         means = frame.mean().sort_values(ascending=False)
         self._draw(means, label, ax, style)
         for row, name in enumerate(means.index):
@@ -65,7 +77,7 @@ class ViewImportanceDisplay(_BarDisplay):
     @classmethod
     @documented(PLOTTING)
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
+        cls, estimator: Estimator, X: Any, y: Any, *, ax: "Axes | None" = None, **options: Any
     ) -> Self:
         """Compute `view_importance`, and plot it.
 
@@ -88,7 +100,7 @@ class ViewImportanceDisplay(_BarDisplay):
         return cls(view_importance(estimator, X, y, **options)).plot(ax)
 
     @documented(PLOTTING)
-    def plot(self, ax: Any = None, **style: Any) -> Self:
+    def plot(self, ax: "Axes | None" = None, **style: Any) -> Self:
         """Draw the views, the most important first.
 
         Returns
@@ -124,7 +136,13 @@ class WeightStabilityDisplay(_BarDisplay):
     @classmethod
     @documented(PLOTTING)
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any = None, *, ax: Any = None, **options: Any
+        cls,
+        estimator: Estimator,
+        X: Any,
+        y: Any = None,
+        *,
+        ax: "Axes | None" = None,
+        **options: Any,
     ) -> Self:
         """Compute `weight_stability`, and plot it.
 
@@ -147,7 +165,7 @@ class WeightStabilityDisplay(_BarDisplay):
         return cls(weight_stability(estimator, X, y, **options)).plot(ax)
 
     @documented(PLOTTING)
-    def plot(self, ax: Any = None, **style: Any) -> Self:
+    def plot(self, ax: "Axes | None" = None, **style: Any) -> Self:
         """Draw the views, the heaviest first.
 
         Returns
@@ -184,7 +202,14 @@ class FeatureImportanceDisplay(_BarDisplay):
     @classmethod
     @documented(PLOTTING)
     def from_estimator(
-        cls, model: Any, X: Any, view: str, *, top: int = 15, ax: Any = None, **options: Any
+        cls,
+        model: Estimator,
+        X: Any,
+        view: str,
+        *,
+        top: int = 15,
+        ax: "Axes | None" = None,
+        **options: Any,
     ) -> Self:
         """Compute `feature_importance`, and plot it.
 
@@ -209,7 +234,7 @@ class FeatureImportanceDisplay(_BarDisplay):
         return cls(feature_importance(model, X, view, **options)).plot(ax, top=top)
 
     @documented(PLOTTING)
-    def plot(self, ax: Any = None, *, top: int = 15, **style: Any) -> Self:
+    def plot(self, ax: "Axes | None" = None, *, top: int = 15, **style: Any) -> Self:
         """Draw the leading features, the most important first.
 
         Parameters
@@ -252,7 +277,14 @@ class ExplanationDisplay(_BarDisplay):
     @classmethod
     @documented(PLOTTING)
     def from_estimator(
-        cls, model: Any, X: Any, *, row: int = 0, top: int = 10, ax: Any = None, **options: Any
+        cls,
+        model: Estimator,
+        X: Any,
+        *,
+        row: int = 0,
+        top: int = 10,
+        ax: "Axes | None" = None,
+        **options: Any,
     ) -> Self:
         """Compute `explain`, and plot one of its rows.
 
@@ -277,7 +309,7 @@ class ExplanationDisplay(_BarDisplay):
         return cls(explain(model, X, **options).iloc[row]).plot(ax, top=top)
 
     @documented(PLOTTING)
-    def plot(self, ax: Any = None, *, top: int = 10, **style: Any) -> Self:
+    def plot(self, ax: "Axes | None" = None, *, top: int = 10, **style: Any) -> Self:
         """Draw the largest parts, in red if they raise the score and in blue if they lower it.
 
         Parameters
@@ -291,10 +323,10 @@ class ExplanationDisplay(_BarDisplay):
             The display, which holds what was drawn.
         """
         parts = self.parts[self.parts != 0].sort_values(key=abs, ascending=False)
-        shown, rest = parts.iloc[:top].rename(str), parts.iloc[top:]
+        shown = parts.iloc[:top].rename(str)
+        rest = parts.iloc[top:]
         if len(rest):
             shown[f"{len(rest):,} other features"] = rest.sum()
         colours = np.where(shown > 0, "tab:red", "tab:blue")
-        return self._draw(
-            shown, f"Part in the score of {parts.name}", ax, {"color": colours} | style
-        )
+        label = f"Part in the score of {parts.name}"
+        return self._draw(shown, label, ax, {"color": colours} | style)

@@ -7,11 +7,13 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from kernelweave._arrays import Array, dense
+from kernelweave._arrays import Array, Sparse, dense
 from kernelweave._checks import check_number
-from kernelweave._estimators.base import read_rows
+from kernelweave._data.sample import Lookup, Sample
+from kernelweave._estimators.base import Estimator, read_rows
 from kernelweave._inspection.explanation import Explainer, output_names
 from kernelweave._model.attribution import Part
+from kernelweave._model.model import Model
 from kernelweave._transforms.encoders import Encoding
 
 _MOST_COLUMNS = 500
@@ -19,7 +21,7 @@ _LEAST_SPREAD = 0.1  # of the typical one, lest a column that is all but constan
 
 
 def feature_importance(
-    model: Any, X: Any, view: str, *, max_rows: int = 200, random_state: Any = 0
+    model: Estimator, X: Any, view: str, *, max_rows: int = 200, random_state: Any = 0
 ) -> pd.Series:
     """Measure how much each feature of a view moves the scores, whatever its spread.
 
@@ -63,34 +65,57 @@ def feature_importance(
     """
     check_number("max_rows", max_rows, at_least=2, whole=True)
     explainer = Explainer.of(model)
-    layout, steps = explainer.model.layout, explainer.model.transforms
-    position, sample = layout.index(view), read_rows(model, X)
-    rows = check_random_state(random_state).permutation(np.flatnonzero(sample.present[position]))
-    if len(rows) < 2:
+    position = explainer.model.layout.index(view)
+    sample = read_rows(model, X)
+    having = np.flatnonzero(sample.present[position])
+    if len(having) < 2:
         raise ValueError(f"At least two rows of X must have the view {view!r}.")
-    sample = explainer.with_baseline(sample.take(rows[:max_rows]))
-    names = layout.feature_names(position)
-    width = sample.tables[position].shape[1]  # type: ignore[union-attr]
-    if isinstance(step := steps.steps[position], Encoding | None):
-        origins = steps.origins(layout, position)[0]
-    else:
-        origins, names = np.arange(width), output_names(step, width)
-    to_columns = sparse.csr_array((np.ones(width), (np.arange(width), origins)))
-    contrasts, variances = list(explainer.model.outcome.contrasts().values()), []
-    for contrast in contrasts[: 1 if explainer.model.outcome.n_tasks == 1 else None]:
-        total = np.zeros((len(sample) - 1, len(names)))
+    rows = check_random_state(random_state).permutation(having)[:max_rows]
+    sample = explainer.with_baseline(sample.take(rows))
+    names, to_columns = _columns_of(explainer.model, sample, position)
+
+    outcome = explainer.model.outcome
+    contrasts = list(outcome.contrasts().values())
+    if outcome.n_tasks == 1:
+        contrasts = contrasts[:1]  # those of two classes differ only in sign
+    variances = []
+    for contrast in contrasts:
+        total = np.zeros((len(rows), len(names)))
         for part in explainer.parts(sample, contrast, position):
             folding = to_columns[part.columns]
-            total += part.amounts[:-1] @ folding * _against_spread(part, folding)
+            amounts = part.amounts[:-1] @ folding  # the last row is the baseline
+            total += amounts * _against_spread(part, folding)
         variances.append(total.var(axis=0))
-    series = pd.Series(np.sqrt(np.mean(variances, axis=0)), names, name=view)
-    series = series.sort_values(ascending=False, kind="stable")
-    return series.where(np.arange(len(series)) < _MOST_COLUMNS)
+    importances = pd.Series(np.sqrt(np.mean(variances, axis=0)), index=names, name=view)
+    importances = importances.sort_values(ascending=False, kind="stable")
+    importances.iloc[_MOST_COLUMNS:] = np.nan
+    return importances
 
 
-def _against_spread(part: Part, to_columns: Any) -> Array:
+def _columns_of(model: Model, sample: Sample, view: int) -> tuple[list[str], Sparse]:
+    """The names that a view's importances go under, and the matrix that sums its features to them.
+
+    An encoded column gets the sum of its features. A user's transform has outputs of its own.
+    """
+    table = sample.tables[view]
+    assert table is not None
+    assert not isinstance(table, Lookup)
+    width = table.shape[1]
+    step = model.transforms.steps[view]
+    if step is None or isinstance(step, Encoding):
+        names = model.layout.feature_names(view)
+        origins, _ = model.transforms.origins(model.layout, view)
+    else:
+        names = output_names(step, width)
+        origins = np.arange(width)
+    places = (np.arange(width), origins)
+    return names, sparse.csr_array((np.ones(width), places))
+
+
+def _against_spread(part: Part, to_columns: Sparse) -> Array:
     """Factors that give each column of X the say that it would have at the typical spread."""
-    spreads = dense(part.values)[:-1].var(axis=0) ** (part.power / 2) @ to_columns
+    variances = dense(part.values)[:-1].var(axis=0)
+    spreads = variances ** (part.power / 2) @ to_columns
     if not spreads.any():
         return np.zeros_like(spreads)
     typical = np.median(spreads[spreads > 0])

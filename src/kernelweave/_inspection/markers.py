@@ -6,24 +6,32 @@ import pandas as pd
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import Sample
-from kernelweave._fit.panel import feature_views
-from kernelweave._transforms.training_view import as_float, column_moments
+from kernelweave._fit.signature.features import EncodedColumns
+from kernelweave._transforms.training_view import TrainingView, as_float, column_moments
 
 
 def cluster_markers(layout: Layout, sample: Sample, clusters: Array, count: int) -> pd.DataFrame:
-    """For each cluster, the `count` columns whose means differ most from the other rows'. The
-    `difference` is in the column's standard deviations.
+    """For each cluster, the `count` features whose means differ most from the other rows'.
+
+    The table has the "cluster", "view" and "feature", and the "difference" in standard deviations.
     """
-    (views, features), found = feature_views(layout, sample), {}
+    encoded = EncodedColumns.of(layout, sample)
+    parts = []
     for cluster in np.unique(clusters).tolist():
-        differences = []
-        for view in views:
-            inside, outside = (view.weights * (side == (clusters == cluster)) for side in (1, 0))
-            means = [column_moments(view.table, rows, as_float)[0] for rows in (inside, outside)]
-            is_known = inside.any() and outside.any()
-            differences.append(
-                (means[0] - means[1]) * reciprocal(view.moments[1] ** 0.5) * is_known
-            )
-        table = features[["view", "feature"]].assign(difference=np.concatenate(differences))
-        found[cluster] = table.loc[table["difference"].abs().nlargest(count).index]
-    return pd.concat(found, names=["cluster", None]).reset_index(0).reset_index(drop=True)
+        differences = [_differences(view, clusters == cluster) for view in encoded.views]
+        table = encoded.table.assign(cluster=cluster, difference=np.concatenate(differences))
+        largest = table["difference"].abs().nlargest(count).index
+        parts.append(table.loc[largest, ["cluster", "view", "feature", "difference"]])
+    return pd.concat(parts, ignore_index=True)
+
+
+def _differences(view: TrainingView, is_member: Array) -> Array:
+    """Each column's mean among the members less that among the rest, in standard deviations."""
+    inside = np.where(is_member, view.weights, 0)
+    outside = np.where(is_member, 0, view.weights)
+    if not inside.any() or not outside.any():
+        return np.zeros(view.width)
+    inside_means, _ = column_moments(view.table, inside, as_float)
+    outside_means, _ = column_moments(view.table, outside, as_float)
+    _, variances = view.moments
+    return (inside_means - outside_means) * reciprocal(np.sqrt(variances))

@@ -1,5 +1,7 @@
 """Which views an estimator relies on, found by fitting it again."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,16 @@ from sklearn import model_selection as selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 
+from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._data.join import is_tables, join_views, match_rows
-from kernelweave._estimators.base import layout_for
+from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
 
 
 def view_importance(
-    estimator: Any,
+    estimator: Estimator,
     X: Any,
     y: Any,
     *,
@@ -68,39 +71,45 @@ def view_importance(
     >>> kw.inspection.view_importance(model, X, y, cv=3).mean().idxmax()
     'petal'
     """
-    estimator, X, y, groups = _joined(estimator, X, y, groups)
-    layout, sample = layout_for(estimator, X)
+    estimator, data = _matched(estimator, X, y, groups)
+    layout, sample = layout_for(estimator, data.X)
     views = dict(estimator.views or layout.views)
-    estimator = (
-        estimator if estimator.views or not layout.kinds else on_views(estimator, views, views)
-    )
+    if layout.kinds and not estimator.views:
+        # The views were found from the columns' types, and every fold must have the same.
+        estimator = on_views(estimator, views, views)
     if len(views) < 2 or isinstance(estimator, SVM2KClassifier):
         raise ValueError("view_importance needs two or more views, and a model that can lose one.")
     if fixed_weights(estimator, views) == {}:
         raise ValueError("To drop a view, weights must be learned, or given one for each view.")
     if isinstance(cv, int):
-        plain, grouped = selection.KFold, selection.GroupKFold
-        if is_classifier(estimator):
-            plain, grouped = selection.StratifiedKFold, selection.StratifiedGroupKFold
-        cv = (plain if groups is None else grouped)(cv, shuffle=True, random_state=random_state)
-    splits = [tuple(map(np.asarray, pair)) for pair in selection.check_cv(cv).split(X, y, groups)]
+        folds = _folds_for(estimator, has_groups=data.groups is not None)
+        cv = folds(cv, shuffle=True, random_state=random_state)
+    splits = data.splits(selection.check_cv(cv))
     scorer = check_scoring(estimator, scoring)
 
-    def scores(model: Any, folds: list[Any]) -> Any:
-        return _refit(model, X, y, groups, folds, scorer)["test_score"]
-
-    whole, losses = scores(estimator, splits), {}
+    with_all = data.refit(estimator, splits, scorer)["test_score"]
+    losses = {}
     for position, name in enumerate(views):
         # A row that has only this view cannot be scored without it, so neither model sees it.
-        usable = sample.present[layout.table_views() != position].any(axis=0)
-        folds = [(train[usable[train]], test[usable[test]]) for train, test in splits]
-        before = whole if usable.all() else scores(estimator, folds)
-        losses[name] = before - scores(on_views(estimator, views, views.keys() - {name}), folds)
+        is_usable = sample.present[layout.table_views() != position].any(axis=0)
+        usable = [(train[is_usable[train]], test[is_usable[test]]) for train, test in splits]
+        before = with_all
+        if not is_usable.all():
+            before = data.refit(estimator, usable, scorer)["test_score"]
+        fewer = on_views(estimator, views, views.keys() - {name})
+        losses[name] = before - data.refit(fewer, usable, scorer)["test_score"]
     return pd.DataFrame(losses)
 
 
+def _folds_for(estimator: Estimator, has_groups: bool) -> type[selection.BaseCrossValidator]:
+    """The splitter that scikit-learn's convention gives this estimator."""
+    if is_classifier(estimator):
+        return selection.StratifiedGroupKFold if has_groups else selection.StratifiedKFold
+    return selection.GroupKFold if has_groups else selection.KFold
+
+
 def weight_stability(
-    estimator: Any,
+    estimator: Estimator,
     X: Any,
     y: Any = None,
     *,
@@ -151,28 +160,65 @@ def weight_stability(
     """
     check_number("n_resamples", n_resamples, at_least=1, whole=True)
     check_number("fraction", fraction, above=0, at_most=0.99)
-    estimator, X, y, groups = _joined(estimator, X, y, groups)
-    stratify = is_classifier(estimator) and np.unique(y, return_counts=True)[1].min() > 1
-    plain = selection.StratifiedShuffleSplit if stratify else selection.ShuffleSplit
-    splitter = (plain if groups is None else selection.GroupShuffleSplit)(
-        n_resamples, train_size=float(fraction), random_state=random_state
-    )
-    splits = list(splitter.split(X, y, groups))
-    fits = _refit(estimator, X, y, groups, splits, lambda *_: 0.0, return_estimator=True)
-    return pd.DataFrame([model.view_weights_ for model in fits["estimator"]])
+    estimator, data = _matched(estimator, X, y, groups)
+    if data.groups is not None:
+        resampler = selection.GroupShuffleSplit
+    elif is_classifier(estimator) and _every_label_repeats(data.y):
+        resampler = selection.StratifiedShuffleSplit
+    else:
+        resampler = selection.ShuffleSplit
+    cv = resampler(n_resamples, train_size=float(fraction), random_state=random_state)
+    models = data.refit(estimator, data.splits(cv), _no_score, keep_models=True)["estimator"]
+    return pd.DataFrame([model.view_weights_ for model in models])
 
 
-def _refit(model: Any, X: Any, y: Any, groups: Any, splits: Any, scorer: Any, **more: Any) -> Any:
-    params = {} if groups is None else {"groups": np.asarray(groups)}
-    with config_context(enable_metadata_routing=False):  # so that groups goes straight to fit
-        return selection.cross_validate(
-            model, X, y, cv=splits, scoring=scorer, params=params, error_score="raise", **more
-        )
+def _every_label_repeats(y: Any) -> bool:
+    _, counts = np.unique(y, return_counts=True)
+    return counts.min() > 1
 
 
-def _joined(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any, Any]:
+def _no_score(estimator: Estimator, X: Any, y: Any = None) -> float:
+    return 0.0
+
+
+@dataclass
+class _Data:
+    """The user's arguments of `fit`, with X as one table."""
+
+    X: Any
+    y: Any
+    groups: Any
+
+    def splits(self, cv: selection.BaseCrossValidator) -> list[tuple[Array, Array]]:
+        pairs = cv.split(self.X, self.y, self.groups)
+        return [(np.asarray(train), np.asarray(test)) for train, test in pairs]
+
+    def refit(
+        self,
+        estimator: Estimator,
+        splits: list[tuple[Array, Array]],
+        scorer: Callable[..., float],
+        keep_models: bool = False,
+    ) -> dict[str, Array]:
+        """What scikit-learn's `cross_validate` gives, with the groups passed to each fit."""
+        params = {} if self.groups is None else {"groups": np.asarray(self.groups)}
+        with config_context(enable_metadata_routing=False):  # so that groups goes straight to fit
+            return selection.cross_validate(
+                estimator,
+                self.X,
+                self.y,
+                cv=splits,
+                scoring=scorer,
+                params=params,
+                error_score="raise",
+                return_estimator=keep_models,
+            )
+
+
+def _matched(estimator: Estimator, X: Any, y: Any, groups: Any) -> tuple[Estimator, _Data]:
+    """The data with its rows matched by ID. A dict of tables is joined, and gives the views."""
     matched, by_row = match_rows(X, y=y, groups=groups)
     if is_tables(X):
         matched, views = join_views(matched.tables)
         estimator = clone(estimator).set_params(views=views)
-    return estimator, matched, by_row["y"], by_row["groups"]
+    return estimator, _Data(matched, by_row["y"], by_row["groups"])

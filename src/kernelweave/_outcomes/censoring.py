@@ -23,10 +23,10 @@ def kaplan_meier(values: Array, times: Array, of_censoring: bool = False) -> Arr
     """The probability of lasting beyond these times. Where they tie, events precede censoring."""
     steps, counts = np.unique(values[:, 0], return_counts=True)
     at_risk, events = life_table(values, steps)
+    hazards = events / at_risk
     if of_censoring:
-        hazards = reciprocal(at_risk - events) * (counts - events)
-    else:
-        hazards = events / at_risk
+        n_censored = (counts - events).astype(np.float64)
+        hazards = n_censored * reciprocal(at_risk - events)
     curve = np.append(1, np.cumprod(1 - hazards))
     return curve[steps.searchsorted(times, "right")]
 

@@ -168,6 +168,7 @@ def _leading_features(study: Study, findings: Findings) -> Section:
     )
     if study.layout is not None and study.layout.column_names is None:
         caption += " Columns are numbered from 0."
+    assert findings.first_model is not None
     train, _ = study.design.part(0)
     shares = findings.view_weights.mean()
     is_heavy = shares >= _FEATURED_WEIGHT * shares.max()

@@ -115,7 +115,7 @@ class _Queue(Generic[Result]):
         """Hand a worker one job after another, until none is left or one fails."""
         with suppress(Exception):
             # Until its imports are done, a job would only wait in the worker.
-            worker.submit(_import, self._jobs[-1].__module__).result()
+            worker.submit(_import, type(self._jobs[-1]).__module__).result()
             while self.waiting:
                 position = self.waiting.pop()
                 future = worker.submit(_with_warnings, self._jobs[position])

@@ -5,6 +5,7 @@ import numpy as np
 from kernelweave._io.schema.checks import (
     FLAG,
     Record,
+    Sizes,
     array,
     either,
     holds,
@@ -20,18 +21,41 @@ from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._outcomes.survival import Survival
 
+
+def _baseline_rises(survival: Survival, sizes: Sizes) -> bool:
+    times_rise = (np.diff(survival.times) >= 0).all()
+    hazards_rise = (np.diff(survival.log_hazards) >= 0).all()
+    return bool(times_rise and hazards_rise)
+
+
+def _errors_are_not_empty(numbers: Numbers, sizes: Sizes) -> bool:
+    return numbers.errors is None or len(numbers.errors) > 0
+
+
+def _has_distinct_classes(classes: Classes, sizes: Sizes) -> bool:
+    count = len(classes.labels)
+    return count > 1 and len(set(classes.labels)) == count
+
+
+def _margins_are_of_two_classes(classes: Classes, sizes: Sizes) -> bool:
+    if classes.margins is None:
+        return True
+    are_two = len(classes.margins) == 2 and len(classes.labels) == 2
+    return are_two and all(len(margins) > 0 for margins in classes.margins)
+
+
 OUTCOME = either(
     Record(Outcome, {}),
     Record(Clusters, {"n_clusters": whole(1)}),
     Record(
         Survival,
         {"times": reals("q", at_least=0), "log_hazards": reals("q")},
-        rules={"baseline": lambda curve, _: (np.diff([curve.times, curve.log_hazards]) >= 0).all()},
+        rules={"baseline": _baseline_rises},
     ),
     Record(
         Numbers,
         {"n_targets": whole(1), "flat": FLAG, "errors": optional(reals("_ s", at_least=0))},
-        rules={"errors": lambda numbers, _: numbers.errors is None or len(numbers.errors) > 0},
+        rules={"errors": _errors_are_not_empty},
     ),
     Record(
         Classes,
@@ -42,16 +66,7 @@ OUTCOME = either(
             "offsets": optional(reals("s")),
             "margins": optional(list_of(reals("_"))),
         },
-        rules={
-            "classes": lambda classes, _: len(set(classes.labels)) == len(classes.labels) > 1,
-            "margins": lambda classes, _: (
-                classes.margins is None
-                or (
-                    len(classes.margins) == len(classes.labels) == 2
-                    and all(map(len, classes.margins))
-                )
-            ),
-        },
+        rules={"classes": _has_distinct_classes, "margins": _margins_are_of_two_classes},
         added=("margins",),
     ),
 )

@@ -1,0 +1,176 @@
+"""A panel: the columns that forward selection takes earliest on random halves of the rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._arrays import Array, dense, reciprocal
+from kernelweave._checks import check_number
+from kernelweave._data.layout import Layout
+from kernelweave._data.sample import Sample
+from kernelweave._fit.signature.association import associations
+from kernelweave._fit.signature.features import EncodedColumns
+from kernelweave._fit.signature.selection import forward_selection
+from kernelweave._outcomes.kinds import scorer_for
+from kernelweave._outcomes.outcome import Targets
+from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE
+
+_RESAMPLES = 100
+_MOST_CANDIDATES = 2000
+_MOST_ROWS = 4000
+_LONGEST_AUTOMATIC = 20
+_LEAST_STABILITY = 0.25
+# The selection's heavy penalty lets in near copies, so those of this correlation are passed over.
+_NEAR_COPY = 0.85
+_MOST_DEVIATIONS = 3.0
+
+
+@dataclass
+class Candidates:
+    """The columns of X that a panel may be chosen from.
+
+    `table` has a row for each, in order of its p-value. `values` holds the leading ones as
+    standardised numbers, on the `targets`' rows.
+    """
+
+    table: pd.DataFrame
+    values: Array
+    targets: Targets
+
+    @classmethod
+    def of(cls, layout: Layout, sample: Sample, targets: Targets, seed: int) -> Self:
+        random = np.random.default_rng(seed)
+        encoded = EncodedColumns.of(layout, sample)
+        table = encoded.table.join(associations(encoded.views, targets, random))
+        # A column with several features is represented by its best one.
+        table = table.sort_values("log_p", kind="stable")
+        table = table.drop_duplicates("column", ignore_index=True)
+
+        rows = np.sort(random.permutation(len(sample))[:_MOST_ROWS])
+        leading = table[:_MOST_CANDIDATES]
+        values = np.empty((len(rows), len(leading)), np.float32)
+        for position, part in leading.groupby("table"):
+            view = encoded.views[position].screened(part["place"].to_numpy())
+            numbers = dense(view.filled(view.table[rows]))
+            means, _ = view.moments
+            lacks_view = ~sample.present[layout.index(view.name), rows]
+            numbers[lacks_view] = means
+            values[:, part.index] = _standardised(numbers, part["curved"].to_numpy(), view.flags)
+        return cls(table, values, targets.take(rows))
+
+    def panel(self, size: int | None, seed: int) -> pd.DataFrame:
+        """The best rows of the table, with their stability. A size of None is automatic."""
+        is_significant = self.table["q_value"].to_numpy() <= FALSE_DISCOVERY_RATE
+        wanted = size or int(np.clip(is_significant.sum(), 1, _LONGEST_AUTOMATIC))
+        ranking, stability = self._ranked(wanted, seed)
+        if size is None:
+            # If no significant column is stable enough, the most stable of them will do.
+            least = min(_LEAST_STABILITY, stability[is_significant].max(initial=0))
+            is_supported = is_significant & (stability >= least)
+            chosen = self._without_near_copies(ranking[is_supported[ranking]], wanted)
+        else:
+            distinct = self._without_near_copies(ranking, size)
+            passed_over = ranking[~np.isin(ranking, distinct)]
+            chosen = np.concatenate([distinct, passed_over])[:size]
+        return self.table.assign(stability=stability).iloc[chosen].reset_index(drop=True)
+
+    def described(self, panel: pd.DataFrame) -> pd.DataFrame:
+        """A panel as the public table, with each column's direction in words."""
+        labels = self._labels()
+        places = pd.Index(self.table["column"]).get_indexer(panel["column"])
+        directions = [
+            self._direction(place, is_curved, labels)
+            for place, is_curved in zip(places, panel["curved"], strict=True)
+        ]
+        table = panel.assign(direction=pd.Series(directions, dtype=str))
+        return table[["view", "feature", "direction", "stability", "q_value"]]
+
+    def _direction(self, place: int, is_curved: bool, labels: Array) -> str:
+        """How a column goes with the class or target that it tells most of."""
+        if place >= self.values.shape[1]:
+            return "none"
+        effects = self.values[:, place] @ labels
+        if not effects.any():
+            return "none"
+        strongest = int(np.abs(effects).argmax())
+        if effects[strongest] > 0:
+            word = "extreme" if is_curved else "up"
+        else:
+            word = "central" if is_curved else "down"
+        return word + scorer_for(self.targets.outcome).association(strongest)
+
+    def _labels(self) -> Array:
+        """The targets as columns of unit variance."""
+        columns = self.targets.outcome.standardised(self.targets)
+        assert columns is not None
+        return _unit_columns(columns)
+
+    def _ranked(self, size: int, seed: int) -> tuple[Array, Array]:
+        """The columns in order of how early they are taken, and how often each is in a panel.
+
+        Selection goes on to twice the panel's `size`, so that the runners-up are ranked too.
+        """
+        depth = 2 * size
+        labels = self._labels()
+        points = np.zeros(len(self.table))
+        times_chosen = np.zeros(len(self.table))
+        for rows in self._halves(seed):
+            taken = forward_selection(self.values[rows], labels[rows], depth)
+            points[taken] += depth - np.arange(len(taken))
+            times_chosen[taken[:size]] += 1
+        return np.argsort(-points, kind="stable"), times_chosen / _RESAMPLES
+
+    def _halves(self, seed: int) -> Iterator[Array]:
+        """Masks of random halves of the rows, which keep groups whole, in complementary pairs."""
+        random = np.random.default_rng(seed)
+        groups = self.targets.groups
+        units = np.arange(len(self.values)) if groups is None else pd.factorize(groups)[0]
+        for _ in range(_RESAMPLES // 2):
+            is_drawn = random.permutation(units.max() + 1) % 2 == 0
+            half = is_drawn[units]
+            yield half
+            yield half if half.all() else ~half  # one group has no other half
+
+    def _without_near_copies(self, ranking: Array, count: int) -> Array:
+        """The first `count` columns of a ranking that are no near copy of an earlier one."""
+        n_rows, n_leading = self.values.shape
+        kept: list[int] = []
+        for column in ranking[ranking < n_leading]:
+            if len(kept) == count:
+                break
+            correlations = self.values[:, column] @ self.values[:, kept] / n_rows
+            if not (np.abs(correlations) > _NEAR_COPY).any():
+                kept.append(column)
+        return np.array(kept, int)
+
+
+def check_size(size: Any, layout: Layout) -> int | None:
+    """The user's size of a panel as a number, or None for "auto"."""
+    if isinstance(size, str) and size == "auto":
+        return None
+    check_number("size", size, at_least=1, whole=True)
+    n_features = len(layout.used)
+    if size > n_features:
+        raise ValueError(f"size is {size}, but the views have only {n_features} feature(s).")
+    return int(size)
+
+
+def _standardised(numbers: Array, is_curved: Array, is_flag: Array) -> Array:
+    """Columns of unit variance, with outliers clipped.
+
+    A column whose effect is U-shaped becomes its distance from the median.
+    """
+    curved = numbers[:, is_curved]
+    numbers[:, is_curved] = np.abs(curved - np.median(curved, axis=0))
+    limits = np.where(is_flag, np.inf, _MOST_DEVIATIONS)
+    return _unit_columns(_unit_columns(numbers).clip(-limits, limits))
+
+
+def _unit_columns(values: Array) -> Array:
+    """Columns of mean 0 and variance 1, and exact zeros for a constant one."""
+    deviations = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 0)
+    centred = values - values.mean(axis=0)
+    return (centred * reciprocal(deviations)).astype(np.float32)
