@@ -149,13 +149,13 @@ def test_nonlinear_offers_every_product_up_to_its_degree(binary, degree, count):
 @pytest.mark.parametrize("weights", ["auto", "l1", "l2", "alignment", "easymkl", "grid"])
 def test_each_class_weights_its_own_view(weights):
     y = np.arange(160) % 4
-    X = np.random.default_rng(0).normal(size=(160, 3)) + 5 * (y[:, None] == np.arange(3))
+    X, new = np.random.default_rng(0).normal(size=(2, 160, 3)) + 5 * (y[:, None] == np.arange(3))
     views = {str(k): [k] for k in range(3)}
     chosen = Grid(0.2) if weights == "grid" else weights
     model = kw.MKMEDClassifier(views, kernels="rbf", weights=chosen, per_class_weights=True, c=4)
     assert model.fit(X, y).weights_.shape == (4, 3)
     assert model.weights_[:3].argmax(axis=1).tolist() == [0, 1, 2]
-    assert model.set_params(multiclass="ovo").fit(X, y).score(X, y) > 0.9
+    assert model.set_params(multiclass="ovo").fit(X, y).score(new, y) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -201,11 +201,11 @@ def test_a_users_own_weighting():
 @pytest.mark.parametrize("other", ["noise", "constant"])
 @pytest.mark.parametrize("loss", ["med", "hinge"])
 def test_grid_prefers_the_separating_view_on_an_easy_problem(loss, other):
-    X, y, views = make_views(60, 3, gaps=(5, 0))
+    X, y, views = make_views(160, 3, gaps=(5, 0))
     if other == "constant":
         X[:, views["b"]] = 1
-    model = classifier(loss, "auto", views=views, kernels="rbf", weights="grid").fit(X, y)
-    assert model.score(X, y) > 0.9
+    model = classifier(loss, "auto", views=views, kernels="rbf", weights="grid")
+    assert model.fit(X[:60], y[:60]).score(X[60:], y[60:]) > 0.9
     assert model.view_weights_["a"] >= (1 if other == "constant" else 0.7)
 
 
@@ -218,6 +218,8 @@ def test_a_light_kernel_that_carries_signal_is_kept():
 
 
 def test_easymkl_bears_a_class_that_is_held_out_whole():
-    X, y, views = make_views(60, 5)
+    X, y, views = make_views(160, 5, gaps=(0, 5))
     model = kw.EMKLClassifier(views, weights="easymkl", transforms={"a": SelectKBest(k=1)})
-    assert np.isfinite(model.fit(X, y, groups=y).weights_).all()
+    model.fit(X[:60], y[:60], groups=y[:60])
+    assert model.weights_.sum() == pytest.approx(1)
+    assert model.view_weights_["b"] > 0.8
