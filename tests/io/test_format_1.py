@@ -15,8 +15,8 @@ from sklearn.base import clone
 
 import kernelweave as kw
 from kernelweave._estimators.base import fitted_model
-from kernelweave._io.model_codec import _BUILDERS, CLASSES
 from kernelweave._io.schema import RECORDS
+from kernelweave._io.value_codec import _BUILDERS, CLASSES
 
 PATHS = sorted(FOLDER.glob("*.kw"))
 PAGE = (Path(__file__).parents[2] / "docs" / "model-files.md").read_text("utf-8")

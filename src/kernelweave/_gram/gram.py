@@ -1,18 +1,21 @@
 """The kernel matrices of the training rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from functools import reduce
+from typing import Self, TypeVar, cast
 
 import numpy as np
 
 from kernelweave._arrays import Array, scratch
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.interleaved import fill_stack
-from kernelweave._gram.matrix import Matrix, StoredMatrix, SumOf, TiledMatrix, fill_symmetric
-from kernelweave._gram.tiling import Reference, kernel_edge, row_means, upper_tiles
+from kernelweave._gram.matrix import Matrix, StoredMatrix, SumOf, fill_symmetric
+from kernelweave._gram.tiled_matrix import TiledMatrix
+from kernelweave._gram.tiling import Reference, kernel_edge, row_means, tile_size, upper_tiles
 from kernelweave._kernels.device_tiles import turn
-from kernelweave._kernels.kernel_set import KernelSet, Rows
+from kernelweave._kernels.kernel_set import KernelSet
+from kernelweave._kernels.tiles import Rows
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
 
@@ -22,7 +25,8 @@ _STACK_SHARE = 0.5  # of the free memory: the rest is for the combined matrix an
 _MATRIX_SHARE = 0.6
 # Past this size, computing just the rows that the solver asks for beats computing them all.
 _MOST_STORED_ROWS = 5000
-_FEW_COLUMNS = 8
+_FEW_COLUMNS = 8  # of coefficients, which one pass over a tile serves sooner than BLAS does
+_FEW_ROWS = 1200
 
 
 class Gram:
@@ -42,14 +46,21 @@ class Gram:
         rows: Rows | None = None,
         means: Array | None = None,
     ) -> None:
-        self.kernels, self.sample, self.reference = kernels, sample, reference
-        self.dtype, self.resources = dtype, resources
-        self._rows, self.means = rows, means
+        self.kernels = kernels
+        self.sample = sample
+        self.reference = reference
+        self.dtype = dtype
+        self.resources = resources
+        self.means = means  # each row's mean raw kernel value against the reference
+        self._rows = rows
         self._ready = np.full(len(kernels.base_kernels), rows is not None)
+        # Every kernel's tile at each of `_places`, by its corner. It is None until `keep` has
+        # decided, and empty if there was no room.
         self._stacks: dict[tuple[int, int], Array] | None = None
         self._places: list[tuple[slice, slice]] = []
+        # The latest results of `combine`, `derived` and `combine_each`, after their arguments.
         self._last: tuple[Array, Matrix] | None = None
-        self._derived: tuple[object, Any] | None = None
+        self._derived: tuple[object, object] | None = None
         self._several: tuple[Array, list[Matrix]] | None = None
         resources.memory.on_shortage(self._shed)
 
@@ -66,23 +77,28 @@ class Gram:
         kernels = self.kernels
         bases = np.array([base.uses_labels for base in kernels.base_kernels])
         bases &= self.sample.present[kernels.sources].any(axis=1)
-        in_products = any(bases[product].any() for product in kernels.products)
-        # A product needs all of its factors in one Gram.
-        return np.append(bases, np.zeros(len(kernels.products), bool)) | in_products
+        if any(bases[product].any() for product in kernels.products):
+            return np.ones(len(kernels), bool)  # a product needs all of its factors in one Gram
+        return np.append(bases, np.zeros(len(kernels.products), bool))
 
     def take(self, rows: Array, sample: Sample | None = None) -> Self:
         """The same kernels on some of the rows, which `sample` holds if it is given."""
+        whole = self._rows
         prepared = None
-        if (whole := self._rows) is not None and self._ready.all():
+        means = None
+        if whole is not None and self._ready.all():
             size = whole.nbytes * len(rows) // len(self)
             prepared = self.resources.memory.held(size, "The scaled views", lambda: whole[rows])
-        means = None if prepared is None or self.means is None else self.means[:, rows]
-        sample = self.sample.take(rows) if sample is None else sample
+            if self.means is not None:
+                means = self.means[:, rows]
+        if sample is None:
+            sample = self.sample.take(rows)
         return type(self)(
             self.kernels, sample, self.reference, self.dtype, self.resources, prepared, means
         )
 
     def with_products(self, products: list[list[int]]) -> Self:
+        """The same base kernels, followed by these products of them."""
         kernels = replace(self.kernels, products=products)
         prepared = self._rows if self._ready.all() else None
         return type(self)(
@@ -91,29 +107,37 @@ class Gram:
 
     def release(self) -> None:
         """Give back the memory of stored kernels."""
-        self._stacks = self._last = self._derived = self._several = None
+        self._stacks = None
+        self._last = None
+        self._derived = None
+        self._several = None
 
     def _shed(self) -> None:
-        """As `release`, and the kernels are not stored again."""
-        self._last = self._derived = None
-        self._stacks = self._stacks and {}
+        """Give back memory that other work needs. The kernels are not stored again."""
+        self._last = None
+        self._derived = None
+        if self._stacks:
+            self._stacks = {}
 
     def rows(self, used: Array) -> Rows:
         """The rows, ready for at least these kernels."""
         bases = self.kernels.bases_of(used)
         if self._rows is None or not self._ready[bases].all():
-            self._rows, self._ready = None, self._ready | bases
+            self._rows = None  # free their memory first
+            self._ready = self._ready | bases
             size = self.kernels.bytes_for(self.sample, self.dtype, self._ready)
             self._rows = self.resources.memory.held(size, "The scaled views", self._prepare)
         return self._rows
 
     def _prepare(self) -> Rows:
-        kernels, sample, dtype = self.kernels, self.sample, self.dtype
+        kernels = self.kernels
+        sample = self.sample
+        dtype = self.dtype
         operands = kernels.operands(sample, dtype, self._ready)
         if kernels.centred or not sample.present.all():
-            reference, others = self.reference.sample, operands
-            if reference is not sample:
-                others = kernels.operands(reference, dtype, self._ready)
+            others = operands
+            if self.reference.sample is not sample:
+                others = kernels.operands(self.reference.sample, dtype, self._ready)
             shares = self.reference.shares(kernels)
             self.means = row_means(
                 kernels, operands, others, shares, len(self), dtype, self.resources
@@ -123,18 +147,26 @@ class Gram:
     def combine(self, weights: Array) -> Matrix:
         """Σ weights[k] K_k."""
         last = self._last  # another thread may shed it
-        if last is None or not np.array_equal(last[0], weights):
-            self._last = self._derived = last = None  # free its memory first
-            self._last = last = weights.copy(), self._combine(weights)
-        return last[1]
+        if last is not None and np.array_equal(last[0], weights):
+            return last[1]
+        del last  # free its memory first
+        self._last = None
+        self._derived = None
+        matrix = self._combine(weights)
+        self._last = (weights.copy(), matrix)
+        return matrix
 
     def derived(self, weights: Array, key: object, make: Callable[[Matrix], Result]) -> Result:
         """make(Σ weights[k] K_k), which is kept until the weights or the key change."""
-        matrix, derived = self.combine(weights), self._derived
-        if derived is None or derived[0] != key:
-            self._derived = derived = None
-            self._derived = derived = key, make(matrix)
-        return derived[1]
+        matrix = self.combine(weights)
+        last = self._derived
+        if last is not None and last[0] == key:
+            return cast(Result, last[1])
+        del last
+        self._derived = None
+        result = make(matrix)
+        self._derived = (key, result)
+        return result
 
     def matrix(self, weights: Array) -> Array:
         """Σ weights[k] K_k as an (n, n) array, which must not be changed."""
@@ -145,18 +177,25 @@ class Gram:
         if self._several is None or not np.array_equal(self._several[0], weights):
             self._several = None
             self.rows(weights.sum(axis=0) > 0)
-            self._several = weights.copy(), [self._combine(row) for row in weights]
+            self._several = (weights.copy(), [self._combine(row) for row in weights])
         return self._several[1]
 
     def _combine(self, weights: Array) -> Matrix:
-        if (own := self._callers_matrix(weights)) is not None:
+        own = self._callers_matrix(weights)
+        if own is not None:
             return StoredMatrix(own, self.resources)
         tiled = TiledMatrix(self.kernels, self.rows(weights != 0), weights, self.resources)
-        fits = self.resources.memory.allows(len(self) ** 2 * self.dtype.itemsize / _MATRIX_SHARE)
-        if not fits or (len(self) > _MOST_STORED_ROWS and not self._stacks):
+        if not self.resources.memory.allows(len(self) ** 2 * self.dtype.itemsize / _MATRIX_SHARE):
             return tiled.with_room_for_copies()
-        if not (stacks := self._stacks):
-            return StoredMatrix(tiled.square(), self.resources)
+        stacks = self._stacks
+        if stacks:
+            return StoredMatrix(self._mixed(stacks, weights), self.resources)
+        if len(self) > _MOST_STORED_ROWS:
+            return tiled.with_room_for_copies()
+        return StoredMatrix(tiled.square(), self.resources)
+
+    def _mixed(self, stacks: dict[tuple[int, int], Array], weights: Array) -> Array:
+        """The combined matrix, from stored kernels."""
         used = np.flatnonzero(weights)
         factors = weights[used].astype(self.dtype)
 
@@ -168,7 +207,7 @@ class Gram:
             return out
 
         out = self.resources.memory.empty((len(self), len(self)), self.dtype, "A kernel matrix")
-        return StoredMatrix(fill_symmetric(out, tile, self._places, self.resources), self.resources)
+        return fill_symmetric(out, tile, self._places, self.resources)
 
     def _callers_matrix(self, weights: Array) -> Array | None:
         """The caller's own array, where that already is the combined kernel."""
@@ -184,34 +223,44 @@ class Gram:
         if self._stacks is not None:
             return
         edge = kernel_edge(self.kernels, self.resources, len(self.kernels.base_kernels) + 4)
-        if len(self) <= 1200:  # small enough to skip the lower half
+        if len(self) <= _FEW_ROWS:  # small enough to skip the lower half
             edge = min(edge, max(len(self) // 3 + 1, 128))
         self._places = upper_tiles(len(self), edge)
-        sizes = [(a.stop - a.start) * (b.stop - b.start) * self.n_kernels for a, b in self._places]
         self._stacks = {}
-        if self.resources.memory.allows(sum(sizes) * self.dtype.itemsize / _STACK_SHARE):
-            block = self.resources.memory.empty((sum(sizes),), self.dtype, "Storing the kernels")
-            jobs = list(zip(self._places, np.split(block, np.cumsum(sizes)[:-1]), strict=True))
-            self.rows(np.ones(self.n_kernels, bool))
-            stacks = self.resources.map(lambda job: self._stack(*job[0], job[1]), jobs)
-            self._stacks = {
-                (a.start, b.start): stack
-                for (a, b), stack in zip(self._places, stacks, strict=True)
-            }
+        ends = np.cumsum([tile_size(place) * self.n_kernels for place in self._places])
+        size = int(ends[-1])
+        if not self.resources.memory.allows(size * self.dtype.itemsize / _STACK_SHARE):
+            return
+        block = self.resources.memory.empty((size,), self.dtype, "Storing the kernels")
+        rooms = np.split(block, ends[:-1])
+        self.rows(np.ones(self.n_kernels, bool))
+
+        def store(k: int) -> Array:
+            rows, columns = self._places[k]
+            return self._stack(rows, columns, rooms[k])
+
+        stacks = self.resources.map(store, range(len(rooms)))
+        corners = [(rows.start, columns.start) for rows, columns in self._places]
+        self._stacks = dict(zip(corners, stacks, strict=True))
 
     def _stack(self, rows: slice, columns: slice, out: Array | None = None) -> Array:
+        """Every kernel's tile at this place, as (n_kernels, n_rows, n_columns)."""
         everything = np.ones(self.n_kernels, bool)
-        left, right = self.rows(everything)[rows], self.rows(everything)[columns]
+        prepared = self.rows(everything)
+        left = prepared[rows]
+        right = prepared[columns]
         shape = (self.n_kernels, len(left), len(right))
         out = np.empty(shape, self.dtype) if out is None else out.reshape(shape)
         if fill_stack(out, self.kernels, left, right):
             return out
         device = self.resources.device
+        if device.is_host:
+            for _ in self.kernels.each(left, right, everything, out):
+                self.resources.check()
+            return out
         with turn(self.kernels, device):
-            right, in_place = self.kernels.put(right, device), out if device.is_host else None
-            for k, tile in self.kernels.each(left, right, everything, in_place):
-                if in_place is None:
-                    out[k] = device.get(tile)
+            for k, tile in self.kernels.each(left, self.kernels.put(right, device), everything):
+                out[k] = device.get(tile)
                 self.resources.check()
         return out
 
@@ -220,33 +269,31 @@ class Gram:
 
         The term must be the same for a tile and its mirror image, as only one of them is visited.
         """
-
-        def mirrored(stack: Array, rows: slice, columns: slice) -> Array:
-            return np.asarray(term(stack, rows, columns), np.float64) * (1 + (rows != columns))
-
-        sums: list[Array] = []
-        self._walk(mirrored, lambda value, *_: sums.append(value + sums.pop() if sums else value))
-        return sums[0]
+        total = np.zeros(())
+        for value, rows, columns in self._walk(term):
+            copies = 1 if rows == columns else 2
+            total = total + copies * np.asarray(value, np.float64)
+        return total
 
     def _walk(
-        self,
-        compute: Callable[[Array, slice, slice], Result],
-        collect: Callable[[Result, slice, slice], None],
-    ) -> None:
-        """Compute on threads, and collect in a fixed order so that rounding is reproducible."""
+        self, compute: Callable[[Array, slice, slice], Result]
+    ) -> Iterator[tuple[Result, slice, slice]]:
+        """compute(stack, rows, columns) for each upper tile, with its rows and columns.
+
+        The work is on threads, but comes in a fixed order so that rounding is reproducible.
+        """
         self.keep()
         self.rows(np.ones(self.n_kernels, bool))
         stacks = self._stacks
 
-        def visit(place: tuple[slice, slice]) -> Result:
-            stack = stacks[place[0].start, place[1].start] if stacks else self._stack(*place)
-            return compute(stack, *place)
+        def visit(place: tuple[slice, slice]) -> tuple[Result, slice, slice]:
+            rows, columns = place
+            stack = stacks[rows.start, columns.start] if stacks else self._stack(rows, columns)
+            return compute(stack, rows, columns), rows, columns
 
         batch = 8 * self.resources.n_threads
         for start in range(0, len(self._places), batch):
-            places = self._places[start : start + batch]
-            for place, value in zip(places, self.resources.map(visit, places), strict=True):
-                collect(value, *place)
+            yield from self.resources.map(visit, self._places[start : start + batch])
 
     def inner(self, other: Array) -> Array:
         """<K_k, other> for each kernel, where other is a symmetric (n, n) array."""
@@ -262,30 +309,31 @@ class Gram:
     def times(self, coef: Array, kernels: Array | None = None) -> Array:
         """K_k @ coef for each kernel, or for those at these positions, as (m, n, n_columns)."""
         coef = coef.astype(self.dtype)
-        chosen = np.arange(self.n_kernels)[slice(None) if kernels is None else kernels].copy()
-        out = self.resources.memory.empty(
-            (len(chosen), *coef.shape), np.float64, "Learning weights"
-        )
+        chosen = np.arange(self.n_kernels)
+        if kernels is not None:
+            chosen = chosen[kernels]
+        shape = (len(chosen), *coef.shape)
+        out = self.resources.memory.empty(shape, np.float64, "Learning weights")
         out[:] = 0
 
         def multiply(stack: Array, rows: slice, columns: slice) -> tuple[Array, Array]:
-            """Both as (m, n_columns, n_rows)."""
-            left, right = coef[rows].T.copy(), coef[columns].T.copy()
+            """The tile's products and its mirror image's, both as (m, n_columns, n_rows)."""
+            left = coef[rows].T.copy()
+            right = coef[columns].T.copy()
             if len(left) > _FEW_COLUMNS:
-                across = stack.reshape(-1, stack.shape[2]) @ right.T  # one call, not one a kernel
-                return across.reshape(*stack.shape[:2], -1).mT[chosen], (left @ stack)[chosen]
-            across, down = (
-                np.zeros((len(chosen), *one.shape), self.dtype) for one in (left, right)
-            )
+                n_kernels, height, width = stack.shape
+                across = stack.reshape(-1, width) @ right.T  # one call, not one for each kernel
+                across = across.reshape(n_kernels, height, -1).mT
+                return across[chosen], (left @ stack)[chosen]
+            across = np.zeros((len(chosen), *left.shape), self.dtype)
+            down = np.zeros((len(chosen), *right.shape), self.dtype)
             compiled.tiles.fill_stack_products(across, down, stack, chosen, left, right)
             return across, down
 
-        def add(products: tuple[Array, Array], rows: slice, columns: slice) -> None:
-            out[:, rows] += products[0].mT
+        for (across, down), rows, columns in self._walk(multiply):
+            out[:, rows] += across.mT
             if rows != columns:
-                out[:, columns] += products[1].mT
-
-        self._walk(multiply, add)
+                out[:, columns] += down.mT
         return out
 
 
@@ -293,9 +341,11 @@ class FoldGram(Gram):
     """A Gram whose kernels that saw the labels are those of `refitted`, in combined matrices."""
 
     def __init__(self, shared: Gram, refitted: Gram) -> None:
-        rows = shared.sample, shared.reference, shared.dtype, shared.resources
-        super().__init__(shared.kernels, *rows)
-        self._shared, self.refitted = shared, refitted
+        super().__init__(
+            shared.kernels, shared.sample, shared.reference, shared.dtype, shared.resources
+        )
+        self._shared = shared
+        self.refitted = refitted
 
     def combine_each(self, weights: Array) -> list[Matrix]:
         return [self._combine(row) for row in weights]
@@ -305,4 +355,4 @@ class FoldGram(Gram):
         parts = [(self._shared, weights * ~stale), (self.refitted, weights[stale])]
         matrices = [gram.combine(mix) for gram, mix in parts if mix.any()]
         self.refitted.release()
-        return matrices[0] if len(matrices) == 1 else SumOf.of(*matrices)
+        return reduce(SumOf.of, matrices)

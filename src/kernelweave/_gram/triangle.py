@@ -1,12 +1,13 @@
 """A symmetric matrix for a solver that only multiplies by it, many times over."""
 
 from collections.abc import Callable
+from math import ceil
 
 import numpy as np
 
 from kernelweave._arrays import Array, Index, spans
-from kernelweave._gram.tiling import tile_edge, upper_tiles
-from kernelweave._runtime import compiled
+from kernelweave._gram.tiling import tile_size, upper_tiles
+from kernelweave._runtime import compiled, sizes
 from kernelweave._runtime.resources import Resources
 
 Block = Callable[[Index, Index], Array]  # the entries at some rows and columns
@@ -16,25 +17,29 @@ _JOBS = 16  # a fixed number, so that the number of threads does not change the 
 
 
 class Triangle:
-    """The tiles on and above the diagonal. They are computed again for each product, but for
-    those that `store` has found room for.
+    """The tiles on and above the diagonal.
+
+    They are computed again for each product, but for those that `store` has found room for.
     """
 
     def __init__(self, block: Block, size: int, resources: Resources) -> None:
-        self._block, self._resources = block, resources
-        self._places = upper_tiles(size, tile_edge(resources))
+        self._block = block
+        self._resources = resources
+        self._places = upper_tiles(size, sizes.tile_edge(resources))
         self._stored: list[Array] = []
         self._dtype = np.dtype(np.float64)
 
     def store(self, dtype: np.dtype) -> None:
         """Keep as many tiles as fit, and from now on multiply in this precision."""
-        memory, self._dtype = self._resources.memory, dtype
-        ends = np.cumsum([(a.stop - a.start) * (b.stop - b.start) for a, b in self._places])
+        memory = self._resources.memory
+        self._dtype = dtype
+        ends = np.cumsum([tile_size(place) for place in self._places])
         ends = np.append(0, ends[ends * dtype.itemsize <= memory.free * _STORED_SHARE])
         store = memory.empty((int(ends[-1]),), dtype, "A kernel matrix")
 
         def fill(k: int) -> Array:
-            tile = self._block(*self._places[k])
+            rows, columns = self._places[k]
+            tile = self._block(rows, columns)
             kept = store[ends[k] : ends[k + 1]].reshape(tile.shape)
             kept[:] = tile
             return kept
@@ -44,11 +49,13 @@ class Triangle:
     def _tile(self, k: int) -> Array:
         if k < len(self._stored):
             return self._stored[k]
-        return self._block(*self._places[k]).astype(self._dtype, copy=False)
+        rows, columns = self._places[k]
+        return self._block(rows, columns).astype(self._dtype, copy=False)
 
     def dot(self, coef: Array) -> Array:
         """The product with a matrix of coefficients, in float64."""
-        resources, by_column = self._resources, coef.T.astype(self._dtype, order="C")
+        resources = self._resources
+        by_column = coef.T.astype(self._dtype, order="C")
 
         def product(job: slice) -> Array:
             out = np.zeros(by_column.shape)
@@ -61,7 +68,7 @@ class Triangle:
                 )
             return out
 
-        jobs = spans(len(self._places), -(-len(self._places) // _JOBS))
+        jobs = spans(len(self._places), ceil(len(self._places) / _JOBS))
         total = np.zeros(by_column.shape)
         for batch in spans(len(jobs), 2 * resources.n_threads):
             for part in resources.map(product, jobs[batch]):

@@ -1,6 +1,6 @@
 """One model's scores, feature by feature and by name."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,139 +8,158 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Table, dense, reciprocal, spans
+from kernelweave._arrays import Array, dense, is_sparse, reciprocal, spans
 from kernelweave._checks import listing
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.join import align, is_tables
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, stacked
-from kernelweave._estimators.base import fitted_model, read_rows
+from kernelweave._estimators.base import Estimator, fitted_model, read_rows
 from kernelweave._kernels.representation import Representation
-from kernelweave._model.attribution import Part, Query, attribute, linear_slopes
-from kernelweave._model.expansion import Expansion, ViewMean
+from kernelweave._model.attribution import Explainable, Part, Query, attribute
 from kernelweave._model.model import Model
-from kernelweave._model.row_expansion import RowExpansion
+from kernelweave._model.slopes import linear_slopes
 from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.encoders import Encoding, Texts
 from kernelweave._transforms.scaling import TfIdf
 
-_ENTRIES_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 256
+_ENTRIES_AT_ONCE = 1 << 22
+_ROWS_AT_ONCE = 256
 
 
 @dataclass
 class Explainer:
-    """Runs a model's attributions on the host, a block of rows at a time."""
+    """A model's attributions, computed on the host."""
 
     model: Model
+    predictor: Explainable
     resources: Resources
 
     @classmethod
-    def of(cls, estimator: Any) -> "Explainer":
+    def of(cls, estimator: Estimator) -> "Explainer":
         model = fitted_model(estimator)
         if isinstance(model.layout, KernelLayout):
             raise ValueError("Precomputed kernels have no features. Use view_contributions.")
-        if not isinstance(model.predictor, Expansion | ViewMean | RowExpansion):
+        if not isinstance(model.predictor, Explainable):
             raise ValueError(f"{type(estimator).__name__} has no scores to explain.")
-        return cls(model, Resources(estimator.n_jobs, estimator.max_memory))
+        return cls(model, model.predictor, Resources(estimator.n_jobs, estimator.max_memory))
 
     def representations(self, view: int) -> list[Representation]:
-        predictor: Any = getattr(self.model.predictor, "expansion", self.model.predictor)
-        holders = [getattr(predictor, name, None) for name in ("basis", "planes")]
-        lists = [getattr(holder, "kernels", holder).representations for holder in holders if holder]
-        return [
-            representation
-            for representations in lists
-            for representation in representations
-            if representation.view == view
-        ]
+        """The representations of a view that the model's scores use."""
+        return [one for one in self.predictor.representations if one.view == view]
 
     def with_baseline(self, sample: Sample) -> Sample:
         """The transformed rows and then the baseline: the training means, or zeros if sparse."""
-        rows, tables = self.model.transforms(sample), []
-        table: Any
+        rows = self.model.transforms(sample)
+        tables = []
         for view, table in enumerate(rows.tables):
-            representations = self.representations(view)
             if table is None:
                 table = sparse.csr_array((len(rows), self._width(view)))
-            is_sparse = any(c.is_sparse or isinstance(c.scaling, TfIdf) for c in representations)
-            is_sparse |= self.model.transforms.scaled[view]
-            baseline = np.full((1, table.shape[1]), 0 if is_sparse else np.nan)
-            tables.append(stacked([table, baseline]))
+            # The representations fill gaps with the training means.
+            value = 0 if self._starts_empty(view) else np.nan
+            tables.append(stacked([table, np.full((1, _width_of(table)), value)]))
         return Sample(tables, np.pad(rows.present, ((0, 0), (0, 1)), constant_values=True))
+
+    def _starts_empty(self, view: int) -> bool:
+        """Whether a view's baseline is a row of zeros."""
+        if self.model.transforms.scaled[view]:
+            return True
+        used = self.representations(view)
+        return any(one.is_sparse or isinstance(one.scaling, TfIdf) for one in used)
 
     def _width(self, view: int) -> int:
         """The number of a view's features after its transform."""
-        if (step := self.model.transforms.steps[view]) is None:
+        step = self.model.transforms.steps[view]
+        if step is None:
             return self.model.layout.table_widths()[view]
-        representations: list[Any] = self.representations(view)
-        ends = [
-            len(c.column_means) if c.columns is None else c.columns.max() + 1
-            for c in representations
-        ]
-        return getattr(step, "width", max(ends, default=1))
+        if isinstance(step, Encoding):
+            return step.width
+        # A user's transformer does not say, and only the columns that kernels read matter.
+        width = 1
+        for one in self.representations(view):
+            width = max(width, one.width if one.columns is None else one.columns.max() + 1)
+        return width
 
     def parts(self, rows: Sample, contrast: Array, view: int | None = None) -> Iterator[Part]:
-        """With `view`, only those of that one."""
+        """The parts of a contrast of the scores, for rows `with_baseline`: all, or one view's."""
         views = range(len(rows.tables)) if view is None else [view]
         with self.resources:
             mix = np.tile(contrast, (len(rows), 1))
-            yield from attribute(self.model.predictor, Query(rows, mix, views, self.resources))
+            yield from attribute(self.predictor, Query(rows, mix, views, self.resources))
 
     def amounts(self, sample: Sample, contrast: Array) -> list[Array]:
-        """For each view, (n_rows, n_features) after its transform."""
+        """For each view, the features' parts as (n_rows, n_features), after its transform."""
         rows = self.with_baseline(sample)
-        totals: list[Array] = [np.zeros(table.shape) for table in rows.tables]  # type: ignore[union-attr]
+        totals = [np.zeros((len(rows), _width_of(table))) for table in rows.tables]
         for part in self.parts(rows, contrast):
             totals[part.representation.view][:, part.columns] += part.amounts
         with self.resources:
-            scores = self.model.predictor.scores(rows, self.resources) @ contrast
-        # What a missing view does to the score goes to its columns; any other rest is pro rata.
+            scores = self.predictor.scores(rows, self.resources) @ contrast
         rest = scores - scores[-1] - sum(total.sum(axis=1) for total in totals)
-        used = np.array([bool(self.representations(view)) for view in range(len(totals))])
-        lacking = ~rows.present & used[:, None]
-        claims = [
-            np.where(lacking.any(axis=0)[:, None], lacks[:, None] / total.shape[1], np.abs(total))
-            for total, lacks in zip(totals, lacking, strict=True)
-        ]
-        # Under "sphere" a row at the origin has no slopes; its distances from the baseline serve.
-        unclaimed = (rest != 0) & ~np.any([claim.any(axis=1) for claim in claims], axis=0)
-        for part in self.parts(rows, contrast) if unclaimed.any() else ():
-            distances = np.abs((values := dense(part.values)) - values[-1])
-            claims[part.representation.view][:, part.columns] += distances * unclaimed[:, None]
+        claims = self._claims(rows, contrast, totals, rest)
         rest *= reciprocal(np.sum([claim.sum(axis=1) for claim in claims], axis=0))
-        return [(t + claim * rest[:, None])[:-1] for t, claim in zip(totals, claims, strict=True)]
+        for total, claim in zip(totals, claims, strict=True):
+            total += claim * rest[:, None]
+        return [total[:-1] for total in totals]
 
-    def named(self, view: int, amounts: Array, given: Table) -> pd.DataFrame:
-        """One view's amounts under the names of X's columns, and text under its words."""
-        layout, step = self.model.layout, self.model.transforms.steps[view]
-        positions = layout.positions(view)
-        names = (
-            positions.tolist()
-            if layout.column_names is None
-            else [layout.column_names[k] for k in positions]
-        )
+    def _claims(
+        self, rows: Sample, contrast: Array, totals: list[Array], rest: Array
+    ) -> list[Array]:
+        """Each feature's claim on the `rest` of a score, which the kernels' parts leave over.
+
+        What a missing view does to the score goes to its columns; any other rest is pro rata.
+        """
+        is_used = np.array([bool(self.representations(view)) for view in range(len(totals))])
+        lacking = ~rows.present & is_used[:, None]
+        lacks_any = lacking.any(axis=0)
+        claims = []
+        for total, lacks in zip(totals, lacking, strict=True):
+            evenly = lacks[:, None] / total.shape[1]
+            claims.append(np.where(lacks_any[:, None], evenly, np.abs(total)))
+        # Under "sphere" a row at the origin has no slopes; its distances from the baseline serve.
+        is_claimed = np.any([claim.any(axis=1) for claim in claims], axis=0)
+        unclaimed = (rest != 0) & ~is_claimed
+        if unclaimed.any():
+            for part in self.parts(rows, contrast):
+                values = dense(part.values)
+                distances = np.where(unclaimed[:, None], np.abs(values - values[-1]), 0)
+                claims[part.representation.view][:, part.columns] += distances
+        return claims
+
+    def frame(self, sample: Sample, contrast: Array) -> pd.DataFrame:
+        """The `amounts` of all views, under the names of X's columns, and text under its words."""
+        by_view = enumerate(self.amounts(sample, contrast))
+        frames = [self._named(view, amounts, sample) for view, amounts in by_view]
+        frame = pd.concat(frames, axis=1)
+        if frame.columns.has_duplicates:  # views may overlap
+            return frame.T.groupby(level=0, sort=False).sum().T
+        return frame
+
+    def _named(self, view: int, amounts: Array, sample: Sample) -> pd.DataFrame:
+        layout = self.model.layout
+        step = self.model.transforms.steps[view]
+        names = layout.positions(view).tolist()
+        if layout.column_names is not None:
+            names = [layout.column_names[k] for k in names]
         if step is None:
             return pd.DataFrame(amounts, columns=names)
         if not isinstance(step, Encoding):
             made = output_names(step, amounts.shape[1])
             return pd.DataFrame(amounts, columns=[f"{layout.names[view]}:{name}" for name in made])
-        ends = np.cumsum([encoder.width for encoder in step.encoders])[:-1]
-        blocks, frames = np.split(amounts, ends, axis=1), []
+        ends = np.cumsum([encoder.width for encoder in step.encoders])
+        blocks = np.split(amounts, ends[:-1], axis=1)
+        given = sample.tables[view]
+        frames = []
         for k, (name, encoder, block) in enumerate(zip(names, step.encoders, blocks, strict=True)):
-            rest = block.sum(axis=1)
-            if isinstance(encoder, Texts) and given is not None:
-                texts = given.frame.iloc[:, k]
-                words = [
-                    encoder.by_word(t, row) if t == t and t else {}
-                    for t, row in zip(texts, block, strict=True)
-                ]
-                frames.append(pd.DataFrame(words, range(len(block))).add_prefix(str(name)))
-                if not (rest := rest * [not found for found in words]).any():
-                    continue
-            frames.append(pd.DataFrame({name: rest}))
+            if isinstance(encoder, Texts) and isinstance(given, Records):
+                frames.append(_by_word(name, encoder, given.frame.iloc[:, k], block))
+            else:
+                frames.append(pd.DataFrame({name: block.sum(axis=1)}))
         return pd.concat(frames, axis=1)
 
-    def contrast(self, target: Any) -> Array:
+    def contrast(self, target: Hashable) -> Array:
+        """The weight of each task's score in what `target` asks to have explained."""
         outcome = self.model.outcome
         contrasts = outcome.contrasts()
         if target is None and outcome.n_tasks == 1:
@@ -152,7 +171,27 @@ class Explainer:
         return contrasts[target]
 
 
+def _width_of(table: object) -> int:
+    """The number of columns of a transformed table, dense or sparse."""
+    assert isinstance(table, np.ndarray) or is_sparse(table)
+    return table.shape[1]
+
+
+def _by_word(name: str | int, encoder: Texts, texts: pd.Series, amounts: Array) -> pd.DataFrame:
+    """A column of text's amounts by word. Those of a row without words go under its own name."""
+    words = [
+        encoder.by_word(text, row) if pd.notna(text) and text else {}
+        for text, row in zip(texts, amounts, strict=True)
+    ]
+    frame = pd.DataFrame(words, range(len(amounts))).add_prefix(str(name))
+    rest = np.where([bool(found) for found in words], 0, amounts.sum(axis=1))
+    if not rest.any():
+        return frame
+    return pd.concat([frame, pd.DataFrame({name: rest})], axis=1)
+
+
 def output_names(step: Any, width: int) -> list[Any]:
+    """What a user's transformer calls its columns, or else their numbers."""
     names = step.get_feature_names_out() if hasattr(step, "get_feature_names_out") else []
     return list(names if len(names) == width else range(width))
 
@@ -198,16 +237,12 @@ def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
     'petal length (cm)'
     """
     explainer = Explainer.of(model)
-    contrast, sample, blocks = explainer.contrast(target), read_rows(model, X), []
+    contrast = explainer.contrast(target)
+    sample = read_rows(model, X)
     first = explainer.with_baseline(sample.take(slice(1)))
-    width = sum(table.shape[1] for table in first.tables)  # type: ignore[union-attr]
-    for rows in spans(len(sample), min(_ENTRIES_AT_ONCE // width, _ROWS_AT_ONCE)):
-        block = sample.take(rows)
-        by_view = enumerate(zip(explainer.amounts(block, contrast), block.tables, strict=True))
-        frame = pd.concat([explainer.named(view, *pair) for view, pair in by_view], axis=1)
-        if frame.columns.has_duplicates:  # views may overlap
-            frame = frame.T.groupby(level=0, sort=False).sum().T
-        blocks.append(frame)
+    width = sum(map(_width_of, first.tables))
+    height = min(_ENTRIES_AT_ONCE // width, _ROWS_AT_ONCE)
+    blocks = [explainer.frame(sample.take(rows), contrast) for rows in spans(len(sample), height)]
     frame = pd.concat(blocks, ignore_index=True).fillna(0.0)
     index = align(X).ids if is_tables(X) else getattr(as_pandas(X), "index", None)
     return frame.set_axis(index) if isinstance(index, pd.Index) else frame
@@ -239,22 +274,22 @@ def coefficients(model: Any) -> pd.DataFrame:
     [3.0, -1.0]
     """
     explainer = Explainer.of(model)
-    learned, frames = explainer.model, {}
+    learned = explainer.model
     contrasts = learned.outcome.contrasts()
-    normals = linear_slopes(learned.predictor)
+    by_kernel = linear_slopes(explainer.predictor)
+    frames = {}
     for view, name in enumerate(learned.layout.names):
         step = learned.transforms.steps[view]
-        own = [pair for pair in normals if pair[0].view == view]
+        own = [slopes for slopes in by_kernel if slopes.representation.view == view]
         if step is None or isinstance(step, Encoding):
-            features = learned.transforms.origins(learned.layout, view)[1]
+            _, features = learned.transforms.origins(learned.layout, view)
         else:
-            features = output_names(step, len(own[0][1]) if own else 0)
-        slopes = np.zeros((len(features), learned.outcome.n_tasks))
-        for representation, normal in own:
-            slopes[slice(None) if representation.columns is None else representation.columns] += (
-                normal
-            )
+            features = output_names(step, len(own[0].values) if own else 0)
+        total = np.zeros((len(features), learned.outcome.n_tasks))
+        for slopes in own:
+            total[slopes.representation.kept_columns] += slopes.values
         if learned.transforms.scaled[view]:
-            slopes *= step.factors[:, None]
-        frames[name] = pd.DataFrame({k: slopes @ c for k, c in contrasts.items()}, features)
+            total *= step.factors[:, None]
+        by_target = {target: total @ contrast for target, contrast in contrasts.items()}
+        frames[name] = pd.DataFrame(by_target, index=features)
     return pd.concat(frames, names=["view", "feature"])

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
-import kernelweave
 from kernelweave._arrays import Array
 from kernelweave._estimators.base import Estimator
 from kernelweave._io.atomic import replacing
 from kernelweave._io.model_codec import decode, encode
+from kernelweave._version import __version__
 
 FORMAT = 2
-_MANIFEST, _DIGEST = "model.json", "sha256"
+_MANIFEST = "model.json"
+_DIGEST = "sha256"
+_NPY_VERSION = (1, 0)
 # Arrays hold flags, numbers, text or times, and never objects.
-_NPY_VERSION, _KINDS = (1, 0), "biufSUmM"
+_KINDS = "biufSUmM"
 # We write without compression, so a file that unpacks to much more than its size is not ours.
 _MOST_EXPANSION = 50
 
@@ -76,7 +78,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             "search, pass its best_estimator_. Of a Signature, keep the table_."
         )
     parts, arrays = encode(model)
-    manifest = {"format": FORMAT, "kernelweave": kernelweave.__version__, **parts}
+    manifest = {"format": FORMAT, "kernelweave": __version__, **parts}
     decode(manifest, arrays)  # never replace a file by one that cannot be opened
     digest = hashlib.sha256()
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -88,7 +90,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         add(_MANIFEST, json.dumps(manifest, allow_nan=False).encode())
         for position, array in enumerate(arrays):
             buffer = io.BytesIO()
-            np.lib.format.write_array(buffer, np.asarray(array, order="C"), _NPY_VERSION, False)
+            by_row = np.asarray(array, order="C")
+            np.lib.format.write_array(buffer, by_row, _NPY_VERSION, allow_pickle=False)
             add(f"{position}.npy", buffer.getvalue())
         add(_DIGEST, digest.hexdigest().encode())
 
@@ -138,7 +141,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             ) from error
 
 
-def _read(archive: zipfile.ZipFile, size: int) -> Any:
+def _read(archive: zipfile.ZipFile, size: int) -> Estimator:
+    """The estimator in an archive, whose file has this size."""
     members = archive.infolist()
     stated = sum(max(member.file_size, member.compress_size) for member in members)
     if stated > _MOST_EXPANSION * size + 10**6:
@@ -154,7 +158,8 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
         return blob
 
     manifest = json.loads(content(_MANIFEST))
-    if type(number := manifest["format"]) is not int or number < 1:
+    number = manifest["format"]
+    if type(number) is not int or number < 1:
         raise ValueError("it has no format number")
     if number > FORMAT:
         raise ModelFileError(
@@ -167,16 +172,17 @@ def _read(archive: zipfile.ZipFile, size: int) -> Any:
     try:
         return decode(manifest, arrays)
     except ValueError as error:
-        if (writer := manifest["kernelweave"]) == kernelweave.__version__:
+        writer = manifest["kernelweave"]
+        if writer == __version__:
             raise
         raise ModelFileError(
-            f"kernelweave {writer!s:.20} wrote it, and {kernelweave.__version__} cannot read all "
+            f"kernelweave {writer!s:.20} wrote it, and {__version__} cannot read all "
             f"of it ({error!s:.200}). If that release is newer, upgrade kernelweave."
         ) from error
 
 
 def _array(blob: bytes) -> Array:
-    """Unlike np.load, this allocates no more than the bytes that are really there."""
+    """The array in a .npy file. Unlike np.load, this allocates only for bytes that are there."""
     stream = io.BytesIO(blob)
     if np.lib.format.read_magic(stream) != _NPY_VERSION:
         raise ValueError("an array is in another format")

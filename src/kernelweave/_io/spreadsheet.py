@@ -1,7 +1,6 @@
 """Tables as CSV in which the user's text stays text."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +10,15 @@ _NUMBER = re.compile(r"\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*")
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
+    """The table without its index, in a form that a spreadsheet will not run."""
     table = table.rename(columns=_inert)
     for position in np.flatnonzero([dtype.kind not in "fiu" for dtype in table.dtypes]):
         table.isetitem(position, table.iloc[:, position].map(_inert))
     return table.to_csv(index=False, lineterminator="\n", float_format="%.10g").encode()
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+def _inert(cell: object) -> object:
+    """The cell, after an apostrophe if it is text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
     # The csv module would leave a carriage return unquoted, where it starts a new row.

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from kernelweave._data.layout import Layout
 from kernelweave._io.schema.tables import check_layout
 from kernelweave._model.basis import CombinedKernel
 from kernelweave._model.expansion import ViewMean
-from kernelweave._model.model import FitRecord, Model
+from kernelweave._model.model import FitRecord, Model, Predictor
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
@@ -37,45 +38,77 @@ def with_todays_fields(data: Any) -> Any:
         return {tag: with_todays_fields(content)}
     if tag == "Scheme":
         return [content["n_classes"], content["pairwise"]]
-    fields = {_FIELDS.get(tag, {}).get(name, name): value for name, value in content.items()}
-    return {tag: {name: with_todays_fields(value) for name, value in fields.items() if name}}
+    renamed = _FIELDS.get(tag, {})
+    fields = {}
+    for old_name, value in content.items():
+        name = renamed.get(old_name, old_name)
+        if name is not None:
+            fields[name] = with_todays_fields(value)
+    return {tag: fields}
 
 
 def take_model(state: dict[str, Any]) -> Model:
     """The model in an estimator's decoded attributes. Its private ones are removed from those."""
-    layout, always_present = state.pop("_layout"), state.pop("_always_present")
+    layout = state.pop("_layout")
+    always_present = state.pop("_always_present")
     check_layout(layout, len(always_present))
-    shares, n_rows = list(state["view_weights_"].values()), state.pop("_n_rows", 1)
-    mass = state.pop("_mass", 0)
-    record = FitRecord(state["kernel_names_"], state["weights_"], shares, n_rows, mass)
-    record.rank = state["rank_"]
-    if "_mix" in state:
-        predictor: Any = CombinedKernel(state.pop("_basis"), state.pop("_mix"), state.pop("_onto"))
-        record.n_rows = state.pop("_n_features_out")
-    else:
-        predictor = state.pop("_expansion")
-        chosen = [name for name in ("c", "C", "alpha", "delta", "rho") if f"{name}_" in state]
-        record.chosen = {name: state[f"{name}_"] for name in chosen}
-        record.support, record.dual_coef = state["support_"], state["dual_coef_"]
-        record.objective, record.gap = state["objective_"], state["duality_gap_"]
-        record.steps, record.converged = state["n_iter_"], state["converged_"]
-    if "view_intercepts_" in state:
-        predictor = ViewMean(predictor, layout.table_views())
+    record = _take_record(state)
+    return Model(
+        layout=layout,
+        transforms=Transforms([None] * len(always_present)),
+        outcome=_take_outcome(state),
+        predictor=_take_predictor(state, layout),
+        always_present=always_present,
+        record=record,
+        stream=state.pop("_stream", None),
+    )
 
-    outcome = Outcome()
+
+def _take_record(state: dict[str, Any]) -> FitRecord:
+    record = FitRecord(
+        kernel_names=state["kernel_names_"],
+        kernel_weights=state["weights_"],
+        view_weights=list(state["view_weights_"].values()),
+        n_rows=state.pop("_n_rows", 1),
+        mass=state.pop("_mass", 0),
+        rank=state["rank_"],
+    )
+    if "_mix" in state:  # a fusion solves nothing
+        record.n_rows = state.pop("_n_features_out")
+        return record
+    chosen = [name for name in ("c", "C", "alpha", "delta", "rho") if f"{name}_" in state]
+    record.chosen = {name: state[f"{name}_"] for name in chosen}
+    record.support = state["support_"]
+    record.dual_coef = state["dual_coef_"]
+    record.objective = state["objective_"]
+    record.gap = state["duality_gap_"]
+    record.steps = state["n_iter_"]
+    record.converged = state["converged_"]
+    return record
+
+
+def _take_predictor(state: dict[str, Any], layout: Layout) -> Predictor:
+    if "_mix" in state:
+        return CombinedKernel(state.pop("_basis"), state.pop("_mix"), state.pop("_onto"))
+    expansion = state.pop("_expansion")
+    if "view_intercepts_" in state:
+        return ViewMean(expansion, layout.table_views())
+    return expansion
+
+
+def _take_outcome(state: dict[str, Any]) -> Outcome:
     if "_scheme" in state:
         n_classes, pairwise = state.pop("_scheme")
         if n_classes != len(state["classes_"]):
             raise ValueError("the rest of the model disagrees with its classes")
-        outcome = Classes(state["classes_"], "ovo" if pairwise else "ovr", state.pop("_sharpness"))
-    elif "_flat" in state:
-        outcome = Numbers(len(state["intercept_"]), state.pop("_flat"))
-    transforms, stream = Transforms([None] * len(always_present)), state.pop("_stream", None)
-    return Model(layout, transforms, outcome, predictor, always_present, record, stream)
+        return Classes(state["classes_"], "ovo" if pairwise else "ovr", state.pop("_sharpness"))
+    if "_flat" in state:
+        return Numbers(len(state["intercept_"]), state.pop("_flat"))
+    return Outcome()
 
 
 def rehash(model: Model) -> None:
-    """The rows' hash has changed, and a stream must recognise those that it has seen."""
+    """Give a stream's rows today's hash, so that it recognises those that it has seen."""
     if model.stream is not None:
         reservoir = model.stream.reservoir
         priorities = reservoir.shard(model.outcome).hashed().priorities(model.stream.seed)

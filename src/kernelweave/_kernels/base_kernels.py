@@ -6,14 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._kernels.formulas import Kernel
+from kernelweave._kernels.kernel import Kernel
 from kernelweave._kernels.measures import Measure
 from kernelweave._kernels.representation import Representation
 
 
 @dataclass
 class BaseKernel:
-    """A base kernel. Those that one view's automatic dictionary chose are `automatic`."""
+    """A formula, with every parameter set, on the representation at this position.
+
+    It is `automatic` if the dictionary chose it, and `uses_labels` if its representation did.
+    """
 
     name: str
     representation: int
@@ -26,7 +29,7 @@ class BaseKernel:
 
 @dataclass
 class Group:
-    """The base kernels that share a representation and a measure, and so the costly part of a tile."""
+    """The base kernels that share a representation and a measure: the costly part of a tile."""
 
     representation: int
     measure: Measure
@@ -44,11 +47,14 @@ class KernelList:
     products: list[list[int]] = field(default_factory=list, kw_only=True)
 
     members = property(lambda self: self.base_kernels)  # TEMPORARY
-
     channels = property(lambda self: self.representations)  # TEMPORARY
 
     def __len__(self) -> int:
         return len(self.base_kernels) + len(self.products)
+
+    def representation_of(self, position: int) -> Representation:
+        """The representation of the base kernel at this position."""
+        return self.representations[self.base_kernels[position].representation]
 
     @property
     def parts(self) -> list[list[int]]:
@@ -61,32 +67,33 @@ class KernelList:
 
     @cached_property
     def sources(self) -> list[int]:
+        """For each base kernel, the position of its table in a sample."""
         return [self.representations[base.representation].source for base in self.base_kernels]
 
     @cached_property
     def groups(self) -> list[Group]:
-        found: dict[int, list[Group]] = {}
+        """The groups of base kernels. Those of one representation are adjacent."""
+        by_representation: dict[int, list[Group]] = {}
         for k, base in enumerate(self.base_kernels):
-            measure, siblings = base.formula._measure, found.setdefault(base.representation, [])
-            group = next((group for group in siblings if group.measure == measure), None)
-            if group is None:
-                siblings.append(Group(base.representation, measure, [k]))
+            siblings = by_representation.setdefault(base.representation, [])
+            for group in siblings:  # a user's function need not be hashable
+                if group.measure == base.formula._measure:
+                    group.positions.append(k)
+                    break
             else:
-                group.positions.append(k)
-        return [group for siblings in found.values() for group in siblings]
+                siblings.append(Group(base.representation, base.formula._measure, [k]))
+        return [group for siblings in by_representation.values() for group in siblings]
 
     def view_shares(self, n_views: int) -> Array:
-        """(n_kernels, n_views): a product belongs in equal parts to each of its views."""
+        """Each kernel's share in each view. A product belongs in equal parts to its views."""
         shares = np.zeros((len(self), n_views))
         for k, part in enumerate(self.parts):
-            views = list(
-                {self.representations[self.base_kernels[base].representation].view for base in part}
-            )
+            views = list({self.representation_of(base).view for base in part})
             shares[k, views] = 1 / len(views)
         return shares
 
     def units(self) -> Array:
-        """(n_units, n_kernels): each kernel alone, but a view's automatic ones in equal parts."""
+        """A row of weights for each kernel alone, but one for all of a view's automatic ones."""
         labels = np.arange(len(self))
         for k, base in enumerate(self.base_kernels):
             if base.automatic:
@@ -96,7 +103,8 @@ class KernelList:
 
     def bases_of(self, used: Array) -> Array:
         """A mask of the base kernels that these kernels need."""
-        bases = used[: len(self.base_kernels)].copy()
-        for position in np.flatnonzero(used[len(self.base_kernels) :]):
+        n_bases = len(self.base_kernels)
+        bases = used[:n_bases].copy()
+        for position in np.flatnonzero(used[n_bases:]):
             bases[self.products[position]] = True
         return bases

@@ -1,90 +1,31 @@
 """The tiles of `tiles.py`, made by PyTorch on a device.
 
-Only the built-in measures and formulas run there. Sparse views, precomputed kernels and a user's
-kernels are computed on the host and uploaded.
+The formulas run there as they are written. Sparse views, precomputed kernels and a user's kernels
+are computed on the host and uploaded.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from kernelweave._arrays import Array, Index, spans
-from kernelweave._kernels import formulas
+from kernelweave._arrays import Array, Index
 from kernelweave._kernels.base_kernels import Group, KernelList
-from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand
-from kernelweave._kernels.tiles import Rows
+from kernelweave._kernels.operand import Operand, Taken
+from kernelweave._kernels.tiles import OFFSET_AND_CARRIER, SCALE, Rows, wanted_groups
 from kernelweave._runtime.devices import Device, DeviceArray
 
-
-def _same(kernel: Any, measure: DeviceArray, left: DeviceArray, right: DeviceArray) -> DeviceArray:
-    return measure.clone()
-
-
-def _power(kernel: Any, measure: DeviceArray, left: DeviceArray, right: DeviceArray) -> DeviceArray:
-    return (measure * kernel.gamma).add_(kernel.coef0).pow_(kernel.degree)
-
-
-def _cosine(_: Any, measure: DeviceArray, left: DeviceArray, right: DeviceArray) -> DeviceArray:
-    return (measure * _reciprocal(left.sqrt())).mul_(_reciprocal(right.sqrt()))
-
-
-def _tanimoto(_: Any, measure: DeviceArray, left: DeviceArray, right: DeviceArray) -> DeviceArray:
-    return _reciprocal((left - measure).add_(right)).mul_(measure)
-
-
-def _exp(kernel: Any, measure: DeviceArray, left: DeviceArray, right: DeviceArray) -> DeviceArray:
-    slope, rows, columns = kernel._exponent(left, right)
-    return rows.add(measure, alpha=slope).add_(columns).clamp_(max=0).exp_()
-
-
-def _reciprocal(values: DeviceArray) -> DeviceArray:
-    return values.reciprocal().masked_fill_(values <= 0, 0)
-
-
-# By exact type, as a subclass may have changed the formula. Each returns a new tile.
-_FORMULAS: dict[type, Callable[..., DeviceArray]] = {
-    formulas.Linear: _same,
-    formulas.HistogramIntersection: _same,
-    formulas.Polynomial: _power,
-    formulas.Cosine: _cosine,
-    formulas.Tanimoto: _tanimoto,
-    formulas.RBF: _exp,
-    formulas.Laplacian: _exp,
-    formulas.ChiSquared: _exp,
-}
-
-
-def _measure(measure: Measure, left: Operand, right: Operand, device: Device) -> DeviceArray:
-    import torch
-
-    first, second = left.values, right.values
-    if not isinstance(measure, ColumnSum):
-        return first @ second.T
-    if measure.term == "MANHATTAN":
-        return torch.cdist(first, second, p=1)
-    if measure.term == "MINIMUM":  # 2 min(x, z) = x + z − |x − z|
-        return torch.cdist(first, second, p=1).sub_(left.diag[:, None]).sub_(right.diag).mul_(-0.5)
-    # Blocks of pairs with all their columns, so that each entry of the tile is written once.
-    out = first.new_empty((len(first), len(second)))
-    n_pairs = max(device.tile_size() // max(first.shape[1], 1), 1)
-    for rows in spans(len(first), n_pairs // max(len(second), 1)):
-        for columns in spans(len(second), n_pairs):
-            x, z = first[rows, None], second[None, columns]
-            out[rows, columns] = (x - z).square_().div_((x + z).clamp_(min=1e-30)).sum(dim=2)
-    return out
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def runs_on(kernels: KernelList, group: Group, device: Device) -> bool:
     """Whether this group's work leaves the host."""
-    return (
-        not (device.is_host or kernels.representations[group.representation].is_sparse)
-        and type(group.measure) in (Dot, ColumnSum)
-        and all(type(kernels.base_kernels[k].formula) in _FORMULAS for k in group.positions)
-    )
+    if device.is_host or kernels.representations[group.representation].is_sparse:
+        return False
+    return group.measure.is_arithmetic
 
 
 def makes_all(kernels: KernelList, device: Device) -> bool:
@@ -94,51 +35,23 @@ def makes_all(kernels: KernelList, device: Device) -> bool:
 
 @contextmanager
 def turn(kernels: KernelList, device: Device) -> Iterator[None]:
-    """To be held while a tile is on the device. Threads that take turns can have larger tiles."""
+    """One thread's turn at the device, to be held while its tile is there.
+
+    Threads that take turns can have larger tiles.
+    """
     with device.lock if makes_all(kernels, device) else nullcontext():
         yield
 
 
-def put_operands(
-    kernels: KernelList, groups: list[Group], operands: list[Any], device: Device
-) -> list[Any]:
-    """Each group's operand, uploaded if the group runs on the device. None stays None."""
-    tables: dict[
-        int, DeviceArray
-    ] = {}  # lets groups on one representation keep sharing their values
-    placed = list(operands)
-    for k, (group, operand) in enumerate(zip(groups, operands, strict=True)):
-        if operand is not None and runs_on(kernels, group, device):
-            if id(operand.values) not in tables:
-                tables[id(operand.values)] = device.put(operand.values)
-            placed[k] = Operand(tables[id(operand.values)], device.put(operand.diag))
-    return placed
-
-
-def is_on_host(operand: Operand) -> bool:
+def _is_on_host(operand: Operand) -> bool:
     return isinstance(operand.diag, np.ndarray)
-
-
-def raw_tiles(
-    kernels: KernelList, group: Group, left: Operand, right: Operand, device: Device
-) -> Iterator[tuple[int, DeviceArray]]:
-    """The position of each kernel of a group, and a new tile of it before normalisation."""
-    on_host, diags = is_on_host(left), (left.diag[:, None], right.diag)
-    pairs = group.measure.pairs if on_host else partial(_measure, group.measure, device=device)
-    measure = pairs(left, right)
-    for k in group.positions:
-        formula = kernels.base_kernels[k].formula
-        if on_host:
-            yield k, device.put(formula._values(measure, *diags), left.diag.dtype)
-        else:
-            yield k, _FORMULAS[type(formula)](formula, measure, *diags)
 
 
 @dataclass
 class DeviceRows(Rows):
     """Rows whose terms are on a device, as are the operands that it can work on."""
 
-    terms: DeviceArray
+    terms: "Tensor"
     device: Device
     host_dtype: np.dtype
 
@@ -148,60 +61,92 @@ class DeviceRows(Rows):
 
     def __getitem__(self, rows: Index) -> Self:
         there = rows if isinstance(rows, slice) else self.device.put(rows, np.int64)
-        taken: dict[int, Any] = {}
-        operands = [
-            None if one is None else one.take(rows if is_on_host(one) else there, taken)
-            for one in self.operands
-        ]
+        taken: Taken = {}
+
+        def take(operand: Operand) -> Operand:
+            return operand.take(rows if _is_on_host(operand) else there, taken)
+
+        operands = [None if one is None else take(one) for one in self.operands]
         return replace(self, operands=operands, terms=self.terms[:, :, there])
 
 
+def put_operand(operand: Operand, device: Device, uploaded: dict[int, DeviceArray]) -> Operand:
+    """The operand on a device. Through `uploaded`, those that share a table go on sharing one."""
+    key = id(operand.values)
+    if key not in uploaded:
+        uploaded[key] = device.put(operand.table)
+    return Operand(uploaded[key], device.put(operand.diag))
+
+
 def put(kernels: KernelList, rows: Rows, device: Device) -> DeviceRows:
+    """The rows on a device, but for the operands of groups that run on the host."""
     if isinstance(rows, DeviceRows):
         return rows
-    operands = put_operands(kernels, kernels.groups, rows.operands, device)
+    uploaded: dict[int, DeviceArray] = {}
+    operands = list(rows.operands)
+    for k, (group, operand) in enumerate(zip(kernels.groups, rows.operands, strict=True)):
+        if operand is not None and runs_on(kernels, group, device):
+            operands[k] = put_operand(operand, device, uploaded)
     return DeviceRows(operands, device.put(rows.terms), rows.carries, device, rows.dtype)
 
 
-def _raw(
+def raw_tiles(
+    kernels: KernelList, group: Group, left: Operand, right: Operand, device: Device
+) -> Iterator[tuple[int, "Tensor"]]:
+    """Each kernel of a group before normalisation: its position, and a tile not to be changed."""
+    on_host = _is_on_host(left)
+    if on_host:
+        measure = group.measure.pairs(left, right)
+    else:
+        measure = group.measure.device_pairs(left, right, device)
+    for k in group.positions:
+        tile = kernels.base_kernels[k].formula._values(measure, left.diag[:, None], right.diag)
+        yield k, device.put(tile, left.diag.dtype) if on_host else tile
+
+
+def _wanted_tiles(
     kernels: KernelList, left: DeviceRows, right: DeviceRows, bases: Array
-) -> Iterator[tuple[int, DeviceArray | None]]:
+) -> Iterator[tuple[int, "Tensor | None"]]:
     """Each of these base kernels before normalisation; None if a side lacks its whole view."""
-    for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
-        wanted = [k for k in group.positions if bases[k]]
+    for group, wanted, first, second in wanted_groups(kernels, left, right, bases):
         if first is None or second is None:
             yield from ((k, None) for k in wanted)
-        elif wanted:
+        else:
             part = replace(group, positions=wanted)
             yield from raw_tiles(kernels, part, first, second, right.device)
 
 
-def _carried(left: DeviceArray, right: DeviceArray) -> DeviceArray:
+def _offsets(left: "Tensor", right: "Tensor") -> "Tensor":
     """Σ offset(x) carrier(z) + carrier(x) offset(z), from terms of any number of kernels."""
-    return left[1:].flatten(0, -2).T @ right[1:].flip(0).flatten(0, -2)
+    by_row = left[OFFSET_AND_CARRIER].flatten(0, -2)
+    by_column = right[OFFSET_AND_CARRIER].flip(0).flatten(0, -2)
+    return by_row.T @ by_column
 
 
-def combined(kernels: KernelList, left: Rows, right: DeviceRows, weights: Array) -> DeviceArray:
-    device, used = right.device, weights != 0
+def combined(kernels: KernelList, left: Rows, right: DeviceRows, weights: Array) -> "Tensor":
+    """The tile of Σ weights[k] K_k over the base kernels."""
+    device = right.device
+    used = weights != 0
     left = put(kernels, left, device)
     weighted = left.terms * device.put(weights[:, None], left.dtype)
     if left.carries or right.carries:
         chosen = device.put(np.flatnonzero(used))
-        out = _carried(weighted[:, chosen], right.terms[:, chosen])
+        out = _offsets(weighted[:, chosen], right.terms[:, chosen])
     else:
         out = weighted.new_zeros((len(left), len(right)))
-    for k, tile in _raw(kernels, left, right, used):
-        if tile is not None:
-            out.addcmul_(tile.mul_(right.terms[0, k]), weighted[0, k, :, None])
+    for k, raw in _wanted_tiles(kernels, left, right, used):
+        if raw is not None:
+            out.addcmul_(raw * right.terms[SCALE, k], weighted[SCALE, k, :, None])
     return out
 
 
 def base_tiles(
-    kernels: KernelList, left: Rows, right: DeviceRows, bases: Array, out: DeviceArray | None
-) -> Iterator[tuple[int, DeviceArray]]:
+    kernels: KernelList, left: Rows, right: DeviceRows, bases: Array
+) -> Iterator[tuple[int, "Tensor"]]:
+    """The position and the tile of each of these base kernels."""
     left = put(kernels, left, right.device)
-    for k, raw in _raw(kernels, left, right, bases):
-        tile = _carried(left.terms[:, k], right.terms[:, k])
+    for k, raw in _wanted_tiles(kernels, left, right, bases):
+        tile = _offsets(left.terms[:, k], right.terms[:, k])
         if raw is not None:
-            tile.addcmul_(raw.mul_(right.terms[0, k]), left.terms[0, k, :, None])
-        yield k, tile if out is None else out[k].copy_(tile)
+            tile.addcmul_(raw * right.terms[SCALE, k], left.terms[SCALE, k, :, None])
+        yield k, tile

@@ -1,97 +1,16 @@
-"""The kernels, each a measure between rows and a formula applied to it."""
+"""The built-in kernels. `kernel.py` says what a kernel states."""
 
 from collections.abc import Callable
-from copy import copy
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.special import exprel
-from sklearn.base import BaseEstimator
 
-from kernelweave._arrays import Array, dense, entries, reciprocal, scratch, secant
+from kernelweave._arrays import Array, Table
 from kernelweave._checks import check_number
-from kernelweave._data.sample import as_table
-from kernelweave._kernels.measures import ColumnSum, Dot, Measure, Operand, Stored, UserFunction
-from kernelweave._runtime import compiled
-
-
-class Kernel(BaseEstimator):
-    """The base of all kernels."""
-
-    _name: str
-    _measure: Measure = Dot()
-    _shift_invariant: ClassVar[bool] = False
-    # Zero has a meaning for these kernels, so their rows are never centred.
-    _on_counts: ClassVar[bool] = False
-    _non_negative: ClassVar[bool] = False
-
-    def __call__(self, X: Any, Z: Any = None) -> Array:
-        """Compute the kernel between the rows of two tables, which are not scaled.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_rows, n_features)
-            The first table.
-        Z : array-like or sparse matrix of shape (n_others, n_features), default=None
-            The second table, which is X by default. A default gamma takes it for the training rows.
-
-        Returns
-        -------
-        kernel : ndarray of shape (n_rows, n_others)
-            The value of k(x, z) for each pair of rows.
-        """
-        tables = [as_table(X, "X"), as_table(X if Z is None else Z, "Z")]
-        if not all(map(sparse.issparse, tables)):
-            shift = dense(tables[1]).mean(axis=0, dtype=np.float64) if self._shift_invariant else 0
-            tables = [dense(table) - shift for table in tables]
-        tables = [table.astype(np.float64) for table in tables]
-        if self._non_negative and any((entries(table) < 0).any() for table in tables):
-            raise ValueError(f"{self!r} is defined for non-negative values only.")
-        left, right = (Operand(table, self._measure.diag(table)) for table in tables)
-        self._check()
-
-        def mean_distance() -> float:
-            mean = self._measure.mean(tables[1], np.full(len(right.diag), 1 / len(right.diag)))
-            return 2 * (right.diag.mean() - mean) if isinstance(self._measure, Dot) else mean
-
-        kernel = self._resolved(tables[1].shape[1], mean_distance)
-        measure = self._measure.pairs(left, right).copy()
-        return kernel._values(measure, left.diag[:, None], right.diag)
-
-    def _check(self) -> None:
-        """Refuse parameters that are out of range."""
-
-    def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
-        """A copy in which every default has become a number."""
-        return copy(self)
-
-    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
-        return measure
-
-    def _add(
-        self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
-    ) -> None:
-        """out += the kernel's values, scaled by one factor for each row and each column."""
-        values = self._values(measure, left.diag[:, None], right.diag)
-        compiled.tiles.add_scaled(out, values, rows, columns)
-
-    def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
-        """The kernel's values times a vector."""
-        out, (height, width) = scratch("values", measure.shape, measure.dtype), measure.shape
-        out.fill(0)
-        self._add(out, measure, left, right, np.ones(height, out.dtype), np.ones(width, out.dtype))
-        return out @ coef
-
-    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
-        """Slopes in the measure and in `left_diag`, which together give exactly the difference
-        between each row of values and the last.
-        """
-        return secant(self._values(measure, left_diag, right_diag), measure), 0.0
-
-    def _magnitude(self, diag: Array) -> float:
-        """How many times the rounding unit an entry can be off by."""
-        return float(np.abs(self._values(diag, diag, diag)).max())
+from kernelweave._kernels.column_sums import ChiSquaredDistance, Manhattan, Overlap
+from kernelweave._kernels.kernel import Kernel, MeanDistance
+from kernelweave._kernels.measures import Stored, UserFunction
+from kernelweave._runtime.elementwise import Number, capped_exp, inverse_root, power, quotient
 
 
 class Linear(Kernel):
@@ -110,9 +29,6 @@ class Linear(Kernel):
     """
 
     _name = "linear"
-
-    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
-        return 1.0, 0.0
 
 
 class Polynomial(Kernel):
@@ -147,19 +63,19 @@ class Polynomial(Kernel):
 
     def _check(self) -> None:
         check_number("degree", self.degree, at_least=1, at_most=1000, whole=True)
-        check_number("gamma", 1 if self.gamma is None else self.gamma, above=0)
+        if self.gamma is not None:
+            check_number("gamma", self.gamma, above=0)
         check_number("coef0", self.coef0)
 
-    def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
-        return type(self)(int(self.degree), float(self.gamma or 1 / width), float(self.coef0))
+    def _resolved(self, width: int, mean_distance: MeanDistance) -> Self:
+        gamma = 1 / width if self.gamma is None else self.gamma
+        return type(self)(int(self.degree), float(gamma), float(self.coef0))
 
-    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
-        with np.errstate(over="ignore"):  # the caller checks the size, and names the cause
-            base = self.gamma * measure + self.coef0
-            values = base.copy()
-            for _ in range(self.degree - 1):
-                values *= base
-        return values
+    @staticmethod
+    def _formula(
+        dot: Number, left: Number, right: Number, degree: int, gamma: float, coef0: float
+    ) -> Number:
+        return power(gamma * dot + coef0, degree)
 
 
 class Cosine(Kernel):
@@ -178,12 +94,9 @@ class Cosine(Kernel):
 
     _name = "cosine"
 
-    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
-        return measure * reciprocal(np.sqrt(left_diag)) * reciprocal(np.sqrt(right_diag))
-
-    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
-        factors = reciprocal(np.sqrt(left_diag * right_diag))
-        return _midway(factors), _midway(measure) * secant(factors, left_diag)
+    @staticmethod
+    def _formula(dot: Number, left: Number, right: Number) -> Number:
+        return dot * inverse_root(left) * inverse_root(right)
 
 
 class Tanimoto(Kernel):
@@ -204,19 +117,11 @@ class Tanimoto(Kernel):
 
     _name = "tanimoto"
     _on_counts = True
+    _fused = True
 
-    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
-        return measure * reciprocal(left_diag + right_diag - measure)
-
-    def _add(
-        self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
-    ) -> None:
-        compiled.tiles.add_tanimoto(out, measure, left.diag, right.diag, rows, columns)
-
-    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
-        union = left_diag + right_diag - measure
-        slopes = _midway(measure) * secant(reciprocal(union), union)
-        return _midway(reciprocal(union)) - slopes, slopes
+    @staticmethod
+    def _formula(dot: Number, left: Number, right: Number) -> Number:
+        return quotient(dot, left + right - dot)
 
 
 class HistogramIntersection(Kernel):
@@ -236,57 +141,32 @@ class HistogramIntersection(Kernel):
     """
 
     _name = "intersection"
-    _measure = ColumnSum("MINIMUM")
-    _on_counts = _non_negative = True
+    _measure = Overlap()
+    _on_counts = True
+    _non_negative = True
 
 
 class Exponential(Kernel):
     """k(x, z) = exp(−gamma d(x, z)). By default gamma is 1 / the mean of d over training rows."""
 
+    _fused = True
+
     def __init__(self, gamma: float | None = None) -> None:
         self.gamma = gamma
 
     def _check(self) -> None:
-        check_number("gamma", 1 if self.gamma is None else self.gamma, above=0)
+        if self.gamma is not None:
+            check_number("gamma", self.gamma, above=0)
 
-    def _resolved(self, width: int, mean_distance: Callable[[], float]) -> Self:
-        return type(self)(float(self.gamma or 1 / (mean_distance() or 1)))
+    def _resolved(self, width: int, mean_distance: MeanDistance) -> Self:
+        if self.gamma is not None:
+            return type(self)(float(self.gamma))
+        distance = mean_distance(self._measure) or 1  # 0 if the rows are all equal
+        return type(self)(float(1 / distance))
 
-    def _slopes(self) -> tuple[float, float]:
-        """Those of the exponent in the measure, and in each row's measure with itself."""
-        assert self.gamma is not None
-        return -self.gamma, 0.0
-
-    def _exponent(self, left_diag: Array, right_diag: Array) -> tuple[float, Array, Array]:
-        """The exponent is slope · measure + a number for the row + one for the column."""
-        slope, of_diag = self._slopes()
-        return slope, of_diag * left_diag, of_diag * right_diag
-
-    def _values(self, measure: Array, left_diag: Array, right_diag: Array) -> Array:
-        slope, rows, columns = self._exponent(left_diag, right_diag)
-        return np.exp(np.minimum(slope * measure + rows + columns, 0))
-
-    def _add(
-        self, out: Array, measure: Array, left: Operand, right: Operand, rows: Array, columns: Array
-    ) -> None:
-        compiled.tiles.add_exp(out, measure, self._slopes(), left.diag, right.diag, rows, columns)
-
-    def _secants(self, measure: Array, left_diag: Array, right_diag: Array) -> tuple[Any, Any]:
-        slope, rows, columns = self._exponent(left_diag, right_diag)
-        exponents = np.minimum(slope * measure + rows + columns, 0)
-        baseline = exponents[-1]
-        secants = np.exp(np.maximum(exponents, baseline)) * exprel(-abs(exponents - baseline))
-        return slope * secants, self._slopes()[1] * secants
-
-    def _times(self, measure: Array, left: Operand, right: Operand, coef: Array) -> Array:
-        return compiled.tiles.exp_times(measure, *self._exponent(left.diag, right.diag), coef)
-
-    def _magnitude(self, diag: Array) -> float:
-        sizes = np.abs(self._exponent(diag, diag)[1])
-        # Rounding blurs only a far outlier's similarity to itself. That calls for float64 but not
-        # for an error, so the largest size is capped.
-        size = np.median(sizes) + min(sizes.max(), 1e9) if np.isfinite(sizes).all() else np.inf
-        return 1 + float(size)
+    @staticmethod
+    def _formula(distance: Number, left: Number, right: Number, gamma: float) -> Number:
+        return capped_exp(-gamma * distance)
 
 
 class RBF(Exponential):
@@ -312,9 +192,20 @@ class RBF(Exponential):
     _name = "rbf"
     _shift_invariant = True
 
-    def _slopes(self) -> tuple[float, float]:
+    @staticmethod
+    def _formula(dot: Number, left: Number, right: Number, gamma: float) -> Number:
+        # ‖x − z‖² = ‖x‖² + ‖z‖² − 2 x·z
+        return capped_exp((gamma + gamma) * dot - gamma * left - gamma * right)
+
+    def _magnitude(self, diag: Array) -> float:
+        """The terms that cancel in the exponent set the rounding, and not the kernel's values."""
         assert self.gamma is not None
-        return 2 * self.gamma, -self.gamma
+        sizes = np.abs(self.gamma * diag)
+        if not np.isfinite(sizes).all():
+            return np.inf
+        # Rounding blurs only a far outlier's similarity to itself. That calls for float64 but not
+        # for an error, so the largest size is capped.
+        return 1 + float(np.median(sizes) + min(sizes.max(), 1e9))
 
 
 class Laplacian(Exponential):
@@ -338,7 +229,7 @@ class Laplacian(Exponential):
     """
 
     _name = "laplacian"
-    _measure = ColumnSum("MANHATTAN")
+    _measure = Manhattan()
     _shift_invariant = True
 
 
@@ -365,30 +256,32 @@ class ChiSquared(Exponential):
     """
 
     _name = "chi2"
-    _measure = ColumnSum("CHI_SQUARED")
-    _on_counts = _non_negative = True
+    _measure = ChiSquaredDistance()
+    _on_counts = True
+    _non_negative = True
 
 
 class Function(Kernel):
     """A user's function of two tables."""
 
-    def __init__(self, function: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, function: Callable[[Table, Table], Any]) -> None:
         self.function = function
         self._measure = UserFunction(function)
         self._name = getattr(function, "__name__", type(function).__name__)
 
 
 class Precomputed(Kernel):
+    """A kernel whose values the user gave in place of X."""
+
     _name = "precomputed"
     _measure = Stored()
 
 
-def _midway(values: Array) -> Array:
-    """With these as the other factor, the product rule is exact for a finite step."""
-    return (values + values[-1]) / 2
-
-
+# The names that `kernels` and the command line take.
 _KINDS = (Linear, Polynomial, RBF, Laplacian, Cosine, ChiSquared, HistogramIntersection, Tanimoto)
-BY_NAME: dict[str, type[Kernel]] = {kind._name: kind for kind in _KINDS}
-BY_NAME |= {"poly": Polynomial, "chi_squared": ChiSquared}
-BY_NAME |= {"histogram_intersection": HistogramIntersection}
+_OTHER_NAMES: dict[str, type[Kernel]] = {
+    "poly": Polynomial,
+    "chi_squared": ChiSquared,
+    "histogram_intersection": HistogramIntersection,
+}
+BY_NAME = {kind._name: kind for kind in _KINDS} | _OTHER_NAMES

@@ -4,32 +4,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
-from types import ModuleType
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array, Table, reciprocal
 from kernelweave._data.sample import Sample
 from kernelweave._kernels import device_tiles, tiles
-from kernelweave._kernels.base_kernels import BaseKernel, Group, KernelList
+from kernelweave._kernels.base_kernels import Group, KernelList
 from kernelweave._kernels.device_tiles import DeviceRows
-from kernelweave._kernels.measures import ColumnSum, Operand, UserFunction
-from kernelweave._kernels.tiles import Rows
+from kernelweave._kernels.operand import Operand
+from kernelweave._kernels.tiles import CARRIER, OFFSET, SCALE, Rows
 from kernelweave._runtime.devices import Device, DeviceArray
-
-__all__ = ["KernelSet", "BaseKernel", "Rows"]
 
 _LONG_ROW = 128  # columns
 
 
 @dataclass
 class KernelSet(KernelList):
-    """`grand_means` is each base kernel's mean over pairs of training rows, and `factors` the
-    square root of what it is multiplied by.
+    """Kernels with their normalisation, as it was learned from the training rows.
 
-    A tile is made on the device that holds its `right` rows; the `left` ones are sent there.
+    `grand_means` is each base kernel's mean over pairs of those rows, and `factors` the square
+    root of what it is multiplied by. A tile is made on the device that holds its `right` rows; the
+    `left` ones are sent there.
     """
 
     normalize: str | None
@@ -39,23 +37,23 @@ class KernelSet(KernelList):
 
     def select(self, used: Array) -> tuple[Self, Array]:
         """A set without the kernels that `used` does not need, and the positions of those kept."""
+        n_bases = len(self.base_kernels)
         bases = np.flatnonzero(self.bases_of(used))
-        products = np.flatnonzero(used[len(self.base_kernels) :])
-        representations = sorted({self.base_kernels[k].representation for k in bases})
-        new_representation = {old: new for new, old in enumerate(representations)}
-        base_kernels = [self.base_kernels[k] for k in bases]
+        products = np.flatnonzero(used[n_bases:])
+        kept = [self.base_kernels[k] for k in bases]
+        needed = sorted({base.representation for base in kept})
+        moved_to = {old: new for new, old in enumerate(needed)}
         selected = replace(
             self,
-            representations=[self.representations[k] for k in representations],
+            representations=[self.representations[k] for k in needed],
             base_kernels=[
-                replace(base, representation=new_representation[base.representation])
-                for base in base_kernels
+                replace(one, representation=moved_to[one.representation]) for one in kept
             ],
             grand_means=self.grand_means[bases],
             factors=self.factors[bases],
             products=[bases.searchsorted(self.products[k]).tolist() for k in products],
         )
-        return selected, np.concatenate([bases, products + len(self.base_kernels)])
+        return selected, np.concatenate([bases, products + n_bases])
 
     def operands(
         self, sample: Sample, dtype: DTypeLike, bases: Array | None = None, by_column: bool = False
@@ -64,39 +62,32 @@ class KernelSet(KernelList):
 
         `by_column` suits rows that will be on the right of tiles with few rows on the left.
         """
-        values: dict[int, Any] = {}
+        scaled: dict[int, Table] = {}
         operands: list[Operand | None] = []
         for group in self.groups:
-            representation = self.representations[group.representation]
-            table: Any = sample.tables[representation.source]
-            if table is None or (bases is not None and not bases[group.positions].any()):
+            position = group.representation
+            representation = self.representations[position]
+            table = sample.tables[representation.source]
+            is_wanted = bases is None or bases[group.positions].any()
+            if table is None or not is_wanted:
                 operands.append(None)
                 continue
-            if group.representation not in values and sample.is_plain_row:
-                values[group.representation] = representation.transform_plain_row(table, dtype)
-            elif group.representation not in values:
-                turned = by_column and self._is_read_by_column(group.representation)
-                values[group.representation] = representation.transform(
-                    table, dtype, "F" if turned else "C"
-                )
-            operands.append(
-                representation.operand(values[group.representation], group.measure, dtype)
-            )
+            if position not in scaled:
+                turned = by_column and self._is_read_by_column(position)
+                scaled[position] = representation.transform(table, dtype, "F" if turned else "C")
+            operands.append(representation.operand(scaled[position], group.measure, dtype))
         return operands
 
     def _is_read_by_column(self, position: int) -> bool:
-        """BLAS is faster along long dense rows, and a user's function may count on their order."""
+        """Whether a lone row is measured sooner against this representation's columns."""
+        measures = [group.measure for group in self.groups if group.representation == position]
+        if not all(measure.is_arithmetic for measure in measures):
+            return False  # a user's function may count on the order
+        if any(measure.reads_by_column for measure in measures):
+            return True
         representation = self.representations[position]
-        measures = {
-            type(group.measure) for group in self.groups if group.representation == position
-        }
-        if representation.column_means is None or UserFunction in measures:
-            return False
-        return (
-            ColumnSum in measures
-            or representation.has_zeros
-            or len(representation.column_means) < _LONG_ROW
-        )
+        # BLAS is faster along long dense rows.
+        return representation.has_zeros or representation.width < _LONG_ROW
 
     def bytes_for(self, sample: Sample, dtype: np.dtype, bases: Array) -> int:
         """What the sample's rows take once they are ready for these base kernels."""
@@ -110,35 +101,43 @@ class KernelSet(KernelList):
         """k(x, x) before normalisation, as (n_base_kernels, n_rows)."""
         diagonals = np.zeros((len(self.base_kernels), n_rows))
         for group, operand in zip(self.groups, operands, strict=True):
-            if operand is not None:
-                for k in group.positions:
-                    diagonals[k] = self.base_kernels[k].formula._values(*[operand.diag] * 3)
+            if operand is None:
+                continue
+            diag = operand.diag
+            for k in group.positions:
+                diagonals[k] = self.base_kernels[k].formula._values(diag, diag, diag)
         return diagonals
 
     def rows(
         self, sample: Sample, operands: list[Operand | None], means: Array | None, dtype: DTypeLike
     ) -> Rows:
-        """Attach the normalising terms. `means` holds each row's mean kernel value against the
-        training rows, or is None where it cancels out of every score.
+        """The operands with their normalising terms.
+
+        `means` holds each row's mean kernel value against the training rows, or is None where that
+        cancels out of every score.
         """
         present = sample.present.take(self.sources, axis=0)
-        factors, halves = self.factors[:, None], self.grand_means[:, None] / 2
-        known_means = 2 * halves if means is None else means
-        terms = np.empty((3, *present.shape), dtype)
+        factors = self.factors[:, None]
+        halves = self.grand_means[:, None] / 2
+        if means is None:
+            means = self.grand_means[:, None]
         scale = factors * present
         if self.normalize == "sphere":
             squares = self.diagonals(operands, len(sample))
             if self.centred:
-                squares -= 2 * (known_means - halves)
+                squares -= 2 * (means - halves)
             # A row at the centre has no direction, only rounding error.
-            scale = reciprocal(np.sqrt(squares * (squares * scale**2 > 1e-10)))
-        terms[0] = scale
+            has_direction = squares * scale**2 > 1e-10
+            scale = reciprocal(np.sqrt(np.where(has_direction, squares, 0)))
+        terms = np.empty((3, *present.shape), dtype)
+        terms[SCALE] = scale
         if self.centred:
-            terms[1], terms[2] = scale * (halves - known_means), scale
+            terms[OFFSET] = scale * (halves - means)
+            terms[CARRIER] = scale
         else:  # a missing view stands at the mean in feature space, which here is not the origin
-            terms[1] = factors * np.where(present, scale * known_means, factors * halves)
-            terms[2] = ~present
-        return Rows(operands, terms, self.centred or not present.all())
+            terms[OFFSET] = factors * np.where(present, scale * means, factors * halves)
+            terms[CARRIER] = ~present
+        return Rows(operands, terms, carries=self.centred or not present.all())
 
     def put(self, rows: Rows, device: Device) -> Rows:
         """The rows on a device, where they can be sliced and indexed as on the host."""
@@ -159,51 +158,49 @@ class KernelSet(KernelList):
         """The position and the tile of each kernel of a group, before normalisation."""
         if device.is_host:
             return tiles.raw_tiles(self, group, left, right)
-        left, right = device_tiles.put_operands(self, [group, group], [left, right], device)
+        if device_tiles.runs_on(self, group, device):
+            left = device_tiles.put_operand(left, device, {})
+            right = device_tiles.put_operand(right, device, {})
         return device_tiles.raw_tiles(self, group, left, right, device)
 
     def combined(self, left: Rows, right: Rows, weights: Array) -> DeviceArray:
         """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""
         n_bases = len(self.base_kernels)
-        out = _backend(right).combined(self, left, right, weights[:n_bases])
+        if isinstance(right, DeviceRows):
+            out = device_tiles.combined(self, left, right, weights[:n_bases])
+        else:
+            out = tiles.combined(self, left, right, weights[:n_bases])
         if self.products and weights[n_bases:].any():
             for k, tile in self.each(left, right, self._products_among(weights != 0)):
                 out += float(weights[k]) * tile
         return out
 
-    def times(self, left: Rows, right: Rows, weights: Array, coef: DeviceArray) -> DeviceArray:
-        """The combined tile times coef."""
-        if (
-            isinstance(right, DeviceRows)
-            or coef.ndim > 1
-            or weights[len(self.base_kernels) :].any()
-        ):
-            return self.combined(left, right, weights) @ coef
-        return tiles.times(self, left, right, weights[: len(self.base_kernels)], coef)
-
     def each(
-        self, left: Rows, right: Rows, used: Array, out: DeviceArray | None = None
+        self, left: Rows, right: Rows, used: Array, out: Array | None = None
     ) -> Iterator[tuple[int, DeviceArray]]:
-        """The position and the tile of each used kernel, made in out[position] if given."""
+        """The position and the tile of each used kernel.
+
+        On the host, it is made in out[position] if that is given.
+        """
+        bases = self.bases_of(used)
+        if isinstance(right, DeviceRows):
+            base_tiles = device_tiles.base_tiles(self, left, right, bases)
+        else:
+            base_tiles = tiles.base_tiles(self, left, right, bases, out)
         products = self._products_among(used)
-        is_factor, factors = self.bases_of(products), {}
-        for k, tile in _backend(right).base_tiles(self, left, right, self.bases_of(used), out):
+        is_factor = self.bases_of(products)
+        factors = {}
+        for k, tile in base_tiles:
             if is_factor[k]:
                 factors[k] = tile
             if used[k]:
                 yield k, tile
         for k in np.flatnonzero(products).tolist():
-            tile = reduce(
-                mul, (factors[base] for base in self.products[k - len(self.base_kernels)])
-            )
+            product = self.products[k - len(self.base_kernels)]
+            tile = reduce(mul, (factors[base] for base in product))
             if out is not None:
                 out[k] = tile
             yield k, tile
 
     def _products_among(self, used: Array) -> Array:
         return used & (np.arange(len(self)) >= len(self.base_kernels))
-
-
-def _backend(rows: Rows) -> ModuleType:
-    """The module that makes tiles where these rows are."""
-    return device_tiles if isinstance(rows, DeviceRows) else tiles

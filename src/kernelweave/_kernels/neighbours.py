@@ -11,6 +11,7 @@ _ROUNDING = 1e-9
 
 
 def neighbour_count(n_rows: int) -> int:
+    """How many neighbours each of this many rows is joined to."""
     return min(isqrt(n_rows), _MOST_NEIGHBOURS, n_rows - 1)
 
 

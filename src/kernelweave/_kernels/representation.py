@@ -7,17 +7,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from kernelweave._arrays import Array, Table, dense, entries, per_entry, row_chunks, size_of
+from kernelweave._arrays import Array, Index, Table, dense, entries, per_entry, row_chunks, size_of
 from kernelweave._data.sample import Lookup
-from kernelweave._kernels.measures import PANEL_ROWS, Dot, Measure, Operand
-from kernelweave._runtime import compiled
+from kernelweave._kernels.measures import PANEL_ROWS, Dot, Measure
+from kernelweave._kernels.operand import Nonzeros, Operand
 from kernelweave._transforms.scaling import Scaling
 from kernelweave._transforms.training_view import fill_gaps
+
+# The time of a nonzero in a product, in columns of a dense one.
+_SPARSE_COST = 100
+_SKIPPING_COST = 1.5
 
 
 @dataclass
 class Representation:
-    """One representation of one view: gaps filled, scaled, then moved by `shift`.
+    """One view as some kernels see it: gaps filled, scaled, then moved by `shift`.
 
     `source` is the table's position in a sample. Gaps are filled with `column_means`, which
     a precomputed kernel lacks.
@@ -36,6 +40,20 @@ class Representation:
     unseen: Array | None = None  # a mask of the columns that were NaN in every training row
 
     @property
+    def width(self) -> int:
+        """The number of columns that its kernels see. A precomputed kernel has none."""
+        return 0 if self.column_means is None else len(self.column_means)
+
+    @property
+    def dense_width(self) -> int:
+        return 0 if self.is_sparse else self.width
+
+    @property
+    def kept_columns(self) -> Index:
+        """The view's columns that its kernels see."""
+        return slice(None) if self.columns is None else self.columns
+
+    @property
     def skips_zeros(self) -> bool:
         """Whether a dense table has so many zeros that skipping them beats BLAS."""
         return not self.is_sparse and self.density <= 0.2
@@ -45,30 +63,33 @@ class Representation:
         """As `skips_zeros`, for a lone row, whose time goes to reading the other side."""
         return not self.is_sparse and self.density <= 0.7
 
-    @property
-    def cost(self) -> float:
-        """The time of one kernel value, in columns of a dense product."""
-        if self.column_means is None:
-            return 0.0
-        factor = (
-            100 * self.density if self.is_sparse else 1.5 * self.density if self.skips_zeros else 1
-        )
-        return factor * len(self.column_means)
+    def cost(self, measure: Measure) -> float:
+        """The time of one value of a measure, in columns of a dense product."""
+        per_column = 1.0
+        if self.is_sparse:
+            per_column = _SPARSE_COST * self.density
+        elif self.skips_zeros:
+            per_column = _SKIPPING_COST * self.density
+        return measure.cost(per_column * self.width, self.dense_width)
 
     def bytes_for(self, table: Table | Lookup | None, dtype: np.dtype) -> int:
         """What these rows take as operands."""
-        if self.column_means is None or table is None or isinstance(table, Lookup):
+        if table is None or isinstance(table, Lookup):
             return 0
-        dense_size = table.shape[0] * len(self.column_means) * dtype.itemsize
-        return size_of(table) if self.is_sparse else (1 + self.skips_zeros) * dense_size
+        if self.is_sparse:
+            return size_of(table)
+        copies = 2 if self.skips_zeros else 1
+        return copies * table.shape[0] * self.width * dtype.itemsize
 
-    def transform(
-        self, table: Table | Lookup, dtype: DTypeLike, order: Literal["C", "F"] = "C"
-    ) -> Table:
-        """New rows take the training rows' format, sparse or dense, whatever their own."""
+    def transform(self, table: Table, dtype: DTypeLike, order: Literal["C", "F"] = "C") -> Table:
+        """The scaled rows, in the training rows' format, sparse or dense, whatever their own.
+
+        The rows of a precomputed kernel stay as they are.
+        """
         if isinstance(table, Lookup):
             return table
-        table = table if self.columns is None else table[:, self.columns]
+        if self.columns is not None:
+            table = table[:, self.columns]
         if self.is_sparse:
             parts = [self._scaled(sparse.csr_array(table[rows])) for rows in row_chunks(table)]
             return sparse.vstack(parts, format="csr", dtype=dtype)
@@ -79,23 +100,16 @@ class Representation:
             out[rows] = self._shifted(table[rows])
         return out
 
-    def transform_plain_row(self, row: Array, dtype: DTypeLike) -> Table:
-        """As `transform`, for one dense row without gaps."""
-        if self.is_sparse:
-            return self.transform(row, dtype)
-        row = row if self.columns is None else row[:, self.columns]
-        return self._shifted(row, has_gaps=False).astype(dtype, copy=False)
-
-    def _shifted(self, rows: Table, has_gaps: bool = True) -> Array:
-        """Shifting in float64, before any cast, is what keeps float32's digits."""
-        values = dense(self._scaled(rows, has_gaps))
+    def _shifted(self, rows: Table) -> Array:
+        """Scaled rows, shifted in float64: doing so before any cast keeps float32's digits."""
+        values = dense(self._scaled(rows))
         if self.shift is not None:
             values -= self.shift
         return values
 
-    def _scaled(self, rows: Table, has_gaps: bool = True) -> Table:
+    def _scaled(self, rows: Table) -> Table:
         assert self.column_means is not None
-        rows = fill_gaps(rows, self.column_means) if has_gaps else rows.astype(np.float64)
+        rows = fill_gaps(rows, self.column_means)
         if self.unseen is not None:
             np.copyto(entries(rows), 0, where=per_entry(rows, self.unseen))
         if self.non_negative and (entries(rows) < 0).any():
@@ -105,15 +119,17 @@ class Representation:
             )
         return self.scaling(rows)
 
-    def operand(self, values: Table | Lookup, measure: Measure, dtype: DTypeLike) -> Operand:
+    def operand(self, values: Table, measure: Measure, dtype: DTypeLike) -> Operand:
+        """Transformed rows, with what this measure needs beside them."""
         diag = np.asarray(measure.diag(values), dtype)
+        is_product = isinstance(measure, Dot)
+        if self.is_sparse and self.shift is not None and is_product:
+            offsets = (values @ self.shift - self.shift @ self.shift / 2).astype(dtype)
+            return Operand(values, np.maximum(diag - 2 * offsets, 0), offsets)
         # Rows that are stored by column go on the right of a tile, which needs no list of nonzeros.
         if self.has_zeros and isinstance(values, np.ndarray) and values.flags.c_contiguous:
             if len(diag) == 1:
                 return Operand(values, diag, active=values[0].nonzero()[0])
-            if len(diag) >= PANEL_ROWS and self.skips_zeros and isinstance(measure, Dot):
-                return Operand(values, diag, nonzeros=compiled.panels.nonzeros(values))
-        if not (self.is_sparse and self.shift is not None and isinstance(measure, Dot)):
-            return Operand(values, diag)
-        offsets = (values @ self.shift - self.shift @ self.shift / 2).astype(dtype)
-        return Operand(values, np.maximum(diag - 2 * offsets, 0), offsets)
+            if len(diag) >= PANEL_ROWS and self.skips_zeros and is_product:
+                return Operand(values, diag, nonzeros=Nonzeros.of(values))
+        return Operand(values, diag)

@@ -7,19 +7,30 @@ Centring, scaling and missing views all come down to three numbers for each row 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from kernelweave._arrays import Array, Index, scratch, size_of
 from kernelweave._kernels.base_kernels import Group, KernelList
-from kernelweave._kernels.measures import Operand
+from kernelweave._kernels.kernel import Kernel, identity
+from kernelweave._kernels.operand import Operand, Taken
+from kernelweave._runtime import compiled
+
+# Positions on the first axis of `Rows.terms`.
+SCALE = 0
+OFFSET = 1
+CARRIER = 2
+OFFSET_AND_CARRIER = slice(OFFSET, None)
+CARRIER_AND_OFFSET = slice(CARRIER, SCALE, -1)
 
 
 @dataclass
 class Rows:
-    """Rows ready for tiles: an operand for each group, or None if it is not needed, and
-    `terms`, shaped (3, n_base_kernels, n_rows): scale, offset and carrier.
+    """Rows ready for tiles.
+
+    They have an operand for each group, or None if it is not needed or they lack its view.
+    `terms` is (3, n_base_kernels, n_rows): scale, offset and carrier.
     """
 
     operands: list[Operand | None]
@@ -40,10 +51,30 @@ class Rows:
         return self.terms.nbytes + sum(map(size_of, tables.values()))
 
     def __getitem__(self, rows: Index) -> Self:
-        taken: dict[int, Any] = {}  # lets groups on one representation keep sharing their values
+        taken: Taken = {}
         operands = [None if one is None else one.take(rows, taken) for one in self.operands]
         terms = self.terms[:, :, rows] if isinstance(rows, slice) else self.terms.take(rows, axis=2)
         return type(self)(operands, terms, self.carries)
+
+
+def add_values(
+    out: Array,
+    kernel: Kernel,
+    measure: Array,
+    left: Operand,
+    right: Operand,
+    row_scale: Array,
+    column_scale: Array,
+) -> None:
+    """out += the kernel's values, scaled by one factor for each row and each column."""
+    if kernel._fused:
+        add = compiled.formulas.adding(kernel._formula)
+        parameters = tuple(map(out.dtype.type, kernel._parameters()))
+        add(out, measure, left.diag, right.diag, parameters, row_scale, column_scale)
+    else:
+        add = compiled.formulas.adding(identity)
+        values = kernel._values(measure, left.diag[:, None], right.diag)
+        add(out, values, left.diag, right.diag, (), row_scale, column_scale)
 
 
 def raw_tiles(
@@ -55,53 +86,43 @@ def raw_tiles(
     for k in group.positions:
         tile = scratch("combined", measure.shape, measure.dtype)
         tile.fill(0)
-        kernels.base_kernels[k].formula._add(tile, measure, left, right, ones, ones)
+        add_values(tile, kernels.base_kernels[k].formula, measure, left, right, ones, ones)
         yield k, tile
 
 
-def _measures(
+def wanted_groups(
     kernels: KernelList, left: Rows, right: Rows, bases: Array
-) -> Iterator[tuple[int, Array, Operand, Operand]]:
-    """For each of these base kernels: its position, its measure's tile and both operands."""
-    wanted = bases.tolist()
+) -> Iterator[tuple[Group, list[int], Operand | None, Operand | None]]:
+    """Each group that has any of these base kernels, with those kernels and both operands."""
+    is_wanted = bases.tolist()
     for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
-        if first is None or second is None:
-            continue
-        measure = None
-        for k in group.positions:
-            if wanted[k]:
-                measure = group.measure.tile(first, second) if measure is None else measure
-                yield k, measure, first, second
+        wanted = [k for k in group.positions if is_wanted[k]]
+        if wanted:
+            yield group, wanted, first, second
 
 
 def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Array:
     """The tile of Σ weights[k] K_k over the base kernels, valid until the next one."""
-    dtype, used = left.terms.dtype, weights != 0
-    weighted = left.terms * weights[:, None].astype(dtype)
-    out = scratch("combined", (len(left), len(right)), dtype)
+    used = weights != 0
+    weighted = left.terms * weights[:, None].astype(left.dtype)
+    out = scratch("combined", (len(left), len(right)), left.dtype)
     if left.carries or right.carries:
         # A mask would copy the terms of every column.
         kept = slice(None) if np.count_nonzero(used) == len(used) else used
-        by_row, by_column = weighted[:0:-1, kept], right.terms[1:, kept]
-        np.matmul(by_row.reshape(-1, len(left)).T, by_column.reshape(-1, len(right)), out=out)
+        by_row = weighted[CARRIER_AND_OFFSET, kept].reshape(-1, len(left))
+        by_column = right.terms[OFFSET_AND_CARRIER, kept].reshape(-1, len(right))
+        np.matmul(by_row.T, by_column, out=out)
     else:
         out.fill(0)
-    base_kernels, rows, columns = kernels.base_kernels, weighted[0], right.terms[0]
-    for k, measure, first, second in _measures(kernels, left, right, used):
-        base_kernels[k].formula._add(out, measure, first, second, rows[k], columns[k])
-    return out
-
-
-def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Array) -> Array:
-    """The combined tile of base kernels times a vector, without forming the tile."""
-    out = np.zeros(len(left))
-    if left.carries or right.carries:
-        out += np.tensordot(right.terms[:0:-1] @ coef * weights, left.terms[1:], 2)
-    for k, measure, first, second in _measures(kernels, left, right, weights != 0):
-        sums = kernels.base_kernels[k].formula._times(
-            measure, first, second, right.terms[0, k] * coef
-        )
-        out += weights[k] * left.terms[0, k] * sums
+    row_scales = weighted[SCALE]
+    column_scales = right.terms[SCALE]
+    for group, wanted, first, second in wanted_groups(kernels, left, right, used):
+        if first is None or second is None:
+            continue
+        measure = group.measure.tile(first, second)
+        for k in wanted:
+            kernel = kernels.base_kernels[k].formula
+            add_values(out, kernel, measure, first, second, row_scales[k], column_scales[k])
     return out
 
 
@@ -109,16 +130,25 @@ def base_tiles(
     kernels: KernelList, left: Rows, right: Rows, bases: Array, out: Array | None
 ) -> Iterator[tuple[int, Array]]:
     """The position and the tile of each of these base kernels, made in out[position] if given."""
-    corrected = left.terms[2].any(axis=1) | right.terms[2].any(axis=1)
-    measures = _measures(kernels, left, right, bases)
-    for group, first, second in zip(kernels.groups, left.operands, right.operands, strict=True):
-        for k in (k for k in group.positions if bases[k]):
-            tile = np.empty((len(left), len(right)), left.terms.dtype) if out is None else out[k]
-            if corrected[k]:
-                np.matmul(left.terms[1:, k].T, right.terms[:0:-1, k].copy(), out=tile)
-            else:
-                tile.fill(0)
-            if first is not None and second is not None:
-                formula, measure = kernels.base_kernels[k].formula, next(measures)[1]
-                formula._add(tile, measure, first, second, left.terms[0, k], right.terms[0, k])
+    carries = left.terms[CARRIER].any(axis=1) | right.terms[CARRIER].any(axis=1)
+    row_scales = left.terms[SCALE]
+    column_scales = right.terms[SCALE]
+
+    def offsets(k: int) -> Array:
+        tile = np.empty((len(left), len(right)), left.dtype) if out is None else out[k]
+        if not carries[k]:
+            tile.fill(0)
+            return tile
+        by_column = right.terms[CARRIER_AND_OFFSET, k].copy()  # BLAS takes no reversed axis
+        return np.matmul(left.terms[OFFSET_AND_CARRIER, k].T, by_column, out=tile)
+
+    for group, wanted, first, second in wanted_groups(kernels, left, right, bases):
+        if first is None or second is None:
+            yield from ((k, offsets(k)) for k in wanted)
+            continue
+        measure = group.measure.tile(first, second)
+        for k in wanted:
+            tile = offsets(k)
+            kernel = kernels.base_kernels[k].formula
+            add_values(tile, kernel, measure, first, second, row_scales[k], column_scales[k])
             yield k, tile

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,11 +13,21 @@ from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import Reference, combined_tile, kernel_edge, row_means, rows_at_once
 from kernelweave._kernels.device_tiles import DeviceRows
 from kernelweave._kernels.formulas import Linear
-from kernelweave._kernels.kernel_set import KernelSet, Rows
+from kernelweave._kernels.kernel_set import KernelSet
+from kernelweave._kernels.operand import Operand
+from kernelweave._kernels.tiles import Rows
 from kernelweave._runtime.resources import Resources
 
 # Where the mean only stands in for a view that a new row lacks, a rough one will do.
 _ROWS_FOR_STAND_IN = 500
+
+
+@dataclass
+class _Prepared:
+    """The scaled centres, if there was room for them, and the reference rows' operands."""
+
+    centres: Rows | None
+    reference: list[Operand | None]
 
 
 @dataclass
@@ -34,13 +44,14 @@ class Basis:
     reference: Reference | None
 
     def __post_init__(self) -> None:
-        self._prepared: dict[np.dtype, tuple[Rows | None, Any]] = {}
+        # By precision: what `prepare` keeps, and the terms that all plain rows share.
+        self._prepared: dict[np.dtype, _Prepared] = {}
         self._plain: dict[np.dtype, Rows] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.__post_init__()
 
@@ -52,28 +63,16 @@ class Basis:
         """
         kernels, kept = gram.kernels.select(used)
         centres = gram.sample.only(kernels.sources).take(rows)
-        means = (
-            None if gram.means is None else gram.means[kept[: len(kernels.base_kernels)]][:, rows]
-        )
         reference = Reference(gram.reference.sample.only(kernels.sources), gram.reference.weights)
-        if means is None and len(gram.sample.tables) > 1:  # a new row may lack a view
-            chosen = representative_rows(reference.sample, _ROWS_FOR_STAND_IN, 0)
-            few = Reference(reference.sample.take(chosen), reference.weights[chosen])
-            dtype, shares = gram.dtype, few.shares(kernels)
-            operands, others = (kernels.operands(one, dtype) for one in (centres, few.sample))
-            means = row_means(kernels, operands, others, shares, len(rows), dtype, gram.resources)
-
-        complete = centres.present[kernels.sources].all()
-        if kernels.centred:
-            # A centred linear kernel works on centred rows, whose means are all zero.
-            explicit = all(type(base.formula) is Linear for base in kernels.base_kernels)
-            plain = kernels.normalize == "trace" and not kernels.products
-            needless = explicit or (cancels and complete and plain)
-        else:
-            needless = complete
-        reference.sample = reference.sample if needless else reference.sample.detached()
-        basis = cls(kernels, centres.detached(copy=False), means, None if needless else reference)
-        return basis, kept
+        means = None
+        if gram.means is not None:
+            means = gram.means[kept[: len(kernels.base_kernels)]][:, rows]
+        elif len(gram.sample.tables) > 1:  # a new row may lack a view
+            means = _rough_means(kernels, centres, reference, gram)
+        stored = None
+        if _needs_reference(kernels, centres, cancels):
+            stored = Reference(reference.sample.detached(), reference.weights)
+        return cls(kernels, centres.detached(copy=False), means, stored), kept
 
     @np.errstate(all="ignore")  # the results are checked
     def prepare(self, dtype: np.dtype, resources: Resources) -> Rows | None:
@@ -81,14 +80,17 @@ class Basis:
 
         Returns them for `blocks`. The model keeps nothing on a device between calls.
         """
-        kernels, reference = self.kernels, self.reference
+        kernels = self.kernels
         if dtype not in self._prepared:
+            prepared = _Prepared(centres=None, reference=[])
             size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.base_kernels), bool))
-            has_room = resources.memory.allows(2 * size)
-            rows = self._rows(slice(None), dtype, resources.device.is_host) if has_room else None
-            others = None if reference is None else kernels.operands(reference.sample, dtype)
-            self._prepared[dtype] = rows, others
-        rows = self._prepared[dtype][0]
+            if resources.memory.allows(2 * size):
+                by_column = resources.device.is_host
+                prepared.centres = self._rows(slice(None), dtype, by_column)
+            if self.reference is not None:
+                prepared.reference = kernels.operands(self.reference.sample, dtype)
+            self._prepared[dtype] = prepared
+        rows = self._prepared[dtype].centres
         return None if rows is None else kernels.hold(rows, resources.device)
 
     def _rows(self, part: slice, dtype: np.dtype, by_column: bool = False) -> Rows:
@@ -112,21 +114,27 @@ class Basis:
             yield part, self.kernels.put(rows, device)
 
     def embed(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
-        kernels, means = self.kernels, None
+        """New rows on the device, ready for tiles. `prepare` must have been called."""
+        kernels = self.kernels
         operands = kernels.operands(sample, dtype)
         if self.reference is not None:
-            others, shares = self._prepared[dtype][1], self.reference.shares(kernels)
+            others = self._prepared[dtype].reference
+            shares = self.reference.shares(kernels)
             means = row_means(kernels, operands, others, shares, len(sample), dtype, resources)
+            rows = kernels.rows(sample, operands, means, dtype)
         elif sample.is_plain_row and kernels.normalize != "sphere":  # all such have the same terms
             if dtype not in self._plain:
                 self._plain[dtype] = kernels.rows(sample, [], None, dtype)
             plain = self._plain[dtype]
-            return kernels.put(Rows(operands, plain.terms, plain.carries), resources.device)
-        return kernels.put(kernels.rows(sample, operands, means, dtype), resources.device)
+            rows = Rows(operands, plain.terms, plain.carries)
+        else:
+            rows = kernels.rows(sample, operands, None, dtype)
+        return kernels.put(rows, resources.device)
 
     def combined(self, sample: Sample, weights: Array, resources: Resources) -> Array:
         """The weighted sum of the kernels between these rows and the centres."""
-        dtype, edge = np.dtype(np.float64), kernel_edge(self.kernels, resources)
+        dtype = np.dtype(np.float64)
+        edge = kernel_edge(self.kernels, resources)
         out = resources.memory.empty((len(sample), len(self.centres)), dtype, "The combined kernel")
         prepared = self.prepare(dtype, resources)
 
@@ -140,19 +148,46 @@ class Basis:
         return refuse_overflow(out)
 
 
+def _rough_means(kernels: KernelSet, centres: Sample, reference: Reference, gram: Gram) -> Array:
+    """The centres' mean kernel values against a few of the reference rows."""
+    chosen = representative_rows(reference.sample, _ROWS_FOR_STAND_IN, 0)
+    few = Reference(reference.sample.take(chosen), reference.weights[chosen])
+    operands = kernels.operands(centres, gram.dtype)
+    others = kernels.operands(few.sample, gram.dtype)
+    shares = few.shares(kernels)
+    return row_means(kernels, operands, others, shares, len(centres), gram.dtype, gram.resources)
+
+
+def _needs_reference(kernels: KernelSet, centres: Sample, cancels: bool) -> bool:
+    """Whether a new row's mean kernel value against the training rows enters its scores."""
+    is_complete = centres.present[kernels.sources].all()
+    if not kernels.centred:
+        return not is_complete
+    if all(type(base.formula) is Linear for base in kernels.base_kernels):
+        return False  # a centred linear kernel works on centred rows, whose means are all zero
+    is_only_an_offset = kernels.normalize == "trace" and not kernels.products
+    return not (cancels and is_complete and is_only_an_offset)
+
+
 def refuse_overflow(values: Array, rows: Array | None = None) -> Array:
-    """`rows` are the values' positions in the caller's data, if they are only some of it."""
-    if not all_finite(values):
-        row = np.isfinite(values).reshape(len(values), -1).all(axis=1).argmin()
-        row = row if rows is None else rows[row]
-        raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
-    return values
+    """The values, unless a row of them is not finite.
+
+    `rows` are their positions in the caller's data, if they are only some of it.
+    """
+    if all_finite(values):
+        return values
+    row = np.isfinite(values).reshape(len(values), -1).all(axis=1).argmin()
+    if rows is not None:
+        row = rows[row]
+    raise ValueError(f"Row {row} is on a far larger scale than the training rows.")
 
 
 @dataclass
 class CombinedKernel:
-    """shift + Σ mix[k] K_k between new rows and every training row. At low rank the basis has only
-    the landmarks, and `onto` takes their kernel values to those of the training rows.
+    """The kernel shift + Σ mix[k] K_k, between new rows and every training row.
+
+    At low rank the basis has only the landmarks, and `onto` takes their kernel values to those of
+    the training rows.
     """
 
     basis: Basis
@@ -160,7 +195,7 @@ class CombinedKernel:
     onto: Array | None
     shift: float = 0.0
 
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, Array]:
         return {}
 
     def scores(self, sample: Sample, resources: Resources) -> Array:

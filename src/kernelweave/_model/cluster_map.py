@@ -1,8 +1,8 @@
 """A fitted clustering: landmarks on a map, among which new rows are placed by their neighbours."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,12 @@ from scipy.spatial.distance import cdist
 
 from kernelweave._arrays import Array, spans
 from kernelweave._data.sample import Sample
-from kernelweave._kernels.measures import Operand
 from kernelweave._kernels.neighbours import neighbour_count
+from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
 from kernelweave._model.basis import refuse_overflow
-from kernelweave._model.row_expansion import block_rows, operand_of, squared_distances
+from kernelweave._model.row_expansion import operand_of, squared_distances
+from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
 
 STABILITY_COLUMNS = ["stability", "reference_stability", "leakage", "reference_leakage", "evidence"]
@@ -25,9 +26,9 @@ _TINY = 1e-12
 class Landmarks:
     """Rows to measure from: d(x, z) = Σ over views v of weights[v] d_v(x, z).
 
-    d_v is the sum over the view's `representations` of `gammas` times the squared distance, and is about
-    1 on average. So exp(−d) is a product of Gaussian kernels. The sum is over the views that x
-    has, and one that z lacks counts as its average.
+    d_v is the sum over the view's `representations` of `gammas` times the squared distance, and is
+    about 1 on average. So exp(−d) is a product of Gaussian kernels. The sum is over the views that
+    x has, and one that z lacks counts as its average.
     """
 
     representations: list[Representation]
@@ -40,7 +41,7 @@ class Landmarks:
     def __len__(self) -> int:
         return len(self.sample)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "operands"}
 
     @cached_property
@@ -49,23 +50,29 @@ class Landmarks:
 
     def view_distances(self, view: int, rows: Sample | Array | slice) -> Array:
         """d_v from a sample's rows to the landmarks, or else among some of the landmarks."""
-        total: Any = None
-        for representation, gamma, right in zip(
-            self.representations, self.gammas, self.operands, strict=True
-        ):
+        terms = self._terms(view, rows)
+        total = next(terms)
+        for term in terms:
+            total += term
+        return total
+
+    def _terms(self, view: int, rows: Sample | Array | slice) -> Iterator[Array]:
+        """The part of d_v from each of the view's representations."""
+        for k, representation in enumerate(self.representations):
             if representation.source != view:
                 continue
+            right = self.operands[k]
             if isinstance(rows, Sample):
                 left = operand_of(representation, rows.tables[view])
             else:
-                left = right = right[rows]
-            term = gamma * squared_distances(left, right)
-            total = term if total is None else np.add(total, term, out=total)
-        return total
+                right = right[rows]
+                left = right
+            yield self.gammas[k] * squared_distances(left, right)
 
     def distances(self, sample: Sample | None = None) -> Array:
         """d from the sample's rows, or from the landmarks themselves, to the landmarks."""
-        ours, theirs = self.sample.present, (self.sample if sample is None else sample).present
+        ours = self.sample.present
+        theirs = ours if sample is None else sample.present
         # Views of weight 0 count only for the rows that have no other.
         weights = self.weights[:, None] * theirs
         weights = np.where(weights.any(axis=0), weights, theirs)
@@ -97,7 +104,8 @@ class Placement:
         A landmark keeps its own coordinates. The weights fade to 0 at the first landmark that is
         left out, so it does not matter which of several tied ones that is.
         """
-        distances, count = distances / self.scales, neighbour_count(len(self.scales))
+        distances = distances / self.scales
+        count = neighbour_count(len(self.scales))
         near = np.argpartition(distances, count, axis=1)[:, : count + 1]
         found = np.take_along_axis(distances, near, axis=1)
         weights = (found[:, -1:] - found + _TINY) / (found + _TINY)
@@ -107,7 +115,7 @@ class Placement:
     def __call__(self, sample: Sample, rows: Array, resources: Resources) -> Array:
         """The coordinates of these rows of the sample."""
         landmarks = self.landmarks
-        widest = max(operand.values.shape[1] for operand in landmarks.operands)
+        widest = max(representation.width for representation in landmarks.representations)
         out = np.empty((len(rows), self.coordinates.shape[1]))
 
         def place(block: slice) -> None:
@@ -115,13 +123,14 @@ class Placement:
                 distances = landmarks.distances(sample.take(rows[block]))
                 out[block] = self.interpolate(distances)
 
-        resources.map(place, spans(len(rows), block_rows(resources, len(landmarks) + widest)))
+        height = sizes.block_rows(resources, len(landmarks) + widest)
+        resources.map(place, spans(len(rows), height))
         return refuse_overflow(out, rows)
 
 
 @dataclass
 class ClusterMap:
-    """A row belongs to the cluster whose centre is nearest to its place on the map.
+    """A map with the clusters' centres. A row belongs to the one that is nearest to its place.
 
     The rest describes the fit: the training rows' `embedding`, each view's `agreement` with the
     clusters, and a row of `stability` for each number of clusters that was `tried`.
@@ -134,7 +143,7 @@ class ClusterMap:
     tried: Array
     stability: Array
 
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         names = {one.source: one.view_name for one in self.placement.landmarks.representations}
         index = pd.Index(self.tried, name="n_clusters")
         return {

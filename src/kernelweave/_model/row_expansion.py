@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
-from typing import Any, Self
+from types import ModuleType
+from typing import Self
 
 import numpy as np
 
 from kernelweave._arrays import Array, Table, reciprocal, size_of, spans
 from kernelweave._data.sample import Sample
-from kernelweave._kernels.measures import Dot, Operand
+from kernelweave._kernels.measures import Dot
+from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
 from kernelweave._model.basis import refuse_overflow
+from kernelweave._runtime import sizes
 from kernelweave._runtime.devices import Device, DeviceArray
 from kernelweave._runtime.resources import Resources
 
@@ -20,25 +22,30 @@ from kernelweave._runtime.resources import Resources
 _ROUNDING = 1e-13
 # Smaller values add nothing, and their products would be subnormal numbers, which are slow.
 _LEAST_EXPONENT = -100.0
-_BLOCK_ROWS, _SCRATCH_SHARE = 256, 0.1
+block_rows = sizes.block_rows  # TEMPORARY
 
 
 def operand_of(representation: Representation, table: Table) -> Operand:
+    """Raw rows, ready for `squared_distances`."""
     return representation.operand(representation.transform(table, np.float64), Dot(), np.float64)
 
 
 def squared_distances(left: Operand, right: Operand) -> Array:
+    """A tile of squared Euclidean distances, valid until this thread asks for another."""
     return _from_products(Dot().pairs(left, right), left.diag, right.diag, np)
 
 
-def _from_products(products: DeviceArray, left: DeviceArray, right: DeviceArray, xp: Any) -> Any:
+def _from_products(
+    products: DeviceArray, left: DeviceArray, right: DeviceArray, xp: ModuleType
+) -> DeviceArray:
+    """Squared distances, in place of the dot products of rows with these squared lengths."""
     products *= -2
     products += (1 - _ROUNDING) * left[:, None]
     products += (1 - _ROUNDING) * right
     return xp.clip(products, 0, None, out=products)
 
 
-def gaussian(squares: DeviceArray, widths: DeviceArray | float, xp: Any = np) -> DeviceArray:
+def gaussian(squares: DeviceArray, widths: DeviceArray | float, xp: ModuleType = np) -> DeviceArray:
     """exp(−squares / widths²), in place."""
     with np.errstate(over="ignore"):
         squares /= widths
@@ -46,17 +53,11 @@ def gaussian(squares: DeviceArray, widths: DeviceArray | float, xp: Any = np) ->
     return xp.exp(xp.clip(squares, _LEAST_EXPONENT, None, out=squares), out=squares)
 
 
-def block_rows(resources: Resources, n_columns: int, rows: int = _BLOCK_ROWS) -> int:
-    """How many rows of this many numbers each thread may work on at a time."""
-    per_row = 32 * n_columns * resources.n_threads
-    while rows > 1 and not resources.memory.allows(rows * per_row / _SCRATCH_SHARE):
-        rows //= 2
-    return rows
-
-
 @dataclass
 class RowBasis:
-    """k_i(x) = Σ over views v of shares[v] exp(−‖x_v − centre_iv‖² / widths[v, i]²)
+    """EMKL's basis functions, one for each centre:
+
+    k_i(x) = Σ over views v of shares[v] exp(−‖x_v − centre_iv‖² / widths[v, i]²)
 
     A view that centre i lacks adds nothing to k_i. A view that x lacks adds `means[v, i]`, its
     term's mean over the training rows. `shares` sum to 1, and are equal if None.
@@ -76,7 +77,7 @@ class RowBasis:
     def __len__(self) -> int:
         return len(self.centres)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "operands"}
 
     @cached_property
@@ -90,14 +91,16 @@ class RowBasis:
         return wider
 
     def block_rows(self, resources: Resources) -> int:
-        n_columns = len(self) + max(operand.values.shape[1] for operand in self.operands)
+        """How many rows a thread may compare with the centres at a time."""
+        n_columns = len(self) + max(one.width for one in self.representations)
         if resources.device.is_host:
-            return block_rows(resources, n_columns)
-        return block_rows(resources, n_columns, resources.device.block_rows(n_columns))
+            return sizes.block_rows(resources, n_columns)
+        return sizes.block_rows(resources, n_columns, resources.device.block_rows(n_columns))
 
     def learn_means(
         self, sample: Sample, rows: Array, weights: Array, resources: Resources
     ) -> None:
+        """Set `means` from these rows of the sample, which have these weights."""
         if len(self.representations) == 1:  # a row must have some view
             return
 
@@ -106,8 +109,10 @@ class RowBasis:
 
         def sums(block: slice) -> Array:
             part = sample.take(rows[block])
-            pairs = zip(device.put(weights[block] * part.present), placed.terms(part), strict=True)
-            return np.array([device.get(shares @ term) for shares, term in pairs])
+            by_view = zip(
+                device.put(weights[block] * part.present), placed.terms(part), strict=True
+            )
+            return np.array([device.get(shares @ term) for shares, term in by_view])
 
         total = np.zeros_like(self.means)
         blocks = spans(len(rows), self.block_rows(resources))
@@ -121,16 +126,18 @@ class PlacedBasis:
     """A basis on a device for the length of one call. Sparse views stay on the host."""
 
     def __init__(self, basis: RowBasis, device: Device) -> None:
-        self._basis, self._device = basis, device
-        self._sent = [
-            not (device.is_host or representation.is_sparse)
-            for representation in basis.representations
-        ]
-        tables = [one.values for one in compress(basis.operands, self._sent)]
-        self._room = device.memory.reserve(sum(map(size_of, tables)), "EMKL's centres")
-        self._tables = dict(zip(np.flatnonzero(self._sent), map(device.put, tables), strict=True))
+        self._basis = basis
+        self._device = device
+        sent = {
+            view: basis.operands[view].table
+            for view, representation in enumerate(basis.representations)
+            if not device.is_host and not representation.is_sparse
+        }
+        self._room = device.memory.reserve(sum(map(size_of, sent.values())), "EMKL's centres")
+        self._tables = {view: device.put(table) for view, table in sent.items()}
         self._diags = device.put(np.array([operand.diag for operand in basis.operands]))
-        self._widths, self._means = device.put(basis.widths), device.put(basis.means)
+        self._widths = device.put(basis.widths)
+        self._means = device.put(basis.means)
         self._shares = device.put(basis.centres.present * basis.view_shares[:, None])
 
     def terms(self, sample: Sample) -> Iterator[DeviceArray]:
@@ -148,9 +155,10 @@ class PlacedBasis:
             yield term
 
     def _squares(self, view: int, table: Table) -> DeviceArray:
-        device, left = self._device, operand_of(self._basis.representations[view], table)
-        if self._sent[view]:
-            products = device.put(left.values) @ self._tables[view].T
+        device = self._device
+        left = operand_of(self._basis.representations[view], table)
+        if view in self._tables:
+            products = device.put(left.table) @ self._tables[view].T
         else:
             products = device.put(Dot().pairs(left, self._basis.operands[view]))
         return _from_products(products, device.put(left.diag), self._diags[view], device.xp)
@@ -169,32 +177,39 @@ class PlacedBasis:
 
 @dataclass
 class RowExpansion:
-    """score_c(x) = Σ_i coef[i, c] k_i(x) + intercept[c]"""
+    """EMKL's scores: score_c(x) = Σ_i coef[i, c] k_i(x) + intercept[c]"""
 
     basis: RowBasis
     coef: Array
     intercept: Array
 
-    def attributes(self) -> dict[str, Any]:
+    @property
+    def representations(self) -> list[Representation]:
+        return self.basis.representations
+
+    def attributes(self) -> dict[str, Array]:
         widths = np.where(self.basis.centres.present, self.basis.widths, np.nan).T
         return {"intercept_": self.intercept.copy(), "bandwidth_": widths}
 
     def scores(self, sample: Sample, resources: Resources) -> Array:
-        """(n_rows, n_scores)."""
+        """The scores, as (n_rows, n_scores)."""
         return self._sums(sample, 1, resources)[:, 0] + self.intercept
 
     def contributions(self, sample: Sample, n_views: int, resources: Resources) -> Array:
-        """(n_rows, n_views, n_scores), without the intercepts."""
+        """Each view's part, as (n_rows, n_views, n_scores), without the intercepts."""
         return self._sums(sample, n_views, resources)
 
     def _sums(self, sample: Sample, n_parts: int, resources: Resources) -> Array:
+        """The scores in one part, or in a part for each view."""
         out = np.zeros((len(sample), n_parts, self.coef.shape[1]))
         device = resources.device
-        placed, coef = PlacedBasis(self.basis, device), device.put(self.coef)
+        placed = PlacedBasis(self.basis, device)
+        coef = device.put(self.coef)
 
         def add(rows: slice) -> None:
             for view, term in enumerate(placed.terms(sample.take(rows))):
-                out[rows, view % n_parts] += device.get(term @ coef)
+                part = view if n_parts > 1 else 0
+                out[rows, part] += device.get(term @ coef)
 
         resources.map(add, spans(len(sample), self.basis.block_rows(resources)))
         return refuse_overflow(out)

@@ -1,18 +1,20 @@
-"""Representations of one view. Each learns from training rows and keeps a zero at zero, or else
-is used on dense views only, so sparse views stay sparse. Centring is the representation's job.
+"""The scalings of one view, each learned from its training rows.
+
+A scaling keeps a zero at zero, or else is used on dense views only, so sparse views stay sparse.
+Centring is left to the representation that holds it.
 """
 
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 
 from kernelweave._arrays import (
     Array,
     Table,
     dense,
     entries,
+    is_sparse,
     per_entry,
     reciprocal,
     squared_norms,
@@ -24,16 +26,18 @@ from kernelweave._transforms.training_view import (
     occurs,
 )
 
-_KNOTS, _MOST_STEPS, _MOST_STRETCH = 64, 128, 10.0
+_KNOTS = 64
+_MOST_STEPS = 128
+_MOST_STRETCH = 10.0
 _MOST_SORTED_ENTRIES = 5 * 10**6
 
 
 @dataclass
 class Scaling:
-    """Leaves the numbers as they are."""
+    """The scaling that leaves the numbers as they are, and the base of the others."""
 
     label: ClassVar[str] = "raw"
-    centred: ClassVar[bool] = False
+    centred: ClassVar[bool] = False  # whether its columns are meant to have a mean of 0
     keeps_zeros: ClassVar[bool] = True
     least_rows: ClassVar[int] = 1  # to take at once, if it has much to read for each column
 
@@ -53,6 +57,10 @@ class Scaling:
             view.table, view.weights, lambda rows: self(view.filled(rows)), self.least_rows
         )
 
+    def column_factors(self) -> Array:
+        """What each column is multiplied by, or 1 if the scaling is no multiplication."""
+        return np.ones(1)
+
 
 @dataclass
 class Standard(Scaling):
@@ -64,14 +72,18 @@ class Standard(Scaling):
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        return cls(reciprocal(np.sqrt(view.moments[1])))
+        return cls(reciprocal(view.deviations))
 
     def __call__(self, rows: Table) -> Table:
         entries(rows)[...] *= per_entry(rows, self.factors)
         return rows
 
     def moments(self, view: TrainingView) -> tuple[Array, Array]:
-        return view.moments[0] * self.factors, view.moments[1] * self.factors**2
+        means, variances = view.moments
+        return means * self.factors, variances * self.factors**2
+
+    def column_factors(self) -> Array:
+        return self.factors
 
 
 @dataclass
@@ -82,13 +94,14 @@ class Mixed(Standard):
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        return cls(np.where(view.flags, 1, reciprocal(np.sqrt(view.moments[1]))))
+        return cls(np.where(view.flags, 1, reciprocal(view.deviations)))
 
 
 @dataclass
 class Clipped(Mixed):
-    """As `Mixed`, within ten standard deviations of the mean. That lets a linear kernel carry a
-    trend on, and keeps one wild value from deciding a score.
+    """As `Mixed`, within ten standard deviations of the mean.
+
+    That lets a linear kernel carry a trend on, and keeps one wild value from deciding a score.
     """
 
     label = "clipped"
@@ -97,8 +110,8 @@ class Clipped(Mixed):
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        means, reach = view.moments[0], np.maximum(10 * np.sqrt(view.moments[1]), view.flags)
-        return cls(Mixed.learn(view).factors, means - reach, means + reach)
+        reach = np.maximum(10 * view.deviations, view.flags)
+        return cls(Mixed.learn(view).factors, view.means - reach, view.means + reach)
 
     def __call__(self, rows: Table) -> Table:
         values = entries(rows)
@@ -132,23 +145,25 @@ class TfIdf(Root):
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
         total = view.weights.sum()
-        share = column_moments(view.table, view.weights, occurs)[0]
+        share, _ = column_moments(view.table, view.weights, occurs)
         return cls(np.log((1 + total) / (1 + total * share)) + 1)
 
     def __call__(self, rows: Table) -> Table:
         values = entries(super().__call__(rows))
         values *= per_entry(rows, self.rarity)
         factors = reciprocal(np.sqrt(squared_norms(rows)))
-        values *= (
-            np.repeat(factors, np.diff(rows.indptr)) if sparse.issparse(rows) else factors[:, None]
-        )
+        if is_sparse(rows):
+            values *= np.repeat(factors, np.diff(rows.indptr))
+        else:
+            values *= factors[:, None]
         return rows
 
 
 @dataclass
 class Profile(Root):
-    """The shape of a row apart from its level and size, as a correlation between rows sees it:
-    standardised roots, centred along the row and scaled to unit length.
+    """The shape of a row apart from its level and size, as a correlation between rows sees it.
+
+    It is the standardised roots, centred along the row and scaled to unit length.
     """
 
     label = "profile"
@@ -185,7 +200,8 @@ class Quantile(Scaling):
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        knots, levels = np.empty((2, view.width, _KNOTS))
+        knots = np.empty((view.width, _KNOTS))
+        levels = np.empty_like(knots)
         # Steps that no whole count of rows lands on, so rounding cannot move a knot.
         steps = np.r_[0, (np.arange(1, _KNOTS - 1) + 1e-7 * np.pi) / (_KNOTS - 1), 1]
         weights = view.weights[view.reference]
@@ -194,7 +210,7 @@ class Quantile(Scaling):
             mass = np.insert(np.cumsum(ordered, axis=1), 0, 0, axis=1)
             columns.sort(axis=1)
             mass /= mass[:, -1:].copy()
-            compiled.tiles.fill_quantiles(knots[part], levels[part], columns, mass, steps)
+            compiled.quantiles.fill_quantiles(knots[part], levels[part], columns, mass, steps)
         return cls(knots, levels)
 
     def __post_init__(self) -> None:
@@ -205,7 +221,7 @@ class Quantile(Scaling):
         rows = np.ascontiguousarray(dense(rows))
         if rows.shape[1] != len(self.knots):
             raise ValueError("The quantiles were learned on other columns.")
-        compiled.tiles.interpolate_columns(rows, self.knots, self.levels)
+        compiled.quantiles.interpolate_columns(rows, self.knots, self.levels)
         return rows
 
 
@@ -223,9 +239,10 @@ class Steps(Quantile):
     def learn(cls, view: TrainingView) -> Self:
         is_small = len(view.weights) * view.width <= _MOST_SORTED_ENTRIES
         rows = np.flatnonzero(view.weights) if is_small else view.reference
-        knots, levels = np.zeros((2, view.width, _MOST_STEPS))
+        knots = np.zeros((view.width, _MOST_STEPS))
+        levels = np.zeros_like(knots)
         for k, column in enumerate(dense(view.table[rows]).T):
-            known = column == column
+            known = ~np.isnan(column)
             values, codes = np.unique(column[known], return_inverse=True)
             if len(values) < 2:
                 continue
@@ -234,5 +251,6 @@ class Steps(Quantile):
             distance = 2 * (below * (1 - below)).sum() / (len(values) - 1)
             stretch = 1 if len(values) == 2 else min(1 / (3 * distance), _MOST_STRETCH)
             ranks = np.linspace(0, len(values) - 1, _MOST_STEPS).round().astype(int)
-            knots[k], levels[k] = values[ranks], stretch * ranks / ranks[-1]
+            knots[k] = values[ranks]
+            levels[k] = stretch * ranks / ranks[-1]
         return cls(knots, levels)

@@ -7,14 +7,13 @@ null hypothesis, as in the test of Kruskal and Wallis.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from kernelweave._arrays import Array, Table, reciprocal, row_chunks, spans
+from kernelweave._arrays import Array, reciprocal, row_chunks, spans
 from kernelweave._runtime.resources import Resources
-from kernelweave._transforms.scaling import Quantile, Root, Scaling
+from kernelweave._transforms.scaling import Quantile, Root
 from kernelweave._transforms.training_view import TrainingView
 
 FALSE_DISCOVERY_RATE = 0.05
@@ -22,55 +21,67 @@ FALSE_DISCOVERY_RATE = 0.05
 
 @dataclass
 class Labels:
-    """Each row of `weights` gives one screening's row weights. `targets` is (n_rows, n_outputs),
-    or has a first axis for screenings that differ in them.
+    """The labels of one or more screenings, each with a row of `weights` for the rows.
+
+    `targets` is (n_rows, n_outputs), or has a first axis for screenings that differ in them.
     """
 
-    targets: Any
+    targets: Array
     weights: Array
 
 
 def log_p_values(view: TrainingView, labels: Labels, resources: Resources | None = None) -> Array:
-    """(n_screenings, n_columns)."""
-    return log_tails(*score_tests(view, labels, resources))
+    """The logarithm of each column's p-value, as (n_screenings, n_columns)."""
+    statistics, degrees = score_tests(view, labels, resources)
+    return log_tails(statistics, degrees)
 
 
 def score_tests(
     view: TrainingView, labels: Labels, resources: Resources | None = None
 ) -> tuple[Array, Array]:
-    """From one pass over the view: the statistics, as (n_screenings, n_tests, n_columns) with the
-    test of a trend first, and each screening's degrees of freedom.
+    """The statistics and each screening's degrees of freedom, from one pass over the view.
+
+    The statistics are (n_screenings, n_tests, n_columns), with the test of a trend first.
     """
-    weights = labels.weights * (view.weights > 0)
+    weights = np.where(view.weights > 0, labels.weights, 0.0)
+    shares = weights * reciprocal(weights.sum(axis=1, keepdims=True))
     targets = np.broadcast_to(labels.targets, (*weights.shape, labels.targets.shape[-1]))
     contrasts = list(map(_contrasts, targets, weights))
-    stacked, shares = np.hstack(contrasts), weights * reciprocal(weights.sum(1, keepdims=True))
+    all_contrasts = np.hstack(contrasts)
     # Ranks would make a sparse view dense, and square roots tame its tails well enough.
     is_dense = view.density >= 0.5
-    scaling: Scaling = view.scaling(Quantile if is_dense else Root)
+    scaling = view.scaling(Quantile) if is_dense else view.scaling(Root)
 
     def summed(rows: slice) -> Array:
-        values: Table = scaling(view.filled(view.table[rows]))
-        tested, share = [values, (values - 0.5) ** 2] if is_dense else [values], shares[:, rows]
-        return np.array(
-            [np.vstack([stacked[rows].T @ x, share @ x, share @ (x * x)]) for x in tested]
-        )
+        """For each test: the products with all contrasts, then the means, then the mean squares."""
+        values = scaling(view.filled(view.table[rows]))
+        tested = [values, (values - 0.5) ** 2] if is_dense else [values]
+        contrast = all_contrasts[rows].T
+        share = shares[:, rows]
+        return np.array([np.vstack([contrast @ x, share @ x, share @ (x * x)]) for x in tested])
 
-    chunks, sums = row_chunks(view.table, least=128), np.zeros(())
-    for batch in spans(len(chunks), resources.n_threads if resources else 1):
-        sums = sum((resources.map if resources else map)(summed, chunks[batch]), sums)
+    chunks = row_chunks(view.table, least=128)
+    sums = np.zeros(())
+    if resources is None:
+        sums = sum(map(summed, chunks), sums)
+    else:
+        for batch in spans(len(chunks), resources.n_threads):
+            sums = sum(resources.map(summed, chunks[batch]), sums)
 
-    products, means, squares = np.split(sums, [-2 * len(weights), -len(weights)], axis=1)
-    variances = np.where(squares - means**2 > 1e-12 * squares, squares - means**2, 0)
+    n_screenings = len(weights)
+    products, means, squares = np.split(sums, [-2 * n_screenings, -n_screenings], axis=1)
+    variances = squares - means**2
+    variances[variances <= 1e-12 * squares] = 0  # constant but for rounding
     degrees = np.array([part.shape[1] for part in contrasts])
-    parts = np.split(products, np.cumsum(degrees)[:-1], axis=1)
-    statistics = np.array([(part**2).sum(axis=1) for part in parts])
+    by_screening = np.split(products, np.cumsum(degrees)[:-1], axis=1)
+    statistics = np.array([(part**2).sum(axis=1) for part in by_screening])
     return statistics * reciprocal(variances).swapaxes(0, 1), degrees
 
 
 def log_tails(statistics: Array, degrees: Array) -> Array:
-    """Of each column's better test, with Bonferroni's correction. Far in the tail, where the
-    probability underflows, the order of the columns is kept.
+    """The log p-value of each column's better test, with Bonferroni's correction.
+
+    Far in the tail, where the probability underflows, the order of the columns is kept.
     """
     best = statistics.max(axis=1)
     if degrees.max() <= 1:  # the same, in a tenth of the time
@@ -88,13 +99,16 @@ def count_discoveries(log_p: Array) -> int:
 
 
 def leading_columns(log_p: Array, count: int) -> Array:
+    """The positions, in order, of this many columns with the least p-values."""
     return np.sort(np.argsort(log_p, kind="stable")[:count])
 
 
 def _contrasts(targets: Array, weights: Array) -> Array:
-    used, out = weights > 0, np.zeros(targets.shape)
+    """An orthonormal basis of the targets' weighted, centred ranks."""
+    used = weights > 0
+    out = np.zeros(targets.shape)
     if used.any():
         ranks = stats.rankdata(targets[used], axis=0)
-        out[used] = weights[used, None] * (ranks - np.average(ranks, 0, weights[used]))
+        out[used] = weights[used, None] * (ranks - np.average(ranks, axis=0, weights=weights[used]))
     basis, sizes, _ = np.linalg.svd(out, full_matrices=False)
     return basis[:, sizes > 1e-8 * sizes.max() + 1e-9 * weights.max()]

@@ -1,18 +1,17 @@
 """What scalings and kernels need to know of a view's training rows."""
 
 from collections.abc import Callable, Iterator
-from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
-from scipy import sparse
 
 from kernelweave._arrays import (
     Array,
     Table,
     dense,
     entries,
+    is_sparse,
     per_entry,
     reciprocal,
     row_chunks,
@@ -23,12 +22,32 @@ from kernelweave._arrays import (
 _ENTRIES_AT_ONCE = 1 << 17
 
 
+class Learnable(Protocol):
+    """What a view needs of a scaling."""
+
+    @classmethod
+    def learn(cls, view: "TrainingView") -> Self: ...
+
+    def moments(self, view: "TrainingView") -> tuple[Array, Array]: ...
+
+
+Learned = TypeVar("Learned", bound=Learnable)
+
+
+class _Counts(NamedTuple):
+    """The reference rows' weight in each column, by the kind of value."""
+
+    known: Array
+    nonzero: Array
+    neither_0_nor_1: Array
+
+
 class TrainingView:
     """A view's training rows, with the statistics that scalings and kernels are built from.
 
     `weights` is 0 for rows that lack the view. `reference` picks the rows that stand in for all
     of them where a statistic would be costly. `uses_labels` says that the table came from a
-    transform that saw the labels.
+    transform that saw the labels, and `is_scaled` that its transform has already scaled it.
     """
 
     def __init__(
@@ -40,20 +59,23 @@ class TrainingView:
         uses_labels: bool,
         is_scaled: bool = False,
     ) -> None:
-        self.name, self.table, self.weights, self.uses_labels = name, table, weights, uses_labels
+        self.name = name
+        self.table = table
+        self.weights = weights
+        self.uses_labels = uses_labels
         self.reference = reference[weights[reference] > 0]
         self.is_scaled = is_scaled
         self.width: int = table.shape[1]
-        self._scalings: dict[Any, Any] = {}
-        self._scaled_moments: dict[Any, tuple[Array, Array]] = {}
+        self._scalings: dict[type[Learnable], Learnable] = {}
+        self._scaled_moments: dict[type[Learnable], tuple[Array, Array]] = {}
 
-    def scaling(self, kind: Any) -> Any:
+    def scaling(self, kind: type[Learned]) -> Learned:
         """The view's scaling of this kind, which is learned once."""
         if kind not in self._scalings:
             self._scalings[kind] = kind.learn(self)
-        return self._scalings[kind]
+        return cast(Learned, self._scalings[kind])
 
-    def scaled_moments(self, kind: Any) -> tuple[Array, Array]:
+    def scaled_moments(self, kind: type[Learnable]) -> tuple[Array, Array]:
         """The mean and variance of each column under that scaling."""
         if kind not in self._scaled_moments:
             self._scaled_moments[kind] = self.scaling(kind).moments(self)
@@ -61,66 +83,82 @@ class TrainingView:
 
     def inherit(self, whole: "TrainingView") -> None:
         """Take the scalings and statistics of a view that has these rows among its own."""
-        self._scalings, self._scaled_moments = copy(whole._scalings), copy(whole._scaled_moments)
-        self.moments, self._counts = whole.moments, whole._counts
+        self._scalings = dict(whole._scalings)
+        self._scaled_moments = dict(whole._scaled_moments)
+        self.moments = whole.moments
+        self._counts = whole._counts
 
     def screened(self, columns: Array) -> "TrainingView":
-        return TrainingView(self.name, self.table[:, columns], self.weights, self.reference, True)
+        """The view of these columns, which the labels chose."""
+        table = self.table[:, columns]
+        return TrainingView(self.name, table, self.weights, self.reference, uses_labels=True)
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of each column, skipping NaN."""
         return column_moments(self.table, self.weights, as_float)
 
+    @property
+    def means(self) -> Array:
+        return self.moments[0]
+
+    @property
+    def deviations(self) -> Array:
+        """The standard deviation of each column."""
+        return np.sqrt(self.moments[1])
+
     @cached_property
     def unseen(self) -> Array | None:
         """A mask of the columns that are NaN in every row, if there are any."""
-        first = dense(self.table[[int(self.weights.argmax())]])[0]
-        unseen = np.isnan(first)
-        for column in np.flatnonzero(unseen & (self.moments[0] == 0)):
+        one_row = dense(self.table[[int(self.weights.argmax())]])[0]
+        unseen = np.isnan(one_row) & (self.means == 0)
+        for column in np.flatnonzero(unseen):
             unseen[column] = np.isnan(dense(self.table[:, [column]])).all()
-        unseen &= self.moments[0] == 0
         return unseen if unseen.any() else None
 
     def filled(self, rows: Table) -> Table:
-        return fill_gaps(rows, self.moments[0])
+        """A float64 copy of some of its rows, with the columns' means in their gaps."""
+        return fill_gaps(rows, self.means)
 
     def excerpts(self) -> Iterator[tuple[slice, Array]]:
         """A few columns at a time, their values in the reference rows, as (n_columns, n_rows)."""
-        table, rows = self.table, self.reference
-        if sparse.issparse(table):
-            table, rows = table[rows].tocsc(), np.arange(len(rows))
+        table = self.table
+        rows = self.reference
+        if is_sparse(table):
+            table = table[rows].tocsc()
+            rows = np.arange(len(rows))
         for part in spans(self.width, max(_ENTRIES_AT_ONCE // len(rows), 8)):
-            yield part, fill_gaps(dense(table[:, part])[rows], self.moments[0][part]).T.copy()
+            values = dense(table[:, part])[rows]
+            yield part, fill_gaps(values, self.means[part]).T.copy()
 
     @cached_property
     def has_negatives(self) -> bool:
         return bool(np.fmin.reduce(entries(self.table), axis=None, initial=0) < 0)
 
     @cached_property
-    def _counts(self) -> Array:
-        """The reference rows' weight, by column: of known values, of nonzeros among those, and
-        of nonzeros other than 1.
-        """
-        counts, table = np.zeros((3, self.width)), self.table
-        per_row = table.nnz // (16 * table.shape[0]) if sparse.issparse(table) else self.width
+    def _counts(self) -> _Counts:
+        table = self.table
+        gaps = np.zeros(self.width)
+        nonzero = np.zeros(self.width)
+        neither = np.zeros(self.width)
+        per_row = table.nnz // (16 * table.shape[0]) if is_sparse(table) else self.width
         for part in spans(len(self.reference), _ENTRIES_AT_ONCE // max(per_row, 1)):
-            rows, weights = table[self.reference[part]], self.weights[self.reference[part]]
+            rows = table[self.reference[part]]
+            weights = self.weights[self.reference[part]]
             values = entries(rows)
-            known = values == values
-            nonzero = known & (values != 0)
-            for total, mask in zip(counts, (~known, nonzero, nonzero & (values != 1)), strict=True):
-                if mask.all() and not sparse.issparse(rows):
-                    total += weights.sum()
-                elif mask.any():
-                    total += weights @ with_entries(rows, mask)
-        counts[0] = self.weights[self.reference].sum() * (1 - 1e-13) - counts[0]
-        return counts
+            is_gap = np.isnan(values)
+            is_nonzero = ~is_gap & (values != 0)
+            gaps += _weight_by_column(rows, is_gap, weights)
+            nonzero += _weight_by_column(rows, is_nonzero, weights)
+            neither += _weight_by_column(rows, is_nonzero & (values != 1), weights)
+        # A column of nothing but gaps must not be left a rounding error above 0.
+        known = self.weights[self.reference].sum() * (1 - 1e-13) - gaps
+        return _Counts(known, nonzero, neither)
 
     @cached_property
     def densities(self) -> Array:
         """For each column, the share of its known values that are not zero."""
-        return self._counts[1] * reciprocal(self._counts[0])
+        return self._counts.nonzero * reciprocal(self._counts.known)
 
     @property
     def density(self) -> float:
@@ -129,7 +167,7 @@ class TrainingView:
     @property
     def flags(self) -> Array:
         """A mask of the columns that hold nothing but 0 and 1."""
-        return self._counts[2] == 0
+        return self._counts.neither_0_nor_1 == 0
 
     @property
     def mixes_flags_and_numbers(self) -> bool:
@@ -142,8 +180,20 @@ class TrainingView:
     def has_ties(self) -> bool:
         """Whether a column other than a flag has one value, as a zero or a cap is, in many rows."""
         run = len(self.reference) // 4 + 1
-        ordered = (np.sort(columns[~self.flags[part]]) for part, columns in self.excerpts())
-        return any((values[:, run:] == values[:, :-run]).any() for values in ordered)
+        for part, columns in self.excerpts():
+            ordered = np.sort(columns[~self.flags[part]])
+            if (ordered[:, run:] == ordered[:, :-run]).any():
+                return True
+        return False
+
+
+def _weight_by_column(rows: Table, mask: Array, weights: Array) -> Array | float:
+    """The rows' weight in each column, over the entries that the mask picks."""
+    if not mask.any():
+        return 0.0
+    if mask.all() and not is_sparse(rows):
+        return weights.sum()
+    return weights @ with_entries(rows, mask)
 
 
 def occurs(rows: Table) -> Table:
@@ -152,6 +202,7 @@ def occurs(rows: Table) -> Table:
 
 
 def as_float(rows: Table) -> Table:
+    """A float64 copy."""
     return with_entries(rows, entries(rows).astype(np.float64, order="C"))
 
 
@@ -167,13 +218,18 @@ def column_moments(
     table: Table, weights: Array, transform: Callable[[Table], Table], least_rows: int = 1
 ) -> tuple[Array, Array]:
     """Weighted means and variances of the columns of transform(table), skipping NaN."""
-    mass, first, second = np.zeros((3, table.shape[1]))
-    pivot = np.zeros(table.shape[1])
+    width = table.shape[1]
+    mass = np.zeros(width)
+    # The sums of each value's distance from its column's pivot, and of the square of that.
+    pivot = np.zeros(width)
+    first = np.zeros(width)
+    second = np.zeros(width)
     for rows in row_chunks(table, least_rows):
-        chunk, share = transform(table[rows]), weights[rows]
+        chunk = transform(table[rows])
+        share = weights[rows]
         values = entries(chunk)
         gaps = np.isnan(values)
-        if not sparse.issparse(chunk):
+        if not is_sparse(chunk):
             if not mass.all():  # sums about one of a column's own values keep their digits
                 top = np.fmax.reduce(values[share > 0], axis=0, initial=-np.inf)
                 pivot = np.where((mass == 0) & np.isfinite(top), top, pivot)
@@ -191,7 +247,9 @@ def column_moments(
         raise ValueError("The data's scale is too large to square. Divide it by a power of ten.")
     if first.any() and second.max() < 1e-300:
         raise ValueError("The data's scale is too small to square. Multiply it by a power of ten.")
-    first, second = first * reciprocal(mass), second * reciprocal(mass)
-    mean, variance = pivot + first, second - first**2
+    first *= reciprocal(mass)
+    second *= reciprocal(mass)
+    mean = pivot + first
+    variance = second - first**2
     variance[variance <= 1e-13 * second + (1e-14 * mean) ** 2] = 0  # constant but for rounding
     return mean, variance

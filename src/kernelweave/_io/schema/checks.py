@@ -12,8 +12,8 @@ import numpy as np
 
 # What a record tells those inside it: sizes by their letters, and a few facts of the layout.
 Sizes: TypeAlias = dict[str, Any]
-# A check takes one stored value and the sizes known so far, and gives something true or false.
-Check: TypeAlias = Callable[[Any, Sizes], object]
+# A check takes one stored value and the sizes known so far, and says whether it passes.
+Check: TypeAlias = Callable[[Any, Sizes], bool]
 
 
 @dataclass

@@ -1,10 +1,10 @@
 """The stored records of what scores a row: kernels, their rows and their coefficients."""
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
-from scipy import sparse
 
+from kernelweave._arrays import is_sparse
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.tiling import Reference
 from kernelweave._io.schema.checks import (
@@ -22,13 +22,16 @@ from kernelweave._io.schema.checks import (
     reals,
     whole,
 )
-from kernelweave._kernels.formulas import Kernel, Precomputed
-from kernelweave._kernels.kernel_set import BaseKernel, KernelSet
+from kernelweave._kernels.base_kernels import BaseKernel
+from kernelweave._kernels.formulas import Precomputed
+from kernelweave._kernels.kernel import Kernel
+from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._model.basis import Basis, CombinedKernel
 from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
-from kernelweave._model.expansion import Expansion, Planes, ViewMean
+from kernelweave._model.expansion import Expansion, ViewMean
+from kernelweave._model.planes import Planes
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._transforms.scaling import (
     Clipped,
@@ -43,10 +46,10 @@ from kernelweave._transforms.scaling import (
 )
 
 
-def _is_table(table: Any, sizes: Sizes) -> bool:
+def _is_table(table: object, sizes: Sizes) -> bool:
     if sizes["precomputed"]:
         return LOOKUP(table, sizes)
-    return (isinstance(table, np.ndarray) or sparse.issparse(table)) and table.dtype.kind in "biuf"
+    return (isinstance(table, np.ndarray) or is_sparse(table)) and table.dtype.kind in "biuf"
 
 
 def _tables_fit(sample: Sample, sizes: Sizes) -> bool:
@@ -56,7 +59,7 @@ def _tables_fit(sample: Sample, sizes: Sizes) -> bool:
     )
 
 
-def _is_formula(formula: Any, sizes: Sizes) -> bool:
+def _is_formula(formula: object, sizes: Sizes) -> bool:
     if not isinstance(formula, Kernel) or None in formula.get_params().values():
         return False
     as_kernel(formula)  # refuses parameters out of range
@@ -68,23 +71,37 @@ def _has_centres(basis: Basis, _: Sizes) -> bool:
 
 
 def _normals_fit(planes: Planes, sizes: Sizes) -> bool:
-    representations = [
-        planes.kernels.representations[base.representation] for base in planes.kernels.base_kernels
+    kernels = planes.kernels
+    widths = [
+        _representation_sizes(kernels.representation_of(k), sizes)["w"]
+        for k in range(len(kernels.base_kernels))
     ]
-    return list(map(len, planes.normals)) == [
-        _representation_sizes(c, sizes)["w"] for c in representations
-    ]
+    return [len(normal) for normal in planes.normals] == widths
+
+
+def _are_column_means(means: object, sizes: Sizes) -> bool:
+    if sizes["precomputed"]:
+        return means is None
+    return reals("w")(means, sizes)
+
+
+def _sources(holder: RowBasis | Landmarks) -> list[int]:
+    return [representation.source for representation in holder.representations]
+
+
+def _has_every_table(sample: Sample) -> bool:
+    return all(table is not None for table in sample.tables)
 
 
 def _representation_sizes(representation: Representation, sizes: Sizes) -> Sizes:
     width = sizes["widths"][representation.source]
-    return {
-        "w": width if representation.columns is None else len(representation.columns),
-        "unscreened": width,
-    }
+    kept = width if representation.columns is None else len(representation.columns)
+    return {"w": kept, "unscreened": width}
 
 
-LOOKUP = Record(Lookup, {"rows": positions("n", "w")}, lambda _, sizes: {"w": sizes["widths"][0]})
+LOOKUP = Record(
+    Lookup, {"rows": positions("n", "w")}, sizes=lambda _, sizes: {"w": sizes["widths"][0]}
+)
 SAMPLE = Record(
     Sample,
     {"tables": list_of(optional(_is_table), "t"), "present": array("b", "t n")},
@@ -108,9 +125,7 @@ REPRESENTATION = Record(
         "view_name": TEXT,
         "source": whole(0, "t"),
         "scaling": SCALING,
-        "column_means": lambda means, sizes: (
-            means is None if sizes["precomputed"] else reals("w")(means, sizes)
-        ),
+        "column_means": _are_column_means,
         "shift": optional(reals("w")),
         "is_sparse": FLAG,
         "non_negative": FLAG,
@@ -118,8 +133,8 @@ REPRESENTATION = Record(
         "unseen": optional(array("b", "w")),
         "columns": optional(positions("w", "unscreened")),
     },
-    _representation_sizes,
-    {
+    sizes=_representation_sizes,
+    rules={
         "columns": lambda representation, sizes: (
             representation.columns is None or not sizes["precomputed"]
         )
@@ -149,7 +164,7 @@ KERNEL_SET = Record(
 REFERENCE = Record(
     Reference,
     {"sample": SAMPLE, "weights": array("iuf", "n", above=0)},
-    lambda reference, _: {"n": len(reference.sample)},
+    sizes=lambda reference, _: {"n": len(reference.sample)},
 )
 BASIS = Record(
     Basis,
@@ -159,20 +174,27 @@ BASIS = Record(
         "means": optional(reals("m n")),
         "reference": optional(REFERENCE),
     },
-    lambda basis, _: {"m": len(basis.kernels.base_kernels), "n": len(basis.centres)},
-    {"views": _has_centres},
+    sizes=lambda basis, _: {"m": len(basis.kernels.base_kernels), "n": len(basis.centres)},
+    rules={"views": _has_centres},
 )
 PLANES = Record(
     Planes,
     {"kernels": KERNEL_SET, "normals": list_of(reals("_ s"), "m"), "absent": reals("m s")},
-    lambda planes, _: {"m": len(planes.kernels)},
-    {"planes": _normals_fit},
+    sizes=lambda planes, _: {"m": len(planes.kernels)},
+    rules={"planes": _normals_fit},
 )
 
 
-def basis_sizes(holder: Any, sizes: Sizes) -> Sizes:
-    basis = holder.basis
-    return {"n": len(basis.centres), "k": len(basis.kernels)} if basis else {"n": 0, "k": 0}
+class _HasBasis(Protocol):
+    @property
+    def basis(self) -> Basis | None: ...
+
+
+def basis_sizes(holder: _HasBasis, sizes: Sizes) -> Sizes:
+    """The numbers of centres and of kernels, for a record that holds a basis."""
+    if holder.basis is None:
+        return {"n": 0, "k": 0}
+    return {"n": len(holder.basis.centres), "k": len(holder.basis.kernels)}
 
 
 EXPANSION = Record(
@@ -185,8 +207,8 @@ EXPANSION = Record(
         "intercept": reals("s"),
         "single": FLAG,
     },
-    basis_sizes,
-    {"kernel weights": lambda expansion, sizes: len(expansion.weights) in (1, sizes["s"])},
+    sizes=basis_sizes,
+    rules={"kernel weights": lambda expansion, sizes: len(expansion.weights) in (1, sizes["s"])},
 )
 ROW_BASIS = Record(
     RowBasis,
@@ -198,10 +220,8 @@ ROW_BASIS = Record(
         "shares": optional(reals("t", at_least=0)),
     },
     rules={
-        "channels": lambda basis, sizes: (
-            [c.source for c in basis.representations] == [*range(sizes["t"])]
-        ),
-        "centres": lambda basis, _: all(table is not None for table in basis.centres.tables),
+        "channels": lambda basis, sizes: _sources(basis) == list(range(sizes["t"])),
+        "centres": lambda basis, _: _has_every_table(basis.centres),
     },
     added=("shares",),
     stored_as={"representations": "channels"},
@@ -215,10 +235,8 @@ LANDMARKS = Record(
         "sample": SAMPLE,
     },
     rules={
-        "channels": lambda one, sizes: (
-            {c.source for c in one.representations} == {*range(sizes["t"])}
-        ),
-        "landmarks": lambda one, _: len(one) and all(t is not None for t in one.sample.tables),
+        "channels": lambda one, sizes: set(_sources(one)) == set(range(sizes["t"])),
+        "landmarks": lambda one, _: len(one) > 0 and _has_every_table(one.sample),
         "features": lambda _, sizes: not sizes["precomputed"],
     },
     stored_as={"representations": "channels"},
@@ -229,7 +247,7 @@ CLUSTER_MAP = Record(
         "placement": Record(
             Placement,
             {"landmarks": LANDMARKS, "scales": reals("n", above=0), "coordinates": reals("n d")},
-            lambda placement, _: {"n": len(placement.landmarks)},
+            sizes=lambda placement, _: {"n": len(placement.landmarks)},
         ),
         "centres": reals("s d"),
         "embedding": reals("_ d"),
@@ -237,7 +255,7 @@ CLUSTER_MAP = Record(
         "tried": array("i", "r", at_least=2),
         "stability": reals("r figures"),
     },
-    lambda found, _: {"d": found.centres.shape[-1], "figures": len(STABILITY_COLUMNS)},
+    sizes=lambda found, _: {"d": found.centres.shape[-1], "figures": len(STABILITY_COLUMNS)},
 )
 PREDICTOR = either(
     EXPANSION,
@@ -245,13 +263,13 @@ PREDICTOR = either(
     Record(
         ViewMean,
         {"expansion": EXPANSION, "table_views": positions("t", "v")},
-        lambda _, sizes: {"s": sizes["s"] * sizes["v"]},
-        {"views": lambda mean, sizes: np.array_equal(mean.table_views, sizes["views"])},
+        sizes=lambda _, sizes: {"s": sizes["s"] * sizes["v"]},
+        rules={"views": lambda mean, sizes: np.array_equal(mean.table_views, sizes["views"])},
     ),
     Record(
         RowExpansion,
         {"basis": ROW_BASIS, "coef": reals("n s"), "intercept": reals("s")},
-        lambda expansion, _: {"n": len(expansion.coef)},
+        sizes=lambda expansion, _: {"n": len(expansion.coef)},
     ),
     Record(
         CombinedKernel,
@@ -261,7 +279,7 @@ PREDICTOR = either(
             "onto": optional(reals("n _")),
             "shift": number(0),
         },
-        basis_sizes,
+        sizes=basis_sizes,
         added=("shift",),
     ),
 )

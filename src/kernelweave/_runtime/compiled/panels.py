@@ -4,15 +4,15 @@ The right-hand rows are laid out in panels of PANEL rows, transposed. One panel 
 first-level cache while every left-hand row passes over it, with its sums in registers.
 """
 
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
 from kernelweave._arrays import Array
-from kernelweave._runtime.compiled.tools import compiled, typed_intrinsic
+from kernelweave._runtime.compiled.tools import Intrinsic, compiled, typed_intrinsic
 
 PANEL = 64
 
@@ -32,21 +32,37 @@ def as_panels(rows: Array) -> Array:
 @compiled
 def _fill_panels(panels: Array, rows: Array) -> None:
     for i in range(len(rows)):
-        row, panel = rows[i], panels[i // PANEL]
+        row = rows[i]
+        panel = panels[i // PANEL]
         for k in range(len(row)):
             panel[k, i % PANEL] = row[k]
 
 
 @typed_intrinsic
-def _mix(_: Any, out: Any, at: Any, panel: Any, columns: Any, factors: Any, ends: Any) -> Any:
+def _mix(
+    typing_context: object,
+    out: types.Array,
+    at: types.Integer,
+    panel: types.Array,
+    columns: types.Array,
+    factors: types.Array,
+    ends: types.UniTuple,
+) -> Intrinsic:
     """out[at : at + PANEL] = Σ factors[k] panel[columns[k]], for k between the two ends."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target, source, positions, weights = (
-            context.make_array(signature.args[k])(context, builder, arguments[k]).data
-            for k in (0, 2, 3, 4)
-        )
-        vector, lane = ir.VectorType(context.get_value_type(out.dtype), PANEL), ir.IntType(32)
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
+        def data_of(position: int) -> ir.Value:
+            array = context.make_array(signature.args[position])
+            return array(context, builder, arguments[position]).data
+
+        target = data_of(0)
+        source = data_of(2)
+        positions = data_of(3)
+        weights = data_of(4)
+        vector = ir.VectorType(context.get_value_type(out.dtype), PANEL)
+        lane = ir.IntType(32)
         total = cgutils.alloca_once_value(builder, vector(None))
         start, stop = cgutils.unpack_tuple(builder, arguments[5])
         with cgutils.for_range(builder, stop, start=start) as loop:
@@ -67,8 +83,10 @@ def _mix(_: Any, out: Any, at: Any, panel: Any, columns: Any, factors: Any, ends
 
 def nonzeros(rows: Array) -> tuple[Array, Array, Array]:
     """The rows in CSR form: where each starts, and its nonzeros' columns and values."""
-    starts, size = np.zeros(len(rows) + 1, np.int64), _count_nonzeros(rows) + 1
-    columns, values = np.empty(size, np.int32), np.empty(size, rows.dtype)
+    size = _count_nonzeros(rows) + 1  # a last zero is written before it is passed over
+    starts = np.zeros(len(rows) + 1, np.int64)
+    columns = np.empty(size, np.int32)
+    values = np.empty(size, rows.dtype)
     _fill_nonzeros(starts, columns, values, rows)
     return starts, columns, values
 
@@ -87,7 +105,9 @@ def _fill_nonzeros(starts: Array, columns: Array, values: Array, rows: Array) ->
     for i in range(len(rows)):
         row = rows[i]
         for k in range(len(row)):
-            columns[np.uint64(count)], values[np.uint64(count)] = k, row[k]
+            # Every entry is written, and a zero then overwritten: a branch would be mispredicted.
+            columns[np.uint64(count)] = k
+            values[np.uint64(count)] = row[k]
             count += row[k] != 0
         starts[i + 1] = count
 
