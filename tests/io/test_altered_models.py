@@ -28,7 +28,7 @@ def sound_files(tmp_path_factory):
 
 
 def test_an_altered_file_is_refused_or_predicts(sound_files, tmp_path):
-    """A slice of benchmarks/altered_files.py."""
+    """tests/fuzz has the long run of these alterations."""
     results = Counter()
     for number in range(600):
         content, X = (rng := random.Random(number)).choice(sound_files)

@@ -7,17 +7,12 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array
-from kernelweave._estimators.base import (
-    Estimator,
-    fitted_attributes,
-    fitted_model,
-    outcome_for,
-    with_model,
-)
+from kernelweave._estimators.base import Estimator, fitted_attributes, fitted_model, with_model
 from kernelweave._io import upgrade
 from kernelweave._io.schema import MODEL
 from kernelweave._io.value_codec import CLASSES, Decoder, Encoder, Json
 from kernelweave._model.basis import CombinedKernel
+from kernelweave._outcomes.kinds import outcome_for
 from kernelweave._runtime.devices import check_device_name
 from kernelweave._runtime.resources import Resources
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import exprel
 
 from kernelweave._arrays import Array, reciprocal, secant
-from kernelweave._runtime.elementwise import capped_exp, inverse_root, minimum, power, quotient
+from kernelweave._runtime.elementwise import capped_exp, divide_into, inverse_root, minimum, power
 
 
 @dataclass
@@ -84,8 +84,8 @@ def _(value: Change) -> Change:
     return value.through(inverse_root)
 
 
-@quotient.register
-def _(numerator: Change, denominator: Change) -> Change:
+@divide_into.register
+def _(denominator: Change, numerator: Change | float) -> Change:
     return numerator * denominator.through(reciprocal)
 
 

@@ -55,15 +55,20 @@ def _(value: Array) -> Array:
     return _arrays.reciprocal(np.sqrt(value))
 
 
-@singledispatch
-def quotient(numerator: "Tensor", denominator: "Tensor") -> "Tensor":
+def quotient(numerator: Number | float, denominator: Number) -> Number:
     """numerator / denominator, where 0 / 0 is 0. The denominator is never negative."""
+    return divide_into(denominator, numerator)
+
+
+@singledispatch
+def divide_into(denominator: "Tensor", numerator: "Tensor | float") -> "Tensor":
+    """As `quotient`, with the argument that decides the kind of number first."""
     tiny = np.finfo(f"f{denominator.element_size()}").tiny
     return numerator / denominator.clamp(min=float(tiny))
 
 
-@quotient.register(np.ndarray)
-def _(numerator: Array, denominator: Array) -> Array:
+@divide_into.register(np.ndarray)
+def _(denominator: Array, numerator: Array | float) -> Array:
     return numerator * _arrays.reciprocal(denominator)
 
 

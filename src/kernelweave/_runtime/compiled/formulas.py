@@ -36,6 +36,17 @@ def _quotient(numerator: types.Float, denominator: types.Float) -> Scalar:
     return lambda numerator, denominator: numerator / max(denominator, tiny)
 
 
+@overload(elementwise.inverse_root, jit_options=_INLINED, strict=False)
+def _inverse_root(value: types.Float) -> Scalar:
+    real = as_dtype(value).type
+    return lambda value: real(1) / np.sqrt(value) if value > 0 else real(0)
+
+
+@overload(elementwise.power, jit_options=_INLINED, strict=False)
+def _power(base: types.Float, degree: types.Number) -> Scalar:
+    return lambda base, degree: base ** int(degree)
+
+
 @overload(elementwise.minimum, jit_options=_INLINED, strict=False)
 def _minimum(first: types.Float, second: types.Float) -> Scalar:
     return lambda first, second: min(first, second)
