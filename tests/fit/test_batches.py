@@ -151,3 +151,52 @@ def test_a_class_that_has_not_come_yet_changes_nothing():
     three, four = (clone(model).partial_fit(X[:300], y[:300], range(n)) for n in (3, 4))
     assert four.c_ == three.c_
     assert_array_equal(four.predict(X), three.predict(X))
+
+
+@pytest.mark.parametrize("kernels", ["auto", "rbf", ["linear", "rbf"]], ids=str)
+def test_batches_go_on_from_an_exact_fit(kernels, tmp_path):
+    X, y, views = make_smooth(2100)
+    weights = "auto" if kernels == "auto" else "uniform"
+    model = kw.MKLRegressor(views, kernels=kernels, weights=weights).fit(X[:80], y[:80])
+    before = model.predict(X[1600:])
+    exact_score = model.score(X[1600:], y[1600:])
+    view_weights = model.view_weights_
+
+    model.partial_fit(X[80:81], y[80:81])
+    assert np.abs(model.predict(X[1600:]) - before).mean() < 0.02
+    assert model.view_weights_ == view_weights
+    assert (model.rank_, model.n_iter_) == (80, 1)
+
+    kw.save(model, tmp_path / "model.kw")
+    loaded = feed(kw.load(tmp_path / "model.kw"), X[100:1600], y[100:1600], 500)
+    feed(model, X[100:1600], y[100:1600], 500)
+    assert model.score(X[1600:], y[1600:]) > exact_score + 0.02
+    assert_allclose(loaded.predict(X[1600:]), model.predict(X[1600:]))
+
+
+@pytest.mark.parametrize("multiclass", ["ovr", "ovo"])
+def test_a_batch_of_one_class_leaves_an_exact_classifier_its_others(multiclass):
+    X, y, views = make_views(400, 4, gaps=(3, 3))
+    model = kw.MKMEDClassifier(views, multiclass=multiclass).fit(X[:150], y[:150])
+    before = model.predict_proba(X[200:])
+    rows = 150 + np.flatnonzero(y[150:200] == 0)
+    model.partial_fit(X[rows], y[rows])
+    assert model.score(X[200:], y[200:]) > 0.95
+    assert np.abs(model.predict_proba(X[200:]) - before).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("fitted_with", "then", "reason"),
+    [
+        ({"kernels": "linear"}, {}, "kept no training rows"),
+        ({"kernels": "rbf"}, {"rank": 5}, "rank allows 5"),
+        ({"kernels": "rbf", "per_class_weights": True}, {"per_class_weights": False}, "per_class"),
+    ],
+)
+def test_a_fit_that_batches_cannot_go_on_from_is_kept(fitted_with, then, reason):
+    X, y, views = make_views(90, 3)
+    model = kw.MKMEDClassifier(views, c=4, **fitted_with).fit(X, y)
+    before = model.decision_function(X)
+    with pytest.raises(ValueError, match=f"{reason}.*unchanged"):
+        model.set_params(**then).partial_fit(X[:10], y[:10])
+    assert_array_equal(model.decision_function(X), before)
