@@ -78,8 +78,8 @@ def test_a_view_can_be_routed_to_predict(joined):
 @each_classifier
 def test_calibrated_classifier_cv(name, joined):
     X, y, views = joined
-    model = CalibratedClassifierCV(make(name, views, calibrate=False), cv=2).fit(X, y)
-    assert model.score(X, y) > 0.9
+    model = CalibratedClassifierCV(make(name, views, calibrate=False), cv=2).fit(X[:28], y[:28])
+    assert model.score(X[28:], y[28:]) > 0.9
 
 
 @each_supervised
@@ -90,7 +90,7 @@ def test_multi_output_and_stacking(name, joined):
     found = several.fit(X, pd.DataFrame({"same": y, "opposite": 1 - y})).predict(X)
     assert_allclose(found.sum(axis=1), 1, atol=1e-5)
     stack = StackingClassifier if is_classifier(model) else StackingRegressor
-    assert stack([("ours", model)], cv=2).fit(X, y).score(X, y) > 0.7
+    assert stack([("ours", model)], cv=2).fit(X[:28], y[:28]).score(X[28:], y[28:]) > 0.7
 
 
 @each_supervised

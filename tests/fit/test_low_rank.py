@@ -94,7 +94,10 @@ def test_repeats_and_singular_kernels_are_harmless(name):
 @pytest.mark.parametrize("name", ["mkmed", "svm2k", "svr", "fusion"])
 def test_the_least_ranks_work(name, rank):
     X, y, views = make_views(40)
-    assert np.isfinite(scores(make(name, views, rank=rank, tol=1e-3).fit(X, y), X)).all()
+    model = make(name, views, rank=rank, tol=1e-3).fit(X, y)
+    assert model.rank_ == rank
+    found = scores(model, X).reshape(len(X), -1)[:, 0]
+    assert abs(np.corrcoef(found, y)[0, 1]) > 0.3
 
 
 def test_landmarks_find_a_small_cluster_and_follow_no_order_or_format():

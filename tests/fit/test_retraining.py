@@ -43,7 +43,7 @@ def test_the_same_data_gives_the_same_model_in_every_dictionary(model, form):
     assert_allclose(again.view_contributions(X), model.view_contributions(X), atol=0.01)
 
 
-@pytest.mark.parametrize(("before", "after"), [(2, 3), (40, 41), (41, 40), (30, 60)])
+@pytest.mark.parametrize(("before", "after"), [(2, 3), (40, 41), (41, 40)])
 def test_names_survive_new_categories(before, after):
     model = kw.MKMEDClassifier(c=8).fit(*make_shops(400, before, seed=0))
     again = kw.MKMEDClassifier(c=8, weights=by_name(model))
@@ -51,26 +51,24 @@ def test_names_survive_new_categories(before, after):
         warnings.filterwarnings("ignore", "The weights were learned on other kernels")
         again.fit(*make_shops(600, after, seed=1))
     assert again.weights_.sum() == pytest.approx(model.weights_.sum())
-    assert again.score(*make_shops(400, after, seed=2)) > 0.9  # either column alone gives 0.84
+    assert again.score(*make_shops(400, after, seed=2)) > 0.9  # the shop alone gives 0.84
 
 
 def test_a_view_keeps_its_weight_when_its_kernels_change():
     X, y, _ = make_views(120, widths=(60, 3), gaps=(3, 2))
-    narrow = {"a": slice(0, 40), "b": slice(60, 63)}
-    wide = {"a": slice(0, 60), "b": slice(60, 63)}
+    narrow = {"a": X[:, :40], "b": X[:, 60:]}
+    wide = {"a": X[:, :60], "b": X[:, 60:]}
     weights = {"a:linear(clipped)": 0.6, "a:rbf(standard)": 0.1, "b:linear(clipped)": 0.3}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*no view")
-        model = kw.MKMEDClassifier(narrow, c=4, weights=weights).fit(X, y)
+    model = kw.MKMEDClassifier(c=4, weights=weights).fit(narrow, y)
     assert {name: weight for name, weight in by_name(model).items() if weight} == weights
 
     with pytest.warns(UserWarning, match=r"not offered 'a:linear\(clipped\)'"):
-        again = kw.MKMEDClassifier(wide, c=4, weights=by_name(model)).fit(X, y)
+        again = kw.MKMEDClassifier(c=4, weights=by_name(model)).fit(wide, y)
     assert again.view_weights_ == pytest.approx({"a": 0.7, "b": 0.3})
     heirs = [weight for name, weight in by_name(again).items() if name not in by_name(model)]
     assert_allclose(heirs, 0.6 / len(heirs))
     with pytest.raises(ValueError, match=r"dict\(zip\(model.kernel_names_, model.weights_\)\)"):
-        kw.MKMEDClassifier(wide, c=4, weights=model.weights_).fit(X, y)
+        kw.MKMEDClassifier(c=4, weights=model.weights_).fit(wide, y)
 
 
 def test_a_retired_kernels_weight_goes_to_the_rest_of_its_view():

@@ -117,10 +117,11 @@ def test_labels_of_any_kind_give_one_model(binary):
 
 @pytest.mark.parametrize("multiclass", ["ovr", "ovo"])
 def test_few_rows_many_classes_and_a_class_of_one(multiclass):
-    X, y, views = make_views(40, 4, gaps=(3, 3))
+    everyone, classes, views = make_views(140, 4, gaps=(3, 3))
+    X, y = everyone[:40], classes[:40]
     y[0] = 9
     model = kw.MKMEDClassifier(views, multiclass=multiclass).fit(X, y)
-    assert model.score(X, y) > 0.9
+    assert model.score(everyone[40:], classes[40:]) > 0.9
     assert 0.6 < model.predict_proba(X).max(axis=1).mean() < 1
     with pytest.raises(ValueError, match="one class"):
         model.fit(X, y * 0)

@@ -254,9 +254,9 @@ def test_a_view_that_a_whole_class_lacks_is_named(method, binary):
 def test_a_class_of_one_row_is_fitted(method, binary):
     X, y, views = binary
     y[0] = 2
-    model = classifier(method, views, multiclass="ovo").fit(X, y)
+    model = classifier(method, views, multiclass="ovo").fit(X[:50], y[:50])
     assert np.isfinite(model.predict_proba(X)).all()
-    assert model.score(X, y) > 0.8
+    assert model.score(X[50:], y[50:]) > 0.8
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,8 @@ def test_the_targets_units_do_not_matter(binary, loss, unit):
 def test_one_far_outlier_leaves_a_bounded_kernel_usable(binary):
     X, y, _ = binary
     X[0, 0] = 1e7
-    assert kw.MKLClassifier(kernels=RBF(0.2), scale=None).fit(X, y).score(X, y) > 0.9
+    model = kw.MKLClassifier(kernels=RBF(0.2), scale=None).fit(X[:50], y[:50])
+    assert model.score(X[50:], y[50:]) > 0.9
 
 
 @pytest.mark.parametrize("device", ["cpu", "torch:cpu"])
