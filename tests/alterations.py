@@ -14,8 +14,7 @@ from frozen_models import as_input, outputs, unless_refused
 
 import kernelweave as kw
 from kernelweave._estimators.base import fitted_model
-from kernelweave._io.model_codec import CLASSES
-from kernelweave._io.model_file import ModelFileError
+from kernelweave._io.value_codec import CLASSES
 from kernelweave.inspection import coefficients, explain
 
 HUGE = 10**12
@@ -43,12 +42,14 @@ class Parts:
         return np.load(io.BytesIO(self.blobs[position]))
 
     def put(self, position, array):
-        np.save(buffer := io.BytesIO(), np.array(array, order="C"))
+        buffer = io.BytesIO()
+        np.save(buffer, np.array(array, order="C"))
         self.blobs[position] = buffer.getvalue()
 
     def places(self):
         """The container and key of every value in the JSON."""
-        found, pending = [], [self.manifest]
+        found = []
+        pending = [self.manifest]
         for own in pending:
             for key in own if isinstance(own, dict) else range(len(own)):
                 found.append((own, key))
@@ -67,7 +68,8 @@ class Parts:
 
 
 def zipped(members, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members:
             archive.NameToInfo.pop(name, None)  # or a repeated name would bring a warning
             archive.writestr(zipfile.ZipInfo(name), content, compression)
@@ -105,7 +107,8 @@ def renamed_key(parts, rng):
 
 
 def array_shape(parts, rng):
-    array = np.atleast_1d(parts.array(position := rng.randrange(len(parts.blobs))))
+    position = rng.randrange(len(parts.blobs))
+    array = np.atleast_1d(parts.array(position))
     wider = np.concatenate([array] * 9, axis=-1)
     shapes = [array[:-1], array[..., :-1], array[:1], array[..., :1], array[:0], array.T, wider]
     parts.put(position, rng.choice([*shapes, array.ravel(), array[None]]))
@@ -124,7 +127,8 @@ def array_values(parts, rng):
     for position in range(len(parts.blobs)):
         by_kind.setdefault(parts.array(position).dtype.kind, []).append(position)
     kind = rng.choice(sorted(by_kind.keys() & set("bif")))
-    array = parts.array(position := rng.choice(by_kind[kind]))
+    position = rng.choice(by_kind[kind])
+    array = parts.array(position)
     odd = {"b": [0, 1], "i": [0, -1, 99, 2**31 - 1], "f": [0, -1, np.nan, np.inf, 1e38]}[kind]
     if rng.random() < 0.3:  # row pointers that end in 0 get past SciPy's own check
         array[...] = 0
@@ -134,11 +138,13 @@ def array_values(parts, rng):
 
 
 def array_header(parts, rng):
-    array = parts.array(position := rng.randrange(len(parts.blobs)))
+    position = rng.randrange(len(parts.blobs))
+    array = parts.array(position)
     header = np.lib.format.header_data_from_array_1_0(array)
     changes = [{"descr": kind} for kind in ODD_TYPES] + [{"fortran_order": True}]
     changes += [{"shape": shape} for shape in [(), (-1,), (HUGE,), (HUGE, 0), (HUGE, HUGE)]]
-    np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), header | rng.choice(changes))
+    buffer = io.BytesIO()
+    np.lib.format.write_array_header_1_0(buffer, header | rng.choice(changes))
     parts.blobs[position] = buffer.getvalue() + rng.choice([array.tobytes()] * 3 + [b""])
 
 
@@ -156,9 +162,8 @@ def members(content, rng):
 
 def declared_size(content, rng):
     """A member's packed or unpacked size, or its offset, in the zip's directory."""
-    start = content.index(
-        b"PK\1\2", rng.randint(content.index(b"PK\1\2"), content.rindex(b"PK\1\2"))
-    )
+    entry = b"PK\1\2"
+    start = content.index(entry, rng.randint(content.index(entry), content.rindex(entry)))
     altered = bytearray(content)
     size = rng.choice([0, 1, 10**6, 2**31, 2**32 - 2, 2**32 - 1])
     struct.pack_into("<I", altered, start + rng.choice([20, 24, 42]), size)
@@ -186,7 +191,8 @@ def altered(content, rng):
     change = rng.choice([*IN_JSON * 2, *IN_ARRAYS * 2, *IN_BYTES, format_number])
     if change in IN_BYTES:
         return change.__name__, change(content, rng)
-    change(parts := Parts(content), rng)
+    parts = Parts(content)
+    change(parts, rng)
     return change.__name__, zipped(parts.members())
 
 
@@ -212,7 +218,7 @@ def result_of_using(path, X):
     """What becomes of a file when it is loaded and predicts. Any other error is a fault."""
     try:
         model = kw.load(path)
-    except ModelFileError:
+    except kw.ModelFileError:
         return "refused"
     try:
         found = outputs(model, X) | explanations(model, X)
