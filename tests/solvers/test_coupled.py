@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._gram import matrix
+from kernelweave._gram import tiled_matrix
 from kernelweave._solvers import cycles
 from kernelweave.kernels import RBF, Linear
 
@@ -142,7 +142,7 @@ def test_kernels_that_are_not_stored_take_few_rounds_and_share_the_cache(monkeyp
     monkeypatch.setattr(cycles, "_LARGEST_SET", 500)
     rounds, make = [], cycles.CycleSet
     monkeypatch.setattr(cycles, "CycleSet", lambda *given: rounds.append(1) or make(*given))
-    monkeypatch.setattr(matrix, "RowCache", caches := Mock(wraps=matrix.RowCache))
+    monkeypatch.setattr(tiled_matrix, "RowCache", caches := Mock(wraps=tiled_matrix.RowCache))
     model = classifier("mvmed", views, 1.25, kernels="auto", calibrate=False, max_memory="200MB")
     assert model.fit(X, y).duality_gap_ < 1e-3
     assert len(rounds) < 200

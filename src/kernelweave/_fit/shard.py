@@ -87,7 +87,10 @@ class Shard:
         rows, totals = merge_repeats(self.targets.identities(ranks), self.weights)
         weights = np.zeros(len(self))
         weights[rows] = totals
-        return Labels(self.targets.outcome.standardised(self.targets), masks * weights)
+        standardised = self.targets.outcome.standardised(self.targets)
+        if standardised is None:  # nothing is screened then, but transforms follow the masks
+            standardised = np.empty((len(self), 0))
+        return Labels(standardised, masks * weights)
 
     def priorities(self, seed: int) -> Array:
         """Uniform numbers from 0 to 1 that follow from a row's content, so repeats share one."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import combinations
 
-from kernelweave._kernels.formulas import RBF, Kernel, Laplacian, Linear, Tanimoto
+from kernelweave._kernels.formulas import RBF, Laplacian, Linear, Tanimoto
+from kernelweave._kernels.kernel import Kernel
 from kernelweave._transforms.scaling import (
     Clipped,
     Mixed,

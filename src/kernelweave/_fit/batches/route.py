@@ -12,8 +12,9 @@ from kernelweave._fit.routes.base import KernelRoute, Pool
 from kernelweave._fit.routes.landmarks import Nystrom
 from kernelweave._fit.search import Search
 from kernelweave._fit.shard import Shard
-from kernelweave._model.expansion import Expansion, Planes
+from kernelweave._model.expansion import Expansion
 from kernelweave._model.model import FitRecord, Model
+from kernelweave._model.planes import Planes
 from kernelweave._model.stream import Reservoir, Stream
 from kernelweave._outcomes.outcome import HeldOut
 from kernelweave._runtime import sizes

@@ -18,8 +18,9 @@ from kernelweave._fit.routes.base import Pool, Route
 from kernelweave._fit.training_data import TrainingData
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.dictionary import Choice, Dictionary, natural_scaling
+from kernelweave._kernels.fitting import feature_base_kernels
 from kernelweave._kernels.formulas import RBF
-from kernelweave._kernels.specification import by_view, choose_kernels, feature_base_kernels
+from kernelweave._kernels.specification import by_view, choose_kernels
 from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._outcomes.clusters import Clusters

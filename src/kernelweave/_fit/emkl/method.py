@@ -23,7 +23,8 @@ from kernelweave._fit.routes.base import Pool, Route
 from kernelweave._fit.training_data import TrainingData
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.dictionary import Dictionary
-from kernelweave._kernels.specification import choose_kernels, feature_base_kernels
+from kernelweave._kernels.fitting import feature_base_kernels
+from kernelweave._kernels.specification import choose_kernels
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.outcome import HeldOut, Targets
