@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn import config_context
 from sklearn import model_selection as selection
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.metrics import check_scoring
 
 from kernelweave._arrays import Array
@@ -17,6 +17,7 @@ from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
+from kernelweave._outcomes.kinds import outcome_for
 
 
 def view_importance(
@@ -82,7 +83,7 @@ def view_importance(
     if fixed_weights(estimator, views) == {}:
         raise ValueError("To drop a view, weights must be learned, or given one for each view.")
     if isinstance(cv, int):
-        folds = _folds_for(estimator, has_groups=data.groups is not None)
+        folds = _folds_for(data)
         cv = folds(cv, shuffle=True, random_state=random_state)
     splits = data.splits(selection.check_cv(cv))
     scorer = check_scoring(estimator, scoring)
@@ -101,11 +102,11 @@ def view_importance(
     return pd.DataFrame(losses)
 
 
-def _folds_for(estimator: Estimator, has_groups: bool) -> type[selection.BaseCrossValidator]:
-    """The splitter that scikit-learn's convention gives this estimator."""
-    if is_classifier(estimator):
-        return selection.StratifiedGroupKFold if has_groups else selection.StratifiedKFold
-    return selection.GroupKFold if has_groups else selection.KFold
+def _folds_for(data: "_Data") -> type[selection.BaseCrossValidator]:
+    """The splitter that keeps any classes in proportion and any groups whole."""
+    if data.classes is None:
+        return selection.KFold if data.groups is None else selection.GroupKFold
+    return selection.StratifiedKFold if data.groups is None else selection.StratifiedGroupKFold
 
 
 def weight_stability(
@@ -163,7 +164,7 @@ def weight_stability(
     estimator, data = _matched(estimator, X, y, groups)
     if data.groups is not None:
         resampler = selection.GroupShuffleSplit
-    elif is_classifier(estimator) and _every_label_repeats(data.y):
+    elif data.classes is not None and np.bincount(data.classes).min() > 1:
         resampler = selection.StratifiedShuffleSplit
     else:
         resampler = selection.ShuffleSplit
@@ -172,22 +173,18 @@ def weight_stability(
     return pd.DataFrame([model.view_weights_ for model in models])
 
 
-def _every_label_repeats(y: Any) -> bool:
-    _, counts = np.unique(y, return_counts=True)
-    return counts.min() > 1
-
-
 def _no_score(estimator: Estimator, X: Any, y: Any = None) -> float:
     return 0.0
 
 
 @dataclass
 class _Data:
-    """The user's arguments of `fit`, with X as one table."""
+    """The user's arguments of `fit`, with X as one table, and the codes of any `classes` in y."""
 
     X: Any
     y: Any
     groups: Any
+    classes: Array | None
 
     def splits(self, cv: selection.BaseCrossValidator) -> list[tuple[Array, Array]]:
         pairs = cv.split(self.X, self.y, self.groups)
@@ -221,4 +218,9 @@ def _matched(estimator: Estimator, X: Any, y: Any, groups: Any) -> tuple[Estimat
     if is_tables(X):
         matched, views = join_views(matched.tables)
         estimator = clone(estimator).set_params(views=views)
-    return estimator, _Data(matched, by_row["y"], by_row["groups"])
+    y = by_row["y"]
+    classes = None
+    if y is not None:
+        targets = outcome_for(estimator).encoded(y, len(y))
+        classes = targets.outcome.class_codes(targets.values)
+    return estimator, _Data(matched, y, by_row["groups"], classes)

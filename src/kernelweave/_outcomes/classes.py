@@ -15,8 +15,8 @@ from kernelweave._outcomes.calibration import Calibrator
 from kernelweave._outcomes.labels import class_factors, read_labels
 from kernelweave._outcomes.multiclass import Reduction, reduction_for
 from kernelweave._outcomes.outcome import HeldOut, Outcome, Tally, Targets
+from kernelweave._solvers.base import Task
 from kernelweave._solvers.losses import MED
-from kernelweave._solvers.machine import Task
 
 _MOST_CLASSES = 10_000
 _IS_IT_AN_ID = "Is it a sample ID, or a regression target?"

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._solvers.machine import Task
+from kernelweave._solvers.base import Task
 
 
 @dataclass

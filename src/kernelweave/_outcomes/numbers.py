@@ -18,8 +18,8 @@ from kernelweave._outcomes.outcome import (
     even_quantiles,
     refuse_records,
 )
-from kernelweave._solvers.losses import EpsilonInsensitive, Loss
-from kernelweave._solvers.machine import Task
+from kernelweave._solvers.base import Task
+from kernelweave._solvers.losses import BaseLoss, EpsilonInsensitive
 
 _LARGEST_TARGET = 1e25
 # Among this many rows or more, one that holds this share of the variance is an outlier.
@@ -71,7 +71,7 @@ class Numbers(Outcome):
     def n_tasks(self) -> int:
         return self.n_targets
 
-    def check(self, targets: Targets, loss: Loss) -> None:
+    def check(self, targets: Targets, loss: BaseLoss) -> None:
         if isinstance(loss, EpsilonInsensitive):
             _warn_of_wide_tube(targets.values, loss.epsilon)
         elif len(targets.values) >= _FEWEST_FOR_OUTLIER:

@@ -10,8 +10,8 @@ import numpy as np
 
 from kernelweave._arrays import Array, Index
 from kernelweave._data.identity import combined_hashes
-from kernelweave._solvers.losses import Loss, SquaredError
-from kernelweave._solvers.machine import Task
+from kernelweave._solvers.base import Task
+from kernelweave._solvers.losses import BaseLoss, Loss, SquaredError
 
 MIXED_LABELS = "Unknown label type: y mixes text and other values. Use y.astype(str)."
 _MOST_QUANTILES = 1000
@@ -102,10 +102,6 @@ class Outcome:
     # Whether the driver must score the training rows for `with_training_scores`.
     needs_training_scores: ClassVar[bool] = False
 
-    @property
-    def has_classes(self) -> bool:  # TEMPORARY
-        return "classes" in self.offers
-
     def predicted_by(self, estimator: Any, X: Any) -> Any:  # TEMPORARY
         return self._reporter().predict(estimator, X)
 
@@ -168,7 +164,7 @@ class Outcome:
         """How many scores the model learns."""
         return 1
 
-    def check(self, targets: Targets, loss: Loss) -> None:
+    def check(self, targets: Targets, loss: BaseLoss) -> None:
         """Warn of whatever in these targets will spoil a fit with this loss."""
 
     def for_exact_fit(self, n_rows: int) -> Self:

@@ -78,8 +78,6 @@ class Survival(Outcome):
         times, log_hazards = likelihood.log_baseline(scores[:, 0])
         return replace(self, times=times, log_hazards=log_hazards)
 
-    with_baseline = with_training_scores  # TEMPORARY
-
     def survival(self, scores: Array, times: Array) -> Array:
         """Each row's probability of lasting beyond each of these times."""
         steps = np.append(-np.inf, self.log_hazards)

@@ -1,8 +1,8 @@
 """A pool of worker processes for many independent jobs, which start only if they pay.
 
 Small fits hold the GIL for much of their time, so threads would gain little. A process takes
-seconds to start, and under `joblib.Parallel` the caller would sit idle meanwhile, which is longer
-than most evaluations take.
+seconds to start, which is longer than a small evaluation takes, and under `joblib.Parallel` the
+caller would sit idle meanwhile. So this drives joblib's processes itself.
 """
 
 import os

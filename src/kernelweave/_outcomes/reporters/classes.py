@@ -97,7 +97,7 @@ class ClassScorer(Scorer):
     # Preparing an evaluation
 
     def check_training_rows(self, values: Array, by_split: Sequence[Array]) -> None:
-        is_trained = self._has_classes(values, by_split)
+        is_trained = self._presence(values, by_split)
         if (is_trained.sum(axis=1) < 2).any():
             raise ValueError(
                 "A split has only one class to train on. Each class needs at least two samples, "
@@ -111,7 +111,7 @@ class ClassScorer(Scorer):
             )
 
     def check_test_rows(self, values: Array, by_split: Sequence[Array]) -> None:
-        n_lacking = (~self._has_classes(values, by_split)).sum(axis=0)
+        n_lacking = (~self._presence(values, by_split)).sum(axis=0)
         rarest = n_lacking.argmax()
         if n_lacking[rarest]:
             warn(
@@ -120,7 +120,7 @@ class ClassScorer(Scorer):
                 "the pooled predictions."
             )
 
-    def _has_classes(self, values: Array, by_split: Sequence[Array]) -> Array:
+    def _presence(self, values: Array, by_split: Sequence[Array]) -> Array:
         """Whether each split's rows have each class, as (n_splits, n_classes)."""
         return np.array([self._counts(values[rows]) > 0 for rows in by_split])
 
