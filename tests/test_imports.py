@@ -2,7 +2,10 @@
 
 import ast
 import re
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import kernelweave as kw
 from kernelweave._io.model_codec import CLASSES
@@ -28,7 +31,7 @@ LAYERS = [
     ["_transforms"],
     ["_data"],
     ["_runtime"],
-    ["_arrays", "_checks", "_extras"],
+    ["_arrays", "_checks", "_exports", "_extras", "_version"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ROOT = Path(kw.__file__).parent
@@ -59,6 +62,51 @@ def test_imports_run_one_way():
     }
     assert ("_estimators", "_fit") in edges
     assert {(part, used) for part, used in edges if DEPTH[used] <= DEPTH[part]} == set()
+
+
+def module_graph(package):
+    """Each module of the package in this folder, with those of them that it imports.
+
+    Imports inside functions and under TYPE_CHECKING count. A name that is not a module stands for
+    the module that it comes from.
+    """
+    paths = {}
+    for path in package.rglob("*.py"):
+        pieces = path.relative_to(package.parent).with_suffix("").parts
+        paths[".".join(pieces).removesuffix(".__init__")] = path
+    graph = {}
+    for module, path in paths.items():
+        used = set()
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                used.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{module} has a relative import."
+                for alias in node.names:
+                    submodule = f"{node.module}.{alias.name}"
+                    used.add(submodule if submodule in paths else node.module)
+        graph[module] = used & paths.keys()
+    return graph
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = module_graph(ROOT)
+    assert "kernelweave._runtime.memory" in graph["kernelweave._runtime.resources"]
+    TopologicalSorter(graph).prepare()  # its CycleError lists the modules of a circle
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["def f():\n    import toy", "if TYPE_CHECKING:\n    from toy.a import A", "from toy import a"],
+)
+def test_a_circle_is_found_wherever_the_import_stands(source, tmp_path):
+    package = tmp_path / "toy"
+    package.mkdir()
+    (package / "__init__.py").write_text("from toy.a import A")
+    (package / "a.py").write_text("from toy.b import B")
+    (package / "b.py").write_text(source)
+    with pytest.raises(CycleError):
+        TopologicalSorter(module_graph(package)).prepare()
 
 
 def test_only_public_names_of_other_packages_are_imported():
