@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kernelweave as kw
-from kernelweave._io.model_codec import CLASSES
+from kernelweave._io.value_codec import CLASSES
 
 # Each part may import those on later lines, and no other.
 LAYERS = [

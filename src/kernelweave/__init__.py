@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from kernelweave import _exports
-
-__version__ = "0.2.0"  # TEMPORARY
+from kernelweave._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kernelweave import inspection as inspection
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
     from kernelweave._runtime.devices.base import MissingDeviceError as MissingDeviceError
     from kernelweave._runtime.memory import MemoryBudgetError as MemoryBudgetError
 
-_HOMES = _exports.HOMES  # TEMPORARY
 _SUBMODULES = ("inspection", "kernels", "transforms", "weights")
 __all__ = [*_exports.HOMES, *_SUBMODULES]
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from kernelweave._runtime.resources import Resources
 
-Part = TypeVar("Part")
+Part = TypeVar("Part", covariant=True)
 Made = TypeVar("Made")
 
 

@@ -146,8 +146,6 @@ class CoupledIterate:
     steps: int = 0
 
 
-CoupledPoint = CoupledIterate  # TEMPORARY
-
 # Called after each round, with the steps that it took.
 Watch = Callable[[CoupledIterate, int], None] | None
 

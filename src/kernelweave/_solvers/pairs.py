@@ -32,8 +32,6 @@ class DualIterate:
     steps: int = 0
 
 
-Point = DualIterate  # TEMPORARY
-
 # Called after each round, with the steps that it took.
 Watch = Callable[[DualIterate, int], None] | None
 

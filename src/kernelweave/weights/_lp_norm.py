@@ -7,8 +7,8 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number
 from kernelweave._runtime import compiled
+from kernelweave._solvers.base import relative
 from kernelweave._solvers.losses import Dual
-from kernelweave._solvers.machine import relative
 from kernelweave.weights._base import LearnedWeights, Optimum, Problem, Weighting
 
 # For p > 1 a weight of exactly zero could never grow again.

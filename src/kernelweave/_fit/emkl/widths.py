@@ -8,7 +8,7 @@ import numpy as np
 from kernelweave._arrays import Array, spans
 from kernelweave._checks import check_choice, check_number
 from kernelweave._data.layout import Layout
-from kernelweave._kernels.measures import Operand
+from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.specification import by_view
 from kernelweave._model.row_expansion import squared_distances
 from kernelweave._runtime import sizes
