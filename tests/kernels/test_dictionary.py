@@ -1,7 +1,6 @@
 """The kernels that the default offers."""
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 from synthetic import make_views
 
@@ -42,13 +41,11 @@ def test_fingerprints_are_offered_a_tanimoto_kernel():
     assert "all:tanimoto(root)" in kw.MKMEDClassifier().fit(X, X[:, 0]).kernel_names_
 
 
-@pytest.mark.parametrize(("dummies", "count"), [(0, 12), (10, 4)])
-def test_a_weight_for_each_kernel_of_the_first_release_keeps_its_meaning(dummies, count):
+def test_a_list_of_weights_may_be_for_the_basic_dictionary():
     X, y, _ = make_views(40, widths=(2,))
-    X = np.column_stack([np.abs(X), np.eye(10)[np.arange(40) % 10, :dummies]])
-    model = kw.MKMEDClassifier(weights=np.arange(count)).fit(X, y)
-    assert_allclose(model.weights_, np.arange(count))
-    assert model.kernel_names_[1] == f"all:rbf({'tfidf' if dummies else 'standard'})"
+    model = kw.MKMEDClassifier(weights=np.arange(12)).fit(np.abs(X), y)
+    assert_allclose(model.weights_, np.arange(12))
+    assert model.kernel_names_[1] == "all:rbf(standard)"
 
 
 def test_learned_weights_can_be_given_back():

@@ -114,14 +114,14 @@ def test_offsets_types_and_units_do_not_matter(n_rows):
 
 @pytest.mark.parametrize("how", ["trace", "sphere", None])
 @pytest.mark.parametrize("kernel", ["auto", "linear", "cosine", "tanimoto"])
-def test_degenerate_rows_and_views_give_finite_scores(binary, kernel, how):
-    X, y, views = binary
+def test_degenerate_rows_and_views_give_finite_scores(kernel, how):
+    X, y, views = make_views(280)
     X[0], X[:, 1] = 0, 7
-    X[1] = np.delete(X, 1, axis=0).mean(axis=0)
+    X[1] = np.delete(X[:80], 1, axis=0).mean(axis=0)
     X[:, views["b"]] = 0.1
-    model = kw.MKMEDClassifier(views, kernels=kernel, normalize=how).fit(X, y)
+    model = kw.MKMEDClassifier(views, kernels=kernel, normalize=how).fit(X[:80], y[:80])
     assert np.isfinite(model.predict_proba(X)).all()
-    assert model.score(X, y) > 0.6
+    assert model.score(X[80:], y[80:]) > 0.75
 
 
 def test_a_huge_sparse_view_stays_sparse_and_unchanged():

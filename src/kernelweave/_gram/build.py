@@ -58,7 +58,6 @@ class KernelSettings:
     centred: bool = True
     dictionaries: tuple[Dictionary, ...] = (Dictionary.BASIC,)
     matches: Callable[[list[str]], int] | None = None
-    suit = property(None, lambda self, given: setattr(self, "matches", given))  # TEMPORARY
 
 
 @dataclass

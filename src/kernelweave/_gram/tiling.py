@@ -15,7 +15,6 @@ from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.tiles import Rows
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
-from kernelweave._runtime.sizes import tile_edge as tile_edge  # TEMPORARY
 
 _THREADED_ENTRIES = 1 << 15
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kernelweave._data.layout import Layout
+from kernelweave._fit.batches.reservoir import rows_of
 from kernelweave._io.schema.tables import check_layout
 from kernelweave._model.basis import CombinedKernel
 from kernelweave._model.expansion import ViewMean
@@ -111,5 +112,5 @@ def rehash(model: Model) -> None:
     """Give a stream's rows today's hash, so that it recognises those that it has seen."""
     if model.stream is not None:
         reservoir = model.stream.reservoir
-        priorities = reservoir.shard(model.outcome).hashed().priorities(model.stream.seed)
+        priorities = rows_of(reservoir, model.outcome).hashed().priorities(model.stream.seed)
         reservoir.priorities = priorities * reservoir.threshold

@@ -24,8 +24,6 @@ class BaseKernel:
     automatic: bool = False
     uses_labels: bool = False
 
-    channel = property(lambda self: self.representation)  # TEMPORARY
-
 
 @dataclass
 class Group:
@@ -35,8 +33,6 @@ class Group:
     measure: Measure
     positions: list[int]
 
-    members = property(lambda self: self.positions)  # TEMPORARY
-
 
 @dataclass
 class KernelList:
@@ -45,9 +41,6 @@ class KernelList:
     representations: list[Representation]
     base_kernels: list[BaseKernel]
     products: list[list[int]] = field(default_factory=list, kw_only=True)
-
-    members = property(lambda self: self.base_kernels)  # TEMPORARY
-    channels = property(lambda self: self.representations)  # TEMPORARY
 
     def __len__(self) -> int:
         return len(self.base_kernels) + len(self.products)

@@ -69,20 +69,22 @@ class Kernel(BaseEstimator):
             if self._shift_invariant:
                 centre = tables[1].mean(axis=0, dtype=np.float64)
                 tables = [table - centre for table in tables]
-        left, right = (self._operand(table) for table in tables)
+        first, second = (self._checked(table) for table in tables)
         self._check()
 
-        n_rows, width = right.table.shape
+        n_rows, width = second.shape
         shares = np.full(n_rows, 1 / n_rows)
-        kernel = self._resolved(width, lambda measure: measure.mean_distance(right.table, shares))
-        measure = self._measure.pairs(left, right).copy()
-        return kernel._values(measure, left.diag[:, None], right.diag)
+        kernel = self._resolved(width, lambda measure: measure.mean_distance(second, shares))
+        measure = kernel._measure
+        left = Operand(first, measure.diag(first))
+        right = Operand(second, measure.diag(second))
+        return kernel._values(measure.pairs(left, right).copy(), left.diag[:, None], right.diag)
 
-    def _operand(self, table: Table) -> Operand:
+    def _checked(self, table: Table) -> Table:
         table = table.astype(np.float64)
         if self._non_negative and (entries(table) < 0).any():
             raise ValueError(f"{self!r} is defined for non-negative values only.")
-        return Operand(table, self._measure.diag(table))
+        return table
 
     def _check(self) -> None:
         """Refuse parameters that are out of range."""
@@ -91,9 +93,9 @@ class Kernel(BaseEstimator):
         """A copy in which every default has become a number."""
         return copy(self)
 
-    def _parameters(self) -> list[float]:
+    def _parameters(self) -> tuple[float, ...]:
         """The parameters that the formula takes, in its order."""
-        return [getattr(self, name) for name in _parameter_names(self._formula)]
+        return tuple([getattr(self, name) for name in _parameter_names(self._formula)])
 
     def _values(self, measure: Values, left_diag: Values, right_diag: Values) -> Values:
         """The formula, on any kind of number. The result may be `measure` itself."""

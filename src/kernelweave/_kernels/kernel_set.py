@@ -72,7 +72,9 @@ class KernelSet(KernelList):
             if table is None or not is_wanted:
                 operands.append(None)
                 continue
-            if position not in scaled:
+            if position not in scaled and sample.is_plain_row:
+                scaled[position] = representation.transform_plain_row(table, dtype)
+            elif position not in scaled:
                 turned = by_column and self._is_read_by_column(position)
                 scaled[position] = representation.transform(table, dtype, "F" if turned else "C")
             operands.append(representation.operand(scaled[position], group.measure, dtype))

@@ -111,7 +111,7 @@ class Dot(Measure):
             return _product_skipping_zeros(left, right)
         first = left.table
         second = right.table
-        if is_sparse(first):
+        if not isinstance(first, np.ndarray):
             products = safe_sparse_dot(first, second.T, dense_output=True)
             if left.offsets is not None and right.offsets is not None:
                 products -= left.offsets[:, None] + right.offsets

@@ -91,25 +91,41 @@ class Representation:
         if self.columns is not None:
             table = table[:, self.columns]
         if self.is_sparse:
-            parts = [self._scaled(sparse.csr_array(table[rows])) for rows in row_chunks(table)]
+            blocks = (sparse.csr_array(table[rows]) for rows in row_chunks(table))
+            parts = [self._scaled(self._filled(block)) for block in blocks]
             return sparse.vstack(parts, format="csr", dtype=dtype)
-        if table.shape[0] == 1:
-            return self._shifted(table).astype(dtype, copy=False)
+        if table.shape[0] == 1:  # slicing a sparse row would cost more than all the rest
+            return self._as_dense(table).astype(dtype, copy=False)
         out = np.empty(table.shape, dtype, order)
         for rows in row_chunks(out, self.scaling.least_rows):
-            out[rows] = self._shifted(table[rows])
+            out[rows] = self._as_dense(table[rows])
         return out
 
-    def _shifted(self, rows: Table) -> Array:
+    def transform_plain_row(self, row: Array, dtype: DTypeLike) -> Table:
+        """As `transform`, for one dense row that is known to have no gaps."""
+        if self.is_sparse:
+            return self.transform(row, dtype)
+        if self.columns is not None:
+            row = row[:, self.columns]
+        values = self._scaled(row.astype(np.float64))
+        return self._shifted(values).astype(dtype, copy=False)
+
+    def _as_dense(self, rows: Table) -> Array:
+        scaled = self._scaled(self._filled(rows))
+        return self._shifted(dense(scaled))
+
+    def _filled(self, rows: Table) -> Table:
+        assert self.column_means is not None
+        return fill_gaps(rows, self.column_means)
+
+    def _shifted(self, values: Array) -> Array:
         """Scaled rows, shifted in float64: doing so before any cast keeps float32's digits."""
-        values = dense(self._scaled(rows))
         if self.shift is not None:
             values -= self.shift
         return values
 
     def _scaled(self, rows: Table) -> Table:
-        assert self.column_means is not None
-        rows = fill_gaps(rows, self.column_means)
+        """Float64 rows without gaps, scaled in place where that is possible."""
         if self.unseen is not None:
             np.copyto(entries(rows), 0, where=per_entry(rows, self.unseen))
         if self.non_negative and (entries(rows) < 0).any():

@@ -69,7 +69,9 @@ def add_values(
     """out += the kernel's values, scaled by one factor for each row and each column."""
     if kernel._fused:
         add = compiled.formulas.adding(kernel._formula)
-        parameters = tuple(map(out.dtype.type, kernel._parameters()))
+        parameters = kernel._parameters()
+        if out.itemsize == 4:  # a Python float would widen the loop's arithmetic
+            parameters = tuple(np.array(parameters, np.float32))
         add(out, measure, left.diag, right.diag, parameters, row_scale, column_scale)
     else:
         add = compiled.formulas.adding(identity)

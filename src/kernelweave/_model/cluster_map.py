@@ -36,8 +36,6 @@ class Landmarks:
     weights: Array
     sample: Sample
 
-    channels = property(lambda self: self.representations)  # TEMPORARY
-
     def __len__(self) -> int:
         return len(self.sample)
 

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from kernelweave._arrays import Array, is_sparse, spans
-from kernelweave._data.sample import Sample
+from kernelweave._arrays import Array, spans
+from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import kernel_edge, rows_at_once
 from kernelweave._kernels.device_tiles import makes_all
@@ -18,7 +18,8 @@ from kernelweave._model.basis import Basis, refuse_overflow
 from kernelweave._model.planes import Planes
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
-from kernelweave._solvers.machine import Fit, view_terms
+from kernelweave._solvers.base import Solution
+from kernelweave._solvers.couplings import view_terms
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Expansion:
     single: bool
 
     @classmethod
-    def of(cls, gram: Gram, fit: Fit, cancels: bool, collapse: bool) -> tuple[Self, Array]:
+    def of(cls, gram: Gram, fit: Solution, cancels: bool, collapse: bool) -> tuple[Self, Array]:
         """The model of a fit, and its support rows. `cancels` is as in `Basis.of`.
 
         With `collapse`, linear kernels become planes, and no longer need those rows.
@@ -145,11 +146,10 @@ class Expansion:
 
 def _is_float32(sample: Sample) -> bool:
     """Whether all that the sample holds are tables of float32."""
-    return all(
-        (isinstance(table, np.ndarray) or is_sparse(table)) and table.dtype == np.float32
-        for table in sample.tables
-        if table is not None
-    )
+    for table in sample.tables:
+        if isinstance(table, Lookup) or (table is not None and table.dtype != np.float32):
+            return False
+    return True
 
 
 @dataclass

@@ -22,7 +22,6 @@ from kernelweave._runtime.resources import Resources
 _ROUNDING = 1e-13
 # Smaller values add nothing, and their products would be subnormal numbers, which are slow.
 _LEAST_EXPONENT = -100.0
-block_rows = sizes.block_rows  # TEMPORARY
 
 
 def operand_of(representation: Representation, table: Table) -> Operand:

@@ -1,4 +1,0 @@
-# TEMPORARY
-from kernelweave._kernels.representation import Representation
-
-Channel = Representation

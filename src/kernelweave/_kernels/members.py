@@ -1,4 +1,0 @@
-# TEMPORARY
-from kernelweave._kernels.base_kernels import KernelList
-
-__all__ = ["KernelList"]
