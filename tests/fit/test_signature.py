@@ -79,3 +79,44 @@ def test_evaluate_scores_the_panel_and_writes_its_table(tmp_path):
     assert facts["methods"]["signature"]["accuracy"] > 0.8
     assert list(facts["signature_scores"]) == ["1", "2", "5"]
     assert len(json.loads(run("evaluate", *files, "--signature", 6).stdout)["signature"]) == 6
+
+
+TELLING = ["sturdy", "lovely", "broken", "refund"]
+
+
+def make_notes(n_rows=90):
+    """Each note has one of its class's two telling words, among words that say nothing."""
+    random = np.random.default_rng(0)
+    y = np.arange(n_rows) % 2
+    filler = ["the", "box", "came", "today", "with", "price", "colour", "friend", "parcel", "size"]
+    telling = np.array(TELLING)[2 * y + random.integers(2, size=n_rows)]
+    notes = [" ".join([*random.choice(filler, 6), word]) for word in telling]
+    return pd.DataFrame({"note": notes, "noise": random.normal(size=n_rows)}), y
+
+
+def test_each_word_of_a_text_is_a_feature():
+    X, y = make_notes()
+    signature = kw.Signature(size=4).fit(X, y)
+    assert sorted(signature.table_["feature"]) == sorted(f"note: {word}" for word in TELLING)
+    assert list(signature.transform(X).columns) == ["note"]
+    with pytest.raises(ValueError, match="size is 5000, but the views have only"):
+        kw.Signature(size=5000).fit(X, y)
+
+
+def test_a_panel_of_words_is_scored_on_those_words_alone():
+    X, y = make_notes()
+    result = kw.evaluate(kw.MKMEDClassifier(c=4), X, y, folds=2, signature=4)
+    assert len(result.signature) == 4
+    assert result.summary.loc["signature", "accuracy"] > 0.95
+    # One word is in only half of its class, though the whole text tells every class.
+    assert result.signature_scores[1].mean() < 0.85
+
+
+def test_each_entry_of_a_list_is_a_feature_and_categories_count_once():
+    random = np.random.default_rng(0)
+    spectra = random.normal(size=(90, 8))
+    grade = random.choice(["a", "b", "c"], 90)
+    y = spectra[:, 2] + spectra[:, 5] + 2.0 * (grade == "a") - 2.0 * (grade == "b")
+    X = pd.DataFrame({"spectrum": list(spectra), "grade": grade})
+    features = kw.Signature(size=3).fit(X, y).table_["feature"]
+    assert sorted(features.str.split("=").str[0]) == ["grade", "spectrum[2]", "spectrum[5]"]

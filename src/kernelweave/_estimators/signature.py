@@ -20,7 +20,7 @@ from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import as_table
 from kernelweave._estimators.docstrings import COLUMNS, SETTINGS, documented
-from kernelweave._fit.signature.panel import Candidates, check_size
+from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.guess import outcome_of
 
 
@@ -35,15 +35,16 @@ class Signature(SelectorMixin, BaseEstimator):
     Parameters
     ----------
     size : "auto" or int, default="auto"
-        The number of columns to keep. "auto" keeps at most 20 that have a stability of at least
-        0.25 and a q-value of at most 0.05, which on noise is none.
+        The number of features to keep. "auto" keeps at most 20 that have a stability of at least
+        0.25 and a q-value of at most 0.05, which on noise is none. A feature is a column, a word of
+        a text or an entry of a list, and `transform` keeps the columns that hold them.
     random_state : int, RandomState or None, default=0
         The seed of the resamples and permutations.
 
     Attributes
     ----------
     table_ : DataFrame
-        A row for each column of the panel, the leading one first. It gives the column's "view",
+        A row for each feature of the panel, the leading one first. It gives the feature's "view",
         "feature" and "direction"; its "stability", the share of resamples that chose it; and the
         "q_value" of its own association with y, among all columns. A q-value speaks of one column,
         and not of the panel as a whole.
@@ -88,8 +89,9 @@ class Signature(SelectorMixin, BaseEstimator):
         X : array-like, sparse matrix, data frame or dict
             The training rows, of shape (n_rows, n_features), or a dict with a table for each view.
         y : array-like or data frame
-            Classes, numeric targets, or a survival outcome as for `MKLSurvival`. Decimals count as
-            targets, and so do whole numbers of which most, and over 20, differ.
+            Classes, numeric targets, or a survival outcome as for `MKLSurvival`. Numbers are
+            classes if they are whole and take few values, by the rule that the command line
+            follows.
         groups : array-like of shape (n_rows,), default=None
             The group of each row. The rows of a group are resampled and permuted together.
 
@@ -106,14 +108,13 @@ class Signature(SelectorMixin, BaseEstimator):
         groups = read_groups(by_row["groups"], len(sample))
         refuse_one_group(groups)
         targets.groups = group_codes(groups)
-        size = check_size(self.size, layout)
         seed = check_random_state(self.random_state).randint(2**31)
 
         candidates = Candidates.of(layout, sample, targets, seed)
-        panel = candidates.panel(size, seed)
+        panel = candidates.panel(candidates.read_size(self.size), seed)
         self.table_ = candidates.described(panel)
         self._layout = layout
-        self._columns = np.sort(panel["column"])
+        self._columns = np.unique(panel["column"])
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
         if layout.column_names is not None and layout.textual:

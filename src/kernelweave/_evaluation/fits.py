@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
@@ -128,17 +129,29 @@ class SignaturePlan:
     """How a signature is chosen and scored.
 
     The `selector`'s views say which columns may be chosen, and the `entry` is fitted to those that
-    are. A `size` of None is automatic.
+    are. A `size` of None is automatic. `table` describes the signature of all rows.
     """
 
     selector: Estimator
     entry: Entry
     size: int | None
     seed: int
+    table: pd.DataFrame
 
-    def candidates(self, rows: Rows) -> Candidates:
-        layout, sample = layout_for(self.selector, rows.X)
-        return Candidates.of(layout, sample, rows.targets, self.seed)
+
+def candidates_in(rows: Rows, selector: Estimator, seed: int) -> Candidates:
+    """What a signature of these rows may be chosen from."""
+    layout, sample = layout_for(selector, rows.X)
+    return Candidates.of(layout, sample, rows.targets, seed)
+
+
+def _on_panel(rows: Rows, candidates: Candidates, panel: pd.DataFrame) -> Rows:
+    """The rows with only what a panel holds: of a text, no more than the chosen words."""
+    parts = panel[panel["is_part"]]
+    columns = np.sort(panel.loc[~panel["is_part"], "column"])
+    if parts.empty:
+        return rows.on_columns(columns)
+    return rows.on_columns(columns, candidates.encoded.values_in(rows.X, parts))
 
 
 @dataclass
@@ -161,13 +174,13 @@ class PanelFits:
 
     def __call__(self) -> PanelPredictions:
         train, test = self.design.part(self.split)
-        candidates = self.plan.candidates(train)
+        candidates = candidates_in(train, self.plan.selector, self.plan.seed)
 
         def predict(size: int | None) -> Prediction:
-            columns = np.sort(candidates.panel(size, self.plan.seed)["column"])
-            tested = train_and_test(
-                self.plan.entry, self.scorer, train.on_columns(columns), test.on_columns(columns)
-            )
+            panel = candidates.panel(size, self.plan.seed)
+            narrow_train = _on_panel(train, candidates, panel)
+            narrow_test = _on_panel(test, candidates, panel)
+            tested = train_and_test(self.plan.entry, self.scorer, narrow_train, narrow_test)
             return tested.prediction
 
         sizes = [size for size in PANEL_SIZES if size <= len(candidates.table)]

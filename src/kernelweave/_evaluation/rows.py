@@ -59,9 +59,13 @@ class Rows:
             present=self.present[:, rows],
         )
 
-    def on_columns(self, columns: Array) -> Self:
-        """The same rows with these columns as their only view."""
+    def on_columns(self, columns: Array, numbers: Array | None = None) -> Self:
+        """The same rows with these columns, and any further `numbers`, as their only view."""
         X = dense(self._by_position[:, columns])
+        if numbers is not None:
+            whole = pd.DataFrame(X).reset_index(drop=True)
+            X = pd.concat([whole, pd.DataFrame(numbers)], axis=1, ignore_index=True)
+            X = X.add_prefix("feature ")
         has_any = np.asarray(pd.notna(X)).any(axis=1)
         return replace(self, X=X, present=np.atleast_2d(has_any))
 

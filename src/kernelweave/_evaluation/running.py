@@ -112,14 +112,14 @@ def _signature(
     plan = study.signature
     if plan is None:
         return None
-    candidates = plan.candidates(study.rows)
-    table = candidates.described(candidates.panel(plan.size, plan.seed))
     scores = Scores(SIGNATURE, board, [split.signature for split in by_split])
     by_size = {}
-    for size in by_split[0].by_size:
+    # The splits' texts may differ in how many words they have.
+    fewest = min((split.by_size for split in by_split), key=len)
+    for size in fewest:
         predictions = [split.by_size[size] for split in by_split]
         by_size[size] = Scores(f"panel of {size}", board, predictions)
-    return SignatureFindings(table, scores, by_size)
+    return SignatureFindings(plan.table, scores, by_size)
 
 
 def _without_views(study: Study, runner: Runner, findings: Findings) -> dict[str, Scores]:

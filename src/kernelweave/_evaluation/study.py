@@ -18,11 +18,10 @@ from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation import baselines
 from kernelweave._evaluation.baselines import SIGNATURE, Entry
 from kernelweave._evaluation.design import design_for
-from kernelweave._evaluation.fits import SignaturePlan
+from kernelweave._evaluation.fits import SignaturePlan, candidates_in
 from kernelweave._evaluation.question import HoldOut, Question
 from kernelweave._evaluation.rivals import RIVALS
 from kernelweave._evaluation.rows import Rows
-from kernelweave._fit.signature.panel import check_size
 from kernelweave._outcomes.kinds import scorer_for
 from kernelweave._outcomes.outcome import Targets
 
@@ -30,7 +29,7 @@ MANY_VIEWS = 20
 
 
 class Study:
-    """What `evaluate` is to run, once every argument has been checked.
+    """What `evaluate` is to run, with every argument checked.
 
     `ours` is the first of kernelweave's estimators, whose `layout` gives the `views`. If there is
     none, they are None and empty. The rows of the comparison are the user's methods (`given`), the
@@ -76,7 +75,6 @@ class Study:
             raise ValueError(
                 "baselines and signature need features, and precomputed kernels have none."
             )
-        self.signature = self._plan_signature()
         self.baselines = self._list_baselines()
         self.singles = self._list_singles()
         self._check_names()
@@ -87,6 +85,7 @@ class Study:
             test_rows = self._read_test_set(X_test, y_test, test_ids)
             self.singles = self._testable_singles(test_rows)
         self.design = design_for(self.rows, hold_out, test_rows, question.random_state)
+        self.signature = self._plan_signature()
 
     @property
     def entries(self) -> list[Entry]:
@@ -189,12 +188,15 @@ class Study:
         selector = self.ours
         if selector is None:
             selector = baselines.plain(self.given[0].estimator, self.scorer)
-        layout = self.layout or layout_for(selector, self.rows.X)[0]
+        seed = self.question.random_state
+        candidates = candidates_in(self.rows, selector, seed)
+        size = candidates.read_size("auto" if asked is True else asked)
         return SignaturePlan(
             selector,
             entry=Entry(SIGNATURE, baselines.plain(selector, self.scorer), views=[0]),
-            size=check_size("auto" if asked is True else asked, layout),
-            seed=self.question.random_state,
+            size=size,
+            seed=seed,
+            table=candidates.described(candidates.panel(size, seed)),
         )
 
     def _list_baselines(self) -> list[Entry]:
@@ -213,7 +215,7 @@ class Study:
 
     def _check_names(self) -> None:
         names = [entry.name for entry in self.entries]
-        if self.signature is not None:
+        if self.question.signature:
             names.append(SIGNATURE)
         if len(set(names)) < len(names):
             raise ValueError("A method has the name of a baseline, such as 'plain average'.")

@@ -30,12 +30,13 @@ _MOST_DEVIATIONS = 3.0
 
 @dataclass
 class Candidates:
-    """The columns of X that a panel may be chosen from.
+    """What a panel may be chosen from: the columns of X, or the parts of a text or a list.
 
     `table` has a row for each, in order of its p-value. `values` holds the leading ones as
     standardised numbers, on the `targets`' rows.
     """
 
+    encoded: EncodedColumns
     table: pd.DataFrame
     values: Array
     targets: Targets
@@ -45,9 +46,10 @@ class Candidates:
         random = np.random.default_rng(seed)
         encoded = EncodedColumns.of(layout, sample)
         table = encoded.table.join(associations(encoded.views, targets, random))
-        # A column with several features is represented by its best one.
         table = table.sort_values("log_p", kind="stable")
-        table = table.drop_duplicates("column", ignore_index=True)
+        # A column of categories or dates is represented by its best feature.
+        is_candidate = table["is_part"] | ~table.duplicated("column")
+        table = table[is_candidate].reset_index(drop=True)
 
         rows = np.sort(random.permutation(len(sample))[:_MOST_ROWS])
         leading = table[:_MOST_CANDIDATES]
@@ -59,10 +61,25 @@ class Candidates:
             lacks_view = ~sample.present[layout.index(view.name), rows]
             numbers[lacks_view] = means
             values[:, part.index] = _standardised(numbers, part["curved"].to_numpy(), view.flags)
-        return cls(table, values, targets.take(rows))
+        redundant = _pieces_of_listed_words(leading, values)
+        table = table.drop(index=redundant).reset_index(drop=True)
+        return cls(encoded, table, np.delete(values, redundant, axis=1), targets.take(rows))
+
+    def read_size(self, size: Any) -> int | None:
+        """The user's size of a panel as a number, or None for "auto"."""
+        if isinstance(size, str) and size == "auto":
+            return None
+        check_number("size", size, at_least=1, whole=True)
+        count = len(self.table)
+        if size > count:
+            raise ValueError(f"size is {size}, but the views have only {count} feature(s).")
+        return int(size)
 
     def panel(self, size: int | None, seed: int) -> pd.DataFrame:
-        """The best rows of the table, with their stability. A size of None is automatic."""
+        """The best rows of the table, under their index there, with their stability.
+
+        A size of None is automatic.
+        """
         is_significant = self.table["q_value"].to_numpy() <= FALSE_DISCOVERY_RATE
         wanted = size or int(np.clip(is_significant.sum(), 1, _LONGEST_AUTOMATIC))
         ranking, stability = self._ranked(wanted, seed)
@@ -75,17 +92,16 @@ class Candidates:
             distinct = self._without_near_copies(ranking, size)
             passed_over = ranking[~np.isin(ranking, distinct)]
             chosen = np.concatenate([distinct, passed_over])[:size]
-        return self.table.assign(stability=stability).iloc[chosen].reset_index(drop=True)
+        return self.table.assign(stability=stability).iloc[chosen]
 
     def described(self, panel: pd.DataFrame) -> pd.DataFrame:
         """A panel as the public table, with each column's direction in words."""
         labels = self._labels()
-        places = pd.Index(self.table["column"]).get_indexer(panel["column"])
         directions = [
             self._direction(place, is_curved, labels)
-            for place, is_curved in zip(places, panel["curved"], strict=True)
+            for place, is_curved in panel["curved"].items()
         ]
-        table = panel.assign(direction=pd.Series(directions, dtype=str))
+        table = panel.reset_index(drop=True).assign(direction=pd.Series(directions, dtype=str))
         return table[["view", "feature", "direction", "stability", "q_value"]]
 
     def _direction(self, place: int, is_curved: bool, labels: Array) -> str:
@@ -147,15 +163,16 @@ class Candidates:
         return np.array(kept, int)
 
 
-def check_size(size: Any, layout: Layout) -> int | None:
-    """The user's size of a panel as a number, or None for "auto"."""
-    if isinstance(size, str) and size == "auto":
-        return None
-    check_number("size", size, at_least=1, whole=True)
-    n_features = len(layout.used)
-    if size > n_features:
-        raise ValueError(f"size is {size}, but the views have only {n_features} feature(s).")
-    return int(size)
+def _pieces_of_listed_words(features: pd.DataFrame, values: Array) -> Array:
+    """The positions of the pieces of words, such as "…oke…", that are near copies of a whole word.
+
+    They would share the word's stability, and might be named in its place.
+    """
+    is_part = features["is_part"].to_numpy()
+    is_piece = is_part & np.array(["…" in str(name) for name in features["feature"]], bool)
+    pieces = np.flatnonzero(is_piece)
+    correlations = values[:, pieces].T @ values[:, is_part & ~is_piece] / len(values)
+    return pieces[(correlations > _NEAR_COPY).any(axis=1)]
 
 
 def _standardised(numbers: Array, is_curved: Array, is_flag: Array) -> Array:

@@ -15,6 +15,8 @@ from kernelweave._io.schema.checks import (
     reals,
     whole,
 )
+from kernelweave._model.cluster_map import ClusterMap
+from kernelweave._model.model import Model
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.clusters import Clusters
 from kernelweave._outcomes.numbers import Numbers
@@ -42,6 +44,11 @@ def _margins_are_of_two_classes(classes: Classes, sizes: Sizes) -> bool:
         return True
     are_two = len(classes.margins) == 2 and len(classes.labels) == 2
     return are_two and all(len(margins) > 0 for margins in classes.margins)
+
+
+def outcome_suits_predictor(model: Model, sizes: Sizes) -> bool:
+    """Whether the model has both clusters and the map that places rows in them, or neither."""
+    return isinstance(model.outcome, Clusters) == isinstance(model.predictor, ClusterMap)
 
 
 OUTCOME = either(
