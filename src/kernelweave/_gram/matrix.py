@@ -7,7 +7,6 @@ from math import ceil
 import numpy as np
 
 from kernelweave._arrays import Array, Index, spans
-from kernelweave._gram.row_cache import RowCache as RowCache  # TEMPORARY
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array, Index, spans
-from kernelweave._gram import matrix, tiling
+from kernelweave._gram import tiling
 from kernelweave._gram.matrix import Matrix, PartOf, StoredMatrix, add_rows, fill_symmetric, gather
 from kernelweave._gram.row_cache import RowCache
 from kernelweave._kernels.device_tiles import DeviceRows, runs_on
@@ -179,7 +179,7 @@ class TiledMatrix(Matrix):
         own_room = max(room / self.resources.n_sharing, 0)
         row_size = len(self) * self.dtype.itemsize
         capacity = int(min(own_room // row_size, len(self)))
-        return matrix.RowCache(self._empty(capacity, len(self)), len(self))  # TEMPORARY
+        return RowCache(self._empty(capacity, len(self)), len(self))
 
     def _compute_rows(self, left: Rows, store: Array, slots: Array) -> None:
         blocks = [(slots[rows], left[rows]) for rows in spans(len(left), self._edge // 4)]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _COPIED_COLUMNS = 128  # at a time
+_MOST_TERMS = 1 << 21  # at a time on a device, where each step of a term makes an array of them
 _COST_OF_A_COLUMN = 4  # in columns of a dense product
 
 
@@ -88,7 +89,8 @@ class ColumnSum(Measure):
         first: Tensor = left.table
         second: Tensor = right.table
         out = first.new_empty((len(first), len(second)))
-        n_pairs = max(device.tile_size() // max(first.shape[1], 1), 1)
+        n_terms = min(device.tile_size(), _MOST_TERMS)
+        n_pairs = max(n_terms // max(first.shape[1], 1), 1)
         for rows in spans(len(first), n_pairs // max(len(second), 1)):
             for columns in spans(len(second), n_pairs):
                 terms = self._terms(first[rows, None], second[None, columns])
@@ -142,8 +144,9 @@ class ChiSquaredDistance(ColumnSum):
 
     @staticmethod
     def term(x: Number, z: Number) -> Number:
-        difference = x - z
-        return quotient(difference * difference, x + z)
+        square = x - z
+        square *= square
+        return quotient(square, x + z)
 
 
 class Overlap(ColumnSum):

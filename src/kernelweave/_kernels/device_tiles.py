@@ -93,15 +93,18 @@ def put(kernels: KernelList, rows: Rows, device: Device) -> DeviceRows:
 def raw_tiles(
     kernels: KernelList, group: Group, left: Operand, right: Operand, device: Device
 ) -> Iterator[tuple[int, "Tensor"]]:
-    """Each kernel of a group before normalisation: its position, and a tile not to be changed."""
+    """Each kernel of a group before normalisation: its position, and a new tile."""
     on_host = _is_on_host(left)
     if on_host:
         measure = group.measure.pairs(left, right)
     else:
         measure = group.measure.device_pairs(left, right, device)
     for k in group.positions:
-        tile = kernels.base_kernels[k].formula._values(measure, left.diag[:, None], right.diag)
-        yield k, device.put(tile, left.diag.dtype) if on_host else tile
+        formula = kernels.base_kernels[k].formula
+        tile: Tensor = formula._values(measure, left.diag[:, None], right.diag)
+        if on_host:
+            tile = device.put(tile, left.diag.dtype)
+        yield k, tile.clone() if tile is measure else tile
 
 
 def _wanted_tiles(
@@ -136,7 +139,7 @@ def combined(kernels: KernelList, left: Rows, right: DeviceRows, weights: Array)
         out = weighted.new_zeros((len(left), len(right)))
     for k, raw in _wanted_tiles(kernels, left, right, used):
         if raw is not None:
-            out.addcmul_(raw * right.terms[SCALE, k], weighted[SCALE, k, :, None])
+            out.addcmul_(raw.mul_(right.terms[SCALE, k]), weighted[SCALE, k, :, None])
     return out
 
 
@@ -148,5 +151,5 @@ def base_tiles(
     for k, raw in _wanted_tiles(kernels, left, right, bases):
         tile = _offsets(left.terms[:, k], right.terms[:, k])
         if raw is not None:
-            tile.addcmul_(raw * right.terms[SCALE, k], left.terms[SCALE, k, :, None])
+            tile.addcmul_(raw.mul_(right.terms[SCALE, k]), left.terms[SCALE, k, :, None])
         yield k, tile

@@ -75,7 +75,9 @@ class Polynomial(Kernel):
     def _formula(
         dot: Number, left: Number, right: Number, degree: int, gamma: float, coef0: float
     ) -> Number:
-        return power(gamma * dot + coef0, degree)
+        base = gamma * dot
+        base += coef0
+        return power(base, degree)
 
 
 class Cosine(Kernel):
@@ -195,7 +197,10 @@ class RBF(Exponential):
     @staticmethod
     def _formula(dot: Number, left: Number, right: Number, gamma: float) -> Number:
         # ‖x − z‖² = ‖x‖² + ‖z‖² − 2 x·z
-        return capped_exp((gamma + gamma) * dot - gamma * left - gamma * right)
+        exponent = (gamma + gamma) * dot
+        exponent -= gamma * left
+        exponent -= gamma * right
+        return capped_exp(exponent)
 
     def _magnitude(self, diag: Array) -> float:
         """The terms that cancel in the exponent set the rounding, and not the kernel's values."""

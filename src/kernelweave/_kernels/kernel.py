@@ -32,7 +32,8 @@ class Kernel(BaseEstimator):
     A subclass states its `_name`, its `_measure` and its `_formula`. The formula is a static
     function of measure(x, z), measure(x, x) and measure(z, z), and then of any of the kernel's
     parameters, by name. It uses only the operations of `_runtime/elementwise.py`, so it runs on
-    the host, on a device and in `explain`.
+    the host, on a device and in `explain`. It may change its own intermediate values in place,
+    which spares a device a tile each time, but never its arguments.
     """
 
     _name: str

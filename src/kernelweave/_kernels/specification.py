@@ -7,7 +7,6 @@ from typing import Any
 from kernelweave._checks import check_choice, listing
 from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._kernels.dictionary import Choice, Dictionary, automatic_choices, plain_scaling
-from kernelweave._kernels.fitting import feature_base_kernels as feature_base_kernels  # TEMPORARY
 from kernelweave._kernels.formulas import BY_NAME, Function
 from kernelweave._kernels.kernel import Kernel
 from kernelweave._transforms.training_view import TrainingView
