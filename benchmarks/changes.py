@@ -121,7 +121,7 @@ def read_numbers(n_rows, width):
 
 def read_reviews(options, folder):
     path = options.folder("data") / "raw" / "clothing_reviews.csv.gz"
-    return partial(kw.read_data, path, label_column="Recommended IND")
+    return partial(kw.read_data, path, label_column="Recommended IND", raw=True)
 
 
 def cold_start(options, folder):
@@ -139,8 +139,8 @@ BROAD = {
     "default, rosmap": fit("rosmap"),
     "default, metabric_5y": fit("metabric_5y"),
     "default, cub": fit("cub"),
-    "default, landuse21": fit("landuse21"),
-    "default, 1,500 rows of lipophilicity": fit("lipophilicity", 1500),
+    "default, 1,000 rows of landuse21": fit("landuse21", 1000),
+    "default, 800 rows of lipophilicity": fit("lipophilicity", 800),
     "default, 5,000 rows of adult": fit("adult", 5000),
     "default, 600 reviews": fit("clothing_reviews", 600),
     "fixed, MKMED on 100 rows of mfeat": fit("mfeat", 100, c=8, **FIXED),
@@ -152,16 +152,16 @@ BROAD = {
     "fixed, MVMED on wikipedia": fit("wikipedia", 2000, "MVMEDClassifier", kernels="rbf", c=8),
     "fixed, SVM-2K on wikipedia": fit("wikipedia", 2000, "SVM2KClassifier", kernels="rbf", C=1),
     "low rank, 50,000 rows": fit("synthetic", 50_000, c=16, rank=1000, **FIXED),
-    "low rank, tuned on 3,000 rows": fit("synthetic", 3000, rank=200),
+    "low rank, tuned on 1,000 rows": fit("synthetic", 1000, rank=200),
     "low rank, 20 batches": batches,
     "survival, aml": fit("aml_surv"),
     "survival, 10,000 rows": fit("cohort", 10_000, kernels="rbf", weights="uniform", C=1, rank=300),
-    "clustering, mfeat": fit("mfeat", estimator="MKLClustering"),
-    "EMKL, 1,500 rows of usps": fit("usps", 1500, "EMKLClassifier"),
+    "clustering, 1,000 rows of mfeat": fit("mfeat", 1000, "MKLClustering"),
+    "EMKL, 1,000 rows of usps": fit("usps", 1000, "EMKLClassifier"),
     "evaluate, breast_tcga": evaluate("breast_tcga"),
     "explain, 100 rows of rosmap": explain,
     "read, a tall CSV file": read_numbers(50_000, 40),
-    "read, a wide CSV file": read_numbers(100, 20_000),
+    "read, a wide CSV file": read_numbers(100, 10_000),
     "read, a CSV file with text": read_reviews,
     "predict, a row of rosmap": predict("rosmap", 1),
     "predict, a row of mfeat": predict("mfeat", 1, c=8, **FIXED),
