@@ -17,6 +17,7 @@ from kernelweave._runtime.resources import Resources
 def test_only_an_automatic_switch_to_landmarks_is_reported(kind, monkeypatch):
     monkeypatch.setattr(sizes, "_MOST_EXACT_EMKL_CENTRES", 100)
     monkeypatch.setattr(sizes, "_AUTOMATIC_EMKL_RANK", 30)
+    monkeypatch.setattr(sizes, "_LEAST_AUTOMATIC_EMKL_RANK", 10)
     X, y, views = make_views(120)
     with pytest.warns(UserWarning, match="120 rows.*30 landmarks") as caught:
         assert kind(views).fit(X, y).rank_ == 30

@@ -32,6 +32,7 @@ from kernelweave.weights._fixed import Given
 from kernelweave.weights._lp_norm import LpNorm
 from kernelweave.weights._resolve import resolve_weighting
 
+TYPED_VIEW_NAMES = ("all", "numbers", "categories")  # TEMPORARY: import from _data.division
 _MODEST_STRENGTH = 100  # up to which float32 is usually precise enough
 
 
@@ -200,4 +201,4 @@ def _warn_of_views_that_lack_a_class(layout: Layout, rows: Shard) -> None:
 
 def _automatic_view_names(layout: Layout) -> list[str]:
     """Every name that a view could have, when these columns are divided by their types."""
-    return ["all", "numbers", "categories", *(layout.column_names or [])]
+    return [*TYPED_VIEW_NAMES, *(layout.column_names or [])]

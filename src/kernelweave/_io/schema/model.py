@@ -2,7 +2,6 @@
 
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.records import NUMBER
-from kernelweave._fit.batches.reservoir import rows_of  # TEMPORARY
 from kernelweave._io.schema.checks import (
     FLAG,
     TEXT,
@@ -16,15 +15,13 @@ from kernelweave._io.schema.checks import (
     reals,
     whole,
 )
-from kernelweave._io.schema.outcomes import OUTCOME
+from kernelweave._io.schema.outcomes import OUTCOME, outcome_suits_predictor
 from kernelweave._io.schema.predictors import BASIS, PREDICTOR, SAMPLE, basis_sizes
 from kernelweave._io.schema.tables import ENCODING, check_layout, encoders_fit
-from kernelweave._model.cluster_map import ClusterMap
 from kernelweave._model.drift import Range, Ranges
 from kernelweave._model.features import Features
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._model.stream import Descent, Reservoir, Stream
-from kernelweave._outcomes.clusters import Clusters
 from kernelweave._transforms.stage import Transforms
 
 
@@ -150,10 +147,7 @@ MODEL = Record(
     {
         "encoders": encoders_fit,
         "ranges": _ranges_fit,
-        "clusters": lambda model, _: (
-            isinstance(model.outcome, Clusters) == isinstance(model.predictor, ClusterMap)
-        ),
+        "clusters": outcome_suits_predictor,
     },
     added=("ranges",),
 )
-Reservoir.shard = rows_of  # type: ignore[attr-defined]  # TEMPORARY
