@@ -101,7 +101,8 @@ def _taken_apart(value: Any) -> tuple[str, list[object] | dict[str, object]]:
         record = _RECORD_OF[type(value)]
         return record.name, record.stored_values(value)
     kind = type(value).__name__
-    if isinstance(value, BaseEstimator) and CLASSES.get(kind) is type(value):
+    if CLASSES.get(kind) is type(value):
+        assert isinstance(value, BaseEstimator)
         return kind, value.get_params(deep=False)
     if isinstance(value, slice | range):
         return kind, [value.start, value.stop, value.step]

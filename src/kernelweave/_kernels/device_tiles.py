@@ -95,6 +95,7 @@ def raw_tiles(
 ) -> Iterator[tuple[int, "Tensor"]]:
     """Each kernel of a group before normalisation: its position, and a new tile."""
     on_host = _is_on_host(left)
+    measure: Tensor
     if on_host:
         measure = group.measure.pairs(left, right)
     else:
@@ -103,8 +104,9 @@ def raw_tiles(
         formula = kernels.base_kernels[k].formula
         tile: Tensor = formula._values(measure, left.diag[:, None], right.diag)
         if on_host:
-            tile = device.put(tile, left.diag.dtype)
-        yield k, tile.clone() if tile is measure else tile
+            yield k, device.put(tile, left.diag.dtype)
+        else:
+            yield k, tile.clone() if tile is measure else tile
 
 
 def _wanted_tiles(

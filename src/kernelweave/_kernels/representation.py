@@ -101,7 +101,7 @@ class Representation:
             out[rows] = self._as_dense(table[rows])
         return out
 
-    def transform_plain_row(self, row: Array, dtype: DTypeLike) -> Table:
+    def transform_plain_row(self, row: Table, dtype: DTypeLike) -> Table:
         """As `transform`, for one dense row that is known to have no gaps."""
         if self.is_sparse:
             return self.transform(row, dtype)

@@ -35,8 +35,11 @@ class Number(Protocol):
 
 @singledispatch
 def capped_exp(exponent: "Tensor") -> "Tensor":
-    """exp(min(exponent, 0)): rounding cannot make two rows more alike than equal ones."""
-    return exponent.clamp(max=0).exp_()
+    """exp(min(exponent, 0)): rounding cannot make two rows more alike than equal ones.
+
+    It may overwrite the exponent, which must be an intermediate value that is not used again.
+    """
+    return exponent.clamp_(max=0).exp_()
 
 
 @capped_exp.register(np.ndarray)
