@@ -24,6 +24,11 @@ class BaseKernel:
     automatic: bool = False
     uses_labels: bool = False
 
+    @cached_property
+    def parameters(self) -> tuple[float, ...]:
+        """The formula's parameters. Looking them up would take longer than a lone row's tile."""
+        return self.formula._parameters()
+
 
 @dataclass
 class Group:

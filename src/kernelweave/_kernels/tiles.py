@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array, Index, scratch, size_of
-from kernelweave._kernels.base_kernels import Group, KernelList
-from kernelweave._kernels.kernel import Kernel, identity
+from kernelweave._kernels.base_kernels import BaseKernel, Group, KernelList
+from kernelweave._kernels.kernel import identity
 from kernelweave._kernels.operand import Operand, Taken
 from kernelweave._runtime import compiled
 
@@ -59,7 +59,7 @@ class Rows:
 
 def add_values(
     out: Array,
-    kernel: Kernel,
+    base: BaseKernel,
     measure: Array,
     left: Operand,
     right: Operand,
@@ -67,9 +67,10 @@ def add_values(
     column_scale: Array,
 ) -> None:
     """out += the kernel's values, scaled by one factor for each row and each column."""
+    kernel = base.formula
     if kernel._fused:
         add = compiled.formulas.adding(kernel._formula)
-        parameters = kernel._parameters()
+        parameters = base.parameters
         if out.itemsize == 4:  # a Python float would widen the loop's arithmetic
             parameters = tuple(np.array(parameters, np.float32))
         add(out, measure, left.diag, right.diag, parameters, row_scale, column_scale)
@@ -88,7 +89,7 @@ def raw_tiles(
     for k in group.positions:
         tile = scratch("combined", measure.shape, measure.dtype)
         tile.fill(0)
-        add_values(tile, kernels.base_kernels[k].formula, measure, left, right, ones, ones)
+        add_values(tile, kernels.base_kernels[k], measure, left, right, ones, ones)
         yield k, tile
 
 
@@ -123,8 +124,8 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
             continue
         measure = group.measure.tile(first, second)
         for k in wanted:
-            kernel = kernels.base_kernels[k].formula
-            add_values(out, kernel, measure, first, second, row_scales[k], column_scales[k])
+            base = kernels.base_kernels[k]
+            add_values(out, base, measure, first, second, row_scales[k], column_scales[k])
     return out
 
 
@@ -151,6 +152,6 @@ def base_tiles(
         measure = group.measure.tile(first, second)
         for k in wanted:
             tile = offsets(k)
-            kernel = kernels.base_kernels[k].formula
-            add_values(tile, kernel, measure, first, second, row_scales[k], column_scales[k])
+            base = kernels.base_kernels[k]
+            add_values(tile, base, measure, first, second, row_scales[k], column_scales[k])
             yield k, tile
