@@ -87,8 +87,10 @@ def dense(table: Table) -> Array:
 
 
 def all_finite(values: Array) -> bool:
-    """Whether there is no NaN and no infinity. It makes no array of flags as large as these."""
-    return values.size == 0 or (isfinite(values.min()) and isfinite(values.max()))
+    """Whether there is no NaN and no infinity."""
+    if values.size <= _CHUNK_ELEMENTS:
+        return bool(np.isfinite(values).all())
+    return isfinite(values.min()) and isfinite(values.max())  # with no large array of flags
 
 
 def size_of(table: Table) -> int:

@@ -3,6 +3,7 @@
 import operator
 import pickle
 import sys
+import threading
 from contextlib import nullcontext
 from unittest.mock import Mock
 
@@ -17,7 +18,7 @@ from kernelweave._data.layout import Layout
 from kernelweave._gram.build import GramBuilder, KernelSettings
 from kernelweave._gram.tiling import kernel_edge
 from kernelweave._runtime.memory import MemoryBudgetError
-from kernelweave._runtime.resources import Resources
+from kernelweave._runtime.resources import Resources, device_in_use
 from kernelweave._transforms.stage import Transforms
 from kernelweave.weights import LpNorm, Nonlinear
 
@@ -329,3 +330,20 @@ def test_a_gpu_that_is_listed_but_busy_counts_as_missing(failing, monkeypatch):
 def test_a_device_has_the_name_that_pytorch_knows(given, name, monkeypatch):
     list_two_gpus(monkeypatch)
     assert Resources(device=given).device.name == name
+
+
+def test_the_device_in_use_is_that_of_the_innermost_call_in_every_thread():
+    outer = Resources(2)
+    outer.device.name = "cuda:1"
+    both_threads = threading.Barrier(2, timeout=60)
+
+    def in_a_thread(_):
+        both_threads.wait()
+        return device_in_use()
+
+    with outer:
+        assert outer.map(in_a_thread, range(2)) == ["cuda:1", "cuda:1"]
+        with Resources():
+            assert device_in_use() == "cpu"
+        assert device_in_use() == "cuda:1"
+    assert device_in_use() == "cpu"

@@ -25,7 +25,7 @@ class _SerialBlas:
         with self._lock:
             if self._users == 0:
                 self._original = [library.num_threads for library in _libraries()]
-                set_threads(1)
+                _change_threads([1] * len(self._original))
             self._users += 1
             return max(self._original, default=inf)
 
@@ -34,8 +34,7 @@ class _SerialBlas:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                for library, count in zip(_libraries(), self._original, strict=True):
-                    _set_library_threads(library, count)
+                _change_threads(self._original)
 
     @property
     def has_one_user(self) -> bool:
@@ -49,6 +48,13 @@ def set_threads(count: int) -> None:
     """Give every BLAS this many threads."""
     for library in _libraries():
         _set_library_threads(library, count)
+
+
+def _change_threads(counts: list[int]) -> None:
+    """Set the libraries that have another count. Asking is quicker, which a lone row notices."""
+    for library, count in zip(_libraries(), counts, strict=True):
+        if library.num_threads != count:
+            _set_library_threads(library, count)
 
 
 def _set_library_threads(library: LibController, count: int) -> None:

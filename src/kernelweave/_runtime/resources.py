@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
@@ -22,6 +23,15 @@ Result = TypeVar("Result")
 _LARGE_MATRIX = 1000  # rows
 
 _n_cores = cache(cpu_count)  # counting would add a sixth to the time of predicting a row
+_DEVICE_IN_USE = ContextVar("device_in_use", default="cpu")
+
+
+def device_in_use() -> str:
+    """PyTorch's name for the device of the innermost `Resources` in use, or "cpu" outside any.
+
+    It is for transformers, which are not handed the resources.
+    """
+    return _DEVICE_IN_USE.get()
 
 
 class Settings(NamedTuple):
@@ -43,7 +53,7 @@ class Resources:
         device: str = "cpu",
         on_cluster: bool = False,
     ) -> None:
-        if n_jobs is not None:
+        if n_jobs is not None and type(n_jobs) is not int:  # the full check slows a lone row
             check_number("n_jobs", n_jobs, whole=True)
         if n_jobs == 0:
             raise ValueError("n_jobs=0 leaves no thread to work; use -1 for every core.")
@@ -62,27 +72,39 @@ class Resources:
         self._bar: tqdm | None = None
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self._blas_threads = blas.SERIAL.enter()
-            stack.callback(blas.SERIAL.leave)
+        self._stack = ExitStack()
+        self._blas_threads = blas.SERIAL.enter()
+        self._outer_device = _DEVICE_IN_USE.set(self.device.name)
+        try:
             self.device.n_threads = self.n_threads
-            self.device.use(stack)
+            self.device.use(self._stack)
             if self._verbose:
                 from tqdm import tqdm
 
                 bar_format = "{desc}{n:,} steps [{elapsed}{postfix}]"
-                self._bar = stack.enter_context(tqdm(bar_format=bar_format, miniters=0))
-            self._stack = stack.pop_all()
+                self._bar = self._stack.enter_context(tqdm(bar_format=bar_format, miniters=0))
+        except BaseException:
+            self._close()
+            raise
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
         if failure is not None:
             self._cancelled = True
-        with self._stack:
+        try:
             if self._pool is not None:
                 self._pool.shutdown()
+        finally:
+            self._close()
         if failure is not None:
             self.device.explain(failure)
+
+    def _close(self) -> None:
+        try:
+            self._stack.close()
+        finally:
+            blas.SERIAL.leave()
+            _DEVICE_IN_USE.reset(self._outer_device)
 
     @cached_property
     def n_threads(self) -> int:
@@ -128,7 +150,7 @@ class Resources:
                 raise
 
         if self._pool is None:
-            self._pool = _thread_pool(self.n_threads - 1, blas_threads=1)
+            self._pool = self._thread_pool(self.n_threads - 1, blas_threads=1)
         self._mapping = True
         n_helpers = min(self.n_threads, len(items)) - 1  # this thread works too
         helpers = [self._pool.submit(work) for _ in range(n_helpers)]
@@ -165,7 +187,7 @@ class Resources:
             return function(*args)
         with self.threaded_blas(size):
             threads = self.n_threads if blas.SERIAL.has_one_user else 1
-            worker = _thread_pool(1, blas_threads=threads)
+            worker = self._thread_pool(1, blas_threads=threads)
             try:
                 future = worker.submit(function, *args)
                 while not future.done():
@@ -176,6 +198,13 @@ class Resources:
             finally:
                 worker.shutdown(wait=not self._cancelled)
         return future.result()
+
+    def _thread_pool(self, n_threads: int, blas_threads: int) -> ThreadPoolExecutor:
+        def prepare_thread() -> None:
+            blas.set_threads(blas_threads)  # some builds keep a limit for each thread
+            _DEVICE_IN_USE.set(self.device.name)
+
+        return ThreadPoolExecutor(n_threads, initializer=prepare_thread)
 
     def check(self) -> None:
         """End this thread's work if another has failed or met Ctrl-C."""
@@ -196,8 +225,3 @@ class Resources:
         if self._bar is not None:
             self._bar.set_postfix_str(f"gap {gap:.1e}", refresh=False)
             self._bar.update(steps)
-
-
-def _thread_pool(n_threads: int, blas_threads: int) -> ThreadPoolExecutor:
-    """Threads that each set BLAS's limit, as some builds keep one for each thread."""
-    return ThreadPoolExecutor(n_threads, initializer=blas.set_threads, initargs=(blas_threads,))
