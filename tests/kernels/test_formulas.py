@@ -85,6 +85,16 @@ def test_a_new_kernel_gives_its_values_on_any_device(kernel, expected, form, dev
 
 
 @pytest.mark.parametrize("kernel", [MinMax(), Cauchy()])
+def test_a_new_kernel_is_fitted_without_room_for_its_matrix(kernel):
+    X = np.random.default_rng(0).gamma(2, size=(600, 4))
+    y = X[:, 0] > X[:, 1]
+    model = kw.MKMEDClassifier(kernels=kernel, c=2, rank=None, tol=1e-4, calibrate=False, n_jobs=1)
+    expected = model.fit(X, y).decision_function(X[:50])
+    model.set_params(max_memory="1.5MB").fit(X, y)
+    assert_allclose(model.decision_function(X[:50]), expected, atol=1e-2)
+
+
+@pytest.mark.parametrize("kernel", [MinMax(), Cauchy()])
 def test_a_new_kernel_is_explained(kernel):
     X, y = make_counts()
     model = kw.MKMEDClassifier(kernels=kernel, scale=None, c=4).fit(X, y)

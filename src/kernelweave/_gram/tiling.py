@@ -165,8 +165,8 @@ def combined_dot(
         block = kernels.put(left[rows], device)
         for columns, factors in blocks:
             resources.check()
-            tile = kernels.combined(block, kernels.put(columns, device), weights)
-            out[rows] += device.get(tile @ factors)
+            sums = kernels.times(block, kernels.put(columns, device), weights, factors)
+            out[rows] += device.get(sums)
 
     resources.map(add, spans(len(left), edge))
     return out

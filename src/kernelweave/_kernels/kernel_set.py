@@ -177,6 +177,13 @@ class KernelSet(KernelList):
                 out += float(weights[k]) * tile
         return out
 
+    def times(self, left: Rows, right: Rows, weights: Array, coef: DeviceArray) -> DeviceArray:
+        """The combined tile times coef."""
+        n_bases = len(self.base_kernels)
+        if isinstance(right, DeviceRows) or coef.ndim > 1 or weights[n_bases:].any():
+            return self.combined(left, right, weights) @ coef
+        return tiles.times(self, left, right, weights[:n_bases], coef)
+
     def each(
         self, left: Rows, right: Rows, used: Array, out: Array | None = None
     ) -> Iterator[tuple[int, DeviceArray]]:

@@ -57,6 +57,13 @@ class Rows:
         return type(self)(operands, terms, self.carries)
 
 
+def _parameters(base: BaseKernel, tile: Array) -> tuple[float, ...]:
+    """The formula's parameters in the tile's precision, so that they do not widen a loop."""
+    if tile.itemsize == 4:
+        return tuple(np.array(base.parameters, np.float32))
+    return base.parameters
+
+
 def add_values(
     out: Array,
     base: BaseKernel,
@@ -70,14 +77,25 @@ def add_values(
     kernel = base.formula
     if kernel._fused:
         add = compiled.formulas.adding(kernel._formula)
-        parameters = base.parameters
-        if out.itemsize == 4:  # a Python float would widen the loop's arithmetic
-            parameters = tuple(np.array(parameters, np.float32))
+        parameters = _parameters(base, out)
         add(out, measure, left.diag, right.diag, parameters, row_scale, column_scale)
     else:
         add = compiled.formulas.adding(identity)
         values = kernel._values(measure, left.diag[:, None], right.diag)
         add(out, values, left.diag, right.diag, (), row_scale, column_scale)
+
+
+def _values_times(
+    base: BaseKernel, measure: Array, left: Operand, right: Operand, coef: Array
+) -> Array:
+    """The kernel's values times a vector."""
+    kernel = base.formula
+    if not kernel._fused:
+        return kernel._values(measure, left.diag[:, None], right.diag) @ coef
+    out = np.empty(len(measure), measure.dtype)
+    multiply = compiled.formulas.multiplying(kernel._formula)
+    multiply(out, measure, left.diag, right.diag, _parameters(base, measure), coef)
+    return out
 
 
 def raw_tiles(
@@ -126,6 +144,23 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
         for k in wanted:
             base = kernels.base_kernels[k]
             add_values(out, base, measure, first, second, row_scales[k], column_scales[k])
+    return out
+
+
+def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Array) -> Array:
+    """The combined tile of base kernels times a vector, without forming the tile."""
+    out = np.zeros(len(left))
+    if left.carries or right.carries:
+        by_kernel = right.terms[CARRIER_AND_OFFSET] @ coef * weights
+        out += np.tensordot(by_kernel, left.terms[OFFSET_AND_CARRIER], axes=2)
+    for group, wanted, first, second in wanted_groups(kernels, left, right, weights != 0):
+        if first is None or second is None:
+            continue
+        measure = group.measure.tile(first, second)
+        for k in wanted:
+            scaled_coef = right.terms[SCALE, k] * coef
+            sums = _values_times(kernels.base_kernels[k], measure, first, second, scaled_coef)
+            out += weights[k] * left.terms[SCALE, k] * sums
     return out
 
 

@@ -16,7 +16,7 @@ from numba.np.numpy_support import as_dtype
 
 from kernelweave._arrays import Array
 from kernelweave._runtime import elementwise
-from kernelweave._runtime.compiled.tools import compiled, fast_exp
+from kernelweave._runtime.compiled.tools import compiled, compiled_sums, fast_exp
 
 Scalar = Callable[..., float]
 Loop = Callable[..., None]
@@ -96,6 +96,29 @@ def adding(formula: Scalar) -> Loop:
                 target[j] += scale * column_scale[j] * value
 
     return compiled(_named(add, formula))
+
+
+@cache
+def multiplying(formula: Scalar) -> Loop:
+    """The loop for out[i] = Σ_j coef[j] formula(measure[i, j], ...), which writes no tile."""
+
+    def multiply(
+        out: Array,
+        measure: Array,
+        left_diag: Array,
+        right_diag: Array,
+        parameters: tuple[float, ...],
+        coef: Array,
+    ) -> None:
+        for i in range(len(measure)):
+            source = measure[i]
+            left = left_diag[i]
+            total = measure.dtype.type(0)
+            for j in range(len(source)):
+                total += coef[j] * formula(source[j], left, right_diag[j], *parameters)
+            out[i] = total
+
+    return compiled_sums(_named(multiply, formula))
 
 
 @cache
