@@ -38,6 +38,23 @@ def make_rows(n_rows, seed):
     return np.hstack([measured, counts]), y
 
 
+def make_written():
+    """Training data and new rows whose cells are as people write them."""
+    records, y = make_records(30)
+    frame = pd.DataFrame(
+        {
+            "sample": [f"S{k:02}" for k in range(30)],
+            "price": (100 * records["age"]).map("${:,.2f}".format),
+            "day": records["day"].dt.strftime("%d/%m/%Y %H:%M+01:00"),
+            "result": np.where(np.arange(30) % 3, "+", "-"),
+            "review": records["review"].where(np.arange(30) % 4 > 0, "质量很好我很喜欢"),
+            "photo": records["photo"].map(lambda vector: str(list(map(float, vector)))),
+            "remark": None,
+        }
+    )
+    return (frame[:24], y[:24]), frame[24:].drop(columns="sample")
+
+
 def make_wide(n_rows):
     """Two classes that two columns in 200 tell apart."""
     X, y = np.random.default_rng(0).normal(size=(n_rows, 200)), np.arange(n_rows) % 3 == 0
@@ -152,6 +169,7 @@ def recipes():
             (records.drop(columns="review"),),
             new_records.drop(columns="review"),
         ),
+        "written_cells": (kw.MKMEDClassifier(kernels="rbf", c=4), *make_written()),
         "intervals": (kw.MKLRegressor(**rbf), (X, targets), new),
         "thresholds": (kw.MKMEDClassifier(**rbf), (X, y > 0), new),
         "slopes": (kw.MKLRegressor(VIEWS, kernels="linear"), (X, targets[:, 0]), new),

@@ -89,7 +89,6 @@ def module_graph(package):
     return graph
 
 
-@pytest.mark.xfail(raises=CycleError)  # TEMPORARY
 def test_no_modules_import_each_other_in_a_circle():
     graph = module_graph(ROOT)
     assert "kernelweave._runtime.memory" in graph["kernelweave._runtime.resources"]

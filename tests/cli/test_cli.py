@@ -58,7 +58,9 @@ def test_an_unexpected_error_is_called_a_bug(fault, study, monkeypatch):
 
 
 def test_numpys_error_within_the_package_is_no_bad_input(model, study, monkeypatch):
-    monkeypatch.setattr("kernelweave._outcomes.classes.Classes.columns", lambda *_: {"p": [1, 2]})
+    monkeypatch.setattr(
+        "kernelweave._outcomes.reporters.classes.ClassScorer.columns", lambda *_: {"p": [1, 2]}
+    )
     assert "a bug in kernelweave: ValueError" in run("predict", model, *study[:2], status=1).stderr
 
 
@@ -196,7 +198,7 @@ def test_only_predictions_go_to_standard_output():
 
 @pytest.mark.parametrize(
     "flags",
-    [["--kernel", "data=rbf"], ["--kernel", "rbf", "--kernel", "linear", "--weights", "1,3"]],
+    [["--kernel", "data=rbf"], ["--weights", "data=1"]],
 )
 def test_flags_written_for_one_view_keep_a_table_with_words_whole(flags, tmp_path):
     rna, _, labels = make_tables()

@@ -15,7 +15,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 from synthetic import make_records
 
 import kernelweave as kw
-from kernelweave._data.records import kind_of
 from kernelweave.transforms import Text
 
 FRAME, Y = make_records(60)
@@ -31,7 +30,7 @@ def test_a_frame_is_divided_by_type_and_the_text_is_found():
 
 
 @pytest.mark.parametrize("column", ["day", "shop", "review"])
-@pytest.mark.filterwarnings("ignore:Most of column", "ignore:These views are left out")
+@pytest.mark.filterwarnings("ignore:Column .* had no value")
 def test_a_column_that_training_never_filled_is_ignored(column):
     frame, new = (own.astype({"shop": "string", "review": "string"}) for own in (FRAME, NEW))
     model = make("mkmed").fit(frame.assign(**{column: frame[column].shift(len(frame))}), Y)
@@ -39,36 +38,19 @@ def test_a_column_that_training_never_filled_is_ignored(column):
     assert np.corrcoef(scores(model, new), scores(model, blank))[0, 1] > 0.99
 
 
-def test_a_view_by_type_without_any_value_is_left_out_with_a_warning():
-    with pytest.warns(UserWarning, match="left out.*'categories'"):
-        model = make("mkmed").fit(FRAME.assign(shop=pd.Categorical([None] * 60, ["web"])), Y)
-    assert list(model.view_weights_) == ["numbers", "review", "photo"]
+@pytest.mark.parametrize("gap", [np.nan, None, ""])
+@pytest.mark.parametrize("beside", ["age", "shop"])
+def test_words_in_a_column_that_training_never_filled_are_ignored_with_a_warning(gap, beside):
+    model = make("mkmed").fit(FRAME[[beside]].assign(note=gap), Y)
+    expected = scores(model, NEW[[beside]].assign(note=gap))
+    for cell in ("seen twice", 3.5):
+        with pytest.warns(UserWarning, match="'note' had no value in training"):
+            assert_allclose(scores(model, NEW[[beside]].assign(note=cell)), expected)
 
 
 def test_numbers_flags_and_numbers_as_objects_stay_one_view():
     frame = FRAME[["age", "member"]].assign(more=FRAME["age"].astype(object))
     assert list(make("mkmed").fit(frame, Y).view_weights_) == ["all"]
-
-
-@pytest.mark.parametrize(
-    ("cells", "kind"),
-    [
-        ([f"c{k % 40}" for k in range(200)], "category"),
-        ([f"c{k % 41}" for k in range(200)], "text"),
-        (["not at all sure", "quite sure of it"] * 5, "category"),
-        (["not at all sure", "quite sure of it"], "text"),
-        (pd.Categorical(range(99)), "category"),
-        (["2020-01-31", None], "date"),
-        (pd.to_timedelta([1, 2], "D"), "number"),
-        ([None, None], "number"),
-        (pd.array(["1.5", "2"], "string"), "number"),
-        (pd.array(["01", "02"], "string"), "category"),
-        (pd.array(list(map(str, range(95, 115))), "string"), "number"),
-        ([*"123456789", "9+"], "category"),
-    ],
-)
-def test_kinds(cells, kind):
-    assert kind_of(pd.Series(cells)) == kind
 
 
 @each_estimator
@@ -130,7 +112,9 @@ def test_a_cell_of_another_kind_is_named(column, cells):
 
 
 def test_codes_stay_the_same_categories_when_a_gap_makes_them_floats():
-    frame = pd.DataFrame({"code": pd.Categorical(Y + 7), "age": FRAME["age"]})
+    frame = pd.DataFrame(
+        {"code": pd.Categorical(Y + 7 + 2 * (np.arange(60) < 9)), "age": FRAME["age"]}
+    )
     new = pd.DataFrame({"code": [7.0, 8.0, np.nan], "age": 50.0})
     with pytest.warns(UserWarning, match="missing"):
         assert list(make("mkmed").fit(frame, Y).predict(new)[:2]) == [0, 1]

@@ -80,11 +80,12 @@ def test_a_y_without_ids_must_be_the_one_that_was_joined(tables):
     partial, views = kw.join_views({**frames, "b": frames["b"][:60][::-1]})
     with pytest.raises(ValueError, match="different orders"):
         model(views).fit(partial, labels.to_numpy())
-    for estimator, given in [(model(views), labels), (kw.MKLRegressor(views), frames["a"]["x0"])]:
+    total = frames["a"]["x0"] + frames["b"]["x0"]
+    for estimator, given in [(model(views), labels), (kw.MKLRegressor(views), total)]:
         X, y, _ = kw.join_views({**frames, "a": frames["a"][::-1]}, given)
         with pytest.raises(ValueError, match="the y that join_views returned"):
             estimator.fit(X[:50], given.to_numpy()[:50])
-        assert estimator.fit(X[:50], 5 - y.to_numpy()[:50]).score(X, 5 - y) > 0.7
+        assert estimator.fit(X[:50], 5 - y.to_numpy()[:50]).score(X[50:], 5 - y[50:]) > 0.7
 
 
 def test_a_reordered_frame_survives_pickle_and_parquet(tables):

@@ -94,8 +94,8 @@ def test_a_model_of_expanded_words_still_gets_them():
 
 
 def test_stated_categories_are_pandas_categories():
-    found = column(1, 2, "NA", 2, categorical="value")
-    assert list(found.cat.categories) == ["1", "2"]
+    found = column(1, "NA", "", 2, categorical="value")
+    assert list(found.cat.categories) == ["1", "2", "NA"]
     assert list(found.isna()) == [False, False, True, False]
 
 
@@ -149,7 +149,7 @@ def test_parquet_keeps_its_types():
     table.set_axis(pd.Index([2**60 + 1, 2**60 + 2], name="key")).to_parquet("t.parquet")
     found = kw.read_table("t.parquet", raw=True)
     assert list(found.index) == [str(2**60 + 1), str(2**60 + 2)]
-    assert found.iloc[0].tolist() == [np.float32(0.1), "01234", "1", pd.Timestamp("2021-03-03T23")]
+    assert found.iloc[0].tolist() == [np.float32(0.1), "01234", "1", pd.Timestamp("2021-03-03T23Z")]
     assert found["grade"].dtype == "category"
 
 

@@ -81,3 +81,47 @@ def test_layers_and_embeddings_can_be_picked():
     np.testing.assert_array_equal(data.X, np.c_[X + 1, X[:, :1]])
     write_mudata(X[4:], CELLS[4:], [*"TBBT"])
     np.testing.assert_array_equal(kw.read_table("t.h5mu:rna/layers/counts"), X[:6] + 1)
+
+
+def write_cells(change):
+    with h5py.File("t.h5ad", "w") as file:
+        add_modality(file, X, CELLS)
+        change(file)
+    return "t.h5ad"
+
+
+def test_a_frame_among_the_embeddings_keeps_its_names():
+    def with_scores(**columns):
+        return write_cells(lambda file: add_frame(file, "obsm/scores", CELLS, **columns))
+
+    data = kw.read_data(with_scores(up=X[:, 0], down=X[:, 1]) + ":scores")
+    new = kw.read_data(with_scores(down=X[:, 1], up=X[:, 0]) + ":scores", like=data)
+    assert list(data.X) == ["scores:up", "scores:down"]
+    np.testing.assert_array_equal(new.X, data.X)
+    with pytest.raises(ValueError, match="column 'kind'"):
+        kw.read_data(with_scores(up=X[:, 0], kind=CELLS) + ":scores")
+
+
+def test_raw_counts_are_named_and_can_be_picked():
+    def add_raw(file):
+        file["raw/X"] = np.ones((8, 3))
+        add_frame(file, "raw/var", ["a", "b", "c"])
+
+    assert "not used: 'raw/X'" in str(kw.read_data(write_cells(add_raw)))
+    assert list(kw.read_data("t.h5ad:raw").X) == ["raw:a", "raw:b", "raw:c"]
+
+
+@pytest.mark.parametrize("node", ["/", "obs", "X"])
+def test_a_newer_encoding_is_refused_by_name(node):
+    kind = {"/": "anndata", "obs": "dataframe", "X": "array"}[node]
+    newer = {"encoding-type": kind, "encoding-version": "0.10.0"}
+    with pytest.raises(ValueError, match=f"'{kind}' in encoding-version 0.10.0"):
+        kw.read_data(write_cells(lambda file: file[node].attrs.update(newer)))
+
+
+def test_mudata_of_batches_is_refused():
+    write_mudata(X, CELLS, CELLS)
+    with h5py.File("t.h5mu", "a") as file:
+        file.attrs["axis"] = 1
+    with pytest.raises(ValueError, match="axis=1"):
+        kw.read_data("t.h5mu")

@@ -260,7 +260,7 @@ def test_words_become_categories_here_and_in_new_data():
         (CLEAN.replace("S004", "s004"), r"'s004'.*'S004'"),
         (CLEAN.replace("S0", "T0"), r"shares no sample ID"),
         (f"{HEADER}\nunit,mg,mg,g,g\n{BODY}", r"line 2, column 'TP53', holds 'mg'"),
-        (RNA.assign(note=RNA.index + " seen").to_csv(), r"--drop 'note'"),
+        (RNA.assign(note="seen on the ward as " + RNA.index).to_csv(), r"--drop 'note'"),
         (RNA.assign(sex=["male"] * 29 + ["Male"]).to_csv(), r"line 31.*--categorical 'sex'"),
         ("\n".join([*LINES[:9], *LINES[:1], *LINES[9:]]), r"line 10, repeats the header"),
         (CLEAN.encode("utf-16-le"), r"zero bytes.*--encoding rna=utf-16"),

@@ -102,6 +102,7 @@ def test_annotations_beside_samples_in_columns(options):
     assert_rna(read(ANNOTATED, labels=None, like=data, **options))
 
 
+@pytest.mark.filterwarnings("ignore:labels.csv lists 1 sample")
 def test_drop_reaches_samples_and_features_alike():
     data = read(TURNED, drop=["S003", "MYC"])
     np.testing.assert_array_equal(data.X, RNA.drop(index="S003", columns="MYC"))
@@ -165,6 +166,7 @@ def test_ids_that_differ_are_shown_and_a_flag_matches_them(spelling, turned):
     np.testing.assert_array_equal(data.X, RNA)
 
 
+@pytest.mark.filterwarnings("ignore:Samples with no label", "ignore:labels.csv lists")
 def test_ids_that_partly_differ_warn_and_those_that_pair_twice_are_refused():
     with pytest.warns(UserWarning, match="'S003A'.*'S003': one is the start of the other"):
         assert len(read(RNA.rename(index={"S003": "S003A"})).y) == 14
@@ -217,11 +219,13 @@ def test_merged_cells_stand_for_all_that_they_cover():
     assert data.X.to_dict("list") == {"data:a": [1, 3, 4, 6], "data:b": [2, 3, 5, 7]}
 
 
-def test_a_code_for_missing_among_the_labels_is_warned_of():
+def test_a_code_for_missing_among_the_labels_stops_the_read():
     pd.Series([1, 2, -9] * 5, RNA.index, name="phenotype").to_csv("labels.csv")
-    with pytest.warns(UserWarning, match="--missing -9"):
+    with pytest.raises(ValueError, match=r"--missing -9.*--categorical"):
         read(RNA)
-    assert len(read(RNA, missing=-9).y) == 10
+    with pytest.warns(UserWarning, match="no label are left out: 5"):
+        assert len(read(RNA, missing=-9).y) == 10
+    assert set(read(RNA, categorical="phenotype").y) == {"1", "2", "-9"}
 
 
 def test_a_header_that_a_model_cannot_match_is_warned_of():

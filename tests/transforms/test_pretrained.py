@@ -22,6 +22,10 @@ VEHICLES = ["car", "truck", "bus", "train", "bicycle", "boat", "plane", "van", "
 FRAME, Y = pd.DataFrame({"word": ANIMALS + VEHICLES}), np.repeat([0, 1], 10)
 
 
+def loaded():
+    return pretrained._loaded(*pretrained._on_hub(NAME), None, "cpu")._model
+
+
 def embedding(model=NAME):
     return kw.MKMEDClassifier({"word": "word"}, kernels="rbf", transforms={"word": Text(model)})
 
@@ -40,7 +44,7 @@ def test_embeddings_know_words_that_training_lacked_and_load_fetches_nothing(tmp
 
 
 def test_an_evaluation_encodes_each_text_once(monkeypatch):
-    encoder, seen = pretrained._loaded(NAME, pretrained._latest_revision(NAME))._model, []
+    encoder, seen = loaded(), []
     encode = encoder.encode
     monkeypatch.setattr(
         encoder, "encode", lambda texts, **more: seen.extend(texts) or encode(texts, **more)
@@ -53,3 +57,38 @@ def test_a_model_that_needs_its_own_code_is_refused(tmp_path):
     (tmp_path / "modules.json").write_text(json.dumps([{"type": "custom.Module", "path": ""}]))
     with pytest.raises(ValueError, match="its own code"):
         embedding(tmp_path).fit(FRAME, Y)
+
+
+def test_all_of_a_long_text_counts():
+    encode = pretrained.Pretrained.named(NAME)
+    start = "The weather was mild. " * 70
+    dogs, ships = encode(np.array([start + "A dog barked. " * 70, start + "A ship sank. " * 70]))
+    dog, ship = encode(np.array(["A dog barked.", "A ship sank."]))
+    assert (dogs - ships) @ (dog - ship) > 0.2
+
+
+def test_another_model_in_the_folder_is_refused(tmp_path):
+    loaded().save(str(tmp_path))
+    model = embedding(tmp_path).fit(FRAME, Y)
+    with (tmp_path / "model.safetensors").open("r+b") as file:
+        file.seek(-4, 2)
+        file.write(bytes(4))
+    with pytest.raises(ValueError, match="has changed since the fit"):
+        model.predict(FRAME)
+
+
+def test_a_name_without_an_owner_is_also_looked_for_as_it_stands(monkeypatch, tmp_path):
+    def hub_file(name, file, revision):
+        if name != "bert-base-uncased":
+            raise ValueError("not found")
+        return tmp_path / "abc" / file
+
+    monkeypatch.setattr(pretrained, "_hub_file", hub_file)
+    assert pretrained._on_hub.__wrapped__("bert-base-uncased") == ("bert-base-uncased", "abc")
+
+
+def test_the_encoder_runs_on_the_estimators_device(monkeypatch):
+    devices, load = [], pretrained._loaded
+    monkeypatch.setattr(pretrained, "_loaded", lambda *key: devices.append(key[-1]) or load(*key))
+    embedding().set_params(device="cpu").fit(FRAME, Y).predict(FRAME)
+    assert set(devices) == {"cpu"}

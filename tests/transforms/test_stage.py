@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from estimators import each_estimator, make, scores
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -11,7 +12,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
-from synthetic import make_views
+from synthetic import make_records, make_views
 
 import kernelweave as kw
 from kernelweave.weights import Grid
@@ -99,3 +100,16 @@ def test_a_whole_batch_may_lack_a_view(transforms, form):
     model.partial_fit({name: table[:20] for name, table in tables.items()}, y[:20], [0, 1])
     model.partial_fit({"b": tables["b"][20:]}, y[20:])
     assert model.score(tables, y) > 0.9
+
+
+def test_pandas_output_works_with_categories_and_text():
+    frame, y = make_records(40)
+    expected = kw.MKMEDClassifier(kernels="rbf", c=4).fit(frame, y).decision_function(frame)
+    with sklearn.config_context(transform_output="pandas"):
+        model = kw.MKMEDClassifier(kernels="rbf", c=4).fit(frame, y)
+        np.testing.assert_allclose(model.decision_function(frame), expected)
+        text = kw.transforms.Text()
+        features = text.fit_transform(frame[["review"]])
+    names = text.get_feature_names_out()
+    assert len(set(names)) == features.shape[1]
+    assert f"review: {frame['review'][0].split()[0].lower()}" in names

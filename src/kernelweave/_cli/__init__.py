@@ -1,7 +1,5 @@
 """The command line. Only click is imported here, so that --help answers at once."""
 
-from typing import Any
-
 import click
 
 from kernelweave import __version__
@@ -24,7 +22,7 @@ def main() -> None:
 )
 @flags.report
 @flags.quiet
-def demo(**given: Any) -> None:
+def demo(**given: object) -> None:
     """Combine two halves of handwritten digits and ignore a view of noise, offline."""
     from kernelweave._cli.demo import run_demo
 
@@ -41,7 +39,7 @@ def demo(**given: Any) -> None:
 @flags.tables
 @flags.resources
 @click.option("--scheduler", metavar="ADDRESS", help="Fit Parquet tables on this Dask cluster.")
-def fit(**given: Any) -> None:
+def fit(**given: object) -> None:
     """Fit a model on every labelled sample, and save it.
 
     \b
@@ -67,7 +65,7 @@ def fit(**given: Any) -> None:
 @flags.absent
 @flags.tables
 @flags.resources
-def predict(**given: Any) -> None:
+def predict(**given: object) -> None:
     """Predict new samples, as CSV. Views may be left out.
 
     \b
@@ -87,7 +85,7 @@ def predict(**given: Any) -> None:
 @flags.model
 @flags.tables
 @flags.resources
-def evaluate(**given: Any) -> None:
+def evaluate(**given: object) -> None:
     """Score methods on held-out samples, beside each view alone.
 
     \b
@@ -110,7 +108,7 @@ def evaluate(**given: Any) -> None:
 @flags.model
 @flags.tables
 @flags.resources
-def cluster(**given: Any) -> None:
+def cluster(**given: object) -> None:
     """Find subtypes without labels, as CSV. Any labels are only compared with them.
 
     \b

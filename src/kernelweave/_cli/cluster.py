@@ -2,19 +2,18 @@
 
 import json
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
 from kernelweave import MKLClustering, save
 from kernelweave._cli import files
-from kernelweave._cli.console import inform, provenance, show, shows_progress
+from kernelweave._cli.console import Given, inform, provenance, show, shows_progress
 from kernelweave._cli.methods import cluster_settings
 from kernelweave._evaluation.subtypes import Subtypes
 from kernelweave._outcomes.guess import BY_TASK
 
 
-def run_cluster(given: dict[str, Any]) -> None:
+def run_cluster(given: Given) -> None:
     report = given["report"] and import_module("kernelweave._report.clusters")
     if given["as_json"] and given["output"] == "-":
         raise ValueError("--json and the clusters cannot both go to standard output.")
@@ -29,11 +28,10 @@ def run_cluster(given: dict[str, Any]) -> None:
     if given["as_json"]:
         show(json.dumps(found.to_dict(), indent=2))
     weights = ", ".join(f"{view} {share:.2f}" for view, share in model.view_weights_.items())
-    lines = [
-        found.sizes(),
-        f"View weights: {weights}" * (len(dataset.tables) > 1),
-        found.against_known(),
-    ]
+    lines = [found.sizes()]
+    if len(dataset.tables) > 1:
+        lines.append(f"View weights: {weights}")
+    lines.append(found.against_known())
     inform(given, "\n".join(filter(None, lines)))
     if given["save"]:
         save(model.set_params(verbose=0), given["save"])

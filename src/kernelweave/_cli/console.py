@@ -13,6 +13,9 @@ from typing import Any
 
 import click
 
+# A command's arguments and flags by name, as click has parsed them.
+Given = dict[str, Any]
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -38,9 +41,11 @@ class DataCommand(click.Command):
 
     allow_extra_args = True
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         if ctx.args:
-            views = " ".join(f"--view {path}" for path in (ctx.params["data"], *ctx.args))
+            views = " ".join(
+                f"--view {shlex.quote(path)}" for path in (ctx.params["data"], *ctx.args)
+            )
             raise ValueError(
                 f"{ctx.args[0]!r} is one argument too many. If these are the views' files, write "
                 f"{views}; and put quotes around a name with spaces."
@@ -61,13 +66,13 @@ class Commands(click.Group):
         ctx.meta["arguments"] = list(args)
         return super().parse_args(ctx, args)
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         # The garbage collector would spend most of a second on the libraries' long-lived objects.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         shown = ctx.meta["warnings"] = []
 
-        def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        def show(message: Warning | str, *_: object, **__: object) -> None:
             line = " ".join(str(message).split())
             # Every fold would repeat a warning, with other counts in it.
             if all(re.sub(r"\d+", "", line) != re.sub(r"\d+", "", earlier) for earlier in shown):
@@ -123,11 +128,11 @@ def show(result: object) -> None:
     click.echo(_printable(str(result)))
 
 
-def shows_progress(given: dict[str, Any]) -> int:
+def shows_progress(given: Given) -> int:
     return int(given["verbose"] if given["verbose"] is not None else sys.stderr.isatty())
 
 
-def inform(given: dict[str, Any], message: str) -> None:
+def inform(given: Given, message: str) -> None:
     """Say what was done, unless the command has --quiet."""
     if given["verbose"] is not False:
         tell(message)

@@ -4,10 +4,11 @@ import json
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kernelweave._checks import counted
 from kernelweave._cli.console import show
-from kernelweave._estimators.base import fitted_model
+from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._io.model_file import load
 
 _SETTINGS = ("c", "C", "D", "epsilon", "alpha", "delta", "rho")
@@ -26,7 +27,8 @@ def run_inspect(path: str, as_json: bool) -> None:
         lines.append(f"Classes: {', '.join(map(str, facts['classes']))}")
     widths = (f"{name} ({counted(width, 'column')})" for name, width in facts["views"].items())
     lines += [f"Views: {', '.join(widths)}", *choices(model)]
-    if kernels := facts.get("kernel_weights"):
+    kernels = facts["kernel_weights"]
+    if kernels:
         used = sorted((name for name in kernels if kernels[name]), key=kernels.get, reverse=True)
         lines.append(f"Kernels: {len(used)} of {len(kernels)} in use, with these weights")
         lines += [f"  {kernels[name]:<9.3g} {name}" for name in used[:_LISTED_KERNELS]]
@@ -35,11 +37,15 @@ def run_inspect(path: str, as_json: bool) -> None:
     show("\n".join(lines))
 
 
-def choices(model: Any) -> list[str]:
-    facts, lines = _facts(model), []
-    if len(shares := facts.get("view_weights", {})) > 1:
+def choices(model: Estimator) -> list[str]:
+    """What the fit chose, in a few lines."""
+    facts = _facts(model)
+    lines = []
+    shares = facts.get("view_weights", {})
+    if len(shares) > 1:
         lines.append(f"View weights: {', '.join(f'{n} {w:.2f}' for n, w in shares.items())}")
-    if settings := [f"{name} = {_short(facts[name])}" for name in _SETTINGS if name in facts]:
+    settings = [f"{name} = {_short(facts[name])}" for name in _SETTINGS if name in facts]
+    if settings:
         lines.append(f"Chosen: {', '.join(settings)}")
     if "n_clusters" in facts:
         lines.append(f"Clusters: {facts['n_clusters']}")
@@ -55,7 +61,7 @@ def choices(model: Any) -> list[str]:
     return lines
 
 
-def _facts(model: Any) -> dict[str, Any]:
+def _facts(model: Estimator) -> dict[str, Any]:
     layout = fitted_model(model).layout
     names = [layout.names[view] for view in layout.table_views()]
     widths = dict(zip(names, layout.table_widths(), strict=True))
@@ -73,7 +79,7 @@ def _facts(model: Any) -> dict[str, Any]:
     return facts
 
 
-def _short(value: Any) -> str:
+def _short(value: ArrayLike | dict[str, float]) -> str:
     if isinstance(value, dict):
         return " / ".join(f"{_short(part)} ({name})" for name, part in value.items())
     values = np.ravel(value).tolist()

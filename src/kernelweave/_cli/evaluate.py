@@ -1,14 +1,14 @@
 """The command evaluate."""
 
 import json
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kernelweave import evaluate
-from kernelweave._cli.console import inform, provenance, show, shows_progress
+from kernelweave._checks import warn
+from kernelweave._cli.console import Given, inform, provenance, show, shows_progress
 from kernelweave._cli.files import read_given, write_csv
 from kernelweave._cli.methods import build_estimators, layout_of, reading_hints, threshold_of
 from kernelweave._evaluation.result import Evaluation
@@ -20,7 +20,7 @@ _PASSED_ON = (
 )
 
 
-def run_evaluate(given: dict[str, Any]) -> None:
+def run_evaluate(given: Given) -> None:
     hints = reading_hints(given)
     if not hints["labelled"]:
         raise ValueError("one-class has no labels to be scored on. Use fit and predict.")
@@ -28,7 +28,8 @@ def run_evaluate(given: dict[str, Any]) -> None:
         raise ValueError("--map writes the coordinates of the report's map, so it needs --report.")
     size = given["signature_size"]
     if (given["signature"] or "").isdecimal():  # as in --signature 10
-        size, given["signature"] = int(given["signature"]), None
+        size = int(given["signature"])
+        given["signature"] = None
     dataset = read_given(given, **hints)
     test = _read_test(given, dataset)
     options = {name: given[name] for name in _PASSED_ON}
@@ -40,8 +41,10 @@ def run_evaluate(given: dict[str, Any]) -> None:
         if given[name]:
             write_csv(getattr(result, name), given[name])
     if given["signature"] and not result.above_chance and size not in (None, "auto"):
-        message = f"The model is not above chance, so the features in {given['signature']} are"
-        warnings.warn(f"{message} no findings.", stacklevel=1)
+        warn(
+            f"The model is not above chance, so the features in {given['signature']} are no "
+            "findings."
+        )
     if given["save_splits"]:
         write_csv(_splits_table(result, dataset), given["save_splits"])
     if given["as_json"]:
@@ -56,7 +59,7 @@ def run_evaluate(given: dict[str, Any]) -> None:
 
 
 def evaluated(
-    estimators: Any, dataset: Dataset, test: Dataset | None, given: dict[str, Any], **options: Any
+    estimators: object, dataset: Dataset, test: Dataset | None, given: Given, **options: Any
 ) -> Evaluation:
     options["provenance"] = provenance() | {
         "data": f"{dataset}" + ("" if test is None else f"\nTest set: {test}"),
@@ -70,7 +73,7 @@ def evaluated(
     return result
 
 
-def _read_test(given: dict[str, Any], dataset: Dataset) -> Dataset | None:
+def _read_test(given: Given, dataset: Dataset) -> Dataset | None:
     if not (given["test"] or given["test_view"] or given["test_labels"]):
         return None
     if given["save_splits"]:
@@ -85,14 +88,17 @@ def _read_test(given: dict[str, Any], dataset: Dataset) -> Dataset | None:
     columns = given["columns"] if given["test"] else ()
     for_test = given | files | {"groups": None, "splits": None, "columns": columns}
     test = read_given(for_test, "Test set:", like=dataset, labelled=True)
-    if dataset.has_ids and test.has_ids and (both := test.ids.isin(dataset.ids).sum()):
-        warnings.warn(f"{both:,} test samples have IDs of training samples.", stacklevel=1)
+    n_shared = test.ids.isin(dataset.ids).sum() if dataset.has_ids and test.has_ids else 0
+    if n_shared:
+        warn(f"{n_shared:,} test samples have IDs of training samples.")
     return test
 
 
 def _splits_table(result: Evaluation, dataset: Dataset) -> pd.DataFrame:
     table = {"sample": dataset.ids.to_numpy()}
     for number, (train, test) in enumerate(result.splits, 1):
-        table[f"split{number}"] = roles = np.full(len(dataset.ids), "", object)
-        roles[train], roles[test] = "train", "test"
+        roles = np.full(len(dataset.ids), "", object)
+        roles[train] = "train"
+        roles[test] = "test"
+        table[f"split{number}"] = roles
     return pd.DataFrame(table)

@@ -9,14 +9,14 @@ from typing import Any
 import click
 import pandas as pd
 
-from kernelweave._cli.console import inform
+from kernelweave._cli.console import Given, inform
 from kernelweave._io.atomic import replacing
 from kernelweave._io.spreadsheet import as_csv
 from kernelweave._readers.formats.files import Address
 from kernelweave._readers.read import read_data
 from kernelweave._readers.roles.dataset import Dataset
 
-_LISTS = ("drop", "categorical", "missing")
+_LISTS = ("drop", "keep", "categorical", "missing")
 _SINGLES = (
     "id_column",
     "header",
@@ -29,7 +29,7 @@ _SINGLES = (
 )
 _PASSED_ON = "by_position", "match_ids", "splits", "time", "event", "allow_absent_columns"
 _INPUTS = (
-    *("data", "view", "labels", "groups", "splits", "model", "gene_sets"),
+    *("data", "view", "labels", "groups", "splits", "model", "gene_sets", "text_model"),
     *("test", "test_view", "test_labels"),
 )
 _OUTPUTS = (
@@ -46,7 +46,7 @@ _OUTPUTS = (
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 
 
-def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> Dataset:
+def read_given(given: Given, title: str = "Read", **arguments: Any) -> Dataset:
     """Read the files that the flags name, and say what was understood."""
     refuse_overwriting(given)
     arguments |= {name: given.get(name) for name in _PASSED_ON}
@@ -55,7 +55,7 @@ def read_given(given: dict[str, Any], title: str = "Read", **arguments: Any) -> 
     return dataset
 
 
-def file_arguments(given: dict[str, Any]) -> dict[str, Any]:
+def file_arguments(given: Given) -> dict[str, Any]:
     """The arguments that a local read shares with a read on a cluster."""
     files = {name: given.get(name) for name in ("data", "labels", "label_column", "groups")}
     views = {"views": named("view", given["view"]), "columns": named("columns", given["columns"])}
@@ -67,7 +67,8 @@ def named(flag: str, values: Iterable[str]) -> dict[str, str]:
     for value in values:
         name, equals, rest = value.partition("=")
         if not equals and flag == "view":
-            name, rest = Path(value).name.partition(".")[0], value
+            name = Path(value).name.partition(".")[0]
+            rest = value
         if not name or not rest:
             raise ValueError(f"--{flag} {value} needs a name, as in --{flag} NAME={rest or name}.")
         if name in pairs:
@@ -81,11 +82,12 @@ def scoped(values: Iterable[str]) -> dict[str | None, list[str]]:
     by_view: dict[str | None, list[str]] = {}
     for value in values:
         match = re.fullmatch(r"([^=:]+)=(.+)", value)
-        by_view.setdefault(match[1] if match else None, []).append(match[2] if match else value)
+        view, text = match.groups() if match else (None, value)
+        by_view.setdefault(view, []).append(text)
     return by_view
 
 
-def table_options(given: dict[str, Any]) -> dict[str, Any]:
+def table_options(given: Given) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name in _LISTS:
         by_view = scoped(given[name])
@@ -98,7 +100,7 @@ def table_options(given: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _value(option: str, text: str) -> Any:
+def _value(option: str, text: str) -> str | int | bool:
     if option == "header":
         if text.lower() not in _ANSWERS:
             raise ValueError(f"--header takes yes or no, not {text!r}.")
@@ -108,17 +110,29 @@ def _value(option: str, text: str) -> Any:
     return int(text) if option == "skip_rows" and text.isdecimal() else text
 
 
-def refuse_overwriting(given: dict[str, Any]) -> None:
-    taken = set()
+def refuse_overwriting(given: Given) -> None:
+    """Refuse an output that is an input or another output, or that lies in a folder of inputs."""
+    taken = []
     for name in _INPUTS:
         value = given.get(name) or ()
-        paths = [value] if isinstance(value, str) else named("view", value).values()
-        taken |= {found.path.resolve() for path in paths if (found := Address.find(path))}
+        for text in [value] if isinstance(value, str) else named("view", value).values():
+            address = Address.find(text)
+            if address is not None:
+                taken.append(address.path.resolve())
+            elif name == "text_model" and os.path.isdir(text):
+                taken.append(Path(text).resolve())
     for name in _OUTPUTS:
-        if given.get(name) and (path := Path(given[name]).resolve()) != Path(os.devnull).resolve():
-            if path in taken:
-                raise ValueError(f"{given[name]} is named twice, and would be overwritten.")
-            taken.add(path)
+        if given.get(name) in (None, "", "-", os.devnull):
+            continue
+        path = Path(given[name]).resolve()
+        if path in taken:
+            raise ValueError(f"{given[name]} is named twice, and would be overwritten.")
+        folder = next((folder for folder in taken if folder in path.parents), None)
+        if folder is not None:
+            raise ValueError(
+                f"{given[name]} lies in {folder}, which is read as one input. Write it elsewhere."
+            )
+        taken.append(path)
 
 
 def write_csv(table: pd.DataFrame, path: str | None) -> None:

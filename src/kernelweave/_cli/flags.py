@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 from click import option
 
-Decorator = Callable[[Any], Any]
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
 
 class Output(click.Path):
@@ -17,7 +17,12 @@ class Output(click.Path):
     def __init__(self, allow_dash: bool = False) -> None:
         super().__init__(dir_okay=False, writable=True, readable=False, allow_dash=allow_dash)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def convert(
+        self,
+        value: str | os.PathLike[str],
+        param: click.Parameter | None,
+        ctx: click.Context | None,
+    ) -> str | bytes | os.PathLike[str]:
         if value == "-" and not self.allow_dash:
             self.fail("this cannot go to standard output; name a file.", param, ctx)
         folder = Path(value).parent
@@ -27,7 +32,7 @@ class Output(click.Path):
 
 
 def _all(*decorators: Decorator) -> Decorator:
-    def apply(command: Any) -> Any:
+    def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -67,6 +72,7 @@ labels = _all(
 tables = _all(
     _many("--id-column", "[VIEW=]COLUMN", "The column of sample IDs, or none."),
     _many("--drop", "[VIEW=]COLUMNS", "Columns to leave out."),
+    _many("--keep", "[VIEW=]COLUMNS", "Columns to use, although they look like IDs or labels."),
     _many("--categorical", "[VIEW=]COLUMNS", "Columns to read as categories, as written."),
     _many("--missing", "[VIEW=]TEXT", "Another spelling of a missing value, such as -999."),
     _many("--header", "[VIEW=]yes|no", "Whether the first row holds names."),

@@ -4,21 +4,30 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 import kernelweave
 from kernelweave._checks import counted, listing, warn
-from kernelweave._cli.console import inform
+from kernelweave._cli.console import Given, inform
 from kernelweave._cli.files import named, scoped
+from kernelweave._data.converters.base import TEXT
 from kernelweave._data.layout import Layout
-from kernelweave._estimators.base import layout_for
+from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation.baselines import method_name
 from kernelweave._kernels import formulas
 from kernelweave._readers.roles.dataset import Dataset
 from kernelweave.transforms import Text
 from kernelweave.weights import _resolve
+
+if TYPE_CHECKING:  # it needs Dask
+    from kernelweave._readers.cluster import ClusterDataset
+
+Data: TypeAlias = "Dataset | ClusterDataset"
+Views: TypeAlias = Mapping[str, object] | None
+Literal: TypeAlias = str | int | float | bool | None
 
 # The first method that has an estimator for a task is its default. None means no labels.
 _METHODS: dict[str, dict[str | None, str]] = {
@@ -57,7 +66,7 @@ def method_of(text: str) -> str:
     raise ValueError(f"--method {given} is unknown; use one of {listing(_METHODS, 20)}.")
 
 
-def reading_hints(given: dict[str, Any]) -> dict[str, Any]:
+def reading_hints(given: Given) -> dict[str, Any]:
     """What the choice of method and kernel says of the files."""
     methods = list(map(method_of, given["method"]))
     kernels = [name.lower() for texts in scoped(given["kernel"]).values() for name in texts]
@@ -70,16 +79,18 @@ def reading_hints(given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+def build_estimators(given: Given, dataset: Data) -> dict[str, Estimator]:
     """One estimator for each method and, where it takes weights, each weighting."""
     suited = [name for name, kinds in _METHODS.items() if dataset.task in kinds]
     views = _views(given, dataset)
     settings = _settings(given, dataset, views)
-    estimators, used = {}, {"random_state"}
+    estimators = {}
+    used = {"random_state"}
     for text, weights in product(given["method"] or suited[:1], given["weights"] or [None]):
-        if (kind := _METHODS[method_of(text)].get(dataset.task)) is None:
+        kind = _METHODS[method_of(text)].get(dataset.task)
+        if kind is None:
             others = " or ".join(name for name in suited if name != "one-class")
-            remedy = ", or --task classification" * (dataset.task == "regression")
+            remedy = ", or --task classification" if dataset.task == "regression" else ""
             raise ValueError(
                 f"--method {text} is for {' or '.join(map(str, _METHODS[method_of(text)]))}, but "
                 f"{_LABELS[str(dataset.task)]}. Use --method {others}{remedy}."
@@ -96,38 +107,37 @@ def build_estimators(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         details = [text.partition(":")[2], weights if "weights" in known else None]
         suffix = f" ({'; '.join(filter(None, details))})" if any(details) else ""
         estimators[method_name(estimator) + suffix] = estimator
-    for key in [*settings, *["weights"] * bool(given["weights"])]:
+    for key in [*settings, "weights"] if given["weights"] else settings:
         if key not in used:
             flag = _FLAGS.get(key, key.replace("_", "-"))
             raise ValueError(f"--{flag} does not apply to {listing(estimators)}.")
     return estimators
 
 
-def cluster_settings(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+def cluster_settings(given: Given, dataset: Data) -> dict[str, Any]:
     if dataset.precomputed:
         raise ValueError("cluster needs features, and these files hold precomputed kernels.")
     given = defaultdict(lambda: None, given, kernel=())
-    settings = _settings(given, dataset, views := _views(given, dataset))
+    views = _views(given, dataset)
+    settings = _settings(given, dataset, views)
     numbers = [_literal(part) for part in given["clusters"].split(",")]
     settings |= {"views": views, "n_clusters": numbers if len(numbers) > 1 else numbers[0]}
     return settings | {"weights": _weights((given["weights"] or ["auto"])[-1])}
 
 
-def _views(given: dict[str, Any], dataset: Dataset) -> Any:
-    """A single table stays the one view `data` if a flag names that, or lists weights by number."""
+def _views(given: Given, dataset: Data) -> Views:
+    """A single table stays the one view `data` if a flag names that."""
     if given["gene_sets"]:
         return _gene_sets(given, dataset)
     names = {*scoped(given["kernel"]), *scoped(given["scale"])}
-    weights = [_weights(text) for text in given["weights"]]
-    is_one = "data" in names or any(
-        isinstance(w, list) or (isinstance(w, dict) and "data" in w) for w in weights
-    )
-    return {"data": slice(None)} if dataset.views is None and is_one else dataset.views
+    for weights in map(_weights, given["weights"]):
+        names.update(weights if isinstance(weights, dict) else ())
+    return {"data": slice(None)} if dataset.views is None and "data" in names else dataset.views
 
 
-def _gene_sets(given: dict[str, Any], dataset: Dataset) -> Any:
+def _gene_sets(given: Given, dataset: Data) -> Views:
     """A table with few of the genes beside another's, such as the clinical one, stays a view."""
-    views: Any = kernelweave.read_gmt(given["gene_sets"], dataset.X)
+    views: dict[str, Any] = kernelweave.read_gmt(given["gene_sets"], dataset.X)
     in_sets = layout_for(kernelweave.MKLClassifier(views), dataset.X)[0].used
     inform(given, f"Made {counted(len(views), 'view')} of gene sets, with {len(in_sets):,} columns")
     tables = layout_of(dataset)
@@ -143,8 +153,9 @@ def _gene_sets(given: dict[str, Any], dataset: Dataset) -> Any:
     return views
 
 
-def _settings(given: dict[str, Any], dataset: Dataset, views: Any) -> dict[str, Any]:
-    settings = {name: _literal(given[name]) for name in _PASSED_ON if given[name] is not None}
+def _settings(given: Given, dataset: Data, views: Views) -> dict[str, Any]:
+    stated = [name for name in _PASSED_ON if given[name] is not None]
+    settings: dict[str, object] = {name: _literal(given[name]) for name in stated}
     settings["random_state"] = given["seed"]
     if given["c"] is not None:
         values = [_literal(part) for part in given["c"].split(",")]
@@ -154,7 +165,7 @@ def _settings(given: dict[str, Any], dataset: Dataset, views: Any) -> dict[str, 
             given["scale"], dataset, views, lambda texts: _literal(texts[-1])
         )
     if given["text_model"]:
-        if dataset.precomputed or "text" not in (layout_of(dataset).kinds or ()):
+        if dataset.precomputed or not _has_text(layout_of(dataset)):
             raise ValueError("--text-model needs a column of free text, and the data has none.")
         settings["transforms"] = Text(model=given["text_model"])
     if dataset.precomputed:
@@ -164,9 +175,13 @@ def _settings(given: dict[str, Any], dataset: Dataset, views: Any) -> dict[str, 
     return settings
 
 
+def _has_text(layout: Layout) -> bool:
+    return any(converter.kind == TEXT for converter in layout.converters(layout.used))
+
+
 def _by_view(
-    values: list[str], dataset: Dataset, views: Any, convert: Callable[[list[str]], Any]
-) -> Any:
+    values: list[str], dataset: Data, views: Views, convert: Callable[[list[str]], object]
+) -> object:
     by_view = {view: convert(texts) for view, texts in scoped(values).items()}
     shared = by_view.pop(None, "auto")
     if not by_view:
@@ -174,12 +189,12 @@ def _by_view(
     return dict.fromkeys(views or layout_of(dataset).names, shared) | by_view
 
 
-def layout_of(dataset: Dataset) -> Layout:
+def layout_of(dataset: Data) -> Layout:
     """The views as an estimator will see them: it divides a single raw table by type."""
     return layout_for(kernelweave.MKLClassifier(dataset.views), dataset.X)[0]
 
 
-def _kernels(texts: list[str]) -> Any:
+def _kernels(texts: list[str]) -> object:
     if texts == ["auto"]:
         return "auto"
     parts = [part for text in texts for part in ([text] if ":" in text else text.split(","))]
@@ -187,7 +202,7 @@ def _kernels(texts: list[str]) -> Any:
     return kernels if len(kernels) > 1 else kernels[0]
 
 
-def _weights(text: str) -> Any:
+def _weights(text: str) -> object:
     if text.lower() in ("auto", "uniform"):
         return text.lower()
     if "=" in text.partition(":")[0]:
@@ -198,19 +213,22 @@ def _weights(text: str) -> Any:
     return _built(_resolve.BY_NAME, "--weights", text)
 
 
-def _built(makers: Mapping[str, Any], flag: str, text: str) -> Any:
+def _built(
+    makers: Mapping[str, Callable[[], BaseEstimator]], flag: str, text: str
+) -> BaseEstimator:
     name = text.partition(":")[0].strip().lower().replace("-", "_")
     if name not in makers:
         raise ValueError(f"{flag} {text} is unknown; use one of {listing(makers, 20)}.")
     return _configure(makers[name](), flag, text)
 
 
-def _configure(target: Any, flag: str, text: str) -> Any:
+def _configure(target: BaseEstimator, flag: str, text: str) -> BaseEstimator:
     """Set the parameters that follow the colon, as in lpnorm:p=2,tol=1e-4."""
     known = [name for name in target.get_params(deep=False) if name != "views"]
     for pair in filter(None, text.partition(":")[2].split(",")):
         key, equals, value = pair.partition("=")
-        if not equals or (key := key.strip()) not in known:
+        key = key.strip()
+        if not equals or key not in known:
             raise ValueError(
                 f"{flag} {text}: {pair!r} must be KEY=VALUE, where the keys are "
                 f"{listing(known, 30) or 'none'}."
@@ -219,7 +237,7 @@ def _configure(target: Any, flag: str, text: str) -> Any:
     return target
 
 
-def _literal(text: Any) -> Any:
+def _literal(text: Literal) -> Literal:
     if not isinstance(text, str):
         return text
     for kind in (int, float):
@@ -228,7 +246,7 @@ def _literal(text: Any) -> Any:
     return _WORDS.get(text.lower(), text)
 
 
-def threshold_of(text: str) -> Any:
+def threshold_of(text: str) -> float | dict[str, float]:
     """A probability, or a target as `evaluate` takes it."""
     name, _, share = text.partition("=")
     value = _literal(share or name)

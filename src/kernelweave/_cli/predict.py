@@ -1,50 +1,66 @@
 """The command predict."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, Table
 from kernelweave._checks import warn
 from kernelweave._cli import files
-from kernelweave._cli.console import inform
+from kernelweave._cli.console import Given, inform
 from kernelweave._cli.methods import RESOURCES, threshold_of
-from kernelweave._estimators.base import fitted_model
+from kernelweave._data.settled import Settled, with_settled
+from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._io.model_file import load
-from kernelweave._outcomes.outcome import Prediction
-from kernelweave._readers.roles.dataset import Dataset
+from kernelweave._outcomes.kinds import reporter_for
+from kernelweave._outcomes.reporters.detection import Detection
+from kernelweave._outcomes.reporters.prediction import Prediction
+from kernelweave._outcomes.reporters.reporter import Reporter
+from kernelweave._readers.roles.dataset import Dataset, reading_of
 from kernelweave.inspection import explain
 
+Rows: TypeAlias = Table | pd.DataFrame | Mapping[str, Table | pd.DataFrame]
 
-def run_predict(given: dict[str, Any]) -> None:
+
+def run_predict(given: Given) -> None:
     model = _loaded(given)
-    outcome: Any = fitted_model(model).outcome
+    reporter = reporter_for(fitted_model(model).outcome)
     if given["times"]:
-        outcome = replace(outcome, horizons=_times(given["times"], model))
+        reporter = reporter.at_times(_times(given["times"], model))
     if given["positive"] or given["threshold"]:
-        if len(getattr(model, "classes_", ())) != 2:
+        if reporter.detection is None:
             raise ValueError("--threshold and --positive need a model of two classes.")
-        outcome = outcome.for_scoring(None, given["positive"])
+        reporter = reporter.detecting(given["positive"])
     dataset = files.read_given(given, like=model, labelled=False)
-    # Gene sets are not the files' tables.
-    by_table = not dataset.precomputed and dataset.tables.keys() <= model.view_weights_.keys()
-    X = dataset.tables if by_table else dataset.X
-    prediction = outcome.predicted_by(model, X)
-    if given["threshold"]:
-        prediction.values = _thresholded(given, model, outcome, prediction)
+    records = reading_of(dataset)
+    if not len(dataset.ids):
+        files.write_csv(
+            pd.DataFrame({"sample": records.all_ids, "prediction": ""}), given["output"]
+        )
+        return
+    X = _rows(dataset, model)
+    prediction = reporter.predict(model, X)
+    if given["threshold"] and reporter.detection is not None:
+        prediction = _thresholded(given, reporter.detection, prediction)
     if given["explain"]:
-        files.write_csv(_explanations(model, X, dataset, outcome, prediction), given["explain"])
+        files.write_csv(_explanations(model, X, dataset, reporter, prediction), given["explain"])
     if prediction.are_probabilities:
-        prediction.scores = prediction.scores.round(6)
-    columns = {"sample": dataset.ids} | outcome.columns(prediction)
+        prediction = replace(prediction, scores=prediction.scores.round(6))
+    columns = reporter.columns(prediction)
     if given["interval"] is not None:
         columns |= _bounds(model, X, given["interval"])
-    files.write_csv(pd.DataFrame(columns), given["output"])
+    table = pd.DataFrame(columns, index=records.rows)
+    if len(table) < len(records.all_ids):  # the records that have no value get empty cells
+        whole = table.select_dtypes(exclude="float").columns
+        table = table.astype(dict.fromkeys(whole, object)).reindex(range(len(records.all_ids)))
+    table.insert(0, "sample", records.all_ids)
+    files.write_csv(table, given["output"])
 
 
-def _loaded(given: dict[str, Any]) -> Any:
+def _loaded(given: Given) -> Estimator:
     model = load(given["model"])
     if not hasattr(model, "predict"):
         raise ValueError(
@@ -58,12 +74,25 @@ def _loaded(given: dict[str, Any]) -> Any:
     return model
 
 
-def _times(text: str, model: Any) -> Array:
-    if not hasattr(model, "predict_survival_function"):
+def _rows(dataset: Dataset, model: Estimator) -> Rows:
+    """The files' own tables, which need not be joined, unless the views cut across them."""
+    if dataset.precomputed or not dataset.tables.keys() <= model.view_weights_.keys():
+        return dataset.X
+    tables = dict(dataset.tables)
+    for name, table in tables.items():
+        if isinstance(table, pd.DataFrame):  # its IDs may repeat, and its rows are matched already
+            tables[name] = with_settled(table.reset_index(drop=True), Settled())
+    return tables
+
+
+def _times(text: str, model: Estimator) -> Array:
+    if not hasattr(model, "event_times_"):
         raise ValueError("--times needs a survival model.")
-    if np.isnan(times := pd.to_numeric(text.split(","), errors="coerce")).any():
+    times = pd.to_numeric(text.split(","), errors="coerce")
+    if np.isnan(times).any():
         raise ValueError(f"--times {text} must be numbers between commas, as in 12,60.")
-    if times.max() > (last := model.event_times_[-1]):
+    last = model.event_times_[-1]
+    if times.max() > last:
         warn(
             f"The last event in training was at {last:,.6g}. The curves stay level from there, so "
             f"they say nothing of time {times.max():,.6g}. Check that the units agree."
@@ -71,10 +100,11 @@ def _times(text: str, model: Any) -> Array:
     return times
 
 
-def _bounds(model: Any, X: Any, coverage: float) -> dict[str, Array]:
+def _bounds(model: Estimator, X: Rows, coverage: float) -> dict[str, Array]:
     if not hasattr(model, "predict_interval"):
         raise ValueError("--interval needs a regression model.")
-    if (bounds := model.predict_interval(X, coverage)).ndim == 2:
+    bounds = model.predict_interval(X, coverage)
+    if bounds.ndim == 2:
         return {"lower": bounds[:, 0], "upper": bounds[:, 1]}
     return {
         f"{name}{target + 1}": bounds[:, target, side]
@@ -83,35 +113,30 @@ def _bounds(model: Any, X: Any, coverage: float) -> dict[str, Array]:
     }
 
 
-def _thresholded(given: dict[str, Any], model: Any, outcome: Any, prediction: Prediction) -> Array:
+def _thresholded(given: Given, detection: Detection, prediction: Prediction) -> Prediction:
     if not prediction.are_probabilities:
         raise ValueError("--threshold needs probabilities, and this model has calibrate=False.")
-    positive, target = outcome.positive, threshold_of(given["threshold"])
+    target = threshold_of(given["threshold"])
     if isinstance(target, dict):
-        threshold = outcome.threshold(*outcome.recall_for(target))
-        shown = threshold if positive else 1 - threshold
-        inform(given, f"The threshold on p({model.classes_[positive]}) is {shown:.4g}")
-        return (prediction.scores[:, 1] >= threshold).astype(int)
+        threshold = detection.threshold_for(target)
+        shown = detection.on_positive(threshold)
+        inform(given, f"The threshold on p({detection.label}) is {shown:.4g}")
+        return detection.at_threshold(prediction, threshold)
     if not 0 <= target <= 1:
         raise ValueError(f"--threshold {target} must be a probability, from 0 to 1.")
-    return np.where(prediction.scores[:, positive] >= target, positive, 1 - positive)
+    return detection.at_probability(prediction, target)
 
 
 def _explanations(
-    model: Any, X: Any, dataset: Dataset, outcome: Any, prediction: Prediction
+    model: Estimator, X: Rows, dataset: Dataset, reporter: Reporter, prediction: Prediction
 ) -> pd.DataFrame:
     """Of more than two classes, each row's own is explained. Several targets give a row each."""
-    targets = list(outcome.contrasts())
-    if (n_classes := len(getattr(model, "classes_", ()))) > 2:
-        rows = {targets[k]: prediction.values == k for k in np.unique(prediction.values)}
-    else:
-        rows = dict.fromkeys([targets[outcome.positive]] if n_classes else targets, slice(None))
     parts = {
-        key: explain(model, X, target=key).reset_index(drop=True)[own] for key, own in rows.items()
+        target: explain(model, X, target=target).reset_index(drop=True)[rows]
+        for target, rows in reporter.explained(prediction).items()
     }
     table = pd.concat(parts).swaplevel().sort_index(level=0, sort_remaining=False).fillna(0)
-    positions, explained = map(table.index.get_level_values, (0, 1))
-    front = pd.DataFrame({"sample": dataset.ids[positions]})
-    if len(targets) > 1:
-        front["explained"] = explained
+    front = pd.DataFrame({"sample": dataset.ids[table.index.get_level_values(0)]})
+    if len(reporter.outcome.contrasts()) > 1:
+        front["explained"] = table.index.get_level_values(1)
     return pd.concat([front, table.reset_index(drop=True)], axis=1)

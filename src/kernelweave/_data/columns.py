@@ -1,6 +1,5 @@
 """From the `views` argument, and from column names, to positions."""
 
-import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from numbers import Integral
@@ -12,7 +11,6 @@ import pandas as pd
 from kernelweave._arrays import Array, Index
 from kernelweave._checks import listing, warn
 from kernelweave._data.join import check_view_name
-from kernelweave._data.records import CATEGORY, DATE, NUMBER
 
 SINGLE_VIEW = "all"
 _EXPANDED = " If words were expanded as the file was read, use read_data(..., like=model)."
@@ -30,18 +28,6 @@ class SomeViews(dict[str, Any]):
     """Views that leave columns unused on purpose."""
 
 
-def views_by_kind(labels: pd.Index, kinds: list[str]) -> dict[str, Index]:
-    """Numbers and dates, categories, and each column of text or of lists on its own."""
-    shared = {NUMBER: "numbers", DATE: "numbers", CATEGORY: "categories"}
-    found: dict[str, list[int]] = {name: [] for name in shared.values()}
-    for position, (label, kind) in enumerate(zip(labels, kinds, strict=True)):
-        name = shared.get(kind) or re.sub("_{2,}", "_", str(label)) or kind
-        while kind not in shared and name in found:
-            name += f" ({kind})"
-        found.setdefault(name, []).append(position)
-    return resolve_views({name: part for name, part in found.items() if part}, len(labels))
-
-
 def warn_of_unused(views: Any, columns: list[Index], width: int) -> None:
     """Positions do not follow a table that grows, as names and patterns do."""
     if views is None or isinstance(views, SomeViews) or not all(map(_is_positions, views.values())):
@@ -49,7 +35,8 @@ def warn_of_unused(views: Any, columns: list[Index], width: int) -> None:
     used = np.zeros(width, bool)
     for part in columns:
         used[part] = True
-    if len(unused := np.flatnonzero(~used)):
+    unused = np.flatnonzero(~used)
+    if len(unused):
         warn(
             f"The views are given by position, and leave {len(unused):,} of {width:,} columns "
             f"unused: {listing(unused.tolist())}. If an earlier step made more columns, the views "
@@ -73,13 +60,32 @@ def resolve_views(views: Any, width: int, frame: pd.DataFrame | None = None) -> 
             "views must be None or a dict of view name to columns, such as "
             f"{{'text': slice(0, 100), 'links': [100, 101]}}, not {views!r}."
         )
-    labels, found = None if frame is None else frame.columns, {}
+    labels = None if frame is None else frame.columns
+    found = {}
     for name, columns in views.items():
-        if callable(columns) and frame is None:
-            raise ValueError(f"View {name!r} is a function of a data frame, but X is not one.")
-        columns = columns(frame) if callable(columns) else columns
+        if callable(columns):
+            if frame is None:
+                raise ValueError(f"View {name!r} is a function of a data frame, but X is not one.")
+            columns = columns(frame)
         found[check_view_name(name)] = _positions(name, columns, width, labels)
     return found
+
+
+def named_singly(columns: Any, positions: Array, labels: pd.Index) -> Array:
+    """Those of a view's `positions` that its `columns` list one by one, by name or by position."""
+    if isinstance(columns, slice) or callable(columns):
+        return positions[:0]
+    if _is_positions(columns):
+        return positions
+    listed = {str(entry) for entry in ([columns] if isinstance(columns, str) else columns)}
+    return positions[[str(label) in listed for label in labels[positions]]]
+
+
+def as_index(positions: Array) -> Index:
+    """A slice if the positions follow one another, as that reads columns without copying them."""
+    if (np.diff(positions) == 1).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
 
 
 def count_columns(columns: Any, width: int) -> int | None:
@@ -99,12 +105,12 @@ def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> 
         elif any(abs(end) > width for end in ends):
             raise ValueError(f"View {name!r} is {columns}, but X has only {width} columns.")
         positions = np.arange(width)[columns]
-    elif isinstance(labels, pd.MultiIndex) and (keys := _level_keys(columns)):
-        positions = _level_positions(name, keys, labels)
+    elif isinstance(labels, pd.MultiIndex) and _level_keys(columns):
+        positions = _level_positions(name, _level_keys(columns), labels)
     else:
         positions = np.atleast_1d(columns)
         if positions.dtype.kind in "UOT":
-            positions = named_positions(name, _matching(positions.tolist(), labels), labels)
+            positions = _by_name(name, positions.tolist(), labels)
         elif positions.dtype == bool and positions.shape == (width,):
             positions = np.flatnonzero(positions)
     if positions.size == 0:
@@ -112,24 +118,30 @@ def _positions(name: str, columns: Any, width: int, labels: pd.Index | None) -> 
     if positions.ndim != 1 or positions.dtype.kind not in "iu":
         raise ValueError(f"View {name!r} must be a slice, a list of positions or of column names.")
     positions = positions.astype(np.int64)
-    if (outside := positions[(positions >= width) | (positions < -width)]).size:
+    outside = positions[(positions >= width) | (positions < -width)]
+    if outside.size:
         raise ValueError(f"View {name!r} asks for column {outside[0]}, but X has only {width}.")
-    positions %= width
-    if (np.diff(positions) == 1).all():  # a slice reads the columns without copying them
-        return slice(int(positions[0]), int(positions[-1]) + 1)
-    return positions
+    return as_index(positions % width)
 
 
-def _matching(wanted: list[Any], labels: pd.Index | None) -> list[Any]:
-    """With each pattern, such as ``g_*``, replaced by its matches. An exact name wins."""
+def _by_name(view: str, wanted: list[Any], labels: pd.Index | None) -> Array:
+    """A pattern, such as ``g_*``, stands for its matches, and an exact name wins over one.
+
+    A column that is labelled by a number is named by its digits, as the number is a position.
+    """
+    if labels is None:
+        return named_positions(view, wanted, labels)
     names = []
     for name in wanted:
-        if labels is None or not isinstance(name, str) or name in labels:
+        if not isinstance(name, str) or name in labels:
             names.append(name)
+        elif name.isdecimal() and int(name) in labels:
+            names.append(int(name))
         else:
-            found, taken = [label for label in labels if fnmatchcase(str(label), name)], set(names)
+            found = [label for label in labels if fnmatchcase(str(label), name)]
+            taken = set(names)
             names += [label for label in found or [name] if label not in taken]
-    return names
+    return named_positions(view, names, labels)
 
 
 def _level_keys(columns: Any) -> list[Any]:
@@ -143,7 +155,8 @@ def _level_positions(view: str, keys: list[Any], labels: pd.MultiIndex) -> Array
     for position, name in enumerate(labels):
         for key in (name[0], *(name[:depth] for depth in range(1, len(name) + 1))):
             found.setdefault(key, []).append(position)
-    if absent := [key for key in keys if key not in found]:
+    absent = [key for key in keys if key not in found]
+    if absent:
         raise ValueError(
             f"View {view!r} needs the columns {listing(absent)}, but the first level of the "
             f"data's columns has {listing(labels.unique(0), 20)}."
@@ -159,10 +172,12 @@ def named_positions(
             f"View {view!r} names the columns {listing(wanted)}, but X has no column names. "
             "Pass a data frame, or give positions."
         )
-    if absent := [column for column in wanted if column not in labels]:
+    absent = [column for column in wanted if column not in labels]
+    if absent:
+        if any("=" in str(name) for name in (*labels, *absent)):
+            remedy = _EXPANDED
         raise ValueError(
-            f"View {view!r} needs the columns {listing(absent)}, which the data lacks."
-            + (_EXPANDED if any("=" in str(name) for name in (*labels, *absent)) else remedy)
+            f"View {view!r} needs the columns {listing(absent)}, which the data lacks.{remedy}"
         )
     positions = labels.get_indexer_for(wanted)
     if len(positions) != len(wanted):

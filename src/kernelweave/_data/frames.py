@@ -6,50 +6,55 @@ from typing import Any
 import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 from scipy import sparse
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, Table
 
 
-class _NamedColumns:
+class NamedColumns:
     """Column names for what no data frame can hold: a sparse matrix or a stack of kernels.
 
     Indexing keeps the names of the columns that remain. Any other operation drops them.
     """
 
     column_names: Array | None = None
-    shape: Any
+    settled: object = None  # what a reader settled about the columns
+    shape: tuple[int, ...]
 
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)  # type: ignore[misc]
-        keys: Any = key if isinstance(key, tuple) else (key,)
-        rows, columns = (*keys, slice(None), slice(None))[:2]
+        keys = key if isinstance(key, tuple) else (key,)
+        rows = keys[0] if keys else slice(None)
+        columns = keys[1] if len(keys) > 1 else slice(None)
         keeps_axes = not isinstance(rows, int | np.integer | None)
         if self.column_names is not None and keeps_axes and np.ndim(part) > 1:
             on_last_axis = rows is Ellipsis and len(self.shape) > 2
             names = np.ravel(self.column_names[slice(None) if on_last_axis else columns])
             part.column_names = names if len(names) == part.shape[1] else None
+            part.settled = self.settled
         return part
 
 
-class NamedArray(_NamedColumns, np.ndarray):
+class NamedArray(NamedColumns, np.ndarray):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array
 
 
-class NamedSparse(_NamedColumns, sparse.csr_array):
+class NamedSparse(NamedColumns, sparse.csr_array):
     pass
 
 
-def with_column_names(table: Any, names: list[str] | None) -> Any:
+def with_column_names(table: Table, names: list[str] | None) -> Table:
     """The same array or sparse matrix, from which `fit` will learn these names."""
-    if names is not None:
-        table = NamedSparse(table) if sparse.issparse(table) else table.view(NamedArray)
-        table.column_names = np.array(names, object)
-    return table
+    if names is None:
+        return table
+    named = table.view(NamedArray) if isinstance(table, np.ndarray) else NamedSparse(table)
+    named.column_names = np.array(names, object)
+    return named
 
 
-def is_lazy(data: Any) -> bool:
+def is_lazy(data: object) -> bool:
     """Whether this is a Dask collection, or a dict of tables with one among them."""
     if type(data) is np.ndarray:
         return False
@@ -73,17 +78,23 @@ def as_pandas(table: Any) -> Any:
     return table
 
 
-def _cells(column: Any) -> Any:
+def _cells(column: nw.Series) -> Array | ExtensionArray:
     if column.dtype in (nw.Categorical, nw.Enum):
         return pd.Categorical(column.to_list())
     if column.dtype == nw.String:
         return pd.array(column.to_list(), "string")
-    return list(values) if (values := column.to_numpy()).ndim > 1 else values
+    if column.dtype == nw.Struct:  # NumPy would take its fields for a list
+        return np.fromiter(column.to_list(), object, len(column))
+    if isinstance(column.dtype, nw.Datetime) and column.dtype.time_zone:
+        in_utc = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return pd.DatetimeIndex(in_utc, tz="UTC").tz_convert(column.dtype.time_zone).array
+    values = column.to_numpy()
+    return np.fromiter(values, object, len(values)) if values.ndim > 1 else values
 
 
-def column_names(table: Any) -> list[str] | None:
+def column_names(table: object) -> list[str] | None:
     """The columns' names as text."""
     if not isinstance(table, pd.DataFrame):
-        names = table.column_names if isinstance(table, _NamedColumns) else None
+        names = table.column_names if isinstance(table, NamedColumns) else None
         return None if names is None else names.tolist()
     return [str(label) for label in table.columns.tolist()]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, Table, entries, reciprocal, row_chunks, spans, with_entries
-from kernelweave._data.records import as_numbers
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample
 
 _PROJECTED_KERNEL_COLUMNS = 64
@@ -22,8 +22,10 @@ def row_hashes(sample: Sample) -> Array:
             assert table.matrix is not None
             chunks = (table.matrix[table.rows[rows]] for rows in spans(len(sample), 64))
             by_row = np.concatenate([_hash_rows(chunk, position) for chunk in chunks])
+        elif table is None:
+            continue
         else:
-            by_row = hashes if table is None else _hash_rows(as_numbers(table), position)
+            by_row = _hash_rows(_as_numbers(table), position)
         hashes += np.where(present, by_row + pd.util.hash_array(np.array([position + 1])), 0)
     return hashes
 
@@ -42,7 +44,8 @@ def row_ranks(sample: Sample, seed: int) -> Array:
     """
     positions = _positions(sample, seed)
     _, ranks, counts = np.unique(positions, return_inverse=True, return_counts=True)
-    if len(tied := np.flatnonzero(counts[ranks] > 1)):
+    tied = np.flatnonzero(counts[ranks] > 1)
+    if len(tied):
         ranks *= len(sample)
         ranks[tied] += np.unique(row_hashes(sample.take(tied)), return_inverse=True)[1]
         ranks = np.unique(ranks, return_inverse=True)[1]
@@ -56,16 +59,21 @@ def merge_repeats(identities: Array, weights: Array) -> tuple[Array, Array]:
     return firsts[order], np.bincount(copies, weights)[order]
 
 
+def _as_numbers(table: Table | Records) -> Table:
+    return table.as_numbers() if isinstance(table, Records) else table
+
+
 def _positions(sample: Sample, seed: int) -> Array:
     """The sum over views of each row's projection, rescaled to lie from 0 to 1."""
-    projections, present = np.zeros(sample.present.shape), sample.present
+    present = sample.present
+    projections = np.zeros(present.shape)
     for out, table in zip(projections, sample.tables, strict=True):
         if isinstance(table, Lookup):
             assert table.matrix is not None
             columns = table.rows[:_PROJECTED_KERNEL_COLUMNS]
             out[:] = _project(table.matrix[:, columns], seed)[table.rows]
         elif table is not None:
-            out[:] = _project(as_numbers(table), seed)
+            out[:] = _project(_as_numbers(table), seed)
     projections -= projections.min(axis=1, keepdims=True, where=present, initial=1e300)
     projections *= present
     projections *= reciprocal(projections.max(axis=1, keepdims=True))
@@ -73,7 +81,7 @@ def _positions(sample: Sample, seed: int) -> Array:
 
 
 def _project(table: Table, seed: int) -> Array:
-    direction = np.random.default_rng(seed).standard_normal(table.shape[1])
+    direction = np.random.default_rng(seed).standard_normal(int(table.shape[1]))
     parts = []
     for rows in row_chunks(table):
         chunk = table[rows]
@@ -85,7 +93,8 @@ def _project(table: Table, seed: int) -> Array:
 
 def _hash_rows(table: Table, seed: int) -> Array:
     """Σ multiplier_j mix(x_j) modulo 2⁶⁴. Zero mixes to zero, so sparse rows hash as dense."""
-    multipliers = np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64)
+    width: int = table.shape[1]
+    multipliers = np.random.default_rng(seed).integers(2**64, size=width, dtype=np.uint64)
     multipliers |= 1
     parts = []
     for rows in row_chunks(table):

@@ -37,12 +37,12 @@ def match_ids(indexes: Sequence[pd.Index]) -> pd.DataFrame:
     return pd.DataFrame({k: index.get_indexer(ids) for k, index in enumerate(indexes)}, ids)
 
 
-def shares_no_id(present: Any) -> Any:
+def shares_no_id(present: pd.DataFrame) -> pd.Series:
     """For each table, whether no other has any of its IDs. `present` may be a Dask frame."""
     return present[present.sum(axis=1) >= min(2, len(present.columns))].sum() == 0
 
 
-def normalized_id(name: Any) -> str:
+def normalized_id(name: object) -> str:
     """An ID without what spreadsheets and R change: case, punctuation, leading zeros or an X."""
     return _PUNCTUATION.sub("-", _AFFIXES.sub("", str(name).casefold())).lstrip("0")
 
@@ -56,11 +56,13 @@ def find_respelled_id(present: pd.DataFrame, tables: Sequence[str]) -> str | Non
         return None
     keys = pd.Series(list(map(normalized_id, unmatched.index.tolist())), dtype=object)
     keys = keys[keys.duplicated(keep=False)]
-    ids, flags = unmatched.index[keys.index], unmatched.to_numpy()[keys.index].T
+    ids = unmatched.index[keys.index]
+    flags = unmatched.to_numpy()[keys.index].T
     for first, second in combinations(range(len(tables)), 2):
         sides = flags[first] & ~flags[second], flags[second] & ~flags[first]
         left, right = (dict(zip(keys[side], ids[side].tolist(), strict=True)) for side in sides)
-        if (key := min(left.keys() & right.keys(), default=None)) is not None:
+        key = min(left.keys() & right.keys(), default=None)
+        if key is not None:
             return (
                 f"{tables[first]} has the sample ID {left[key]!r}, and {tables[second]} has "
                 f"{right[key]!r}"
@@ -98,7 +100,7 @@ class _Mark(str):
 
     labels: pd.DataFrame | None = None
 
-    def __deepcopy__(self, memo: Any) -> Self:  # pandas copies attrs at every step
+    def __deepcopy__(self, memo: object) -> Self:  # pandas copies attrs at every step
         return self
 
 
@@ -168,7 +170,8 @@ def _holds_positions(index: pd.Index, ids: pd.Index) -> bool:
     """
     if index.name is not None or index.dtype.kind != "i" or len(index) != len(ids):
         return False
-    ids, positions = ids.to_flat_index()[np.argsort(index)], np.sort(index)
+    ids = ids.to_flat_index()[np.argsort(index)]
+    positions = np.sort(index)
     written = ids.astype(str)
     numbers = pd.Index(written.str.extract(r"(\d+)(?:\.0)?\D*$", expand=False).astype(float))
     if numbers.is_unique and numbers.isin(index).all():
@@ -180,7 +183,7 @@ def _holds_positions(index: pd.Index, ids: pd.Index) -> bool:
     return index.is_monotonic_increasing or any(in_order)
 
 
-def ids_of(data: Any) -> pd.Index | None:
+def ids_of(data: object) -> pd.Index | None:
     if isinstance(data, pd.Series | pd.DataFrame) and not _is_default(data.index):
         return data.index
     return None

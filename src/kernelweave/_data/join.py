@@ -1,6 +1,5 @@
 """Matching tables and labels by sample ID."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import dense
-from kernelweave._checks import listing
+from kernelweave._arrays import Index, Table, dense
+from kernelweave._checks import listing, warn
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import (
     BY_POSITION,
@@ -25,13 +24,14 @@ from kernelweave._data.ids import (
     shares_no_id,
 )
 from kernelweave._data.sample import as_table
+from kernelweave._data.settled import Settled, is_settled, settled_of, with_settled
 
 
 @dataclass
 class Aligned:
     """Tables whose rows stand in one order."""
 
-    tables: dict[str, Any]
+    tables: dict[str, Table | pd.DataFrame]
     ids: pd.Index | None
     reordered: bool
 
@@ -43,7 +43,7 @@ class Aligned:
         return pd.RangeIndex(len(self)) if self.ids is None else self.ids
 
     @property
-    def views(self) -> dict[str, slice]:
+    def views(self) -> dict[str, Index]:
         return view_slices({name: table.shape[1] for name, table in self.tables.items()})
 
     @property
@@ -70,7 +70,8 @@ class Aligned:
             check_same_order(self.index, values.index, name)
             return values.set_axis(self.index)
         check_ids(their_ids, name)
-        if len(unmatched := self.ids[~self.ids.isin(their_ids)]):
+        unmatched = self.ids[~self.ids.isin(their_ids)]
+        if len(unmatched):
             raise ValueError(
                 f"{name} has no entry for {len(unmatched)} of the tables' {len(self)} sample IDs: "
                 f"{listing(unmatched)}. Its own IDs are {listing(their_ids)}. Add the entries, or "
@@ -128,9 +129,13 @@ def join_views(tables: Mapping[str, Any], labels: Any = None) -> tuple[Any, ...]
             raise ValueError(BY_POSITION.format("labels"))
         blocks = [as_table(table, f"view {name!r}") for name, table in aligned.tables.items()]
         X = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-    elif (names := aligned.column_names) is not None:
+    elif aligned.column_names is not None:
         X = pd.concat([pd.DataFrame(part).set_axis(aligned.index) for part in parts], axis=1)
-        X.columns = names
+        X.columns = aligned.column_names
+        X.attrs = {}
+        marked = {name: table for name, table in aligned.tables.items() if is_settled(table)}
+        if marked:
+            X = with_settled(X, Settled.joined({name: settled_of(marked[name]) for name in marked}))
         if aligned.reordered:
             mark_reordered(X, y)
     else:
@@ -142,7 +147,7 @@ def align(tables: Mapping[str, Any]) -> Aligned:
     if not isinstance(tables, Mapping) or not tables:
         raise ValueError("tables must be a dict of view name to table, with at least one view.")
     tables = {check_view_name(name): _two_dimensional(tables[name], name) for name in tables}
-    indexes = {name: ids for name, table in tables.items() if (ids := ids_of(table)) is not None}
+    indexes = {name: table.index for name, table in tables.items() if ids_of(table) is not None}
     if len(indexes) < len(tables):
         return _align_by_position(dict(tables), next(iter(indexes.values()), None))
 
@@ -156,11 +161,11 @@ def align(tables: Mapping[str, Any]) -> Aligned:
                 f"View {name!r} shares no sample ID with any other view. Its IDs are "
                 f"{listing(ids)}; check that all tables write IDs the same way."
             )
-    if spellings := find_respelled_id(present, [f"view {name!r}" for name in tables]):
-        warnings.warn(
+    spellings = find_respelled_id(present, [f"view {name!r}" for name in tables])
+    if spellings:
+        warn(
             f"Two IDs are spelled almost alike: {spellings}. They count as two samples. If they "
-            "are one, write them alike.",
-            stacklevel=3,
+            "are one, write them alike."
         )
     complete = present.all().any()
     in_order = all(column[column >= 0].is_monotonic_increasing for _, column in rows.items())
@@ -168,7 +173,7 @@ def align(tables: Mapping[str, Any]) -> Aligned:
     return Aligned(reindexed, rows.index, reordered=not (complete and in_order))
 
 
-def _align_by_position(tables: dict[str, Any], ids: pd.Index | None) -> Aligned:
+def _align_by_position(tables: dict[str, Table | pd.DataFrame], ids: pd.Index | None) -> Aligned:
     lengths = {name: table.shape[0] for name, table in tables.items()}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
@@ -197,12 +202,12 @@ def match_rows(X: Any, **by_row: Any) -> tuple[Any, dict[str, Any]]:
     return X, by_row
 
 
-def is_tables(X: Any) -> bool:
+def is_tables(X: object) -> bool:
     """Whether X is a dict of tables; SciPy's DOK matrices are dicts too."""
     return isinstance(X, Mapping) and not sparse.issparse(X)
 
 
-def _two_dimensional(table: Any, name: str) -> Any:
+def _two_dimensional(table: Any, name: str) -> Table | pd.DataFrame:
     table = as_pandas(table)
     if isinstance(table, pd.Series):
         table = table.to_frame()
@@ -211,13 +216,13 @@ def _two_dimensional(table: Any, name: str) -> Any:
     return table if isinstance(table, pd.DataFrame) else as_table(table, f"view {name!r}")
 
 
-def view_slices(widths: Mapping[str, int]) -> dict[str, Any]:
+def view_slices(widths: Mapping[str, int]) -> dict[str, Index]:
     """Each view's columns when the views stand side by side."""
     stops = zip(widths, accumulate(widths.values()), strict=True)
     return {name: slice(stop - widths[name], stop) for name, stop in stops}
 
 
-def check_view_name(name: Any) -> str:
+def check_view_name(name: object) -> str:
     if not isinstance(name, str) or not name or "__" in name:
         raise ValueError(f"The view name {name!r} must be a non-empty string without '__'.")
     return str(name)

@@ -1,37 +1,41 @@
-"""Which columns make up each view, in training data and in new data."""
+"""Which columns make up each view and how they are read, in training data and in new data."""
 
 import re
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 from scipy import sparse
 
 from kernelweave._arrays import Array, Index, Table
 from kernelweave._checks import listing, warn
+from kernelweave._data.column_types import PLAIN, ColumnTypes
 from kernelweave._data.columns import (
+    as_index,
     count_columns,
     goes_by_name,
     named_positions,
     resolve_views,
-    views_by_kind,
     warn_of_unused,
 )
-from kernelweave._data.frames import as_pandas, column_names
+from kernelweave._data.converters.base import NUMBER, OBJECT, Converter
+from kernelweave._data.division import Training, divide
+from kernelweave._data.frames import NamedColumns, as_pandas, column_names
 from kernelweave._data.join import Aligned, align, is_tables
-from kernelweave._data.records import CATEGORY, DATE, NUMBER, TEXT, Records, kind_of, written_order
-from kernelweave._data.sample import Sample, as_table, find_present
+from kernelweave._data.records import Records
+from kernelweave._data.sample import Sample, ViewTable, as_table, find_present
+from kernelweave._data.settled import FileLayout, Settled, settled_of, with_settled
+from kernelweave._data.view_reader import ViewReader
 
 
 @dataclass
 class Layout:
     """The views' names and columns, out of `width` columns that may have names.
 
-    `kinds` is None if the views hold only numbers, and otherwise has each used column's kind.
+    `types` is None if every column holds plain numbers. `files` says how the training tables lay.
     """
 
     names: list[str]
@@ -40,77 +44,123 @@ class Layout:
     column_names: list[str] | None
     textual: bool  # False if the names stand for other labels, such as numbers
     _: KW_ONLY
-    kinds: list[str | None] | None = None
-    date_order: str | None = None
+    types: ColumnTypes | None = None
+    files: list[FileLayout] = field(default_factory=list)
+    left_out: frozenset[str] = frozenset()  # by the door for leaks; a model file does not store it
 
     @classmethod
     def learn(
-        cls, X: Any, views: Mapping[str, Any] | None, as_text: Collection[str] = ()
+        cls, X: Any, views: Mapping[str, Any] | None, training: Training | None = None
     ) -> tuple[Self, Sample]:
-        """The layout of training data, and that data cut into its views.
-
-        Every string is text in the views that are named in `as_text`.
-        """
+        """The layout of training data, and that data cut into its views."""
+        training = training or Training()
         if isinstance(X, Aligned):
             layout = cls._of_tables(X, views)
-            layout._learn_kinds([X.tables[name] for name in layout.names], as_text)
+            layout._learn_tables(X, training)
             return layout, layout.read(X, "fit")
+        settled = settled_of(X) if isinstance(X, NamedColumns) else Settled()
         X, names = _with_names(X)
-        frame, width = X if isinstance(X, pd.DataFrame) else None, X.shape[1]
-        if views is None and frame is not None and (kinds := _kinds(frame)):
-            columns = _without_empty(views_by_kind(frame.columns, kinds), frame)
+        if isinstance(X, pd.DataFrame):
+            layout = cls._of_frame(X, views, training)
         else:
-            columns = resolve_views(views, width, frame)
-        named = frame is not None and all(isinstance(label, str) for label in frame.columns)
-        layout = cls(list(columns), list(columns.values()), width, names, named)
-        warn_of_unused(views, layout.columns, width)
-        if frame is not None and not all(map(is_numeric_dtype, set(frame.dtypes))):
-            layout._learn_kinds([frame.iloc[:, part] for part in layout.columns], as_text)
+            columns = resolve_views(views, X.shape[1])
+            warn_of_unused(views, list(columns.values()), X.shape[1])
+            layout = cls(list(columns), list(columns.values()), X.shape[1], names, textual=False)
+            layout.files = list(settled.files)
+            layout.types = ColumnTypes.of([settled.converters.get(n, PLAIN) for n in names or ()])
         return layout, layout.read(X, "fit")
 
-    def _learn_kinds(self, tables: list[Any], as_text: Collection[str]) -> None:
-        kinds, dates = np.full(self.width, None, object), []
-        for name, columns, table in zip(self.names, self.columns, tables, strict=True):
-            found = _kinds(table) if isinstance(table, pd.DataFrame) else None
-            kinds[columns] = [
-                TEXT if k == CATEGORY and name in as_text else k for k in found or [NUMBER]
-            ]
-            dates += [table.iloc[:, k] for k, kind in enumerate(found or ()) if kind == DATE]
-        if set(kinds) - {None, NUMBER}:
-            self.kinds, self.date_order = kinds.tolist(), written_order(dates)
-
-    def view_kinds(self, view: int) -> list[str] | None:
-        """None if the view holds only numbers."""
-        kinds = [] if self.kinds is None else np.array(self.kinds)[self.columns[view]].tolist()
-        return kinds if set(kinds) - {NUMBER} else None
-
-    def _table(self, view: int, data: Any) -> Table:
-        if (kinds := self.view_kinds(view)) is None:
-            return as_table(data, f"view {self.names[view]!r}")
-        return Records.of(pd.DataFrame(data), kinds, self.date_order)
+    @classmethod
+    def _of_frame(cls, X: pd.DataFrame, views: Any, training: Training) -> Self:
+        division = divide(X, views, training)
+        columns = list(division.views.values())
+        warn_of_unused(views, [*columns, np.array(list(division.left_out), int)], X.shape[1])
+        return cls(
+            list(division.views),
+            columns,
+            X.shape[1],
+            column_names(X),
+            textual=all(isinstance(label, str) for label in X.columns),
+            types=ColumnTypes.of(division.converters),
+            files=list(division.files),
+            left_out=frozenset(str(X.columns[position]) for position in division.left_out),
+        )
 
     @classmethod
     def _of_tables(cls, X: Aligned, views: Mapping[str, Any] | None) -> Self:
         given = {name: table.shape[1] for name, table in X.tables.items()}
-        width, named = sum(given.values()), dict[str, Any](given)
+        width = sum(given.values())
         if views is not None:
-            named = {name: count_columns(view, width) for name, view in views.items()}
-        if named != given:
-            raise ValueError(
-                f"The tables and their widths are {given}, but views describes {named}. "
-                "With a dict of tables, leave views as None."
-            )
-        X = replace(X, tables={name: X.tables[name] for name in named})
-        names = X.column_names
-        layout = cls(list(named), list(X.views.values()), width, names, True)
-        # Where `views` gives each column of a joined X one place, later rows will follow it.
-        with suppress(ValueError):
-            stated = list(resolve_views(views, width).values()) if views else layout.columns
-            places = np.concatenate([np.arange(width)[columns] for columns in stated])
-            if len(np.unique(places)) == width:
-                layout.columns = stated
-                layout.column_names = names and [names[k] for k in np.argsort(places)]
+            described = {name: count_columns(view, width) for name, view in views.items()}
+            if described != given:
+                raise ValueError(
+                    f"The tables and their widths are {given}, but views describes {described}. "
+                    "With a dict of tables, leave views as None."
+                )
+            X = replace(X, tables={name: X.tables[name] for name in views})
+        layout = cls(list(X.tables), list(X.views.values()), width, X.column_names, textual=True)
+        if views is not None:
+            layout._follow(views)
         return layout
+
+    def _follow(self, views: Mapping[str, Any]) -> None:
+        """Where `views` gives each column of a joined X one place, later rows will follow it."""
+        try:
+            stated = list(resolve_views(views, self.width).values())
+        except ValueError:
+            return
+        places = np.concatenate([np.arange(self.width)[columns] for columns in stated])
+        if len(np.unique(places)) == self.width:
+            self.columns = stated
+            if self.column_names is not None:
+                self.column_names = [self.column_names[k] for k in np.argsort(places)]
+
+    def _learn_tables(self, X: Aligned, training: Training) -> None:
+        converters: list[Converter] = [PLAIN] * self.width
+        for view, name in enumerate(self.names):
+            if not isinstance(X.tables[name], pd.DataFrame):
+                continue
+            division = divide(X.tables[name], {name: slice(None)}, training)
+            positions = self.positions(view)
+            for position, converter in zip(positions.tolist(), division.converters, strict=True):
+                converters[position] = converter
+            self.columns[view] = as_index(positions[division.views[name]])
+            self.files += [replace(file, name=name) for file in division.files[:1]]
+        self.types = ColumnTypes.of(converters)
+
+    def settle(self, X: Any) -> Any:
+        """The training data, marked so that a fit to any of its rows reads them as this does.
+
+        Such a fit leaves out the same columns, and warns of none again.
+        """
+        if not isinstance(X, pd.DataFrame) or self.column_names is None:
+            return X
+        used = [self.column_names[position] for position in self.used.tolist()]
+        pairs = zip(used, self.converters(self.used), strict=True)
+        converters = {name: converter for name, converter in pairs if converter.kind != OBJECT}
+        settled = Settled(converters, frozenset(used), self.left_out, tuple(self.files))
+        return with_settled(X, settled)
+
+    def converters(self, columns: Index) -> list[Converter]:
+        if self.types is None:
+            return [PLAIN] * len(np.arange(self.width)[columns])
+        return self.types.at(columns)
+
+    @cached_property
+    def _readers(self) -> list[ViewReader]:
+        pairs = zip(self.names, self.columns, strict=True)
+        return [ViewReader(name, self.converters(columns)) for name, columns in pairs]
+
+    @cached_property
+    def _takes_numbers_as_they_are(self) -> bool:
+        return self.types is None or all(reader.is_plain for reader in self._readers)
+
+    def view_kinds(self, view: int) -> list[str] | None:
+        """The kind of each of a view's columns, or None if they all hold numbers."""
+        if self.types is None:
+            return None
+        kinds = [converter.kind for converter in self.types.at(self.columns[view])]
+        return kinds if set(kinds) - {NUMBER} else None
 
     @property
     def views(self) -> dict[str, Index]:
@@ -151,7 +201,7 @@ class Layout:
     def read(
         self, X: Any, reader: str, only: int | None = None, allow_absent: bool = False
     ) -> Sample:
-        """Cut X, or a dict of tables, into views. `reader` is named if X has the wrong width.
+        """X, or a dict of tables, cut into views. `reader` is named if X has the wrong width.
 
         With `only`, a frame need not hold the other views' columns. With `allow_absent`, the
         columns that it lacks are gaps.
@@ -162,26 +212,32 @@ class Layout:
         if is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
-            tables, ids = self._from_tables(X, allow_absent), X.ids
+            given = self._from_tables(X, allow_absent)
+            ids = X.ids
+            n_rows = len(X)
         else:
             X, names = _with_names(X)
-            tables = self._from_columns(X, names, reader, only, allow_absent)
+            given = self._from_columns(X, names, reader, only, allow_absent)
             ids = getattr(X, "index", None)
-        present = np.zeros((len(tables), len(X) if isinstance(X, Aligned) else X.shape[0]), bool)
-        for view, table in enumerate(tables):
-            if table is not None:
-                present[view] = find_present(table, self.names[view])
+            n_rows = X.shape[0]
+        tables: list[ViewTable] = [None] * len(self.names)
+        present = np.zeros((len(tables), n_rows), bool)
+        for view, columns in given.items():
+            table: Table | Records = self._readers[view].read(columns)
+            tables[view] = table
+            present[view] = find_present(table, self.names[view])
         what = "Every view" if only is None else f"View {self.names[only]!r}"
         refuse_empty_rows(present, ids, what)
         return Sample(tables, present)
 
     def _is_plain_row(self, X: Any) -> bool:
-        if self.kinds or type(X) is not np.ndarray or X.shape != (1, self.width):
+        if type(X) is not np.ndarray or X.shape != (1, self.width) or X.dtype.kind not in "fiub":
             return False
-        return X.dtype.kind in "fiub" and bool(np.count_nonzero(np.isfinite(X)) == self.width)
+        return self._takes_numbers_as_they_are and np.count_nonzero(np.isfinite(X)) == self.width
 
-    def _from_tables(self, X: Aligned, allow_absent: bool) -> list[Table | None]:
-        tables: list[Table | None] = [None] * len(self.names)
+    def _from_tables(self, X: Aligned, allow_absent: bool) -> dict[int, Table | pd.DataFrame]:
+        """Each given view's columns, by the view's position."""
+        tables = {}
         for name, table in X.tables.items():
             view = self.index(name)
             wanted = self.feature_names(view)
@@ -193,27 +249,32 @@ class Layout:
                 raise ValueError(
                     f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
                 )
-            tables[view] = self._table(view, table)
+            tables[view] = table
         return tables
 
     def _from_columns(
-        self, X: Any, names: list[str] | None, reader: str, only: int | None, allow_absent: bool
-    ) -> list[Table | None]:
-        if by_name := goes_by_name(names, self.column_names):
-            given, wanted = pd.Index(names), np.array(self.column_names, object)
-        elif X.shape[1] != self.width:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but {reader} is expecting {self.width} features "
-                f"as input: those of the views {listing(self.names)}."
-            )
-        tables: list[Table | None] = [None] * len(self.names)
-        for view in range(len(self.names)) if only is None else [only]:
-            name, columns = self.names[view], self.columns[view]
-            if by_name:
-                spelled = _as_given(name, wanted[columns].tolist(), given)
-                tables[view] = self._table(view, _named(X, name, spelled, given, allow_absent))
-            else:
-                tables[view] = self._table(view, getattr(X, "iloc", X)[:, columns])
+        self,
+        X: Table | pd.DataFrame,
+        names: list[str] | None,
+        reader: str,
+        only: int | None,
+        allow_absent: bool,
+    ) -> dict[int, Table | pd.DataFrame]:
+        """Each view's columns, by the view's position."""
+        views = range(len(self.names)) if only is None else [only]
+        if not goes_by_name(names, self.column_names):
+            if X.shape[1] != self.width:
+                raise ValueError(
+                    f"X has {X.shape[1]} features, but {reader} is expecting {self.width} features "
+                    f"as input: those of the views {listing(self.names)}."
+                )
+            return {view: getattr(X, "iloc", X)[:, self.columns[view]] for view in views}
+        given = pd.Index(names)
+        known = np.array(self.column_names, object)
+        tables = {}
+        for view in views:
+            wanted = _as_given(self.names[view], known[self.columns[view]].tolist(), given)
+            tables[view] = _named(X, self.names[view], wanted, given, allow_absent)
         return tables
 
 
@@ -226,53 +287,37 @@ def _within_view(column: str, view: str) -> str:
 def _as_given(view: str, wanted: list[str], given: pd.Index) -> list[str]:
     """`rna:TP53` and `TP53` stand for each other, if only one side puts views before names."""
     known = set(given.tolist())
-    if known.isdisjoint(wanted):
-        bare = [_within_view(column, view) for column in wanted]
-        for names in (bare, [f"{view}:{column}" for column in bare]):
-            wanted = wanted if known.isdisjoint(names) else names
-    return wanted
+    if not known.isdisjoint(wanted):
+        return wanted
+    bare = [_within_view(column, view) for column in wanted]
+    prefixed = [f"{view}:{column}" for column in bare]
+    return next((names for names in (prefixed, bare) if not known.isdisjoint(names)), wanted)
 
 
-def _named(X: Any, view: str, wanted: list[str], given: pd.Index, allow_absent: bool) -> Any:
+def _named(
+    X: Table | pd.DataFrame, view: str, wanted: list[str], given: pd.Index, allow_absent: bool
+) -> Table | pd.DataFrame:
     """The wanted columns of X, whose own are `given`."""
-    is_frame = isinstance(X, pd.DataFrame)
     absent = [name for name in wanted if name not in given] if allow_absent else []
     if absent:
         warn(
             f"View {view!r} lacks {len(absent):,} of its {len(wanted):,} columns, which count as "
             f"missing: {listing(absent)}."
         )
-        gaps, given = np.full((X.shape[0], len(absent)), np.nan), given.append(pd.Index(absent))
-        parts = [X, pd.DataFrame(gaps, X.index, absent) if is_frame else gaps]
-        X = (
-            pd.concat(parts, axis=1)
-            if is_frame
-            else sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
-        )
+        gaps = np.full((X.shape[0], len(absent)), np.nan)
+        given = given.append(pd.Index(absent))
+        if isinstance(X, pd.DataFrame):
+            X = pd.concat([X, pd.DataFrame(gaps, X.index, absent)], axis=1)
+        else:
+            X = sparse.hstack([sparse.csr_array(X), sparse.csr_array(gaps)], "csr")
     remedy = " To count them as missing, use set_params(allow_absent_columns=True)."
     return getattr(X, "iloc", X)[:, named_positions(view, wanted, given, remedy)]
 
 
-def _kinds(frame: pd.DataFrame) -> list[str] | None:
-    """None if all are numbers."""
-    kinds = [
-        NUMBER if is_numeric_dtype(dtype) else kind_of(frame.iloc[:, k])
-        for k, dtype in enumerate(frame.dtypes)
-    ]
-    return kinds if set(kinds) - {NUMBER} else None
-
-
-def _without_empty(views: dict[str, Index], frame: pd.DataFrame) -> dict[str, Index]:
-    """The user did not ask for these views, so one without any value is no reason to refuse."""
-    kept = {name: own for name, own in views.items() if frame.iloc[:, own].count().any()}
-    if kept and (empty := [name for name in views if name not in kept]):
-        warn(f"These views are left out, as no training row has a value: {listing(empty)}.")
-    return kept or views
-
-
-def _with_names(X: Any) -> tuple[Any, list[str] | None]:
+def _with_names(X: Any) -> tuple[Table | pd.DataFrame, list[str] | None]:
     """X and its columns' names. Frames stay whole, as unused columns need not be numbers."""
-    if isinstance(X := as_pandas(X), pd.DataFrame):
+    X = as_pandas(X)
+    if isinstance(X, pd.DataFrame):
         return X, column_names(X)
     if isinstance(X, list | tuple) and X and len(getattr(X[0], "shape", ())) == 2:
         raise ValueError(
@@ -286,7 +331,10 @@ def refuse_empty_view(name: str) -> NoReturn:
 
 
 def refuse_empty_rows(present: Array, ids: pd.Index | None, what: str = "Every view") -> None:
-    if not present.all() and (empty := np.flatnonzero(~present.any(axis=0))).size:
+    if present.all():
+        return
+    empty = np.flatnonzero(~present.any(axis=0))
+    if empty.size:
         raise ValueError(
             f"{what} is missing (all NaN) in {len(empty)} row(s): "
             f"{listing(empty if ids is None else ids[empty])}. Drop them, or supply a view."

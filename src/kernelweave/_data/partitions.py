@@ -19,6 +19,7 @@ from kernelweave._runtime.dask.graph import Graph
 
 Hold = Callable[[Graph, list[TaskRef]], None]
 
+_JUDGED_ROWS = 1000
 _PANDAS = (pd.Series, pd.DataFrame)
 _FROM_ONE_FRAME = (
     "Dask may reorder rows, as from_pandas, set_index and merge do, so take X and the labels from "
@@ -56,7 +57,8 @@ class _Source:
         first, last = np.searchsorted(self.ends, [start, stop - 1], "right") - 1
         found = []
         for k in range(first, last + 1):
-            piece, begins, ends = self.pieces[k], self.ends[k], self.ends[k + 1]
+            piece = self.pieces[k]
+            begins, ends = self.ends[k : k + 2]
             rows = slice(max(start, begins) - begins, min(stop, ends) - begins)
             if not isinstance(piece, TaskRef):
                 found.append(_cut(piece, rows, ends - begins))
@@ -88,7 +90,8 @@ def pair(
     if not leader.ends[-1]:
         raise ValueError("X has no rows.")
 
-    compared, partitions = not all(source.numbered for source in sources.values()), []
+    compared = not all(source.numbered for source in sources.values())
+    partitions = []
     spans = [(start, stop) for start, stop in pairwise(leader.ends) if stop > start]
     for span in spans:
         pieces = [source.between(*span, graph) for source in sources.values()]
@@ -110,23 +113,26 @@ def used_columns(X: Any, views: Any) -> Any:
     return X[names] if goes_by_name(names, labels.tolist()) else X
 
 
-def first_rows(partition: Partition) -> Any:
-    """Enough to tell the layout by: one row of numbers, or more to judge other columns' kinds."""
+def first_rows(partition: Partition) -> Partition:
+    """Enough to tell the layout by: one row of an array, or more to judge a frame's columns."""
     X = partition.X
-    frames = [t for t in (X.values() if is_tables(X) else [X]) if isinstance(t, pd.DataFrame)]
-    count = 1000 if any(t.select_dtypes(exclude=["number", "bool"]).size for t in frames) else 1
+    tables = X.values() if is_tables(X) else [X]
+    is_named = any(isinstance(table, pd.DataFrame) for table in tables)
+    count = min(_JUDGED_ROWS if is_named else 1, partition.n_rows)
 
-    def first(table: Any) -> Any:
-        return getattr(table, "iloc", table)[:count]
+    def first(data: Any) -> Any:
+        return getattr(data, "iloc", data)[:count] if np.ndim(data) else data
 
-    return {name: first(table) for name, table in X.items()} if is_tables(X) else first(X)
+    head = {name: first(table) for name, table in X.items()} if is_tables(X) else first(X)
+    return Partition(head, {name: first(data) for name, data in partition.by_row.items()}, 0, count)
 
 
 def _sources(
     graph: Graph, given: dict[str, Any], lazy: dict[str, list[TaskRef]]
 ) -> dict[str, _Source]:
     pieces = [piece for refs in lazy.values() for piece in refs]
-    measured, sources = iter(graph.compute([graph.add(_measure, ref) for ref in pieces])), {}
+    measured = iter(graph.compute([graph.add(_measure, ref) for ref in pieces]))
+    sources = {}
     for name, data in given.items():
         if name not in lazy and not isinstance(data, _PANDAS):
             data = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(data)
@@ -155,7 +161,8 @@ def _check_beside(source: _Source, leader: _Source, given: dict[str, Any]) -> No
         )
     for one, other in ((source, leader), (leader, source)):
         is_sorted = not one.numbered and getattr(given[one.name], "known_divisions", False)
-        if is_sorted and not (is_lazy(data := given[other.name]) or isinstance(data, _PANDAS)):
+        data = given[other.name]
+        if is_sorted and not (is_lazy(data) or isinstance(data, _PANDAS)):
             raise ValueError(
                 f"{one.name} is sorted by its index, and {other.name} has no IDs to match it by. "
                 + _FROM_ONE_FRAME
@@ -201,7 +208,8 @@ def check_same_ids(tables: dict[str, Any]) -> None:
     for (first, ids), (name, other) in pairwise(indexes):
         if len(ids) != len(other) or ids.equals(other):
             continue
-        if (differs := np.asarray(ids, object) != np.asarray(other, object)).any():
+        differs = np.asarray(ids, object) != np.asarray(other, object)
+        if differs.any():
             raise ValueError(
                 f"The sample IDs of {name} disagree with those of {first}: it has "
                 f"{listing(other[differs][:1])} where {first} has {listing(ids[differs][:1])}. "

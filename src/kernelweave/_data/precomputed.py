@@ -1,6 +1,6 @@
 """Precomputed kernels: their shapes, and whether they are kernels at all."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,13 +10,15 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg import lapack
 
-from kernelweave._arrays import Array, Index, Table, all_finite, spans
+from kernelweave._arrays import Array, Index, all_finite, spans
 from kernelweave._checks import listing, warn
 from kernelweave._data.columns import goes_by_name, named_positions, resolve_views
+from kernelweave._data.division import Training
 from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import Aligned
 from kernelweave._data.layout import Layout, refuse_empty_rows
-from kernelweave._data.sample import Lookup, Sample, as_table
+from kernelweave._data.sample import Lookup, Sample, ViewTable, as_table
+from kernelweave._data.settled import settled_of
 from kernelweave._runtime import compiled
 from kernelweave._runtime.resources import Resources
 
@@ -34,18 +36,22 @@ class KernelLayout(Layout):
 
     @classmethod
     def learn_kernels(cls, X: Any, views: Any, resources: Resources) -> tuple[Self, Sample]:
-        stack = _as_stack(X := as_pandas(X))
+        X = as_pandas(X)
+        stack = _as_stack(X)
         n_rows, width, n_kernels = stack.shape
         if n_rows != width:
+            remedy = _STACKING if width == n_kernels else ""
             raise ValueError(
                 "Precomputed kernels must be square at fit, shaped (n, n) or (n, n, n_kernels), "
-                f"but X is {np.shape(X)}." + _STACKING * (width == n_kernels)
+                f"but X is {np.shape(X)}.{remedy}"
             )
         alone: dict[str, Index] = {f"kernel{k}": slice(k, k + 1) for k in range(n_kernels)}
         columns = alone if views is None else resolve_views(views, n_kernels)
         absent = np.isnan(np.einsum("iik->ki", stack))
-        names, positions = list(columns), list(columns.values())
-        layout = cls(names, positions, width, column_names(X), False, n_kernels)
+        layout = cls(
+            list(columns), list(columns.values()), width, column_names(X), False, n_kernels
+        )
+        layout.files = list(settled_of(X).files)
         if isinstance(X, pd.DataFrame):
             _check_same_order(X)
             layout.textual = all(isinstance(name, str) for name in X.columns)
@@ -70,7 +76,8 @@ class KernelLayout(Layout):
 
     def in_training_order(self, X: Any) -> Any:
         """Named columns are matched to the training rows by ID."""
-        names = column_names(X := as_pandas(X))
+        X = as_pandas(X)
+        names = column_names(X)
         if self.column_names is None or not goes_by_name(names, self.column_names):
             return X
         columns = named_positions(self.names[0], self.column_names, pd.Index(names))
@@ -94,7 +101,7 @@ class KernelLayout(Layout):
     def _sample(self, stack: Array, present: Array, training: bool = False) -> Sample:
         positions = [k for _, k in self.sources()]
         rows = np.arange(len(stack))
-        tables: list[Table] = [
+        tables: list[ViewTable] = [
             Lookup(rows, stack[:, :, k], training, (stack, k)) for k in positions
         ]
         return Sample(tables, present[positions])
@@ -130,24 +137,24 @@ class KernelLayout(Layout):
         step = -(-len(stack) // _SAMPLED_ROWS)
         blocks = stack[::step, ::step].transpose(2, 0, 1).astype(np.float64, order="C")
         sizes = np.maximum(blocks.max(axis=(1, 2)), -blocks.min(axis=(1, 2)))
-        is_cube = stack.shape[2] == len(stack)
+        remedy = _STACKING if stack.shape[2] == len(stack) else ""
         allowed = 1e-4 * sizes * np.sqrt(len(stack)) + 1e-5 * np.abs(by_row).max(axis=0)
         for kernel in np.flatnonzero(np.abs(by_row - by_column).max(axis=0) > allowed).tolist():
             raise ValueError(
                 f"{self._name(kernel)} is not symmetric. Its rows and columns must list the same "
-                "samples in the same order; if they do, use (K + K.T) / 2." + _STACKING * is_cube
+                f"samples in the same order; if they do, use (K + K.T) / 2.{remedy}"
             )
         for kernel in np.flatnonzero(sizes).tolist():
             check_definite(blocks[kernel], self._name(kernel))
 
 
 def learn_layout(
-    X: Any, views: Any, precomputed: bool, resources: Resources, as_text: Collection[str] = ()
+    X: Any, views: Any, precomputed: bool, resources: Resources, training: Training | None = None
 ) -> tuple[Layout, Sample]:
     """The layout of training data, and that data cut into its views."""
     if precomputed:
         return KernelLayout.learn_kernels(X, views, resources)
-    return Layout.learn(X, views, as_text)
+    return Layout.learn(X, views, training)
 
 
 def check_definite(block: Array, name: str) -> None:
@@ -180,7 +187,8 @@ def _products_with_random_vector(stack: Array, resources: Resources) -> tuple[Ar
             return vector @ stack[part], np.tensordot(vector[part], stack[part], 1)
 
     parts = spans(n_rows, (1 << 20) // stack[0].size)
-    by_row, by_column = [], np.zeros(stack.shape[1:], stack.dtype)
+    by_row = []
+    by_column = np.zeros(stack.shape[1:], stack.dtype)
     for batch in spans(len(parts), 4 * resources.n_threads):
         for rows, columns in resources.map(multiply, parts[batch]):
             by_row.append(rows)
@@ -195,7 +203,8 @@ def _as_stack(X: Any) -> Array:
             "Precomputed kernels must be one dense array, not sparse matrices or a dict. "
             "Use np.stack(kernels, axis=-1), and name them with views."
         )
-    if isinstance(X, list | tuple) and len(shapes := {np.shape(part) for part in X}) > 1:
+    shapes = {np.shape(part) for part in X} if isinstance(X, list | tuple) else set()
+    if len(shapes) > 1:
         raise ValueError(f"The precomputed kernels differ in shape: {listing(sorted(shapes))}.")
     stack = np.asarray(X)
     if stack.ndim != 3:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,18 @@ from sklearn.utils import check_array
 from kernelweave._arrays import (
     Array,
     Index,
+    Sparse,
     Table,
     all_finite,
     dense,
     entries,
+    is_sparse,
     row_chunks,
     with_entries,
 )
+from kernelweave._data.converters.numbers import Number
 from kernelweave._data.frames import as_pandas, is_lazy
-from kernelweave._data.records import Records, as_floats
+from kernelweave._data.records import Records, convert
 
 _WIDE = 1000  # columns
 
@@ -42,6 +45,10 @@ class Lookup:
         return type(self)(self.rows[index], self.matrix, self.training, self.layer)
 
 
+# What a sample holds of a view: numbers, typed columns, a precomputed kernel's rows, or nothing.
+ViewTable: TypeAlias = Table | Records | Lookup | None
+
+
 @dataclass
 class Sample:
     """A table for each view (None if no row has it), and which rows have it: (n_views, n_rows).
@@ -49,7 +56,7 @@ class Sample:
     `is_plain_row` vouches for one dense row with every view and no gaps, which needs fewer checks.
     """
 
-    tables: list[Table | Lookup | None]
+    tables: list[ViewTable]
     present: Array
     is_plain_row: bool = False
 
@@ -69,19 +76,19 @@ class Sample:
 
     def detached(self, *, copy: bool = True) -> Self:
         """The rows as a model keeps them, sharing no memory with the caller's data."""
-        tables = [
-            Lookup(table.rows) if isinstance(table, Lookup) else table
-            for table in (self.take(np.arange(len(self))) if copy else self).tables
-        ]
+        rows = self.take(np.arange(len(self))) if copy else self
+        tables = [Lookup(one.rows) if isinstance(one, Lookup) else one for one in rows.tables]
         return type(self)(tables, self.present)
 
 
-def stacked(tables: Sequence[Table]) -> Table:
+def stacked(tables: Sequence[ViewTable]) -> ViewTable:
     """One below the other, in the format of the first."""
-    if (first := tables[0]) is None:
+    first = tables[0]
+    if first is None:
         return None
     if isinstance(first, Records):
-        return Records(pd.concat([table.frame for table in tables]), first.kinds)
+        frames = [table.frame for table in tables if isinstance(table, Records)]
+        return Records(pd.concat(frames), first.kinds)
     if sparse.issparse(first):
         return sparse.vstack(list(map(sparse.csr_array, tables)), format="csr")
     return np.concatenate(list(map(dense, tables)))
@@ -98,11 +105,12 @@ def as_table(data: Any, name: str) -> Table:
         )
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
-    if isinstance(data := as_pandas(data), pd.DataFrame):
+    data = as_pandas(data)
+    if isinstance(data, pd.DataFrame):
         dtypes = set(data.dtypes.to_numpy())
         if data.size and all(isinstance(one, np.dtype) and one.kind in "fiu" for one in dtypes):
             return data.to_numpy(np.result_type(*dtypes))  # check_array is slow for each column
-        data = _with_numbers(data, name)
+        data = _with_numbers(data)
         if data.size and all(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
             data = _sparse_frame_values(data)
     try:
@@ -123,19 +131,12 @@ def as_table(data: Any, name: str) -> Table:
     return table
 
 
-def _with_numbers(frame: pd.DataFrame, name: str) -> pd.DataFrame:
-    """The frame with its columns of Python objects as floats. Names a column that has none."""
-    for position, (column, dtype) in enumerate(frame.dtypes.items()):
-        if pd.api.types.is_numeric_dtype(dtype):
-            continue
-        try:
-            values = as_floats(frame.iloc[:, position])
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"Column {column!r} of {name} holds {dtype} values, where numbers are needed."
-            ) from None
-        frame = frame.copy(deep=False)
-        frame.isetitem(position, values)
+def _with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with floats in its columns of other types. A column that has none is named."""
+    frame = frame.copy(deep=False)
+    for position, dtype in enumerate(frame.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            frame.isetitem(position, convert(frame.iloc[:, position], Number()).to_numpy())
     return frame
 
 
@@ -146,7 +147,7 @@ def _sparse_frame_values(frame: pd.DataFrame) -> Table:
     return frame.sparse.to_dense()
 
 
-def find_present(table: Table, name: str) -> Array:
+def find_present(table: Table | Records, name: str) -> Array:
     """Which rows have this view: those that are not all NaN. Refuses infinities.
 
     In a wide sparse view, a row that stores nothing but NaN counts as all NaN.
@@ -167,8 +168,10 @@ def find_present(table: Table, name: str) -> Array:
                 "Replace it with a number, or with NaN if the value is missing."
             )
         gaps = with_entries(chunk, np.isnan(entries(chunk))).sum(axis=1)
-        is_marked = sparse.issparse(chunk) and width > _WIDE
-        present[rows] = gaps < (np.maximum(np.diff(chunk.indptr), 1) if is_marked else width)
+        if is_sparse(chunk) and width > _WIDE:
+            present[rows] = gaps < np.maximum(np.diff(chunk.indptr), 1)
+        else:
+            present[rows] = gaps < width
     return present
 
 
@@ -179,7 +182,7 @@ def absent_rows(n_rows: int, width: int) -> Table:
     return rows
 
 
-def check_indices(matrix: Table) -> None:
+def check_indices(matrix: Sparse) -> None:
     """Raise ValueError unless the matrix is safe to compute with.
 
     SciPy's compiled loops trust its indices, and those in a file may point anywhere.

@@ -15,17 +15,17 @@ from sklearn.utils import Tags, check_random_state
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number, warn
-from kernelweave._data.frames import is_lazy
+from kernelweave._data.frames import as_pandas, is_lazy
 from kernelweave._data.join import is_tables
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import learn_layout
 from kernelweave._data.sample import Sample
 from kernelweave._estimators.parameters import is_auto, nested_params, with_param
 from kernelweave._fit.driver import Method, SomeRoute, Tuned, fit_model
+from kernelweave._fit.reading import training_of
 from kernelweave._fit.request import Request, refuse_lazy
 from kernelweave._kernels.specification import is_precomputed
 from kernelweave._model.model import Model
-from kernelweave._outcomes.kinds import outcome_for as outcome_for  # TEMPORARY
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.devices import MissingDeviceError
 from kernelweave._runtime.resources import Resources
@@ -199,10 +199,13 @@ def has_precomputed_kernels(estimator: BaseEstimator) -> bool:
     return is_precomputed(getattr(estimator, "kernels", None))
 
 
-def layout_for(estimator: BaseEstimator, X: Any) -> tuple[Layout, Sample]:
-    """How the estimator would cut this training data into views."""
+def layout_for(estimator: BaseEstimator, X: Any, y: Any = None) -> tuple[Layout, Sample]:
+    """How the estimator would cut this training data into views, leaving out copies of y."""
+    X = as_pandas(X)
+    training = training_of(X, y, estimator.transforms)
+    precomputed = has_precomputed_kernels(estimator)
     with resources_for(estimator) as resources:
-        return learn_layout(X, estimator.views, has_precomputed_kernels(estimator), resources)
+        return learn_layout(X, estimator.views, precomputed, resources, training)
 
 
 def read_rows(estimator: BaseEstimator, X: Any, view: str | None = None) -> Sample:

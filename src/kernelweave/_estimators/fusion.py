@@ -64,8 +64,8 @@ class KernelFusion(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         Parameters
         ----------
         y : array-like, default=None
-            Classes, numeric targets or a survival outcome to learn the weights from. Decimals count
-            as targets, and so do whole numbers of which most, and over 20, differ.
+            Classes, numeric targets or a survival outcome to learn the weights from. Numbers are
+            classes if they are whole and take few values, by the command line's rule.
 
         Returns
         -------

@@ -20,6 +20,7 @@ from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import as_table
 from kernelweave._estimators.docstrings import COLUMNS, SETTINGS, documented
+from kernelweave._fit.reading import training_of
 from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.guess import outcome_of
 
@@ -103,7 +104,7 @@ class Signature(SelectorMixin, BaseEstimator):
         if y is None:
             raise ValueError("Signature requires y to be passed, but the target y is None.")
         X, by_row = match_rows(X, y=y, groups=groups)
-        layout, sample = Layout.learn(X, self.views)
+        layout, sample = Layout.learn(X, self.views, training_of(X, by_row["y"], None))
         targets = outcome_of(by_row["y"]).encoded(by_row["y"], len(sample))
         groups = read_groups(by_row["groups"], len(sample))
         refuse_one_group(groups)

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import sparse
 
 from kernelweave._arrays import Array, Table, dense, size_of
-from kernelweave._evaluation.missingness import warn_if_missingness_predicts  # noqa  # TEMPORARY
 from kernelweave._outcomes.outcome import Targets
 
 Features: TypeAlias = pd.DataFrame | pd.Series | Table

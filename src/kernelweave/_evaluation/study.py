@@ -12,13 +12,14 @@ from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import check_paired
 from kernelweave._data.join import is_tables
-from kernelweave._data.layout import Layout
+from kernelweave._data.leaks.labels import check_for_missing_code
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation import baselines
 from kernelweave._evaluation.baselines import SIGNATURE, Entry
 from kernelweave._evaluation.design import design_for
 from kernelweave._evaluation.fits import SignaturePlan, candidates_in
+from kernelweave._evaluation.leaks import blanked, leaks_for_others
 from kernelweave._evaluation.question import HoldOut, Question
 from kernelweave._evaluation.rivals import RIVALS
 from kernelweave._evaluation.rows import Rows
@@ -58,10 +59,17 @@ class Study:
         X = _one_table(X, y)
         check_paired(X, groups, "groups")
         n_rows = _count_rows(X)
-        self.layout = self._learn_layout(X)
+        self.layout = None if self.ours is None else layout_for(self.ours, X, y)[0]
+        self._hidden = leaks_for_others(
+            X, y, self.layout, [entry.estimator for entry in self.given]
+        )
+        X = blanked(X, self._hidden)
+        if self.layout is not None:  # every split must read the columns alike
+            X = self.layout.settle(X)
         self.views: dict[str, Index] = {} if self.layout is None else self.layout.views
 
         targets = outcome.encoded(_flattened(y), n_rows)
+        check_for_missing_code(np.asarray(targets.y), "y")
         scorer = scorer_for(targets.outcome).for_evaluation(targets.values)
         self.scorer = scorer.detecting(question.positive)
         groups = read_groups(groups, n_rows)
@@ -82,7 +90,7 @@ class Study:
         test_rows = None
         if test is not None:
             X_test, y_test = test
-            test_rows = self._read_test_set(X_test, y_test, test_ids)
+            test_rows = self._read_test_set(blanked(X_test, self._hidden), y_test, test_ids)
             self.singles = self._testable_singles(test_rows)
         self.design = design_for(self.rows, hold_out, test_rows, question.random_state)
         self.signature = self._plan_signature()
@@ -111,16 +119,6 @@ class Study:
 
     def _our_estimators(self) -> list[Estimator]:
         return [entry.estimator for entry in self.given if isinstance(entry.estimator, Estimator)]
-
-    def _learn_layout(self, X: Any) -> Layout | None:
-        if self.ours is None:
-            return None
-        layout, _ = layout_for(self.ours, X)
-        if layout.kinds and self.ours.views is None:
-            # The views were found from the columns' types, and every split must have the same.
-            for estimator in self._our_estimators():
-                estimator.views = estimator.views or layout.views
-        return layout
 
     def _as_rows(self, X: Any, targets: Targets, ids: Any) -> Rows:
         if self.layout is None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelweave._checks import listing, warn
+from kernelweave._data.division import TYPED_VIEW_NAMES
 from kernelweave._data.identity import row_ranks
 from kernelweave._data.layout import Layout
 from kernelweave._fit.objective import Objective, RegularisationPath
@@ -32,7 +33,6 @@ from kernelweave.weights._fixed import Given
 from kernelweave.weights._lp_norm import LpNorm
 from kernelweave.weights._resolve import resolve_weighting
 
-TYPED_VIEW_NAMES = ("all", "numbers", "categories")  # TEMPORARY: import from _data.division
 _MODEST_STRENGTH = 100  # up to which float32 is usually precise enough
 
 

@@ -21,8 +21,9 @@ from kernelweave._model.attribution import Explainable, Part, Query, attribute
 from kernelweave._model.model import Model
 from kernelweave._model.slopes import linear_slopes
 from kernelweave._runtime.resources import Resources
-from kernelweave._transforms.encoders import Encoding, Texts
+from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.scaling import TfIdf
+from kernelweave._transforms.terms import Texts
 
 _ENTRIES_AT_ONCE = 1 << 22
 _ROWS_AT_ONCE = 256

@@ -1,7 +1,7 @@
 """Which views an estimator relies on, found by fitting it again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,11 +73,9 @@ def view_importance(
     'petal'
     """
     estimator, data = _matched(estimator, X, y, groups)
-    layout, sample = layout_for(estimator, data.X)
+    layout, sample = layout_for(estimator, data.X, data.y)
+    data = replace(data, X=layout.settle(data.X))  # every fold must read the columns alike
     views = dict(estimator.views or layout.views)
-    if layout.kinds and not estimator.views:
-        # The views were found from the columns' types, and every fold must have the same.
-        estimator = on_views(estimator, views, views)
     if len(views) < 2 or isinstance(estimator, SVM2KClassifier):
         raise ValueError("view_importance needs two or more views, and a model that can lose one.")
     if fixed_weights(estimator, views) == {}:

@@ -10,6 +10,7 @@ from kernelweave._arrays import Array
 from kernelweave._estimators.base import Estimator, fitted_attributes, fitted_model, with_model
 from kernelweave._io import upgrade
 from kernelweave._io.schema import MODEL
+from kernelweave._io.upgrade_columns import from_format_2
 from kernelweave._io.value_codec import CLASSES, Decoder, Encoder, Json
 from kernelweave._model.basis import CombinedKernel
 from kernelweave._outcomes.kinds import outcome_for
@@ -62,9 +63,12 @@ def decode(manifest: dict[str, Any], arrays: list[Array]) -> Estimator:
     decoder = Decoder(arrays)
     if manifest["format"] == 1:
         return _from_format_1(manifest["model"], decoder)
+    is_format_2 = manifest["format"] == 2
     return _assembled(
         estimator=decoder(manifest["estimator"]),
-        model=decoder(manifest["model"]),
+        model=from_format_2(manifest["model"], decoder)
+        if is_format_2
+        else decoder(manifest["model"]),
         attributes=decoder(manifest["attributes"]),
     )
 

@@ -16,7 +16,7 @@ from kernelweave._io.atomic import replacing
 from kernelweave._io.model_codec import decode, encode
 from kernelweave._version import __version__
 
-FORMAT = 2
+FORMAT = 3
 _MANIFEST = "model.json"
 _DIGEST = "sha256"
 _NPY_VERSION = (1, 0)

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array, Table, entries, is_sparse, per_entry
-from kernelweave._data.records import NUMBER, Records
+from kernelweave._data.converters.base import NUMBER
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._data.sampling import evenly_spaced
 

@@ -43,7 +43,6 @@ class Classes(Outcome):
     margins: list[Array] | None = None
 
     # The rest matter during a fit only.
-    positive: int = 1  # TEMPORARY
     learns_offsets: bool = False
     class_weight: Any = None  # as the user gave it
     factors: Array | None = None  # what `class_weight` multiplies each class's rows by
@@ -248,7 +247,6 @@ class Classes(Outcome):
             )
         (name,) = target
         check_number(name, target[name], above=0, at_most=1)
-        positive = positive if self.positive else 0  # TEMPORARY
         code = positive if name == "sensitivity" else 1 - positive
         return code, target[name]
 

@@ -13,7 +13,8 @@ from kernelweave._data.frames import as_pandas
 _EVENT_WORDS = {"dead", "deceased", "died", "death", "event", "relapse", "recurred", "progressed"}
 _CENSORED_WORDS = {"alive", "living", "censored", "censor"}
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
-_OPPOSITE_NAME = re.compile(r"censor|alive|living|survived", re.IGNORECASE)
+_ENTRY = re.compile(r"entry|enter|start|begin|trunc|^(t|time)_?0$|^left$", re.IGNORECASE)
+_OPPOSITE_NAME = re.compile(r"censor|cnsr|alive|living|survived", re.IGNORECASE)
 
 
 def is_survival(y: Any) -> bool:
@@ -29,6 +30,13 @@ def time_and_event(y: Any) -> tuple[pd.Series, pd.Series]:
             "event and a time, as in scikit-survival."
         )
     columns = {str(name).lower(): column for name, column in pd.DataFrame(y).items()}
+    entry = next(filter(_ENTRY.search, columns), None)
+    if entry is not None and len(columns) > 2:
+        raise ValueError(
+            f"y has the column {entry!r}, but delayed entry is not supported, and ignoring it "
+            "would bias the model. Count each time from the row's own entry, and give only 'time' "
+            "and 'event'."
+        )
     if {"time", "event"} <= columns.keys():
         return columns["time"], columns["event"]
     event, time = columns.values()
@@ -41,8 +49,9 @@ def read_times(column: pd.Series) -> Array:
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)
     times = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if column.dtype.kind in "bM" or not (valid := np.isfinite(times) & (times >= 0)).all():
-        wrong = column if column.dtype.kind in "bM" else column[~valid]
+    is_valid = np.isfinite(times) & (times >= 0)
+    wrong = column if column.dtype.kind in "bM" else column[~is_valid]
+    if len(wrong):
         raise ValueError(
             f"The times in {column.name!r} must be numbers from 0, but it holds "
             f"{listing(wrong.unique())}. Give the time from entry, and drop rows that have none."

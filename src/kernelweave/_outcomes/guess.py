@@ -1,12 +1,17 @@
-"""The outcome of a transformer, which takes labels of any kind."""
+"""What a `y` of any kind holds, where no estimator says what it is for."""
 
 from typing import Any
 
 import numpy as np
-from sklearn.utils.multiclass import type_of_target
+import pandas as pd
+from scipy import sparse
 
+from kernelweave._checks import warn
+from kernelweave._data.frames import as_pandas
+from kernelweave._data.leaks.labels import Labels
+from kernelweave._data.tasks import CLASSIFICATION, REGRESSION, SURVIVAL, LabelCounts
 from kernelweave._outcomes.classes import Classes
-from kernelweave._outcomes.events import is_survival
+from kernelweave._outcomes.events import is_survival, read_events, read_times, time_and_event
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._outcomes.survival import Survival
@@ -16,17 +21,37 @@ class _AnyClasses(Classes):
     fewest = 1  # a transformer can be fitted although there is nothing to tell apart
 
 
-BY_TASK = {"classification": _AnyClasses, "regression": Numbers, "survival": Survival}
+BY_TASK = {CLASSIFICATION: _AnyClasses, REGRESSION: Numbers, SURVIVAL: Survival}
 
 
 def outcome_of(y: Any) -> Outcome:
+    """The outcome of a transformer, which takes labels of any kind."""
     if y is None:
         return Outcome()
     if is_survival(y):
         return Survival()
-    if (values := np.asarray(y)).dtype.kind not in "fiu":
+    values = np.asarray(y)
+    if values.dtype.kind not in "fiu" or getattr(y, "dtype", None) == "category" or not values.size:
         return _AnyClasses()
-    # Whole numbers that seldom repeat, such as ages, are a quantity too.
-    many = len(np.unique(values)) > max(values.size / 2, 20)
-    is_quantity = many or type_of_target(values) not in ("binary", "multiclass")
-    return Numbers() if is_quantity else _AnyClasses()
+    if values.ndim > 1 and values.shape[1] > 1:
+        return Numbers()
+    counts = LabelCounts.of(values)
+    if counts.task is None:
+        warn(f"y has {counts}, which are taken for numbers. If they are classes, pass strings.")
+    return BY_TASK[counts.task or REGRESSION]()
+
+
+def labels_of(y: Any, n_rows: int) -> Labels | None:
+    """y for the door for leaks. None if it does not fit the rows, which its outcome will refuse."""
+    if y is None or sparse.issparse(y) or np.ndim(y) not in (1, 2) or np.shape(y)[0] != n_rows:
+        return None
+    if is_survival(y):
+        times, events = time_and_event(y)
+        names = [str(times.name), str(events.name)]
+        return Labels([read_times(times), read_events(events)], names, is_survival=True)
+    y = as_pandas(y)
+    table = pd.DataFrame(y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y).tolist())
+    if table.isna().any(axis=None):
+        return None
+    columns = [np.asarray(column.infer_objects()) for _, column in table.items()]
+    return Labels(columns, [name for name in table.columns if isinstance(name, str)])

@@ -102,23 +102,6 @@ class Outcome:
     # Whether the driver must score the training rows for `with_training_scores`.
     needs_training_scores: ClassVar[bool] = False
 
-    def predicted_by(self, estimator: Any, X: Any) -> Any:  # TEMPORARY
-        return self._reporter().predict(estimator, X)
-
-    def columns(self, prediction: Any) -> Any:  # TEMPORARY
-        return self._reporter().columns(prediction)
-
-    def for_scoring(self, values: Any, positive: Any) -> Any:  # TEMPORARY
-        from dataclasses import replace
-
-        return replace(self, positive=self._reporter().detecting(positive).positive)  # type: ignore[call-arg]
-
-    def _reporter(self) -> Any:  # TEMPORARY
-        from kernelweave._outcomes.kinds import reporter_for
-
-        found = reporter_for(self)
-        return found.at_times(self.horizons) if hasattr(self, "horizons") else found
-
     # Reading y
 
     def read(self, y: Any, n_rows: int) -> Array:
@@ -262,6 +245,3 @@ def refuse_records(y: Any) -> None:
             f"but classes or numbers are needed here. Use MKLSurvival, or pass one field, such "
             f"as y[{fields[0]!r}]."
         )
-
-
-from kernelweave._outcomes.reporters.prediction import Prediction  # noqa  # TEMPORARY

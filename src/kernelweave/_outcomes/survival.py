@@ -29,7 +29,6 @@ class Survival(Outcome):
 
     times: Array = field(default_factory=lambda: np.zeros(0))
     log_hazards: Array = field(default_factory=lambda: np.zeros(0))
-    horizons: Array = field(default_factory=lambda: np.zeros(0))  # TEMPORARY
 
     def read(self, y: Any, n_rows: int) -> Array:
         time, event = time_and_event(as_pandas(y))

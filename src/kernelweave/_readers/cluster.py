@@ -20,16 +20,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelweave._checks import counted, listing
+from kernelweave._checks import counted, listing, warn
 from kernelweave._data.ids import find_respelled_id, normalized_id, shares_no_id
 from kernelweave._data.join import check_view_name
+from kernelweave._data.leaks.labels import check_for_missing_code
+from kernelweave._data.leaks.names import names_sample_id
+from kernelweave._data.tasks import RARE, LabelCounts
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError, reading
 from kernelweave._readers.formats.grid import Grid
-from kernelweave._readers.formats.options import TableOptions, check_scopes
+from kernelweave._readers.formats.options import TableOptions, check_scopes, quoted
 from kernelweave._readers.formats.parquet import KIND, ParquetPart, find_parts, is_numeric
-from kernelweave._readers.guesses.header import Hints, is_id_name
-from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns, Sources, decide_task
+from kernelweave._readers.guesses.header import Hints
+from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Columns, Sources
+from kernelweave._readers.roles.outcome import task_for_numbers, task_for_words
 from kernelweave._readers.roles.sheet import Sheet
 
 _PART_ROWS = 200_000
@@ -50,7 +54,7 @@ class Field:
     kind: str
     recoding: pd.Series | None = None
 
-    def convert(self, values: Any) -> pd.Series:
+    def convert(self, values: pa.Array | pa.ChunkedArray) -> pd.Series:
         if self.recoding is not None:
             texts = Field(self.source, "text").convert(values)
             return self.recoding.reindex(texts).reset_index(drop=True)
@@ -79,9 +83,9 @@ def _partitions(file: ParquetPart) -> Iterator[ParquetPart]:
 class ClusterDataset:
     """As `Dataset`, with Dask's frames and series."""
 
-    X: Any
-    y: Any
-    groups: Any
+    X: dd.DataFrame
+    y: dd.Series | None
+    groups: dd.Series | None
     views: dict[str, list[str]]
     task: str | None
     summary: str
@@ -107,7 +111,8 @@ def read_on_cluster(
         hints = Hints(claimed=list(filter(None, claimed)))
         return ClusterTable(path, TableOptions.pick(name, options), hints)
 
-    paths, in_views = {"data": data} if data else views, None if labels else label_column
+    paths = {"data": data} if data else views
+    in_views = None if labels else label_column
     check_scopes(options, list(paths))
     sources = Sources[ClusterTable](
         {name: open_table(name, path, groups, in_views) for name, path in paths.items()},
@@ -124,7 +129,8 @@ def read_on_cluster(
     joined = _join(tables)
     kept = joined.dropna(how="all", subset=features)
     kept = (kept.dropna(subset=["labels"]) if labelled else kept).persist()
-    n_kept, n_samples = len(kept), len(joined)
+    n_kept = len(kept)
+    n_samples = len(joined)
     if not n_kept:
         files = listing([table.source for table in tables])
         raise InputError(f"No sample of {files} has both a label and a view.")
@@ -136,14 +142,38 @@ def read_on_cluster(
         lines.append(f"view {name}: {counted(len(names), 'column')}{missing}")
     y = None
     if block is not None:
-        task, dtype = decide_task(kept["labels"], task, block, dask.compute)
+        task, dtype = _decide_task(kept["labels"], task, block.source)
         y = kept["labels"].astype(_TEXT if dtype is str else dtype)
         lines.append(f"{task}: column {listing(block.columns or ())}")
     if n_kept < n_samples:
         lines.append(f"left out, with no label or no view: {n_samples - n_kept:,}")
+        warn(f"Samples with no label or no view are left out: {n_samples - n_kept:,}.")
     summary = "\n  ".join(lines + sources.notes())
     by_group = None if groups is None else kept["groups"]
     return ClusterDataset(kept[features], y, by_group, chosen, task if labelled else None, summary)
+
+
+def _decide_task(labels: dd.Series, task: str | None, source: str) -> tuple[str, type]:
+    """As in a local read, from what the workers count."""
+    if labels.dtype.kind != "f":
+        examples = labels.head(5, npartitions=-1) if task else []
+        return task_for_words(task, source, pd.unique(pd.Series(examples))), str
+    by_value = labels.value_counts()
+    *counts, lowest_two, n_lowest = dask.compute(
+        labels.size,
+        by_value.size,
+        (by_value <= RARE).sum(),
+        labels.min(),
+        labels.max(),
+        (labels % 1 == 0).all(),
+        labels.drop_duplicates().nsmallest(2),
+        (labels == labels.min()).sum(),
+    )
+    # These stand for all the labels, as a code for "missing" is their only negative value.
+    check_for_missing_code(
+        lowest_two.to_numpy().repeat([n_lowest, 1][: len(lowest_two)]), source, from_file=True
+    )
+    return task_for_numbers(task, source, LabelCounts(*counts))
 
 
 class ClusterTable(Columns):
@@ -152,13 +182,16 @@ class ClusterTable(Columns):
     def __init__(self, path: str, options: TableOptions, hints: Hints) -> None:
         files = find_parts(Path(path).resolve(strict=True))
         self._parts = [part for file in files for part in _partitions(file)]
-        self._types, self._index, self._stored = files[0].types, files[0].index, [*files[0].types]
+        self._types = files[0].types
+        self._index = files[0].index
+        self._stored = list(self._types)
         header = [unicodedata.normalize("NFC", name).strip() for name in self._stored]
         super().__init__(path, header, np.arange(1, len(header) + 1), options)
         self.taken |= {k for k, name in enumerate(header) if name in UNNAMED_INDEXES}
         self.taken.update(range(len(self._index)))
         self.kept: dict[str, Field] = {}
-        if (position := self._find_ids(hints)) is not None:
+        position = self._find_ids(hints)
+        if position is not None:
             self.taken.add(position)
             self.kept[ID] = Field(self._stored[position], "text")
             self.notes.append(f"IDs in column {self.header[position]!r}")
@@ -167,7 +200,7 @@ class ClusterTable(Columns):
         """By name alone, as the values are not at hand. An unnamed index is the last resort."""
         unnamed = [k for k in candidates if self.header[k] in UNNAMED_INDEXES]
         found = [k for k in candidates if self._stored[k] in self._index]
-        found += [k for k in candidates if is_id_name(self.header[k])]
+        found += [k for k in candidates if names_sample_id(self.header[k])]
         return next(iter([k for k in found if k not in unnamed] + unnamed), None)
 
     def varies(self, position: int) -> bool:
@@ -188,15 +221,17 @@ class ClusterTable(Columns):
                 )
             if len(counts):
                 column.recoding = _DistinctLabels(self, position, counts).recoding()
-        return Block(self.source, None, columns=[self.names[position]])
+        return Block(self.source, np.zeros(0), columns=[self.names[position]])
 
     def view(self, view: str, positions: list[int]) -> list[str]:
         """Keep these columns as the features of a view, and return their new names."""
         features: dict[str, Field] = {}
         categorical = self.categorical()
         for k in positions:
-            name, stored = self.names[k], self._stored[k]
-            kind, feature = self._types[stored], f"{check_view_name(view)}:{name}"
+            name = self.names[k]
+            stored = self._stored[k]
+            kind = self._types[stored]
+            feature = f"{check_view_name(view)}:{name}"
             if pa.types.is_boolean(kind):  # two columns, as a local read makes them
                 for word in ("false", "true"):
                     features[f"{feature}={word}"] = Field(stored, word)
@@ -206,17 +241,17 @@ class ClusterTable(Columns):
                 held = "categories" if k in categorical else f"{kind} values"
                 raise InputError(
                     f"{self.source}, column {name!r}, holds {held}, and with --scheduler features "
-                    f"must be numbers. Encode it, or use --drop {name!r}."
+                    f"must be numbers. Encode it, or use --drop {quoted(name)}."
                 )
         self.kept |= features
         return list(features)
 
-    def frame(self, columns: dict[str, Field]) -> Any:
+    def frame(self, columns: dict[str, Field]) -> dd.DataFrame:
         """A lazy frame of these columns. Features are floats, so a gap changes no type."""
         meta = {name: c.convert(pa.array([], self._types[c.source])) for name, c in columns.items()}
         return dd.from_map(_read, self._parts, args=[columns], meta=pd.DataFrame(meta))
 
-    def _text(self, position: int) -> Any:
+    def _text(self, position: int) -> dd.Series:
         return self.frame({"text": Field(self._stored[position], "text")})["text"]
 
 
@@ -224,7 +259,8 @@ class _DistinctLabels(Sheet):
     """A sheet with one row for each different label, so that the rules for a local column apply."""
 
     def __init__(self, table: ClusterTable, position: int, counts: pd.Series) -> None:
-        self._counts, name = counts.sort_index(), table.names[position]
+        self._counts = counts.sort_index()
+        name = table.names[position]
         grid = Grid.of(table.source, enumerate([cell] for cell in [name, *self._counts.index]))
         stated = [name] if position in table.categorical() else []
         options = TableOptions("labels", header=True, samples_in="rows", categorical=stated)
@@ -242,7 +278,7 @@ class _DistinctLabels(Sheet):
         return pd.Series(values, self._counts.index, _TEXT if values.dtype == object else float)
 
 
-def _join(tables: list[ClusterTable]) -> Any:
+def _join(tables: list[ClusterTable]) -> dd.DataFrame:
     """One row for each sample, held on the workers."""
     for table in tables:
         if ID in table.kept:
@@ -270,7 +306,7 @@ def _join(tables: list[ClusterTable]) -> Any:
     return joined
 
 
-def _check_ids(ids: Any, present: Any, files: list[str]) -> None:
+def _check_ids(ids: dd.Series, present: dd.DataFrame, files: list[str]) -> None:
     """`present` has a column for each file, which says whether it has each of the `ids`."""
     # The shuffle brings the spellings of an ID into one partition.
     unmatched = present.assign(**{ID: ids})[~present.all(axis=1)]

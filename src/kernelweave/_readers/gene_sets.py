@@ -4,6 +4,7 @@ import csv
 import os
 import re
 from collections import defaultdict
+from numbers import Integral
 from typing import Any
 
 import pandas as pd
@@ -51,7 +52,9 @@ def read_gmt(
     {'repair': ['BRCA1', 'TP53']}
     """
     check_number("min_size", min_size, at_least=1, whole=True)
-    if (names := column_names(X := as_pandas(X))) is None:
+    X = as_pandas(X)
+    names = column_names(X)
+    if names is None:
         raise ValueError("Gene sets need data whose columns have names.")
     columns = defaultdict[str, list[int]](list)
     for position, name in enumerate(names):
@@ -60,7 +63,9 @@ def read_gmt(
     sets = _read_sets(path, encoding)
     if all(cells[0].casefold() in columns for cells in sets.values()):
         raise InputError(f"{path} has genes where each set's description belongs, in column 2.")
-    labels = X.columns if isinstance(X, pd.DataFrame) else range(len(names))
+    labels: list[object] = list(range(len(names)))
+    if isinstance(X, pd.DataFrame):  # in a view, a number would be a position
+        labels = [str(label) if isinstance(label, Integral) else label for label in X.columns]
     views = SomeViews()
     for name, (_, *genes) in sets.items():
         found = sorted({k for gene in genes for k in columns.get(gene.casefold(), ())})
@@ -89,7 +94,8 @@ def _read_sets(path: str | os.PathLike[str], encoding: str) -> dict[str, list[st
             raise InputError(
                 f"{path}, line {number}, is not a name, a description and genes, between tabs."
             )
-        if (name := re.sub("_{2,}", "_", name)) in sets:  # two underscores mark a nested parameter
+        name = re.sub("_{2,}", "_", name)  # two underscores mark a nested parameter
+        if name in sets:
             raise InputError(f"{path}, line {number}, repeats the set {name!r}.")
         sets[name] = [cells[0], *(gene.partition(",")[0] for gene in cells[1:])]  # TP53,1.0
     if not sets:

@@ -1,18 +1,21 @@
 """The first step from a view to its kernels: a scikit-learn transformer, before any scaling."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from kernelweave._arrays import Array, Table, all_finite, entries
+from kernelweave._data.converters.base import NUMBER, VECTOR
 from kernelweave._data.layout import Layout
-from kernelweave._data.records import NUMBER, VECTOR, Records
-from kernelweave._data.sample import Sample, as_table
+from kernelweave._data.records import Records
+from kernelweave._data.sample import Sample, ViewTable, as_table
 from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.text import Text
 
@@ -38,7 +41,8 @@ class Transforms:
                 raise ValueError(f"transforms holds {step!r}, which has no fit and transform.")
         chosen = []
         for view in layout.table_views().tolist():
-            step, default = steps[view], Text() if layout.view_kinds(view) else None
+            step = steps[view]
+            default = Text() if layout.view_kinds(view) else None
             is_idle = step is None or (default is None and isinstance(step, Text))
             chosen.append(default if is_idle else step)
         return cls(chosen)
@@ -63,12 +67,12 @@ class Transforms:
         """For each feature of a view under no step or an `Encoding`: the position of its column in
         the view, and its name.
         """
-        names, step = layout.feature_names(view), self.steps[view]
+        names = layout.feature_names(view)
+        step = self.steps[view]
         if step is None:
             return np.arange(len(names)), names
-        pairs = list(zip(names, step.encoders, strict=True))
-        columns = np.repeat(np.arange(len(names)), [encoder.width for _, encoder in pairs])
-        return columns, [name + suffix for name, encoder in pairs for suffix in encoder.suffixes]
+        widths = [encoder.width for encoder in step.encoders]
+        return np.repeat(np.arange(len(names)), widths), step.feature_names(names)
 
     def fitted(self, sample: Sample, y: Any, weights: Array) -> Self:
         """Fitted to the rows of nonzero weight that have each view."""
@@ -101,6 +105,12 @@ class Transforms:
         return Sample(tables, sample.present)
 
 
+def transformed_views(transforms: object) -> dict[str, bool]:
+    """The views or columns that `transforms` names, and whether each is taken for text."""
+    by_view = transforms if isinstance(transforms, Mapping) else {}
+    return {name: isinstance(step, Text) for name, step in by_view.items() if step is not None}
+
+
 class _Applied(Transforms):
     def __bool__(self) -> bool:
         return False
@@ -119,7 +129,7 @@ def _uses_labels(step: Any) -> bool:
     )
 
 
-def _input(step: Any, table: Table) -> Any:
+def _input(step: Any, table: ViewTable) -> ViewTable | pd.DataFrame | list[str]:
     """Lists go in as numbers, and other kinds as a frame, or as plain strings to a vectoriser."""
     if not isinstance(table, Records):
         return table
@@ -136,7 +146,7 @@ def _input(step: Any, table: Table) -> Any:
     return table.frame
 
 
-def _transformed(step: Any, table: Table, present: Array) -> Table:
+def _transformed(step: Any, table: ViewTable, present: Array) -> Table | None:
     """Rows that lack the view never reach the transformer, and are zeros in the result."""
     if table is None or not present.any():
         is_known = table is not None and isinstance(step, Encoding)

@@ -1,5 +1,6 @@
 """The public transformer for text."""
 
+import os
 from typing import Any, Self
 
 import numpy as np
@@ -7,13 +8,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from kernelweave._arrays import Table
+from kernelweave._arrays import Array, Table
+from kernelweave._data.converters.words import Prose
 from kernelweave._data.frames import as_pandas
-from kernelweave._data.records import TEXT, Records
+from kernelweave._data.records import Records
 from kernelweave._transforms.encoders import Encoding
 
 
-class Text(TransformerMixin, BaseEstimator):
+# Its output is sparse, so scikit-learn must not try to make a frame of it.
+class Text(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Words and character n-grams under tf-idf, and optionally a pretrained embedding too.
 
     As a view's entry in `transforms`, it takes all the view's strings for text. Given for every
@@ -36,7 +39,7 @@ class Text(TransformerMixin, BaseEstimator):
     ['returned']
     """
 
-    def __init__(self, model: Any = None) -> None:
+    def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
         self.model = model
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -56,6 +59,7 @@ class Text(TransformerMixin, BaseEstimator):
         """
         records = _as_text(X)
         self._encoding = Encoding.learn(records, np.ones(records.shape[0]), self.model)
+        self._columns = [str(name) for name in records.frame.columns]
         return self
 
     def transform(self, X: Any) -> Table:
@@ -74,7 +78,26 @@ class Text(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "_encoding")
         return self._encoding.transform(_as_text(X).frame)
 
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Name the numbers that the texts become.
+
+        Parameters
+        ----------
+        input_features : sequence of str, default=None
+            The columns' names. By default they are those that `fit` saw.
+
+        Returns
+        -------
+        names : ndarray of str
+            Each column's name and a term, as in ``review: lovely``. No two are the same.
+        """
+        check_is_fitted(self, "_encoding")
+        columns = self._columns if input_features is None else list(map(str, input_features))
+        names = pd.Series(self._encoding.feature_names(columns), dtype=object)
+        repeats = names.groupby(names).cumcount()
+        return names.where(repeats == 0, names + "#" + (repeats + 1).astype(str)).to_numpy(object)
+
 
 def _as_text(X: Any) -> Records:
     frame = pd.DataFrame(as_pandas(X))
-    return Records.of(frame, [TEXT] * frame.shape[1], None)
+    return Records.of(frame, [Prose()] * frame.shape[1])

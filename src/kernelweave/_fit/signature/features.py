@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, dense
+from kernelweave._data.converters.base import TEXT
 from kernelweave._data.layout import Layout, refuse_empty_view
-from kernelweave._data.records import TEXT, VECTOR
+from kernelweave._data.records import VECTOR
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._transforms.stage import Transforms
 from kernelweave._transforms.training_view import TrainingView

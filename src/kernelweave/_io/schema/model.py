@@ -1,7 +1,7 @@
 """The stored record of a whole model, with those of its fit, its stream and its ranges."""
 
+from kernelweave._data.converters.base import NUMBER
 from kernelweave._data.precomputed import KernelLayout
-from kernelweave._data.records import NUMBER
 from kernelweave._io.schema.checks import (
     FLAG,
     TEXT,

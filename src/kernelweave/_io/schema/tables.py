@@ -2,9 +2,15 @@
 
 from typing import Any
 
+from kernelweave._data.column_types import ColumnTypes
+from kernelweave._data.converters.base import NUMBER, Notation
+from kernelweave._data.converters.dates import LOCAL_ZONES, NO_ZONE, UTC, Date
+from kernelweave._data.converters.lists import NumberList
+from kernelweave._data.converters.numbers import Number, Unfilled
+from kernelweave._data.converters.words import Category, Prose
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
-from kernelweave._data.records import KINDS, NUMBER
+from kernelweave._data.settled import FileLayout
 from kernelweave._io.schema.checks import (
     FLAG,
     TEXT,
@@ -26,11 +32,10 @@ from kernelweave._transforms.encoders import (
     Categories,
     Dates,
     Encoding,
-    Terms,
-    Texts,
     Values,
 )
 from kernelweave._transforms.pretrained import Pretrained
+from kernelweave._transforms.terms import ANALYSERS, Terms, Texts
 
 
 def _picks_columns(columns: Any, sizes: Sizes) -> bool:
@@ -54,29 +59,84 @@ def _has_tables(layout: Layout, sizes: Sizes) -> bool:
     return (sum(counts) if isinstance(layout, KernelLayout) else len(counts)) == sizes["t"]
 
 
+def _tuple_of(check: Check) -> Check:
+    return lambda value, sizes: isinstance(value, tuple) and list_of(check)(list(value), sizes)
+
+
+_TEXTS = _tuple_of(TEXT)
+_DECIMAL = holds(None, "point", "comma")
+_DATE_ORDER = holds(None, "day-first", "month-first")
+CONVERTER = either(
+    Record(Number, {"missing": _TEXTS, "decimal": _DECIMAL, "unit": TEXT}),
+    Record(Unfilled, {"missing": _TEXTS}),
+    Record(NumberList, {"missing": _TEXTS}),
+    Record(Category, {"missing": _TEXTS, "levels": _TEXTS}),
+    Record(Prose, {"missing": _TEXTS}),
+    Record(
+        Date,
+        {
+            "missing": _TEXTS,
+            "order": _DATE_ORDER,
+            "century": optional(whole(-100)),
+            "is_century_assumed": FLAG,
+            "zone": holds(None, NO_ZONE, UTC, LOCAL_ZONES),
+        },
+    ),
+)
+COLUMN_TYPES = Record(
+    ColumnTypes, {"converters": list_of(CONVERTER, "c"), "choices": positions("width", "c")}
+)
+FILE_LAYOUT = Record(
+    FileLayout,
+    {
+        "name": TEXT,
+        "notation": Record(
+            Notation, {"missing": _TEXTS, "decimal": _DECIMAL, "date_order": _DATE_ORDER}
+        ),
+        "separator": optional(TEXT),
+        "has_header": FLAG,
+        "samples_in": holds("rows", "columns"),
+        "id_column": optional(TEXT),
+        "passed_over": _TEXTS,
+        "width": whole(0, "most_columns"),
+        "label_numbers": _tuple_of(whole(1)),
+    },
+    sizes=lambda file, _: {"most_columns": 10**8},
+    rules={"separator": lambda file, _: file.separator is None or len(file.separator) == 1},
+)
 _LAYOUT_FIELDS = {
     "names": list_of(TEXT, "v"),
     "columns": list_of(_picks_columns, "v"),
     "width": whole(1),
     "column_names": optional(list_of(TEXT, "width")),
     "textual": FLAG,
-    "kinds": optional(list_of(holds(None, *KINDS), "width")),
-    "date_order": holds(None, "day-first", "month-first"),
+    "types": optional(COLUMN_TYPES),
+    "files": list_of(FILE_LAYOUT),
 }
 _LAYOUT_RULES: dict[str, Check] = {
     "views": lambda layout, _: 0 < len(layout.names) == len(set(layout.names)),
     "tables": _has_tables,
 }
-_LAYOUT = _layout_sizes, _LAYOUT_RULES, ("kinds", "date_order")
-LAYOUT = Record(Layout, _LAYOUT_FIELDS, *_LAYOUT)
-_KERNEL_FIELDS = {"n_kernels": whole(1), "absent": optional(array("b", "w width"))}
-KERNEL_LAYOUT = Record(KernelLayout, _LAYOUT_FIELDS | _KERNEL_FIELDS, *_LAYOUT)
+_ADDED = "types", "files"
+LAYOUT = Record(Layout, _LAYOUT_FIELDS, _layout_sizes, _LAYOUT_RULES, _ADDED)
+_KERNEL_FIELDS = _LAYOUT_FIELDS | {"n_kernels": whole(1), "absent": optional(array("b", "w width"))}
+KERNEL_LAYOUT = Record(KernelLayout, _KERNEL_FIELDS, _layout_sizes, _LAYOUT_RULES, _ADDED)
 TERMS = Record(
     Terms,
-    {"unit": holds("words", "characters"), "terms": list_of(TEXT, "q"), "rarity": reals("q")},
+    {"unit": holds(*ANALYSERS), "terms": list_of(TEXT, "q"), "rarity": reals("q")},
     rules={"terms": lambda part, _: 0 < len(part.terms) == len(set(part.terms))},
 )
-PRETRAINED = Record(Pretrained, {"name": TEXT, "revision": optional(TEXT), "width": whole(1)})
+PRETRAINED = Record(
+    Pretrained,
+    {
+        "name": TEXT,
+        "revision": optional(TEXT),
+        "width": whole(1),
+        "digest": optional(TEXT),
+        "reads_all": FLAG,
+    },
+    added=("digest", "reads_all"),
+)
 ENCODER = either(
     Record(Values, {"width": whole(1)}),
     Record(Dates, {"periods": reals("_", above=0)}),

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, dense
+from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing
+from kernelweave._data.converters.base import Converter
 from kernelweave._data.sample import check_indices
 from kernelweave._readers.formats.files import MOST_COLUMNS, InputError, check_size
 
@@ -21,18 +22,25 @@ class Block:
 
     `numbered` marks IDs that only count the rows. `slots` gives the rows' positions if the empty
     rows between them count too. `open_ended` marks a format that does not state its width.
-    `unexpanded` holds the file's own columns, if words became several columns of `values`.
+
+    A table's view has `converters`, the names of the columns that the user has `kept`, and its
+    file's `notes`. If it `expands`, its words are yet to become columns of 0 and 1. Labels have the
+    `gap_spellings` that were taken for none.
     """
 
     source: str
-    values: Any
+    values: Table | pd.DataFrame
     ids: pd.Index | None = None
     columns: list[str] | None = None
     numbered: bool = False
     slots: Array | None = None
     open_ended: bool = False
-    unexpanded: pd.DataFrame | None = None
     fault: str | None = None  # why it must not be used
+    converters: list[Converter] | None = None
+    kept: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    expands: bool = False
+    gap_spellings: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -60,7 +68,8 @@ class Bundle:
     def only(self, part: str | None) -> Self:
         """A copy with only the views in the comma-separated list `part`."""
         names = list(self.views) if part is None else part.split(",")
-        if unknown := [name for name in names if name not in self.views]:
+        unknown = [name for name in names if name not in self.views]
+        if unknown:
             raise InputError(
                 f"{self.source} has no view {unknown[0]!r}; it holds {listing(self.views, 20)}."
             )
@@ -78,7 +87,8 @@ class Bundle:
         """The annotation that `part` names, or else the only one, or else the labels."""
         if self.part is None and len(self.annotations) == 1:
             return next(iter(self.annotations.values()))
-        if (name := self.part or self.label) not in self.annotations:
+        name = self.part or self.label
+        if name not in self.annotations:
             fault = f"has no {name!r}" if name else "does not show which are the labels"
             raise InputError(
                 f"{self.source} {fault}. It holds {listing(self.annotations, 20) or 'none'}; "
@@ -87,7 +97,7 @@ class Bundle:
         return self.annotations[name]
 
 
-def as_view(source: str, array: Any) -> Block:
+def as_view(source: str, array: Table) -> Block:
     if array.dtype.kind not in "fiub" or array.ndim not in (1, 2):
         raise InputError(
             f"{source} is {array.shape} of {array.dtype}, but a view is a table of real numbers "
@@ -145,6 +155,6 @@ def distinct_names(names: list[str]) -> list[str]:
     return result
 
 
-def natural_order(name: str) -> list[Any]:
+def natural_order(name: str) -> list[int | str]:
     """A key that sorts X2 before X10."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

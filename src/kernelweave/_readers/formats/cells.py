@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from kernelweave._readers.formats.files import check_cells
 
 END = "\r"  # closes every cell; line breaks within one are kept as line feeds
 _LONG_RUN = 32
+_Axis: TypeAlias = int | np.integer | slice | list[int] | Array
+Key: TypeAlias = _Axis | tuple[_Axis, _Axis]
 
 
-def as_text(cell: Any) -> str:
-    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
-    return str(int(cell) if is_whole else cell)
+def as_text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return str(int(cell))
+    return str(cell)
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,17 @@ class Cells:
     @classmethod
     def of(cls, source: str, rows: Iterable[list[str]]) -> tuple[Self, Array]:
         """The cells of these rows, padded to one width, and each row's length before padding."""
-        content, lengths, width = bytearray(END.encode()), list[int](), 0
+        content = bytearray(END.encode())
+        lengths = []
+        width = 0
         for row in rows:
-            if (packed := END.join(row)).count(END) >= len(row):
+            packed = END.join(row)
+            if packed.count(END) >= len(row):
                 packed = END.join(cell.replace("\r\n", "\n").replace(END, "\n") for cell in row)
             content += (packed + END).encode()
             lengths.append(len(row))
-            check_cells(source, len(lengths) * (width := max(width, len(row))))
+            width = max(width, len(row))
+            check_cells(source, len(lengths) * width)
         bounds = np.r_[-1, np.flatnonzero(np.frombuffer(content, np.uint8) == ord(END))] + 1
         given = np.arange(width) < np.array(lengths, int)[:, None]
         numbers = np.zeros(given.shape, np.int32)
@@ -50,11 +57,14 @@ class Cells:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key) -> Array:
         part = self.part(key)
         return np.array(part.texts(), np.dtypes.StringDType()).reshape(part.numbers.shape)[()]
 
-    def part(self, key: Any) -> Self:
+    def at(self, row: int, column: int) -> str:
+        return self.part((row, column)).texts()[0]
+
+    def part(self, key: Key) -> Self:
         values = None if self.values is None else self.values[key]
         return replace(self, numbers=self.numbers[key], values=values)
 
@@ -77,7 +87,8 @@ class Cells:
         breaks = np.flatnonzero(np.diff(numbers) != 1)
         starts = self.bounds[numbers[np.append(0, breaks + 1)]]
         stops = self.bounds[numbers[np.append(breaks, -1)] + 1]
-        if (sizes := stops - starts).mean() > _LONG_RUN:
+        sizes = stops - starts
+        if sizes.mean() > _LONG_RUN:
             runs = map(slice, starts.tolist(), stops.tolist())
             return b"".join(map(self.content.__getitem__, runs))
         places = np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())

@@ -10,7 +10,7 @@ from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.libsvm import is_libsvm, read_libsvm
 from kernelweave._readers.formats.matlab import read_matlab
 from kernelweave._readers.formats.numpy_files import read_npy, read_npz
-from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
+from kernelweave._readers.formats.options import SIDE_FILES, Precedent, TableOptions
 from kernelweave._readers.formats.workbooks import read_workbook
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -20,9 +20,12 @@ _OTHER_PROGRAMS = (
 )
 
 
-def read_file(address: Address, options: TableOptions) -> dict[str, Grid] | Bundle | Variables:
+def read_file(
+    address: Address, options: TableOptions, precedent: Precedent
+) -> dict[str, Grid] | Bundle | Variables:
     """Tables by the name of their sheet, or the arrays that the file holds."""
-    path, suffix = address.path, address.suffix
+    path = address.path
+    suffix = address.suffix
     if suffix in _OTHER_PROGRAMS:
         raise InputError(f"{path}: {suffix} files are not read. Export each table as CSV.")
     if suffix in (*ARRAY_SUFFIXES, *_WORKBOOKS) and suffix != path.suffix.lower():
@@ -50,4 +53,4 @@ def read_file(address: Address, options: TableOptions) -> dict[str, Grid] | Bund
         return {"data": read_parquet(path)}
     if is_libsvm(address):
         return read_libsvm(path)
-    return {"data": read_delimited(path, options)}
+    return {"data": read_delimited(path, options, precedent)}

@@ -14,12 +14,15 @@ from typing import IO, Any, Self
 
 from kernelweave._arrays import Array
 
+FileName = str | os.PathLike[str]
+
 MOST_TABLE_BYTES = 2 * 10**9
 MOST_ARRAY_BYTES = 16 * 10**9
 MOST_CELLS = 250 * 10**6
 MOST_ROWS = MOST_COLUMNS = 20 * 10**6
 # A table may unpack to this many times its size, or to the allowance if that is more.
-_MOST_EXPANSION, _ALLOWANCE = 200, 250 * 10**6
+_MOST_EXPANSION = 200
+_ALLOWANCE = 250 * 10**6
 _PIECE = 1 << 22
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".h5ad", ".h5mu")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -81,7 +84,8 @@ class Address:
 
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> Self:
-        if (address := cls.find(given)) is None:
+        address = cls.find(given)
+        if address is None:
             fault = "is a folder with no Parquet file" if os.path.isdir(given) else "does not exist"
             raise InputError(f"{given} {fault}.")
         return address
@@ -179,7 +183,8 @@ class Hdf5:
     """Reads the datasets of one HDF5 file, and keeps their total within the limit on size."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._bytes = path, 0
+        self.path = path
+        self._bytes = 0
 
     def read(self, dataset: Any, text: bool = False) -> Array:
         if dataset.external or dataset.is_virtual or not self.path.samefile(dataset.file.filename):

@@ -40,16 +40,19 @@ def read_libsvm(path: Path) -> Bundle:
     if not len(labels):
         raise InputError(f"{path} is empty.")
     check_size(path, values.shape[1], MOST_COLUMNS, "columns")
-    view = Block(str(path), sparse.csr_array(values), open_ended=True)
+    values = sparse.csr_array(values)
+    view = Block(str(path), values, open_ended=True)
     bundle = Bundle(str(path), {"data": view}, {"y": Block(str(path), labels)}, "y")
     # In the format for precomputed kernels, index 0 holds each row's serial number.
-    serials, count = values[:, [0]].toarray().ravel(), np.arange(1, len(labels) + 1)
+    serials = values[:, [0]].toarray().ravel()
+    count = np.arange(1, len(labels) + 1)
     if len(labels) > 2 and np.array_equal(np.sort(serials), count):
-        view.values.data[view.values.indices == 0] = 0
+        values.data[values.indices == 0] = 0
         bundle.notes.append("index 0 only numbers the rows, and is left out")
         if values.shape[1] == len(labels) + 1:
             if not np.array_equal(serials, count):
                 raise InputError(f"{path} is a kernel. Sort its lines by their serial numbers.")
-            view.values, view.open_ended = view.values[:, 1:], False
+            view.values = values[:, 1:]
+            view.open_ended = False
             bundle.precomputed = True
     return bundle

@@ -16,7 +16,9 @@ from kernelweave._extras import require
 from kernelweave._readers.formats.block import Variables
 from kernelweave._readers.formats.files import Hdf5, InputError, check_bytes, reading
 
-_HEADER_BYTES, _MATRIX, _COMPRESSED = 128, 14, 15
+_HEADER_BYTES = 128
+_MATRIX = 14
+_COMPRESSED = 15
 _PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}  # numbers and text
 # For each class of matrix, how many elements follow its flags: its shape, name and data.
 _PARTS = {4: 3, 5: 5} | dict.fromkeys(range(6, 16), 3)
@@ -105,13 +107,15 @@ def _checked_variables(path: Path) -> io.BytesIO:
     """
     content = memoryview(path.read_bytes())
     tag = struct.Struct("<II" if content[126:128] == b"IM" else ">II")
-    out, end = io.BytesIO(), _HEADER_BYTES
+    out = io.BytesIO()
+    end = _HEADER_BYTES
     out.write(content[:end])
     while end + tag.size <= len(content):
         kind, size = tag.unpack_from(content, end)
         if kind not in (_MATRIX, _COMPRESSED):
             break
-        start, end = end, end + tag.size + size
+        start = end
+        end += tag.size + size
         if end > len(content):
             raise InputError(f"{path} is cut short. Copy or download it again.")
         variable: bytes | memoryview = content[start:end]
@@ -140,7 +144,8 @@ def _check_types(variable: bytes | memoryview, tag: struct.Struct) -> None:
                 flags = tag.unpack_from(variable, position + tag.size)[0]
                 position += 2 * tag.size
                 pending = _PARTS.get(flags & 0xFF, 0)
-                pending += bool(pending and flags & _COMPLEX)
+                if pending and flags & _COMPLEX:
+                    pending += 1
         elif kind & 0xFFFF in _PLAIN_TYPES:
             is_within_tag = kind > 0xFFFF
             position += 0 if is_within_tag else size + -size % 8

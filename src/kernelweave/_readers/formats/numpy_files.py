@@ -62,7 +62,8 @@ def read_npz(path: Path, part: str | None) -> Bundle | Variables:
         if (values := as_annotation(array)) is not None
     }
     if "y" in annotations and "class_names" in arrays:
-        codes, names = annotations["y"].values, arrays["class_names"].ravel()
+        codes = annotations["y"].values
+        names = arrays["class_names"].ravel()
         if codes.dtype.kind in "iu" and np.isin(codes, np.arange(len(names))).all():
             annotations["y"].values = names.astype(str).astype(object)[codes]
     return Bundle(str(path), views, annotations, "y" if "y" in annotations else None).only(part)

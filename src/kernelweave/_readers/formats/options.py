@@ -1,7 +1,8 @@
 """How one table is written, as far as the user has said."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from shlex import quote
 from typing import Any, Self
 
 from kernelweave._checks import check_choice, check_number, listing
@@ -25,9 +26,10 @@ class TableOptions:
     decimal: str | None = None
     date_order: str | None = None
     encoding: str = "utf-8"
-    missing: Any = ()
-    categorical: Any = ()
-    drop: Any = ()
+    missing: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
 
     @classmethod
     def pick(cls, scope: str, options: Mapping[str, Any]) -> Self:
@@ -36,8 +38,9 @@ class TableOptions:
         for name, value in options.items():
             by_table = value if isinstance(value, Mapping) else {None: value}
             shared = scope not in SIDE_FILES or name in _FOR_EVERY_FILE
-            if (value := by_table.get(scope, by_table.get(None) if shared else None)) is not None:
-                chosen[name] = value
+            own = by_table.get(scope, by_table.get(None) if shared else None)
+            if own is not None:
+                chosen[name] = own
         return cls(scope, **chosen)
 
     def __post_init__(self) -> None:
@@ -47,15 +50,34 @@ class TableOptions:
         check_choice("decimal", self.decimal, (None, "point", "comma"))
         check_choice("date_order", self.date_order, (None, "day-first", "month-first"))
         check_number("skip_rows", self.skip_rows, at_least=0, whole=True)
-        self.missing, self.drop = as_texts(self.missing), as_texts(self.drop)
-        self.categorical = as_texts(self.categorical)
+        self.missing = _as_texts(self.missing)
+        self.categorical = _as_texts(self.categorical)
+        self.drop = _as_texts(self.drop)
+        self.keep = _as_texts(self.keep)
 
     def flag(self, name: str, value: object = "") -> str:
         """The flag that sets an option for this table alone."""
-        return f"--{name} {value}" if self.scope == "data" else f"--{name} {self.scope}={value}"
+        scope = "" if self.scope == "data" else f"{quote(self.scope)}="
+        return f"--{name} {scope}{value}"
 
 
-def as_texts(values: Any) -> list[str]:
+@dataclass(frozen=True)
+class Precedent:
+    """What a model knows of a text file's lines: its columns' `names` in lower case, training's
+    `separator`, and the `widths` that a row may have if there is no header.
+    """
+
+    names: frozenset[str] = frozenset()
+    separator: str | None = None
+    widths: frozenset[int] = frozenset()
+
+
+def quoted(text: str) -> str:
+    """As one word of a shell's command, so that advice can be pasted."""
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
+def _as_texts(values: str | float | Iterable[object]) -> list[str]:
     return [str(value) for value in ([values] if isinstance(values, str | int | float) else values)]
 
 

@@ -1,6 +1,5 @@
 """Whether a table's first row holds names."""
 
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,16 +9,19 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
+from kernelweave._data.converters.gaps import is_missing
+from kernelweave._data.converters.numbers import Number
+from kernelweave._data.converters.numerals import find_marks, is_number
+from kernelweave._data.leaks.names import names_sample_id
+from kernelweave._data.settled import FileLayout
+from kernelweave._readers.formats.cells import Cells
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
-from kernelweave._readers.formats.numbers import find_decimal, is_missing, is_number, to_numbers
+from kernelweave._readers.formats.numbers import cells_with_marks, to_numbers
 from kernelweave._readers.formats.options import TableOptions
 
-SAMPLED_ROWS, _SAMPLED_COLUMNS = 80, 200
-_ID_NAME = re.compile(
-    r"(sample|specimen|subject|patient|case|cell|participant|obs|i)?(id|identifier|barcode)s?"
-    r"|samples?(name|no|number)?|rownames?|index|unnamed0|indexlevel0"
-)
+SAMPLED_ROWS = 80
+_SAMPLED_COLUMNS = 200
 
 
 @dataclass
@@ -28,17 +30,17 @@ class Hints:
 
     ids: set[str] = field(default_factory=set)
     claimed: Collection[str] = ()  # columns that flags name as labels, groups or splits
-    features: Collection[str] = ()  # the columns that a model was fitted on
     picked: Collection[str] = ()  # what --columns selects, if it names a single view
     raw: bool = False  # whether dates and texts may be features
+    is_for_model: bool = False
+    features: Collection[str] = ()  # the columns that the model was fitted on
+    levels: Collection[str] = ()  # those of its categories
+    earlier: FileLayout | None = None  # how its training table lay
+    every_record: bool = False  # whether each row is to be predicted
 
     @cached_property
     def columns(self) -> set[str]:
         return {*self.claimed, *self.features}
-
-
-def is_id_name(name: str) -> bool:
-    return _ID_NAME.fullmatch(re.sub(r"[\W_]", "", name.casefold())) is not None
 
 
 def count_typical_cells(grid: Grid) -> tuple[Array, Array]:
@@ -70,9 +72,10 @@ def has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
     alike, unlike = (count[0] for count in count_typical_cells(grid))
     # An empty corner above whole numbers may be a gap, or stand above IDs as pandas writes them.
     below = grid.cells[1:, 0].tolist() if first[0] == "" else []
-    is_unclear = bool(below) and all(map(str.isdigit, below)) and hints.ids.isdisjoint(below)
-    is_unclear &= not (counts_up(below) or counts_up(first[1:]) or set(below) <= set(first))
-    is_unclear &= (is_header := has_numeric_header(grid)) and not set(first) & set(hints.features)
+    over_numbers = bool(below) and all(map(str.isdigit, below)) and hints.ids.isdisjoint(below)
+    is_explained = counts_up(below) or counts_up(first[1:]) or set(below) <= set(first)
+    is_header = has_numeric_header(grid)
+    is_unclear = over_numbers and not is_explained and not set(first) & set(hints.features)
     if alike <= unlike or (is_header and not is_unclear):
         return len(grid.cells) > 1 or not any(map(is_number, first))
     if unlike or is_header or _first_row_is_unusual(grid) or _names_a_category(grid):
@@ -85,12 +88,13 @@ def has_header(grid: Grid, options: TableOptions, hints: Hints) -> bool:
 
 def has_numeric_header(grid: Grid) -> bool:
     """Whether the first row is a header although it holds numbers, as pandas writes one."""
-    if len(grid.cells) < 2 or len(set(first := grid.cells[0].tolist())) < len(first):
+    first = grid.cells[0].tolist()
+    if len(grid.cells) < 2 or len(set(first)) < len(first):
         return False
     below = grid.cells[1:SAMPLED_ROWS, 0].tolist()
     has_decimals = any("." in cell for cell in below if is_number(cell))
     over_ids = len(set(below)) == len(below) and not has_decimals
-    if is_id_name(first[0]) or (not first[0] and over_ids):
+    if names_sample_id(first[0]) or (not first[0] and over_ids):
         return True
     numbers = [cell for cell in first if is_number(cell)]
     are_numbered = len(numbers) > 1 and counts_up(numbers)
@@ -100,6 +104,12 @@ def has_numeric_header(grid: Grid) -> bool:
 def counts_up(cells: list[str]) -> bool:
     """Whether these count up from 0 or from 1."""
     return any(cells == [str(k + start) for k in range(len(cells))] for start in (0, 1))
+
+
+def rough_numbers(cells: Cells) -> Array:
+    """The values of cells whose table is not yet understood, under their likeliest mark."""
+    decimal = find_marks(cells_with_marks(cells), "\t").decimal or "point"
+    return to_numbers(cells, Number(decimal=decimal))
 
 
 def _names_a_category(grid: Grid) -> bool:
@@ -123,7 +133,7 @@ def _first_row_is_unusual(grid: Grid) -> bool:
     whole = np.strings.isdigit(corner)
     if whole[0].all() and whole[1:].mean() < 0.2:
         return True
-    values = np.nan_to_num(to_numbers(cells, find_decimal(cells, None)[0], ()), posinf=0)
+    values = np.nan_to_num(rough_numbers(cells), posinf=0)
     ordered = np.abs(np.sign(np.diff(values)).sum(axis=1)) == corner.shape[1] - 1
     even = corner.shape[1] > 2 and np.allclose(np.diff(values[0], 2), 0)
     return bool((even or corner.shape[1] > 7) and ordered[0] and not ordered[1:].any())

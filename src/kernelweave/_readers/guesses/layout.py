@@ -8,14 +8,15 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._checks import counted, listing
+from kernelweave._data.converters.numerals import is_fraction, is_number
 from kernelweave._data.ids import pair_ids
+from kernelweave._data.leaks.names import names_sample_id
 from kernelweave._readers.formats.block import distinct_names
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
-from kernelweave._readers.formats.numbers import is_fraction, is_number
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.guesses import margins
-from kernelweave._readers.guesses.header import Hints, count_typical_cells, has_header, is_id_name
+from kernelweave._readers.guesses.header import Hints, count_typical_cells, has_header
 
 _OUTER_COLUMNS = 40  # at either side, where columns of words are looked for
 _NUMBERED = re.compile(r"(?i)(?<![a-z]{2})\d|\d(?![a-z]{2})")  # as S01 is, and log2FC is not
@@ -24,44 +25,71 @@ _ANNOTATION = re.compile(r"(?i).*[\W_](id|length)|length|start|end|description")
 
 def find_table(grid: Grid, options: TableOptions, hints: Hints) -> Grid:
     """The table without its margins, with samples in rows, and with a note on each guess."""
-    top, notes = grid.rows[0], list[str]()
-    grid = replace(grid, notes=notes, problems=[])
+    earlier = hints.earlier
+    had_no_header = earlier is not None and not earlier.has_header
+    grid = replace(grid, notes=[], problems=[])
     if grid.header is None:
-        if comments := margins.comment_rows(grid):
-            notes.append(f"passed over {counted(len(comments), 'line')} of comments or metadata")
-            grid = grid.take(np.delete(np.arange(len(grid.rows)), comments))
-        if not options.skip_rows:
-            grid = grid.take(slice(margins.title_rows(grid), None))
-        if grid.rows[0] > top:
-            notes.append(f"the table starts in row {grid.rows[0]}")
-        if count := margins.footnote_rows(grid):
-            notes.append(f"the rows from {grid.rows[-count]} on are footnotes")
-            grid = grid.take(slice(-count))
-    grid = _rectangular(grid, options).trimmed()
-    declared = "columns" if grid.metadata else None
-    if (options.samples_in or declared or _find_samples(grid, options, hints)) == "columns":
-        if (last := grid.cells[-1, 0]).casefold() == "total" and last not in hints.columns:
-            notes.append(f"the last row, {last!r}, is left out")
-            grid = grid.take(slice(-1))
-        grid = grid.turned()
-        if grid.cells[0, 0] in hints.ids and find_annotations(grid, hints)[-1]:
-            grid = grid.take(np.roll(np.arange(len(grid.rows)), 1))  # the features' names come last
-        notes.append("samples are in columns")
-        corner, *codes = grid.cells[0].tolist()
-        are_codes = all(map(str.isdigit, codes)) and len(set(codes)) == len(codes) > 2
-        is_no_sample = corner not in hints.ids if hints.ids else {*codes} & {*hints.features}
-        if declared or (are_codes and is_no_sample) or _named_as_annotations(grid, hints)[0]:
-            grid.header = True  # the features' names, even if they are numbers
+        grid = _without_margins(grid, options, hints)
+    grid = _rectangular(grid, options)
+    if not had_no_header:  # without names, a column of gaps must keep its place
+        grid = grid.trimmed()
+    samples_in = options.samples_in
+    if grid.metadata:
+        samples_in = samples_in or "columns"
+    elif earlier is not None and had_no_header:
+        samples_in = samples_in or earlier.samples_in
+    if (samples_in or _find_samples(grid, options, hints)) == "columns":
+        grid = _turned(grid, hints)
     if options.header is not None:
         grid.header = options.header
     elif grid.header is None:
-        grid.header = has_header(grid, options, hints)
+        grid.header = not had_no_header and has_header(grid, options, hints)
     if not grid.header:
-        notes.append("no header")
-    if names := margins.summary_rows(grid.take(slice(int(grid.header), None))):
-        rows, are = ("row", "is") if len(names) == 1 else ("rows", "are")
-        notes.append(f"the last {rows}, {listing(names, len(names))}, {are} left out")
+        grid.notes.append("no header")
+    names = margins.summary_rows(grid.take(slice(int(grid.header), None)), hints)
+    if names:
+        rows = "row, {}, is" if len(names) == 1 else "rows, {}, are"
+        grid.notes.append(f"the last {rows.format(listing(names, len(names)))} left out")
         grid = grid.take(slice(-len(names)))
+    return grid
+
+
+def _without_margins(grid: Grid, options: TableOptions, hints: Hints) -> Grid:
+    top = grid.rows[0]
+    start = margins.known_start(grid, hints)
+    if start is None:
+        remarks = margins.comment_rows(grid)
+    else:
+        grid = grid.take(slice(start, None))
+        remarks = margins.remark_rows(grid, hints)
+    if remarks:
+        grid.notes.append(f"passed over {counted(len(remarks), 'line')} of comments or metadata")
+        grid = grid.take(np.delete(np.arange(len(grid.rows)), remarks))
+    if start is None and not options.skip_rows:
+        grid = grid.take(slice(margins.title_rows(grid), None))
+    if grid.rows[0] > top:
+        grid.notes.append(f"the table starts in row {grid.rows[0]}")
+    n_footnotes = margins.footnote_rows(grid) if start is None else 0
+    if n_footnotes:
+        grid.notes.append(f"the rows from {grid.rows[-n_footnotes]} on are footnotes")
+        grid = grid.take(slice(-n_footnotes))
+    return grid
+
+
+def _turned(grid: Grid, hints: Hints) -> Grid:
+    last = grid.cells.at(-1, 0)
+    if last.casefold() == "total" and last not in hints.columns:
+        grid.notes.append(f"the last row, {last!r}, is left out")
+        grid = grid.take(slice(-1))
+    grid = grid.turned()
+    if grid.cells.at(0, 0) in hints.ids and find_annotations(grid, hints)[-1]:
+        grid = grid.take(np.roll(np.arange(len(grid.rows)), 1))  # the features' names come last
+    grid.notes.append("samples are in columns")
+    corner, *codes = grid.cells[0].tolist()
+    are_codes = all(map(str.isdigit, codes)) and len(set(codes)) == len(codes) > 2
+    is_no_sample = corner not in hints.ids if hints.ids else {*codes} & {*hints.features}
+    if grid.metadata or (are_codes and is_no_sample) or _named_as_annotations(grid, hints)[0]:
+        grid.header = True  # the features' names, even if they are numbers
     return grid
 
 
@@ -69,8 +97,9 @@ def find_annotations(grid: Grid, hints: Hints) -> Array:
     """Which rows of a turned table, below its header, describe the features and are no samples."""
     if grid.metadata:
         return np.arange(len(grid.rows)) < grid.metadata[0]
-    found, half = _named_as_annotations(grid, hints), _OUTER_COLUMNS
-    ends = np.union1d(np.arange(len(found))[:half], np.arange(len(found))[-half:])
+    found = _named_as_annotations(grid, hints)
+    rows = np.arange(len(found))
+    ends = np.union1d(rows[:_OUTER_COLUMNS], rows[-_OUTER_COLUMNS:])
     alike, unlike = count_typical_cells(grid.take(ends))
     found[ends] |= (unlike > 2 * alike) & [name not in hints.ids for name in grid.cells[ends, 0]]
     return found
@@ -93,12 +122,14 @@ def _rectangular(grid: Grid, options: TableOptions) -> Grid:
         return grid
     usual = Counter(lengths[1:].tolist()).most_common(1)[0][0]
     if lengths[0] == usual - 1 and _has_row_names(grid, usual):
-        numbers, lengths = grid.cells.numbers.copy(), np.r_[usual, lengths[1:]]
+        lengths = np.r_[usual, lengths[1:]]
+        numbers = grid.cells.numbers.copy()
         numbers[0] = np.roll(numbers[0], 1)
         grid = replace(grid, cells=replace(grid.cells, numbers=numbers), lengths=lengths)
     width = min(lengths[0], usual if (grid.cells[0, usual:] == "").all() else lengths[0])
     uneven = (grid.cells[:, width:] != "").any(axis=1) | ((lengths < width) & (lengths > 1))
-    if not (rows := np.flatnonzero(uneven).tolist()):
+    rows = np.flatnonzero(uneven).tolist()
+    if not rows:
         return grid
     grid.problems.append(
         f"{grid.place(rows[0])}, has {lengths[rows[0]]} fields, where line {grid.rows[0]} has "
@@ -117,7 +148,7 @@ def _has_row_names(grid: Grid, width: int) -> bool:
         return False
     names, ids = grid.cells[1:, :2].T.tolist()
     precede_ids = names == ids or (all(map(str.isdigit, names)) and not any(map(is_fraction, ids)))
-    return precede_ids or not is_id_name(grid.cells[0, 0])
+    return precede_ids or not names_sample_id(grid.cells.at(0, 0))
 
 
 def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
@@ -125,12 +156,15 @@ def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
         return "rows"
     top, left, right = (grid.cells.part(edge).texts() for edge in (0, np.s_[:, 0], np.s_[:, -1]))
     ids, names = ({name.casefold() for name in known} for known in (hints.ids, hints.columns))
-    across, down = _overlap(top[1:], ids), max(_overlap(edge[1:], ids) for edge in (left, right))
+    across = _overlap(top[1:], ids)
+    down = max(_overlap(left[1:], ids), _overlap(right[1:], ids))
     if hints.ids and not (across or down):
         across, down = (_loose_overlap(edge[1:], hints.ids) for edge in (top, left))
     if across or down:  # a kernel has IDs on both sides
         return "columns" if across > down and down < 0.5 else "rows"
-    if (along := _overlap(top[1:], names)) != (beside := _overlap(distinct_names(left[1:]), names)):
+    along = _overlap(top[1:], names)
+    beside = _overlap(distinct_names(left[1:]), names)
+    if along != beside:
         is_kernel = _loose_overlap(top[1:], set(hints.features)) if beside > along else 0
         return "columns" if beside > along and not is_kernel else "rows"
     wanted = {name.casefold() for name in hints.columns if not is_number(name)}

@@ -32,7 +32,8 @@ def sort_variables(
     address: Address, variables: Variables, options: TableOptions, label: str | None
 ) -> Bundle:
     """Sort the variables into views and annotations. `label` may name the labels."""
-    source, part = str(address.path), address.part
+    source = str(address.path)
+    part = address.part
     annotations = {
         name: Block(f"{source}:{name}", values)
         for name, value in variables.items()
@@ -45,7 +46,8 @@ def sort_variables(
         return Bundle(source, {}, annotations, label)
     candidates = {name: value for name, value in variables.items() if name not in annotations}
     if part is not None and all(name in variables for name in part.split(",")):
-        candidates, part = {name: variables[name] for name in part.split(",")}, None
+        candidates = {name: variables[name] for name in part.split(",")}
+        part = None
     n_samples = None if label is None else len(annotations[label])
     arrays, precomputed = _find_views(source, candidates, n_samples)
     if not arrays:
@@ -148,7 +150,7 @@ def _put_samples_in_rows(
     shapes = [view.values.shape for view in views]
     if n_samples is None:
         shared = [size for size in shapes[0] if all(size in shape for shape in shapes)]
-        n_samples = (shared or shapes[0])[-(options.samples_in == "columns")]
+        n_samples = (shared or shapes[0])[-1 if options.samples_in == "columns" else 0]
     for view, shape in zip(views, shapes, strict=True):
         if n_samples not in shape:
             raise InputError(f"{view.source} is {shape}, but there are {n_samples} samples.")
@@ -164,7 +166,7 @@ def _put_samples_in_rows(
                 "--samples-in rows or --samples-in columns."
             )
         if rows != n_samples or (rows == columns and transposed == {True}):
-            view.values = values.T.tocsr() if sparse.issparse(values) else values.T
+            view.values = sparse.csr_array(values.T) if sparse.issparse(values) else values.T
 
 
 def _is_symmetric(values: Any) -> bool:

@@ -1,44 +1,48 @@
 """From views and annotations, each in its own order, to one data set."""
 
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Table, dense
-from kernelweave._checks import listing, warn
-from kernelweave._data.giveaways import find_giveaways, is_endpoint, is_missing_code
-from kernelweave._data.ids import normalized_id
+from kernelweave._arrays import Array, Table, entries
+from kernelweave._checks import counted, listing, warn
+from kernelweave._data.column_types import PLAIN
+from kernelweave._data.leaks.door import find_outcomes
+from kernelweave._data.leaks.labels import Labels
 from kernelweave._data.sample import absent_rows
-from kernelweave._outcomes.events import read_events, read_times
-from kernelweave._outcomes.survival import Survival
+from kernelweave._data.tasks import SURVIVAL
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
-from kernelweave._readers.guesses.header import counts_up
-from kernelweave._readers.roles.columns import decide_task
-from kernelweave._readers.roles.dataset import Dataset, rows_present
+from kernelweave._readers.formats.options import quoted
+from kernelweave._readers.roles.dataset import Dataset, Reading, reading_of, rows_present
+from kernelweave._readers.roles.expected import Expected
+from kernelweave._readers.roles.features import finished
+from kernelweave._readers.roles.kernels import are_kernels, square_kernel
+from kernelweave._readers.roles.outcome import read_outcome, read_survival, refuse_selective_times
 from kernelweave._readers.roles.rows import find_rows
-from kernelweave._readers.roles.views import Expected
-
-_TRAIN, _TEST = ("train", "training"), ("test", "testing")
+from kernelweave._readers.roles.splits import saved_splits
 
 
-def assemble(
-    views: dict[str, Block],
-    annotations: dict[str, Block],
-    task: str | None,
-    precomputed: bool | None,
-    matching: str,
-    expected: Expected | None,
-    aside: bool,
-) -> Dataset:
-    """With `aside`, rows need no label, and the labels are kept out of `y`."""
-    for block in filter(lambda block: block.fault, annotations.values()):
-        raise InputError(block.fault)
-    if precomputed is None:
-        precomputed = _are_kernels(views)
-    ids, found = find_rows(list(views.values()), list(annotations.values()), matching)
+@dataclass(frozen=True)
+class Purpose:
+    """What the files are read for. With `aside`, rows need no label, and labels stay out of `y`."""
+
+    task: str | None
+    precomputed: bool | None
+    matching: str
+    expected: Expected | None
+    aside: bool
+
+
+def assemble(views: dict[str, Block], annotations: dict[str, Block], purpose: Purpose) -> Dataset:
+    for block in annotations.values():
+        if block.fault:
+            raise InputError(block.fault)
+    expected = purpose.expected
+    precomputed = are_kernels(views) if purpose.precomputed is None else purpose.precomputed
+    ids, found = find_rows(list(views.values()), list(annotations.values()), purpose.matching)
     view_rows = dict(zip(views, found, strict=False))
     rows = dict(zip(annotations, found[len(views) :], strict=True))
     has_ids = ids is not None and not all(view.numbered for view in views.values())
@@ -46,102 +50,49 @@ def assemble(
         ids = pd.Index([str(k + 1) for k in range(len(found[0]))], dtype=object)
     values = {role: _take_entries(block, rows[role]) for role, block in annotations.items()}
 
-    notes: list[str] = []
+    reading = Reading(all_ids=ids)
     kept = np.zeros(len(ids), bool)
     for name, view in views.items():
         kept |= np.append(_present(view, name), False)[view_rows[name]]
-    _note_left_out(notes, ids[~kept], "no value in any view")
+    remark = " They get no prediction." if expected is not None and not annotations else ""
+    _leave_out(reading, ids[~kept], "no value in any view", remark)
     if "labels" in values:
-        unlabelled = pd.isna(values["labels"]) | pd.isna(values.get("event", 0))
-        if not aside:
-            _note_left_out(notes, ids[kept & unlabelled], "no label")
-            kept &= ~unlabelled
-        if spare := len(annotations["labels"]) - (rows["labels"] >= 0).sum():
-            notes.append(f"labels of samples that no view has: {spare:,}")
-    if not kept.any():
+        is_labelled = ~(pd.isna(values["labels"]) | pd.isna(values.get("event", 0)))
+        if "event" in values and not purpose.aside:
+            refuse_selective_times(values["labels"][kept], values["event"][kept], annotations)
+        if not purpose.aside:
+            _leave_out(
+                reading,
+                ids[kept & ~is_labelled],
+                "no label",
+                _how_unlabelled(annotations["labels"]),
+            )
+            kept &= is_labelled
+        _note_spare_labels(reading, annotations["labels"], rows["labels"], purpose)
+    if not kept.any() and (expected is None or annotations):
         sources = listing({block.source: 0 for block in (views | annotations).values()})
-        raise InputError(f"No sample is left of {sources}: {'; '.join(notes)}.")
+        raise InputError(f"No sample is left of {sources}: {'; '.join(reading.notes)}.")
     order = np.flatnonzero(kept)
     if has_ids and expected is None:  # so that the order of the files' rows changes nothing
         order = order[np.argsort(ids[order].to_numpy(), kind="stable")]
-    ids, values = ids[order], {role: entries[order] for role, entries in values.items()}
+    reading.rows = order
 
-    tables, unexpanded = {}, {}
-    for name, view in views.items():
-        tables[name] = unexpanded[name] = _take_rows(view.values, view_rows[name][order], ids)
-        if view.unexpanded is not None:
-            unexpanded[name] = _take_rows(view.unexpanded, view_rows[name][order], ids)
-    columns = {name: view.columns for name, view in views.items()}
-    if precomputed and expected is None:
-        for name, view in views.items():
-            tables[name] = _square_kernel(view, tables[name], view_rows[name][order])
-            columns[name] = list(ids) if has_ids else None
-    dataset = Dataset(tables, columns, ids, precomputed=precomputed, has_ids=has_ids, _notes=notes)
-    dataset._unexpanded = {} if precomputed else unexpanded
-    if expected is not None:
-        dataset.tables = {name: tables[name] for name in expected.widths if name in tables}
-        dataset._widths, dataset._columns = expected.widths, expected.columns
-        dataset._layout = expected.layout
+    dataset = Dataset({}, ids[order], reading, precomputed=precomputed, has_ids=has_ids)
+    values = {role: entries[order] for role, entries in values.items()}
     if "labels" in values:
-        labelled = np.flatnonzero(~unlabelled[order])
-        parts = [values.pop(role)[labelled] for role in ("labels", "event") if role in values]
-        dataset.task, y = _outcome(annotations, task, *parts)
-        dataset.y, dataset.aside = (None, (labelled, y)) if aside else (y, None)
-        if expected is None and not aside:
-            _warn_of_labels(dataset, y, annotations["labels"].source)
+        _add_labels(dataset, values, np.flatnonzero(is_labelled[order]), annotations, purpose)
     if "groups" in values:
-        dataset.groups = values.pop("groups")
-        if (lacking := pd.isna(dataset.groups)).any():
-            raise InputError(
-                f"{annotations['groups'].source} gives no group for {listing(ids[lacking])}. "
-                "Give every sample one."
-            )
+        dataset.groups = _checked_groups(values.pop("groups"), dataset.ids, annotations["groups"])
     if values:
-        dataset.splits = _saved_splits(values)
+        dataset.splits = saved_splits(values)
+    for name in views if expected is None else filter(views.__contains__, expected.converters):
+        _add_view(dataset, name, views[name], view_rows[name][order], is_new=expected is None)
+    if expected is not None:
+        reading.converters = expected.converters
+        reading.columns = expected.columns
+        reading.layout = expected.layout
+        reading.files = expected.files
     return dataset
-
-
-def _outcome(
-    blocks: dict[str, Block], task: str | None, labels: Array, events: Array | None = None
-) -> tuple[str, Array]:
-    if not len(labels):
-        raise InputError(f"{blocks['labels'].source} has a label for none of the samples.")
-    if events is not None:
-        return "survival", _survival(blocks, labels, events)
-    series = pd.Series(labels.astype(float if labels.dtype.kind in "fiu" else object))
-    task, dtype = decide_task(series, task, blocks["labels"])
-    return task, labels.astype(str).astype(object) if dtype is str else labels.astype(dtype)
-
-
-def _survival(blocks: dict[str, Block], times: Array, events: Array) -> Array:
-    time, event = ((blocks[role].columns or [role])[0] for role in ("labels", "event"))
-    try:
-        times = read_times(pd.Series(times, name=time))
-        events = read_events(pd.Series(events, name=event))
-    except ValueError as error:
-        raise InputError(f"{blocks['labels'].source}: {error}") from None
-    return Survival().decode(np.column_stack([times, events]))
-
-
-def _warn_of_labels(dataset: Dataset, y: Array, source: str) -> None:
-    for code in np.unique(y[is_missing_code(y)]) if y.dtype.kind in "if" else ():
-        warn(f"{source} has the label {code:g}. If it means no value, use --missing {code:g}.")
-    is_survival, is_number = dataset.task == "survival", dataset.task != "classification"
-    parts = [y["time"], y["event"]] if is_survival else [y]
-    for view, table in dataset._unexpanded.items():
-        names = getattr(table, "columns", dataset._columns[view] or range(1, table.shape[1] + 1))
-        positions = {k for part in parts for k in find_giveaways(table, part, is_number)}
-        if found := [names[k] for k in sorted(positions)]:
-            warn(
-                f"In view {view!r}, column {listing(found, 20)} gives the labels away. Unless it "
-                "will be known for new samples, leave it out with --drop."
-            )
-        others = (name for name in names if name not in found and is_endpoint(str(name)))
-        if is_survival and (endpoints := list(others)):
-            warn(
-                f"In view {view!r}, column {listing(endpoints, 20)} is named like another outcome. "
-                "What is known only after follow-up flatters the scores: leave it out with --drop."
-            )
 
 
 def _present(view: Block, name: str) -> Array:
@@ -151,54 +102,115 @@ def _present(view: Block, name: str) -> Array:
         raise InputError(f"{view.source}: {error}") from None
 
 
-def _note_left_out(notes: list[str], ids: pd.Index, reason: str) -> None:
+def _leave_out(reading: Reading, ids: pd.Index, reason: str, remark: str) -> None:
     if len(ids):
-        examples = "such as " * (len(ids) > 3) + listing(ids[:3])
-        notes.append(f"left out, with {reason}: {len(ids):,} ({examples})")
+        examples = f"such as {listing(ids[:3])}" if len(ids) > 3 else listing(ids)
+        reading.notes.append(f"left out, with {reason}: {len(ids):,} ({examples})")
+        warn(f"Samples with {reason} are left out: {len(ids):,} ({examples}).{remark}")
 
 
-def _has_ids_on_both_sides(view: Block) -> bool:
-    if view.ids is None or view.numbered or view.columns is None:
-        return False
-    # R rewrites the IDs along the top, and also names plain columns X1, X2, ...
-    is_square = len(view.ids) == len(view.columns) and not counts_up(list(view.ids))
-    fold = normalized_id if is_square else str.casefold
-    down, across = (set(map(fold, side)) for side in (view.ids, view.columns))
-    # Numbered samples and numbered features overlap by chance.
-    shared = [name for name in down & across if not name.isdigit()]
-    return down == across or 2 * len(shared) > min(len(down), len(across))
+def _how_unlabelled(labels: Block) -> str:
+    if not labels.gap_spellings:
+        return ""
+    column = quoted((labels.columns or [""])[0])
+    return (
+        f" Their cells say {listing(labels.gap_spellings)}; if that is a class, use --categorical "
+        f"{column}."
+    )
 
 
-def _are_kernels(views: dict[str, Block]) -> bool:
-    square = [view for view in views.values() if _has_ids_on_both_sides(view)]
-    if 0 < len(square) < len(views):
-        raise InputError(
-            f"{square[0].source} has sample IDs on both sides, like a precomputed kernel, and "
-            "these cannot be mixed with tables of features. Give every view as a kernel, or name "
-            "a kernel, such as --kernel rbf, to use its columns as features."
+def _note_spare_labels(reading: Reading, labels: Block, rows: Array, purpose: Purpose) -> None:
+    spare = len(labels) - int(np.count_nonzero(rows >= 0))
+    if spare:
+        reading.notes.append(f"labels of samples that no view has: {spare:,}")
+    if spare and purpose.expected is None and not purpose.aside:
+        warn(
+            f"{labels.source} lists {counted(spare, 'sample')} that no view has. They are left out."
         )
-    return bool(square)
 
 
-def _square_kernel(view: Block, table: Table, rows: Array) -> Array:
-    """A kernel's columns in the order of its rows, with NaN for samples that it lacks."""
-    positions = np.arange(len(view))
-    if view.ids is not None and view.columns is not None and not view.numbered:
-        found = {normalized_id(name): k for k, name in enumerate(view.columns)}
-        found |= {name: k for k, name in enumerate(view.columns)}
-        positions = np.array([found.get(n, found.get(normalized_id(n), -1)) for n in view.ids])
-        positions[~np.isin(np.arange(len(view)), rows)] = 0  # rows left out need no column
-        if (positions < 0).any():
-            raise InputError(
-                f"{view.source} has no column for {listing(view.ids[positions < 0])}. "
-                "A kernel lists the same sample IDs along the top and down the side."
-            )
-    elif view.values.shape[1] != len(view):
-        raise InputError(f"{view.source} is {view.values.shape}, but a kernel is square.")
-    return np.where(rows < 0, np.nan, dense(table)[:, positions[rows]])
+def _add_labels(
+    dataset: Dataset,
+    values: dict[str, Array],
+    labelled: Array,
+    blocks: dict[str, Block],
+    purpose: Purpose,
+) -> None:
+    """Take the labels, and any events, out of `values`."""
+    labels = values.pop("labels")[labelled]
+    if "event" in values:
+        dataset.task, y = read_survival(labels, values.pop("event")[labelled], blocks)
+    else:
+        dataset.task, y = read_outcome(labels, blocks["labels"], purpose.task)
+    if purpose.aside:
+        dataset.aside = labelled, y
+    else:
+        dataset.y = y
 
 
-def _take_rows(values: Any, rows: Array, ids: pd.Index) -> Any:
+def _checked_groups(groups: Array, ids: pd.Index, block: Block) -> Array:
+    lacking = pd.isna(groups)
+    if lacking.any():
+        raise InputError(
+            f"{block.source} gives no group for {listing(ids[lacking])}. Give every sample one."
+        )
+    return groups
+
+
+def _add_view(dataset: Dataset, name: str, view: Block, rows: Array, is_new: bool) -> None:
+    """`is_new` is false for a view that has been matched to a model's."""
+    reading = reading_of(dataset)
+    table = _take_rows(view.values, rows, dataset.ids)
+    if dataset.precomputed and is_new:
+        ids = list(dataset.ids) if dataset.has_ids else None
+        finished(view)
+        view = Block(view.source, square_kernel(view, table, rows), columns=ids)
+    else:
+        view = replace(view, values=table)
+    if is_new and dataset.y is not None and not dataset.precomputed:
+        view = _without_outcomes(view, name, dataset)
+    present = rows_present(view.values, name)
+    cells = view.values if present.all() else view.values[present]
+    reading.gaps[name] = int(np.asarray(pd.isna(entries(cells))).sum())
+    if is_new:
+        view = finished(view)
+        reading.converters[name] = view.converters or [PLAIN] * view.values.shape[1]
+        reading.columns[name] = view.columns
+        reading.kept[name] = view.kept
+    dataset.tables[name] = view.values
+
+
+def _without_outcomes(view: Block, name: str, dataset: Dataset) -> Block:
+    """The view without its copies of the labels. A column stays if it is unnamed or alone."""
+    y = dataset.y
+    assert y is not None
+    is_survival = dataset.task == SURVIVAL
+    labels = Labels([y["time"], y["event"]] if is_survival else [y], is_survival=is_survival)
+    width = view.values.shape[1]
+    names = view.columns or [str(number) for number in range(1, width + 1)]
+    converters = view.converters or [PLAIN] * width
+    findings = find_outcomes(view.values, names, converters, labels)
+    is_spared = view.columns is None or width == 1
+    findings = findings.sparing([k for k in findings.certain if is_spared or names[k] in view.kept])
+    if len(findings.certain) == width:
+        raise InputError(
+            f"Every column of {view.source} gives the labels away. To use one, use --keep."
+        )
+    findings.announce(names, f"In view {name!r}", from_file=True)
+    view = replace(view, kept=view.kept | {names[k] for k in findings.suspect})
+    if not findings.certain:
+        return view
+    view.notes.append(f"left out, as outcomes: {listing((names[k] for k in findings.certain), 50)}")
+    kept = [k for k in range(width) if k not in findings.certain]
+    return replace(
+        view,
+        values=getattr(view.values, "iloc", view.values)[:, kept],
+        columns=[names[k] for k in kept],
+        converters=view.converters and [converters[k] for k in kept],
+    )
+
+
+def _take_rows(values: Table | pd.DataFrame, rows: Array, ids: pd.Index) -> Table | pd.DataFrame:
     """A view's rows in the given order, with NaN for those numbered -1."""
     if isinstance(values, pd.DataFrame):
         return values.reindex(rows).set_axis(ids)
@@ -218,32 +230,3 @@ def _take_entries(block: Block, rows: Array) -> Array:
         return block.values[rows]
     numeric = block.values.dtype.kind in "fiu"
     return np.append(block.values.astype(float if numeric else object), np.nan)[rows]
-
-
-def _saved_splits(columns: dict[str, Array]) -> list[tuple[Array, Array]]:
-    """Each column holds train and test, or true and false as its name explains, or fold names."""
-    splits = []
-    for role, values in columns.items():
-        name = role.removeprefix("splits:")
-        words = pd.Series(values).astype(str).str.casefold().str.removesuffix(".0").to_numpy()
-        used = ~pd.isna(values)
-        train, test = np.isin(words, _TRAIN) & used, np.isin(words, _TEST) & used
-        hinted = [word for word in ("train", "test") if word in name.casefold()]
-        if np.isin(words[used], ("true", "false", "1", "0")).all() and len(hinted) == 1:
-            test = (np.isin(words, ("true", "1")) == (hinted == ["test"])) & used
-            train = ~test & used
-        marks = sorted(set(words[used]))
-        if (train.any() or test.any()) and (train | test)[used].all():
-            found = [(train, test)]
-        elif not (train.any() or test.any()) and {"true", "false"}.isdisjoint(marks):
-            found = [(used & (words != mark), words == mark) for mark in marks]
-        else:
-            found = []
-        if not found or not all(part.any() for split in found for part in split):
-            raise InputError(
-                f"The splits' column {name!r} holds {listing(marks) or 'nothing'}. It must hold "
-                "both train and test and nothing else, or each sample's fold; an empty cell leaves "
-                "a sample out. Pass over other columns with --drop splits=COLUMN."
-            )
-        splits += [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in found]
-    return splits

@@ -5,11 +5,11 @@ Local reads and reads on a cluster both follow these rules.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,10 @@ from kernelweave._checks import listing, warn
 from kernelweave._data.join import check_view_name
 from kernelweave._readers.formats.block import Block, Bundle, distinct_names
 from kernelweave._readers.formats.files import InputError
-from kernelweave._readers.formats.options import TableOptions
+from kernelweave._readers.formats.options import TableOptions, quoted
 from kernelweave._readers.guesses.header import Hints
 
+Selection = str | int | list[str | int] | tuple[str | int, ...]
 UNNAMED = "column "  # followed by its number, this names a column that has no name
 UNNAMED_INDEXES = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
 _LABEL_NAMES = ("label", "labels", "class", "target")
@@ -29,7 +30,7 @@ _FOLLOW_UP = re.compile(r"^time$|surv|follow|to.death", re.IGNORECASE)
 _EVENT = re.compile(
     r"event|status|cens|dea(d|th)|died|deceased|vital|^(os|[dpr]fs)$", re.IGNORECASE
 )
-_FEW_CLASSES, _MOST_PROBLEMS = 20, 30
+_MOST_PROBLEMS = 30
 
 
 class Names:
@@ -40,7 +41,8 @@ class Names:
     """
 
     def __init__(self, header: list[str], numbers: Array) -> None:
-        self.header, self.numbers = header, numbers
+        self.header = header
+        self.numbers = numbers
         names = [name or f"{UNNAMED}{k}" for name, k in zip(header, numbers, strict=True)]
         self.names = distinct_names(names)
 
@@ -59,7 +61,8 @@ class Names:
 
     def select(self, columns: str) -> list[int]:
         """The columns of a name, number, range or pattern, or of a list of them; [] if none."""
-        if (position := self.position(columns)) is not None:
+        position = self.position(columns)
+        if position is not None:
             return [position]
         if "," in columns:
             parts = [self.select(part) for part in columns.split(",")]
@@ -79,6 +82,8 @@ class Columns(Names, ABC):
     """A table's columns. Subclasses say how their values are read.
 
     `taken` holds those that cannot be features: IDs, labels, groups and those that were dropped.
+    Of those, `identifying` has the IDs' and `annotating` the labels' and groups'. `picked` has
+    those that --columns names one by one.
     `reached` holds the values of --drop and --columns that have chosen samples and not features.
     """
 
@@ -86,9 +91,15 @@ class Columns(Names, ABC):
         self, source: str, header: list[str], numbers: Array, options: TableOptions
     ) -> None:
         super().__init__(header, numbers)
-        self.source, self.options = source, options
-        self.taken, self.reached = set[int](), set[str]()
-        self.notes, self.problems = list[str](), list[str]()
+        self.source = source
+        self.options = options
+        self.taken: set[int] = set()
+        self.identifying: set[int] = set()
+        self.annotating: set[int] = set()
+        self.picked: set[int] = set()
+        self.reached: set[str] = set()
+        self.notes: list[str] = []
+        self.problems: list[str] = []
 
     @abstractmethod
     def annotation(self, position: int, role: str) -> Block:
@@ -111,15 +122,21 @@ class Columns(Names, ABC):
     def categorical(self) -> set[int]:
         return self.select_all(self.options.categorical)
 
+    def named_by_flags(self) -> set[int]:
+        """The columns that the user has asked for as features."""
+        return self.select_all(self.options.keep) | self.categorical() | self.picked
+
     def _find_ids(self, hints: Hints) -> int | None:
         """The column that --id-column names, or else a guess among those that no flag names."""
-        if (stated := self.options.id_column) is not None:
-            if str(stated).casefold() == "none":
+        if self.options.id_column is not None:
+            stated = str(self.options.id_column)
+            if stated.casefold() == "none":
                 return None
-            if len(found := self.select(str(stated))) == 1:
+            found = self.select(stated)
+            if len(found) == 1:
                 return found[0]
         claimed = {self.position(name) for name in hints.claimed}
-        claimed |= self.select_all(self.options.drop) | self.categorical()
+        claimed |= self.select_all([*self.options.drop, *self.options.keep]) | self.categorical()
         return self._guess_ids([k for k in range(len(self.names)) if k not in claimed], hints)
 
 
@@ -145,11 +162,13 @@ class Sources(Generic[T]):
         found = {("drop", columns): True for table in self.all_tables for columns in table.reached}
         for table in self.all_tables:
             options = table.options
-            table.taken |= (dropped := table.select_all(options.drop))
+            dropped = table.select_all(options.drop)
+            table.taken |= dropped
             if dropped:
                 table.notes.append(f"dropped {listing([table.names[k] for k in dropped], 50)}")
             asked = [("drop", columns) for columns in options.drop]
             asked += [("categorical", columns) for columns in options.categorical]
+            asked += [("keep", columns) for columns in options.keep]
             if str(options.id_column).casefold() != "none":
                 asked.append(("id-column", str(options.id_column)))
             for flag, columns in asked:
@@ -200,7 +219,8 @@ class Sources(Generic[T]):
             elif (position := source.position(name)) is not None:
                 return self._take(source, position, role)
         for table in self.all_tables:
-            if len(found := table.select(name)) == 1:  # a pattern that fits one column
+            found = table.select(name)
+            if len(found) == 1:  # a pattern that fits one column
                 return self._take(table, found[0], role)
         flag = role if role in ("groups", "splits", "event") else "label-column"
         raise InputError(f"--{flag} {name}: there is no such column. {self._contents()}")
@@ -211,7 +231,8 @@ class Sources(Generic[T]):
         names = [table.names[k] for table in self.all_tables for k in table.free()]
         names += [other for bundle in self.bundles for other in bundle.annotations]
         names.sort(key=lambda other: other[:2] != name[:2])
-        events, n_values = list(filter(_EVENT.search, names)), len(set(labels.values.flat))
+        events = list(filter(_EVENT.search, names))
+        n_values = len(set(np.ravel(labels.values)))
         times = [
             other
             for other in filter(_TIME.search, names)
@@ -221,17 +242,18 @@ class Sources(Generic[T]):
             warn(
                 f"The labels in {name!r} look like times to the event in {events[0]!r}, and are "
                 "being taken as exact, with no censoring. For survival analysis, use "
-                f"--time {name!r} --event {events[0]!r}."
+                f"--time {quoted(name)} --event {quoted(events[0])}."
             )
         elif times and _EVENT.search(name) and n_values == 2:
             warn(
                 f"The labels in {name!r} look like events after the time in {times[0]!r}. That "
                 "time is known only afterwards, so as a feature it flatters the scores. For "
-                f"survival analysis, use --time {times[0]!r} --event {name!r}."
+                f"survival analysis, use --time {quoted(times[0])} --event {quoted(name)}."
             )
 
     def _take(self, table: Columns, position: int, role: str) -> Block:
         table.taken.add(position)
+        table.annotating.add(position)
         name = table.header[position]
         for other in self.tables.values():  # a copy of the labels in a view would give them away
             copy = None if not name or name.isdigit() else other.position(name, by_number=False)
@@ -245,7 +267,8 @@ class Sources(Generic[T]):
         source = self.sides[role]
         if isinstance(source, Bundle):
             return source.annotation()
-        if len(positions := source.free()) > 1:
+        positions = source.free()
+        if len(positions) > 1:
             positions = list(filter(source.varies, positions)) or positions
         usual = _named_as_labels(source, positions)
         if len(positions) != 1 and (role != "labels" or len(usual) != 1):
@@ -267,7 +290,8 @@ class Sources(Generic[T]):
             return self.column("labels", column)
         if side is not None:
             return self.side("labels")
-        if bundles := [bundle for bundle in self.bundles if bundle.label]:
+        bundles = [bundle for bundle in self.bundles if bundle.label]
+        if bundles:
             labels, *others = (bundle.annotation() for bundle in bundles)
             for other in others:
                 if not np.array_equal(other.values, labels.values):
@@ -279,7 +303,8 @@ class Sources(Generic[T]):
                 bundles[0].notes.append(f"the labels are {bundles[0].label}")
             return labels
         for table in self.tables.values():
-            if len(usual := _named_as_labels(table, table.free())) == 1:
+            usual = _named_as_labels(table, table.free())
+            if len(usual) == 1:
                 return self._take(table, usual[0], "labels")
         if labelled:
             raise InputError(
@@ -288,7 +313,7 @@ class Sources(Generic[T]):
             )
         return None
 
-    def features(self, columns: Mapping[str, Any]) -> dict[str, tuple[T, list[int]]]:
+    def features(self, columns: Mapping[str, Selection]) -> dict[str, tuple[T, list[int]]]:
         """Each view's table and columns. Call it after the labels and groups have been taken."""
         views = {name: (table, table.free()) for name, table in self.tables.items()}
         if columns:
@@ -297,7 +322,8 @@ class Sources(Generic[T]):
             whole, free = views.pop("data")
             picked = {check_view_name(name): _pick(whole, name, columns[name]) for name in columns}
             views = {name: (whole, positions) for name, positions in picked.items()} | views
-            if unused := sorted(set(free).difference(*picked.values())):
+            unused = sorted(set(free).difference(*picked.values()))
+            if unused:
                 whole.notes.append(
                     f"in no view: {listing((whole.names[k] for k in unused), len(unused))}"
                 )
@@ -314,49 +340,16 @@ def _named_as_labels(table: Columns, positions: list[int]) -> list[int]:
     return [k for k in positions if table.names[k].casefold() in _LABEL_NAMES]
 
 
-def _pick(table: Columns, name: str, columns: Any) -> list[int]:
+def _pick(table: Columns, name: str, columns: Selection) -> list[int]:
     if isinstance(columns, list | tuple):
         return [k for column in columns for k in _pick(table, name, column)]
     positions = table.free() if columns in table.reached else table.select_or_prefix(str(columns))
-    if not (positions := [k for k in positions if k not in table.taken]):
+    positions = [k for k in positions if k not in table.taken]
+    singles = [table.position(part) for part in (str(columns), *str(columns).split(","))]
+    table.picked.update(position for position in singles if position is not None)
+    if not positions:
         raise InputError(
             f"--columns {name}={columns} matches no feature of {table.source}, whose columns are "
             f"{listing(table.names, 8)}. Give a prefix, a range such as 2-10, or a list of names."
         )
     return positions
-
-
-def decide_task(
-    labels: Any, task: str | None, block: Block, compute: Callable = lambda *values: values
-) -> tuple[str, type]:
-    """The task, unless it is given, and the type that the labels should have for it.
-
-    `labels` is a series without gaps, of floats or of text. For one of Dask's, pass its `compute`.
-    """
-    if labels.dtype.kind != "f":
-        if task == "regression":
-            raise InputError(
-                f"{block.source} holds the labels {listing(*compute(labels.unique()))}, but "
-                "regression needs numbers. Use --task classification, or another --label-column."
-            )
-        return "classification", str
-    is_whole = labels % 1 == 0
-    size, low, high, whole = compute(labels.size, labels.min(), labels.max(), is_whole.all())
-    if np.isinf([low, high]).any():
-        raise InputError(f"{block.source} holds infinity among its labels. Correct or remove it.")
-    whole = whole and max(-low, high) < 2.0**53
-    if task == "classification":
-        return task, np.int64 if whole else str
-    if task == "regression" or not whole:
-        return "regression", np.float64
-    # Whole numbers are classes if they are few, or count up from 0 or 1 and recur.
-    (n_distinct,) = compute(labels.nunique())
-    if n_distinct > max(size / 3, _FEW_CLASSES / 2):
-        return "regression", np.float64
-    from_arrays = block.columns is None and block.ids is None  # such files usually hold classes
-    if from_arrays or n_distinct <= _FEW_CLASSES or (low in (0, 1) and high - low < n_distinct):
-        return "classification", np.int64
-    raise InputError(
-        f"{block.source} has {n_distinct} different labels, from {low:g} to {high:g}. Say what "
-        "they are, with --task classification or --task regression."
-    )

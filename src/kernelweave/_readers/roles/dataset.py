@@ -1,26 +1,55 @@
 """Views, labels and groups whose rows stand in one order."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Index, dense, entries
+from kernelweave._arrays import Array, Index, Table, dense
 from kernelweave._checks import counted
+from kernelweave._data.converters import shared_notation
+from kernelweave._data.converters.base import Converter
 from kernelweave._data.frames import with_column_names
 from kernelweave._data.join import view_slices
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import absent_rows, find_present
+from kernelweave._data.settled import FileLayout, Settled, with_settled
 
-_LISTED_CLASSES, _MOST_DENSE_GAPS = 50, 10**7
+_LISTED_CLASSES = 50
+_MOST_DENSE_GAPS = 10**7
 
 
-def rows_present(table: Any, name: str) -> Array:
-    is_frame = isinstance(table, pd.DataFrame)
-    return table.notna().to_numpy().any(axis=1) if is_frame else find_present(table, name)
+def rows_present(table: Table | pd.DataFrame, name: str) -> Array:
+    if isinstance(table, pd.DataFrame):
+        return table.notna().to_numpy().any(axis=1)
+    return find_present(table, name) if table.shape[0] else np.zeros(0, bool)
+
+
+@dataclass
+class Reading:
+    """How a data set was read. For a model's new samples, it also has the views that files lack.
+
+    By view, it has the columns' `converters` and names, those that the door for leaks has `kept`,
+    and the number of `gaps`. `rows` gives each sample's place among `all_ids`, which include those
+    left out. `layout` is that of the model that the samples are for.
+    """
+
+    all_ids: pd.Index
+    rows: Array = field(default_factory=lambda: np.arange(0))
+    converters: dict[str, list[Converter]] = field(default_factory=dict)
+    columns: dict[str, list[str] | None] = field(default_factory=dict)
+    kept: dict[str, set[str]] = field(default_factory=dict)
+    gaps: dict[str, int] = field(default_factory=dict)
+    files: list[FileLayout] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    layout: Layout | None = None
+    is_undivided: bool = False  # one raw table, which an estimator divides by type
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {view: len(converters) for view, converters in self.converters.items()}
 
 
 @dataclass(repr=False)
@@ -70,43 +99,42 @@ class Dataset:
     >>> model = kw.MKMEDClassifier(data.views, kernels="rbf").fit(data.X, data.y)
     """
 
-    tables: dict[str, Any]
-    _columns: dict[str, list[str] | None]
+    tables: dict[str, Table | pd.DataFrame]
     ids: pd.Index
+    _reading: Reading
     y: Array | None = None
     groups: Array | None = None
     task: str | None = None
     precomputed: bool = False
     has_ids: bool = True
     splits: list[tuple[Array, Array]] | None = None
-    date_order: str | None = None
     aside: tuple[Array, Array] | None = None
-    _notes: list[str] = field(default_factory=list)
-    _layout: Layout | None = None  # of the model that X is for
-    _unexpanded: dict[str, Any] = field(default_factory=dict)  # with the files' own columns
-    _undivided: bool = False
 
-    def __post_init__(self) -> None:
-        # For a model's new samples, this also lists the views that the files lack.
-        self._widths = {name: table.shape[1] for name, table in self.tables.items()}
+    @property
+    def date_order(self) -> str | None:
+        converters = [one for view in self._reading.converters.values() for one in view]
+        return shared_notation(converters).date_order
 
     @cached_property
     def views(self) -> dict[str, Index] | None:
-        if self._layout is not None:
-            return self._layout.views
-        if self._undivided:
+        reading = self._reading
+        if reading.layout is not None:
+            return reading.layout.views
+        if reading.is_undivided:
             return None
-        return view_slices(dict.fromkeys(self._widths, 1) if self.precomputed else self._widths)
+        return view_slices(dict.fromkeys(reading.widths, 1) if self.precomputed else reading.widths)
 
     @cached_property
-    def X(self) -> Any:
-        parts = [
-            self.tables[name] if name in self.tables else self._gaps(name) for name in self._widths
-        ]
+    def X(self) -> Table | pd.DataFrame:
+        return with_settled(self._joined(), self._settled())
+
+    def _joined(self) -> Table | pd.DataFrame:
+        names = self._column_names
+        parts = [self._table(view) for view in self._reading.converters]
         if any(isinstance(part, pd.DataFrame) for part in parts):
-            frames = (p if hasattr(p, "iloc") else pd.DataFrame(dense(p), self.ids) for p in parts)
-            joined = self._as_laid_out(pd.concat(frames, axis=1, ignore_index=True))
-            return joined.set_axis(self._column_names or joined.columns, axis=1)
+            frames = [pd.DataFrame(dense(part)).set_axis(self.ids) for part in parts]
+            frame = self._as_laid_out(pd.concat(frames, axis=1, ignore_index=True))
+            return pd.DataFrame(frame).set_axis(names or range(frame.shape[1]), axis=1)
         if self.precomputed:
             joined = np.stack([dense(part) for part in parts], axis=-1)
         elif any(map(sparse.issparse, parts)):
@@ -114,54 +142,75 @@ class Dataset:
         else:
             joined = np.hstack(parts) if len(parts) > 1 else parts[0]
         joined = self._as_laid_out(joined)
-        if self.precomputed or sparse.issparse(joined) or self._column_names is None:
-            return with_column_names(joined, self._column_names)
-        return pd.DataFrame(joined, self.ids, self._column_names, copy=False)
+        if self.precomputed or sparse.issparse(joined) or names is None:
+            return with_column_names(joined, names)
+        return pd.DataFrame(joined, self.ids, names, copy=False)
 
-    def _gaps(self, name: str) -> Any:
-        """A view that the files lack."""
-        shape = len(self.ids), self._widths[name]
-        is_large = shape[0] * shape[1] > _MOST_DENSE_GAPS and not self.precomputed
-        return absent_rows(*shape) if is_large else np.full(shape, np.nan)
+    def _table(self, view: str) -> Table | pd.DataFrame:
+        """All gaps, for a view that the files lack."""
+        if view in self.tables:
+            return self.tables[view]
+        n_rows = len(self.ids)
+        width = self._reading.widths[view]
+        is_large = n_rows * width > _MOST_DENSE_GAPS and not self.precomputed
+        return absent_rows(n_rows, width) if is_large else np.full((n_rows, width), np.nan)
 
-    def _as_laid_out(self, joined: Any) -> Any:
+    def _settled(self) -> Settled:
+        """What a fit to X should remember of the files."""
+        reading = self._reading
+        files = tuple(reading.files)
+        if self.precomputed or reading.layout is not None:
+            return Settled(files=files)
+        by_view = {}
+        for view, converters in reading.converters.items():
+            by_name = dict(zip(reading.columns[view] or (), converters, strict=False))
+            by_view[view] = Settled(by_name, frozenset(reading.kept.get(view, ())))
+        settled = by_view["data"] if reading.is_undivided else Settled.joined(by_view)
+        return replace(settled, files=files)
+
+    def _as_laid_out(self, joined: Table | pd.DataFrame) -> Table | pd.DataFrame:
         """The columns in the model's places. Those that it does not read are blank."""
-        if self._layout is None:
+        layout = self._reading.layout
+        if layout is None:
             return joined
-        places = np.arange(getattr(self._layout, "n_kernels", self._layout.width))
-        by_view = [places[columns] for columns in self._layout.columns]
-        sources, targets = np.zeros_like(places), np.concatenate(by_view)
-        given = np.repeat([name in self.tables for name in self._widths], list(map(len, by_view)))
-        for chosen in (~given, given):  # where views overlap, one that is given wins
-            sources[targets[chosen]] = np.flatnonzero(chosen)
+        places = np.arange(getattr(layout, "n_kernels", layout.width))
+        by_view = [places[columns] for columns in layout.columns]
+        targets = np.concatenate(by_view)
         if np.array_equal(targets, places):
             return joined
+        is_given = [view in self.tables for view in self._reading.converters]
+        given = np.repeat(is_given, list(map(len, by_view)))
+        sources = np.zeros_like(places)
+        for chosen in (~given, given):  # where views overlap, one that is given wins
+            sources[targets[chosen]] = np.flatnonzero(chosen)
         is_read = np.isin(places, targets)
         if isinstance(joined, pd.DataFrame):
             return joined.reindex(columns=np.where(is_read, sources, -1))
         joined = joined[..., sources]
-        if sparse.issparse(joined):
-            return sparse.csr_array(joined.multiply(is_read))
-        return np.where(is_read, joined, np.nan)
+        if isinstance(joined, np.ndarray):
+            return np.where(is_read, joined, np.nan)
+        return sparse.csr_array(joined.multiply(is_read))
 
     @cached_property
     def _column_names(self) -> list[str] | None:
         """As an estimator keeps them: `view:column`, or the training samples' IDs for kernels."""
-        if self._layout is not None:
-            return self._layout.column_names
-        if self.precomputed or self._undivided or not any(self._columns.values()):
-            return next(iter(self._columns.values()))
+        reading = self._reading
+        if reading.layout is not None:
+            return reading.layout.column_names
+        if self.precomputed or reading.is_undivided or not any(reading.columns.values()):
+            return next(iter(reading.columns.values()))
         return [
-            f"{name}:{column}"
-            for name, width in self._widths.items()
-            for column in self._columns[name] or range(width)
+            f"{view}:{column}"
+            for view, width in reading.widths.items()
+            for column in reading.columns[view] or range(width)
         ]
 
     def __repr__(self) -> str:
         lines = [counted(len(self.ids), "sample")]
-        lines += [f"  view {name}: {self._describe(name)}" for name in self._widths]
+        lines += [f"  view {name}: {self._describe(name)}" for name in self._reading.converters]
         if self.y is not None and self.task == "survival":
-            times, events = self.y["time"], counted(int(self.y["event"].sum()), "event")
+            times = self.y["time"]
+            events = counted(int(self.y["event"].sum()), "event")
             lines.append(
                 f"  survival: {events}, and times from {times.min():,.6g} to {times.max():,.6g}"
             )
@@ -170,23 +219,29 @@ class Dataset:
         elif self.y is not None:
             classes, counts = np.unique(self.y, return_counts=True)
             shown = [f"{name} ({count:,})" for name, count in zip(classes, counts, strict=True)]
-            more = f", and {len(shown) - _LISTED_CLASSES:,} more" * (len(shown) > _LISTED_CLASSES)
+            n_more = len(shown) - _LISTED_CLASSES
+            more = f", and {n_more:,} more" if n_more > 0 else ""
             lines.append(f"  {len(classes)} classes: {', '.join(shown[:_LISTED_CLASSES])}{more}")
         if self.groups is not None:
             lines.append(f"  {len(pd.unique(self.groups)):,} groups")
-        return "\n".join(lines + [f"  {note}" for note in self._notes])
+        return "\n".join(lines + [f"  {note}" for note in self._reading.notes])
 
     def _describe(self, name: str) -> str:
-        if (table := self.tables.get(name)) is None:
+        table = self.tables.get(name)
+        if table is None:
             return "not given"
-        width, lacking = table.shape[1], int((~(present := rows_present(table, name))).sum())
-        parts = ["a precomputed kernel" if self.precomputed else counted(width, "column")]
+        lacking = np.count_nonzero(~rows_present(table, name))
+        parts = ["a precomputed kernel" if self.precomputed else counted(table.shape[1], "column")]
         if sparse.issparse(table):
             parts.append("sparse")
         if lacking:
             parts.append(f"missing for {lacking:,} of the samples")
-        cells = self._unexpanded.get(name, table)
-        gaps = np.asarray(pd.isna(entries(cells[present] if lacking else cells))).sum()
+        gaps = self._reading.gaps.get(name)
         if gaps and not self.precomputed:
             parts.append(f"missing values: {gaps:,}")
         return ", ".join(parts)
+
+
+def reading_of(dataset: Dataset) -> Reading:
+    """How the data set was read, for the rest of the package."""
+    return dataset._reading

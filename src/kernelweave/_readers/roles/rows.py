@@ -35,6 +35,15 @@ def find_rows(
                 f"{block.source} shows none. Add them there, or name their column with "
                 "--id-column; if every file lists the samples in one order, use --by-position."
             )
+    repeating = [(source, ids) for source, ids in named if not ids.is_unique]
+    if repeating:
+        source, ids = repeating[0]
+        if not all(ids.equals(other) for other in indexes):
+            raise InputError(
+                f"{source} repeats the sample ID {ids[ids.duplicated()][0]!r}, so its rows cannot "
+                "be matched with the other files'. List the same records in one order in each."
+            )
+        return ids, [np.arange(len(ids))] * len(blocks)
     matched = _by_id(blocks, _respelled(blocks, indexes) if matching == "loose" else indexes)
     matched = matched[(matched.iloc[:, : len(views)] >= 0).any(axis=1)]  # samples that a view has
     return matched.index, list(matched.to_numpy().T)
@@ -46,22 +55,25 @@ def refuse_unnoticed_ids(sheets: list[Sheet]) -> None:
     for sheet, other in permutations(plain, 2):
         for position, name in enumerate(sheet.header[:_SAMPLED_COLUMNS]):
             if name and name in other.header:
-                keys, theirs = sheet.text(position), other.text(other.header.index(name))
+                keys = sheet.text(position)
+                theirs = other.text(other.header.index(name))
                 is_reordered = keys != theirs and sorted(keys) == sorted(theirs)
                 if is_reordered and len(set(keys)) == len(keys):
                     raise InputError(
                         f"{sheet.source} and {other.source} list the same values of {name!r} in "
-                        f"different orders. Use --id-column {name!r} if these are sample IDs, or "
-                        "--by-position if the rows already correspond."
+                        f"different orders. Use {sheet.flag_for('id-column', position)} if these "
+                        "are sample IDs, or --by-position if the rows already correspond."
                     )
 
 
 def _respelled(blocks: list[Block], indexes: list[pd.Index]) -> list[pd.Index]:
     """The IDs, each in the shortest spelling that any block has for it."""
-    indexes, known = list(indexes), set[str]()
+    indexes = list(indexes)
+    known: set[str] = set()
     for k in np.argsort([ids.str.len().to_numpy().mean() for ids in indexes], kind="stable"):
         pairs = pd.DataFrame(pair_ids(indexes[k], known), columns=["own", "known"])
-        if len(unclear := pairs[pairs["own"].duplicated(False) | pairs["known"].duplicated(False)]):
+        unclear = pairs[pairs["own"].duplicated(False) | pairs["known"].duplicated(False)]
+        if len(unclear):
             shown = "; ".join(f"{own!r} with {other!r}" for own, other in unclear.to_numpy()[:4])
             raise InputError(
                 f"--match-ids cannot pair the IDs of {blocks[k].source} one to one: it finds "
@@ -82,15 +94,19 @@ def _by_id(blocks: list[Block], indexes: list[pd.Index]) -> pd.DataFrame:
                 "use --by-position if they list the samples in one order."
             )
     rows = match_ids(indexes)
-    if spellings := find_respelled_id(rows >= 0, [block.source for block in blocks]):
+    has = rows >= 0
+    spellings = find_respelled_id(has, [block.source for block in blocks])
+    if spellings:
         raise InputError(
             f"{spellings}. IDs are matched as text: write them alike, or use --match-ids, or "
             "--by-position if every file lists the samples in one order."
         )
-    isolated = shares_no_id(has := rows >= 0)
+    isolated = shares_no_id(has)
     for j, k in combinations(range(len(blocks)), 2):
-        if pairs := pair_ids(rows.index[has[j] & ~has[k]], rows.index[has[k] & ~has[j]]):
-            (ours, theirs), (short, long) = pairs[0], sorted(pairs[0], key=len)
+        pairs = pair_ids(rows.index[has[j] & ~has[k]], rows.index[has[k] & ~has[j]])
+        if pairs:
+            ours, theirs = pairs[0]
+            short, long = sorted(pairs[0], key=len)
             where = {long.endswith(short): "the end", long.startswith(short): "the start"}
             message = (
                 f"{blocks[j].source} has the sample ID {ours!r}, and {blocks[k].source} has "

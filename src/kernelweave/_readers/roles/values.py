@@ -1,184 +1,195 @@
-"""A sheet's columns as numbers, flags, dates, lists or words."""
+"""A sheet's columns through the converters. A faulty cell is a problem that names its place."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
 
 from kernelweave._arrays import Array
-from kernelweave._checks import listing, warn
-from kernelweave._data.dates import date_orders, is_date, to_dates
-from kernelweave._readers.formats.numbers import is_fraction, is_missing, resembles_number
+from kernelweave._checks import listing
+from kernelweave._data.converters import learn_converter, shared_notation
+from kernelweave._data.converters.base import Converter, Notation, Unreadable
+from kernelweave._data.converters.column import Column, share
+from kernelweave._data.converters.numbers import FEW_VALUES, Number
+from kernelweave._data.converters.numerals import is_number, is_padded, resembles_number
+from kernelweave._data.converters.words import Category, StatedCategory, spelling_key
+from kernelweave._readers.formats.numbers import padded_columns, to_numbers
+from kernelweave._readers.formats.options import quoted
+from kernelweave._readers.roles.cells import SheetCells
 
-if TYPE_CHECKING:
-    from kernelweave._readers.roles.sheet import Sheet
-
-FEW_CATEGORIES = 12
-_FLAGS = {"false": 0.0, "true": 1.0}
-_LIST = re.compile(r"\[\s*[-+]?\.?\d[-+\d.,eEna\s]*\]")
-
-
-def read_columns(
-    sheet: "Sheet", positions: list[int], raw: bool, kinds: list[str] | None = None
-) -> Array | pd.DataFrame:
-    """An array if all are numbers. The cells decide their kinds, unless a model has `kinds`."""
-    stated, numbers = sheet.categorical(), sheet.read_numbers(positions)
-    plain = ~np.isinf(numbers).any(axis=0) & ~np.isin(positions, list(stated))
-    plain &= ~np.isin(sheet.numbers[positions], list(sheet.grid.typed if raw else ()))
-    others = {}
-    for k in np.flatnonzero(~plain | (np.array(kinds or "number") != "number")).tolist():
-        column = Column(sheet, positions[k])
-        kind = kinds[k] if kinds else "stated" if positions[k] in stated else column.find_kind(raw)
-        if kind == "number":
-            numbers[:, k] = column.with_flags(numbers[:, k])
-        elif kind in ("date", "vector"):
-            others[k] = column.dates() if kind == "date" else column.lists()
-        else:
-            others[k] = column.words().astype("category") if kind == "stated" else column.words()
-    if not others:
-        return numbers
-    frame = pd.DataFrame({k: others.get(k, numbers[:, k]) for k in range(len(positions))})
-    return frame.set_axis([sheet.names[k] for k in positions], axis=1)
+_LONGEST_SHOWN = 60
 
 
-class Column:
-    """One column's cells. `known` counts those that are no gaps, and faults go to the sheet."""
+@dataclass
+class Typed:
+    """Some of a sheet's columns, each with its converter.
 
-    def __init__(self, sheet: "Sheet", position: int) -> None:
-        self.sheet, self.position, self.name = sheet, position, sheet.names[position]
-        self.cells, self.counts = sheet.text(position), sheet.counts(position)
-        gaps = {*filter(is_missing, self.counts), *sheet.options.missing}
-        self.known = {cell: n for cell, n in self.counts.items() if cell not in gaps}
-        typed = sheet.grid.typed.get(sheet.numbers[position])  # as the format stores it
-        self.stored = None if typed is None else typed[sheet.grid.rows].reset_index(drop=True)
-        self.is_nested = typed is not None and any(map(is_list_like, typed.dropna().iloc[:1]))
+    `numbers` has those that are plain numbers already, and `pending` the others, by their places
+    among the `positions`.
+    """
 
-    def share(self, test: Callable[[str], Any]) -> float:
-        passed = sum(count for cell, count in self.known.items() if test(cell))
-        return passed / sum(self.known.values()) if self.known else 0
+    sheet: SheetCells
+    positions: list[int]
+    converters: list[Converter]
+    numbers: Array
+    pending: dict[int, Column]
 
-    def find_kind(self, raw: bool) -> str:
-        """Without `raw`, a column holds numbers or words."""
-        if self.is_nested or (raw and self.share(_LIST.fullmatch) > 0.5):
-            return "vector"
-        if raw and self.stored is not None and self.stored.dtype == "category":
-            return "stated"
-        if raw and self.share(is_date) > 0.5:
-            return "date"
-        if raw and all(cell.casefold() in _FLAGS for cell in self.known):
-            return "number"
-        if self.share(resembles_number) >= 0.5 and not (raw and self._holds_codes()):
-            return "number"
-        if not raw:
-            self.sheet.problems += self.respellings()
-        elif len(self.counts) <= 2 * FEW_CATEGORIES:
-            for message in self.respellings():
-                warn(message)
-        return "words"
+    @property
+    def names(self) -> list[str]:
+        return [self.sheet.names[position] for position in self.positions]
 
-    def _holds_codes(self) -> bool:
-        """Whether the words among these numbers are too usual to be slips, as in 1, 2, 3+."""
-        words = [count for cell, count in self.known.items() if not resembles_number(cell)]
-        if not words:  # such as postcodes that are stored as text
-            return self.stored is not None and not any(map(is_fraction, self.known))
-        if len(self.known) <= FEW_CATEGORIES:
-            return min(words) > 1
-        return len(words) > max(FEW_CATEGORIES, len(self.known) / 10)
+    def unconverted(self) -> pd.DataFrame:
+        return self._frame({k: column.series for k, column in self.pending.items()})
 
-    def labels(self) -> Array:
-        """Numbers if every one is, and otherwise words, with None for a gap."""
-        if not any(re.match(r"0\d", cell) for cell in self.counts):
-            numbers = self.sheet.read_numbers([self.position])[:, 0]
-            if not np.isinf(numbers).any():
-                return numbers
-            # Classes such as 1, 2 and 2b are words; a few words among many numbers are typos.
-            if len(np.unique(numbers)) > FEW_CATEGORIES and self.share(resembles_number) >= 0.5:
-                self._refuse(np.isinf(numbers), "a finite number")
-            self.sheet.problems += self.respellings()
-        return self.words().to_numpy(object, na_value=None)
-
-    def words(self, categories: Collection[str] = ()) -> pd.Series:
-        """With NaN for each spelling of "missing", unless it is among a model's `categories`."""
-        gaps = {cell for cell in self.counts if is_missing(cell, among_words=True)}
-        if not any("+" in cell for cell in self.counts):  # beside "+", a dash is a negative result
-            gaps.add("-")
-        gaps = gaps.difference(categories).union(self.sheet.options.missing)
-        return pd.Series([np.nan if cell in gaps else cell for cell in self.cells])
-
-    def with_flags(self, numbers: Array) -> Array:
-        """The column's numbers, with true and false as 1 and 0 if it has no others."""
-        if np.isin(numbers[np.isfinite(numbers)], (0, 1)).all():
-            flags = [_FLAGS.get(cell.casefold(), np.inf) for cell in self.cells]
-            numbers = np.where(np.isinf(numbers), flags, numbers)
-        self._refuse(np.isinf(numbers), "a finite number")
-        return numbers
-
-    def dates(self) -> pd.Series:
-        if (stored := self.stored) is not None and stored.dtype.kind == "M":
-            return stored if stored.dt.tz is None else stored.dt.tz_convert(None)
-        found, options = date_orders(list(self.known)), self.sheet.options
-        shown_orders = sorted({*found, options.date_order} - {None}, key=str)
-        order, *others = shown_orders or [self.sheet.date_order]
-        if found and (others or order is None):
-            shown = [cell for key, cell in found.items() if key] or [found[None]]
-            self.sheet.problems.append(
-                f"{self._place(shown[0])}, holds {listing(shown)}, which leaves the order of day "
-                "and month unclear. Write dates as YYYY-MM-DD, or name their one order with "
-                f"{options.flag('date-order', 'day-first')} or month-first."
-            )
-        if found:
-            self.sheet.date_order = order
-            self.sheet.notes.append(f"{self.name!r} is read {order}")
-        dates = to_dates(self.cells, order)
-        self._refuse(dates.isna() & pd.Index(self.cells).isin(self.known), "a date")
-        return dates
-
-    def lists(self) -> pd.Series:
-        lists, is_known = np.full(len(self.cells), np.nan, object), np.zeros(len(self.cells), bool)
-        given: Any = self.stored if self.is_nested else map(_entries, self.cells)
-        for row, (cell, entries) in enumerate(zip(self.cells, given, strict=True)):
-            with suppress(TypeError, ValueError):
-                is_known[row] = cell in self.known and len(entries)
-                lists[row] = np.array(entries, float) if is_known[row] else np.nan
-        self._refuse(pd.isna(lists) & is_known, "a list of numbers")
-        return pd.Series(lists)
-
-    def respellings(self) -> list[str]:
-        """A message on each word that the column also spells in a more usual way."""
-        first, usual = dict[str, str](), dict[str, str]()
-        for word in sorted(self.words().dropna().unique(), key=lambda word: -self.counts[word]):
-            key = " ".join(unicodedata.normalize("NFKC", word).casefold().rstrip(".").split())
-            if first.setdefault(key, word) != word and len(key) > 1:
-                usual[word] = first[key]
-        return [
-            f"{self._place(word)}, holds {word!r}, and other rows hold {usual[word]!r}. Spell them "
-            f"alike, or keep them apart with --categorical {self.name!r}."
-            for word in list(usual)[:5]
-        ]
-
-    def _place(self, cell: str) -> str:
-        return self.sheet.place(self.cells.index(cell), self.position)
-
-    def _refuse(self, faulty: Any, expected: str) -> None:
-        if not (rows := np.flatnonzero(faulty).tolist()):
-            return
-        grid, header = self.sheet.grid, self.sheet.header
-        cell, *others = dict.fromkeys(self.cells[row][:60] for row in rows)
-        more = f", with {listing(others, 10)}" * bool(others)
-        self.sheet.problems.append(
-            f"{grid.place(rows[0])}, repeats the header, as when tables are pasted together."
-            if cell == header[self.position] and grid.cells[rows[0], -1] == header[-1]
-            else f"{self.sheet.place(rows[0], self.position)}, holds {cell!r} where {expected} is "
-            f"expected{grid.also(rows)}{more}. Correct it; or use --missing {cell!r} if it means "
-            f"no value, --drop {self.name!r} to leave the column out, or --categorical "
-            f"{self.name!r} if the column holds categories."
+    def without(self, places: Sequence[int]) -> "Typed":
+        if not places:
+            return self
+        kept = np.setdiff1d(np.arange(len(self.positions)), places).tolist()
+        return Typed(
+            self.sheet,
+            [self.positions[k] for k in kept],
+            [self.converters[k] for k in kept],
+            self.numbers[:, kept],
+            {new: self.pending[k] for new, k in enumerate(kept) if k in self.pending},
         )
 
+    def values(self) -> Array | pd.DataFrame:
+        """An array if all are numbers."""
+        others = {}
+        for k, column in self.pending.items():
+            values = _converted(self.sheet, self.positions[k], column, self.converters[k])
+            if values.dtype.kind == "f":
+                self.numbers[:, k] = values
+            else:
+                is_stated = column.is_categorical and isinstance(self.converters[k], Category)
+                others[k] = values.astype("category") if is_stated else values.infer_objects()
+        return self._frame(others) if others else self.numbers
 
-def _entries(cell: str) -> list[str]:
-    return cell.strip("[]").replace(",", " ").split()
+    def _frame(self, others: dict[int, pd.Series]) -> pd.DataFrame:
+        frame = pd.DataFrame(self.numbers, columns=self.names, copy=False)
+        for k, series in others.items():
+            frame.isetitem(k, series)
+        return frame
+
+
+def learn_columns(sheet: SheetCells, positions: list[int], raw: bool) -> Typed:
+    """The columns of a training table. Without `raw`, whatever reads as a number is one."""
+    notation = sheet.stated.over(sheet.shown)
+    plain = Number(notation.missing, notation.decimal)
+    numbers = to_numbers(sheet.cells(positions), plain)
+    is_pending = np.isinf(numbers).any(axis=0) | np.isnan(numbers).all(axis=0)
+    is_pending |= np.isin(positions, list(sheet.categorical()))
+    if raw:
+        is_pending |= np.isin(sheet.numbers[positions], list(sheet.grid.typed))
+        is_pending |= padded_columns(sheet.cells(positions))
+    pending = {k: sheet.column(positions[k]) for k in np.flatnonzero(is_pending).tolist()}
+    learned = {k: learn_converter(column, notation) for k, column in pending.items()}
+    shown = shared_notation(list(learned.values()))
+    converters: list[Converter] = [plain] * len(positions)
+    for k, converter in learned.items():
+        converters[k] = converter.amended(Notation(), shown)
+    return Typed(sheet, positions, converters, numbers, pending)
+
+
+def replay_columns(sheet: SheetCells, positions: list[int], stored: Sequence[Converter]) -> Typed:
+    """New rows, under a model's converters and any flags that overrule them."""
+    amended = {one: one.amended(sheet.stated, sheet.shown) for one in set(stored)}
+    converters = [amended[one] for one in stored]
+    numbers = np.full((len(sheet.grid.rows), len(positions)), np.inf)
+    places: dict[Converter, list[int]] = {}
+    for k, converter in enumerate(converters):
+        places.setdefault(converter, []).append(k)
+    for converter, own in places.items():
+        if isinstance(converter, Number) and not converter.unit:
+            numbers[:, own] = to_numbers(sheet.cells([positions[k] for k in own]), converter)
+    left = np.flatnonzero(np.isinf(numbers).any(axis=0)).tolist()
+    return Typed(
+        sheet, positions, converters, numbers, {k: sheet.column(positions[k]) for k in left}
+    )
+
+
+def read_words(sheet: SheetCells, position: int) -> Array:
+    """A column of groups, events or classes as strings, with None for a gap."""
+    is_stated = position in sheet.categorical()
+    column = sheet.column(position) if is_stated else sheet.column_of_text(position)
+    category = StatedCategory.learn(column, sheet.stated) or Category.of(column, sheet.stated)
+    return category.convert(column).to_numpy(object, na_value=None)
+
+
+def read_labels(sheet: SheetCells, position: int) -> Array:
+    """Numbers if every label is one or if many are, and otherwise words."""
+    column = sheet.column(position)
+    if column.typed:
+        column = sheet.column_of_text(position)
+    number = Number.of(column, sheet.stated.over(sheet.shown))
+    counts = sheet.counts(position)
+    filled = {cell: count for cell, count in counts.items() if not number.is_gap(cell)}
+    if position in sheet.categorical() or any(map(is_padded, filled)):
+        return read_words(sheet, position)
+    # Classes such as 1, 2 and 2b are words; a few words among many numbers are slips.
+    are_many = len(filled) > FEW_VALUES and share(filled, resembles_number) >= 0.5
+    if are_many or all(map(is_number, filled)):
+        return _converted(sheet, position, column, number).to_numpy()
+    words = read_words(sheet, position)
+    sheet.problems += respellings(sheet, position, set(words) - {None})
+    return words
+
+
+def respellings(sheet: SheetCells, position: int, levels: set[str]) -> list[str]:
+    """A message on each level that the column also spells in a more usual way."""
+    counts = sheet.counts(position)
+    usual: dict[str, str] = {}
+    messages: list[str] = []
+    for level in sorted(filter(levels.__contains__, counts), key=lambda level: -counts[level]):
+        key = spelling_key(level)
+        if usual.setdefault(key, level) != level and len(key) > 1 and len(messages) < 5:
+            messages.append(
+                f"{sheet.place(sheet.text(position).index(level), position)}, holds {level!r}, and "
+                f"other rows hold {usual[key]!r}. Spell them alike, or keep them apart with "
+                f"{sheet.flag_for('categorical', position)}."
+            )
+    return messages
+
+
+def _converted(sheet: SheetCells, position: int, column: Column, converter: Converter) -> pd.Series:
+    try:
+        return converter.convert(column)
+    except Unreadable as error:
+        sheet.problems.append(_describe(sheet, position, error))
+        return pd.Series(np.full(len(column), np.nan))
+
+
+def _describe(sheet: SheetCells, position: int, error: Unreadable) -> str:
+    grid = sheet.grid
+    rows = error.rows.tolist()
+    cells = sheet.text(position)
+    cell, *others = dict.fromkeys(cells[row][:_LONGEST_SHOWN] for row in rows)
+    if cell == sheet.header[position] and grid.cells.at(rows[0], -1) == sheet.header[-1]:
+        return f"{grid.place(rows[0])}, repeats the header, as when tables are pasted together."
+    more = f", with {listing(others, 10)}" if others else ""
+    remedies = _remedies(sheet, position, cell, error)
+    if rows[0] == 0 and not sheet.has_header:
+        remedies.insert(0, f"Use {sheet.options.flag('header', 'yes')} if this row holds names")
+    advice = "; or ".join([remedies[0], *(text[0].lower() + text[1:] for text in remedies[1:])])
+    place = sheet.place(rows[0], position)
+    return f"{place}, holds {cell!r} {error.fault}{grid.also(rows)}{more}. {advice}."
+
+
+def _remedies(sheet: SheetCells, position: int, cell: str, error: Unreadable) -> list[str]:
+    flag = sheet.options.flag
+    scope = f"{sheet.options.scope}=" if re.search("=.", cell) else ""
+    as_gap = f"Correct it, or use --missing {quoted(scope + cell)} if it means no value"
+    marks = f"{flag('decimal', 'comma')} or {flag('decimal', 'point')}"
+    orders = f"{flag('date-order', 'day-first')} or {flag('date-order', 'month-first')}"
+    remedies = {
+        "decimal": [f"Name the decimal mark, with {marks}", as_gap],
+        "date_order": [f"Write dates as YYYY-MM-DD, or name their one order with {orders}"],
+        "missing": [as_gap],
+        None: [error.remedy],
+    }[error.setting]
+    if not sheet.is_for_model:
+        remedies.append(f"Use {sheet.flag_for('drop', position)} to leave the column out")
+        remedies.append(f"Use {sheet.flag_for('categorical', position)} if it holds categories")
+    return remedies

@@ -1,9 +1,8 @@
 """From sheets to the views' features, matching those of an earlier model or data set if given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import compress
-from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,101 +11,36 @@ from scipy import sparse
 from kernelweave._arrays import Array, dense
 from kernelweave._checks import listing, warn
 from kernelweave._data.ids import normalized_id
-from kernelweave._data.layout import Layout
-from kernelweave._data.precomputed import KernelLayout
-from kernelweave._data.records import kind_of
-from kernelweave._estimators.base import fitted_model
 from kernelweave._readers.formats.block import Block
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.guesses.header import counts_up
-from kernelweave._readers.roles.columns import UNNAMED, Sources
-from kernelweave._readers.roles.dataset import Dataset
+from kernelweave._readers.roles.columns import UNNAMED, Selection, Sources
+from kernelweave._readers.roles.expected import Expected
 from kernelweave._readers.roles.features import (
     ALLOW_ABSENT,
+    origins_of,
     read_features,
     read_known_features,
-    sources_of,
 )
 from kernelweave._readers.roles.sheet import Sheet
 
 
-@dataclass
-class Expected:
-    """The views that new samples must match: each one's width, and its columns' names if any.
-
-    `kinds` has the kinds of a view's columns, unless they are all numbers.
-    """
-
-    widths: dict[str, int]
-    columns: dict[str, list[str] | None]
-    precomputed: bool
-    layout: Layout | None
-    kinds: dict[str, list[str]] = field(default_factory=dict)
-    date_order: str | None = None  # for dates that do not show their own
-    allow_absent: bool = False
-
-    @classmethod
-    def of(cls, earlier: Any, given: list[str]) -> Self:
-        """`given` names the files' tables."""
-        if isinstance(earlier, Dataset):
-            frames = {name: t for name, t in earlier.tables.items() if isinstance(t, pd.DataFrame)}
-            kinds = {name: [kind_of(c) for _, c in table.items()] for name, table in frames.items()}
-            known = earlier._widths, earlier._columns, earlier.precomputed, earlier._layout
-            return cls(*known, kinds, earlier.date_order)
-        layout = fitted_model(earlier).layout
-        if isinstance(layout, KernelLayout):
-            if len(layout.sources()) > len(layout.names):
-                raise InputError(
-                    "The model has several precomputed kernels in one view, and a file holds one. "
-                    "Stack them in Python, and call the model's predict."
-                )
-            widths = dict.fromkeys(layout.names, layout.width)
-            return cls(widths, dict.fromkeys(widths, layout.column_names), True, layout)
-        layout = _by_table(layout, given)
-        names = {name: layout.feature_names(k) for k, name in enumerate(layout.names)}
-        columns = {
-            view: None if features == [str(k) for k in range(len(features))] else features
-            for view, features in names.items()
-        }
-        kinds = {view: found for k, view in enumerate(names) if (found := layout.view_kinds(k))}
-        widths = {view: len(names[view]) for view in names}
-        return cls(widths, columns, False, layout, kinds, layout.date_order)
-
-    def source_names(self) -> set[str]:
-        """The names that a table might have for these columns, before categories are expanded."""
-        names = {name for columns in self.columns.values() for name in columns or ()}
-        return names | {name.partition("=")[0] for name in names}
-
-
-def _by_table(layout: Layout, given: list[str]) -> Layout:
-    """Views that cut across tables, as gene sets do, are read as the tables that they came from."""
-    if layout.column_names is None or set(given) <= set(layout.names):
-        return layout
-    names = pd.Series(layout.column_names)[layout.used]
-    tables = names.str.partition(":")[0]
-    overlap = sum(layout.table_widths()) > len(names)
-    if given == ["data"] and overlap and not tables.isin(layout.names).any():
-        tables = tables if (tables == "data").any() else pd.Series("data", names.index)
-    if not set(given) <= set(tables):
-        return layout
-    columns: dict[str, Any] = {
-        table: part.index.to_numpy() for table, part in names.groupby(tables, sort=False)
-    }
-    return replace(layout, names=list(columns), columns=list(columns.values()))
-
-
 def read_views(
-    sources: Sources[Sheet], columns: Mapping[str, Any], expected: Expected | None, raw: bool
+    sources: Sources[Sheet], columns: Mapping[str, Selection], expected: Expected | None, raw: bool
 ) -> dict[str, Block]:
-    parts, arrays = sources.features(columns), sources.arrays
+    parts = sources.features(columns)
+    arrays = sources.arrays
     if expected is None:
         return arrays | {name: read_features(*part, raw) for name, part in parts.items()}
 
     if len(expected.widths) == 1 and list(arrays) == ["data"]:
         arrays = dict.fromkeys(expected.widths, arrays["data"])
-    if "data" in parts and ("data" not in expected.widths or (expected.kinds and len(parts) == 1)):
+    if "data" in parts and (
+        "data" not in expected.widths or (expected.has_kinds and len(parts) == 1)
+    ):
         parts |= _views_in_table(*parts.pop("data"), expected)
-    if unknown := [name for name in (*arrays, *parts) if name not in expected.widths]:
+    unknown = [name for name in (*arrays, *parts) if name not in expected.widths]
+    if unknown:
         raise InputError(
             f"The model has no view {unknown[0]!r}; its views are {listing(expected.widths, 20)}."
         )
@@ -138,17 +72,19 @@ def _views_in_table(
     if len(expected.widths) == 1:
         return dict.fromkeys(expected.widths, (sheet, positions))
     layout = expected.layout
-    if layout and expected.kinds and not sheet.has_header and len(positions) == layout.width:
+    has_names = sheet.has_header or sheet.lies_as_before
+    if layout and expected.has_kinds and not has_names and len(positions) == layout.width:
         places = layout.views.items()  # as it divided such a table
         return {view: (sheet, np.array(positions)[columns].tolist()) for view, columns in places}
-    known = {sheet.names[k].casefold(): k for k in positions} if sheet.has_header else {}
+    known = {sheet.names[k].casefold(): k for k in positions} if has_names else {}
     owners: dict[str, str] = {}
     parts = {}
     for view, columns in expected.columns.items():
-        names = [name.casefold() for name, _ in sources_of(columns or (), known)]
+        names = [name.casefold() for name, _ in origins_of(columns or (), known)]
+        found = [name for name in names if name in known]
         if any(name.startswith(f"{view}:".casefold()) for name in known):
             parts[view] = sheet, [k for k in positions if sheet.names[k].startswith(f"{view}:")]
-        elif found := [name for name in names if name in known]:
+        elif found:
             if all(owners.setdefault(name, view) != view for name in found):
                 parts.clear()  # two views have the same column names, so the names cannot decide
                 break
@@ -163,12 +99,21 @@ def _views_in_table(
 
 
 def _match_table(sheet: Sheet, positions: list[int], view: str, expected: Expected) -> Block:
-    columns, kinds = expected.columns[view], expected.kinds.get(view)
-    sheet.date_order = expected.date_order
+    columns = expected.columns[view]
+    converters = expected.converters[view]
     if columns is None:
-        return read_features(sheet, positions, raw=kinds is not None)
-    if not sheet.has_header or all(name.startswith(UNNAMED) for name in columns):
-        return read_known_features(sheet, columns, kinds, _by_position(sheet, positions, columns))
+        names = [sheet.names[k] for k in positions]
+        if len(names) != len(converters):
+            return sheet.block(
+                np.empty((len(sheet.grid.rows), len(names))), names
+            )  # and is refused
+        return read_known_features(
+            sheet, names, converters, dict(zip(names, positions, strict=True))
+        )
+    is_unnamed = not sheet.has_header or all(name.startswith(UNNAMED) for name in columns)
+    if is_unnamed and not sheet.lies_as_before:
+        places = _by_position(sheet, positions, columns)
+        return read_known_features(sheet, columns, converters, places)
     # join_views writes view:column, and a model keeps the part after the colon.
     known = {sheet.names[k].partition(":")[2]: k for k in positions if ":" in sheet.names[k]}
     if expected.precomputed:  # R rewrites the IDs along the top
@@ -176,11 +121,11 @@ def _match_table(sheet: Sheet, positions: list[int], view: str, expected: Expect
         known |= {spellings.get(normalized_id(sheet.names[k]), ""): k for k in positions}
     known |= {sheet.names[k]: k for k in positions}
     folded = {name.casefold() for name in known}
-    held = np.array([name.casefold() in folded for name, _ in sources_of(columns, folded)])
+    held = np.array([name.casefold() in folded for name, _ in origins_of(columns, folded)])
     if held.all() or not (expected.allow_absent and held.any()):
-        return read_known_features(sheet, columns, kinds, known)
+        return read_known_features(sheet, columns, converters, known)
     some = read_known_features(
-        sheet, list(compress(columns, held)), kinds and list(compress(kinds, held)), known
+        sheet, list(compress(columns, held)), list(compress(converters, held)), known
     )
     return _with_absent(some, columns, held)
 
@@ -194,14 +139,16 @@ def _with_absent(block: Block, columns: list[str], held: Array) -> Block:
     frame = pd.DataFrame(dense(block.values)).set_axis(np.flatnonzero(held), axis=1)
     frame = frame.reindex(columns=range(len(columns))).set_axis(columns, axis=1)
     values = frame if isinstance(block.values, pd.DataFrame) else frame.to_numpy()
-    return replace(block, values=values, columns=columns, unexpanded=None)
+    return replace(block, values=values, columns=columns)
 
 
 def _match_array(block: Block, view: str, expected: Expected) -> Block:
-    if (columns := expected.columns[view]) is None or block.columns in (None, columns):
+    columns = expected.columns[view]
+    if columns is None or block.columns in (None, columns):
         return block
     positions = pd.Index(block.columns).get_indexer(columns)
-    if expected.allow_absent and 0 < (held := positions >= 0).mean() < 1:
+    held = positions >= 0
+    if expected.allow_absent and held.any() and not held.all():
         return _with_absent(replace(block, values=block.values[:, positions[held]]), columns, held)
     if (positions < 0).any():
         raise InputError(

@@ -1,0 +1,192 @@
+"""Dividing a training frame into views: typing its columns, and leaving out those that leak."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._arrays import Array, Index
+from kernelweave._checks import listing, warn
+from kernelweave._data.column_types import PLAIN, for_transformer, learn_converters
+from kernelweave._data.columns import SINGLE_VIEW, as_index, named_singly, resolve_views
+from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, Converter
+from kernelweave._data.converters.numbers import Unfilled
+from kernelweave._data.leaks.door import IDENTIFIES, Findings, find_outcomes
+from kernelweave._data.leaks.identifiers import find_identifiers
+from kernelweave._data.leaks.labels import Labels
+from kernelweave._data.settled import FileLayout, Settled, settled_of
+
+_SHARED_VIEWS = {NUMBER: "numbers", DATE: "numbers", CATEGORY: "categories"}
+TYPED_VIEW_NAMES = SINGLE_VIEW, "numbers", "categories"
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a fit knows of its table beyond the views.
+
+    `transformed` has the views or columns that `transforms` names, and says of each whether its
+    transformer takes text. Unless the table `is_whole`, it is only the first rows.
+    """
+
+    labels: Labels | None = None
+    transformed: Mapping[str, bool] = field(default_factory=dict)
+    is_whole: bool = True
+
+
+@dataclass
+class Division:
+    """A frame's views, each column's converter, the fault of each column that is left out, and how
+    a file of new rows may be expected to lie.
+    """
+
+    views: dict[str, Index]
+    converters: list[Converter]
+    left_out: dict[int, str]
+    files: tuple[FileLayout, ...]
+
+
+def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
+    """`views` is the user's. If it is None, the columns' types decide."""
+    everything = np.arange(frame.shape[1])
+    if views is None:
+        own = {name: [name] for name in training.transformed if name in frame.columns}
+        stated = resolve_views(own, len(everything), frame) if own else {}
+        used = everything
+    else:
+        stated = resolve_views(views, len(everything), frame)
+        used = np.unique(np.concatenate([everything[columns] for columns in stated.values()]))
+    settled = settled_of(frame)
+    part = frame if len(used) == len(everything) else frame.iloc[:, used]
+    learned = learn_converters(part, settled.converters, training.is_whole)
+    converters: list[Converter] = [PLAIN] * len(everything)
+    for position, converter in zip(used.tolist(), learned, strict=True):
+        converters[position] = converter
+
+    named = _named_positions(frame, views, stated, training)
+    leaks = _find_leaks(part, learned, np.flatnonzero(np.isin(used, named)), settled, training)
+    left_out = {int(used[k]): fault for k, fault in leaks.items()}
+    if views is None:
+        stated = _views_by_kind(frame.columns, converters, stated, left_out)
+    elif left_out:
+        stated = {name: _without(everything[stated[name]], left_out, name) for name in stated}
+
+    for name in training.transformed.keys() & stated.keys():
+        for k in everything[stated[name]].tolist():
+            if converters[k] != PLAIN:
+                takes_text = training.transformed[name]
+                converters[k] = for_transformer(converters[k], frame.iloc[:, k], takes_text)
+    files = settled.files or _files(frame, left_out, training)
+    return Division(stated, converters, left_out, files)
+
+
+def _files(
+    frame: pd.DataFrame, left_out: dict[int, str], training: Training
+) -> tuple[FileLayout, ...]:
+    """Which column would hold the IDs if this frame were a file, and which would not."""
+    ids = [] if frame.index.name is None else [str(frame.index.name)]
+    ids += [str(frame.columns[k]) for k in sorted(left_out) if left_out[k] == IDENTIFIES]
+    others = [str(frame.columns[k]) for k in sorted(left_out) if left_out[k] != IDENTIFIES]
+    others += training.labels.names if training.labels else []
+    if not (ids or others):
+        return ()
+    return (FileLayout("data", id_column=next(iter(ids), None), passed_over=tuple(others)),)
+
+
+def _named_positions(
+    frame: pd.DataFrame, views: Any, stated: dict[str, Index], training: Training
+) -> Array:
+    """The columns that the user has asked for one by one, or handed to a transformer.
+
+    A table or a view of one column names it too, and columns without names are always kept.
+    """
+    everything = np.arange(frame.shape[1])
+    if len(everything) == 1 or frame.columns.equals(pd.RangeIndex(len(everything))):
+        return everything
+    named = [np.arange(0)]
+    for name, columns in stated.items():
+        positions = everything[columns]
+        if name in training.transformed or len(positions) == 1:
+            named.append(positions)
+        else:
+            named.append(named_singly(views[name], positions, frame.columns))
+    return np.concatenate(named)
+
+
+def _find_leaks(
+    frame: pd.DataFrame,
+    converters: list[Converter],
+    named: Array,
+    settled: Settled,
+    training: Training,
+) -> dict[int, str]:
+    """The columns to leave out, with a warning on each that was not settled before."""
+    if frame.columns.equals(pd.RangeIndex(frame.shape[1])):
+        return {}
+    names = [str(label) for label in frame.columns]
+    spared = set(named.tolist())
+    earlier = {k for k, name in enumerate(names) if name in settled.left_out}
+    told = earlier | {k for k, name in enumerate(names) if name in settled.kept}
+    findings = Findings()
+    if len(told) < len(names):
+        if training.labels is not None:
+            findings = find_outcomes(frame, frame.columns.tolist(), converters, training.labels)
+        findings.certain |= dict.fromkeys(find_identifiers(frame, converters), IDENTIFIES)
+        findings = findings.without(told).sparing(spared)
+        findings.announce(frame.columns.tolist(), "In X", from_file=False)
+    return dict.fromkeys(earlier - spared, "") | findings.certain
+
+
+def _without(positions: Array, left_out: Mapping[int, str], view: str) -> Index:
+    kept = positions[~np.isin(positions, list(left_out))]
+    if not len(kept):
+        raise ValueError(
+            f"Every column of view {view!r} identifies the rows or gives the labels away. Leave "
+            "the view out, or list its columns by name to use them all the same."
+        )
+    return as_index(kept)
+
+
+def _views_by_kind(
+    labels: pd.Index,
+    converters: list[Converter],
+    own: dict[str, Index],
+    left_out: Mapping[int, str],
+) -> dict[str, Index]:
+    """Numbers and dates, categories, and each column of text or of lists on its own."""
+    everything = np.arange(len(labels))
+    if not own and all(converter.kind == NUMBER for converter in converters):
+        return {SINGLE_VIEW: _without(everything, left_out, SINGLE_VIEW)}
+    taken = {k for columns in own.values() for k in everything[columns].tolist()}
+    free = _without(everything, left_out, SINGLE_VIEW)
+    found: dict[str, list[int]] = {name: [] for name in _SHARED_VIEWS.values()}
+    found |= {name: everything[columns].tolist() for name, columns in own.items()}
+    unfilled = []
+    for position in everything[free].tolist():
+        kind = converters[position].kind
+        if position in taken:
+            continue
+        if isinstance(converters[position], Unfilled):
+            unfilled.append(position)
+        elif kind in _SHARED_VIEWS:
+            found[_SHARED_VIEWS[kind]].append(position)
+        else:
+            found[_free_name(labels[position], kind, found)] = [position]
+    home = next((name for name in _SHARED_VIEWS.values() if found[name]), None)
+    if home is not None:
+        found[home] = sorted(found[home] + unfilled)
+    elif unfilled and any(found.values()):
+        warn(f"These columns are left out, as they have no value: {listing(labels[unfilled])}.")
+    else:
+        found["numbers"] = unfilled
+    return {name: as_index(np.array(part)) for name, part in found.items() if part}
+
+
+def _free_name(label: object, kind: str, taken: Mapping[str, object]) -> str:
+    """A view's name for one column. Two underscores would mark a nested parameter."""
+    name = re.sub("_{2,}", "_", str(label)) or kind
+    while name in taken:
+        name += f" ({kind})"
+    return name
