@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array, spans
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.tiling import kernel_edge, rows_at_once
@@ -147,7 +148,9 @@ class Expansion:
 def _is_float32(sample: Sample) -> bool:
     """Whether all that the sample holds are tables of float32."""
     for table in sample.tables:
-        if isinstance(table, Lookup) or (table is not None and table.dtype != np.float32):
+        if isinstance(table, Lookup | Records):
+            return False
+        if table is not None and table.dtype != np.float32:
             return False
     return True
 

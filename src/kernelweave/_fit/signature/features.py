@@ -9,7 +9,7 @@ import pandas as pd
 from kernelweave._arrays import Array, dense
 from kernelweave._data.converters.base import TEXT
 from kernelweave._data.layout import Layout, refuse_empty_view
-from kernelweave._data.records import VECTOR
+from kernelweave._data.records import VECTOR, Records
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._transforms.stage import Transforms
 from kernelweave._transforms.training_view import TrainingView
@@ -75,7 +75,7 @@ class EncodedColumns:
         for place, feature in enumerate(features.itertuples()):
             view = self.layout.index(feature.view)
             table = sample.tables[view]
-            assert not isinstance(table, Lookup)
+            assert not isinstance(table, Lookup | Records)
             if table is not None:
                 column = dense(table[:, [feature.output]])[:, 0]
                 values[:, place] = np.where(sample.present[view], column, np.nan)
