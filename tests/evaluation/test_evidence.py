@@ -74,6 +74,18 @@ def test_permutations_respect_groups():
     assert (permuted_rows(np.arange(24) % 2, pairs, random) % 2).reshape(12, 2).std(axis=1).all()
 
 
+@pytest.mark.parametrize("sizes", [(39, 40, 41), (40, 40), (20, 21, 22, 23, 24, 25)])
+def test_permutations_shuffle_the_labels_within_each_site(sizes):
+    random = np.random.default_rng(0)
+    sites = random.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    y = random.random(len(sites)) < 0.3 + 0.4 * (sites % 2)
+    draws = np.array([permuted_rows(y, sites, random) for _ in range(400)])
+    assert (np.sort(draws) == np.arange(len(y))).all()
+    assert (sites[draws] == sites).all()
+    shares = pd.Series(y).groupby(sites).transform("mean")
+    np.testing.assert_allclose(y[draws].mean(axis=0), shares, atol=0.1)
+
+
 @pytest.mark.filterwarnings("ignore:The class")
 def test_scores_that_a_fold_cannot_define_are_pooled():
     X, y, _ = make_views(24, gaps=(2, 2))

@@ -6,6 +6,9 @@ from kernelweave._arrays import Array
 from kernelweave._data.identity import row_ranks
 from kernelweave._data.sample import Sample
 
+# Fewer groups than this are no sample of groups: what differs between them shows nothing.
+FEWEST_COMPARABLE_GROUPS = 5
+
 
 def least_per_stratum(size: int, n_strata: int) -> int:
     """The fewest rows of each stratum in a sample. A quarter of it is shared equally."""
@@ -81,19 +84,22 @@ def permuted_rows(values: Array, groups: Array | None, random: np.random.Generat
     """For each row, the row whose label it takes in a permutation that keeps the groups' structure.
 
     Groups that each have one label exchange them. Any other group takes the labels of a group of
-    its own size, which may be itself, in a random order.
+    its own size, which may be itself, in a random order. Among a few groups it always takes its
+    own, so that whatever ties the labels to the groups stays as it is.
     """
     if groups is None:
         return random.permutation(len(values))
-    order = np.lexsort((random.random(len(groups)), groups))
+    order = np.argsort(groups, kind="stable")
     _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     codes = np.repeat(np.arange(len(sizes)), sizes)
     differs = (values[order] != values[order[starts]][codes]).reshape(len(order), -1).any(axis=1)
     is_mixed = np.bincount(codes, differs) > 0
-    kinds = np.where(is_mixed, sizes, 0)  # groups of one kind exchange their labels
+    mixed_kinds = sizes if len(sizes) >= FEWEST_COMPARABLE_GROUPS else 1 + np.arange(len(sizes))
+    kinds = np.where(is_mixed, mixed_kinds, 0)  # groups of one kind exchange their labels
     donors = np.empty_like(sizes)
     donors[np.argsort(kinds, kind="stable")] = np.lexsort((random.random(len(sizes)), kinds))
     places = (np.arange(len(order)) - starts[codes]) % sizes[donors[codes]]
+    shuffled = np.lexsort((random.random(len(groups)), groups))
     rows = np.empty_like(order)
-    rows[order] = order[starts[donors[codes]] + places]
+    rows[order] = shuffled[starts[donors[codes]] + places]
     return rows
