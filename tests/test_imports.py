@@ -31,7 +31,7 @@ LAYERS = [
     ["_transforms"],
     ["_data"],
     ["_runtime"],
-    ["_arrays", "_checks", "_exports", "_extras", "_version"],
+    ["_arrays", "_checks", "_exports", "_extras", "_phrases", "_version"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ROOT = Path(kw.__file__).parent

@@ -195,6 +195,11 @@ def fitted_attributes(estimator: BaseEstimator) -> dict[str, object]:
     return found
 
 
+def method_sentences(estimator: BaseEstimator) -> list[str]:
+    """How the estimator's method weighed, tuned and solved its model, for a methods paragraph."""
+    return list(estimator._method().sentences(fitted_model(estimator)))
+
+
 def has_precomputed_kernels(estimator: BaseEstimator) -> bool:
     return is_precomputed(getattr(estimator, "kernels", None))
 

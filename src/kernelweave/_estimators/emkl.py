@@ -64,6 +64,7 @@ class EMKLClassifier(Classifier, Estimator):
     array([0, 1, 2])
     """
 
+    _phrase = "a classifier by effective multiple kernel learning (Niu and Duan, 2019)"
     weights: Any = "uniform"
     bandwidth: Any = "neighbor"
     alpha: Strengths = "auto"
@@ -115,6 +116,7 @@ class EMKLRegressor(Regressor, Estimator):
     0.9
     """
 
+    _phrase = "a regression by effective multiple kernel learning (Niu and Duan, 2019)"
     weights: Any = "uniform"
     bandwidth: Any = "auto"
     calibrate: bool = True

@@ -95,6 +95,7 @@ class MKLClassifier(Classifier, Estimator):
     (5, 3)
     """
 
+    _phrase = "a classifier by multiple kernel learning (Gönen and Alpaydın, 2011)"
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"
@@ -159,6 +160,7 @@ class MKLRegressor(Regressor, Estimator):
     (75, 2)
     """
 
+    _phrase = "a regression by multiple kernel learning (Gönen and Alpaydın, 2011)"
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"

@@ -52,6 +52,7 @@ class MKMEDClassifier(Classifier, Estimator):
     'petal'
     """
 
+    _phrase = "multi-kernel maximum entropy discrimination (Chao and Sun, 2016)"
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"
@@ -104,6 +105,7 @@ class MVMEDClassifier(Classifier, Estimator):
     array([0, 1, 2])
     """
 
+    _phrase = "multi-view maximum entropy discrimination (Sun and Chao, 2013)"
     kernels: Any = "auto"
     normalize: str | None = "trace"
     c: Strengths = "auto"

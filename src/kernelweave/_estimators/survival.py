@@ -78,6 +78,7 @@ class MKLSurvival(Estimator):
     (20, 3)
     """
 
+    _phrase = "proportional hazards regression (Cox, 1972) on a combined kernel"
     kernels: Any = "auto"
     normalize: str | None = "trace"
     weights: Any = "auto"

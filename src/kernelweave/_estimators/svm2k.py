@@ -61,6 +61,7 @@ class SVM2KClassifier(Classifier, Estimator):
     array([0, 1, 2])
     """
 
+    _phrase = "SVM-2K (Farquhar et al., 2005)"
     kernels: Any = "auto"
     normalize: str | None = "trace"
     C: Strengths | Mapping[str, float] = "auto"

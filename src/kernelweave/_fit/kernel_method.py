@@ -1,5 +1,6 @@
 """The stages of a kernel machine: any loss on a weighted sum of kernels, on any route."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from kernelweave._gram.gram import Gram
 from kernelweave._kernels.dictionary import Dictionary
 from kernelweave._model.model import Model
 from kernelweave._outcomes.outcome import HeldOut
+from kernelweave._phrases import phrase_of
 from kernelweave._runtime import sizes
 from kernelweave._solvers import table
 from kernelweave._solvers.base import ExactSolver, Task
@@ -34,6 +36,11 @@ from kernelweave.weights._lp_norm import LpNorm
 from kernelweave.weights._resolve import resolve_weighting
 
 _MODEST_STRENGTH = 100  # up to which float32 is usually precise enough
+_NORMALISED = {
+    "trace": "Each kernel was centred in feature space and scaled to unit variance.",
+    "sphere": "Each kernel was centred in feature space, and each sample scaled to unit length.",
+    None: "The kernels were not normalised.",
+}
 
 
 @dataclass(frozen=True)
@@ -74,14 +81,35 @@ class KernelMethod:
         """The weighting that the `weights` argument asks for."""
         layout = route.data.layout
         other_views = _automatic_view_names(layout) if route.request.finds_views else []
-        offers = route.data.outcome.offers
-        weighting = resolve_weighting(self.weights, layout.names, offers, other_views)
+        return self._weighting(layout, route.data.outcome.offers, other_views)
+
+    def _weighting(self, layout: Layout, offers: frozenset[str], others: list[str]) -> Weighting:
+        weighting = resolve_weighting(self.weights, layout.names, offers, others)
         innermost = weighting.weights if isinstance(weighting, Nonlinear) else weighting
         if isinstance(innermost, LpNorm) and not self.objective.loss.separates_by_row:
             raise ValueError(
                 "LpNorm needs a loss that separates by row, and Cox's does not. Use weights='auto'."
             )
         return self.automatic() if isinstance(weighting, Automatic) else weighting
+
+    def sentences(self, model: Model) -> Iterator[str]:
+        """How it fitted this model, for a methods paragraph."""
+        objective = self.objective
+        yield _NORMALISED[self.normalize]
+        if objective.loss.scores_each_view:
+            yield "Each view had its own score on the mean of its kernels, and these were averaged."
+        elif len(model.record.kernel_names) > 1:
+            weighting = self._weighting(model.layout, model.outcome.offers, [])
+            sets = ", with a set for each task" if objective.per_class_weights else ""
+            yield f"The kernel weights were {phrase_of(weighting)}{sets}."
+        yield (
+            f"The model minimised {phrase_of(objective.loss)}, plus a squared norm; the loss's "
+            f"weight {objective.strength_name} was {phrase_of(objective.path)}."
+        )
+        if model.record.rank is None:
+            yield "The kernels were exact, with no low-rank approximation."
+        else:
+            yield f"The kernels had a Nyström approximation of rank {model.record.rank:,}."
 
 
 class KernelLearner:

@@ -30,6 +30,13 @@ class RegularisationPath:
         unit = float(targets.outcome.scales(targets).mean())
         return replace(self, strengths=[unit * one for one in self.strengths], is_relative=False)
 
+    @property
+    def _phrase(self) -> str:
+        if len(self.strengths) == 1:
+            return "fixed in advance"
+        unit = " standard deviations of the target" if self.is_relative else ""
+        return f"tuned between {self.strengths[0]:g} and {self.strengths[-1]:g}{unit}"
+
     def nearest(self, strength: float) -> float:
         """The value that is nearest to this one, by their ratio."""
         return min(self.strengths, key=lambda one: abs(np.log(one / strength)))

@@ -28,6 +28,7 @@ class Linear(Kernel):
            [3., 9.]])
     """
 
+    _phrase = "linear"
     _name = "linear"
 
 
@@ -54,6 +55,7 @@ class Polynomial(Kernel):
     array([[16.]])
     """
 
+    _phrase = "polynomial"
     _name = "polynomial"
 
     def __init__(self, degree: int = 3, gamma: float | None = None, coef0: float = 1.0) -> None:
@@ -94,6 +96,7 @@ class Cosine(Kernel):
     array([[1. , 0.6]])
     """
 
+    _phrase = "cosine"
     _name = "cosine"
 
     @staticmethod
@@ -117,6 +120,7 @@ class Tanimoto(Kernel):
     array([[0.5]])
     """
 
+    _phrase = "Tanimoto"
     _name = "tanimoto"
     _on_counts = True
     _fused = True
@@ -142,6 +146,7 @@ class HistogramIntersection(Kernel):
     array([[3.]])
     """
 
+    _phrase = "histogram intersection"
     _name = "intersection"
     _measure = Overlap()
     _on_counts = True
@@ -191,6 +196,7 @@ class RBF(Exponential):
     array([[1.   , 0.368]])
     """
 
+    _phrase = "Gaussian"
     _name = "rbf"
     _shift_invariant = True
 
@@ -233,6 +239,7 @@ class Laplacian(Exponential):
     array([[1.   , 0.135]])
     """
 
+    _phrase = "Laplacian"
     _name = "laplacian"
     _measure = Manhattan()
     _shift_invariant = True
@@ -260,6 +267,7 @@ class ChiSquared(Exponential):
     array([[1.   , 0.368]])
     """
 
+    _phrase = "chi-squared"
     _name = "chi2"
     _measure = ChiSquaredDistance()
     _on_counts = True
@@ -274,10 +282,15 @@ class Function(Kernel):
         self._measure = UserFunction(function)
         self._name = getattr(function, "__name__", type(function).__name__)
 
+    @property
+    def _phrase(self) -> str:
+        return f"the function {self._name}"
+
 
 class Precomputed(Kernel):
     """A kernel whose values the user gave in place of X."""
 
+    _phrase = "precomputed"
     _name = "precomputed"
     _measure = Stored()
 

@@ -11,6 +11,7 @@ from kernelweave._arrays import Array, Index, Table, dense, entries, per_entry, 
 from kernelweave._data.sample import Lookup
 from kernelweave._kernels.measures import PANEL_ROWS, Dot, Measure
 from kernelweave._kernels.operand import Nonzeros, Operand
+from kernelweave._phrases import phrase_of
 from kernelweave._transforms.scaling import Scaling
 from kernelweave._transforms.training_view import fill_gaps
 
@@ -43,6 +44,13 @@ class Representation:
     def width(self) -> int:
         """The number of columns that its kernels see. A precomputed kernel has none."""
         return 0 if self.column_means is None else len(self.column_means)
+
+    @property
+    def _phrase(self) -> str:
+        if not self.width:
+            return ""
+        scaled = phrase_of(self.scaling)
+        return scaled if self.columns is None else f"{scaled} after screening"
 
     @property
     def dense_width(self) -> int:

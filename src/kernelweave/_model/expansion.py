@@ -170,6 +170,10 @@ class ViewMean:
         return int(self.table_views.max()) + 1
 
     @property
+    def kernel_sets(self) -> list[KernelSet]:
+        return self.expansion.kernel_sets
+
+    @property
     def representations(self) -> list[Representation]:
         return self.expansion.representations
 

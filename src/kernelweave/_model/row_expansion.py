@@ -10,6 +10,8 @@ import numpy as np
 
 from kernelweave._arrays import Array, Table, reciprocal, size_of, spans
 from kernelweave._data.sample import Sample
+from kernelweave._kernels.base_kernels import BaseKernel, KernelList
+from kernelweave._kernels.formulas import RBF
 from kernelweave._kernels.measures import Dot
 from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
@@ -181,6 +183,13 @@ class RowExpansion:
     basis: RowBasis
     coef: Array
     intercept: Array
+
+    @property
+    def kernel_sets(self) -> list[KernelList]:
+        """A Gaussian on each view. It has no one gamma, as each centre has its own width."""
+        views = enumerate(self.representations)
+        gaussians = [BaseKernel(view.view_name, position, RBF()) for position, view in views]
+        return [KernelList(self.representations, gaussians)]
 
     @property
     def representations(self) -> list[Representation]:

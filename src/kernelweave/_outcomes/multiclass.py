@@ -57,6 +57,8 @@ class Reduction(ABC):
 class Binary(Reduction):
     """Two classes, as one task whose score is positive for the second."""
 
+    _phrase = ""
+
     @property
     def n_tasks(self) -> int:
         return 1
@@ -82,6 +84,8 @@ class Binary(Reduction):
 
 class OneVsRest(Reduction):
     """A task for each class, against all the others."""
+
+    _phrase = "Each class was learned against the rest."
 
     @property
     def n_tasks(self) -> int:
@@ -113,6 +117,7 @@ class OneVsRest(Reduction):
 class OneVsOne(Reduction):
     """A task for each pair (0, 1), (0, 2), ..., (1, 2), ..., positive for its second class."""
 
+    _phrase = "Each pair of classes was learned, one against one."
     is_linear = False
 
     @property

@@ -123,6 +123,8 @@ class Coupling(BaseLoss, ABC):
 class SharedMargin(Coupling):
     """The loss of MVMED, which is MED's at the smallest of the views' margins."""
 
+    _phrase = "the smooth hinge loss of the smallest of the views' margins"
+
     def dual(self, labels: Array, weights: Array, present: Array) -> CoupledDual:
         total = MED(self.strength).dual(labels, weights)
         # Any cap beyond the pole of their sum leaves the views' variables free.
@@ -169,6 +171,12 @@ class Agreement(Coupling):
     D: float
     epsilon: float
     by_view: dict[str, float] | None = None
+
+    @property
+    def _phrase(self) -> str:
+        return (
+            f"the views' hinge losses and their disagreement (D = {self.D:g}, ε = {self.epsilon:g})"
+        )
 
     def for_views(self, names: list[str]) -> Self:
         if len(names) != 2:

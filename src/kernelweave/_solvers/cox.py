@@ -87,6 +87,7 @@ class _Step(NamedTuple):
 class Cox(BaseLoss):
     """Cox's loss, C L. It ties each event to all later rows, so it has no dual by row."""
 
+    _phrase = "Cox's loss, the negative log partial likelihood with Efron's ties (Efron, 1977)"
     solvers = ("cox", "low-rank cox")
     family = "survival"
     separates_by_row = False

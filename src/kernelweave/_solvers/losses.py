@@ -221,6 +221,8 @@ def _one_sided(labels: Array, caps: ByRow, ridge: ByRow = 0.0, barrier: ByRow = 
 class MED(Loss):
     """A hinge with no corner: L = cu − 1 − log(cu) for u = 1 − y f > 1/c, and 0 otherwise."""
 
+    _phrase = "the smooth hinge loss of maximum entropy discrimination"
+
     def dual(self, target: Array, weights: Array) -> Dual:
         return _one_sided(target, self.strength * weights, barrier=weights)
 
@@ -232,6 +234,8 @@ class MED(Loss):
 class Hinge(Loss):
     """The loss of a support vector machine: L = C max(0, 1 − y f)."""
 
+    _phrase = "the hinge loss of a support vector machine"
+
     def dual(self, target: Array, weights: Array) -> Dual:
         return _one_sided(target, self.strength * weights)
 
@@ -241,6 +245,8 @@ class Hinge(Loss):
 
 class SquaredHinge(Loss):
     """The hinge, squared: L = C max(0, 1 − y f)²."""
+
+    _phrase = "the squared hinge loss"
 
     def dual(self, target: Array, weights: Array) -> Dual:
         return _one_sided(target, np.inf, ridge=0.5 / (self.strength * weights))
@@ -252,6 +258,7 @@ class SquaredHinge(Loss):
 class SquaredError(Loss):
     """The loss of ridge regression with alpha = 1 / 2C: L = C (y − f)²."""
 
+    _phrase = "the squared error loss"
     family = "regression"
     is_quadratic = True
 
@@ -269,6 +276,10 @@ class EpsilonInsensitive(Loss):
     epsilon: float = 0.0
     family = "regression"
 
+    @property
+    def _phrase(self) -> str:
+        return f"the ε-insensitive loss (ε = {self.epsilon:g})"
+
     def dual(self, target: Array, weights: Array) -> Dual:
         caps = self.strength * weights
         return replace(Dual.of(target, -caps, caps), epsilon=float(self.epsilon))
@@ -283,6 +294,7 @@ class OneClass(Loss):
     `strength` is ν, and the ν b term is the dual's `total` times b.
     """
 
+    _phrase = "the loss of a one-class support vector machine"
     solvers = ("dual", "primal")
     family = "one-class"
     allows_centring = False  # it separates the rows from the origin

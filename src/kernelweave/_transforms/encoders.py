@@ -14,6 +14,7 @@ from kernelweave._checks import listing, warn
 from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, TEXT, VECTOR
 from kernelweave._data.converters.words import MOST_CATEGORIES
 from kernelweave._data.records import Records
+from kernelweave._phrases import in_series, phrase_of
 from kernelweave._transforms.terms import Texts
 from kernelweave._transforms.training_view import as_float, column_moments
 
@@ -25,6 +26,7 @@ _WIDEST_DENSE = 500
 class Values:
     """A number, or a list of `width` numbers, as it is."""
 
+    _phrase = ""
     width: int
 
     @classmethod
@@ -55,6 +57,7 @@ class Values:
 class Dates:
     """Days since 1970, for a trend; then the sine and cosine of each cycle of these `periods`."""
 
+    _phrase = "encoding dates as a trend and cycles"
     periods: Array
 
     @classmethod
@@ -85,6 +88,7 @@ def _days(column: pd.Series) -> Array:
 class Categories:
     """A flag for each level. A gap is the level "", and an unseen level has no flag."""
 
+    _phrase = "one-hot encoding of categories (with a level for missing ones)"
     levels: list[str]
 
     @classmethod
@@ -168,6 +172,10 @@ class Encoding:
     @property
     def width(self) -> int:
         return sum(encoder.width for encoder in self.encoders)
+
+    @property
+    def _phrase(self) -> str:
+        return in_series(map(phrase_of, self.encoders))
 
     def feature_names(self, columns: list[str]) -> list[str]:
         pairs = zip(columns, self.encoders, strict=True)

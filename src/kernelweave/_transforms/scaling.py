@@ -36,6 +36,7 @@ _MOST_SORTED_ENTRIES = 5 * 10**6
 class Scaling:
     """The scaling that leaves the numbers as they are, and the base of the others."""
 
+    _phrase = "unscaled columns"
     label: ClassVar[str] = "raw"
     centred: ClassVar[bool] = False  # whether its columns are meant to have a mean of 0
     keeps_zeros: ClassVar[bool] = True
@@ -66,6 +67,7 @@ class Scaling:
 class Standard(Scaling):
     """Each column with mean 0 and variance 1. A constant column is ignored."""
 
+    _phrase = "standardised columns"
     label = "standard"
     centred = True
     factors: Array
@@ -90,6 +92,7 @@ class Standard(Scaling):
 class Mixed(Standard):
     """For flags beside numbers: the numbers standardised, and the flags left 1 apart."""
 
+    _phrase = "standardised numbers with unscaled flags"
     label = "mixed"
 
     @classmethod
@@ -104,6 +107,7 @@ class Clipped(Mixed):
     That lets a linear kernel carry a trend on, and keeps one wild value from deciding a score.
     """
 
+    _phrase = "standardised columns clipped at ten standard deviations"
     label = "clipped"
     lower: Array
     upper: Array
@@ -127,6 +131,7 @@ class Clipped(Mixed):
 class Root(Scaling):
     """sign(x) sqrt|x|, which tames long tails and keeps the columns' relative sizes."""
 
+    _phrase = "signed square roots"
     label = "root"
 
     def __call__(self, rows: Table) -> Table:
@@ -139,6 +144,7 @@ class Root(Scaling):
 class TfIdf(Root):
     """Square roots of counts, weighted by how rare their column is, in rows of unit length."""
 
+    _phrase = "tf-idf of square roots"
     label = "tfidf"
     rarity: Array
 
@@ -166,6 +172,7 @@ class Profile(Root):
     It is the standardised roots, centred along the row and scaled to unit length.
     """
 
+    _phrase = "row profiles"
     label = "profile"
     keeps_zeros = False
     means: Array
@@ -192,6 +199,7 @@ class Profile(Root):
 class Quantile(Scaling):
     """Each value's rank within its column, from 0 to 1; ties share their middle rank."""
 
+    _phrase = "column quantiles"
     label = "quantile"
     keeps_zeros = False
     least_rows = 64
@@ -233,6 +241,7 @@ class Steps(Quantile):
     but a flag is then stretched until its rows lie as far apart as those of a uniform one.
     """
 
+    _phrase = "ranks among distinct values"
     label = "steps"
 
     @classmethod

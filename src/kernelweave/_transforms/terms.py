@@ -115,6 +115,13 @@ class Texts:
         terms = [f": {name}" for part in self.terms for name in part.names]
         return terms + [" (embedding)"] * (self.width - len(terms))
 
+    @property
+    def _phrase(self) -> str:
+        terms = "tf-idf of word and character n-grams"
+        if self.pretrained is None:
+            return terms
+        return f"{terms} with embeddings from {self.pretrained.name}"
+
     def by_word(self, text: str, amounts: Array) -> dict[str, float]:
         """One text's amount for each feature, summed under the suffixes of its words and phrases.
 

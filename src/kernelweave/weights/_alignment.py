@@ -7,6 +7,7 @@ from scipy.optimize import nnls
 
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._checks import check_number
+from kernelweave._phrases import phrase_of
 from kernelweave.weights._base import Problem, Weighting, summing_to_one
 
 _MOST_PRODUCTS = 32  # of each degree
@@ -31,6 +32,7 @@ class Alignment(Weighting):
     array([0., 1.])
     """
 
+    _phrase = "learned by centred alignment with the targets (Cortes et al., 2012)"
     uses_model = False
     on_sample = False
     required_labels = "targets"
@@ -122,6 +124,10 @@ class Nonlinear(Weighting):
     def __init__(self, degree: int = 2, weights: str | Weighting = "auto") -> None:
         self.degree = degree
         self.weights = weights
+
+    @property
+    def _phrase(self) -> str:
+        return f"{phrase_of(self._inner)}, with products of up to {self.degree} kernels added"
 
     @property
     def _inner(self) -> Weighting:

@@ -25,6 +25,7 @@ class Automatic(Weighting):
     Kernels that saw the labels would win both unfairly, so they are added last, by folds.
     """
 
+    _phrase = "learned by kernelweave's automatic weighting, from a Gaussian process on the targets"
     uses_model = False
     required_labels = "targets"
 

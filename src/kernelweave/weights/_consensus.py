@@ -37,6 +37,7 @@ class Consensus(Weighting):
     0.0
     """
 
+    _phrase = "learned from the views' agreement on neighbours, without labels"
     uses_model = False
 
     def learn(self, problem: Problem) -> Array:

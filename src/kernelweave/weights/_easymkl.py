@@ -39,6 +39,10 @@ class EasyMKL(Weighting):
     def __init__(self, lam: float = 0.1) -> None:
         self.lam = lam
 
+    @property
+    def _phrase(self) -> str:
+        return f"learned by EasyMKL with λ = {self.lam:g} (Aiolli and Donini, 2015)"
+
     def check_parameters(self, n_units: int) -> None:
         check_number("EasyMKL's lam", self.lam, at_least=0, at_most=1)
 

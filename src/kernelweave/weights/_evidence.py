@@ -27,6 +27,7 @@ class Evidence(Weighting):
     array([0., 1.])
     """
 
+    _phrase = "learned from the evidence of a Gaussian process on the targets"
     uses_model = False
     required_labels = "targets"
 

@@ -21,6 +21,8 @@ class Fixed(Weighting):
 class Uniform(Fixed):
     """The same weight for every kernel."""
 
+    _phrase = "uniform"
+
     def learn(self, problem: Problem) -> Array:
         return np.full(problem.gram.n_kernels, 1 / problem.gram.n_kernels)
 
@@ -30,6 +32,8 @@ class Given(Fixed):
 
     `other_views` is as in `weights_by_name`.
     """
+
+    _phrase = "fixed in advance"
 
     def __init__(self, values: Any, views: list[str], other_views: Collection[str]) -> None:
         self.values = values

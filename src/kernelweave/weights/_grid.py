@@ -40,6 +40,10 @@ class Grid(Weighting):
     def __init__(self, step: float = 0.1) -> None:
         self.step = step
 
+    @property
+    def _phrase(self) -> str:
+        return f"chosen by held-out score on a grid with steps of {self.step:g}"
+
     def check_parameters(self, n_units: int) -> None:
         check_number("Grid's step", self.step, at_least=1e-6, at_most=1)
         parts = round(1 / self.step)

@@ -29,6 +29,8 @@ _STEPS = 3  # in a round
 class Laplace(Automatic):
     """The weights of greatest evidence under Cox's partial likelihood, with the C for them."""
 
+    _phrase = "learned by kernelweave's automatic weighting for survival"
+
     def learn(self, problem: Problem) -> Array | LearnedWeights:
         supervised = problem.uses_labels
         # The evidence would reward a kernel for recognising a group, or for seeing the labels.

@@ -57,6 +57,10 @@ class LpNorm(Weighting):
         self.solver = solver
         self.tol = tol
 
+    @property
+    def _phrase(self) -> str:
+        return f"learned with the model under an ℓp norm with p = {self.p:g} (Kloft et al., 2011)"
+
     def check_parameters(self, n_units: int) -> None:
         if self.p != np.inf:
             check_number("LpNorm's p", self.p, at_least=1)

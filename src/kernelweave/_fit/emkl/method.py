@@ -1,5 +1,6 @@
 """The stages of EMKL: centres, the views' shares, the widths with δ and α, and the model."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -28,9 +29,11 @@ from kernelweave._kernels.specification import choose_kernels
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.outcome import HeldOut, Targets
+from kernelweave._phrases import phrase_of
 from kernelweave._runtime import sizes
 from kernelweave._solvers.losses import SquaredError
 from kernelweave.weights._base import LearnedWeights
+from kernelweave.weights._resolve import resolve_weighting
 
 _ALPHAS = [10 ** (power / 2) for power in range(-10, 7)]  # for rows of weight 1
 _MOST_STRETCH = 16
@@ -72,6 +75,22 @@ class EMKLMethod:
 
     def build_kernels(self, route: Route, pool: Pool) -> "EMKLLearner":
         return EMKLLearner(self, route, pool)
+
+    def sentences(self, model: Model) -> Iterator[str]:
+        """How it fitted this model, for a methods paragraph."""
+        rank = model.record.rank
+        centres = "every training sample (full rank)"
+        if rank is not None:
+            centres = f"each of {rank:,} landmarks (low rank)"
+        yield f"A Gaussian basis function was centred on {centres}."
+        if len(model.layout.names) > 1:
+            weighting = resolve_weighting(self.weights, model.layout.names, model.outcome.offers)
+            yield f"The views' weights were {phrase_of(weighting)}."
+        alpha = "fixed in advance" if len(self.alphas or _ALPHAS) == 1 else "tuned"
+        yield (
+            f"The model minimised {phrase_of(SquaredError())}, plus a quadratic penalty whose "
+            f"weight alpha was {alpha}."
+        )
 
 
 @dataclass
