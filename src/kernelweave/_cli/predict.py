@@ -120,6 +120,7 @@ def _thresholded(given: Given, detection: Detection, prediction: Prediction) -> 
     if isinstance(target, dict):
         threshold = detection.threshold_for(target)
         shown = detection.on_positive(threshold)
+        inform(given, f"The target is for detecting {detection.label}, which --positive changes.")
         inform(given, f"The threshold on p({detection.label}) is {shown:.4g}")
         return detection.at_threshold(prediction, threshold)
     if not 0 <= target <= 1:

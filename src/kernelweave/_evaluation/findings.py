@@ -107,7 +107,7 @@ class Findings:
 
     def form(self, metric: str) -> Metric:
         """How the metric of this name is read and written."""
-        return self.scorer.metrics[metric]
+        return self.scorer.form(metric)
 
     # Against chance
 

@@ -42,6 +42,9 @@ class Evaluation:
         Each method's difference from the best single view. It is empty if there is one view.
     against_reference : Difference or None
         The first method's difference from the reference view alone, if one was named.
+    positive : object
+        Of two classes, the one that sensitivity, specificity and precision are for detecting. The
+        argument of the same name changes it. It is None for any other outcome.
     threshold : float or None
         The median of the splits' thresholds on the positive class's probability, if a target was
         given.
@@ -76,6 +79,7 @@ class Evaluation:
     p_value: float | None
     differences: dict[str, Difference]
     against_reference: Difference | None
+    positive: object
     threshold: float | None
     signature: pd.DataFrame | None
     signature_scores: pd.DataFrame | None
@@ -92,6 +96,7 @@ class Evaluation:
         spreads = by_split.groupby("method", sort=False).std().add_suffix("_std")
         scores = by_split.reset_index().sort_values("split", kind="stable", ignore_index=True)
         scores["split"] += 1
+        detection = findings.scorer.detection
         signature = None
         signature_scores = None
         if findings.signature is not None:
@@ -108,6 +113,7 @@ class Evaluation:
             p_value=findings.p_value,
             differences=findings.against_best_view(metric),
             against_reference=findings.against_reference(metric),
+            positive=None if detection is None else detection.label,
             threshold=None if findings.thresholded is None else findings.thresholded.threshold,
             signature=signature,
             signature_scores=signature_scores,
@@ -138,6 +144,8 @@ class Evaluation:
             methods[name]["against_best_view"] = _with_verdict(difference)
         first = next(iter(methods))
         facts = {"method": first, **methods[first]}
+        if self.positive is not None:
+            facts["positive"] = _plain_label(self.positive)
         facts["metric"] = self.metric
         facts["interval"] = self.interval
         facts["intervals"] = self.intervals
@@ -173,6 +181,12 @@ def _predictions(findings: Findings) -> pd.DataFrame:
 
 def _with_verdict(difference: Difference) -> dict[str, str | float]:
     return asdict(difference) | {"verdict": difference.verdict}
+
+
+def _plain_label(label: object) -> object:
+    """A class as a number or a truth value if it is one, and otherwise as text."""
+    plain = np.asarray(label).item()
+    return plain if isinstance(plain, int | float) else str(label)
 
 
 def _as_json(value: object) -> object:

@@ -92,7 +92,15 @@ def cells(findings: Findings) -> pd.DataFrame:
     for metric in _main_metrics(findings):
         form = findings.form(metric)
         columns[form.title] = [_cell(scores, metric, form) for scores in rows]
-    return pd.DataFrame(columns, index=[scores.name for scores in rows])
+    return pd.DataFrame(columns, index=[_title(findings, scores) for scores in rows])
+
+
+def _title(findings: Findings, scores: Scores) -> str:
+    """A row's name, with the class to detect if it states a sensitivity or a specificity."""
+    if findings.thresholded is None or scores is not findings.thresholded.scores:
+        return scores.name
+    assert findings.scorer.detection is not None
+    return f"{scores.name} for {findings.scorer.detection.label}"
 
 
 def _cell(scores: Scores, metric: str, form: Metric) -> str:
@@ -106,10 +114,11 @@ def _cell(scores: Scores, metric: str, form: Metric) -> str:
 # Scores with their intervals
 
 
-def _with_intervals(scores: Scores, metrics: list[str]) -> str:
+def _with_intervals(scores: Scores, metrics: list[str], names_class: bool = True) -> str:
+    scorer = scores.board.scorer
     parts = []
     for metric in metrics:
-        form = scores.board.scorer.metrics[metric]
+        form = scorer.form(metric) if names_class else scorer.metrics[metric]
         low, high = scores.intervals[metric]
         interval = f"{form.shown(low, unit='')} to {form.shown(high, unit='')}"
         parts.append(f"{form.title} {form.shown(scores.means[metric])} ({interval})")
@@ -127,14 +136,16 @@ def detection(findings: Findings) -> Iterator[str]:
         return
     label = findings.scorer.detection.label
     metrics = [name for name in findings.means if not findings.form(name).in_table]
-    yield f"Detecting {label}: {_with_intervals(findings.first, metrics)}."
+    yield f"Detecting {label}: {_with_intervals(findings.first, metrics, names_class=False)}."
     thresholded = findings.thresholded
     if thresholded is not None:
-        reached = _with_intervals(thresholded.scores, ["sensitivity", "specificity", "precision"])
+        metrics = ["sensitivity", "specificity", "precision"]
+        reached = _with_intervals(thresholded.scores, metrics, names_class=False)
         yield (
-            f"{thresholded.scores.name}, by a threshold from each split's training rows, near "
-            f"p({label}) = {thresholded.threshold:.3g}: {reached}."
+            f"{_title(findings, thresholded.scores)}, by a threshold from each split's training "
+            f"rows, near p({label}) = {thresholded.threshold:.3g}: {reached}."
         )
+    yield findings.scorer.detection.alternative
 
 
 def against_chance(findings: Findings) -> str:

@@ -19,20 +19,75 @@ def life_table(values: Array, times: Array) -> tuple[Array, Array]:
     return at_risk.astype(np.float64), n_events
 
 
-def kaplan_meier(values: Array, times: Array, of_censoring: bool = False) -> Array:
-    """The probability of lasting beyond these times. Where they tie, events precede censoring."""
+def kaplan_meier(values: Array, times: Array) -> Array:
+    """The probability of lasting beyond these times."""
+    steps = np.unique(values[:, 0])
+    at_risk, events = life_table(values, steps)
+    curve = np.append(1, np.cumprod(1 - events / at_risk))
+    return curve[steps.searchsorted(times, "right")]
+
+
+def kaplan_meier_band(values: Array, times: Array) -> tuple[Array, Array]:
+    """The ends of the curve's 95% interval at each time: Greenwood's, on the log-log scale."""
+    steps = np.unique(values[:, 0])
+    at_risk, events = life_table(values, steps)
+    variances = np.append(0, np.cumsum(events * reciprocal(at_risk * (at_risk - events))))
+    errors = np.sqrt(variances[steps.searchsorted(times, "right")])
+    curve = kaplan_meier(values, times)
+    hazards = -np.log(np.where(curve > 0, curve, 1))
+    factors = np.exp(stats.norm.ppf(0.975) * errors * reciprocal(hazards))
+    return curve**factors, curve ** (1 / factors)
+
+
+def still_followed(values: Array, times: Array) -> Array:
+    """G(t−), the probability of not being censored before each of these times.
+
+    Where they tie, events precede censoring, so this is the chance that an event then is seen.
+    """
     steps, counts = np.unique(values[:, 0], return_counts=True)
     at_risk, events = life_table(values, steps)
-    hazards = events / at_risk
-    if of_censoring:
-        n_censored = (counts - events).astype(np.float64)
-        hazards = n_censored * reciprocal(at_risk - events)
-    curve = np.append(1, np.cumprod(1 - hazards))
-    return curve[steps.searchsorted(times, "right")]
+    curve = np.append(1, np.cumprod(1 - (counts - events) * reciprocal(at_risk - events)))
+    return curve[steps.searchsorted(times, "left")]
 
 
 def log_rank(values: Array, categories: Array) -> float:
     """The p-value of the test that survival is the same in every category."""
+    excess, covariance = _excess_events(values, categories)
+    solved, _, degrees, _ = np.linalg.lstsq(covariance, excess, rcond=1e-10)
+    if degrees == 0:
+        return 1.0
+    return float(stats.chi2.sf(excess @ solved, degrees))
+
+
+def log_rank_trend(values: Array, levels: Array, groups: Array | None = None) -> float:
+    """The z of the log-rank test for trend, which is positive if higher levels have events sooner.
+
+    The rows of one of the `groups` may be alike, so the variance is at least that between groups.
+    """
+    excess, covariance = _excess_events(values, levels)
+    distinct = np.unique(levels)
+    variance = distinct @ covariance @ distinct
+    if groups is not None and np.ptp(groups) > 0:
+        residuals = _trend_residuals(values, levels)
+        by_group = np.bincount(_dense_ranks(groups), residuals - residuals.mean())
+        variance = max(variance, len(by_group) * by_group.var(ddof=1))
+    if variance < 1e-10:
+        return 0.0
+    return float(distinct @ excess / np.sqrt(variance))
+
+
+def _trend_residuals(values: Array, levels: Array) -> Array:
+    """Each row's part in the trend: its level's excess at its event, less that while at risk."""
+    places = _dense_ranks(values[:, 0])
+    at_risk, events = life_table(values, np.unique(values[:, 0]))
+    mean_levels = np.bincount(places, levels)[::-1].cumsum()[::-1] / at_risk
+    hazards = events / at_risk
+    expected = levels * hazards.cumsum()[places] - (mean_levels * hazards).cumsum()[places]
+    return values[:, 1] * (levels - mean_levels[places]) - expected
+
+
+def _excess_events(values: Array, categories: Array) -> tuple[Array, Array]:
+    """Each category's events less those expected if all were alike, and their covariance."""
     times = np.unique(event_times(values))
     distinct = np.unique(categories)
     at_risk = np.empty((len(distinct), len(times)))
@@ -45,11 +100,7 @@ def log_rank(values: Array, categories: Array) -> float:
     excess = (events - shares * all_events).sum(axis=1)
     # At each time, the events fall among the categories by the hypergeometric distribution.
     spread = all_events * (all_at_risk - all_events) * reciprocal(all_at_risk - 1)
-    covariance = np.diag(shares @ spread) - (shares * spread) @ shares.T
-    solved, _, degrees, _ = np.linalg.lstsq(covariance, excess, rcond=1e-10)
-    if degrees == 0:
-        return 1.0
-    return float(stats.chi2.sf(excess @ solved, degrees))
+    return excess, np.diag(shares @ spread) - (shares * spread) @ shares.T
 
 
 def concordant_pairs(

@@ -185,8 +185,9 @@ def _leading_features(study: Study, findings: Findings) -> Section:
 
 def _predictions(findings: Findings, sample_map: SampleMap | None) -> Section:
     design = findings.design
-    values = design.tested_rows.targets.values
-    charts = findings.scorer.charts(values, design.tested, findings.first.predictions)
+    targets = design.tested_rows.targets
+    predictions = findings.first.predictions
+    charts = findings.scorer.charts(targets.values, design.tested, predictions, targets.groups)
     panels = [Panel.of(chart) for chart in charts]
     if sample_map is not None:
         panels.append(_map(findings, sample_map))

@@ -3,24 +3,17 @@
 from collections.abc import Iterator
 
 from kernelweave._checks import counted
-from kernelweave._evaluation.baselines import method_name
+from kernelweave._evaluation.baselines import last_step
 from kernelweave._evaluation.findings import Findings
 from kernelweave._evaluation.study import Study
-
-_MODELS = {
-    "MKMED": "multi-kernel maximum entropy discrimination (Chao and Sun, 2016)",
-    "MVMED": "multi-view maximum entropy discrimination (Sun and Chao, 2013)",
-    "SVM-2K": "SVM-2K (Farquhar et al., 2005)",
-    "MKL": "multiple kernel learning (Gönen and Alpaydın, 2011)",
-    "EMKL": "effective multiple kernel learning (Niu and Duan, 2019)",
-    "MKLSurvival": "proportional hazards regression (Cox, 1972) on a combined kernel, with Efron's "
-    "handling of ties (Efron, 1977)",
-}
+from kernelweave._phrases import in_series, phrase_of
+from kernelweave._report.model_sentences import model_sentences
 
 
 def methods_paragraph(study: Study, findings: Findings) -> str:
     sentences = [
-        *_the_model(study),
+        *_the_model(study, findings),
+        *_the_protocol(study),
         *_the_comparison(findings),
         *_the_intervals(findings),
         *_the_tests(findings),
@@ -28,18 +21,28 @@ def methods_paragraph(study: Study, findings: Findings) -> str:
     return " ".join(sentences)
 
 
-def _the_model(study: Study) -> Iterator[str]:
-    name = method_name(study.given[0].estimator)
+def _the_model(study: Study, findings: Findings) -> Iterator[str]:
     data = counted(len(study.rows), "sample")
+    labels = study.scorer.summary(study.rows.targets.values)
+    if labels:
+        data += f" ({labels})"
     if len(study.views) > 1:
         data += f" with {len(study.views):,} views"
-    yield f"We fitted {_MODELS.get(name, name)} to {data}."
+    yield f"We fitted {phrase_of(last_step(study.given[0].estimator))} to {data}."
+    if findings.first_model is not None:
+        which = "The first split's model" if len(study.design.splits) > 1 else "The fitted model"
+        yield from model_sentences(findings.first_model, study.rows.X, which)
+
+
+def _the_protocol(study: Study) -> Iterator[str]:
     protocol = study.design.description
     yield (
         f"Performance was estimated from {protocol[0].lower()}{protocol[1:]} (random seed "
         f"{study.question.random_state}). Any preprocessing and tuning were repeated within the "
         "training samples of each split."
     )
+    if study.scorer.detection is not None:
+        yield f"Sensitivity and precision are for detecting “{study.scorer.detection.label}”."
     if study.scorer.metrics_sentence:
         yield study.scorer.metrics_sentence
 
@@ -55,12 +58,25 @@ def _the_comparison(findings: Findings) -> Iterator[str]:
 
 
 def _the_intervals(findings: Findings) -> Iterator[str]:
-    yield (
-        f"The 95% intervals come from a jackknife over {_units(findings)}, as Wilson intervals at "
-        "the effective sample size for shares (Korn and Graubard, 1998), widened where splits "
-        "share training samples."
-    )
-    if len(findings.scores) > 1 and len(findings.design.splits) > 1:
+    """The kinds of interval that the report shows, and no others."""
+    has_splits = len(findings.design.splits) > 1
+    widened = ", widened as the splits share training samples" if has_splits else ""
+    yield f"The 95% intervals come from a jackknife over {_units(findings)}{widened}."
+    forms = [findings.scorer.metrics[metric] for metric in findings.means]
+    shares = in_series(form.title for form in forms if form.is_share)
+    errors = in_series(form.title for form in forms if not form.is_share)
+    if shares:
+        subject = f"For {shares} they" if errors else "They"
+        yield (
+            f"{subject} are Wilson intervals at the effective sample size (Korn and Graubard, "
+            "1998)."
+        )
+    if errors:
+        subject = f"For the {errors} they" if shares else "They"
+        yield f"{subject} are symmetric in the logarithm of the error."
+    shows_differences = findings.above_chance and bool(findings.singles or findings.rivals)
+    is_pooled = all(map(findings.first.is_pooled, [findings.lead, findings.metric]))
+    if shows_differences and has_splits and not is_pooled:
         yield (
             "Those of differences between methods are no narrower than the corrected resampled t "
             "interval (Nadeau and Bengio, 2003)."

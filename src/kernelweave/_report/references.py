@@ -1,6 +1,8 @@
 """The sources that a report's methods paragraph may cite."""
 
 _REFERENCES = {
+    "Aiolli and Donini, 2015": "Aiolli, F. and Donini, M. (2015). EasyMKL: a scalable multiple "
+    "kernel learning algorithm. Neurocomputing, 169.",
     "Benjamini and Hochberg, 1995": "Benjamini, Y. and Hochberg, Y. (1995). Controlling the false "
     "discovery rate: a practical and powerful approach to multiple testing. Journal of the Royal "
     "Statistical Society B, 57(1), 289–300.",
@@ -8,6 +10,9 @@ _REFERENCES = {
     "discrimination for multi-view learning. Intelligent Data Analysis, 20(3), 481–493.",
     "Coifman and Lafon, 2006": "Coifman, R. R. and Lafon, S. (2006). Diffusion maps. Applied and "
     "Computational Harmonic Analysis, 21(1), 5–30.",
+    "Cortes et al., 2012": "Cortes, C., Mohri, M. and Rostamizadeh, A. (2012). Algorithms for "
+    "learning kernels based on centered alignment. Journal of Machine Learning Research, 13, "
+    "795–828.",
     "Cox, 1972": "Cox, D. R. (1972). Regression models and life-tables. Journal of the Royal "
     "Statistical Society B, 34(2), 187–220.",
     "Efron, 1977": "Efron, B. (1977). The efficiency of Cox's likelihood function for censored "
@@ -24,6 +29,10 @@ _REFERENCES = {
     "R. A. (1982). Evaluating the yield of medical tests. JAMA, 247(18), 2543–2546.",
     "Hubert and Arabie, 1985": "Hubert, L. and Arabie, P. (1985). Comparing partitions. Journal of "
     "Classification, 2, 193–218.",
+    "Kaplan and Meier, 1958": "Kaplan, E. L. and Meier, P. (1958). Nonparametric estimation from "
+    "incomplete observations. Journal of the American Statistical Association, 53(282), 457–481.",
+    "Kloft et al., 2011": "Kloft, M., Brefeld, U., Sonnenburg, S. and Zien, A. (2011). ℓp-norm "
+    "multiple kernel learning. Journal of Machine Learning Research, 12, 953–997.",
     "Korn and Graubard, 1998": "Korn, E. L. and Graubard, B. I. (1998). Confidence intervals for "
     "proportions with small expected number of positive counts estimated from survey data. Survey "
     "Methodology, 24(2), 193–201.",

@@ -17,8 +17,10 @@ from kernelweave._outcomes.reporters.metric import Metric
 from kernelweave._outcomes.reporters.prediction import Prediction
 from kernelweave._outcomes.reporters.ranking import area_under_roc, average_precision
 from kernelweave._outcomes.reporters.reporter import Chart, Colouring, Scorer
+from kernelweave._phrases import in_series, phrase_of
 
 _UNEQUAL = 1.5  # the ratio of class sizes past which accuracy flatters
+_NAMED_CLASSES = 6
 
 
 @dataclass
@@ -79,6 +81,12 @@ class ClassScorer(Scorer):
         if len(labels) == 2:
             return {labels[self.positive]: slice(None)}
         return {labels[code]: prediction.values == code for code in np.unique(prediction.values)}
+
+    def sentences(self) -> Iterator[str]:
+        if len(self.labels) > 2:
+            yield phrase_of(self.outcome.reduction)
+        if self.outcome.sharpness is not None:
+            yield "Probabilities were calibrated by a softmax on scores held out in training."
 
     @property
     def detection(self) -> Detection | None:
@@ -204,6 +212,19 @@ class ClassScorer(Scorer):
 
     # Words, tables and figures
 
+    def form(self, metric: str) -> Metric:
+        form = self.metrics[metric]
+        if form.in_table:
+            return form
+        return replace(form, title=f"{form.title} for {self.labels[self.positive]}")
+
+    def summary(self, values: Array) -> str:
+        counts = self._counts(values)
+        if len(counts) > _NAMED_CLASSES:
+            return f"{len(counts):,} classes of {counts.min():,} to {counts.max():,} samples"
+        pairs = zip(counts, self.labels, strict=True)
+        return in_series(f"{count:,} of “{label}”" for count, label in pairs)
+
     def unambiguous_labels(self, values: Array) -> Array:
         return self.labels[values].astype(str)  # numbers could be taken for a quantity
 
@@ -214,7 +235,11 @@ class ClassScorer(Scorer):
         return Colouring(values, names=self.labels)
 
     def charts(
-        self, values: Array, tested: Sequence[Array], predictions: Sequence[Prediction]
+        self,
+        values: Array,
+        tested: Sequence[Array],
+        predictions: Sequence[Prediction],
+        groups: Array | None,
     ) -> Iterator[Chart]:
         from kernelweave._outcomes.reporters import plots  # Matplotlib is optional
 

@@ -1,10 +1,12 @@
 """Detecting one of two classes, by a threshold on its probability."""
 
+import shlex
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from kernelweave._checks import listing
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.reporters.prediction import Prediction
 
@@ -22,6 +24,15 @@ class Detection:
     @property
     def label(self) -> object:
         return self.outcome.labels[self.positive]
+
+    @property
+    def alternative(self) -> str:
+        """How to detect the other class instead."""
+        other = self.outcome.labels[[1 - self.positive]]
+        flag = f"--positive {shlex.quote(str(other[0]))}"
+        return (
+            f"To detect {other[0]} instead, use {flag}, or positive={listing(other)} in evaluate."
+        )
 
     def check_target(self, target: Any) -> None:
         """Refuse anything but a sensitivity or a specificity, such as {"sensitivity": 0.9}."""

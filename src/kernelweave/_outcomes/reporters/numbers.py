@@ -85,7 +85,11 @@ class NumberScorer(Scorer):
         return Colouring(values[:, 0], title="target")
 
     def charts(
-        self, values: Array, tested: Sequence[Array], predictions: Sequence[Prediction]
+        self,
+        values: Array,
+        tested: Sequence[Array],
+        predictions: Sequence[Prediction],
+        groups: Array | None,
     ) -> Iterator[Chart]:
         from kernelweave._outcomes.reporters import plots  # Matplotlib is optional
 

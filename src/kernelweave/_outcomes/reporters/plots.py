@@ -11,7 +11,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import auc, confusion_matrix, precision_recall_curve, roc_curve
 
 from kernelweave._arrays import Array
-from kernelweave._outcomes.censoring import kaplan_meier, life_table
+from kernelweave._outcomes.censoring import kaplan_meier, kaplan_meier_band, life_table
 from kernelweave._outcomes.reporters.drawing import (
     BLUE,
     GREY,
@@ -140,5 +140,7 @@ def _draw_kaplan_meier(axes: Axes, values: Array) -> None:
     step = ceil(len(every_time) / _MOST_POINTS)
     times = np.append(every_time[::step], every_time[-1])
     (line,) = axes.step(times, kaplan_meier(values, times), where="post", lw=1.5)
+    lower, upper = kaplan_meier_band(values, times)
+    axes.fill_between(times, lower, upper, step="post", color=line.get_color(), alpha=0.15, lw=0)
     censored = times[np.isin(times, values[values[:, 1] == 0, 0])]
     axes.plot(censored, kaplan_meier(values, censored), "|", color=line.get_color(), ms=5)

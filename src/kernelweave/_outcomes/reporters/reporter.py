@@ -63,6 +63,10 @@ class Reporter:
         """Which of the outcome's contrasts to explain by default, each with its rows."""
         return dict.fromkeys(self.outcome.contrasts(), slice(None))
 
+    def sentences(self) -> Iterator[str]:
+        """How the fitted outcome turns scores into predictions, for a methods paragraph."""
+        return iter(())
+
     @property
     def detection(self) -> Detection | None:
         """The class that is to be detected, if there are two."""
@@ -153,6 +157,14 @@ class Scorer(Reporter, ABC):
 
     # Words, tables and figures
 
+    def form(self, metric: str) -> Metric:
+        """How the metric of this name is read and written where it stands alone."""
+        return self.metrics[metric]
+
+    def summary(self, values: Array) -> str:
+        """These labels in a few words, if there is anything to count."""
+        return ""
+
     def label_columns(self, values: Array) -> dict[str, Array]:
         """The labels as the columns of a table."""
         return {"label": self.outcome.decode(values)}
@@ -171,9 +183,13 @@ class Scorer(Reporter, ABC):
 
     @abstractmethod
     def charts(
-        self, values: Array, tested: Sequence[Array], predictions: Sequence[Prediction]
+        self,
+        values: Array,
+        tested: Sequence[Array],
+        predictions: Sequence[Prediction],
+        groups: Array | None,
     ) -> Iterator[Chart]:
-        """Figures of each split's predictions for the rows that it `tested`."""
+        """Figures of each split's predictions for the rows that it `tested`, of all `values`."""
 
     def cluster_indices(self, values: Array, clusters: Array) -> dict[str, float]:
         """Indices of how well clusters agree with labels that the clustering did not see."""

@@ -5,17 +5,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array, reciprocal
+from kernelweave._checks import counted
 from kernelweave._outcomes.censoring import (
     concordant_pairs,
     event_times,
     kaplan_meier,
     log_rank,
+    still_followed,
     weighted_share,
 )
+from kernelweave._outcomes.reporters import risk_groups
 from kernelweave._outcomes.reporters.metric import Metric
 from kernelweave._outcomes.reporters.prediction import Prediction
 from kernelweave._outcomes.reporters.reporter import Chart, Colouring, Scorer
@@ -23,7 +25,7 @@ from kernelweave._outcomes.reporters.reporter import Chart, Colouring, Scorer
 _HORIZONS = np.linspace(0.1, 0.9, 9)  # quantiles of the times of events
 _LEAST_FOLLOWED = 0.05  # past this share of uncensored rows, inverse weights are too noisy
 _ROWS_PER_EVENT = 4
-_RISK_GROUPS = np.array(["low risk", "medium risk", "high risk"])
+_CURVES = "The Kaplan-Meier curves have pointwise 95% bands, and ticks mark censored samples."
 
 
 @dataclass
@@ -41,7 +43,10 @@ class SurvivalScorer(Scorer):
     }
     metrics_sentence = (
         "The scores are Harrell's C (Harrell et al., 1982), Uno's C (Uno et al., 2011) and the "
-        "Brier score (Graf et al., 1999), the last averaged over deciles of the event times."
+        "Brier score (Graf et al., 1999), the last averaged over deciles of the event times. "
+        "The thirds of held-out risk were shown by Kaplan-Meier curves (Kaplan and Meier, 1958), "
+        "with Greenwood's pointwise 95% bands on the log-log scale, and compared by a one-sided "
+        "log-rank test for trend."
     )
     independence_test = "log-rank"
     default_estimator = "kernelweave._estimators.survival:MKLSurvival"
@@ -71,12 +76,15 @@ class SurvivalScorer(Scorer):
             columns[f"survival({time:g})"] = survival
         return columns
 
+    def sentences(self) -> Iterator[str]:
+        yield "Survival curves came from Breslow's baseline hazard."
+
     def at_times(self, times: Array) -> Self:
         return replace(self, horizons=times)
 
     def for_evaluation(self, values: Array) -> Self:
         horizons = np.unique(np.quantile(event_times(values), _HORIZONS, method="lower"))
-        is_followed = kaplan_meier(values, horizons, of_censoring=True) >= _LEAST_FOLLOWED
+        is_followed = still_followed(values, horizons) >= _LEAST_FOLLOWED
         is_followed[0] = True
         return replace(self, horizons=horizons[is_followed], cohort=values)
 
@@ -91,9 +99,12 @@ class SurvivalScorer(Scorer):
         """
         times = truth[:, :1]
         has_event = truth[:, 1:] > 0
-        # Each of these two is (n_rows, n_horizons), and a row censored earlier weighs 0 in both.
-        ended = np.where(has_event & (times <= self.horizons), self._censoring_weights(times), 0)
-        lasted = np.where(times > self.horizons, self._censoring_weights(self.horizons), 0)
+        # Each of these is (n_rows, n_horizons). A row that is censored at a horizon has lasted
+        # beyond it, and one that was censored earlier weighs 0.
+        has_ended = has_event & (times <= self.horizons)
+        has_lasted = ~has_ended & (times >= self.horizons)
+        ended = has_ended * self._censoring_weights(times)
+        lasted = has_lasted * self._censoring_weights(self.horizons)
         errors = ended * prediction.scores**2 + lasted * (1 - prediction.scores) ** 2
         concordant, comparable = concordant_pairs(truth, prediction.values)
         return {
@@ -103,7 +114,7 @@ class SurvivalScorer(Scorer):
         }
 
     def _censoring_weights(self, times: Array) -> Array:
-        return reciprocal(kaplan_meier(self.cohort, times, of_censoring=True))
+        return reciprocal(still_followed(self.cohort, times))
 
     def effective_size(self, truth: Array, metric: str) -> float:
         return min(len(truth), _ROWS_PER_EVENT * truth[:, 1].sum())
@@ -121,6 +132,9 @@ class SurvivalScorer(Scorer):
     def label_columns(self, values: Array) -> dict[str, Array]:
         return {"time": values[:, 0], "event": values[:, 1].astype(int)}
 
+    def summary(self, values: Array) -> str:
+        return counted(len(event_times(values)), "event")
+
     def association(self, column: int) -> str:
         return " with risk"
 
@@ -129,25 +143,31 @@ class SurvivalScorer(Scorer):
         return Colouring(times, title="time of the event; grey if censored")
 
     def charts(
-        self, values: Array, tested: Sequence[Array], predictions: Sequence[Prediction]
+        self,
+        values: Array,
+        tested: Sequence[Array],
+        predictions: Sequence[Prediction],
+        groups: Array | None,
     ) -> Iterator[Chart]:
         from kernelweave._outcomes.reporters import plots  # Matplotlib is optional
 
-        # The models of different splits have risks on different scales.
-        quantiles = np.concatenate([_quantiles(prediction.values) for prediction in predictions])
-        by_row = pd.Series(quantiles).groupby(np.concatenate(tested)).mean()
-        thirds = (3 * (by_row.rank().to_numpy() - 0.5) / len(by_row)).astype(int)
-        caption = "Kaplan-Meier curves of the thirds of held-out risk. Ticks mark censored samples."
-        axes = plots.survival_curves(values[by_row.index], thirds, _RISK_GROUPS)
+        risks = [prediction.values for prediction in predictions]
+        found = risk_groups.RiskGroups.of(values, tested, risks, groups)
+        p_value = "p < 1e-10" if found.p_value < 1e-10 else f"p = {found.p_value:.2g}"
+        axes = plots.survival_curves(found.values, found.thirds, risk_groups.NAMES)
+        axes.set_title(f"log-rank {p_value}", size=10, loc="right")
+        caption = (
+            f"The thirds of held-out risk, with each sample counted once. {_CURVES} The log-rank "
+            f"test for trend gives {p_value}, one-sided."
+        )
+        if found.inflation > 1:
+            caption += f" Its variance is multiplied by {found.inflation}, as splits share samples."
+        if groups is not None:
+            caption += " The test allows for the groups, but the bands do not."
         yield Chart("risk-groups", "Survival by risk group", caption, axes)
 
     def cluster_charts(self, values: Array, clusters: Array, names: Array) -> list[Chart]:
         from kernelweave._outcomes.reporters import plots  # Matplotlib is optional
 
         axes = plots.survival_curves(values, clusters, names)
-        return [Chart("survival", "Survival by cluster", "Kaplan-Meier curves.", axes)]
-
-
-def _quantiles(risks: Array) -> Array:
-    """Each risk's place among the others, from 0 to 1."""
-    return (pd.Series(risks).rank().to_numpy() - 0.5) / len(risks)
+        return [Chart("survival", "Survival by cluster", _CURVES, axes)]
