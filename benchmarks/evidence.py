@@ -3,9 +3,11 @@
 from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 from sklearn.feature_selection import SelectFromModel, SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import RepeatedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -127,6 +129,27 @@ def coverage(options):
             row(n_units, size, gap, *(percent(np.mean(hits), 0) for hits in covered.values()))
 
 
+def risk_groups(options):
+    """How often the thirds of held-out risk get p ≤ 0.05, on outcomes that are noise."""
+    from kernelweave._outcomes.censoring import log_rank  # only a report shows these
+    from kernelweave._outcomes.reporters.risk_groups import RiskGroups
+
+    rng = np.random.default_rng(options.seed)
+    model = kw.MKLSurvival(kernels="linear", C=0.1, n_jobs=1)
+    with table("Columns", "Repeats", "The report's test, %", "Ordinary log-rank, %") as row:
+        for width, repeats in [(2, 1), (50, 1), (50, 3)]:
+            p_values = []
+            for _ in range(options.repeats(200)):
+                ends, lost = rng.exponential([[1], [3]], (2, 120))
+                y = pd.DataFrame({"time": np.minimum(ends, lost), "event": ends <= lost})
+                X = rng.normal(size=(120, width))
+                splits = list(RepeatedKFold(n_repeats=repeats, random_state=0).split(X))
+                risks = [model.fit(X[a], y.iloc[a]).predict(X[b]) for a, b in splits]
+                found = RiskGroups.of(y.to_numpy(float), [b for _, b in splits], risks, None)
+                p_values.append([found.p_value, log_rank(found.values, found.thirds)])
+            row(width, repeats, *map(percent, np.mean(np.array(p_values) <= 0.05, axis=0)))
+
+
 def explanations(options):
     """The time to explain 20 rows of 15,528 genes, and whether their parts add up."""
     tables, others = load_tables(options, "gse1992_surv")
@@ -146,5 +169,6 @@ PARTS = {
     "shuffles": shuffles,
     "planted": planted,
     "coverage": coverage,
+    "risk-groups": risk_groups,
     "explanations": explanations,
 }
