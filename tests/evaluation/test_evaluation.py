@@ -215,7 +215,8 @@ def test_headerless_files_and_novelty_detection(tmp_path):
     run("fit", tmp_path / "all.data", "--label-column", 2, *QUICK, "-o", tmp_path / "model.kw")
     predicted = table_of(run("predict", tmp_path / "model.kw", tmp_path / "new.data").stdout)
     assert (predicted["prediction"] == labels.to_numpy()).mean() > 0.9
-    assert "do not show which" in refusal("predict", tmp_path / "model.kw", tmp_path / "all.data")
+    with_labels = table_of(run("predict", tmp_path / "model.kw", tmp_path / "all.data").stdout)
+    pd.testing.assert_frame_equal(with_labels, predicted)
 
     run("fit", tmp_path / "new.data", "--method", "one-class:nu=0.2", "-o", tmp_path / "model.kw")
     predicted = table_of(run("predict", tmp_path / "model.kw", tmp_path / "new.data").stdout)

@@ -233,7 +233,7 @@ def test_one_class_a_class_of_one_row_and_ids_as_labels(name, data):
         (lambda X, y: {"sample_weight": y * 1e-300}, "Divide them"),
         (lambda X, y: {"X": X * 1e200}, "too large"),
         (lambda X, y: {"X": X * 1e-200}, "too small"),
-        (lambda X, y: {"X": pd.DataFrame(X).assign(site=["n/a", *X[1:, 0]])}, "'site' holds 'n/a'"),
+        (lambda X, y: {"X": pd.DataFrame(X).assign(site=["low", *X[1:, 0]])}, "'site'.* 'low'"),
         (lambda X, y: {"X": {"a": pd.DataFrame(X, [np.nan, *range(29)])}}, "no sample ID in row 0"),
         (lambda X, y: {"X": {"a": pd.DataFrame(X)[:0]}}, "'a' has no rows"),
     ],

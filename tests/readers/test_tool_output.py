@@ -104,7 +104,8 @@ def test_annotations_beside_samples_in_columns(options):
 
 @pytest.mark.filterwarnings("ignore:labels.csv lists 1 sample")
 def test_drop_reaches_samples_and_features_alike():
-    data = read(TURNED, drop=["S003", "MYC"])
+    with pytest.warns(UserWarning, match="1 sample that no view has"):
+        data = read(TURNED, drop=["S003", "MYC"])
     np.testing.assert_array_equal(data.X, RNA.drop(index="S003", columns="MYC"))
 
 
@@ -168,11 +169,13 @@ def test_ids_that_differ_are_shown_and_a_flag_matches_them(spelling, turned):
 
 @pytest.mark.filterwarnings("ignore:Samples with no label", "ignore:labels.csv lists")
 def test_ids_that_partly_differ_warn_and_those_that_pair_twice_are_refused():
-    with pytest.warns(UserWarning, match="'S003A'.*'S003': one is the start of the other"):
+    with pytest.warns(UserWarning, match="left out|'S003'") as caught:
         assert len(read(RNA.rename(index={"S003": "S003A"})).y) == 14
+    assert any("'S003': one is the start of the other" in str(one.message) for one in caught)
     with pytest.raises(ValueError, match="'S003-N' with 'S003'; 'S003-T' with 'S003'"):
         read(RNA.rename(index={"S003": "S003-T", "S004": "S003-N"}), match_ids=True)
-    assert len(read(RNA.rename(index={"S001": "S0011"}), match_ids=True).y) == 14
+    with pytest.warns(UserWarning, match="left out"):
+        assert len(read(RNA.rename(index={"S001": "S0011"}), match_ids=True).y) == 14
 
 
 def test_a_kernel_whose_header_r_has_rewritten():

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from kernelweave._data.converters.numerals import is_number, split_amount
 from kernelweave._data.converters.written_dates import is_date, is_nearly_date
@@ -15,9 +15,6 @@ from kernelweave._data.leaks.identifiers import are_codes
 from kernelweave._readers.formats.files import MOST_ROWS, InputError, check_size, read_text
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import Precedent, TableOptions
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 COMMENT_MARKS = ("#", "!")
 # In order of preference, as commas and spaces also occur within the cells of the other kinds.
@@ -73,7 +70,14 @@ def read_delimited(path: Path, options: TableOptions, precedent: Precedent) -> G
     return replace(grid, separator=separator, quotes_commas=quotes_commas, metadata=metadata)
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> "Reader":
+class _Reader(Iterator[list[str]], Protocol):
+    """What `csv.reader` returns, whose type has no public name."""
+
+    @property
+    def line_num(self) -> int: ...
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> _Reader:
     if separator == " ":  # NumPy writes "# " before the header
         lines = (re.sub("^# +", "#", line.strip().replace("\t", " ")) for line in lines)
     ended = (f"{line}\n" for line in lines)

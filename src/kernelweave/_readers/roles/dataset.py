@@ -85,8 +85,6 @@ class Dataset:
         What the labels are for. It is None without labels.
     precomputed : bool
         Whether the views are kernels.
-    date_order : {"day-first", "month-first"} or None
-        The order in which dates were read, if they were written with the year last.
 
     Examples
     --------
@@ -112,6 +110,7 @@ class Dataset:
 
     @property
     def date_order(self) -> str | None:
+        """The order of dates with the year last: "day-first", "month-first", or None."""
         converters = [one for view in self._reading.converters.values() for one in view]
         return shared_notation(converters).date_order
 
