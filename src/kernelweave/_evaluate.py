@@ -24,7 +24,7 @@ def evaluate(
     test: tuple[Any, Any] | None = None,
     metric: str | None = None,
     baselines: bool = False,
-    reference: str | None = None,
+    reference: str | list[str] | None = None,
     permutations: int = 0,
     signature: bool | int | str = False,
     threshold: Mapping[str, float] | None = None,
@@ -59,7 +59,8 @@ def evaluate(
     splits : list of pairs or splitter, default=None
         The training and the test positions of each split, or one of scikit-learn's splitters.
     test : tuple, default=None
-        A separate test set, as ``(X_test, y_test)``.
+        A separate test set, as ``(X_test, y_test)``. If our first estimator has
+        `allow_absent_columns`, every method is trained on only the columns that both sets have.
     metric : str, default=None
         The score that decides the verdict and the best view. Classes have "accuracy",
         "balanced_accuracy", "macro_f1" and "auc", and two classes also "sensitivity",
@@ -68,8 +69,9 @@ def evaluate(
     baselines : bool, default=False
         Whether to score a tuned elastic net, random forest and gradient boosting too. For survival,
         a ridge Cox model stands in for them.
-    reference : str, default=None
-        The name of a view, such as the clinical one, to measure what the others add to.
+    reference : str or list of str, default=None
+        The views that are already known, such as the clinical one or the site. What the others add
+        to them is measured, and the signature and the leading features are found given them.
     permutations : int, default=0
         How often the first estimator's evaluation is repeated on permuted labels, for a p-value.
         From 19 on, that p-value decides whether it is above chance.

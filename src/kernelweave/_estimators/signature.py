@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from kernelweave._arrays import Array, Table
 from kernelweave._checks import warn
 from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
-from kernelweave._data.columns import goes_by_name, named_positions
+from kernelweave._data.columns import SomeViews, goes_by_name, named_positions
 from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._data.layout import Layout
@@ -39,6 +39,12 @@ class Signature(SelectorMixin, BaseEstimator):
         The number of features to keep. "auto" keeps at most 20 that have a stability of at least
         0.25 and a q-value of at most 0.05, which on noise is none. A feature is a column, a word of
         a text or an entry of a list, and `transform` keeps the columns that hold them.
+    reference : str, list of str or None, default=None
+        The views that are already known, such as the site, the subject or the clinical sheet. The
+        other views' columns are tested and chosen given them, and none of their own is listed.
+    transforms : transformer, dict or None, default=None
+        As for the estimators, whose features are then the transformers' outputs. They are fitted
+        without the labels, and one that needs those is passed over.
     random_state : int, RandomState or None, default=0
         The seed of the resamples and permutations.
 
@@ -48,7 +54,11 @@ class Signature(SelectorMixin, BaseEstimator):
         A row for each feature of the panel, the leading one first. It gives the feature's "view",
         "feature" and "direction"; its "stability", the share of resamples that chose it; and the
         "q_value" of its own association with y, among all columns. A q-value speaks of one column,
-        and not of the panel as a whole.
+        and not of the panel as a whole. Its "effect" is a standardised difference between classes,
+        a standardised slope or a hazard ratio, with a 95% interval from "lower" to "upper".
+    views_ : dict
+        The panel's columns by view. An estimator with these as its `views` needs no other column
+        to predict, and `save` can keep it.
 
     Examples
     --------
@@ -59,7 +69,7 @@ class Signature(SelectorMixin, BaseEstimator):
     >>> signature.transform(X).shape
     (178, 3)
     >>> list(signature.table_.columns)
-    ['view', 'feature', 'direction', 'stability', 'q_value']
+    ['view', 'feature', 'direction', 'stability', 'q_value', 'effect', 'lower', 'upper']
     """
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012, scikit-learn reads it by name
@@ -69,10 +79,14 @@ class Signature(SelectorMixin, BaseEstimator):
         views: Mapping[str, Any] | None = None,
         size: int | str = "auto",
         *,
+        reference: str | list[str] | None = None,
+        transforms: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.views = views
         self.size = size
+        self.reference = reference
+        self.transforms = transforms
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -104,18 +118,23 @@ class Signature(SelectorMixin, BaseEstimator):
         if y is None:
             raise ValueError("Signature requires y to be passed, but the target y is None.")
         X, by_row = match_rows(X, y=y, groups=groups)
-        layout, sample = Layout.learn(X, self.views, training_of(X, by_row["y"], None))
+        training = training_of(X, by_row["y"], self.transforms)
+        layout, sample = Layout.learn(X, self.views, training)
         targets = outcome_of(by_row["y"]).encoded(by_row["y"], len(sample))
         groups = read_groups(by_row["groups"], len(sample))
         refuse_one_group(groups)
         targets.groups = group_codes(groups)
         seed = check_random_state(self.random_state).randint(2**31)
 
-        candidates = Candidates.of(layout, sample, targets, seed)
+        candidates = Candidates.of(
+            layout, sample, targets, seed, transforms=self.transforms, reference=self.reference
+        )
         panel = candidates.panel(candidates.read_size(self.size), seed)
         self.table_ = candidates.described(panel)
         self._layout = layout
-        self._columns = np.unique(panel["column"])
+        columns = candidates.encoded.columns_of(panel)
+        self.views_ = _as_views(columns, layout)
+        self._columns = np.unique(np.concatenate([np.arange(0), *columns.values()]))
         self.n_features_in_ = layout.width
         self.__dict__.pop("feature_names_in_", None)
         if layout.column_names is not None and layout.textual:
@@ -168,6 +187,13 @@ class Signature(SelectorMixin, BaseEstimator):
                 "features as input."
             )
         return self._columns
+
+
+def _as_views(columns: dict[str, Array], layout: Layout) -> SomeViews:
+    """Positions by view as an estimator's `views`, by name where the columns have names."""
+    has_names = layout.column_names is not None and layout.textual
+    labels = np.array(layout.column_names if has_names else range(layout.width))
+    return SomeViews({view: labels[own].tolist() for view, own in columns.items()})
 
 
 def _one_table(X: Any) -> pd.DataFrame | Table:

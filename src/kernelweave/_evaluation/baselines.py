@@ -103,10 +103,17 @@ def single_views(estimator: Estimator, views: Mapping[str, Index]) -> dict[str, 
     """The estimator on each view alone, where it tunes itself anew."""
     if isinstance(estimator, SVM2KClassifier):  # which needs exactly two views
         estimator = _svm_like(estimator)
-    return {
-        view: Entry(f"{view} alone", on_views(estimator, views, [view]), views=[position])
-        for position, view in enumerate(views)
-    }
+    return {view: alone(estimator, views, [view]) for view in views}
+
+
+def alone(estimator: Estimator, views: Mapping[str, Index], kept: list[str]) -> Entry:
+    """The estimator on these views and no others."""
+    positions = [position for position, view in enumerate(views) if view in kept]
+    return Entry(alone_name(kept), on_views(estimator, views, kept), views=positions)
+
+
+def alone_name(views: list[str]) -> str:
+    return f"{' + '.join(views)} alone"
 
 
 def without_each(

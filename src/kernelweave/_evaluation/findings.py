@@ -8,7 +8,7 @@ from typing import TypeVar
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from kernelweave._evaluation.baselines import AVERAGE
+from kernelweave._evaluation.baselines import AVERAGE, alone_name
 from kernelweave._evaluation.design import Design
 from kernelweave._evaluation.question import Question
 from kernelweave._evaluation.scoreboard import Difference, Scores, best_of
@@ -33,10 +33,11 @@ class Thresholded:
 
 @dataclass
 class SignatureFindings:
-    """The `table` of the signature of all rows, and the scores of those chosen in each split."""
+    """The `table` of the signature of all rows, and the scores and `sizes` of each split's own."""
 
     table: pd.DataFrame
     scores: Scores
+    sizes: list[int]
     by_size: dict[int, Scores]
 
 
@@ -86,7 +87,8 @@ class Findings:
     @property
     def rivals(self) -> list[Scores]:
         """The methods that owe nothing to the first."""
-        return [other for other in self.given[1:] + self.baselines if other.name != AVERAGE]
+        derived = {AVERAGE, alone_name(self.question.reference_views)}
+        return [other for other in self.given[1:] + self.baselines if other.name not in derived]
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -164,9 +166,8 @@ class Findings:
         return {method.name: method.against(best, metric) for method in self.methods}
 
     def against_reference(self, metric: str) -> Difference | None:
-        if self.question.reference is None:
-            return None
-        return self.first.against(self.singles[self.question.reference], metric)
+        views = self.question.reference_views
+        return self.first.against(self.scores[alone_name(views)], metric) if views else None
 
     def view_losses(self) -> pd.DataFrame:
         """What is lost without each view that was dropped, laid out as by `side_by_side`."""

@@ -13,11 +13,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from kernelweave._arrays import Array
+from kernelweave._data.sample import Sample
 from kernelweave._estimators.base import Estimator, fitted_model, layout_for
 from kernelweave._evaluation.baselines import Entry
 from kernelweave._evaluation.design import Design
 from kernelweave._evaluation.rows import Rows
 from kernelweave._evaluation.scoreboard import Scores
+from kernelweave._fit.signature.features import EncodedColumns
 from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.kinds import reporter_for
 from kernelweave._outcomes.reporters.prediction import Prediction
@@ -128,37 +130,46 @@ class SplitFit:
 class SignaturePlan:
     """How a signature is chosen and scored.
 
-    The `selector`'s views say which columns may be chosen, and the `entry` is fitted to those that
-    are. A `size` of None is automatic. `table` describes the signature of all rows.
+    The `selector`'s views and transforms say which features may be chosen, given the `reference`,
+    and the `entry` is fitted to those that are. A `size` of None is automatic. `table` describes
+    the signature of all rows.
     """
 
     selector: Estimator
     entry: Entry
+    reference: str | list[str] | None
     size: int | None
     seed: int
     table: pd.DataFrame
 
 
-def candidates_in(rows: Rows, selector: Estimator, seed: int) -> Candidates:
+def candidates_in(
+    rows: Rows, selector: Estimator, reference: str | list[str] | None, seed: int
+) -> Candidates:
     """What a signature of these rows may be chosen from."""
     layout, sample = layout_for(selector, rows.X)
-    return Candidates.of(layout, sample, rows.targets, seed)
+    transforms = selector.transforms
+    return Candidates.of(
+        layout, sample, rows.targets, seed, transforms=transforms, reference=reference
+    )
 
 
-def _on_panel(rows: Rows, candidates: Candidates, panel: pd.DataFrame) -> Rows:
-    """The rows with only what a panel holds: of a text, no more than the chosen words."""
-    parts = panel[panel["is_part"]]
-    columns = np.sort(panel.loc[~panel["is_part"], "column"])
-    if parts.empty:
-        return rows.on_columns(columns)
-    return rows.on_columns(columns, candidates.encoded.values_in(rows.X, parts))
+def _on_panel(rows: Rows, sample: Sample, encoded: EncodedColumns, panel: pd.DataFrame) -> Rows:
+    """The rows with only what a panel holds, as its `sample` has it after the transforms.
+
+    Of a text that is the chosen words, and of categories or dates the whole column.
+    """
+    whole = np.sort(panel.loc[panel["is_level"], "column"])
+    features = panel[~panel["is_level"]].sort_values("column", kind="stable")
+    return rows.on_columns(whole, encoded.values_in(sample, features))
 
 
 @dataclass
 class PanelPredictions:
-    """One split's predictions from the signature of its training rows, and from other panels."""
+    """One split's predictions from its own signature, which has a `size`, and from other panels."""
 
     signature: Prediction
+    size: int
     by_size: dict[int, Prediction]
 
 
@@ -174,17 +185,21 @@ class PanelFits:
 
     def __call__(self) -> PanelPredictions:
         train, test = self.design.part(self.split)
-        candidates = candidates_in(train, self.plan.selector, self.plan.seed)
+        plan = self.plan
+        candidates = candidates_in(train, plan.selector, plan.reference, plan.seed)
+        encoded = candidates.encoded
+        train_sample = encoded.read(train.X)
+        test_sample = encoded.read(test.X)
 
-        def predict(size: int | None) -> Prediction:
-            panel = candidates.panel(size, self.plan.seed)
-            narrow_train = _on_panel(train, candidates, panel)
-            narrow_test = _on_panel(test, candidates, panel)
-            tested = train_and_test(self.plan.entry, self.scorer, narrow_train, narrow_test)
-            return tested.prediction
+        def predict(panel: pd.DataFrame) -> Prediction:
+            narrow_train = _on_panel(train, train_sample, encoded, panel)
+            narrow_test = _on_panel(test, test_sample, encoded, panel)
+            return train_and_test(plan.entry, self.scorer, narrow_train, narrow_test).prediction
 
+        signature = candidates.panel(plan.size, plan.seed)
         sizes = [size for size in PANEL_SIZES if size <= len(candidates.table)]
-        return PanelPredictions(predict(self.plan.size), {size: predict(size) for size in sizes})
+        by_size = {size: predict(candidates.panel(size, plan.seed)) for size in sizes}
+        return PanelPredictions(predict(signature), len(signature), by_size)
 
 
 @dataclass

@@ -21,9 +21,20 @@ class Question:
 
     metric: str | None = None
     baselines: bool = False
-    reference: str | None = None
+    reference: str | list[str] | None = None
     permutations: int = 0
     signature: bool | int | str = False
     threshold: Mapping[str, float] | None = None
     positive: object = None
     random_state: int = 0
+
+    @property
+    def reference_views(self) -> list[str]:
+        if isinstance(self.reference, str):
+            return [self.reference]
+        return list(dict.fromkeys(self.reference or ()))
+
+    @property
+    def reference_name(self) -> str:
+        """What the reference's views are called together. It is empty if there are none."""
+        return " + ".join(self.reference_views)

@@ -58,13 +58,12 @@ class Rows:
             present=self.present[:, rows],
         )
 
-    def on_columns(self, columns: Array, numbers: Array | None = None) -> Self:
-        """The same rows with these columns, and any further `numbers`, as their only view."""
-        X = dense(self._by_position[:, columns])
-        if numbers is not None:
-            whole = pd.DataFrame(X).reset_index(drop=True)
+    def on_columns(self, columns: Array, numbers: Array) -> Self:
+        """The same rows with these columns, and further `numbers`, as their only view."""
+        X: Features = numbers
+        if len(columns):
+            whole = pd.DataFrame(dense(self._by_position[:, columns])).reset_index(drop=True)
             X = pd.concat([whole, pd.DataFrame(numbers)], axis=1, ignore_index=True)
-            X = X.add_prefix("feature ")
         has_any = np.asarray(pd.notna(X)).any(axis=1)
         return replace(self, X=X, present=np.atleast_2d(has_any))
 

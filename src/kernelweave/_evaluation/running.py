@@ -119,7 +119,7 @@ def _signature(
     for size in fewest:
         predictions = [split.by_size[size] for split in by_split]
         by_size[size] = Scores(f"panel of {size}", board, predictions)
-    return SignatureFindings(plan.table, scores, by_size)
+    return SignatureFindings(plan.table, scores, [split.size for split in by_split], by_size)
 
 
 def _without_views(study: Study, runner: Runner, findings: Findings) -> dict[str, Scores]:

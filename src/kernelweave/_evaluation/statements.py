@@ -34,9 +34,9 @@ def as_text(findings: Findings) -> str:
     if findings.view_weights.shape[1] > 1:
         lines.append(_view_weights(findings.view_weights.mean()))
     if findings.signature is not None:
-        lines += ["", signature(findings.signature, findings.lead)]
+        lines += ["", *signature(findings, findings.signature)]
         if len(findings.signature.table):
-            lines += _aligned(signature_cells(findings.signature))
+            lines += _aligned(signature_cells(findings, findings.signature))
     return "\n".join(lines)
 
 
@@ -216,20 +216,40 @@ def reference_answer(gain: Difference) -> str:
 # The signature
 
 
-def signature(found: SignatureFindings, metric: str) -> str:
-    if not len(found.table):
-        return "The signature is empty: no single feature is associated beyond chance."
-    return (
-        f"A signature of {counted(len(found.table), 'feature')}, chosen on all samples. "
-        f"Chosen anew in each split, it has {_with_intervals(found.scores, [metric])}."
-    )
+def given_reference(findings: Findings) -> str:
+    """A clause that names the reference, if there is one."""
+    name = findings.question.reference_name
+    return f", given {name}" if name else ""
 
 
-def signature_cells(found: SignatureFindings) -> pd.DataFrame:
+def signature(findings: Findings, found: SignatureFindings) -> Iterator[str]:
+    given = given_reference(findings)
+    if len(found.table):
+        yield (
+            f"A signature of {counted(len(found.table), 'feature')}, chosen on all samples{given}. "
+            f"Chosen anew in each split, it has {_with_intervals(found.scores, [findings.lead])}."
+        )
+    else:
+        yield f"The signature is empty: no single feature is associated beyond chance{given}."
+    if set(found.sizes) != {len(found.table)}:
+        guesses = " An empty one guesses from the training labels." if 0 in found.sizes else ""
+        yield f"The sizes of the splits' own panels were {_sizes(found.sizes)}.{guesses}"
+
+
+def _sizes(sizes: list[int]) -> str:
+    if len(sizes) <= _LISTED_OF_MORE:
+        return ", ".join(map(str, sizes))
+    return f"{min(sizes)} to {max(sizes)}, with a median of {np.median(sizes):g}"
+
+
+def signature_cells(findings: Findings, found: SignatureFindings) -> pd.DataFrame:
     """The signature's table as text, ranked from 1."""
     table = found.table.set_axis(range(1, len(found.table) + 1))
-    table = table.assign(
-        stability=table["stability"].map("{:.0%}".format),
-        q_value=table["q_value"].map("{:.1g}".format),
-    )
-    return table.rename(columns={"q_value": "q-value"})
+    cells = table[["view", "feature", "direction"]].copy()
+    effects = table[["effect", "lower", "upper"]].itertuples(index=False)
+    cells[findings.scorer.effect.title] = [
+        "{:.2f} ({:.2f} to {:.2f})".format(*row) for row in effects
+    ]
+    cells["stability"] = table["stability"].map("{:.0%}".format)
+    cells["q-value"] = table["q_value"].map("{:.1g}".format)
+    return cells

@@ -23,8 +23,10 @@ from kernelweave._evaluation.leaks import blanked, leaks_for_others
 from kernelweave._evaluation.question import HoldOut, Question
 from kernelweave._evaluation.rivals import RIVALS
 from kernelweave._evaluation.rows import Rows
+from kernelweave._evaluation.shared_columns import on_shared_columns
 from kernelweave._outcomes.kinds import scorer_for
 from kernelweave._outcomes.outcome import Targets
+from kernelweave._transforms.reference import reference_views
 
 MANY_VIEWS = 20
 
@@ -59,6 +61,9 @@ class Study:
         X = _one_table(X, y)
         check_paired(X, groups, "groups")
         n_rows = _count_rows(X)
+        if test is not None and self.ours is not None and self.ours.allow_absent_columns:
+            X, X_test = on_shared_columns(self._our_estimators(), X, _one_table(*test), y)
+            test = (X_test, test[1])
         self.layout = None if self.ours is None else layout_for(self.ours, X, y)[0]
         self._hidden = leaks_for_others(
             X, y, self.layout, [entry.estimator for entry in self.given]
@@ -167,15 +172,12 @@ class Study:
         detection.check_target(self.question.threshold)
 
     def _check_reference(self) -> None:
-        reference = self.question.reference
-        if reference is None:
-            return
-        if len(self.views) < 2 or reference not in self.views:
-            views = listing(self.views, 20) or "unknown, as no estimator is one of ours"
+        if self.question.reference and self.ours is None:
             raise ValueError(
-                f"reference is {reference!r}, but must be one of several views. The views are "
-                f"{views}."
+                "reference must be one of several views, but no estimator is one of ours, so the "
+                "views are unknown."
             )
+        reference_views(self.question.reference, list(self.views))
 
     # The methods
 
@@ -187,11 +189,12 @@ class Study:
         if selector is None:
             selector = baselines.plain(self.given[0].estimator, self.scorer)
         seed = self.question.random_state
-        candidates = candidates_in(self.rows, selector, seed)
+        candidates = candidates_in(self.rows, selector, self.question.reference, seed)
         size = candidates.read_size("auto" if asked is True else asked)
         return SignaturePlan(
             selector,
             entry=Entry(SIGNATURE, baselines.plain(selector, self.scorer), views=[0]),
+            reference=self.question.reference,
             size=size,
             seed=seed,
             table=candidates.described(candidates.panel(size, seed)),
@@ -204,6 +207,10 @@ class Study:
             entries += RIVALS[self.scorer.rivals](columns, self.question.random_state)
         if self.ours is not None and len(self.views) > 1:
             entries.append(baselines.plain_average(self.ours, self.scorer))
+            if len(self.question.reference_views) > 1:
+                entries.append(
+                    baselines.alone(self.ours, self.views, self.question.reference_views)
+                )
         return entries
 
     def _list_singles(self) -> dict[str, Entry]:
@@ -223,9 +230,9 @@ class Study:
         singles = {
             view: entry for view, entry in self.singles.items() if test.present[entry.views].any()
         }
-        reference = self.question.reference
-        if reference is not None and reference not in singles:
-            raise ValueError(f"The test set lacks the reference view, {reference!r}.")
+        for reference in self.question.reference_views:
+            if reference not in singles:
+                raise ValueError(f"The test set lacks the reference view, {reference!r}.")
         return singles
 
 

@@ -15,21 +15,29 @@ from kernelweave._inspection.explanation import Explainer, output_names
 from kernelweave._model.attribution import Part
 from kernelweave._model.model import Model
 from kernelweave._transforms.encoders import Encoding
+from kernelweave._transforms.reference import Reference, reference_views
 
 _MOST_COLUMNS = 500
+_OUTER_SHARE = 0.025
 _LEAST_SPREAD = 0.1  # of the typical one, lest a column that is all but constant be blown up
 
 
 def feature_importance(
-    model: Estimator, X: Any, view: str, *, max_rows: int = 200, random_state: Any = 0
+    model: Estimator,
+    X: Any,
+    view: str,
+    *,
+    reference: str | list[str] | None = None,
+    max_rows: int = 200,
+    random_state: Any = 0,
 ) -> pd.Series:
     """Measure how much each feature of a view moves the scores, whatever its spread.
 
     The figure is the standard deviation, over rows, of the feature's part in `explain`, as a root
-    mean square over classes or targets. Some kernels give a column more say the more it varies, and
-    that is divided out. It needs no labels, and sees curves and interactions. Features that carry
-    the same signal share their importance. It is no test: a model of noise has leading features
-    too.
+    mean square over classes or targets. The outer 2.5% of the parts at each end are pulled in, so
+    that outliers do not decide it. Some kernels give a column more say the more it varies, and that
+    is divided out. It needs no labels, and sees curves and interactions. Features that carry the
+    same signal share their importance. It is no test: a model of noise has leading features too.
 
     Parameters
     ----------
@@ -39,6 +47,9 @@ def feature_importance(
         The rows, as for the model's `predict`. At least two must have the view.
     view : str
         The name of a view. A model that was not divided into views has the one view "all".
+    reference : str, list of str or None, default=None
+        Views of the model that are already known, such as the site. Only what they leave
+        unexplained of each feature's part then counts.
     max_rows : int, default=200
         The most rows of X that are used.
     random_state : int, RandomState or None, default=0
@@ -65,13 +76,16 @@ def feature_importance(
     """
     check_number("max_rows", max_rows, at_least=2, whole=True)
     explainer = Explainer.of(model)
-    position = explainer.model.layout.index(view)
+    layout = explainer.model.layout
+    position = layout.index(view)
     sample = read_rows(model, X)
     having = np.flatnonzero(sample.present[position])
     if len(having) < 2:
         raise ValueError(f"At least two rows of X must have the view {view!r}.")
     rows = check_random_state(random_state).permutation(having)[:max_rows]
-    sample = explainer.with_baseline(sample.take(rows))
+    sample = sample.take(rows)
+    given = Reference.of(layout, sample, reference_views(reference, layout.names))
+    sample = explainer.with_baseline(sample)
     names, to_columns = _columns_of(explainer.model, sample, position)
 
     outcome = explainer.model.outcome
@@ -85,11 +99,17 @@ def feature_importance(
             folding = to_columns[part.columns]
             amounts = part.amounts[:-1] @ folding  # the last row is the baseline
             total += amounts * _against_spread(part, folding)
-        variances.append(total.var(axis=0))
+        variances.append(given.residuals(_winsorised(total)).var(axis=0))
     importances = pd.Series(np.sqrt(np.mean(variances, axis=0)), index=names, name=view)
     importances = importances.sort_values(ascending=False, kind="stable")
     importances.iloc[_MOST_COLUMNS:] = np.nan
     return importances
+
+
+def _winsorised(parts: Array) -> Array:
+    n_outer = round(_OUTER_SHARE * len(parts))
+    ordered = np.sort(parts, axis=0)
+    return parts.clip(ordered[n_outer], ordered[-1 - n_outer])
 
 
 def _columns_of(model: Model, sample: Sample, view: int) -> tuple[list[str], Sparse]:

@@ -25,7 +25,7 @@ def answers(findings: Findings) -> Iterator[Answer]:
     gain = findings.against_reference(findings.lead)
     if gain is not None:
         yield Answer(
-            question=f"What is added to {findings.question.reference}?",
+            question=f"What is added to {findings.question.reference_name}?",
             headline=statements.reference_answer(gain).capitalize(),
             detail=f"{statements.over_reference(findings, gain)}.",
         )

@@ -5,21 +5,16 @@ import warnings
 from collections.abc import Iterator
 
 from kernelweave._evaluation import statements
-from kernelweave._evaluation.findings import Findings, SignatureFindings
+from kernelweave._evaluation.findings import Findings
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._evaluation.running import run_study
 from kernelweave._evaluation.study import MANY_VIEWS, Study
-from kernelweave._inspection.importance import feature_importance
 from kernelweave._report import figures
 from kernelweave._report.answers import answers
+from kernelweave._report.features import feature_sections
 from kernelweave._report.methods import methods_paragraph
 from kernelweave._report.page import Panel, Provenance, Section, Table, write_page
 from kernelweave._report.sample_map import SampleMap, map_samples
-
-_EXPLAINED_ROWS = 100
-_LEADING_FEATURES = 10
-_FEATURED_VIEWS = 6
-_FEATURED_WEIGHT = 0.1  # of the heaviest view's
 
 
 def run_and_report(
@@ -60,10 +55,7 @@ def _sections(study: Study, findings: Findings, sample_map: SampleMap | None) ->
     if findings.above_chance:
         if findings.view_weights.shape[1] > 1:
             yield _views(findings)
-        if findings.signature is not None:
-            yield _signature(findings, findings.signature)
-        if study.judges_ours and not study.rows.pairwise:
-            yield _leading_features(study, findings)
+        yield from feature_sections(study, findings)
     yield _predictions(findings, sample_map)
 
 
@@ -138,49 +130,6 @@ def _view_losses(findings: Findings) -> Panel:
     form = findings.form(findings.lead)
     axes = figures.spread(losses[costliest_first], f"loss in {form.title}", percent=form.percent)
     return Panel("view-losses", "The loss from dropping each view", caption, axes, wide=True)
-
-
-def _signature(findings: Findings, signature: SignatureFindings) -> Section:
-    form = findings.form(findings.lead)
-    by_split = findings.side_by_side(signature.by_size, findings.lead)
-    whole = findings.first.means[findings.lead]
-    axes = figures.by_size(by_split, whole, form.title, percent=form.percent)
-    caption = "Panels chosen within each split. The dashed line is the model on every feature."
-    section = Section(
-        "The signature",
-        panels=[Panel("panel-sizes", "Score against the panel's size", caption, axes)],
-        notes=[statements.signature(signature, findings.lead)],
-    )
-    if len(signature.table):
-        cells = statements.signature_cells(signature).rename_axis("rank")
-        section.table = Table("signature", cells, exact=signature.table)
-        section.notes.append(
-            "Stability is the share of resamples that chose the feature. A q-value is that of the "
-            "feature's own association, among all features, and says nothing of the whole panel."
-        )
-    return section
-
-
-def _leading_features(study: Study, findings: Findings) -> Section:
-    """The features of the heaviest views in the first split's model, on its training rows."""
-    caption = (
-        "How far each column moves the first split's scores. This describes, and tests nothing."
-    )
-    if study.layout is not None and study.layout.column_names is None:
-        caption += " Columns are numbered from 0."
-    assert findings.first_model is not None
-    train, _ = study.design.part(0)
-    shares = findings.view_weights.mean()
-    is_heavy = shares >= _FEATURED_WEIGHT * shares.max()
-    has_rows = train.present.sum(axis=1) > 1
-    featured = shares[is_heavy & has_rows].nlargest(_FEATURED_VIEWS).index
-    panels = []
-    for number, view in enumerate(featured, 1):
-        found = feature_importance(findings.first_model, train.X, view, max_rows=_EXPLAINED_ROWS)
-        if found.max() > 0:
-            axes = figures.bars(found.nlargest(_LEADING_FEATURES), "change in the score")
-            panels.append(Panel(f"features-{number}", view, caption, axes))
-    return Section("Leading features", panels)
 
 
 def _predictions(findings: Findings, sample_map: SampleMap | None) -> Section:

@@ -16,7 +16,7 @@ from kernelweave._outcomes.reporters.drawing import (
 )
 from kernelweave._outcomes.reporters.reporter import Colouring
 
-_PAGE_WIDTH = 9.0  # inches
+PAGE_WIDTH = 9.0  # inches
 
 
 def spread(
@@ -32,7 +32,7 @@ def spread(
     The first `n_featured` rows are coloured.
     """
     n_splits, n_rows = by_split.shape
-    axes = new_axes(title, width=_PAGE_WIDTH, height=0.9 + 0.33 * n_rows)
+    axes = new_axes(title, width=PAGE_WIDTH, height=0.9 + 0.33 * n_rows)
     offsets = np.linspace(-0.15, 0.15, n_splits) if n_splits > 1 else np.zeros(1)
     for row, (_, values) in enumerate(by_split.items()):
         colour = BLUE if row < n_featured else GREY

@@ -51,7 +51,7 @@ def _the_comparison(findings: Findings) -> Iterator[str]:
     if findings.singles:
         yield "Each view alone, and all kernels at equal weights, were scored on the same splits."
     if findings.question.reference:
-        yield f"The view {findings.question.reference} was the reference."
+        yield f"The reference was {findings.question.reference_name}."
     if findings.rivals:
         names = ", ".join(rival.name for rival in findings.rivals)
         yield f"The same splits were used for these other methods: {names}."
@@ -98,12 +98,25 @@ def _the_tests(findings: Findings) -> Iterator[str]:
     if findings.thresholded is not None:
         yield "The decision threshold was chosen on held-out scores within each training set."
     if findings.signature is not None:
+        yield from _the_signature(findings)
+
+
+def _the_signature(findings: Findings) -> Iterator[str]:
+    yield (
+        "The signature holds the features that forward selection took earliest on 100 random "
+        "halves of the data (Meinshausen and Bühlmann, 2010), and was scored by repeating the "
+        "selection within each training set. Its q-values come from rank tests of all features "
+        "(Benjamini and Hochberg, 1995), checked against permuted labels."
+    )
+    if findings.question.reference:
         yield (
-            "The signature holds the features that forward selection took earliest on 100 random "
-            f"halves of the {_units(findings)} (Meinshausen and Bühlmann, 2010), and was scored by "
-            "repeating the selection within each training set. Its q-values come from rank tests "
-            "of all features (Benjamini and Hochberg, 1995), checked against permuted labels."
+            "Features and labels were first regressed on the reference, and the labels' residuals "
+            "were permuted among samples that it made alike."
         )
+    yield (
+        f"Each feature's effect is a {findings.scorer.effect.title}, after its wild values were "
+        "winsorised, with a 95% interval from a sandwich estimate of its variance."
+    )
 
 
 def _units(findings: Findings) -> str:

@@ -78,6 +78,7 @@ class Section:
     panels: list[Panel] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     table: Table | None = None
+    cautions: list[str] = field(default_factory=list)
 
 
 @dataclass

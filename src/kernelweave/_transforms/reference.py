@@ -40,7 +40,7 @@ def reference_views(reference: Any, names: Sequence[str]) -> list[int]:
             f"The views are {listing(names, 20)}."
         )
     positions = [position for position, name in enumerate(names) if name in named]
-    if len(positions) == len(names):
+    if positions and len(positions) == len(names):
         raise ValueError(
             f"reference is {reference!r}, but must be one of several views, and leave another. "
             "Give its columns a view of their own."

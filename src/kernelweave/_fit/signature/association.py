@@ -1,67 +1,186 @@
-"""Testing each feature's own association with the labels.
+"""Testing each feature's own association with the labels, given the reference.
 
-These are the screening's tests, checked against permuted labels: χ² is too hopeful for a rare
-class, for a column that is mostly zeros, and for rows in groups.
+These are the screening's two rank tests, on what the reference leaves of both sides. They are
+checked against permuted labels: χ² is too hopeful for a rare class, for a column that is mostly
+zeros, and for rows in groups.
 """
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
 
-from kernelweave._arrays import Array, reciprocal, spans
+from kernelweave._arrays import Array, Table, dense, reciprocal, spans
 from kernelweave._data.sampling import permuted_rows
+from kernelweave._fit.signature.dependence import Dependence, label_columns
 from kernelweave._outcomes.outcome import Targets
-from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE, Labels, log_tails, score_tests
+from kernelweave._transforms.reference import Reference, curves
+from kernelweave._transforms.scaling import Quantile, Root
+from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE, log_tails
 from kernelweave._transforms.training_view import TrainingView
 
 _PERMUTATIONS = 100
-_STATISTICS_AT_ONCE = 10**7
+_NUMBERS_AT_ONCE = 4 * 10**6
 _CLEARLY_CURVED = 1.5  # times the statistic of a trend
+_UNITS_PER_STRATUM = 10
+_MOST_STRATA = 5  # in one block
+_ROWS_PER_CURVE = 30
+_ROUNDING = 1e-9
 
 
 def associations(
-    views: list[TrainingView], targets: Targets, random: np.random.Generator
+    views: list[TrainingView], targets: Targets, dependence: Dependence, random: np.random.Generator
 ) -> pd.DataFrame:
     """A row for each feature: its "log_p", its "q_value", and whether its effect is "curved"."""
-    labellings = _true_and_permuted(targets, random)
-    log_p_by_view = []
-    curved_by_view = []
+    test = None
+    log_p_parts = []
+    curved_parts = []
     for view in views:
-        statistics, degrees = _statistics(view, labellings)
-        if targets.groups is not None:  # each column's design effect, as in genomic control
-            statistics *= degrees[0] * reciprocal(statistics[1:].mean(axis=0))
-        log_p_by_view.append(log_tails(statistics, degrees))
-        trend = statistics[0, 0]
-        curve = statistics[0, -1]
-        curved_by_view.append(curve > _CLEARLY_CURVED * trend)
-    log_p = np.hstack(log_p_by_view)
+        rows = np.flatnonzero(view.weights)
+        if test is None or not np.array_equal(test.rows, rows):
+            test = _RankTest.of(rows, targets.take(rows), dependence.take(rows), random)
+        # Ranks would make a sparse view dense, and square roots tame its tails well enough.
+        is_dense = view.density >= 0.5
+        for columns in spans(view.width, test.columns_at_once(view)):
+            part = view.screened(np.arange(view.width)[columns])
+            values = part.scaling(Quantile if is_dense else Root)(part.filled(part.table[rows]))
+            tested = [values, (values - 0.5) ** 2] if is_dense else [values]
+            statistics = np.stack(list(map(test.statistics, tested)), axis=1)
+            log_p_parts.append(test.log_p(statistics))
+            curved_parts.append(statistics[0, -1] > _CLEARLY_CURVED * statistics[0, 0])
+    log_p = np.hstack(log_p_parts)
     q_values = _q_values(observed=log_p[0], permuted=log_p[1:])
-    is_curved = np.concatenate(curved_by_view) & (q_values <= FALSE_DISCOVERY_RATE)
+    is_curved = np.concatenate(curved_parts) & (q_values <= FALSE_DISCOVERY_RATE)
     return pd.DataFrame({"log_p": log_p[0], "q_value": q_values, "curved": is_curved})
 
 
-def _true_and_permuted(targets: Targets, random: np.random.Generator) -> Array:
-    """The standardised labels and then their permutations, as (n_labellings, n_rows, n_columns)."""
-    values = targets.outcome.standardised(targets)
-    assert values is not None
-    orders = [np.arange(len(values))]
-    for _ in range(_PERMUTATIONS):
-        orders.append(permuted_rows(targets.values, targets.groups, random))
-    return values[orders]
+@dataclass
+class _RankTest:
+    """The test of any column on some `rows`, under the true labels and then the permuted ones.
+
+    `contrasts` is (n_labellings, n_label_columns, n_rows): orthonormal, and orthogonal to the
+    reference. `shares` weigh the rows in a column's variance, so that each stratum counts as much
+    as its labels vary: a site of one class says nothing, however much its columns vary.
+    """
+
+    rows: Array
+    reference: Reference
+    contrasts: Array
+    shares: Array
+    has_groups: bool
+
+    @classmethod
+    def of(
+        cls, rows: Array, targets: Targets, dependence: Dependence, random: np.random.Generator
+    ) -> Self:
+        labels = stats.rankdata(label_columns(targets), axis=0) / len(rows)
+        reference = dependence.reference
+        expected = (labels - reference.residuals(labels)).round(9)
+        if reference.basis.size and _ROWS_PER_CURVE * labels.shape[1] <= len(labels):
+            # A class's share levels off at 0 and 1, and so do ranks. A line follows neither.
+            reference = reference.with_numbers(curves(expected))
+        strata = _strata(reference.blocks, expected, dependence.groups)
+
+        left = reference.residuals(labels)
+        labellings = np.empty((1 + _PERMUTATIONS, *left.shape))
+        labellings[0] = left
+        for permuted in labellings[1:]:  # of the residuals, as Freedman and Lane do
+            order = _permuted_within(strata, targets.values, dependence.groups, random)
+            permuted[:] = reference.residuals(left[order])
+        if dependence.groups is not None:  # what no permutation moves is no evidence
+            labellings -= labellings.mean(axis=0)
+        contrasts = _orthonormal(labellings)
+
+        by_row = (contrasts[0] ** 2).sum(axis=0)
+        shares = np.bincount(strata, by_row) * reciprocal(np.bincount(strata, reference.freedom))
+        shares = np.where(shares > _ROUNDING * shares.max(), shares, 0)[strata]
+        shares /= max(by_row.sum(), 1)
+        return cls(rows, reference, contrasts, shares, dependence.groups is not None)
+
+    def columns_at_once(self, view: TrainingView) -> int:
+        is_sparse = sparse.issparse(view.table) and view.density < 0.5
+        height = self.reference.design.shape[1] if is_sparse else len(self.rows)
+        return _NUMBERS_AT_ONCE // max(height, self.contrasts[..., 0].size)
+
+    @property
+    def degrees(self) -> Array:
+        """Each labelling's degrees of freedom."""
+        return self.contrasts.any(axis=2).sum(axis=1)
+
+    def statistics(self, values: Table) -> Array:
+        """Each column's score statistic, as (n_labellings, n_columns)."""
+        products = self.contrasts.reshape(-1, len(self.rows)) @ values
+        squares = (products**2).reshape(*self.contrasts.shape[:2], -1).sum(axis=1)
+        statistics = squares * reciprocal(self._variances(values))
+        if self.has_groups:  # each column's design effect, as in genomic control
+            others = (statistics.sum(axis=0) - statistics) / _PERMUTATIONS
+            statistics *= self.degrees[:, None] * reciprocal(others)
+        return statistics
+
+    def _variances(self, values: Table) -> Array:
+        """The weighted squares of the columns' residuals, multiplied out to keep them sparse."""
+        design = self.reference.design
+        weighted = design.T @ sparse.diags_array(self.shares)
+        fitted = dense(design.T @ values)
+        whole = self.shares @ (values * values)
+        explained = fitted * (2 * dense(weighted @ values) - (weighted @ design) @ fitted)
+        variances = whole - explained.sum(axis=0)
+        return np.where(variances > _ROUNDING * whole, variances, 0)
+
+    def log_p(self, statistics: Array) -> Array:
+        """From the `statistics` of each test, as (n_labellings, n_tests, n_columns).
+
+        Bartlett's correction gives χ² the tail of an F test, which matters with a dozen pairs.
+        """
+        freedom = max(self.reference.freedom[self.shares > 0].sum(), 1)
+        degrees = self.degrees
+        explained = np.minimum(statistics / freedom, 1 - _ROUNDING)
+        factors = np.maximum(freedom - degrees / 2 - 1, 0)[:, None, None]
+        return log_tails(-factors * np.log1p(-explained), degrees)
 
 
-def _statistics(view: TrainingView, labellings: Array) -> tuple[Array, Array]:
-    """What `score_tests` gives for every labelling, from a few of them at a time."""
-    n_labellings, n_rows, n_columns = labellings.shape
-    statistics = []
-    degrees = []
-    for span in spans(n_labellings, _STATISTICS_AT_ONCE // view.width // n_columns):
-        batch = labellings[span]
-        weights = np.ones((len(batch), n_rows))
-        batch_statistics, batch_degrees = score_tests(view, Labels(batch, weights))
-        statistics.append(batch_statistics)
-        degrees.append(batch_degrees)
-    return np.concatenate(statistics), np.concatenate(degrees)
+def _strata(blocks: Array, expected: Array, groups: Array | None) -> Array:
+    """Codes of the rows that may exchange labels: those of one block that expect much the same.
+
+    A group stays in one stratum, so those that span blocks share a block of their own.
+    """
+    rows = pd.DataFrame({"block": blocks, "expected": expected[:, expected.var(axis=0).argmax()]})
+    least = float(_UNITS_PER_STRATUM)
+    if groups is not None:
+        by_group = rows.groupby(groups)
+        spans_blocks = by_group["block"].transform("nunique") > 1
+        rows["expected"] = by_group["expected"].transform("mean").round(9)
+        rows.loc[spans_blocks, "block"] = -1
+        least *= len(rows) / by_group.ngroups
+    by_block = rows.groupby("block")["expected"]
+    sizes = by_block.transform("size")
+    n_bins = (sizes // least).clip(1, _MOST_STRATA)
+    rows["bin"] = (by_block.rank(method="min") - 1) * n_bins // sizes
+    return rows.groupby(["block", "bin"]).ngroup().to_numpy()
+
+
+def _permuted_within(
+    strata: Array, values: Array, groups: Array | None, random: np.random.Generator
+) -> Array:
+    """For each row, the row of its stratum whose label it takes."""
+    members = np.argsort(strata, kind="stable")
+    order = np.empty_like(members)
+    if groups is None:
+        order[members] = np.lexsort((random.random(len(strata)), strata))
+        return order
+    for rows in np.split(members, np.bincount(strata).cumsum()[:-1]):
+        order[rows] = rows[permuted_rows(values[rows], groups[rows], random)]
+    return order
+
+
+def _orthonormal(labellings: Array) -> Array:
+    """For each (n_rows, n_columns), an orthonormal basis as rows, and zeros past its rank."""
+    transposed = labellings.swapaxes(1, 2)
+    squares, axes = np.linalg.eigh(transposed @ labellings)
+    squares[squares <= _ROUNDING * np.maximum(squares[:, -1:], 1)] = 0
+    return reciprocal(np.sqrt(squares))[..., None] * (axes.swapaxes(1, 2) @ transposed)
 
 
 def _q_values(observed: Array, permuted: Array) -> Array:

@@ -1,90 +1,177 @@
 """The columns of X as numbers to be tested: each once, however the views overlap."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array, dense
-from kernelweave._data.converters.base import TEXT
+from kernelweave._checks import warn
+from kernelweave._data.converters.base import NUMBER, TEXT, VECTOR
 from kernelweave._data.layout import Layout, refuse_empty_view
-from kernelweave._data.records import VECTOR, Records
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample
+from kernelweave._kernels.specification import by_view
+from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.stage import Transforms
 from kernelweave._transforms.training_view import TrainingView
+
+WHOLE_VIEW = -1  # the column of a feature that a transformer makes from all of its view
 
 
 @dataclass
 class EncodedColumns:
-    """The `views` as numbers, each without the columns that an earlier view has.
+    """The `views` as numbers, each without the columns that the reference or an earlier view has.
 
     A column that is no plain number gives several features. `table` has a row for each feature:
 
     - the names of its "view" and of the "feature", and its "column" in X;
-    - "is_part", for a word of a text or an entry of a list, which is a marker of its own, whereas
-      a category's level or a date's cycle stands for its whole column;
-    - its place in the "output" of its view's encoder;
+    - "is_part", for a word of a text, an entry of a list or a transformer's own output, which is a
+      marker of its own;
+    - "is_level", for a category's level or a date's cycle, which stands for its whole column;
+    - its place in the "output" of its view's transformer;
     - the "table" and "place" at which it is in `views`.
     """
 
     layout: Layout
-    encoders: Transforms
+    transforms: Transforms
     views: list[TrainingView]
     table: pd.DataFrame
 
     @classmethod
-    def of(cls, layout: Layout, sample: Sample) -> Self:
-        encoders = Transforms.of([None] * len(layout.names), layout)
-        encoders = encoders.fitted(sample, None, np.ones(len(sample)))
+    def of(
+        cls, layout: Layout, sample: Sample, transforms: Any = None, known: Sequence[int] = ()
+    ) -> Self:
+        """`transforms` is the user's, and `known` has the positions of the reference's views."""
+        if any(isinstance(table, Lookup) for table in sample.tables):
+            raise ValueError("Precomputed kernels have no features to choose from.")
+        steps = _fitted_without_labels(transforms, layout, sample)
         is_taken = np.zeros(layout.width, bool)
+        for position in known:
+            is_taken[layout.positions(position)] = True
         views: list[TrainingView] = []
         parts = []
-        for position, table in enumerate(encoders(sample).tables):
+        for position, table in enumerate(steps(sample).tables):
+            if position in known:
+                continue
             name = layout.names[position]
             present = sample.present[position]
-            if isinstance(table, Lookup):
-                raise ValueError("Precomputed kernels have no features to choose from.")
             if table is None or not present.any():
                 refuse_empty_view(name)
-            origins, feature_names = encoders.origins(layout, position)
-            columns = layout.positions(position)[origins]
-            new = np.flatnonzero(~is_taken[columns])
+            assert not isinstance(table, Lookup | Records)
+            features = _features(steps, layout, position, table.shape[1])
+            columns = features["column"].to_numpy()
+            new = np.flatnonzero((columns == WHOLE_VIEW) | ~is_taken[columns])
             if not len(new):
                 continue
-            is_taken[columns] = True
-            facts = {
-                "view": name,
-                "feature": np.array(feature_names, object)[new],
-                "column": columns[new],
-                "is_part": _has_parts(layout, position)[origins[new]],
-                "output": new,
-                "table": len(views),
-                "place": np.arange(len(new)),
-            }
-            parts.append(pd.DataFrame(facts))
+            is_taken[columns[columns != WHOLE_VIEW]] = True
+            places = {"output": new, "table": len(views), "place": np.arange(len(new))}
+            parts.append(features.iloc[new].assign(view=name, **places))
             weights = present.astype(np.float64)
             view = TrainingView(name, table, weights, np.arange(len(sample)), uses_labels=False)
             views.append(view if len(new) == len(columns) else view.screened(new))
-        return cls(layout, encoders, views, pd.concat(parts, ignore_index=True))
+        if not parts:
+            raise ValueError("The reference has every column, so none is left to be a marker.")
+        return cls(layout, steps, views, pd.concat(parts, ignore_index=True))
 
-    def values_in(self, X: Any, features: pd.DataFrame) -> Array:
-        """The `features`, which are rows of `table`, in any rows. They are NaN without the view."""
-        sample = self.encoders(self.layout.read(X, "the signature"))
+    def read(self, X: Any) -> Sample:
+        """Any rows, transformed as the training rows were."""
+        return self.transforms(self.layout.read(X, "the signature"))
+
+    def values_in(self, sample: Sample, features: pd.DataFrame) -> Array:
+        """The `features`, which are rows of `table`, in rows from `read`. Gaps are NaN."""
         values = np.full((len(sample), len(features)), np.nan)
-        for place, feature in enumerate(features.itertuples()):
-            view = self.layout.index(feature.view)
+        for name, places in features.groupby("view").indices.items():
+            view = self.layout.index(name)
             table = sample.tables[view]
             assert not isinstance(table, Lookup | Records)
             if table is not None:
-                column = dense(table[:, [feature.output]])[:, 0]
-                values[:, place] = np.where(sample.present[view], column, np.nan)
+                columns = dense(table[:, features["output"].to_numpy()[places]])
+                values[:, places] = np.where(sample.present[view, :, None], columns, np.nan)
         return values
 
+    def values(self, features: pd.DataFrame) -> Array:
+        """The same in the training rows."""
+        values = np.empty((len(self.views[0].weights), len(features)))
+        for position, places in features.groupby("table").indices.items():
+            view = self.views[position]
+            columns = dense(view.table[:, features["place"].to_numpy()[places]])
+            values[:, places] = np.where(view.weights[:, None] > 0, columns, np.nan)
+        return values
 
-def _has_parts(layout: Layout, view: int) -> Array:
-    """Which of a view's columns hold text or lists."""
-    kinds = layout.view_kinds(view)
-    if kinds is None:
-        return np.zeros(len(layout.positions(view)), bool)
-    return np.isin(kinds, [TEXT, VECTOR])
+    def columns_of(self, features: pd.DataFrame) -> dict[str, Array]:
+        """For each view that has some of the `features`, the positions in X that they come from."""
+        columns = {}
+        for position, name in enumerate(self.layout.names):
+            own = np.unique(features.loc[features["view"] == name, "column"])
+            if len(own):
+                columns[name] = self.layout.positions(position) if WHOLE_VIEW in own else own
+        return columns
+
+
+def tamed(values: Array) -> Array:
+    """The columns with wild values pulled in, and any NaN kept.
+
+    A value is wild if it lies further beyond the middle 90% of its column than those are wide,
+    which for a normal column is five standard deviations from the mean.
+    """
+    low, high = pd.DataFrame(values).quantile([0.05, 0.95]).to_numpy()
+    reach = np.where(high > low, high - low, np.inf)
+    return np.clip(values, low - reach, high + reach)
+
+
+def _fitted_without_labels(transforms: Any, layout: Layout, sample: Sample) -> Transforms:
+    """The user's transformers, but for those that need the labels: no test of theirs would hold."""
+    given = Transforms.of(by_view("transforms", transforms, layout, None), layout)
+    defaults = Transforms.of([None] * len(layout.names), layout)
+    weights = np.ones(len(sample))
+    steps = list(given.steps)
+    for view in np.flatnonzero(given.uses_labels):
+        alone = Sample([sample.tables[view]], sample.present[[view]])
+        try:
+            Transforms([steps[view]]).fitted(alone, None, weights)
+        except (TypeError, ValueError, AttributeError, IndexError):
+            warn(
+                f"The transformer of view {layout.names[view]!r} cannot be fitted without the "
+                "labels, so markers are sought among that view's own columns."
+            )
+            steps[view] = defaults.steps[view]
+    return Transforms(steps).fitted(sample, None, weights)
+
+
+def _features(transforms: Transforms, layout: Layout, view: int, width: int) -> pd.DataFrame:
+    """The "feature", "column", "is_part" and "is_level" of each output of a view's transformer."""
+    step = transforms.steps[view]
+    positions = layout.positions(view)
+    kinds = np.array(layout.view_kinds(view) or [NUMBER] * len(positions))
+    if step is None or isinstance(step, Encoding):
+        origins, names = transforms.origins(layout, view)
+        is_part = np.isin(kinds, [TEXT, VECTOR])[origins]
+        is_level = ~is_part & (kinds[origins] != NUMBER)
+        columns = positions[origins]
+    else:
+        inputs = layout.feature_names(view)
+        names = _output_names(step, inputs, width)
+        by_name = dict(zip(inputs, positions.tolist(), strict=True))
+        columns = np.array([by_name.get(name, WHOLE_VIEW) for name in names])
+        is_part = columns == WHOLE_VIEW
+        is_level = np.zeros(width, bool)
+    facts = {"feature": names, "column": columns, "is_part": is_part, "is_level": is_level}
+    return pd.DataFrame(facts)
+
+
+def _output_names(step: BaseEstimator, inputs: list[str], width: int) -> list[str]:
+    """What a transformer calls its outputs. If it does not say, and has as many, its inputs."""
+    try:
+        saw_names = hasattr(step, "feature_names_in_")
+        names = list(step.get_feature_names_out(None if saw_names else inputs))
+    except (AttributeError, TypeError, ValueError):
+        names = []
+    if len(names) == width:
+        return [str(name) for name in names]
+    if len(inputs) == width:
+        return inputs
+    return [f"{type(step).__name__.lower()}{place}" for place in range(width)]

@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, dense, reciprocal
-from kernelweave._checks import check_number
+from kernelweave._checks import check_number, listing, warn
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import Sample
 from kernelweave._fit.signature.association import associations
+from kernelweave._fit.signature.dependence import Dependence, label_columns
+from kernelweave._fit.signature.directions import EFFECT_COLUMNS, effects_of
 from kernelweave._fit.signature.features import EncodedColumns
 from kernelweave._fit.signature.selection import forward_selection
-from kernelweave._outcomes.kinds import scorer_for
 from kernelweave._outcomes.outcome import Targets
+from kernelweave._transforms.reference import Reference, reference_views
 from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE
 
 _RESAMPLES = 100
@@ -32,38 +34,62 @@ _MOST_DEVIATIONS = 3.0
 class Candidates:
     """What a panel may be chosen from: the columns of X, or the parts of a text or a list.
 
-    `table` has a row for each, in order of its p-value. `values` holds the leading ones as
-    standardised numbers, on the `targets`' rows.
+    `table` has a row for each, in order of its p-value. `values` holds the leading ones and
+    `labels` the targets, on at most 4,000 rows, which have these `units`. Both are standardised
+    columns of what the reference leaves.
     """
 
     encoded: EncodedColumns
+    targets: Targets
+    dependence: Dependence
     table: pd.DataFrame
     values: Array
-    targets: Targets
+    labels: Array
+    units: Array
 
     @classmethod
-    def of(cls, layout: Layout, sample: Sample, targets: Targets, seed: int) -> Self:
+    def of(
+        cls,
+        layout: Layout,
+        sample: Sample,
+        targets: Targets,
+        seed: int,
+        *,
+        transforms: Any,
+        reference: Any,
+    ) -> Self:
+        """`transforms` and `reference` are the user's."""
         random = np.random.default_rng(seed)
-        encoded = EncodedColumns.of(layout, sample)
-        table = encoded.table.join(associations(encoded.views, targets, random))
+        known = reference_views(reference, layout.names)
+        encoded = EncodedColumns.of(layout, sample, transforms, known)
+        dependence = Dependence.of(Reference.of(layout, sample, known), targets)
+        table = encoded.table.join(associations(encoded.views, targets, dependence, random))
         table = table.sort_values("log_p", kind="stable")
         # A column of categories or dates is represented by its best feature.
         is_candidate = table["is_part"] | ~table.duplicated("column")
         table = table[is_candidate].reset_index(drop=True)
 
         rows = np.sort(random.permutation(len(sample))[:_MOST_ROWS])
+        chosen = dependence.take(rows)
         leading = table[:_MOST_CANDIDATES]
         values = np.empty((len(rows), len(leading)), np.float32)
         for position, part in leading.groupby("table"):
             view = encoded.views[position].screened(part["place"].to_numpy())
             numbers = dense(view.filled(view.table[rows]))
-            means, _ = view.moments
-            lacks_view = ~sample.present[layout.index(view.name), rows]
-            numbers[lacks_view] = means
+            numbers[view.weights[rows] == 0] = view.means
             values[:, part.index] = _standardised(numbers, part["curved"].to_numpy(), view.flags)
+        values = _unit_columns(chosen.reference.residuals(values))
         redundant = _pieces_of_listed_words(leading, values)
         table = table.drop(index=redundant).reset_index(drop=True)
-        return cls(encoded, table, np.delete(values, redundant, axis=1), targets.take(rows))
+        values = np.delete(values, redundant, axis=1)
+
+        labels = _unit_columns(chosen.reference.residuals(label_columns(targets)[rows]))
+        if known and not labels.any():
+            warn(
+                f"The reference {listing([layout.names[view] for view in known])} settles the "
+                "labels, so no feature's effect can be told from its own."
+            )
+        return cls(encoded, targets, dependence, table, values, labels, chosen.units)
 
     def read_size(self, size: Any) -> int | None:
         """The user's size of a panel as a number, or None for "auto"."""
@@ -95,34 +121,11 @@ class Candidates:
         return self.table.assign(stability=stability).iloc[chosen]
 
     def described(self, panel: pd.DataFrame) -> pd.DataFrame:
-        """A panel as the public table, with each column's direction in words."""
-        labels = self._labels()
-        directions = [
-            self._direction(place, is_curved, labels)
-            for place, is_curved in panel["curved"].items()
-        ]
-        table = panel.reset_index(drop=True).assign(direction=pd.Series(directions, dtype=str))
-        return table[["view", "feature", "direction", "stability", "q_value"]]
-
-    def _direction(self, place: int, is_curved: bool, labels: Array) -> str:
-        """How a column goes with the class or target that it tells most of."""
-        if place >= self.values.shape[1]:
-            return "none"
-        effects = self.values[:, place] @ labels
-        if not effects.any():
-            return "none"
-        strongest = int(np.abs(effects).argmax())
-        if effects[strongest] > 0:
-            word = "extreme" if is_curved else "up"
-        else:
-            word = "central" if is_curved else "down"
-        return word + scorer_for(self.targets.outcome).association(strongest)
-
-    def _labels(self) -> Array:
-        """The targets as columns of unit variance."""
-        columns = self.targets.outcome.standardised(self.targets)
-        assert columns is not None
-        return _unit_columns(columns)
+        """A panel as the public table, with each feature's direction and effect."""
+        values = self.encoded.values(panel)
+        effects = effects_of(values, panel["curved"].to_numpy(), self.targets, self.dependence)
+        table = panel.reset_index(drop=True).join(effects)
+        return table[["view", "feature", "direction", "stability", "q_value", *EFFECT_COLUMNS]]
 
     def _ranked(self, size: int, seed: int) -> tuple[Array, Array]:
         """The columns in order of how early they are taken, and how often each is in a panel.
@@ -130,25 +133,22 @@ class Candidates:
         Selection goes on to twice the panel's `size`, so that the runners-up are ranked too.
         """
         depth = 2 * size
-        labels = self._labels()
         points = np.zeros(len(self.table))
         times_chosen = np.zeros(len(self.table))
         for rows in self._halves(seed):
-            taken = forward_selection(self.values[rows], labels[rows], depth)
+            taken = forward_selection(self.values[rows], self.labels[rows], depth)
             points[taken] += depth - np.arange(len(taken))
             times_chosen[taken[:size]] += 1
         return np.argsort(-points, kind="stable"), times_chosen / _RESAMPLES
 
     def _halves(self, seed: int) -> Iterator[Array]:
-        """Masks of random halves of the rows, which keep groups whole, in complementary pairs."""
+        """Masks of random halves of the rows, which keep units whole, in complementary pairs."""
         random = np.random.default_rng(seed)
-        groups = self.targets.groups
-        units = np.arange(len(self.values)) if groups is None else pd.factorize(groups)[0]
         for _ in range(_RESAMPLES // 2):
-            is_drawn = random.permutation(units.max() + 1) % 2 == 0
-            half = is_drawn[units]
+            is_drawn = random.permutation(self.units.max() + 1) % 2 == 0
+            half = is_drawn[self.units]
             yield half
-            yield half if half.all() else ~half  # one group has no other half
+            yield half if half.all() else ~half  # one unit has no other half
 
     def _without_near_copies(self, ranking: Array, count: int) -> Array:
         """The first `count` columns of a ranking that are no near copy of an earlier one."""

@@ -13,6 +13,7 @@ from kernelweave._arrays import Array, Index
 from kernelweave._checks import listing, warn
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.reporters.detection import Detection
+from kernelweave._outcomes.reporters.effects import DIFFERENCE
 from kernelweave._outcomes.reporters.metric import Metric
 from kernelweave._outcomes.reporters.prediction import Prediction
 from kernelweave._outcomes.reporters.ranking import area_under_roc, average_precision
@@ -44,6 +45,7 @@ class ClassScorer(Scorer):
     independence_test = "chi-squared"
     default_estimator = "kernelweave._estimators.mkmed:MKMEDClassifier"
     rivals = "classifiers"
+    effect = DIFFERENCE
 
     outcome: Classes
     positive: int = 1

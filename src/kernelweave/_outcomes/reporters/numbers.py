@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array
 from kernelweave._outcomes.numbers import Numbers
+from kernelweave._outcomes.reporters.effects import SLOPE
 from kernelweave._outcomes.reporters.metric import Metric
 from kernelweave._outcomes.reporters.prediction import Prediction
 from kernelweave._outcomes.reporters.reporter import Chart, Colouring, Scorer
@@ -31,6 +32,7 @@ class NumberScorer(Scorer):
     independence_test = "Kruskal-Wallis"
     default_estimator = "kernelweave._estimators.mkl:MKLRegressor"
     rivals = "regressors"
+    effect = SLOPE
 
     outcome: Numbers
 

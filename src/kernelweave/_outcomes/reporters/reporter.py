@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from kernelweave._arrays import Array, Index
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._outcomes.reporters.detection import Detection
+from kernelweave._outcomes.reporters.effects import Effect
 from kernelweave._outcomes.reporters.metric import Metric
 from kernelweave._outcomes.reporters.prediction import Prediction
 
@@ -97,6 +98,8 @@ class Scorer(Reporter, ABC):
     default_estimator: ClassVar[str]
     # The other methods that `baselines=True` scores, by their key in `_evaluation/rivals.py`.
     rivals: ClassVar[str]
+    # How the size of a marker's effect is given.
+    effect: ClassVar[Effect]
 
     # Preparing an evaluation
 

@@ -18,6 +18,7 @@ from kernelweave._outcomes.censoring import (
     weighted_share,
 )
 from kernelweave._outcomes.reporters import risk_groups
+from kernelweave._outcomes.reporters.effects import HAZARD_RATIO
 from kernelweave._outcomes.reporters.metric import Metric
 from kernelweave._outcomes.reporters.prediction import Prediction
 from kernelweave._outcomes.reporters.reporter import Chart, Colouring, Scorer
@@ -51,6 +52,7 @@ class SurvivalScorer(Scorer):
     independence_test = "log-rank"
     default_estimator = "kernelweave._estimators.survival:MKLSurvival"
     rivals = "ridge Cox"
+    effect = HAZARD_RATIO
 
     horizons: Array = field(default_factory=lambda: np.zeros(0))
     cohort: Array = field(default_factory=lambda: np.zeros((0, 2)))
