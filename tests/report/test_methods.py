@@ -75,7 +75,7 @@ def test_a_users_subclass_does_not_borrow_its_parents_phrase():
         ),
         (
             kw.MVMEDClassifier(VIEWS, kernels="linear", scale=None, normalize=None, c=[2, 4]),
-            ["own score", "linear on unscaled columns", "not normalised", "between 2 and 4"],
+            ["own score", "linear kernels on unscaled", "not normalised", "between 2 and 4"],
             ["standardised", "kernel weights were", "Gaussian"],
         ),
         (

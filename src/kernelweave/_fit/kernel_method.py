@@ -103,8 +103,8 @@ class KernelMethod:
             sets = ", with a set for each task" if objective.per_class_weights else ""
             yield f"The kernel weights were {phrase_of(weighting)}{sets}."
         yield (
-            f"The model minimised {phrase_of(objective.loss)}, plus a squared norm; the loss's "
-            f"weight {objective.strength_name} was {phrase_of(objective.path)}."
+            f"The model minimised {phrase_of(objective.loss)}, with a ridge penalty. The weight of "
+            f"the loss, {objective.strength_name}, was {phrase_of(objective.path)}."
         )
         if model.record.rank is None:
             yield "The kernels were exact, with no low-rank approximation."

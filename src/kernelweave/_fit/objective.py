@@ -35,7 +35,7 @@ class RegularisationPath:
         if len(self.strengths) == 1:
             return "fixed in advance"
         unit = " standard deviations of the target" if self.is_relative else ""
-        return f"tuned between {self.strengths[0]:g} and {self.strengths[-1]:g}{unit}"
+        return f"tuned between {self.strengths[0]:.3g} and {self.strengths[-1]:g}{unit}"
 
     def nearest(self, strength: float) -> float:
         """The value that is nearest to this one, by their ratio."""

@@ -284,7 +284,7 @@ class Function(Kernel):
 
     @property
     def _phrase(self) -> str:
-        return f"the function {self._name}"
+        return f"user-defined ({self._name})"
 
 
 class Precomputed(Kernel):

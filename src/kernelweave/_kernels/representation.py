@@ -50,7 +50,7 @@ class Representation:
         if not self.width:
             return ""
         scaled = phrase_of(self.scaling)
-        return scaled if self.columns is None else f"{scaled} after screening"
+        return scaled if self.columns is None else f"screened {scaled}"
 
     @property
     def dense_width(self) -> int:

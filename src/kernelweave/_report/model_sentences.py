@@ -87,12 +87,11 @@ def _choices(model: Model, which: str) -> Iterator[str]:
     if n_used < n_offered:
         count = f"{n_used:,} of {n_offered:,} candidate kernels"
     settings = f"had {settings_in_words(record.chosen)}, and " if record.chosen else ""
-    kinds = _kernels_by_view(kernel_lists, record.view_weights)
-    yield f"{which} {settings}used {count}" + (f": {kinds}." if kinds else ".")
-
     n_products = sum(len(kernels.products) for kernels in kernel_lists)
     if n_products:
-        yield f"That count includes {counted(n_products, 'product')} of these kernels."
+        count += f", including {counted(n_products, 'product')} of others"
+    yield f"{which} {settings}used {count}."
+    yield from _kernels_by_view(kernel_lists, record.view_weights)
     if any(one.columns is not None for kernels in kernel_lists for one in kernels.representations):
         yield (
             "Screening kept the columns that were associated with the outcome in the training "
@@ -100,7 +99,7 @@ def _choices(model: Model, which: str) -> Iterator[str]:
         )
 
 
-def _kernels_by_view(kernel_lists: list[KernelList], view_weights: list[float]) -> str:
+def _kernels_by_view(kernel_lists: list[KernelList], view_weights: list[float]) -> Iterator[str]:
     """Each view's kernels, with the columns that they see. Many views are described together."""
     has_names = 1 < len(view_weights) <= _NAMED_VIEWS
     by_view: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -115,21 +114,20 @@ def _kernels_by_view(kernel_lists: list[KernelList], view_weights: list[float]) 
     views_by_phrase = defaultdict(list)
     for view, by_columns in by_view.items():
         views_by_phrase[_on_columns(by_columns)].append(view)
-    if not has_names:
-        return "".join(views_by_phrase)
-    return "; ".join(f"for {_named(views)}, {text}" for text, views in views_by_phrase.items())
+    for text, views in views_by_phrase.items():
+        yield f"For {_named(views)} it had {text}." if has_names else f"It had {text}."
 
 
 def _on_columns(kernels_by_columns: Mapping[str, list[str]]) -> str:
-    """As in "Gaussian on standardised columns and column quantiles, and linear on ..."."""
-    columns_by_kernels = defaultdict(list)
+    """As in "Gaussian kernels on standardised columns and column quantiles; linear ..."."""
+    columns_by_kinds = defaultdict(list)
     for columns, kernels in kernels_by_columns.items():
-        columns_by_kernels[in_series(sorted(kernels, key=str.lower))].append(columns)
+        columns_by_kinds[in_series(sorted(kernels, key=str.lower))].append(columns)
     parts = []
-    for kinds, all_columns in columns_by_kernels.items():
+    for kinds, all_columns in columns_by_kinds.items():
         series = in_series(all_columns)
-        parts.append(f"{kinds} on {series}" if series else kinds)
-    return ", and ".join(parts)
+        parts.append(f"{kinds} kernels on {series}" if series else f"{kinds} kernels")
+    return "; ".join(parts)
 
 
 def _kind(base: BaseKernel) -> str:

@@ -107,7 +107,7 @@ class Clipped(Mixed):
     That lets a linear kernel carry a trend on, and keeps one wild value from deciding a score.
     """
 
-    _phrase = "standardised columns clipped at ten standard deviations"
+    _phrase = "standard scores clipped at ±10"
     label = "clipped"
     lower: Array
     upper: Array

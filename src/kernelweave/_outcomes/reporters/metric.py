@@ -1,6 +1,7 @@
 """A score that `evaluate` reports: its title, range and units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -21,11 +22,20 @@ class Metric:
     # Whether a split gives it wrongly if the split lacks a stratum, such as a rare class.
     needs_every_stratum: bool = False
     scikit_learn_names: tuple[str, ...] = ()
+    # How an error is written, as it may be of any size.
+    error_format: str = ".4g"
 
     @property
     def sign(self) -> int:
         """It is 1 if higher is better, and −1 if lower is."""
         return 1 if self.best else -1
+
+    def near(self, value: float) -> Self:
+        """The metric with every error to the decimal place of this one's third digit."""
+        if not 1e-4 <= abs(value) < 1e7:
+            return self
+        decimals = max(2 - int(np.floor(np.log10(abs(value)))), 0)
+        return replace(self, error_format=f".{decimals}f")
 
     def shown(self, value: float, unit: str = "%") -> str:
         if np.isnan(value):
@@ -47,4 +57,4 @@ class Metric:
     @property
     def _format(self) -> str:
         is_near_one = self.is_share or self.best != 0
-        return ".3f" if is_near_one else ".4g"
+        return ".3f" if is_near_one else self.error_format

@@ -54,7 +54,7 @@ def confusion(truth: Array, predicted: Array, classes: Array) -> Axes:
 
 def roc(truth: Array, probabilities: Array, classes: Array, codes: Sequence[int]) -> Axes:
     """A curve for each class in `codes`, against the rest."""
-    axes = _unit_square("false positive rate", "true positive rate")
+    axes = _unit_square("1 − specificity", "sensitivity")
     shown = [code for code in codes if 0 < (truth == code).mean() < 1]
     lines = []
     entries = []
@@ -66,7 +66,7 @@ def roc(truth: Array, probabilities: Array, classes: Array, codes: Sequence[int]
         for line in lines:
             line.set(color=BLUE, alpha=0.3)
     elif lines:
-        axes.legend(lines, entries, loc="lower right", title="class (AUC)")
+        axes.legend(lines, entries, loc="lower right", title="detecting (AUC)")
     return axes
 
 
@@ -101,12 +101,17 @@ def predicted_against_true(truth: Array, predicted: Array) -> Axes:
     ends = [truth.min(), truth.max()]
     axes.plot(ends, ends, color=GREY, lw=0.8, ls="--")
     step = ceil(len(truth) / _MOST_POINTS)
+    if step > 1:
+        axes.set_title(f"one in {step:,} of {len(truth):,} predictions", size=10, loc="right")
     axes.plot(truth[::step], predicted[::step], "o", color=BLUE, alpha=0.5, ms=4, mew=0)
     return axes
 
 
-def survival_curves(values: Array, codes: Array, names: Array) -> Axes:
+def survival_curves(
+    values: Array, codes: Array, names: Array, colours: Sequence[str] | None = None
+) -> Axes:
     """Kaplan-Meier curves of some groups, above their numbers at risk."""
+    colours = colours or [f"C{code}" for code in range(len(names))]
     present = np.unique(codes)
     groups = [values[codes == code] for code in present]
     heights = [3.4, 0.25 * len(groups)]
@@ -117,8 +122,8 @@ def survival_curves(values: Array, codes: Array, names: Array) -> Axes:
     limits = (-0.06 * last, 1.04 * last)
     ticks = np.array(MaxNLocator(5).tick_values(0, last))
     ticks = ticks[ticks <= last]
-    for group in groups:
-        _draw_kaplan_meier(axes, group)
+    for code, group in zip(present, groups, strict=True):
+        _draw_kaplan_meier(axes, group, colours[code])
     axes.set(xlabel="time", xticks=ticks, xlim=limits)
     axes.set(ylabel="share without the event", ylim=(0, 1.03))
 
@@ -130,17 +135,17 @@ def survival_curves(values: Array, codes: Array, names: Array) -> Axes:
     table.set_title("number at risk", size=9, loc="left")
     table.tick_params(left=False, labelsize=9)
     table.set_yticks(range(len(groups)), short_names(names[present]))
-    for row, label in enumerate(table.get_yticklabels()):
-        label.set_color(f"C{row}")
+    for code, label in zip(present, table.get_yticklabels(), strict=True):
+        label.set_color(colours[code])
     return axes
 
 
-def _draw_kaplan_meier(axes: Axes, values: Array) -> None:
+def _draw_kaplan_meier(axes: Axes, values: Array, colour: str) -> None:
     every_time = np.unique(np.append(0, values[:, 0]))
     step = ceil(len(every_time) / _MOST_POINTS)
     times = np.append(every_time[::step], every_time[-1])
-    (line,) = axes.step(times, kaplan_meier(values, times), where="post", lw=1.5)
+    axes.step(times, kaplan_meier(values, times), where="post", color=colour, lw=1.5)
     lower, upper = kaplan_meier_band(values, times)
-    axes.fill_between(times, lower, upper, step="post", color=line.get_color(), alpha=0.15, lw=0)
+    axes.fill_between(times, lower, upper, step="post", color=colour, alpha=0.15, lw=0)
     censored = times[np.isin(times, values[values[:, 1] == 0, 0])]
-    axes.plot(censored, kaplan_meier(values, censored), "|", color=line.get_color(), ms=5)
+    axes.plot(censored, kaplan_meier(values, censored), "|", color=colour, ms=5)
