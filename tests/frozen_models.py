@@ -84,6 +84,8 @@ def recipes():
     records, new_records = make_records(24, 0)[0], make_records(6, 1)[0]
     times = pd.DataFrame({"time": y + 1, "event": X[:, 0] < 1.5})
     smooth, smooth_y, halves = make_smooth(46)
+    dated = pd.DataFrame({"x": np.arange(66) % 5, "day": pd.date_range("2020", periods=66)})
+    level = np.abs(np.random.default_rng(0).normal(size=66).cumsum() + (np.arange(66) / 20) ** 2)
     return {
         "mkmed": (kw.MKMEDClassifier(VIEWS), (X, np.array(["x", "y", "z"])[y]), new),
         "every_scaling": (kw.MKMEDClassifier(VIEWS, weights="uniform"), (X, y > 0), new),
@@ -171,6 +173,11 @@ def recipes():
         ),
         "written_cells": (kw.MKMEDClassifier(kernels="rbf", c=4), *make_written()),
         "intervals": (kw.MKLRegressor(**rbf), (X, targets), new),
+        "later_rows": (
+            kw.MKLRegressor(kernels=["rbf", "linear"], weights="uniform"),
+            (dated[:60], level[:60], None, np.arange(60) // 2),
+            dated[57:],
+        ),
         "thresholds": (kw.MKMEDClassifier(**rbf), (X, y > 0), new),
         "slopes": (kw.MKLRegressor(VIEWS, kernels="linear"), (X, targets[:, 0]), new),
         "batches_intervals": (
@@ -223,6 +230,9 @@ def outputs(model, X):
         found = {name: getattr(model, name)(X) for name in METHODS if hasattr(model, name)}
         if hasattr(model, "predict_interval"):
             found["predict_interval"] = model.predict_interval(X)
+        if hasattr(model, "variance_components_"):
+            found["variance_components_"] = np.array(list(model.variance_components_.values()))
+            found["return_std"] = model.predict(X, return_std=True)[1]
         if hasattr(model, "threshold_for"):
             targets = {"sensitivity": 0.8}, {"specificity": 0.8}
             found["threshold_for"] = np.array([model.threshold_for(**own) for own in targets])

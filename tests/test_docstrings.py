@@ -83,6 +83,7 @@ def test_attributes_are_those_of_a_fitted_estimator(name):
     quick = {"kernels": "rbf", "c": 4, "C": 1, "n_clusters": 2}
     model.set_params(**{key: quick[key] for key in quick.keys() & model.get_params().keys()})
     fitted = {key for key in vars(model.fit(X, y)) if key[0] != "_" and key[-1] == "_"}
+    fitted |= {key for key in vars(PUBLIC[name]) if key[0] != "_" and key[-1] == "_"}  # properties
     assert set(entries(PUBLIC[name], "Attributes")) == fitted
 
 

@@ -22,6 +22,7 @@ from kernelweave._estimators.docstrings import BATCH, PREDICTING, TRAINING, docu
 from kernelweave._estimators.lazy import lazy_accuracy, lazy_on_dask, lazy_r2
 from kernelweave._estimators.parameters import classes_of
 from kernelweave._fit.batches.method import BatchMethod
+from kernelweave._model.uncertainty import intervals
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
 
@@ -266,13 +267,15 @@ class Regressor(RegressorMixin, _Host):
         """Predict bounds that hold the target in about a given share of new rows.
 
         The width comes from held-out errors on the training rows, so it needs ``calibrate=True``.
-        Those errors also chose the settings, which makes the coverage approximate. It holds on
-        average over rows like the training rows, and not for each one.
+        It follows the prediction, and grows for rows that lie far from the training rows, or after
+        them in a column of dates. A target that was never negative gets no negative bound. The
+        coverage is approximate, as those errors also chose the settings.
 
         Parameters
         ----------
         coverage : float, default=0.9
-            The share of targets that the bounds should hold, above 0 and at most 0.999.
+            The share of targets that the bounds should hold, above 0 and at most 0.999. With n
+            training rows, more than n / (n + 1) is refused.
 
         Returns
         -------
@@ -280,7 +283,7 @@ class Regressor(RegressorMixin, _Host):
             The lower and the upper bound. Dask input gives a Dask array.
         """
         check_number("coverage", coverage, above=0, at_most=0.999)
-        return _numbers(self).interval(self._scores(X), coverage)
+        return intervals(fitted_model(self), read_rows(self, X), coverage, resources_for(self))
 
     @documented(PREDICTING)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_choice, check_number, warn
-from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.base import Estimator, fitted_model, read_rows, resources_for
 from kernelweave._estimators.docstrings import (
     BATCH,
     CLASSES,
@@ -32,6 +32,7 @@ from kernelweave._estimators.parameters import SVM_PATH, Strengths, objective_of
 from kernelweave._fit.batches.method import BatchMethod
 from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._fit.objective import RegularisationPath
+from kernelweave._model.uncertainty import deviations, variance_components
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._solvers.losses import (
@@ -146,6 +147,10 @@ class MKLRegressor(Regressor, Estimator):
     ----------
     C_ : float
         The value of `C` that was used.
+    variance_components_ : dict
+        The share of the target's variance for each view and for "noise", by REML on the views'
+        kernels; of several targets, an array of shares. It is computed when first read, and needs
+        the same as `return_std` in `predict`. A view without weight has no share.
 
     Examples
     --------
@@ -182,6 +187,43 @@ class MKLRegressor(Regressor, Estimator):
             automatic = _SVR_PATH
         objective = objective_of(self, loss, "C", read_path(self.C, automatic))
         return KernelMethod(objective, self.kernels, self.normalize, self.weights)
+
+    @documented(PREDICTING)
+    def predict(self, X: Any, view: str | None = None, return_std: bool = False) -> Any:
+        """Predict the targets of each row.
+
+        Parameters
+        ----------
+        return_std : bool, default=False
+            Whether to add the standard deviations of the Gaussian process whose mean the model is.
+            That needs an exact fit of the squared error, on kernels that are not precomputed. The
+            first call factorises the kernel of the training rows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions, with as many dimensions as y had. Dask input gives a Dask array.
+        std : ndarray of the same shape
+            Only with `return_std`: the standard deviation of each target, noise included.
+        """
+        if not return_std:
+            return super().predict(X, view)
+        std = self._deviations(X, view)
+        return super().predict(X, view), std
+
+    @lazy_on_dask
+    def _deviations(self, X: Any, view: str | None) -> Array:
+        return deviations(fitted_model(self), read_rows(self, X, view), resources_for(self))
+
+    @property
+    def variance_components_(self) -> dict[str, float | Array]:
+        """The share of the target's variance for each view, and for "noise"."""
+        return variance_components(fitted_model(self), resources_for(self))
+
+    def __dir__(self) -> list[str]:
+        """Without `variance_components_`, which whoever inspects every name would compute."""
+        names = set(object.__dir__(self)) - {"variance_components_"}
+        return [name for name in names if hasattr(self, name)]
 
     @available_if(takes_batches)
     @documented(BATCH)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from kernelweave._fit.reach import reach_of
 from kernelweave._fit.request import Request
 from kernelweave._fit.routes.base import Pool, Route
 from kernelweave._fit.training_data import TrainingData, read
@@ -75,4 +76,8 @@ def calibrate(
         rows = data.rows
         scores = model.predictor.scores(model.transforms(rows.sample), request.resources)
         outcome = outcome.with_training_scores(rows.targets, scores)
-    return replace(model, outcome=outcome.calibrated(held_out, request.calibrate))
+    model = replace(model, outcome=outcome.calibrated(held_out, request.calibrate))
+    scale = model.outcome.error_scale
+    if scale is None:
+        return model
+    return replace(model, reach=reach_of(model, scale, request, data))

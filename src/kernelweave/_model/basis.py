@@ -86,14 +86,15 @@ class Basis:
             size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.base_kernels), bool))
             if resources.memory.allows(2 * size):
                 by_column = resources.device.is_host
-                prepared.centres = self._rows(slice(None), dtype, by_column)
+                prepared.centres = self.centre_rows(slice(None), dtype, by_column)
             if self.reference is not None:
                 prepared.reference = kernels.operands(self.reference.sample, dtype)
             self._prepared[dtype] = prepared
         rows = self._prepared[dtype].centres
         return None if rows is None else kernels.hold(rows, resources.device)
 
-    def _rows(self, part: slice, dtype: np.dtype, by_column: bool = False) -> Rows:
+    def centre_rows(self, part: slice, dtype: np.dtype, by_column: bool = False) -> Rows:
+        """Some of the centres on the host, ready for tiles."""
         centres = self.centres.take(part)
         means = None if self.means is None else self.means[:, part]
         operands = self.kernels.operands(centres, dtype, by_column=by_column)
@@ -110,11 +111,15 @@ class Basis:
             yield slice(0, len(prepared)), prepared
             return
         for part in spans(len(self.centres), width):
-            rows = self._rows(part, dtype) if prepared is None else prepared[part]
+            rows = self.centre_rows(part, dtype) if prepared is None else prepared[part]
             yield part, self.kernels.put(rows, device)
 
     def embed(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
         """New rows on the device, ready for tiles. `prepare` must have been called."""
+        return self.kernels.put(self.new_rows(sample, dtype, resources), resources.device)
+
+    def new_rows(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
+        """As `embed`, on the host."""
         kernels = self.kernels
         operands = kernels.operands(sample, dtype)
         if self.reference is not None:
@@ -129,7 +134,7 @@ class Basis:
             rows = Rows(operands, plain.terms, plain.carries)
         else:
             rows = kernels.rows(sample, operands, None, dtype)
-        return kernels.put(rows, resources.device)
+        return rows
 
     def combined(self, sample: Sample, weights: Array, resources: Resources) -> Array:
         """The weighted sum of the kernels between these rows and the centres."""

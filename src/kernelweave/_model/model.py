@@ -13,6 +13,8 @@ from kernelweave._data.layout import Layout, refuse_empty_rows
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.base_kernels import KernelList
 from kernelweave._model.drift import Ranges
+from kernelweave._model.process import Process
+from kernelweave._model.reach import Reach
 from kernelweave._model.stream import Stream
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.resources import Resources
@@ -79,7 +81,8 @@ class Model:
     """A fitted model. Rows pass through `layout`, `transforms`, `predictor` and `outcome`.
 
     `always_present` marks the tables that every training row had. `stream` is the state that
-    `partial_fit` goes on from. `ranges` is None in the files of earlier releases.
+    `partial_fit` goes on from. `ranges` is None in the files of earlier releases. A regression
+    may have a `reach` for its intervals, and the Gaussian `process` that it is the mean of.
     """
 
     layout: Layout
@@ -90,6 +93,8 @@ class Model:
     record: FitRecord
     stream: Stream | None = None
     ranges: Ranges | None = None
+    reach: Reach | None = None
+    process: Process | None = None
 
     def attributes(self) -> dict[str, object]:
         """The estimator's public fitted attributes."""

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.utils import check_array
 
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._checks import check_length, warn
 from kernelweave._data.by_row import unmasked
+from kernelweave._outcomes.error_scale import ErrorScale
 from kernelweave._outcomes.events import is_survival
 from kernelweave._outcomes.outcome import (
     HeldOut,
@@ -35,8 +37,11 @@ class Numbers(Outcome):
 
     n_targets: int = 0  # 0 until it is known
     flat: bool = True  # whether y had one dimension
-    # Quantiles of the held-out absolute errors at equal steps, as (n_steps, n_targets).
+    # Quantiles of the held-out absolute errors over their `scale`, at equal steps, as
+    # (n_steps, n_targets). The files of earlier releases have no scale, and no `never_negative`.
     errors: Array | None = None
+    scale: ErrorScale | None = None
+    never_negative: Array | None = None  # for each target, in all the training rows
 
     def read(self, y: Any, n_rows: int) -> Array:
         refuse_records(y)
@@ -51,12 +56,18 @@ class Numbers(Outcome):
             raise ValueError("y is on too large a scale. Divide it by a power of ten.")
         return y
 
+    def tally(self, y: Array, weights: Array) -> Tally:
+        has_negatives = (y.reshape(len(y), -1)[weights > 0] < 0).any(axis=0)
+        return replace(super().tally(y, weights), has_negatives=has_negatives)
+
     def learn(self, tally: Tally) -> Self:
         flat = not tally.shape
         count = 1 if flat else tally.shape[0]
         if self.n_targets not in (0, count):
             raise ValueError(f"y has {count} targets, but the model has {self.n_targets}.")
-        return replace(self, n_targets=count, flat=flat)
+        so_far = self.never_negative if self.n_targets else np.ones(count, bool)
+        never_negative = None if so_far is None else so_far & np.logical_not(tally.has_negatives)
+        return replace(self, n_targets=count, flat=flat, never_negative=never_negative)
 
     def continuing(self, earlier: Self) -> Self:
         return earlier
@@ -109,22 +120,60 @@ class Numbers(Outcome):
 
     def calibrated(self, held_out: HeldOut | None, calibrate: bool) -> Self:
         if held_out is None or not len(held_out.scores):
-            return self if calibrate else replace(self, errors=None)
+            return self if calibrate else replace(self, errors=None, scale=None)
         targets = held_out.targets.take(held_out.index)
-        errors = np.abs(held_out.scores - targets.values)
-        return replace(self, errors=even_quantiles(errors, targets.weights))
+        predictions = self._possible(held_out.scores)
+        errors = np.abs(predictions - targets.values)
+        scale = ErrorScale.of(predictions, errors, targets.weights, _deviations(targets))
+        relative = errors * reciprocal(scale(predictions))
+        return replace(self, errors=even_quantiles(relative, targets.weights), scale=scale)
 
-    def interval(self, scores: Array, coverage: float) -> Array:
-        """Each prediction less and plus the conformal quantile of the held-out errors."""
+    @property
+    def error_scale(self) -> ErrorScale | None:
+        return self.scale
+
+    def errors_at(self, coverage: float) -> Array:
+        """Each target's conformal quantile of `errors`, if they are enough to have one."""
         if self.errors is None:
             raise ValueError(
                 "This model has no held-out errors to make intervals from: it was fitted with "
                 "calibrate=False, on too few rows, or by an earlier release. Fit it again."
             )
         count = len(self.errors)
-        rank = min(int(np.ceil(coverage * (count + 1))), count)
-        width = self.errors[rank - 1]
-        return self.decode(np.stack([scores - width, scores + width], axis=-1))
+        rank = int(np.ceil(coverage * (count + 1)))
+        if coverage > count / (count + 1):
+            most = np.floor(1000 * count / (count + 1)) / 1000
+            message = (
+                f"The held-out errors of {count} rows support a coverage of at most {most:g}, "
+                f"and not {coverage:g}. Ask for less, or fit on more rows."
+            )
+            if self.scale is not None:
+                raise ValueError(message)
+            warn(message)  # an earlier release's file gives the bounds that it gave
+        return self.errors[min(rank, count) - 1]
+
+    def interval(self, scores: Array, coverage: float, remoteness: Array, later: Array) -> Array:
+        """The bounds around these scores.
+
+        Two things add to a row's held-out variance, and the greater counts, as a late row is also a
+        remote one. `later` is in squares of the error scale. `remoteness` is a squared distance:
+        a smooth function's error grows as that does, up to about the target's own deviation.
+        """
+        predictions = self._possible(scores)
+        width = self.errors_at(coverage)
+        if self.scale is not None:
+            sizes = self.scale(predictions)
+            remote = np.outer(np.minimum(remoteness, np.sqrt(remoteness)), self.scale.deviations)
+            added = np.maximum(remote, sizes * np.sqrt(later))
+            width = np.hypot(width * sizes, ndtri((1 + coverage) / 2) * added)
+        bounds = [self._possible(predictions - width), predictions + width]
+        return self.decode(np.stack(bounds, axis=-1))
+
+    def _possible(self, values: Array) -> Array:
+        """The values, but none below 0 for a target that never was."""
+        if self.never_negative is None:
+            return values
+        return np.where(self.never_negative, np.maximum(values, 0), values)
 
 
 def _deviations(targets: Targets) -> Array:

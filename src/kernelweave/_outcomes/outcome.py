@@ -3,13 +3,14 @@
 Its part in reports is in `reporters/`, and `kinds.py` pairs the two.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from kernelweave._arrays import Array, Index
 from kernelweave._data.identity import combined_hashes
+from kernelweave._outcomes.error_scale import ErrorScale
 from kernelweave._solvers.base import Task
 from kernelweave._solvers.losses import BaseLoss, Loss, SquaredError
 
@@ -73,6 +74,7 @@ class Tally:
     weights: Array
     n_rows: int
     shape: tuple[int, ...]  # of one row of y
+    has_negatives: Array | bool = False  # for each numeric target
 
     @classmethod
     def of(cls, labels: Array, weights: Array, n_rows: int, shape: tuple[int, ...]) -> Self:
@@ -84,7 +86,8 @@ class Tally:
             raise ValueError(MIXED_LABELS)
         labels = np.append(self.labels, other.labels)
         weights = np.append(self.weights, other.weights)
-        return self.of(labels, weights, self.n_rows + other.n_rows, self.shape)
+        both = self.of(labels, weights, self.n_rows + other.n_rows, self.shape)
+        return replace(both, has_negatives=self.has_negatives | other.has_negatives)
 
 
 @dataclass
@@ -208,6 +211,11 @@ class Outcome:
     def calibrated(self, held_out: HeldOut | None, calibrate: bool) -> Self:
         """The outcome as the model keeps it, with what it has learned from held-out scores."""
         return self
+
+    @property
+    def error_scale(self) -> ErrorScale | None:
+        """How large an error each score expects, once it has been calibrated to give intervals."""
+        return None
 
     def without_absent(self, targets: Targets, scores: Array) -> Array:
         """Scores in which whatever these rows lack, but a later batch may have, cannot win."""

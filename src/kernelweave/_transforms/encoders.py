@@ -62,7 +62,7 @@ class Dates:
 
     @classmethod
     def learn(cls, column: pd.Series) -> Self:
-        days = _days(column.dropna())
+        days = as_days(column.dropna())
         varies = [len(np.unique(days % period)) > 1 for period in _PERIODS]
         return cls(_PERIODS[varies])
 
@@ -75,12 +75,13 @@ class Dates:
         return ["", *(f" ({period:.0f}-day cycle)" for period in np.tile(self.periods, 2))]
 
     def __call__(self, column: pd.Series) -> Table:
-        days = _days(column)
+        days = as_days(column)
         angles = 2 * np.pi * days[:, None] / self.periods
         return np.column_stack([days, np.sin(angles), np.cos(angles)])
 
 
-def _days(column: pd.Series) -> Array:
+def as_days(column: pd.Series) -> Array:
+    """Dates as days since 1970, with NaN for a gap."""
     return (column.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 

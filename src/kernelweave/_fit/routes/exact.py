@@ -10,8 +10,11 @@ from kernelweave._fit.search import Search
 from kernelweave._fit.trial import Trial
 from kernelweave._gram.gram import Gram
 from kernelweave._model.basis import Basis, CombinedKernel
-from kernelweave._model.model import Model
+from kernelweave._model.expansion import Expansion
+from kernelweave._model.model import Model, Predictor
+from kernelweave._model.process import Process
 from kernelweave._outcomes.outcome import HeldOut
+from kernelweave._solvers.losses import SquaredError
 from kernelweave.weights._base import LearnedWeights
 
 
@@ -53,7 +56,25 @@ class Exact(KernelRoute):
         gram = search.whole.gram
         predictor, record = self._expansion(gram, pool.rows.rows, solution, tuned, collapse=True)
         record = record.listing(search.whole.builder.offered)
-        return self.model(pool.transforms, pool.outcome, predictor, record), held_out or by_folds
+        model = self.model(pool.transforms, pool.outcome, predictor, record)
+        model.process = self._process(pool, gram, tuned, predictor)
+        return model, held_out or by_folds
+
+    def _process(
+        self, pool: Pool, gram: Gram, tuned: LearnedWeights, predictor: Predictor
+    ) -> Process | None:
+        """The Gaussian process behind a ridge regression, where the model can keep its rows."""
+        if not isinstance(self.objective.loss, SquaredError) or self.request.precomputed:
+            return None
+        assert isinstance(predictor, Expansion)
+        assert tuned.strength is not None
+        # This is the way to a linear model whose file holds no training row.
+        if predictor.planes is not None and not self.request.calibrate:
+            return None
+        (mix,) = tuned.weights
+        targets = pool.rows.targets
+        process = Process.of(gram, mix, targets.values, targets.weights, 0.5 / tuned.strength)
+        return process.sharing_rows(predictor.basis)
 
     def combined_kernel(
         self, pool: Pool, trial: Trial, learned: LearnedWeights

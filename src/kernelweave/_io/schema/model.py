@@ -18,6 +18,7 @@ from kernelweave._io.schema.checks import (
 from kernelweave._io.schema.outcomes import OUTCOME, outcome_suits_predictor
 from kernelweave._io.schema.predictors import BASIS, PREDICTOR, SAMPLE, basis_sizes
 from kernelweave._io.schema.tables import ENCODING, check_layout, encoders_fit
+from kernelweave._io.schema.uncertainty import PROCESS, REACH, reach_fits
 from kernelweave._model.drift import Range, Ranges
 from kernelweave._model.features import Features
 from kernelweave._model.model import FitRecord, Model
@@ -142,12 +143,15 @@ MODEL = Record(
         "record": FIT_RECORD,
         "stream": optional(STREAM),
         "ranges": optional(Record(Ranges, {"by_table": list_of(optional(RANGE), "t")})),
+        "reach": optional(REACH),
+        "process": optional(PROCESS),
     },
     _model_sizes,
     {
         "encoders": encoders_fit,
         "ranges": _ranges_fit,
+        "reach": reach_fits,
         "clusters": outcome_suits_predictor,
     },
-    added=("ranges",),
+    added=("ranges", "reach", "process"),
 )

@@ -19,6 +19,7 @@ from kernelweave._model.cluster_map import ClusterMap
 from kernelweave._model.model import Model
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.clusters import Clusters
+from kernelweave._outcomes.error_scale import ErrorScale
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._outcomes.survival import Survival
@@ -51,6 +52,19 @@ def outcome_suits_predictor(model: Model, sizes: Sizes) -> bool:
     return isinstance(model.outcome, Clusters) == isinstance(model.predictor, ClusterMap)
 
 
+def _knots_rise(scale: ErrorScale, sizes: Sizes) -> bool:
+    return len(scale.knots) > 0 and bool((np.diff(scale.knots, axis=0) >= 0).all())
+
+
+ERROR_SCALE = Record(
+    ErrorScale,
+    {
+        "knots": reals("q s"),
+        "sizes": reals("q s", at_least=0),
+        "deviations": reals("s", at_least=0),
+    },
+    rules={"knots": _knots_rise},
+)
 OUTCOME = either(
     Record(Outcome, {}),
     Record(Clusters, {"n_clusters": whole(1)}),
@@ -61,8 +75,15 @@ OUTCOME = either(
     ),
     Record(
         Numbers,
-        {"n_targets": whole(1), "flat": FLAG, "errors": optional(reals("_ s", at_least=0))},
+        {
+            "n_targets": whole(1),
+            "flat": FLAG,
+            "errors": optional(reals("_ s", at_least=0)),
+            "scale": optional(ERROR_SCALE),
+            "never_negative": optional(array("b", "s")),
+        },
         rules={"errors": _errors_are_not_empty},
+        added=("scale", "never_negative"),
     ),
     Record(
         Classes,

@@ -1,0 +1,167 @@
+"""The errors of predicting later rows from earlier ones, for each column of dates.
+
+The model is not fitted again. Ridge regression on its kernel, on a sample of the rows, stands in
+for it: with the rows in order of time, one Cholesky factor gives the forecast of every row from
+every earlier date. The same rows in random order show how much of the error is not due to time.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import LinAlgError, cholesky, solve_triangular
+from scipy.special import ndtri
+
+from kernelweave._arrays import Array, reciprocal
+from kernelweave._data.converters.base import DATE
+from kernelweave._data.layout import Layout
+from kernelweave._fit.request import Request
+from kernelweave._fit.routes.pool import draw_pool
+from kernelweave._fit.shard import Shard
+from kernelweave._fit.training_data import TrainingData
+from kernelweave._model.geometry import doubly_centred
+from kernelweave._model.later_errors import LaterErrors, days_of
+from kernelweave._model.model import Model
+from kernelweave._model.uncertainty import geometry_of
+from kernelweave._outcomes.error_scale import ErrorScale
+from kernelweave._runtime import sizes
+from kernelweave._runtime.resources import Resources
+
+_MOST_ROWS = 1000
+_FEWEST_ROWS = 30
+_ORIGINS = np.linspace(0.4, 0.95, 12)  # the shares of the rows that the forecasts start from
+_RIDGES = 10.0 ** np.arange(-4, 2)  # for a kernel whose mean diagonal is 1
+_INTERCEPT_VARIANCE = 100
+_N_HORIZONS = 4
+_LEVEL = 0.9  # the errors are compared at this quantile, which no few outliers decide
+# Later errors are clearly the larger past this ratio, and so many times 1 / √rows more.
+_CLEAR_RATIO = 1.1
+_CHANCE = 3.0
+
+
+def later_errors(
+    model: Model, scale: ErrorScale, request: Request, data: TrainingData
+) -> list[LaterErrors]:
+    """How the errors grow after each column of dates in which they clearly do."""
+    columns = _date_columns(data.layout)
+    geometry = geometry_of(model) if columns else None
+    if geometry is None or data.shards.n_rows < _FEWEST_ROWS:
+        return []
+    resources = request.resources
+    size = sizes.tuning_rows(_MOST_ROWS, data.shards.n_rows, resources.memory)
+    rows = draw_pool(data.shards.derive(Shard.hashed), data.n_strata, size, request.seed)
+    rows = rows.without_repeats()
+    shuffled = np.random.default_rng(request.seed).permutation(len(rows))
+    rows = rows.take(np.argsort(rows.priorities(request.seed))[shuffled])
+    prepared = geometry.rows(model.transforms(rows.sample), resources)
+    forecaster = _Forecaster.of(geometry.between(prepared, prepared, resources), rows)
+    if forecaster is None:
+        return []
+
+    found = []
+    for table, column in columns:
+        growth = _growth(forecaster, days_of(rows.sample, table, column), scale)
+        if growth is not None:
+            found.append(LaterErrors(table, column, _last(data, table, column), *growth))
+    return found
+
+
+def moved_on(later: LaterErrors, batch: TrainingData) -> LaterErrors:
+    """The same errors, for a model that has also learned from this batch."""
+    return replace(later, last=max(later.last, _last(batch, later.table, later.column)))
+
+
+def _date_columns(layout: Layout) -> list[tuple[int, int]]:
+    """The table of each column of dates, and its position there."""
+    return [
+        (table, column)
+        for table, view in enumerate(layout.table_views().tolist())
+        for column, kind in enumerate(layout.view_kinds(view) or ())
+        if kind == DATE
+    ]
+
+
+def _last(data: TrainingData, table: int, column: int) -> float:
+    return max(data.shards.total(_last_of_shard, table, column))
+
+
+def _last_of_shard(shard: Shard, resources: Resources, table: int, column: int) -> list[float]:
+    return [float(np.fmax.reduce(days_of(shard.sample, table, column), initial=-np.inf))]
+
+
+@dataclass
+class _Forecaster:
+    """A Gaussian process on rows that are in random order."""
+
+    covariance: Array
+    targets: Array
+
+    @classmethod
+    def of(cls, kernel: Array, rows: Shard) -> "_Forecaster | None":
+        """With the ridge that predicts best. There is none if the kernel is far from definite."""
+        kernel = doubly_centred(kernel)
+        kernel *= reciprocal(kernel.diagonal().mean(keepdims=True))
+        kernel += _INTERCEPT_VARIANCE
+        targets = rows.targets
+        best = None
+        least = np.inf
+        for ridge in _RIDGES[::-1]:
+            noise = np.diag(ridge * rows.weights.mean() / rows.weights)
+            forecaster = cls(kernel + noise, targets.values)
+            try:
+                factor, innovations = forecaster._factorised(np.arange(len(rows)))
+            except LinAlgError:
+                break
+            errors = factor.diagonal()[:, None] * innovations / targets.outcome.scales(targets)
+            loss = np.abs(errors[len(rows) // 2 :]).mean()
+            if loss >= least:
+                break
+            best = forecaster
+            least = loss
+        return best
+
+    def _factorised(self, order: Array) -> tuple[Array, Array]:
+        """The covariance's factor, and what each row adds to those before it, standardised."""
+        factor = cholesky(self.covariance[np.ix_(order, order)], lower=True, check_finite=False)
+        centred = self.targets[order] - self.targets.mean(axis=0)
+        return factor, solve_triangular(factor, centred, lower=True, check_finite=False)
+
+    def errors(self, order: Array, origins: Array, scale: ErrorScale) -> Array:
+        """For each origin in turn, the errors over their scale on the rows from there on."""
+        factor, innovations = self._factorised(order)
+        found = []
+        for origin in origins:
+            errors = factor[origin:, origin:] @ innovations[origin:]
+            forecasts = self.targets[order[origin:]] - errors
+            found.append(np.abs(errors) * reciprocal(scale(forecasts)))
+        return np.concatenate(found)
+
+
+def _growth(forecaster: _Forecaster, days: Array, scale: ErrorScale) -> tuple[Array, Array] | None:
+    """Some horizons and the variance that time adds at each, if it clearly does for any target."""
+    dated = np.flatnonzero(~np.isnan(days))
+    if len(dated) < _FEWEST_ROWS:
+        return None
+    in_time = dated[np.argsort(days[dated], kind="stable")]
+    days = days[in_time]
+    origins = np.unique(days.searchsorted(days[(_ORIGINS * len(days)).astype(int)]))
+    origins = origins[origins > 0]  # each is the first row of its date
+    if not len(origins):
+        return None
+    later = forecaster.errors(in_time, origins, scale)
+    usual = forecaster.errors(dated, origins, scale)
+    ratio = _CLEAR_RATIO + _CHANCE / np.sqrt(len(days) - origins[0])
+    is_clear = _size(later) > ratio * _size(usual)
+    if not is_clear.any():
+        return None
+
+    ahead = np.concatenate([days[origin:] - days[origin - 1] for origin in origins])
+    parts = np.array_split(np.argsort(ahead, kind="stable"), _N_HORIZONS)
+    horizons = np.array([ahead[part].mean() for part in parts])
+    added = np.array([_size(later[part]) ** 2 - _size(usual) ** 2 for part in parts])
+    variances = np.maximum.accumulate(np.maximum(added, 0)) * is_clear
+    return np.maximum.accumulate(horizons), variances
+
+
+def _size(errors: Array) -> Array:
+    """The standard deviation of normal errors that have the same upper quantile."""
+    return np.quantile(errors, _LEVEL, axis=0) / ndtri((1 + _LEVEL) / 2)

@@ -1,0 +1,42 @@
+"""How a regression's errors grow on rows that are dated after all its training rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelweave._arrays import Array
+from kernelweave._data.records import Records
+from kernelweave._data.sample import Sample
+from kernelweave._transforms.encoders import as_days
+
+
+@dataclass
+class LaterErrors:
+    """What the errors gain after the `last` date of one `column` of one `table`.
+
+    `variances` is (n_horizons, n_targets), at `horizons` of so many days, and is in squares of the
+    error that each prediction expects at other dates.
+    """
+
+    table: int
+    column: int
+    last: float
+    horizons: Array
+    variances: Array
+
+    def __call__(self, sample: Sample) -> Array:
+        """The variance that each row gains, as (n_rows, n_targets)."""
+        ahead = np.nan_to_num(days_of(sample, self.table, self.column) - self.last)
+        within = [np.interp(ahead, self.horizons, own) for own in self.variances.T]
+        # Past the longest horizon that was tried, it grows as a random walk's does.
+        growth = np.maximum(ahead / self.horizons[-1], 1)
+        return np.column_stack(within) * np.where(ahead > 0, growth, 0)[:, None]
+
+
+def days_of(sample: Sample, table: int, column: int) -> Array:
+    """A column of dates as days since 1970, with NaN for the rows that have none."""
+    records = sample.tables[table]
+    if not isinstance(records, Records):
+        return np.full(len(sample), np.nan)
+    days = as_days(records.frame.iloc[:, column])
+    return np.where(sample.present[table], days, np.nan)

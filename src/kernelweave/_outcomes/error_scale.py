@@ -1,0 +1,53 @@
+"""How the size of a regression's errors follows its prediction."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kernelweave._arrays import Array, reciprocal
+
+_ROWS_PER_KNOT = 40
+_MOST_KNOTS = 15
+_PRIOR_ROWS = 10  # each knot also counts this many rows of the mean error
+# A left-out row pulls its own prediction away from its target. Among rows that are alike, the
+# held-out predictions therefore sort the errors, which a window of this many errors cannot see.
+_NARROWEST_WINDOW = 0.25
+_LEAST_SIZE = 0.02  # of the mean error
+
+
+@dataclass
+class ErrorScale:
+    """The mean absolute error, `sizes`, at some predictions, `knots`: (n_knots, n_targets) each.
+
+    `deviations` are the targets' standard deviations, the errors of a model that knows nothing.
+    """
+
+    knots: Array
+    sizes: Array
+    deviations: Array
+
+    @classmethod
+    def of(cls, predictions: Array, errors: Array, weights: Array, deviations: Array) -> Self:
+        """A running mean of held-out absolute errors, over about two knots' share of the rows."""
+        n_knots = int(np.clip(len(errors) // _ROWS_PER_KNOT, 1, _MOST_KNOTS))
+        levels = np.linspace(0, 1, 2 * n_knots + 1)
+        steps = np.quantile(predictions, levels, axis=0, method="inverted_cdf", weights=weights)
+        shares = weights / weights.mean()
+        mean_error = np.average(errors, axis=0, weights=weights)
+
+        knots = []
+        sizes = []
+        for low, middle, high in zip(steps[:-1:2], steps[1::2], steps[2::2], strict=True):
+            reach = np.minimum(middle - low, high - middle)  # the tails are far longer outwards
+            window = np.maximum(2 * reach, _NARROWEST_WINDOW * mean_error)
+            near = np.exp(-(((predictions - middle) * reciprocal(window)) ** 2) / 2)
+            total = shares @ (near * errors) + _PRIOR_ROWS * mean_error
+            knots.append(middle)
+            sizes.append(total / (shares @ near + _PRIOR_ROWS))
+        return cls(np.array(knots), np.maximum(sizes, _LEAST_SIZE * mean_error), deviations)
+
+    def __call__(self, predictions: Array) -> Array:
+        """The size of the error that each prediction should expect."""
+        by_target = map(np.interp, predictions.T, self.knots.T, self.sizes.T)
+        return np.column_stack(list(by_target))

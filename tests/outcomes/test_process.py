@@ -1,0 +1,141 @@
+"""`return_std` and `variance_components_`, against a Gaussian process and REML written apart."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import null_space
+from scipy.optimize import minimize
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as gp
+from synthetic import make_smooth
+
+import kernelweave as kw
+from kernelweave._model.geometry import Geometry
+from kernelweave._runtime.resources import Resources
+
+VIEWS = {"a": slice(0, 10), "b": slice(10, 30), "c": slice(30, 35)}
+
+
+def make_effects(n_rows=90, seed=0):
+    """A target with random effects of the first two views."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 35))
+    effects = np.repeat([0.3, 0.15, 0], [10, 20, 5]) * rng.normal(size=35)
+    return X, 5 + X @ effects + rng.normal(0, 0.7, n_rows)
+
+
+def test_deviations_are_those_of_scikit_learns_gaussian_process():
+    X, y, _ = make_smooth(80)
+    kernels = [kw.kernels.RBF(0.125), "linear"]
+    model = kw.MKLRegressor(kernels=kernels, weights=[0.7, 0.3], C=5, scale=None, normalize=None)
+    mean, std = model.fit(X[:60], y[:60]).predict(X[60:], return_std=True)
+
+    # A vast constant stands for the flat prior on the intercept.
+    shape = 0.7 * gp.RBF(2) + 0.3 * gp.DotProduct(1) + gp.WhiteKernel(0.1) + 1e6
+    amplitude = y[:60] @ np.linalg.solve(shape(X[:60]), y[:60]) / 59
+    theirs = GaussianProcessRegressor(amplitude * shape, optimizer=None).fit(X[:60], y[:60])
+    assert_allclose([mean, std], theirs.predict(X[60:], return_std=True), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"normalize": "sphere"},
+        {"normalize": None},
+        {"weights": kw.weights.Nonlinear(2, "uniform")},
+    ],
+)
+@pytest.mark.parametrize("lacking", [[], [41], [2, 41]])
+def test_deviations_follow_the_kernel_however_it_is_centred(settings, lacking, recwarn):
+    X, y = make_effects(45)
+    X[lacking, VIEWS["a"]] = np.nan
+    weights = np.random.default_rng(0).uniform(0.5, 2, 40)
+    settings = {"views": VIEWS, "kernels": ["rbf", "linear"], "weights": "uniform"} | settings
+    model = kw.MKLRegressor(**settings, C=2).fit(X[:40], y[:40], weights)
+    _, std = model.predict(X[40:], return_std=True)
+
+    # The same formulas on whole matrices, whose mean must be the model's own prediction.
+    process = model._model.process
+    basis = process.basis
+    with Resources(1, "auto") as resources:
+        geometry = Geometry(basis, process.mix)
+        new = geometry.rows(model._model.read(X[40:], "", None, False), resources)
+        own = geometry.between(new, new, resources).diagonal()
+        cross = geometry.between(new, geometry.centres, resources) + 1e6
+        covariance = geometry.between(geometry.centres, geometry.centres, resources) + 1e6
+    covariance += np.diag(0.25 / weights)
+    coef = np.linalg.solve(covariance, y[:40])
+    assert_allclose(cross @ coef, model.predict(X[40:]), atol=1e-3)
+    variance = own + 1e6 - np.vecdot(cross, np.linalg.solve(covariance, cross.T).T)
+    expected = np.sqrt((variance + 0.25 / weights.mean()) * (y[:40] @ coef) / 39)
+    assert_allclose(std, expected, rtol=1e-3)
+
+
+def slow_reml(X, y):
+    """The shares that maximise the likelihood of the target's contrasts, by a general optimiser."""
+    contrasts = null_space(np.ones((1, len(y))))
+    standard = (X - X.mean(axis=0)) / X.std(axis=0)
+    kernels = [standard[:, v] @ standard[:, v].T / (v.stop - v.start) for v in VIEWS.values()]
+    kernels = contrasts.T @ np.array([*kernels, np.eye(len(y))]) @ contrasts
+    z = contrasts.T @ y
+
+    def cost(variances):
+        covariance = np.tensordot(variances, kernels, 1)
+        return np.linalg.slogdet(covariance)[1] + z @ np.linalg.solve(covariance, z)
+
+    found = minimize(cost, np.full(4, 0.5), bounds=[(0, None)] * 3 + [(1e-3, None)], tol=1e-12).x
+    return found / found.sum()
+
+
+def test_variance_components_are_those_of_reml_for_each_target():
+    X, y = make_effects()
+    shuffled = np.random.default_rng(0).permutation(y)
+    model = kw.MKLRegressor(VIEWS, kernels="linear", weights="uniform")
+    shares = model.fit(X, np.column_stack([y, shuffled])).variance_components_
+    assert list(shares) == ["a", "b", "c", "noise"]
+    expected = np.column_stack([slow_reml(X, y), slow_reml(X, shuffled)])
+    assert_allclose(list(shares.values()), expected, atol=1e-3)
+    assert shares["noise"][0] < 0.6 < 0.85 < shares["noise"][1]
+
+    shares = model.set_params(weights=[1, 1, 0]).fit(X, y).variance_components_
+    assert shares["c"] == 0
+    assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_both_survive_a_file_that_holds_the_rows_once(tmp_path):
+    X, y = make_effects(200)
+    model = kw.MKLRegressor(VIEWS, kernels=["rbf", "linear"], weights="uniform", C=1).fit(X, y)
+    expected = model.predict(X[:5] + 1, return_std=True)
+    kw.save(model, tmp_path / "model.kw")
+    for other in (kw.load(tmp_path / "model.kw"), pickle.loads(pickle.dumps(model))):
+        assert_allclose(other.predict(X[:5] + 1, return_std=True), expected)
+        assert other.variance_components_ == pytest.approx(model.variance_components_)
+    assert (tmp_path / "model.kw").stat().st_size < 1.9 * X.nbytes
+
+
+def test_a_constant_target_is_certain():
+    X, _ = make_effects(10)
+    model = kw.MKLRegressor(kernels="rbf").fit(X, np.full(10, 3.0))
+    assert not model.predict(X, return_std=True)[1].any()
+    assert model.variance_components_["noise"] == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"rank": 5}, "rank=None"),
+        ({"loss": "epsilon_insensitive"}, "squared_error"),
+        ({"kernels": "linear", "calibrate": False}, "calibrate=True"),
+        ({"kernels": "precomputed"}, "precomputed"),
+    ],
+)
+def test_a_model_that_is_no_gaussian_process_says_what_it_lacks(settings, words):
+    X, y = make_effects(20)
+    model = kw.MKLRegressor(kernels="rbf").set_params(**settings).fit(X @ X.T, y)
+    with pytest.raises(ValueError, match=words):
+        model.predict(X @ X.T, return_std=True)
+    with pytest.raises(AttributeError, match=words):
+        _ = model.variance_components_
