@@ -34,6 +34,7 @@ def demo(**given: object) -> None:
 @flags.data
 @flags.labels
 @flags.groups
+@flags.signature
 @flags.method
 @flags.model
 @flags.tables
@@ -41,6 +42,8 @@ def demo(**given: object) -> None:
 @click.option("--scheduler", metavar="ADDRESS", help="Fit Parquet tables on this Dask cluster.")
 def fit(**given: object) -> None:
     """Fit a model on every labelled sample, and save it.
+
+    With --signature, the model uses only the columns of a short panel.
 
     \b
     kernelweave fit --view rna=rna.csv --view protein=protein.csv \\

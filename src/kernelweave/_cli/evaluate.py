@@ -11,11 +11,12 @@ from kernelweave._checks import warn
 from kernelweave._cli.console import Given, inform, provenance, show, shows_progress
 from kernelweave._cli.files import read_given, write_csv
 from kernelweave._cli.methods import build_estimators, layout_of, reading_hints, threshold_of
+from kernelweave._cli.panel import panel_size, reference_of
 from kernelweave._evaluation.result import Evaluation
 from kernelweave._readers.roles.dataset import Dataset
 
 _PASSED_ON = (
-    *("folds", "repeats", "train_size", "metric", "baselines", "reference", "permutations"),
+    *("folds", "repeats", "train_size", "metric", "baselines", "permutations"),
     "positive",
 )
 
@@ -26,17 +27,18 @@ def run_evaluate(given: Given) -> None:
         raise ValueError("one-class has no labels to be scored on. Use fit and predict.")
     if given["map"] and not given["report"]:
         raise ValueError("--map writes the coordinates of the report's map, so it needs --report.")
-    size = given["signature_size"]
-    if (given["signature"] or "").isdecimal():  # as in --signature 10
-        size = int(given["signature"])
-        given["signature"] = None
+    size = panel_size(given)
     dataset = read_given(given, **hints)
     test = _read_test(given, dataset)
     options = {name: given[name] for name in _PASSED_ON}
-    options["signature"] = size or bool(given["signature"])
+    options["signature"] = size == "auto" or size or False
+    options["reference"] = reference_of(given)
     options["threshold"] = given["threshold"] and threshold_of(given["threshold"])
     options |= {"groups": dataset.groups, "splits": dataset.splits, "random_state": given["seed"]}
-    result = evaluated(build_estimators(given, dataset), dataset, test, given, **options)
+    estimators = build_estimators(given, dataset)
+    for estimator in estimators.values():
+        estimator.set_params(allow_absent_columns=given["allow_absent_columns"])
+    result = evaluated(estimators, dataset, test, given, **options)
     for name in ("scores", "predictions", "signature", "map"):
         if given[name]:
             write_csv(getattr(result, name), given[name])

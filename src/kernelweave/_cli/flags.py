@@ -108,6 +108,19 @@ threshold = _all(
     option("--positive", metavar="CLASS", help="The class to detect.  [default: the later name]"),
 )
 
+signature = _all(
+    _many("--reference", "VIEW", "A view that is already known, such as the site. Repeat."),
+    option(
+        "--signature",
+        type=Output(),
+        is_flag=False,
+        flag_value=os.devnull,
+        metavar="[FILE]",
+        help="Choose a short panel of features, given any reference; FILE gets its table, as CSV.",
+    ),
+    option("--signature-size", type=click.IntRange(1), help="The panel's size.  [default: auto]"),
+)
+
 method = _all(
     _many(
         "--method",
@@ -158,17 +171,8 @@ evaluation = _all(
     report,
     option("--metric", metavar="NAME", help="The score that decides the verdict, such as auc."),
     option("--baselines", is_flag=True, help="Also score an elastic net, a forest and boosting."),
-    option("--reference", metavar="VIEW", help="Say what the other views add to this one."),
     option("--permutations", type=click.IntRange(0), default=0, help="Shuffles, for a p-value."),
-    option(
-        "--signature",
-        type=Output(),
-        is_flag=False,
-        flag_value=os.devnull,
-        metavar="[FILE]",
-        help="Choose and score a short panel of features; FILE gets its table, as CSV.",
-    ),
-    option("--signature-size", type=click.IntRange(1), help="The panel's size.  [default: auto]"),
+    signature,
     threshold,
     option("--folds", type=click.IntRange(2), help="Of cross-validation.  [default: 5]"),
     option("--repeats", type=click.IntRange(1), help="How often to draw the folds or splits."),

@@ -37,6 +37,9 @@ def effects(table: pd.DataFrame, effect: Effect) -> Axes:
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_yticks(rows, short_names(table["feature"]))
+    classes = table["direction"].str.partition(" ")[2]
+    if classes.nunique() > 1:
+        axes.secondary_yaxis("right").set_yticks(rows, short_names(classes))
     axes.set_ylim(len(table) - 0.5, -0.5)
     axes.tick_params(left=False)
     return axes

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 from kernelweave._arrays import Array, Table, dense, reciprocal, spans
 from kernelweave._data.sampling import permuted_rows
@@ -36,6 +36,7 @@ def associations(
     """A row for each feature: its "log_p", its "q_value", and whether its effect is "curved"."""
     test = None
     log_p_parts = []
+    least_log_p = []
     curved_parts = []
     for view in views:
         rows = np.flatnonzero(view.weights)
@@ -49,9 +50,11 @@ def associations(
             tested = [values, (values - 0.5) ** 2] if is_dense else [values]
             statistics = np.stack(list(map(test.statistics, tested)), axis=1)
             log_p_parts.append(test.log_p(statistics))
+            least_log_p.append(np.full(part.width, test.least_log_p))
             curved_parts.append(statistics[0, -1] > _CLEARLY_CURVED * statistics[0, 0])
     log_p = np.hstack(log_p_parts)
     q_values = _q_values(observed=log_p[0], permuted=log_p[1:])
+    q_values = np.maximum(q_values, np.exp(np.concatenate(least_log_p)))
     is_curved = np.concatenate(curved_parts) & (q_values <= FALSE_DISCOVERY_RATE)
     return pd.DataFrame({"log_p": log_p[0], "q_value": q_values, "curved": is_curved})
 
@@ -62,13 +65,15 @@ class _RankTest:
 
     `contrasts` is (n_labellings, n_label_columns, n_rows): orthonormal, and orthogonal to the
     reference. `shares` weigh the rows in a column's variance, so that each stratum counts as much
-    as its labels vary: a site of one class says nothing, however much its columns vary.
+    as its labels vary: a site of one class says nothing, however much its columns vary. No p-value
+    can be below one over the number of ways to arrange the labels, which gives `least_log_p`.
     """
 
     rows: Array
     reference: Reference
     contrasts: Array
     shares: Array
+    least_log_p: float
     has_groups: bool
 
     @classmethod
@@ -97,7 +102,8 @@ class _RankTest:
         shares = np.bincount(strata, by_row) * reciprocal(np.bincount(strata, reference.freedom))
         shares = np.where(shares > _ROUNDING * shares.max(), shares, 0)[strata]
         shares /= max(by_row.sum(), 1)
-        return cls(rows, reference, contrasts, shares, dependence.groups is not None)
+        least_log_p = -_log_arrangements(strata, labels)
+        return cls(rows, reference, contrasts, shares, least_log_p, dependence.groups is not None)
 
     def columns_at_once(self, view: TrainingView) -> int:
         is_sparse = sparse.issparse(view.table) and view.density < 0.5
@@ -159,6 +165,11 @@ def _strata(blocks: Array, expected: Array, groups: Array | None) -> Array:
     n_bins = (sizes // least).clip(1, _MOST_STRATA)
     rows["bin"] = (by_block.rank(method="min") - 1) * n_bins // sizes
     return rows.groupby(["block", "bin"]).ngroup().to_numpy()
+
+
+def _log_arrangements(strata: Array, labels: Array) -> float:
+    _, n_alike = np.unique(np.column_stack([strata, labels]), axis=0, return_counts=True)
+    return special.gammaln(np.bincount(strata) + 1).sum() - special.gammaln(n_alike + 1).sum()
 
 
 def _permuted_within(
