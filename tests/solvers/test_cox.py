@@ -1,6 +1,7 @@
 """Cox's model and the statistics of censored times, against slow and obvious versions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -13,12 +14,17 @@ from kernelweave._outcomes.censoring import kaplan_meier, log_rank
 PLAIN = {"kernels": "linear", "scale": None, "normalize": None, "tol": 1e-7}
 
 
+def risk_sums(scores, time, event, moment):
+    """The risk that each event at this moment is set against, as the tied ones leave in turn."""
+    risks = np.exp(scores)
+    tied = event & (time == moment)
+    return risks[time >= moment].sum() - np.arange(tied.sum()) / tied.sum() * risks[tied].sum()
+
+
 def efron(scores, time, event):
-    total, risks = -scores[event].sum(), np.exp(scores)
+    total = -scores[event].sum()
     for moment in np.unique(time[event]):
-        tied = event & (time == moment)
-        gone = np.arange(tied.sum()) / tied.sum() * risks[tied].sum()
-        total += np.log(risks[time >= moment].sum() - gone).sum()
+        total += np.log(risk_sums(scores, time, event, moment)).sum()
     return total
 
 
@@ -32,7 +38,7 @@ def test_a_linear_kernel_gives_ridge_cox_with_ties(rank, penalty):
     objective = lambda w: efron(X @ w, time, event) + penalty / 2 * w @ w  # noqa: E731
     slopes = minimize(objective, np.zeros(X.shape[1]), tol=1e-9).x
     moments = np.unique(time[event])
-    steps = [event[time == t].sum() / np.exp(X @ slopes)[time >= t].sum() for t in moments]
+    steps = [(1 / risk_sums(X @ slopes, time, event, moment)).sum() for moment in moments]
     times, new = np.array([0, 0.35, 1, 99]), X[:7] * 1.2
     hazards = np.array([np.sum(steps, where=moments <= t) for t in times])
 
@@ -78,3 +84,15 @@ def test_stopping_early_is_reported():
     X, y, _ = make_survival(60)
     with pytest.warns(UserWarning, match="stopped early"):
         assert not kw.MKLSurvival(C=100, max_iter=1, kernels="rbf").fit(X, y).converged_
+
+
+def test_the_curves_hold_when_times_are_whole_years():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 1))
+    ends = np.ceil(rng.exponential(4 * np.exp(-X[:, 0])))
+    lost = np.ceil(rng.exponential(4, len(X)))
+    y = pd.DataFrame({"time": np.minimum(ends, lost), "event": ends <= lost})
+    model = kw.MKLSurvival(C=1, rank=2, **PLAIN).fit(X, y)
+    new = np.array([[-1.0], [0], [1]])
+    truth = np.exp(-np.exp(new) / 4 * [1, 3])
+    assert_allclose(model.predict_survival_function(new, [1, 3]), truth, atol=0.04)

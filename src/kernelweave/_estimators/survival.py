@@ -34,7 +34,7 @@ class MKLSurvival(Estimator):
         ½‖w‖² + C L(f)
 
     L is the negative log partial likelihood, with Efron's handling of ties. The survival curves use
-    Breslow's baseline hazard.
+    Breslow's baseline hazard, with the same handling.
 
     Parameters
     ----------

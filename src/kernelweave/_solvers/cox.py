@@ -47,16 +47,16 @@ class PartialLikelihood:
         return np.bincount(places, values, len(self.times))
 
     def _risks(self, scores: Array) -> tuple[Array, Array]:
-        """r, and R at each time, both over that of the highest score."""
+        """r, and R − jD/d at each event, both over that of the highest score."""
         risks = self._weights * np.exp(np.maximum(_below_highest(scores), -_WIDEST_RISK))
         at_risk = self._by_time(self._places, risks)[::-1].cumsum()[::-1]
-        return risks, at_risk
+        at = self._event_places
+        return risks, at_risk[at] - self._gone * self._by_time(at, risks[self._events])[at]
 
     def __call__(self, scores: Array) -> tuple[float, Array]:
         """L and its gradient, which is each row's expected events less its observed ones."""
-        risks, at_risk = self._risks(scores)
+        risks, sums = self._risks(scores)
         at = self._event_places
-        sums = at_risk[at] - self._gone * self._by_time(at, risks[self._events])[at]
         hazards = self._shares / sums
         exposure = self._by_time(at, hazards).cumsum()[self._places]
         exposure[self._events] -= self._by_time(at, hazards * self._gone)[at]
@@ -64,10 +64,13 @@ class PartialLikelihood:
         return float(value), risks * exposure - self._observed
 
     def log_baseline(self, scores: Array) -> tuple[Array, Array]:
-        """The times of events, and Breslow's log cumulative hazard at a score of 0."""
+        """The times of events, and the log cumulative hazard at a score of 0.
+
+        It is Breslow's, with Efron's handling of ties. Without that, survival is overstated.
+        """
         seen = self.deaths > 0
-        _, at_risk = self._risks(scores)
-        hazards = (self.deaths[seen] / at_risk[seen]).cumsum()
+        _, sums = self._risks(scores)
+        hazards = self._by_time(self._event_places, self._shares / sums)[seen].cumsum()
         return self.times[seen], np.log(hazards) - scores.max()
 
 

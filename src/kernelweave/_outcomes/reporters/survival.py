@@ -79,7 +79,7 @@ class SurvivalScorer(Scorer):
         return columns
 
     def sentences(self) -> Iterator[str]:
-        yield "Survival curves came from Breslow's baseline hazard."
+        yield "Survival curves came from Breslow's baseline hazard, with Efron's handling of ties."
 
     def at_times(self, times: Array) -> Self:
         return replace(self, horizons=times)
