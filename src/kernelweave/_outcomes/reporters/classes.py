@@ -88,7 +88,7 @@ class ClassScorer(Scorer):
         if len(self.labels) > 2:
             yield phrase_of(self.outcome.reduction)
         if self.outcome.sharpness is not None:
-            yield "Probabilities were calibrated by a softmax on scores held out in training."
+            yield "Probabilities were calibrated by a softmax on training samples' held-out scores."
 
     @property
     def detection(self) -> Detection | None:
@@ -248,6 +248,8 @@ class ClassScorer(Scorer):
         truth = values[np.concatenate(tested)]
         prediction = Prediction.joined(predictions)
         caption = "Held-out predictions of every split, shaded by their share of the true class."
+        if len(truth) > len(np.unique(np.concatenate(tested))):
+            caption += " A sample counts once for each split that tested it."
         axes = plots.confusion(truth, prediction.values, self.labels)
         yield Chart("confusion", "Confusion matrix", caption, axes)
         if not prediction.are_probabilities:
@@ -256,7 +258,7 @@ class ClassScorer(Scorer):
         probabilities = prediction.scores
         is_binary = len(self.labels) == 2
         shown = [self.positive] if is_binary else range(len(self.labels))
-        caption = "A class against the rest, over every split. The dashed line is chance."
+        caption = "The splits are pooled, so an AUC may differ from the mean. Dashes mark chance."
         yield Chart("roc", "ROC", caption, plots.roc(truth, probabilities, self.labels, shown))
 
         if is_binary:
@@ -269,9 +271,12 @@ class ClassScorer(Scorer):
             stated = probabilities.max(axis=1)
         if is_binary and happened.any():
             caption = f"For detecting {subject}. The dashed line is chance."
-            axes = plots.precision_recall(happened, stated)
+            axes = plots.precision_recall(happened, stated, subject)
             yield Chart("precision-recall", "Precision and recall", caption, axes)
-        caption = f"The probability of {subject}. On the dashed line, it can be taken as stated."
+        caption = (
+            f"The probability of {subject}, in bins of equally many predictions. On the dashed "
+            "line, it can be taken as stated."
+        )
         yield Chart("calibration", "Calibration", caption, plots.calibration(happened, stated))
 
     def cluster_indices(self, values: Array, clusters: Array) -> dict[str, float]:

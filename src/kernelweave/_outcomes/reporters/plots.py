@@ -66,13 +66,14 @@ def roc(truth: Array, probabilities: Array, classes: Array, codes: Sequence[int]
         for line in lines:
             line.set(color=BLUE, alpha=0.3)
     elif lines:
-        axes.legend(lines, entries, loc="lower right", title="detecting (AUC)")
+        axes.legend(lines, entries, loc="lower right", title="class to detect (AUC)")
     return axes
 
 
-def precision_recall(is_positive: Array, probabilities: Array) -> Axes:
+def precision_recall(is_positive: Array, probabilities: Array, positive: object) -> Axes:
     chance = is_positive.mean()
-    axes = _unit_square("recall, or sensitivity", "precision", dashed=(chance, chance))
+    (name,) = short_names([positive])
+    axes = _unit_square(f"sensitivity for {name}", "precision", dashed=(chance, chance))
     precision, recall, _ = precision_recall_curve(is_positive, probabilities)
     axes.step(recall, precision, where="post", color=BLUE, lw=1.5)
     return axes

@@ -26,6 +26,7 @@ from kernelweave._outcomes.reporters.reporter import Chart, Colouring, Scorer
 _HORIZONS = np.linspace(0.1, 0.9, 9)  # quantiles of the times of events
 _LEAST_FOLLOWED = 0.05  # past this share of uncensored rows, inverse weights are too noisy
 _ROWS_PER_EVENT = 4
+_RISK_COLOURS = ("#1f63a8", "#b07d0a", "#b2182b")
 _CURVES = "The Kaplan-Meier curves have pointwise 95% bands, and ticks mark censored samples."
 
 
@@ -156,8 +157,8 @@ class SurvivalScorer(Scorer):
         risks = [prediction.values for prediction in predictions]
         found = risk_groups.RiskGroups.of(values, tested, risks, groups)
         p_value = "p < 1e-10" if found.p_value < 1e-10 else f"p = {found.p_value:.2g}"
-        axes = plots.survival_curves(found.values, found.thirds, risk_groups.NAMES)
-        axes.set_title(f"log-rank {p_value}", size=10, loc="right")
+        axes = plots.survival_curves(found.values, found.thirds, risk_groups.NAMES, _RISK_COLOURS)
+        axes.set_title(f"log-rank trend {p_value}", size=10, loc="right")
         caption = (
             f"The thirds of held-out risk, with each sample counted once. {_CURVES} The log-rank "
             f"test for trend gives {p_value}, one-sided."
