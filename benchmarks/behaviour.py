@@ -3,10 +3,13 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss, recall_score, roc_auc_score
+from sklearn.model_selection import KFold
 
 import kernelweave as kw
+from benchmarks.accuracy import load_suite_table
 from benchmarks.shared.data import Data, joined, load, load_tables, rival_splits
 from benchmarks.shared.measuring import seconds
 from benchmarks.shared.models import default, fitted_default
@@ -144,6 +147,52 @@ def intervals(options):
             row(name, *map(percent, np.mean(covered, axis=0)))
 
 
+def is_covered(model, test):
+    low, high = model.predict_interval(test.X).T
+    return (low <= test.y) & (test.y <= high)
+
+
+def fifths(options):
+    """The coverage of 90% intervals in the worst fifth of the predictions, on larger tables."""
+    paths = sorted((options.folder("suites") / "tables").glob("*.parquet"))
+    tables = {path.stem: load_suite_table(path) for path in paths}
+    names = [name for name, data in tables.items() if data.is_regression and len(data) >= 2000]
+    with table("Coverage, %", "1,500 rows", "Worst fifth", "4,000 rows", "Worst fifth") as row:
+        found = []
+        for name in options.chosen_sets(names):
+            train, test = next(tables[name].splits(KFold(5, shuffle=True, random_state=0)))
+            shares = []
+            for n_rows in (1500, 4000):
+                model = fitted_default(train[: options.rows(n_rows)])
+                in_order = is_covered(model, test)[np.argsort(model.predict(test.X))]
+                shares += [in_order.mean(), min(map(np.mean, np.array_split(in_order, 5)))]
+            row(name, *map(percent, shares))
+            found.append(shares)
+        row("Mean", *map(percent, np.mean(found, axis=0)))
+
+
+def later(options):
+    """The coverage of 90% intervals on rows that are dated after all the training rows."""
+
+    def walk(step, seed):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.normal(size=(500, 2)), columns=["a", "b"])
+        level = rng.normal(0, step, 500).cumsum()
+        y = X["a"] + np.sin(2 * X["b"]) + level + rng.normal(0, 0.3, 500)
+        data = Data(X.assign(day=pd.date_range("2020", periods=500)), y.to_numpy())
+        return is_covered(fitted_default(data[:400]), data[400:]).mean()
+
+    frame = pd.read_csv(options.folder("data") / "studies" / "bikes.csv.gz", parse_dates=["when"])
+    bikes = Data(frame.drop(columns="cnt"), frame["cnt"].to_numpy(float))
+    with table("", "Coverage, %") as row:
+        for step in (0, 0.03, 0.1, 0.3):
+            shares = [walk(step, seed) for seed in range(options.repeats(40))]
+            row(f"A random walk with steps of {step}", percent(np.mean(shares)))
+        for end in (4000, 8000, 15_000):
+            model = fitted_default(bikes[end - options.rows(4000) : end])
+            row(f"bikes after row {end:,}", percent(is_covered(model, bikes[end:][:720]).mean()))
+
+
 def curve(options):
     """R² as the rows grow, on both sides of each size at which the fit changes its ways."""
 
@@ -174,5 +223,7 @@ PARTS = {
     "trend": trend,
     "rare": rare,
     "intervals": intervals,
+    "fifths": fifths,
+    "later": later,
     "curve": curve,
 }

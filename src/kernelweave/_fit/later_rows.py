@@ -6,6 +6,7 @@ every earlier date. The same rows in random order show how much of the error is 
 """
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
@@ -14,6 +15,7 @@ from scipy.special import ndtri
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._data.converters.base import DATE
 from kernelweave._data.layout import Layout
+from kernelweave._data.sample import Sample
 from kernelweave._fit.request import Request
 from kernelweave._fit.routes.pool import draw_pool
 from kernelweave._fit.shard import Shard
@@ -25,6 +27,7 @@ from kernelweave._model.uncertainty import geometry_of
 from kernelweave._outcomes.error_scale import ErrorScale
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
+from kernelweave._runtime.shards import Shards
 
 _MOST_ROWS = 1000
 _FEWEST_ROWS = 30
@@ -36,42 +39,54 @@ _LEVEL = 0.9  # the errors are compared at this quantile, which no few outliers 
 # Later errors are clearly the larger past this ratio, and so many times 1 / √rows more.
 _CLEAR_RATIO = 1.1
 _CHANCE = 3.0
+_FARTHEST = 10  # times the longest horizon that was tried
+
+Column: TypeAlias = tuple[int, int]  # a table, and a position in it
+Growth: TypeAlias = tuple[Array, Array]  # horizons, and the variances that time adds at them
 
 
 def later_errors(
     model: Model, scale: ErrorScale, request: Request, data: TrainingData
 ) -> list[LaterErrors]:
-    """How the errors grow after each column of dates in which they clearly do."""
+    """How the errors grow after each column of dates in which they clearly do.
+
+    A sample of all the rows shows what drifts slowly. It lacks the close neighbours in time that
+    flatter the held-out errors, so the latest rows are tried too.
+    """
     columns = _date_columns(data.layout)
     geometry = geometry_of(model) if columns else None
     if geometry is None or data.shards.n_rows < _FEWEST_ROWS:
         return []
     resources = request.resources
     size = sizes.tuning_rows(_MOST_ROWS, data.shards.n_rows, resources.memory)
-    rows = draw_pool(data.shards.derive(Shard.hashed), data.n_strata, size, request.seed)
-    rows = rows.without_repeats()
-    shuffled = np.random.default_rng(request.seed).permutation(len(rows))
-    rows = rows.take(np.argsort(rows.priorities(request.seed))[shuffled])
-    prepared = geometry.rows(model.transforms(rows.sample), resources)
-    forecaster = _Forecaster.of(geometry.between(prepared, prepared, resources), rows)
-    if forecaster is None:
-        return []
+    everyone = data.shards.derive(Shard.hashed)
 
+    def forecaster_on(shards: Shards[Shard]) -> _Forecaster | None:
+        rows = draw_pool(shards, data.n_strata, size, request.seed).without_repeats()
+        shuffled = np.random.default_rng(request.seed).permutation(len(rows))
+        rows = rows.take(np.argsort(rows.priorities(request.seed))[shuffled])
+        prepared = geometry.rows(model.transforms(rows.sample), resources)
+        return _Forecaster.of(geometry.between(prepared, prepared, resources), rows)
+
+    overall = forecaster_on(everyone)
     found = []
-    for table, column in columns:
-        growth = _growth(forecaster, days_of(rows.sample, table, column), scale)
-        if growth is not None:
-            found.append(LaterErrors(table, column, _last(data, table, column), *growth))
+    for column in columns:
+        latest = np.sort(everyone.total(_latest_days, column, size + 1))[-size - 1 :]
+        growths = [_as_random_walk(_growth(overall, column, scale))]
+        if len(latest) > size:
+            recent = everyone.derive(_since, column, latest[1]).recounted()
+            growths.append(_growth(forecaster_on(recent), column, scale))
+        found += [LaterErrors(*column, float(latest[-1]), *one) for one in growths if one]
     return found
 
 
 def moved_on(later: LaterErrors, batch: TrainingData) -> LaterErrors:
     """The same errors, for a model that has also learned from this batch."""
-    return replace(later, last=max(later.last, _last(batch, later.table, later.column)))
+    days = batch.shards.total(_latest_days, (later.table, later.column), 1)
+    return replace(later, last=max([later.last, *days]))
 
 
-def _date_columns(layout: Layout) -> list[tuple[int, int]]:
-    """The table of each column of dates, and its position there."""
+def _date_columns(layout: Layout) -> list[Column]:
     return [
         (table, column)
         for table, view in enumerate(layout.table_views().tolist())
@@ -80,12 +95,13 @@ def _date_columns(layout: Layout) -> list[tuple[int, int]]:
     ]
 
 
-def _last(data: TrainingData, table: int, column: int) -> float:
-    return max(data.shards.total(_last_of_shard, table, column))
+def _latest_days(shard: Shard, resources: Resources, column: Column, count: int) -> list[float]:
+    days = days_of(shard.sample, *column)
+    return np.sort(days[~np.isnan(days)])[-count:].tolist()
 
 
-def _last_of_shard(shard: Shard, resources: Resources, table: int, column: int) -> list[float]:
-    return [float(np.fmax.reduce(days_of(shard.sample, table, column), initial=-np.inf))]
+def _since(shard: Shard, resources: Resources, column: Column, day: float) -> Shard:
+    return shard.take(np.flatnonzero(days_of(shard.sample, *column) >= day))
 
 
 @dataclass
@@ -94,6 +110,7 @@ class _Forecaster:
 
     covariance: Array
     targets: Array
+    sample: Sample
 
     @classmethod
     def of(cls, kernel: Array, rows: Shard) -> "_Forecaster | None":
@@ -106,7 +123,7 @@ class _Forecaster:
         least = np.inf
         for ridge in _RIDGES[::-1]:
             noise = np.diag(ridge * rows.weights.mean() / rows.weights)
-            forecaster = cls(kernel + noise, targets.values)
+            forecaster = cls(kernel + noise, targets.values, rows.sample)
             try:
                 factor, innovations = forecaster._factorised(np.arange(len(rows)))
             except LinAlgError:
@@ -136,8 +153,11 @@ class _Forecaster:
         return np.concatenate(found)
 
 
-def _growth(forecaster: _Forecaster, days: Array, scale: ErrorScale) -> tuple[Array, Array] | None:
-    """Some horizons and the variance that time adds at each, if it clearly does for any target."""
+def _growth(forecaster: _Forecaster | None, column: Column, scale: ErrorScale) -> Growth | None:
+    """What time adds to the errors, if it clearly does for any target."""
+    if forecaster is None:
+        return None
+    days = days_of(forecaster.sample, *column)
     dated = np.flatnonzero(~np.isnan(days))
     if len(dated) < _FEWEST_ROWS:
         return None
@@ -160,6 +180,15 @@ def _growth(forecaster: _Forecaster, days: Array, scale: ErrorScale) -> tuple[Ar
     added = np.array([_size(later[part]) ** 2 - _size(usual) ** 2 for part in parts])
     variances = np.maximum.accumulate(np.maximum(added, 0)) * is_clear
     return np.maximum.accumulate(horizons), variances
+
+
+def _as_random_walk(growth: Growth | None) -> Growth | None:
+    """The growth carried on past its longest horizon, in proportion to the time."""
+    if growth is None:
+        return None
+    horizons, variances = growth
+    farthest = _FARTHEST * horizons[-1]
+    return np.append(horizons, farthest), np.vstack([variances, _FARTHEST * variances[-1]])
 
 
 def _size(errors: Array) -> Array:

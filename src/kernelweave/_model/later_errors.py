@@ -27,10 +27,8 @@ class LaterErrors:
     def __call__(self, sample: Sample) -> Array:
         """The variance that each row gains, as (n_rows, n_targets)."""
         ahead = np.nan_to_num(days_of(sample, self.table, self.column) - self.last)
-        within = [np.interp(ahead, self.horizons, own) for own in self.variances.T]
-        # Past the longest horizon that was tried, it grows as a random walk's does.
-        growth = np.maximum(ahead / self.horizons[-1], 1)
-        return np.column_stack(within) * np.where(ahead > 0, growth, 0)[:, None]
+        by_target = [np.interp(ahead, self.horizons, own) for own in self.variances.T]
+        return np.column_stack(by_target) * (ahead > 0)[:, None]
 
 
 def days_of(sample: Sample, table: int, column: int) -> Array:

@@ -7,20 +7,21 @@ from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import representative_rows
 from kernelweave._kernels.tiles import Rows
 from kernelweave._model.geometry import Geometry
+from kernelweave._outcomes.error_scale import Departure
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
 
 _PROBES = 256
-_USUAL_SHARE = 0.9  # of the centres, whose nearest neighbours are no farther than is usual
-_SAME_ROW = 1e-7  # of the mean squared distance
+_LEVELS = (0.5, 0.99)  # the quantiles of the centres' distances that are usual, and at the edge
+_NOISE = 0.1  # squared distances well below this leave a row's error as it is
+_SAME_ROW = 1e-7
 
 
 class Remoteness:
-    """A row's squared distance to the nearest centre, beyond what is usual among the centres.
+    """A row's squared distance to the nearest centre, beside those of the centres to each other.
 
-    It is 0 for most rows like the training rows, and about 1 for a row that is as far from them
-    all as two of them are from each other. With `groups`, one for each centre, the usual distance
-    is that to another group, as the held-out errors are those of new groups.
+    Distances are in units of the mean between two centres. With `groups`, one for each centre,
+    the centres' own are to other groups, as the held-out errors are those of new groups.
     """
 
     def __init__(self, geometry: Geometry, groups: Array | None, resources: Resources) -> None:
@@ -38,14 +39,20 @@ class Remoteness:
                 squares[groups[probes[part], None] == groups] = np.inf
             nearest.append(squares.min(axis=1))
         self._unit = np.concatenate(means).mean()
-        self._usual = np.quantile(np.concatenate(nearest), _USUAL_SHARE, method="higher")
+        self._usual, self._edge = np.quantile(np.concatenate(nearest), _LEVELS, method="higher")
 
-    def __call__(self, sample: Sample, resources: Resources) -> Array:
-        if not self._unit > 0:
-            return np.zeros(len(sample))
+    def __call__(self, sample: Sample, resources: Resources) -> Departure:
+        if not (self._unit > 0 and self._edge < np.inf):  # the centres are all alike
+            return Departure()
         blocks = self._geometry.blocks(sample, resources)
-        nearest = [self._squared_distances(rows, resources).min(axis=1) for rows in blocks]
-        return np.maximum(np.concatenate(nearest) - self._usual, 0) / self._unit
+        by_block = [self._squared_distances(rows, resources).min(axis=1) for rows in blocks]
+        nearest = np.concatenate(by_block)[:, None]
+        # As in a Gaussian process, the variance is the noise plus a multiple of that distance.
+        noise = _NOISE * self._unit
+        return Departure(
+            stretch=np.sqrt((noise + np.maximum(nearest, self._usual)) / (noise + self._usual)),
+            remoteness=np.maximum(nearest - self._edge, 0) / self._unit,
+        )
 
     def _squared_distances(self, rows: Rows, resources: Resources) -> Array:
         geometry = self._geometry

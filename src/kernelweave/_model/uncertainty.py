@@ -16,6 +16,7 @@ from kernelweave._model.geometry import Geometry
 from kernelweave._model.model import Model
 from kernelweave._model.remoteness import Remoteness
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
+from kernelweave._outcomes.error_scale import Departure
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._runtime.resources import Resources
 
@@ -26,21 +27,20 @@ def intervals(model: Model, sample: Sample, coverage: float, resources: Resource
     with resources:
         transformed = model.transforms(sample)
         scores = model.predictor.scores(transformed, resources)
-        remoteness = _remoteness(model, transformed, resources)
-    gained = np.zeros_like(scores)
+        departure = _by_distance(model, transformed, resources)
     for later in model.reach.later if model.reach else ():
-        gained = np.maximum(gained, later(sample))
-    return refuse_overflow(outcome.interval(scores, coverage, remoteness, gained))
+        departure.later = np.maximum(departure.later, later(sample))
+    return refuse_overflow(outcome.interval(scores, coverage, departure))
 
 
-def _remoteness(model: Model, transformed: Sample, resources: Resources) -> Array:
+def _by_distance(model: Model, transformed: Sample, resources: Resources) -> Departure:
     reach = model.reach
     if reach is None:
-        return np.zeros(len(transformed))
+        return Departure()
     if reach.remoteness is None:
         geometry = geometry_of(model)
         if geometry is None or not len(geometry.basis.centres):
-            return np.zeros(len(transformed))
+            return Departure()
         reach.remoteness = Remoteness(geometry, reach.groups, resources)
     with np.errstate(all="ignore"):
         return reach.remoteness(transformed, resources)

@@ -1,4 +1,4 @@
-"""How the size of a regression's errors follows its prediction."""
+"""How the size of a regression's errors follows its prediction, and what else enlarges them."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -51,3 +51,23 @@ class ErrorScale:
         """The size of the error that each prediction should expect."""
         by_target = map(np.interp, predictions.T, self.knots.T, self.sizes.T)
         return np.column_stack(list(by_target))
+
+
+@dataclass
+class Departure:
+    """How some new rows differ from the held-out rows. The default is that they do not.
+
+    `stretch` multiplies a row's error scale. `remoteness` is its squared distance beyond the
+    training rows, where 1 is that between two of those. `later` is the variance that its date
+    adds, in squares of the error scale. Each broadcasts to (n_rows, n_targets).
+    """
+
+    stretch: Array | float = 1.0
+    remoteness: Array | float = 0.0
+    later: Array | float = 0.0
+
+    def added_deviation(self, sizes: Array, deviations: Array) -> Array:
+        """The greater of what distance and date add, as a late row is also a remote one."""
+        # A smooth function's error grows as the squared distance, up to the target's deviation.
+        remote = np.minimum(self.remoteness, np.sqrt(self.remoteness)) * deviations
+        return np.maximum(remote, sizes * np.sqrt(self.later))

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from kernelweave._arrays import Array, reciprocal
 from kernelweave._checks import check_length, warn
 from kernelweave._data.by_row import unmasked
-from kernelweave._outcomes.error_scale import ErrorScale
+from kernelweave._outcomes.error_scale import Departure, ErrorScale
 from kernelweave._outcomes.events import is_survival
 from kernelweave._outcomes.outcome import (
     HeldOut,
@@ -132,7 +132,7 @@ class Numbers(Outcome):
     def error_scale(self) -> ErrorScale | None:
         return self.scale
 
-    def errors_at(self, coverage: float) -> Array:
+    def _errors_at(self, coverage: float) -> Array:
         """Each target's conformal quantile of `errors`, if they are enough to have one."""
         if self.errors is None:
             raise ValueError(
@@ -152,20 +152,14 @@ class Numbers(Outcome):
             warn(message)  # an earlier release's file gives the bounds that it gave
         return self.errors[min(rank, count) - 1]
 
-    def interval(self, scores: Array, coverage: float, remoteness: Array, later: Array) -> Array:
-        """The bounds around these scores.
-
-        Two things add to a row's held-out variance, and the greater counts, as a late row is also a
-        remote one. `later` is in squares of the error scale. `remoteness` is a squared distance:
-        a smooth function's error grows as that does, up to about the target's own deviation.
-        """
+    def interval(self, scores: Array, coverage: float, departure: Departure) -> Array:
+        """The lower and the upper bounds around these scores."""
         predictions = self._possible(scores)
-        width = self.errors_at(coverage)
+        width = self._errors_at(coverage)
         if self.scale is not None:
             sizes = self.scale(predictions)
-            remote = np.outer(np.minimum(remoteness, np.sqrt(remoteness)), self.scale.deviations)
-            added = np.maximum(remote, sizes * np.sqrt(later))
-            width = np.hypot(width * sizes, ndtri((1 + coverage) / 2) * added)
+            added = departure.added_deviation(sizes, self.scale.deviations)
+            width = np.hypot(width * sizes * departure.stretch, ndtri((1 + coverage) / 2) * added)
         bounds = [self._possible(predictions - width), predictions + width]
         return self.decode(np.stack(bounds, axis=-1))
 
