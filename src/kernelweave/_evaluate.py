@@ -17,6 +17,7 @@ def evaluate(
     y: Any,
     *,
     groups: Any = None,
+    order: Any = None,
     folds: int | None = None,
     repeats: int | None = None,
     train_size: float | None = None,
@@ -50,8 +51,13 @@ def evaluate(
         The classes, one numeric target, or a survival outcome.
     groups : array-like of shape (n_rows,), default=None
         The group of each row. The rows of a group stay on one side of every split, in tuning too.
+        Without `groups`, `order`, `splits` or `test`, repeated rows and subjects are looked for.
+    order : array-like of shape (n_rows,), default=None
+        A date or a number for each row. Every split then trains on earlier rows than it tests:
+        `folds` is the number of periods that are tested, and `train_size` makes one split.
     folds : int, default=None
-        The number of folds of cross-validation. It is 5 if no other way to hold rows out is given.
+        The number of folds of cross-validation. It is 5 if no other way to hold rows out is given,
+        or the number of groups if that is smaller.
     repeats : int, default=None
         How often the splits are drawn. By default folds are drawn once, and random splits 10 times.
     train_size : float or int, default=None
@@ -108,7 +114,9 @@ def evaluate(
     >>> result.metric, result.above_chance
     ('accuracy', True)
     """
-    hold_out = HoldOut(folds=folds, repeats=repeats, train_size=train_size, splits=splits)
+    hold_out = HoldOut(
+        folds=folds, repeats=repeats, train_size=train_size, splits=splits, order=order
+    )
     question = Question(
         metric=metric,
         baselines=baselines,
@@ -143,7 +151,7 @@ def evaluate(
 
     if not Path(report).parent.is_dir():
         raise FileNotFoundError(f"The folder for the report {os.fspath(report)!r} does not exist.")
-    data = {"groups": groups, "splits": splits, "test": test}
+    data = {"groups": groups, "order": order, "splits": splits, "test": test}
     variables = [name for name, value in data.items() if value is not None]
     origin.setdefault("data", study.describe())
     origin.setdefault("command", as_call(estimators, hold_out, question, variables))

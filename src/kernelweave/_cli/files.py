@@ -27,7 +27,7 @@ _SINGLES = (
     "date_order",
     "encoding",
 )
-_PASSED_ON = "by_position", "match_ids", "splits", "time", "event", "allow_absent_columns"
+_PASSED_ON = "by_position", "match_ids", "splits", "order", "time", "event", "allow_absent_columns"
 _INPUTS = (
     *("data", "view", "labels", "groups", "splits", "model", "gene_sets", "text_model"),
     *("test", "test_view", "test_labels"),

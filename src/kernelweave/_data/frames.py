@@ -20,6 +20,7 @@ class NamedColumns:
 
     column_names: Array | None = None
     settled: object = None  # what a reader settled about the columns
+    spare: pd.DataFrame | None = None  # what else it found beside these very rows
     shape: tuple[int, ...]
 
     def __getitem__(self, key: Any) -> Any:
@@ -45,11 +46,16 @@ class NamedSparse(NamedColumns, sparse.csr_array):
     pass
 
 
+def as_named(table: Table) -> NamedArray | NamedSparse:
+    """The same array or sparse matrix, in a form that can carry more."""
+    return table.view(NamedArray) if isinstance(table, np.ndarray) else NamedSparse(table)
+
+
 def with_column_names(table: Table, names: list[str] | None) -> Table:
     """The same array or sparse matrix, from which `fit` will learn these names."""
     if names is None:
         return table
-    named = table.view(NamedArray) if isinstance(table, np.ndarray) else NamedSparse(table)
+    named = as_named(table)
     named.column_names = np.array(names, object)
     return named
 

@@ -10,8 +10,9 @@ from typing import Self, TypeVar
 
 import pandas as pd
 
+from kernelweave._arrays import Table
 from kernelweave._data.converters.base import Converter, Notation
-from kernelweave._data.frames import NamedColumns, column_names
+from kernelweave._data.frames import NamedColumns, as_named, column_names
 
 _KEY = "kernelweave_settled"
 Data = TypeVar("Data")
@@ -64,6 +65,7 @@ class _Mark(str):
 
     settled: Settled
     dtypes: dict[str, object]
+    spare: pd.DataFrame | None = None
 
     def __deepcopy__(self, memo: object) -> Self:  # pandas copies attrs at every step
         return self
@@ -81,6 +83,36 @@ def with_settled(table: Data, settled: Settled) -> Data:
     if isinstance(table, NamedColumns):
         table.settled = settled
     return table
+
+
+def leaving_out(table: Data, name: str) -> Data:
+    """The table, of which a fit will use this column only if the user names it."""
+    settled = settled_of(table)
+    return with_settled(table, replace(settled, left_out=settled.left_out | {name}))
+
+
+def with_spare(table: Table | pd.DataFrame, spare: pd.DataFrame) -> Table | pd.DataFrame:
+    """A reader's settled table, which now also carries the columns that are no features."""
+    if spare.empty:
+        return table
+    if isinstance(table, pd.DataFrame):
+        table.attrs[_KEY].spare = spare
+        return table
+    named = table if isinstance(table, NamedColumns) else as_named(table)
+    named.spare = spare
+    return named
+
+
+def spare_columns(table: object) -> pd.DataFrame:
+    """Those that a table carries, for the rows that it has now."""
+    if isinstance(table, NamedColumns) and table.spare is not None:
+        return table.spare
+    if not (isinstance(table, pd.DataFrame) and is_settled(table)):
+        return pd.DataFrame()
+    spare = table.attrs[_KEY].spare
+    if spare is None or not spare.index.is_unique:
+        return pd.DataFrame()
+    return spare.reindex(table.index)
 
 
 def is_settled(table: object) -> bool:

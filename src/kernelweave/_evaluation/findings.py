@@ -8,7 +8,9 @@ from typing import TypeVar
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from kernelweave._data.sampling import FEWEST_COMPARABLE_GROUPS
 from kernelweave._evaluation.baselines import AVERAGE, alone_name
+from kernelweave._evaluation.by_group import Chance, GroupScores
 from kernelweave._evaluation.design import Design
 from kernelweave._evaluation.question import Question
 from kernelweave._evaluation.scoreboard import Difference, Scores, best_of
@@ -16,6 +18,7 @@ from kernelweave._outcomes.reporters.metric import Metric
 from kernelweave._outcomes.reporters.reporter import Scorer
 
 SIGNIFICANCE = 0.05
+_MANY_GROUPS = 10
 
 Key = TypeVar("Key")
 
@@ -132,8 +135,31 @@ class Findings:
         return keenest
 
     def _beats_chance(self, metric: str) -> bool:
+        """By its interval, which for groups says what to expect of new ones."""
+        if self.by_group is not None and self.by_group.n_groups < FEWEST_COMPARABLE_GROUPS:
+            return False
         low, _ = self.first.intervals[metric]
         return bool(low > self.chance[metric])
+
+    @cached_property
+    def by_group(self) -> GroupScores | None:
+        return self.design.by_group(self.first)
+
+    @property
+    def has_too_few_groups(self) -> bool:
+        """Whether it may be for want of groups that the interval does not settle the matter."""
+        if self.by_group is None or self.by_group.n_groups >= _MANY_GROUPS:
+            return False
+        return not self._beats_chance(self.tested_metric)
+
+    @cached_property
+    def chance_within_groups(self) -> Chance | None:
+        """What the tested metric has to beat, if it is judged within the groups."""
+        if self.by_group is None or self.permutations_decide:
+            return None
+        if not (self.has_too_few_groups and self.by_group.are_mixed):
+            return None
+        return self.by_group.chance(self.tested_metric)
 
     @cached_property
     def p_value(self) -> float | None:
@@ -154,6 +180,9 @@ class Findings:
     def above_chance(self) -> bool:
         if self.p_value is not None and self.permutations_decide:
             return self.p_value <= SIGNIFICANCE
+        if self.chance_within_groups is not None:
+            observed = self.first.means[self.tested_metric]
+            return bool(observed > self.chance_within_groups.highest + 1e-12)
         return self._beats_chance(self.tested_metric)
 
     # Against the views

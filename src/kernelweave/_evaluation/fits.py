@@ -81,7 +81,7 @@ def _rows_with_views(rows: Rows, views: list[int] | None) -> Array:
 def _fitted(model: BaseEstimator, rows: Rows) -> BaseEstimator:
     groups = rows.targets.groups
     options = {}
-    if groups is not None and np.ptp(groups) > 0:
+    if groups is not None and rows.groups_reach_fit and np.ptp(groups) > 0:
         options = dict.fromkeys(_group_parameters(model), groups)
     with config_context(enable_metadata_routing=False):
         return model.fit(rows.X, rows.targets.y, **options)

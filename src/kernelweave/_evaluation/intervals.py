@@ -8,7 +8,7 @@ from scipy import stats
 
 from kernelweave._arrays import Array
 
-_UPPER_QUANTILE = 0.975
+UPPER_QUANTILE = 0.975
 _LARGEST_EXPONENT = 50
 
 
@@ -18,7 +18,7 @@ def margin_from(influences: Array) -> float:
     if count < 2:
         return np.inf
     error = np.sqrt(influences @ influences * count / (count - 1))
-    return float(stats.t.ppf(_UPPER_QUANTILE, count - 1) * error)
+    return float(stats.t.ppf(UPPER_QUANTILE, count - 1) * error)
 
 
 def paired_margin(by_split: Array, influences: Array, tested_per_trained: float) -> float:
@@ -48,7 +48,7 @@ def share_interval(value: float, margin: float, *, fewest: float, most: float) -
     That is Korn and Graubard's method. The number is at `most` so many, and the `fewest` if the
     margin implies none.
     """
-    z = stats.norm.ppf(_UPPER_QUANTILE)
+    z = stats.norm.ppf(UPPER_QUANTILE)
     variance = value * (1 - value)
     n_rows = fewest
     if margin > 1e-9 and variance > 0:

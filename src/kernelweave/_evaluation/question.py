@@ -13,6 +13,7 @@ class HoldOut:
     repeats: int | None = None
     train_size: float | None = None
     splits: Any = None  # pairs of positions, or a splitter
+    order: Any = None  # a date or a number for each row
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from kernelweave._evaluation.by_group import GroupScores
 from kernelweave._evaluation.findings import Findings
 from kernelweave._evaluation.scoreboard import Difference
 from kernelweave._evaluation.splits import Split
@@ -86,6 +87,7 @@ class Evaluation:
     splits: list[Split]
     _protocol: str
     _text: str
+    _by_group: GroupScores | None
     map: pd.DataFrame | None = None
 
     @classmethod
@@ -120,12 +122,21 @@ class Evaluation:
             splits=findings.design.splits,
             _protocol=findings.design.description,
             _text=as_text(findings),
+            _by_group=findings.by_group,
         )
 
     @property
     def interval(self) -> tuple[float, float]:
         """The first method's 95% interval in `metric`, as its lower and upper bound."""
         return self.intervals[self.metric]
+
+    @property
+    def by_group(self) -> pd.DataFrame | None:
+        """The first method's held-out scores, with a row for each of the `groups`, or None.
+
+        Its columns are "n_samples" and the metrics. One that a group cannot give is NaN.
+        """
+        return None if self._by_group is None else self._by_group.table
 
     def __repr__(self) -> str:
         return self._text
@@ -159,6 +170,8 @@ class Evaluation:
         if self.signature is not None and self.signature_scores is not None:
             facts["signature"] = self.signature.to_dict("records")
             facts["signature_scores"] = self.signature_scores.mean().rename(str).to_dict()
+        if self.by_group is not None:
+            facts["by_group"] = self.by_group.rename(str).to_dict("index")
         facts["protocol"] = self._protocol
         facts["n_splits"] = len(self.splits)
         facts["view_weights"] = self.view_weights.mean().to_dict()

@@ -26,6 +26,7 @@ class Rows:
     ids: Array
     present: Array
     pairwise: bool
+    groups_reach_fit: bool = True
 
     @classmethod
     def of(cls, X: Any, targets: Targets, present: Array, pairwise: bool) -> Self:

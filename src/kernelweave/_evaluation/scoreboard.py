@@ -85,9 +85,15 @@ class Scoreboard:
 
     @cached_property
     def distinct_truth(self) -> Array:
-        """One label for each unit."""
-        _, firsts = np.unique(self.units, return_index=True)
+        """One label for each stratum of each unit."""
+        strata = self.scorer.outcome.strata(self.pooled_truth)
+        _, firsts = np.unique(self.units * (strata.max() + 1) + strata, return_index=True)
         return self.pooled_truth[firsts]
+
+    @property
+    def inflation(self) -> float:
+        """The factor on a variance that allows for the splits' shared training rows."""
+        return _SHARED_TRAINING if len(self.truths) > 1 else 1
 
     @cached_property
     def some_split_lacks_a_stratum(self) -> bool:
@@ -135,6 +141,15 @@ class Scores:
         """The score that is reported for each metric."""
         return pd.Series({metric: self.values(metric).mean() for metric in self.by_split})
 
+    def mean_against(self, truth: Array, metric: str) -> float:
+        """What would be reported for a metric if these were the pooled labels."""
+        scorer = self.board.scorer
+        if self.is_pooled(metric):
+            return scorer.scores(truth, self.pooled_prediction)[metric]
+        truths = np.split(truth, np.cumsum(list(map(len, self.board.truths)))[:-1])
+        by_split = map(scorer.scores, truths, self.predictions)
+        return float(np.mean([scores[metric] for scores in by_split]))
+
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
         return {metric: self._interval(metric) for metric in self.by_split}
@@ -142,12 +157,11 @@ class Scores:
     def _interval(self, metric: str) -> tuple[float, float]:
         board = self.board
         form = board.scorer.metrics[metric]
-        inflation = _SHARED_TRAINING if len(board.truths) > 1 else 1
-        margin = margin_from(self.influences[metric].to_numpy()) * inflation**0.5
+        margin = margin_from(self.influences[metric].to_numpy()) * board.inflation**0.5
         # A mean over small splits is biased, so the interval covers the pooled score's too.
         scores = [self.means[metric], self.pooled[metric]]
         if form.is_share:
-            most = self._most_rows(metric) / inflation
+            most = self._most_rows(metric) / board.inflation
             fewest = min(board.scorer.effective_size(board.distinct_truth, metric), most) or 1
             ends = [share_interval(score, margin, fewest=fewest, most=most) for score in scores]
         else:

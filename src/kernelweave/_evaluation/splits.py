@@ -8,9 +8,12 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
+from kernelweave._data.sampling import assign_folds
 
 # The positions of the training rows, and those of the test rows.
 Split: TypeAlias = tuple[Array, Array]
+# scikit-learn places groups one at a time. So many are small, and can simply be dealt out.
+_MANY_GROUPS = 1000
 
 
 def cross_validation(
@@ -22,7 +25,9 @@ def cross_validation(
     if folds > n_units:
         units = "samples" if groups is None else "groups"
         raise ValueError(f"{folds} folds need as many {units}, and there are {n_units}. Use fewer.")
-    can_stratify = strata.any() and np.bincount(strata).max() >= folds
+    if groups is not None and n_units > _MANY_GROUPS:
+        return _dealt_out(strata, groups, folds, repeats, seed)
+    can_stratify = strata.any() and np.bincount(strata).max() >= folds and n_units > folds
     if groups is None:
         splitter = StratifiedKFold if can_stratify else KFold
     else:
@@ -37,19 +42,21 @@ def cross_validation(
     return [(train, test) for train, test in splits if len(test)]
 
 
+def _dealt_out(strata: Array, groups: Array, folds: int, repeats: int, seed: int) -> list[Split]:
+    random = np.random.default_rng(seed)
+    splits = []
+    for _ in range(repeats):
+        dealt = assign_folds(random.permutation(len(groups)), strata, groups, folds)
+        splits += [(np.flatnonzero(dealt != k), np.flatnonzero(dealt == k)) for k in range(folds)]
+    return splits
+
+
 def random_splits(
     strata: Array, groups: Array | None, *, size: float, repeats: int, seed: int
 ) -> list[Split]:
     """Splits that train on `size` rows, or on that share of them, and test on the rest."""
-    check_number("train_size", size, above=0)
     n_rows = len(strata)
-    n_training = round(size * n_rows if size < 1 else size)
-    fewest = max(strata.max() + 1, 2)
-    if not fewest <= n_training < n_rows:
-        raise ValueError(
-            f"train_size={size:g} means {n_training} of the {n_rows} samples, but must mean from "
-            f"{fewest} to {n_rows - 1}. Give a share below 1, or a number of samples."
-        )
+    n_training = count_training_rows(strata, size)
     units = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
     unit_sizes = np.bincount(units)
     unit_strata = np.zeros(len(unit_sizes), int)
@@ -64,6 +71,20 @@ def random_splits(
         in_training = np.isin(units, queue[:n_taken])
         splits.append((np.flatnonzero(in_training), np.flatnonzero(~in_training)))
     return splits
+
+
+def count_training_rows(strata: Array, size: float) -> int:
+    """The number of rows that `train_size` means."""
+    check_number("train_size", size, above=0)
+    n_rows = len(strata)
+    n_training = round(size * n_rows if size < 1 else size)
+    fewest = max(strata.max() + 1, 2)
+    if not fewest <= n_training < n_rows:
+        raise ValueError(
+            f"train_size={size:g} means {n_training} of the {n_rows} samples, but must mean from "
+            f"{fewest} to {n_rows - 1}. Give a share below 1, or a number of samples."
+        )
+    return n_training
 
 
 def _stratified_queue(strata: Array, random: np.random.Generator) -> Array:

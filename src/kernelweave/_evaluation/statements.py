@@ -12,6 +12,7 @@ from kernelweave._outcomes.reporters.metric import Metric
 
 LISTED_VIEWS = 20
 _LISTED_OF_MORE = 10
+_LISTED_GROUPS = 20
 NAMES_NOTHING = "Whatever views or features it relies on may be noise, so none is named."
 
 
@@ -23,6 +24,10 @@ def as_text(findings: Findings) -> str:
     lines = [heading, ""]
     lines += _aligned(cells(findings))
     lines += omitted(findings)
+    by_group = group_cells(findings)
+    if by_group is not None:
+        lines += ["", f"{findings.first.name} in each group, while it was held out:"]
+        lines += _aligned(by_group)
     lines += ["", with_intervals(findings)]
     lines += detection(findings)
     if not findings.above_chance:
@@ -111,6 +116,21 @@ def _cell(scores: Scores, metric: str, form: Metric) -> str:
     return text
 
 
+def group_cells(findings: Findings) -> pd.DataFrame | None:
+    """The first method's scores in each group as text, if there are few enough to list."""
+    groups = findings.by_group
+    if groups is None or groups.n_groups > _LISTED_GROUPS or groups.table is None:
+        return None
+    columns = {"samples": groups.table["n_samples"].map("{:,}".format)}
+    for metric in _main_metrics(findings):
+        form = findings.form(metric)
+        scores = groups.table[metric]
+        # Of one class, a mean over classes says no more than the accuracy.
+        if scores.notna().any() and (groups.are_mixed or not form.needs_every_stratum):
+            columns[form.title] = scores.map(form.shown)
+    return pd.DataFrame(columns)
+
+
 # Scores with their intervals
 
 
@@ -150,13 +170,29 @@ def detection(findings: Findings) -> Iterator[str]:
 
 def against_chance(findings: Findings) -> str:
     metric = findings.tested_metric
-    chance = findings.form(metric).shown(findings.chance[metric])
-    evidence = f"{_with_intervals(findings.first, [metric])}, where chance is {chance}"
+    form = findings.form(metric)
+    verdict = "above chance" if findings.above_chance else "not above chance"
+    within = findings.chance_within_groups
+    if within is None:
+        chance = form.shown(findings.chance[metric])
+        evidence = f"{_with_intervals(findings.first, [metric])}, where chance is {chance}"
+    else:
+        verdict += " within the groups"
+        evidence = (
+            f"{form.title} {form.shown(findings.first.means[metric])}, where labels that are "
+            f"shuffled in each group give {form.shown(within.mean)}, and up to "
+            f"{form.shown(min(within.highest, form.best))}"
+        )
     if findings.p_value is not None:
         permutations = counted(len(findings.permuted), "permutation")
         evidence += f"; p = {findings.p_value:.2g} in {permutations}"
-    verdict = "above chance" if findings.above_chance else "not above chance"
-    return f"The model is {verdict}: {evidence}."
+    statement = f"The model is {verdict}: {evidence}."
+    if findings.by_group is not None and findings.has_too_few_groups:
+        statement += (
+            f" It was tested on {counted(findings.by_group.n_groups, 'group')}, and so few cannot "
+            "show how it carries over to new ones."
+        )
+    return statement
 
 
 # Differences

@@ -4,21 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import get_tags
 
-from kernelweave._arrays import Index
+from kernelweave._arrays import Index, is_sparse
 from kernelweave._checks import check_length, check_number, listing
-from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import check_paired
 from kernelweave._data.join import is_tables
 from kernelweave._data.leaks.labels import check_for_missing_code
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.settled import leaving_out
 from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation import baselines
 from kernelweave._evaluation.baselines import SIGNATURE, Entry
 from kernelweave._evaluation.design import design_for
 from kernelweave._evaluation.fits import SignaturePlan, candidates_in
+from kernelweave._evaluation.grouping import Grouping, found_grouping, given_grouping
 from kernelweave._evaluation.leaks import blanked, leaks_for_others
 from kernelweave._evaluation.question import HoldOut, Question
 from kernelweave._evaluation.rivals import RIVALS
@@ -58,28 +60,27 @@ class Study:
         self.given, outcome = baselines.given_entries(estimators)
         self.ours = next(iter(self._our_estimators()), None)
 
-        X = _one_table(X, y)
-        check_paired(X, groups, "groups")
-        n_rows = _count_rows(X)
+        whole = _one_table(X, y)
+        check_paired(whole, groups, "groups")
+        check_paired(whole, hold_out.order, "order")
+        n_rows = _count_rows(whole)
         if test is not None and self.ours is not None and self.ours.allow_absent_columns:
-            X, X_test = on_shared_columns(self._our_estimators(), X, _one_table(*test), y)
+            whole, X_test = on_shared_columns(self._our_estimators(), whole, _one_table(*test), y)
             test = (X_test, test[1])
-        self.layout = None if self.ours is None else layout_for(self.ours, X, y)[0]
-        self._hidden = leaks_for_others(
-            X, y, self.layout, [entry.estimator for entry in self.given]
-        )
-        X = blanked(X, self._hidden)
-        if self.layout is not None:  # every split must read the columns alike
-            X = self.layout.settle(X)
-        self.views: dict[str, Index] = {} if self.layout is None else self.layout.views
+        self._hidden: set[str] = set()
+        X = self._read_columns(whole, y)
 
         targets = outcome.encoded(_flattened(y), n_rows)
         check_for_missing_code(np.asarray(targets.y), "y")
         scorer = scorer_for(targets.outcome).for_evaluation(targets.values)
         self.scorer = scorer.detecting(question.positive)
-        groups = read_groups(groups, n_rows)
-        refuse_one_group(groups)
-        self.rows = self._as_rows(X, replace(targets, groups=group_codes(groups)), ids)
+        grouping = given_grouping(groups, n_rows)
+        if all(design is None for design in (groups, hold_out.splits, hold_out.order, test)):
+            grouping = found_grouping(whole, self._features(X), targets, self._is_pairwise)
+        if grouping is not None and grouping.left_out is not None:
+            X = self._read_columns(leaving_out(X, grouping.left_out), y)
+        self.views: dict[str, Index] = {} if self.layout is None else self.layout.views
+        self.rows = _grouped(self._as_rows(X, targets, ids), grouping)
 
         self.metric = self._read_metric()
         self._check_threshold()
@@ -97,7 +98,7 @@ class Study:
             X_test, y_test = test
             test_rows = self._read_test_set(blanked(X_test, self._hidden), y_test, test_ids)
             self.singles = self._testable_singles(test_rows)
-        self.design = design_for(self.rows, hold_out, test_rows, question.random_state)
+        self.design = design_for(self.rows, grouping, hold_out, test_rows, question.random_state)
         self.signature = self._plan_signature()
 
     @property
@@ -125,13 +126,33 @@ class Study:
     def _our_estimators(self) -> list[Estimator]:
         return [entry.estimator for entry in self.given if isinstance(entry.estimator, Estimator)]
 
+    @property
+    def _is_pairwise(self) -> bool:
+        estimator = self.given[0].estimator if self.ours is None else self.ours
+        return get_tags(estimator).input_tags.pairwise
+
+    def _read_columns(self, X: Any, y: Any) -> Any:
+        """Learn the layout. The X that this returns is one that every split will read alike."""
+        self.layout = None if self.ours is None else layout_for(self.ours, X, y)[0]
+        estimators = [entry.estimator for entry in self.given]
+        self._hidden |= leaks_for_others(X, y, self.layout, estimators)
+        X = blanked(X, self._hidden)
+        return X if self.layout is None else self.layout.settle(X)
+
+    def _features(self, X: Any) -> Any:
+        """The columns of X that some view has."""
+        if self.layout is None or self._is_pairwise or len(self.layout.used) == self.layout.width:
+            return X
+        if isinstance(X, pd.DataFrame):
+            return X.iloc[:, self.layout.used]
+        return (X.tocsr() if is_sparse(X) else np.asarray(X))[:, self.layout.used]
+
     def _as_rows(self, X: Any, targets: Targets, ids: Any) -> Rows:
         if self.layout is None:
             present = np.ones((1, len(targets.values)), bool)
         else:
             present = self.layout.views_present(self.layout.read(X, "evaluate")).T
-        estimator = self.given[0].estimator if self.ours is None else self.ours
-        rows = Rows.of(X, targets, present, pairwise=get_tags(estimator).input_tags.pairwise)
+        rows = Rows.of(X, targets, present, self._is_pairwise)
         if isinstance(self.layout, KernelLayout):
             rows.X = np.asarray(self.layout.in_training_order(X))
         if ids is not None:
@@ -234,6 +255,13 @@ class Study:
             if reference not in singles:
                 raise ValueError(f"The test set lacks the reference view, {reference!r}.")
         return singles
+
+
+def _grouped(rows: Rows, grouping: Grouping | None) -> Rows:
+    if grouping is None:
+        return rows
+    targets = replace(rows.targets, groups=grouping.codes)
+    return replace(rows, targets=targets, groups_reach_fit=grouping.reach_fit)
 
 
 def _one_table(X: Any, y: Any) -> Any:

@@ -20,6 +20,7 @@ from kernelweave._readers.roles.dataset import Dataset, reading_of
 from kernelweave._readers.roles.expected import Expected
 from kernelweave._readers.roles.features import finished, read_features
 from kernelweave._readers.roles.rows import refuse_unnoticed_ids
+from kernelweave._readers.roles.spare import read_spare
 from kernelweave._readers.roles.views import read_views
 
 _TABLE_OPTIONS = [field.name for field in fields(TableOptions) if field.name != "scope"]
@@ -36,6 +37,7 @@ def read_data(
     columns: Mapping[str, Any] | None = None,
     groups: FileName | int | None = None,
     splits: FileName | None = None,
+    order: str | int | None = None,
     labelled: bool | str | None = None,
     task: str | None = None,
     precomputed: bool | None = None,
@@ -72,6 +74,8 @@ def read_data(
         A column, or a file, that says which samples belong together.
     splits : str or path-like, default=None
         A column, or a file of columns, that holds "train" and "test", or each sample's fold.
+    order : str or int, default=None
+        A column of dates or numbers that orders the samples in time. In a view it stays a feature.
     labelled : bool, "aside" or None, default=None
         True demands labels, and False passes over them. By default any that exist are read. "aside"
         keeps the samples that have none, and puts the labels in the result's `aside`, not in its
@@ -132,7 +136,7 @@ def read_data(
     if isinstance(like, Dataset):
         task = like.task
     roles = Roles.of(
-        labels, label_column if time is None else time, event, groups, splits, labelled
+        labels, label_column if time is None else time, event, groups, splits, order, labelled
     )
     columns = columns or {}
     hints = Hints(claimed=roles.claimed, raw=raw)
@@ -156,6 +160,8 @@ def read_data(
     reading = reading_of(dataset)
     if expected is None:
         reading.files = [sheet.file_layout() for sheet in sources.tables.values()]
+    if expected is None and groups is None and dataset.y is not None:
+        reading.spare = read_spare(sources, annotations["labels"], dataset)
     is_whole = list(reading.converters) == ["data"] and data is not None and not columns
     reading.is_undivided = is_whole and isinstance(dataset.tables["data"], pd.DataFrame)
     reading.notes += sources.notes()

@@ -52,6 +52,7 @@ def run_and_report(
 
 def _sections(study: Study, findings: Findings, sample_map: SampleMap | None) -> Iterator[Section]:
     yield _comparison(findings)
+    yield _groups(findings)
     if findings.above_chance:
         if findings.view_weights.shape[1] > 1:
             yield _views(findings)
@@ -90,6 +91,15 @@ def _comparison_notes(findings: Findings) -> Iterator[str]:
         yield "Where a sample lacks a view, that view alone guesses from the training labels."
     if findings.above_chance:
         yield from statements.comparisons(findings)
+
+
+def _groups(findings: Findings) -> Section:
+    section = Section("The groups", [])
+    cells = statements.group_cells(findings)
+    if findings.by_group is not None and findings.by_group.table is not None and cells is not None:
+        section.table = Table("groups", cells, exact=findings.by_group.table.reset_index())
+        section.notes.append(f"{findings.first.name} in each group, while it was held out.")
+    return section
 
 
 def _permutations(findings: Findings) -> Panel:

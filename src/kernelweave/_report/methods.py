@@ -61,7 +61,7 @@ def _the_intervals(findings: Findings) -> Iterator[str]:
     """The kinds of interval that the report shows, and no others."""
     has_splits = len(findings.design.splits) > 1
     widened = ", widened as the splits share training samples" if has_splits else ""
-    yield f"The 95% intervals come from a jackknife over {_units(findings)}{widened}."
+    yield f"The 95% intervals come from a jackknife over {findings.design.units}{widened}."
     forms = [findings.scorer.metrics[metric] for metric in findings.means]
     shares = in_series(form.title for form in forms if form.is_share)
     errors = in_series(form.title for form in forms if not form.is_share)
@@ -89,11 +89,18 @@ def _the_tests(findings: Findings) -> Iterator[str]:
         permutations = f"{counted(len(findings.permuted), 'permutation')} of the labels"
         if findings.design.rows.targets.groups is not None:
             permutations += ", which respected the groups"
+        elif findings.design.steps is not None:
+            permutations += ", which moved whole stretches of time"
         yield (
             f"The {metric} was tested against {permutations}, repeating the whole procedure each "
             "time (Ojala and Garriga, 2010)."
         )
-    if not findings.permutations_decide:
+    if findings.chance_within_groups is not None:
+        yield (
+            f"As the groups were few, the {metric} was compared with that of the same held-out "
+            "predictions on labels that were shuffled within each group."
+        )
+    elif not findings.permutations_decide:
         yield f"The model was compared with chance by the interval of its {metric}."
     if findings.thresholded is not None:
         yield "The decision threshold was chosen on held-out scores within each training set."

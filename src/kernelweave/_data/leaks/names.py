@@ -10,6 +10,10 @@ _ANY_ID = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(row|record|serial)[\W_]*(no|nr|num|number|id)?$)"
     r"|[a-z]I[dD]$"
 )
+_SUBJECT = re.compile(
+    r"(host ?|study ?)?(subject|subj|patient|participant|person|individual|donor|volunteer|infant"
+    r"|animal|mouse|speaker)( ?(id|identifier|no|nr|num|number|code|name))?"
+)
 _TIME = re.compile(
     r"time|date|(^|\W)(t|ts|age|epoch|step|period|quarter|season|cycle|frame|yr|sec|min)(\W|$)"
     r"|year|month|week|day|hour|minute|second"
@@ -43,6 +47,10 @@ def names_sample_id(name: str) -> bool:
 def names_any_id(name: str) -> bool:
     """Whether it is the ID of anything, such as a customer."""
     return _ANY_ID.search(name) is not None
+
+
+def names_subject(name: str) -> bool:
+    return _SUBJECT.fullmatch(_words(name)) is not None
 
 
 def names_time(name: str) -> bool:

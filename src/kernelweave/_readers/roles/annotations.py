@@ -1,4 +1,4 @@
-"""The labels, events, groups and splits of one read: where each is, and reading it."""
+"""The labels, events, groups, splits and order of one read: where each is, and reading it."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -28,9 +28,16 @@ class Roles:
         event: str | int | None,
         groups: FileName | int | None,
         splits: FileName | None,
+        order: str | int | None,
         labelled: bool | str | None,
     ) -> Self:
-        named = {"groups": groups, "splits": splits, "labels": label, "event": event}
+        named = {
+            "groups": groups,
+            "splits": splits,
+            "labels": label,
+            "event": event,
+            "order": order,
+        }
         columns = {role: str(name) for role, name in named.items() if name is not None}
         files = {}
         for role in ("groups", "splits"):
@@ -59,13 +66,15 @@ class Roles:
         return not self.labelled
 
     def read(self, sources: Sources[Sheet]) -> dict[str, Block]:
-        """By role. Their columns are no features afterwards."""
+        """By role. Their columns are no features afterwards, but for that of the order."""
         blocks = {}
         if "groups" in self.files:
             blocks["groups"] = sources.side("groups")
         elif "groups" in self.columns:
             blocks["groups"] = sources.column("groups", self.columns["groups"])
         blocks |= self._read_splits(sources)
+        if "order" in self.columns:
+            blocks["order"] = sources.column("order", self.columns["order"])
         event = sources.column("event", self.columns["event"]) if "event" in self.columns else None
         demanded = None if self.labelled in (None, "aside") else bool(self.labelled)
         labels = sources.labels(self.label, demanded)

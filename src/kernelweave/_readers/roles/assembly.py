@@ -76,13 +76,21 @@ def assemble(views: dict[str, Block], annotations: dict[str, Block], purpose: Pu
     if has_ids and expected is None:  # so that the order of the files' rows changes nothing
         order = order[np.argsort(ids[order].to_numpy(), kind="stable")]
     reading.rows = order
+    blocks = [*views.values(), *annotations.values()]
+    reading.source_rows = {
+        block.source: own[order] for block, own in zip(blocks, found, strict=True)
+    }
 
     dataset = Dataset({}, ids[order], reading, precomputed=precomputed, has_ids=has_ids)
     values = {role: entries[order] for role, entries in values.items()}
     if "labels" in values:
         _add_labels(dataset, values, np.flatnonzero(is_labelled[order]), annotations, purpose)
     if "groups" in values:
-        dataset.groups = _checked_groups(values.pop("groups"), dataset.ids, annotations["groups"])
+        dataset.groups = _complete(
+            values.pop("groups"), dataset.ids, annotations["groups"], "group"
+        )
+    if "order" in values:
+        dataset.order = _complete(values.pop("order"), dataset.ids, annotations["order"], "time")
     if values:
         dataset.splits = saved_splits(values)
     for name in views if expected is None else filter(views.__contains__, expected.converters):
@@ -148,13 +156,13 @@ def _add_labels(
         dataset.y = y
 
 
-def _checked_groups(groups: Array, ids: pd.Index, block: Block) -> Array:
-    lacking = pd.isna(groups)
+def _complete(values: Array, ids: pd.Index, block: Block, noun: str) -> Array:
+    lacking = pd.isna(values)
     if lacking.any():
         raise InputError(
-            f"{block.source} gives no group for {listing(ids[lacking])}. Give every sample one."
+            f"{block.source} gives no {noun} for {listing(ids[lacking])}. Give every sample one."
         )
-    return groups
+    return values
 
 
 def _add_view(dataset: Dataset, name: str, view: Block, rows: Array, is_new: bool) -> None:
@@ -228,5 +236,7 @@ def _take_entries(block: Block, rows: Array) -> Array:
     """An annotation's entries in the given order, missing for those numbered -1."""
     if (rows >= 0).all():
         return block.values[rows]
+    if block.values.dtype.kind == "M":
+        return np.append(block.values, np.datetime64("NaT"))[rows]
     numeric = block.values.dtype.kind in "fiu"
     return np.append(block.values.astype(float if numeric else object), np.nan)[rows]

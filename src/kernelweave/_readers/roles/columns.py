@@ -222,7 +222,7 @@ class Sources(Generic[T]):
             found = table.select(name)
             if len(found) == 1:  # a pattern that fits one column
                 return self._take(table, found[0], role)
-        flag = role if role in ("groups", "splits", "event") else "label-column"
+        flag = role if role in ("groups", "splits", "event", "order") else "label-column"
         raise InputError(f"--{flag} {name}: there is no such column. {self._contents()}")
 
     def warn_of_censoring(self, labels: Block) -> None:
@@ -252,6 +252,9 @@ class Sources(Generic[T]):
             )
 
     def _take(self, table: Columns, position: int, role: str) -> Block:
+        if role == "order":  # a new sample has its time too, so that stays a feature
+            table.taken.update([position] if table in self.sides.values() else [])
+            return table.annotation(position, role)
         table.taken.add(position)
         table.annotating.add(position)
         name = table.header[position]

@@ -15,7 +15,7 @@ from kernelweave._data.frames import with_column_names
 from kernelweave._data.join import view_slices
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import absent_rows, find_present
-from kernelweave._data.settled import FileLayout, Settled, with_settled
+from kernelweave._data.settled import FileLayout, Settled, with_settled, with_spare
 
 _LISTED_CLASSES = 50
 _MOST_DENSE_GAPS = 10**7
@@ -33,7 +33,8 @@ class Reading:
 
     By view, it has the columns' `converters` and names, those that the door for leaks has `kept`,
     and the number of `gaps`. `rows` gives each sample's place among `all_ids`, which include those
-    left out. `layout` is that of the model that the samples are for.
+    left out. `layout` is that of the model that the samples are for. `source_rows` gives each
+    sample's row in each file, and `spare` has the files' columns that are no features.
     """
 
     all_ids: pd.Index
@@ -44,6 +45,8 @@ class Reading:
     gaps: dict[str, int] = field(default_factory=dict)
     files: list[FileLayout] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    source_rows: dict[str, Array] = field(default_factory=dict)
+    spare: pd.DataFrame = field(default_factory=pd.DataFrame)
     layout: Layout | None = None
     is_undivided: bool = False  # one raw table, which an estimator divides by type
 
@@ -73,6 +76,8 @@ class Dataset:
         The label of each row. For survival it is a structured array with "time" and "event".
     groups : ndarray or None
         The group of each row.
+    order : ndarray or None
+        The date or number that orders each row in time.
     aside : tuple or None
         With ``labelled="aside"``, the positions of the rows that have labels, and those labels.
     splits : list of tuple or None
@@ -107,6 +112,7 @@ class Dataset:
     has_ids: bool = True
     splits: list[tuple[Array, Array]] | None = None
     aside: tuple[Array, Array] | None = None
+    order: Array | None = None
 
     @property
     def date_order(self) -> str | None:
@@ -125,7 +131,7 @@ class Dataset:
 
     @cached_property
     def X(self) -> Table | pd.DataFrame:
-        return with_settled(self._joined(), self._settled())
+        return with_spare(with_settled(self._joined(), self._settled()), self._reading.spare)
 
     def _joined(self) -> Table | pd.DataFrame:
         names = self._column_names

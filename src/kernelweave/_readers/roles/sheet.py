@@ -24,7 +24,7 @@ from kernelweave._readers.guesses.layout import find_annotations, find_table
 from kernelweave._readers.guesses.margins import describing_rows
 from kernelweave._readers.roles.cells import SheetCells
 from kernelweave._readers.roles.columns import UNNAMED_INDEXES, Names
-from kernelweave._readers.roles.values import read_labels, read_words
+from kernelweave._readers.roles.values import read_labels, read_times, read_words
 
 _SAMPLED_ROWS = 1000
 _WHOLE = re.compile(r"-?\d+(\.0)?")
@@ -74,7 +74,7 @@ class Sheet(SheetCells):
 
     def annotation(self, position: int, role: str) -> Block:
         self.notes.append(f"{role} in {self.named([position])}")
-        values = read_labels(self, position) if role == "labels" else read_words(self, position)
+        values = {"labels": read_labels, "order": read_times}.get(role, read_words)(self, position)
         block = self.block(values, [self.names[position]])
         gaps = (
             np.compress(pd.isna(values), self.text(position)).tolist() if role == "labels" else ()

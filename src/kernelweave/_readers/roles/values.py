@@ -10,7 +10,7 @@ import pandas as pd
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._data.converters import learn_converter, shared_notation
-from kernelweave._data.converters.base import Converter, Notation, Unreadable
+from kernelweave._data.converters.base import DATE, NUMBER, Converter, Notation, Unreadable
 from kernelweave._data.converters.column import Column, share
 from kernelweave._data.converters.numbers import FEW_VALUES, Number
 from kernelweave._data.converters.numerals import is_number, is_padded, resembles_number
@@ -116,6 +116,21 @@ def read_words(sheet: SheetCells, position: int) -> Array:
     column = sheet.column(position) if is_stated else sheet.column_of_text(position)
     category = StatedCategory.learn(column, sheet.stated) or Category.of(column, sheet.stated)
     return category.convert(column).to_numpy(object, na_value=None)
+
+
+def read_times(sheet: SheetCells, position: int) -> Array:
+    """A column of dates or numbers."""
+    column = sheet.column(position)
+    notation = sheet.stated.over(sheet.shown)
+    converter = learn_converter(column, notation)
+    if all(map(str.isdigit, sheet.text(position))):  # such as the months 01 to 12
+        converter = Number(notation.missing)
+    if converter.kind not in (DATE, NUMBER):
+        sheet.problems.append(
+            f"{sheet.source}, {sheet.named([position])}, holds {listing(sheet.text(position), 3)}, "
+            "but --order needs dates or numbers."
+        )
+    return _converted(sheet, position, column, converter).to_numpy()
 
 
 def read_labels(sheet: SheetCells, position: int) -> Array:
