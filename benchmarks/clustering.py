@@ -2,17 +2,20 @@
 
 import time
 from collections import Counter
+from itertools import product
 
 import numpy as np
+import pandas as pd
 from sklearn.cluster import spectral_clustering
 from sklearn.datasets import make_circles, make_moons
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.metrics import normalized_mutual_info_score
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 from threadpoolctl import threadpool_limits
 
 import kernelweave as kw
+from benchmarks.shared.artefacts import ARTEFACTS
 from benchmarks.shared.data import load_tables, make_blobs
 from benchmarks.shared.measuring import in_new_process, peak_megabytes, seconds
 from benchmarks.shared.options import is_installed
@@ -148,6 +151,32 @@ def number(options):
             row(name, *(counts[n_rows] for n_rows in sizes))
 
 
+def artefacts(options):
+    """How often the number of clusters stays right beside something that is no cluster."""
+    n_draws = options.repeats(10)
+    with threadpool_limits(1), table(f"Right, of {n_draws} draws", "No clusters", "Three") as row:
+        for name, spoil in ARTEFACTS.items():
+            right = Counter()
+            for seed, n_clusters in product(range(n_draws), (1, 3)):
+                rng = np.random.default_rng(seed)
+                X, reference = spoil(make_blobs(rng, 100, n_clusters).X, rng)
+                model = kw.MKLClustering(reference=reference, n_jobs=1).fit(X)
+                right[n_clusters] += model.n_clusters_ == n_clusters
+            row(name, right[1], right[3])
+
+
+def studies(options):
+    """Whether the clusters of stem cells from four studies follow the cell type or the study."""
+    frame = pd.read_csv(options.folder("data") / "studies" / "stemcells.csv.gz")
+    tables = {"genes": frame.filter(like="ENSG"), "study": frame[["study"]]}
+    with table("Reference", "Clusters", "Cell type", "Study") as row:
+        for reference in (None, "study"):
+            model = kw.MKLClustering(reference=reference, n_jobs=1).fit(tables)
+            known = frame["celltype"], frame["study"]
+            indices = [f"{adjusted_rand_score(labels, model.labels_):.2f}" for labels in known]
+            row(reference or "None", model.n_clusters_, *indices)
+
+
 def large(options):
     """Six clusters in 100,000 rows, with a view of noise."""
     with table("Rows", "Clusters found, of 6", "NMI", "Seconds", "Peak MB") as row:
@@ -165,4 +194,10 @@ def large_row(n_rows):
     return f"{n_rows:,}", model.n_clusters_, percent(nmi), f"{spent:.0f}", f"{peak_megabytes():.0f}"
 
 
-PARTS = {"classes": classes, "number": number, "large": large}
+PARTS = {
+    "classes": classes,
+    "number": number,
+    "artefacts": artefacts,
+    "studies": studies,
+    "large": large,
+}

@@ -166,6 +166,11 @@ def recipes():
             (records, times),
             new_records,
         ),
+        "clustering_reference": (
+            kw.MKLClustering({"a": slice(0, 10), "b": slice(10, 21), "c": [21]}, 2, reference="c"),
+            (np.column_stack([gaps[:, :21], np.arange(len(gaps)) // 3 % 3]),),
+            np.column_stack([new[:, :21], np.arange(len(new)) % 4]),
+        ),
         "clustering_records": (
             kw.MKLClustering(n_clusters=2, weights="uniform"),
             (records.drop(columns="review"),),

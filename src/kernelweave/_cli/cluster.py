@@ -18,11 +18,15 @@ def run_cluster(given: Given) -> None:
     if given["as_json"] and given["output"] == "-":
         raise ValueError("--json and the clusters cannot both go to standard output.")
     dataset = files.read_given(given, task=given["task"], labelled="aside")
-    model = MKLClustering(**cluster_settings(given, dataset), verbose=shows_progress(given))
+    model = MKLClustering(
+        **cluster_settings(given, dataset),
+        reference=list(given.get("reference", ())) or None,
+        verbose=shows_progress(given),
+    )
     model.fit(dataset.X)
     rows, y = dataset.aside or (np.arange(0), None)
     known = None if y is None else BY_TASK[str(dataset.task)]().encoded(y, len(y))
-    found = Subtypes(model, dataset.ids, rows, known)
+    found = Subtypes(model, dataset.X, dataset.ids, rows, known)
     if given["output"] or not given["as_json"]:
         files.write_csv(found.table, given["output"])
     if given["as_json"]:
@@ -31,12 +35,12 @@ def run_cluster(given: Given) -> None:
     lines = [found.sizes()]
     if len(dataset.tables) > 1:
         lines.append(f"View weights: {weights}")
-    lines.append(found.against_known())
+    lines += [found.against_known(), found.against_categories()]
     inform(given, "\n".join(filter(None, lines)))
     if given["save"]:
         save(model.set_params(verbose=0), given["save"])
         inform(given, f"Saved {given['save']}")
     if report:
         origin = report.Provenance(str(dataset), **provenance())
-        report.write_report(found, dataset.X, given["report"], origin)
+        report.write_report(found, given["report"], origin)
         inform(given, f"Saved {given['report']}")

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
+import pandas as pd
 from sklearn.base import ClusterMixin
 from sklearn.utils.metadata_routing import UNUSED
 
 from kernelweave._arrays import Array
-from kernelweave._checks import check_number
+from kernelweave._checks import check_number, counted, listing, warn
+from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.docstrings import MIXTURE, PREDICTING, SETTINGS, documented
 from kernelweave._estimators.parameters import as_list, is_auto
@@ -45,7 +47,11 @@ class MKLClustering(ClusterMixin, Estimator):
     random_state : int, RandomState or None, default=0
         The seed of the landmarks, the subsamples, the reference data and k-means.
     weights : {"auto", "uniform"}, array-like or dict, default="auto"
-        The views' weights. "auto" learns them as `kernelweave.weights.Consensus` does.
+        The views' weights. "auto" learns them as `kernelweave.weights.Consensus` does, and
+        leaves out columns of categories that nothing else in the data bears out.
+    reference : str, list of str or None, default=None
+        The views that are already known, such as the site. Their effects on the mean and spread of
+        every other column are taken out before clustering, so new rows need these views too.
 
     Attributes
     ----------
@@ -54,8 +60,11 @@ class MKLClustering(ClusterMixin, Estimator):
     n_clusters_ : int
         The number of clusters.
     embedding_ : ndarray of shape (n_rows, n_coordinates)
-        The training rows on the diffusion map that was clustered, on its principal axes, so that
-        the first two columns make a picture.
+        The training rows on the principal axes of the distance that was clustered, so that the
+        first two columns make a picture.
+    outliers_ : ndarray of shape (n_outliers,)
+        The positions of lone rows that lie far from the rest. They had no part in finding the
+        clusters, and were placed as new rows are.
     view_weights_ : dict
         Each view's share of the distance between rows. The shares sum to 1.
     view_agreement_ : dict
@@ -87,19 +96,24 @@ class MKLClustering(ClusterMixin, Estimator):
 
     n_clusters: str | int | Iterable[int] = field(default="auto", kw_only=False)
     weights: Any = "auto"
+    reference: str | list[str] | None = None
 
     __metadata_request__fit = {"groups": UNUSED}  # noqa: RUF012, scikit-learn reads it by name
 
     def _method(self) -> ClusteringMethod:
+        return ClusteringMethod(self._numbers(), self.weights, self.reference)
+
+    def _numbers(self) -> int | list[int] | None:
+        """The number of clusters, those to choose from, or None for the usual ones."""
         if is_auto(self.n_clusters):
-            return ClusteringMethod(None, self.weights)
+            return None
         numbers = as_list(self.n_clusters)
         for number in numbers or [self.n_clusters]:  # an empty list is refused as no number
             check_number("n_clusters, if not 'auto',", number, at_least=1, whole=True)
         choices = sorted({int(number) for number in numbers})
         if isinstance(self.n_clusters, Integral) or choices == [1]:
-            return ClusteringMethod(choices[0], self.weights)
-        return ClusteringMethod(choices, self.weights)
+            return choices[0]
+        return choices
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the clusters.
@@ -120,7 +134,17 @@ class MKLClustering(ClusterMixin, Estimator):
         self : object
             The fitted estimator.
         """
-        return self._fit(self._method(), Clusters(), X, sample_weight=sample_weight)
+        self._fit(self._method(), Clusters(), X, sample_weight=sample_weight)
+        outliers = self.outliers_
+        if len(outliers):
+            ids = getattr(match_rows(X)[0], "index", None)
+            names = ids[outliers] if isinstance(ids, pd.Index) else outliers
+            warn(
+                f"The clusters were found without {counted(len(outliers), 'row')} far from the "
+                f"rest: {listing(names)}. Check for a wrong unit, a missing logarithm or a code "
+                "for a gap. Each is put in the nearest cluster, and listed in outliers_."
+            )
+        return self
 
     @documented(PREDICTING)
     def predict(self, X: Any, view: str | None = None) -> Array:

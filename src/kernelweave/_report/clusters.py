@@ -8,11 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from kernelweave._arrays import Array
-from kernelweave._checks import counted
+from kernelweave._checks import counted, listing
 from kernelweave._data.sampling import evenly_spaced
-from kernelweave._estimators.base import layout_for
 from kernelweave._estimators.clustering import MKLClustering
-from kernelweave._evaluation.rows import Features
 from kernelweave._evaluation.statements import LISTED_VIEWS
 from kernelweave._evaluation.subtypes import Subtypes
 from kernelweave._inspection.markers import cluster_markers
@@ -23,47 +21,53 @@ from kernelweave._report import figures
 from kernelweave._report.page import Answer, Panel, Provenance, Section, Table, write_page
 
 _MAPPED_ROWS = 2000
+_TOTAL_VARIANCE = 0.5  # as the mean squared distance between two rows is 1
 _NAMED_VIEWS = 4
 _MARKERS_PER_CLUSTER = 10
 _MOST_DRAWN_CLUSTERS = 15
 
 
-def write_report(
-    found: Subtypes, X: Features, path: str | os.PathLike[str], provenance: Provenance
-) -> None:
+def write_report(found: Subtypes, path: str | os.PathLike[str], provenance: Provenance) -> None:
     write_page(
         path,
         title=f"Clusters among {counted(len(found.ids), 'sample')}",
-        subtitle="The clusters were found without labels.",
+        subtitle=f"The clusters were found without labels{_given(found)}.",
         answers=list(_answers(found)),
-        sections=_sections(found, X),
-        methods=" ".join(_methods(found.model)),
+        sections=_sections(found),
+        methods=" ".join(_methods(found)),
         provenance=provenance,
     )
+
+
+def _given(found: Subtypes) -> str:
+    return f", given {listing(found.reference)}" if found.reference else ""
 
 
 def _answers(found: Subtypes) -> Iterator[Answer]:
     model = found.model
     headline = counted(model.n_clusters_, "cluster") if found.is_divided else "No clusters"
     yield Answer("How many clusters?", headline, found.sizes())
-    if found.is_divided and len(model.view_weights_) > 1:
-        agreement = pd.Series(model.view_agreement_).nlargest(_NAMED_VIEWS)
+    if found.is_divided and len(model.view_weights_) - len(found.reference) > 1:
+        agreement = pd.Series(model.view_agreement_).drop(found.reference).nlargest(_NAMED_VIEWS)
         listed = ", ".join(f"{view} {value:.2f}" for view, value in agreement.items())
         detail = f"From 0 for chance to 1: {listed}."
         yield Answer("Which view agrees most?", f"“{agreement.index[0]}”", detail)
     if found.agreement:
         headline = f"p = {found.agreement['p_value']:.2g}"
         yield Answer("Do they go with the labels?", headline, found.against_known())
+    if found.followed:
+        headline = f"They follow “{found.followed.column}”"
+        yield Answer("Are they already known?", headline, found.against_categories())
 
 
-def _sections(found: Subtypes, X: Features) -> Iterator[Section]:
+def _sections(found: Subtypes) -> Iterator[Section]:
     yield _clusters(found)
     if not found.is_divided:
         return
     yield _views(found.model)
     if found.known is not None and found.agreement:
         yield _labels(found, found.known)
-    yield _markers(found.model, X)
+    yield _markers(found)
 
 
 def _cluster_names(model: MKLClustering) -> Array:
@@ -71,8 +75,7 @@ def _cluster_names(model: MKLClustering) -> Array:
 
 
 def _map(found: Subtypes, rows: Array, colouring: Colouring) -> Axes:
-    variance = found.model.embedding_.var(axis=0).sum()
-    shares = found.points.var(axis=0) / (variance or 1)
+    shares = found.points.var(axis=0) / _TOTAL_VARIANCE
     return figures.sample_map(found.points[rows], shares, colouring)
 
 
@@ -81,7 +84,8 @@ def _clusters(found: Subtypes) -> Section:
     shown = evenly_spaced(np.arange(len(found.ids)), _MAPPED_ROWS)
     axes = _map(found, shown, Colouring(model.labels_[shown], names=_cluster_names(model)))
     caption = (
-        "The first two axes of the diffusion map that was clustered, which draws groups apart."
+        "The first two principal axes of the distance that was clustered. Clusters that overlap "
+        "here may lie apart on other axes."
     )
     panels = [Panel("map", "Map of the samples", caption, axes, table=found.table.iloc[shown])]
     tried = model.stability_
@@ -92,8 +96,9 @@ def _clusters(found: Subtypes) -> Section:
     axes = figures.stability(tried["stability"], tried["reference_stability"])
     panels.append(Panel("stability", "Stability", caption, axes))
     note = (
-        "The reference is data without clusters. Leakage is the largest share of a cluster's links "
-        "that leave it. Evidence is above 0 where the data beats the reference by more than luck."
+        "The reference figures are those of simulated data without clusters. Leakage is the "
+        "largest share of a cluster's links that leave it. Evidence is above 0 where the data "
+        "beats the simulation by more than luck."
     )
     cells = tried.map("{:.2f}".format).rename(columns=lambda name: name.replace("_", " "))
     table = Table("alternatives", cells.rename_axis("clusters"), exact=tried.reset_index())
@@ -126,10 +131,12 @@ def _labels(found: Subtypes, known: Targets) -> Section:
     return Section("The labels", panels, [found.against_known()], table)
 
 
-def _markers(model: MKLClustering, X: Features) -> Section:
-    layout, sample = layout_for(model, X)
-    by_cluster = cluster_markers(layout, sample, model.labels_, _MARKERS_PER_CLUSTER)
-    caption = "The largest differences from the mean of the other samples."
+def _markers(found: Subtypes) -> Section:
+    model = found.model
+    by_cluster = cluster_markers(
+        *found.views, model.labels_, _MARKERS_PER_CLUSTER, model.transforms, model.reference
+    )
+    caption = f"The largest differences from the mean of the other samples{_given(found)}."
     panels = []
     for cluster, markers in list(by_cluster.groupby("cluster"))[:_MOST_DRAWN_CLUSTERS]:
         axes = figures.bars(markers.set_index("feature")["difference"], "standard deviations")
@@ -142,13 +149,22 @@ def _markers(model: MKLClustering, X: Features) -> Section:
     return Section("Markers", panels, [note])
 
 
-def _methods(model: MKLClustering) -> Iterator[str]:
-    n_views = len(model.view_weights_)
+def _methods(found: Subtypes) -> Iterator[str]:
+    model = found.model
+    n_views = len(model.view_weights_) - len(found.reference)
+    if found.reference:
+        yield (
+            f"We regressed the mean and the variance of each column on {listing(found.reference)}, "
+            "and kept the scaled residuals."
+        )
     yield (
         f"We clustered {len(model.labels_):,} samples by k-means on the diffusion map (Coifman and "
         "Lafon, 2006) of a nearest-neighbour graph, built on a weighted sum of squared distances "
         f"in {counted(n_views, 'view')} (random seed {model.random_state})."
     )
+    if len(model.outliers_):
+        outliers = counted(len(model.outliers_), "sample")
+        yield f"We set aside {outliers} far from the rest, and put each in the nearest cluster."
     learns_weights = isinstance(model.weights, str) and model.weights == "auto"
     if learns_weights and n_views > 1:
         yield "The weights were learned from the views' agreement on neighbours, without labels."
@@ -158,5 +174,5 @@ def _methods(model: MKLClustering) -> Iterator[str]:
         yield (
             "The number of clusters was chosen by the adjusted Rand index (Hubert and Arabie, "
             "1985) between subsamples, and by the share of links that leave a cluster, against "
-            "uniform reference data with the same covariance."
+            "uniform simulated data with the same covariance."
         )

@@ -5,37 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array
 from kernelweave._checks import counted, warn
-from kernelweave._data.identity import row_ranks
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._fit.clustering import stability
 from kernelweave._fit.clustering.diagnostics import view_agreement, warn_of_missing_views
+from kernelweave._fit.clustering.geometry import Geometry
+from kernelweave._fit.clustering.principal import principal_coordinates
 from kernelweave._fit.clustering.spectral import Spectrum, k_means
 from kernelweave._fit.fusion import fused_view_weights
 from kernelweave._fit.request import Request, refuse_lazy
 from kernelweave._fit.routes.base import Pool, Route
 from kernelweave._fit.training_data import TrainingData
-from kernelweave._gram.build import training_views
-from kernelweave._kernels.dictionary import Choice, Dictionary, natural_scaling
-from kernelweave._kernels.fitting import feature_base_kernels
-from kernelweave._kernels.formulas import RBF
-from kernelweave._kernels.specification import by_view, choose_kernels
-from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
+from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Placement
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._outcomes.clusters import Clusters
-from kernelweave._runtime import sizes
-from kernelweave._transforms.scaling import Scaling, Standard
-from kernelweave._transforms.training_view import TrainingView
+from kernelweave._transforms.reference import reference_views
 from kernelweave.weights._base import LearnedWeights
 from kernelweave.weights._consensus import consensus_weights
 
-_WEIGHTING_ROWS = 500
 _STABILITY_ROWS = 800
+_LEAST_COVERAGE = 0.6  # of that of the fullest tenth of the rows
 _MOST_CLUSTERS = 15
 _FEWEST_ROWS_PER_CLUSTER = 5
-_NARROWEST_RAW = 50
-_FEWEST_EFFECTIVE_COLUMNS = 10
 _RESTARTS = 10
 
 
@@ -44,11 +36,12 @@ class ClusteringMethod:
     """Spectral clustering of landmarks, among which the other rows are placed.
 
     `n_clusters` is a number, an ascending list to choose from, or None for the usual list.
-    `weights` is as the user gave it.
+    `weights` and `reference` are as the user gave them.
     """
 
     n_clusters: int | list[int] | None
     weights: Any
+    reference: str | list[str] | None
 
     def check(self, request: Request) -> None:
         if request.on_cluster:
@@ -71,91 +64,52 @@ class ClusterCount:
 
 
 class ClusteringLearner:
-    """The landmarks of one clustering, and the Gaussian kernels between them."""
+    """The stages of one clustering, on the distances between its landmarks."""
 
-    _distances: Array  # between the landmarks, from `tune` on
+    _distances: Array  # from `tune` on
 
     def __init__(self, method: ClusteringMethod, route: Route, pool: Pool) -> None:
-        assert route.data.given is not None
         self._method = method
         self._route = route
         self._pool = pool
         self._resources = route.request.resources
-        self._everyone = pool.transforms(route.data.given.sample)  # even rows of weight 0
-
-        distinct, masses = self._distinct_rows()
-        size = sizes.clustering_rank(route.request.rank, len(distinct), self._resources.memory)
-        self._resources.memory.require(
-            sizes.clustering_bytes(size), f"Clustering {size:,} rows", "set rank to fewer landmarks"
-        )
-        chosen = _spread_over_views(self._everyone.present[:, distinct], size)
-        self._rows = distinct[chosen]
-        self._masses = masses[chosen]
-        self._rank = len(chosen) if len(chosen) < len(distinct) else None
-        # A few of the landmarks stand in for all where a statistic would be costly.
-        self._few = _spread_over_views(self._everyone.present[:, self._rows], _WEIGHTING_ROWS)
-
-        views = self._training_views()
-        self._widths = np.array([view.width for view in views])
-        self._landmarks, self._names = self._kernels(views)
-        self._present = self._landmarks.sample.present[:, self._few]
-        self._view_distances = [
-            self._landmarks.view_distances(view, self._few) for view in range(len(views))
-        ]
-
-    def _distinct_rows(self) -> tuple[Array, Array]:
-        """The distinct rows in the order of their content, and the total weight of each."""
-        kept = self._pool.rows.rows
-        ranks = row_ranks(self._everyone, self._route.request.seed)[kept]
-        _, firsts, copies = np.unique(ranks, return_index=True, return_inverse=True)
-        return kept[firsts], np.bincount(copies, self._pool.rows.weights)
-
-    def _training_views(self) -> list[TrainingView]:
-        weights = np.zeros(len(self._everyone))
-        weights[self._pool.rows.rows] = self._pool.rows.weights
-        reference = np.sort(self._rows[self._few])
-        layout = self._route.data.layout
-        return training_views(layout, self._everyone, weights, reference, self._pool.transforms)
-
-    def _kernels(self, views: list[TrainingView]) -> tuple[Landmarks, list[str]]:
-        """The landmarks, with equal weights for now, and the names of their kernels."""
-        layout = self._route.data.layout
-        request = self._route.request
-        choices = choose_kernels(layout, views, "rbf", request.scale, Dictionary.BASIC)
-        for position, scale in enumerate(by_view("scale", request.scale, layout)):
-            if scale == "auto" and not views[position].is_scaled:
-                scalings = _scalings(views[position])
-                choices[position] = [Choice(one, RBF(), automatic=True) for one in scalings]
-        representations, kernels = feature_base_kernels(
-            self._everyone, views, choices, centred=False, seed=request.seed, screened={}
-        )
-        gammas = []
-        for kernel in kernels:
-            assert isinstance(kernel.formula, RBF)
-            assert kernel.formula.gamma is not None
-            n_in_view = len(choices[representations[kernel.representation].view])
-            gammas.append(kernel.formula.gamma / n_in_view)
-        sample = self._everyone.take(self._rows)
-        landmarks = Landmarks(representations, np.array(gammas), np.ones(len(views)), sample)
-        return landmarks, [kernel.name for kernel in kernels]
+        names = route.data.layout.names
+        self._is_reference = np.isin(range(len(names)), reference_views(method.reference, names))
+        self._geometry = Geometry(route, pool, self._is_reference)
+        self._rows = self._geometry.rows
 
     def weigh(self) -> LearnedWeights:
-        """The weight of each view."""
+        """The weight of each view, which is 0 for the reference."""
         self._resources.announce("Learning weights")
+        geometry = self._geometry
         weights = self._method.weights
-        if isinstance(weights, str) and weights in ("auto", "consensus"):
-            shares = consensus_weights(self._view_distances, self._present, self._widths)
-            return LearnedWeights(shares)
+        if not (isinstance(weights, str) and weights in ("auto", "consensus")):
+            return LearnedWeights(self._given_weights())
+        geometry.leave_out_lone_categories()
+        views = np.flatnonzero(geometry.counts)
+        shares = np.zeros(len(geometry.counts))
+        distances = [geometry.view_distances[view] for view in views]
+        shares[views] = consensus_weights(
+            distances, geometry.present[views], geometry.widths[views]
+        )
+        return LearnedWeights(shares)
+
+    def _given_weights(self) -> Array:
         rows = self._pool.rows
-        few = rows.take(rows.rows.searchsorted(np.sort(self._rows[self._few])))
+        few = rows.take(rows.rows.searchsorted(np.sort(self._rows[self._geometry.few])))
         data = self._route.data.with_rows(few, self._resources)
         data = replace(data, transforms=self._pool.transforms)
-        return LearnedWeights(fused_view_weights(self._route.request, data, weights))
+        shares = fused_view_weights(self._route.request, data, self._method.weights)
+        shares[self._is_reference] = 0
+        if not shares.any():
+            raise ValueError("weights gives weight only to the reference, which is not clustered.")
+        return shares / shares.sum()
 
     def tune(self, weights: LearnedWeights) -> ClusterCount:
         """The number of clusters under these weights of the views."""
-        self._landmarks.weights = weights.weights
-        self._distances = self._landmarks.distances()
+        landmarks = self._geometry.landmarks
+        landmarks.weights = weights.weights
+        self._distances = landmarks.distances()
         wanted = self._method.n_clusters
         distinct_rows = counted(len(self._rows), "distinct row")
         no_figures = np.empty((0, len(STABILITY_COLUMNS)))
@@ -167,7 +121,10 @@ class ClusteringLearner:
                 )
             return ClusterCount(wanted, [], no_figures)
 
-        some = evenly_spaced(np.arange(len(self._rows)), _STABILITY_ROWS)
+        # Rows with many gaps blur real clusters, and gather by which columns they have.
+        coverage = landmarks.coverage()
+        fuller = np.flatnonzero(coverage >= _LEAST_COVERAGE * np.quantile(coverage, 0.9))
+        some = evenly_spaced(fuller, _STABILITY_ROWS)
         most = len(some) // _FEWEST_ROWS_PER_CLUSTER
         tried = [k for k in wanted or range(2, _MOST_CLUSTERS + 1) if 1 < k <= most]
         if not tried:
@@ -198,66 +155,60 @@ class ClusteringLearner:
     def solve(self, tuned: ClusterCount) -> tuple[Model, None]:
         """Map the landmarks, divide them by k-means, and place every other row on the map."""
         k = tuned.n_clusters
-        landmarks = self._landmarks
+        geometry = self._geometry
+        landmarks = geometry.landmarks
         self._resources.announce("Clustering")
         with self._resources.threaded_blas(len(self._rows)):
             spectrum = Spectrum.of(self._distances, k)
         placement = Placement(landmarks, spectrum.scales, _principal(spectrum.coordinates(k)))
         places = placement.interpolate(self._distances)
+        pictured = principal_coordinates(self._distances, geometry.few, places.shape[1])
         del self._distances  # placing the other rows needs their memory
-        centres, labels = k_means(places, k, self._masses, _RESTARTS, self._route.request.seed)
-        centres, labels = _largest_first(centres, labels, self._masses)
+        centres, labels = k_means(places, k, geometry.masses, _RESTARTS, self._route.request.seed)
+        centres, labels = _largest_first(centres, labels, geometry.masses)
         warn_of_missing_views(self._route.data.layout.names, landmarks.sample.present, labels)
 
-        others = np.setdiff1d(np.arange(len(self._everyone)), self._rows)
-        embedding = np.empty((len(self._everyone), places.shape[1]))
-        embedding[self._rows] = places
-        embedding[others] = placement(self._everyone, others, self._resources)
+        embedding, picture = self._place_everyone(placement, places, _principal(pictured))
         agreement = [
-            view_agreement(distances, present, labels[self._few])
-            for distances, present in zip(self._view_distances, self._present, strict=True)
+            view_agreement(distances, present, labels[geometry.few])
+            for distances, present in zip(geometry.view_distances, geometry.present, strict=True)
         ]
-        tried = np.array(tuned.tried, int)
         predictor = ClusterMap(
-            placement, centres, embedding, np.array(agreement), tried, tuned.figures
+            placement=placement,
+            centres=centres,
+            embedding=embedding,
+            agreement=np.array(agreement),
+            tried=np.array(tuned.tried, int),
+            stability=tuned.figures,
+            adjustment=geometry.adjustment,
+            picture=picture,
+            outliers=geometry.outliers,
         )
         outcome = Clusters(len(centres))
         return self._route.model(self._pool.transforms, outcome, predictor, self._record()), None
 
+    def _place_everyone(self, placement: Placement, places: Array, pictured: Array) -> list[Array]:
+        """Every row on the map and in the picture, from the landmarks' coordinates in each."""
+        everyone = self._geometry.everyone
+        others = np.setdiff1d(np.arange(len(everyone)), self._rows)
+        both = replace(placement, coordinates=np.hstack([placement.coordinates, pictured]))
+        found = np.empty((len(everyone), both.coordinates.shape[1]))
+        found[self._rows] = np.hstack([places, pictured])
+        found[others] = both(everyone, others, self._resources)
+        return [half.copy() for half in np.hsplit(found, 2)]
+
     def _record(self) -> FitRecord:
-        view_weights = self._landmarks.weights
-        views = np.array([one.source for one in self._landmarks.representations])
+        geometry = self._geometry
+        view_weights = geometry.landmarks.weights
+        views = np.array([one.source for one in geometry.landmarks.representations])
         return FitRecord(
-            kernel_names=self._names,
+            kernel_names=geometry.kernel_names,
             kernel_weights=(view_weights / np.bincount(views))[views],
             view_weights=view_weights.tolist(),
             n_rows=self._route.data.n_given,
             mass=self._route.data.summary.mass,
-            rank=self._rank,
+            rank=geometry.rank,
         )
-
-
-def _spread_over_views(present: Array, size: int) -> Array:
-    """About `size` evenly spaced rows, with some more of any view that few rows have."""
-    chosen = evenly_spaced(np.arange(present.shape[1]), size)
-    for has in present:
-        if has[chosen].sum() <= size // 10:
-            chosen = np.union1d(chosen, evenly_spaced(np.flatnonzero(has), size // 10 + 1))
-    return chosen
-
-
-def _scalings(view: TrainingView) -> list[type[Scaling]]:
-    """A view's natural scaling, and its raw values too if its columns seem to share a unit.
-
-    Many columns often do, as genes do, and then their spreads count. Where a few columns have most
-    of the variance, the units are more likely to differ.
-    """
-    first = natural_scaling(view)
-    if first is not Standard or view.width < _NARROWEST_RAW:
-        return [first]
-    _, variances = view.moments
-    shares = variances * reciprocal(variances.sum(keepdims=True))
-    return [first, Scaling] if shares @ shares < 1 / _FEWEST_EFFECTIVE_COLUMNS else [first]
 
 
 def _principal(points: Array) -> Array:

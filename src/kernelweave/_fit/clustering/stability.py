@@ -9,6 +9,7 @@ reference has the data's covariance, and a division must leak fewer links than t
 import numpy as np
 
 from kernelweave._arrays import Array
+from kernelweave._fit.clustering.principal import principal_spreads
 from kernelweave._fit.clustering.spectral import Spectrum, k_means
 from kernelweave._kernels.neighbours import kernel_distances
 from kernelweave._runtime.resources import Resources
@@ -24,7 +25,7 @@ _NEARLY = 0.9  # of the most evidence
 
 def measure(distances: Array, tried: list[int], seed: int, resources: Resources) -> Array:
     """A row for each number of clusters, with the `STABILITY_COLUMNS`. Weak evidence is 0."""
-    spreads = _principal_spreads(distances)
+    spreads = principal_spreads(distances)
 
     def repeat(number: int) -> list[Array]:
         rng = np.random.default_rng([seed, number])
@@ -61,15 +62,6 @@ def choose(table: Array, tried: list[int]) -> int:
         return 1
     nearly_best = np.flatnonzero(evidence >= _NEARLY * evidence.max())
     return tried[nearly_best[-1]]
-
-
-def _principal_spreads(distances: Array) -> Array:
-    """The singular values of the rows that have these squared distances: classical scaling."""
-    distances = (distances + distances.T) / 2
-    means = distances.mean(axis=1)
-    products = (means + means[:, None] - means.mean() - distances) / 2
-    values = np.linalg.eigvalsh(products)[::-1]
-    return np.sqrt(values[values > 1e-6 * values[0]][: len(values) - 1])
 
 
 def _reference(spreads: Array, n_rows: int, rng: np.random.Generator) -> Array:

@@ -28,9 +28,11 @@ from kernelweave._kernels.kernel import Kernel
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.specification import as_kernel
+from kernelweave._model.adjustment import Adjustment, Covariates, Regression
 from kernelweave._model.basis import Basis, CombinedKernel
-from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Landmarks, Placement
+from kernelweave._model.cluster_map import STABILITY_COLUMNS, ClusterMap, Placement
 from kernelweave._model.expansion import Expansion, ViewMean
+from kernelweave._model.landmarks import Landmarks
 from kernelweave._model.planes import Planes
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._transforms.scaling import (
@@ -91,6 +93,28 @@ def _sources(holder: RowBasis | Landmarks) -> list[int]:
 
 def _has_every_table(sample: Sample) -> bool:
     return all(table is not None for table in sample.tables)
+
+
+def _spreads_fit(landmarks: Landmarks, _: Sizes) -> bool:
+    widths = [representation.width for representation in landmarks.representations]
+    return landmarks.spreads is None or list(map(len, landmarks.spreads)) == widths
+
+
+def _covariate_sizes(covariates: Covariates, sizes: Sizes) -> Sizes:
+    n_columns = sum(width for view, width in enumerate(sizes["widths"]) if view in covariates.views)
+    return {"columns": n_columns, "regressors": n_columns + len(covariates.coded)}
+
+
+def _regressions_fit(adjustment: Adjustment, sizes: Sizes) -> bool:
+    """Whether each view is in the reference, or has a regression of its own width."""
+    widths = sizes["widths"]
+    pairs = list(zip(adjustment.regressions, widths, strict=True))
+    reference = [view for view, (regression, _) in enumerate(pairs) if regression is None]
+    return (
+        adjustment.widths.tolist() == widths
+        and adjustment.covariates.views.tolist() == reference != []
+        and all(one is None or one.coef.shape[1] == width for one, width in pairs)
+    )
 
 
 def _representation_sizes(representation: Representation, sizes: Sizes) -> Sizes:
@@ -233,13 +257,42 @@ LANDMARKS = Record(
         "gammas": reals("c", above=0),
         "weights": reals("t", at_least=0),
         "sample": SAMPLE,
+        "spreads": optional(list_of(reals("_", at_least=0), "c")),
     },
     rules={
+        "spreads": _spreads_fit,
         "channels": lambda one, sizes: set(_sources(one)) == set(range(sizes["t"])),
         "landmarks": lambda one, _: len(one) > 0 and _has_every_table(one.sample),
         "features": lambda _, sizes: not sizes["precomputed"],
     },
+    added=("spreads",),
     stored_as={"representations": "channels"},
+)
+COVARIATES = Record(
+    Covariates,
+    {
+        "views": positions("_", "t"),
+        "coded": positions("l", "columns"),
+        "levels": reals("l"),
+        "means": reals("regressors"),
+        "factors": reals("regressors", at_least=0),
+    },
+    sizes=_covariate_sizes,
+)
+REGRESSION = Record(
+    Regression,
+    {"scaling": SCALING, "coef": reals("design w"), "variance_coef": reals("design w")},
+    sizes=lambda regression, _: {"w": regression.coef.shape[-1]},
+)
+ADJUSTMENT = Record(
+    Adjustment,
+    {
+        "covariates": COVARIATES,
+        "regressions": list_of(optional(REGRESSION), "t"),
+        "widths": array("i", "t"),
+    },
+    sizes=lambda adjustment, _: {"design": len(adjustment.covariates.means) + 1},
+    rules={"regressions": _regressions_fit},
 )
 CLUSTER_MAP = Record(
     ClusterMap,
@@ -250,12 +303,16 @@ CLUSTER_MAP = Record(
             sizes=lambda placement, _: {"n": len(placement.landmarks)},
         ),
         "centres": reals("s d"),
-        "embedding": reals("_ d"),
+        "embedding": reals("rows d"),
         "agreement": reals("t"),
         "tried": array("i", "r", at_least=2),
         "stability": reals("r figures"),
+        "adjustment": optional(ADJUSTMENT),
+        "picture": optional(reals("rows d")),
+        "outliers": positions("_", "rows"),
     },
     sizes=lambda found, _: {"d": found.centres.shape[-1], "figures": len(STABILITY_COLUMNS)},
+    added=("adjustment", "picture", "outliers"),
 )
 PREDICTOR = either(
     EXPANSION,

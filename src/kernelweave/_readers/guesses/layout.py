@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._checks import counted, listing
+from kernelweave._checks import counted, listing, warn
 from kernelweave._data.converters.numerals import is_fraction, is_number
 from kernelweave._data.ids import pair_ids
 from kernelweave._data.leaks.names import names_sample_id
@@ -16,11 +16,21 @@ from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.guesses import margins
-from kernelweave._readers.guesses.header import Hints, count_typical_cells, has_header
+from kernelweave._readers.guesses.header import SAMPLED_ROWS, Hints, count_typical_cells, has_header
 
 _OUTER_COLUMNS = 40  # at either side, where columns of words are looked for
 _NUMBERED = re.compile(r"(?i)(?<![a-z]{2})\d|\d(?![a-z]{2})")  # as S01 is, and log2FC is not
 _ANNOTATION = re.compile(r"(?i).*[\W_](id|length)|length|start|end|description")
+_NAMES_FEATURES = re.compile(
+    r"(?i)#?((ensembl|entrez|hugo|hgnc)[\W_]?)?"
+    r"(gene|probe(set)?|transcript|feature|mirna|cpg|otu|asv|symbol)s?([\W_]?(id|name|symbol)s?)?"
+    r"|id_ref"
+)
+# Ensembl's, Illumina's, Affymetrix's, miRBase's, and those of microbes.
+_FEATURE_ID = re.compile(
+    r"(?i)ENS[A-Z]*[GT]\d{11}(\.\d+)?|ILMN_\d+|cg\d{8}|\d+(_[a-z])?_at|[a-z]{3}-(mir|let)-.+"
+    r"|(otu|asv)_?\d+"
+)
 
 
 def find_table(grid: Grid, options: TableOptions, hints: Hints) -> Grid:
@@ -153,7 +163,7 @@ def _has_row_names(grid: Grid, width: int) -> bool:
 
 def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
     if not (hints.ids or hints.columns or options.scope in SIDE_FILES):
-        return "rows"
+        return _find_samples_unaided(grid, options)
     top, left, right = (grid.cells.part(edge).texts() for edge in (0, np.s_[:, 0], np.s_[:, -1]))
     ids, names = ({name.casefold() for name in known} for known in (hints.ids, hints.columns))
     across = _overlap(top[1:], ids)
@@ -172,6 +182,25 @@ def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
         return "rows"
     is_strip = options.scope in SIDE_FILES and len(left) <= 2 and len(top) > 3
     return "columns" if is_strip else "rows"
+
+
+def _find_samples_unaided(grid: Grid, options: TableOptions) -> str:
+    """With no other file to go by: genes down the side, and numbered samples along the top."""
+    corner, *top = grid.cells.part(0).texts()
+    side = grid.cells[1:SAMPLED_ROWS, 0].tolist()
+    n_features = sum(_FEATURE_ID.fullmatch(name) is not None for name in side)
+    if not (_NAMES_FEATURES.fullmatch(corner) or 2 * n_features > len(side) > 0):
+        return "rows"
+    if len(set(side)) < 0.8 * len(side):  # a category of the samples, such as the gene knocked out
+        return "rows"
+    if 2 * sum(_NUMBERED.search(name) is not None for name in top) > len(top):
+        return "columns"
+    warn(
+        f"The first column of {grid.source} seems to name genes or other features "
+        f"({listing(side, 3)}), but its rows are read as samples. If the samples run along the "
+        f"top, use {options.flag('samples-in', 'columns')}."
+    )
+    return "rows"
 
 
 def _overlap(edge: list[str], known: set[str]) -> float:
