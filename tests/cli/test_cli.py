@@ -215,13 +215,20 @@ def test_predict_gives_intervals(targets, study, tmp_path):
     rna = make_tables()[0]
     regressor = kw.MKLRegressor(kernels="rbf").fit({"rna": rna}, rna[targets])
     kw.save(regressor, path := tmp_path / "regressor.kw")
-    table = table_of(run("predict", path, study[0], "--interval", 0.8).stdout)
+    table = table_of(run("predict", path, study[0], "--interval", 0.8, "--std").stdout)
+    _, std = regressor.predict({"rna": rna}, return_std=True)
+    np.testing.assert_allclose(table.filter(regex="std"), std.reshape(len(rna), -1), rtol=1e-5)
+    shares = json.loads(run("inspect", path, "--variance", "--json").stdout)["variance_components"]
+    np.testing.assert_allclose(shares["rna"], regressor.variance_components_["rna"])
+    assert "Shares of the variance: rna" in run("inspect", path, "--variance").stdout
     expected = regressor.predict_interval({"rna": rna}, 0.8).reshape(len(rna), -1)
     np.testing.assert_allclose(table.filter(regex="lower|upper"), expected, rtol=1e-5)
 
 
 def test_classes_have_no_intervals(model, study):
     assert "needs a regression model" in refusal("predict", model, *study[:2], "--interval", 0.9)
+    assert "needs an MKLRegressor" in refusal("predict", model, *study[:2], "--std")
+    assert "--variance cannot" in refusal("inspect", model, "--variance")
 
 
 def test_times_past_the_last_event_get_a_warning(study, tmp_path):

@@ -130,8 +130,8 @@ def test_later_rows_are_covered_under_a_level_that_drifts(make):
 def test_dates_widen_nothing_where_the_level_stays():
     for seed in range(4):
         X, y = make_days(240, step=0, seed=seed)
-        model = ridge().fit(X[:200], y[:200])
-        assert np.median(widths(model, X[200:210])) < 1.2 * np.median(widths(model, X[:200]))
+        model = ridge().set_params(kernels="linear").fit(X[:200], y[:200])
+        assert np.median(widths(model, X[200:])) < 1.2 * np.median(widths(model, X[:200]))
 
 
 def test_a_later_rows_interval_is_its_own_and_is_saved(tmp_path):

@@ -63,6 +63,7 @@ def fit(**given: object) -> None:
 @click.option("--label-column", metavar="COLUMN", help="A column of labels, to be passed over.")
 @click.option("--times", metavar="NUMBERS", help="For survival: when to give its probability.")
 @click.option("--interval", type=float, help="For regression: add bounds of this coverage, as 0.9.")
+@click.option("--std", is_flag=True, help="For regression: add each row's standard deviation.")
 @click.option("--explain", type=flags.Output(), help="Write each feature's part in each score.")
 @flags.threshold
 @flags.absent
@@ -125,9 +126,10 @@ def cluster(**given: object) -> None:
 
 @main.command()
 @click.argument("model", type=_MODEL)
+@click.option("--variance", is_flag=True, help="For regression: add the variance components.")
 @flags.as_json
-def inspect(model: str, as_json: bool) -> None:
+def inspect(model: str, variance: bool, as_json: bool) -> None:
     """Say what a saved model holds and what it chose."""
     from kernelweave._cli.describe import run_inspect
 
-    run_inspect(model, as_json)
+    run_inspect(model, variance, as_json)

@@ -16,9 +16,11 @@ _SOLVER = ("rank", "converged", "duality_gap", "n_iter")
 _LISTED_KERNELS = 20
 
 
-def run_inspect(path: str, as_json: bool) -> None:
+def run_inspect(path: str, variance: bool, as_json: bool) -> None:
     model = load(path)
     facts = _facts(model)
+    if variance:
+        facts["variance_components"] = _variance_components(model)
     if as_json:
         show(json.dumps(facts, indent=2, default=lambda value: np.asarray(value).tolist()))
         return
@@ -27,6 +29,9 @@ def run_inspect(path: str, as_json: bool) -> None:
         lines.append(f"Classes: {', '.join(map(str, facts['classes']))}")
     widths = (f"{name} ({counted(width, 'column')})" for name, width in facts["views"].items())
     lines += [f"Views: {', '.join(widths)}", *choices(model)]
+    if variance:
+        shares = (f"{name} {_short(own)}" for name, own in facts["variance_components"].items())
+        lines.append(f"Shares of the variance: {', '.join(shares)}")
     kernels = facts["kernel_weights"]
     if kernels:
         used = sorted((name for name in kernels if kernels[name]), key=kernels.get, reverse=True)
@@ -35,6 +40,13 @@ def run_inspect(path: str, as_json: bool) -> None:
         if len(used) > _LISTED_KERNELS:
             lines.append("  ... (--json lists them all)")
     show("\n".join(lines))
+
+
+def _variance_components(model: Estimator) -> dict[str, ArrayLike]:
+    try:
+        return model.variance_components_
+    except AttributeError as error:
+        raise ValueError(f"--variance cannot be given for this model: {error}") from None
 
 
 def choices(model: Estimator) -> list[str]:

@@ -52,6 +52,8 @@ def run_predict(given: Given) -> None:
     columns = reporter.columns(prediction)
     if given["interval"] is not None:
         columns |= _bounds(model, X, given["interval"])
+    if given["std"]:
+        columns |= _deviations(model, X)
     table = pd.DataFrame(columns, index=records.rows)
     if len(table) < len(records.all_ids):  # the records that have no value get empty cells
         whole = table.select_dtypes(exclude="float").columns
@@ -111,6 +113,15 @@ def _bounds(model: Estimator, X: Rows, coverage: float) -> dict[str, Array]:
         for target in range(bounds.shape[1])
         for side, name in enumerate(("lower", "upper"))
     }
+
+
+def _deviations(model: Estimator, X: Rows) -> dict[str, Array]:
+    if not hasattr(type(model), "variance_components_"):
+        raise ValueError(f"--std needs an MKLRegressor, and this is a {type(model).__name__}.")
+    _, std = model.predict(X, return_std=True)
+    if std.ndim == 1:
+        return {"std": std}
+    return {f"std{target}": values for target, values in enumerate(std.T, 1)}
 
 
 def _thresholded(given: Given, detection: Detection, prediction: Prediction) -> Prediction:

@@ -12,7 +12,7 @@ from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
 
 _PROBES = 256
-_LEVELS = (0.5, 0.99)  # the quantiles of the centres' distances that are usual, and at the edge
+_LEVELS = (0.75, 0.99)  # the quantiles of the centres' distances that are usual, and at the edge
 _NOISE = 0.1  # squared distances well below this leave a row's error as it is
 _SAME_ROW = 1e-7
 
@@ -39,7 +39,8 @@ class Remoteness:
                 squares[groups[probes[part], None] == groups] = np.inf
             nearest.append(squares.min(axis=1))
         self._unit = np.concatenate(means).mean()
-        self._usual, self._edge = np.quantile(np.concatenate(nearest), _LEVELS, method="higher")
+        self._own = np.concatenate(nearest)
+        self._usual, self._edge = np.quantile(self._own, _LEVELS, method="higher")
 
     def __call__(self, sample: Sample, resources: Resources) -> Departure:
         if not (self._unit > 0 and self._edge < np.inf):  # the centres are all alike
@@ -47,12 +48,17 @@ class Remoteness:
         blocks = self._geometry.blocks(sample, resources)
         by_block = [self._squared_distances(rows, resources).min(axis=1) for rows in blocks]
         nearest = np.concatenate(by_block)[:, None]
-        # As in a Gaussian process, the variance is the noise plus a multiple of that distance.
-        noise = _NOISE * self._unit
         return Departure(
-            stretch=np.sqrt((noise + np.maximum(nearest, self._usual)) / (noise + self._usual)),
+            stretch=self._error(nearest) / self._error(np.minimum(self._own, self._edge)).mean(),
             remoteness=np.maximum(nearest - self._edge, 0) / self._unit,
         )
+
+    def _error(self, nearest: Array) -> Array:
+        """As in a Gaussian process, its square is the noise plus a multiple of the distance.
+
+        No row counts as nearer than is usual, since landmarks lie farther apart than rows do.
+        """
+        return np.sqrt(_NOISE * self._unit + np.maximum(nearest, self._usual))
 
     def _squared_distances(self, rows: Rows, resources: Resources) -> Array:
         geometry = self._geometry
