@@ -1,5 +1,6 @@
 """Transformers for the `transforms` argument. Any of scikit-learn's works there too."""
 
+from kernelweave._transforms.counts import Counts
 from kernelweave._transforms.text import Text
 
-__all__ = ["Text"]
+__all__ = ["Counts", "Text"]

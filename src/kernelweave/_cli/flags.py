@@ -95,6 +95,7 @@ absent = option(
 model = _all(
     option("--gene-sets", metavar="FILE", help="A GMT file, whose sets become the views."),
     _many("--scale", "[VIEW=]auto|standard|none", "Each view's preprocessing."),
+    _many("--counts", "VIEW|none", "A view of read counts or shares; none takes no view for one."),
     option("--text-model", metavar="NAME", help="A sentence-transformers model, to embed text."),
     option("--rank", metavar="auto|none|N", help="Landmarks for a low-rank fit; none is exact."),
     option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),

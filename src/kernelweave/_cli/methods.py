@@ -19,7 +19,8 @@ from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation.baselines import method_name
 from kernelweave._kernels import formulas
 from kernelweave._readers.roles.dataset import Dataset
-from kernelweave.transforms import Text
+from kernelweave._transforms.stage import PASSTHROUGH
+from kernelweave.transforms import Counts, Text
 from kernelweave.weights import _resolve
 
 if TYPE_CHECKING:  # it needs Dask
@@ -55,6 +56,7 @@ _PASSED_ON = (
 )
 _FEW_GENES = 0.2
 _FLAGS = {"kernels": "kernel", "transforms": "text-model"}
+_NO_COUNTS = "none"
 _WORDS = {"none": None, "true": True, "false": False}
 
 
@@ -129,7 +131,7 @@ def _views(given: Given, dataset: Data) -> Views:
     """A single table stays the one view `data` if a flag names that."""
     if given["gene_sets"]:
         return _gene_sets(given, dataset)
-    names = {*scoped(given["kernel"]), *scoped(given["scale"])}
+    names = {*scoped(given["kernel"]), *scoped(given["scale"]), *given["counts"]}
     for weights in map(_weights, given["weights"]):
         names.update(weights if isinstance(weights, dict) else ())
     return {"data": slice(None)} if dataset.views is None and "data" in names else dataset.views
@@ -138,7 +140,7 @@ def _views(given: Given, dataset: Data) -> Views:
 def _gene_sets(given: Given, dataset: Data) -> Views:
     """A table with few of the genes beside another's, such as the clinical one, stays a view."""
     views: dict[str, Any] = kernelweave.read_gmt(given["gene_sets"], dataset.X)
-    in_sets = layout_for(kernelweave.MKLClassifier(views), dataset.X)[0].used
+    in_sets = layout_of(dataset, views).used
     inform(given, f"Made {counted(len(views), 'view')} of gene sets, with {len(in_sets):,} columns")
     tables = layout_of(dataset)
     found = [np.isin(tables.positions(k), in_sets) for k in range(len(tables.names))]
@@ -164,15 +166,47 @@ def _settings(given: Given, dataset: Data, views: Views) -> dict[str, Any]:
         settings["scale"] = _by_view(
             given["scale"], dataset, views, lambda texts: _literal(texts[-1])
         )
-    if given["text_model"]:
-        if dataset.precomputed or not _has_text(layout_of(dataset)):
-            raise ValueError("--text-model needs a column of free text, and the data has none.")
-        settings["transforms"] = Text(model=given["text_model"])
+    if given["text_model"] or given["counts"]:
+        settings["transforms"] = _transforms(given, dataset, views)
     if dataset.precomputed:
         settings["kernels"] = "precomputed"
     elif given["kernel"]:
         settings["kernels"] = _by_view(given["kernel"], dataset, views, _kernels)
     return settings
+
+
+def _transforms(given: Given, dataset: Data, views: Views) -> object:
+    """The transform for every view, or one for each where --counts names some."""
+    text = Text(model=given["text_model"]) if given["text_model"] else None
+    if text is not None and (dataset.precomputed or not _has_text(layout_of(dataset))):
+        raise ValueError("--text-model needs a column of free text, and the data has none.")
+    if not given["counts"]:
+        return text
+    if dataset.precomputed:
+        raise ValueError("--counts needs features, and these files hold precomputed kernels.")
+    layout = layout_of(dataset, views)
+    chosen: dict[str, object] = {}
+    for view, name in enumerate(layout.names):
+        if text is not None and TEXT in (layout.view_kinds(view) or ()):
+            chosen[name] = text
+        elif _NO_COUNTS in given["counts"]:
+            chosen[name] = PASSTHROUGH
+    for name in given["counts"]:
+        if name != _NO_COUNTS:
+            chosen |= dict.fromkeys(_views_within(name, layout, layout_of(dataset)), Counts())
+    return chosen
+
+
+def _views_within(name: str, layout: Layout, tables: Layout) -> list[str]:
+    """The view of this name, or the views, such as gene sets, that are cut from such a table."""
+    if name in layout.names:
+        return [name]
+    if name not in tables.names and name != "data":
+        raise ValueError(f"--counts {name} is no view; use one of {listing(tables.names, 20)}.")
+    columns = tables.positions(tables.index(name)) if name in tables.names else tables.used
+    return [
+        view for k, view in enumerate(layout.names) if np.isin(layout.positions(k), columns).all()
+    ]
 
 
 def _has_text(layout: Layout) -> bool:
@@ -189,9 +223,10 @@ def _by_view(
     return dict.fromkeys(views or layout_of(dataset).names, shared) | by_view
 
 
-def layout_of(dataset: Data) -> Layout:
+def layout_of(dataset: Data, views: Views = None) -> Layout:
     """The views as an estimator will see them: it divides a single raw table by type."""
-    return layout_for(kernelweave.MKLClassifier(dataset.views), dataset.X)[0]
+    estimator = kernelweave.MKLClassifier(views or dataset.views, transforms=PASSTHROUGH)
+    return layout_for(estimator, dataset.X)[0]
 
 
 def _kernels(texts: list[str]) -> object:

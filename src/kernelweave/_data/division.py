@@ -1,8 +1,9 @@
 """Dividing a training frame into views: typing its columns, and leaving out those that leak."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,19 @@ class Training:
     """What a fit knows of its table beyond the views.
 
     `transformed` has the views or columns that `transforms` names, and says of each whether its
-    transformer takes text. Unless the table `is_whole`, it is only the first rows.
+    transformer takes text. `holds_counts` is None of a view of which `transforms` does not say.
+    Unless the table `is_whole`, it is only the first rows.
     """
 
-    labels: Labels | None = None
+    read_labels: Callable[[], Labels | None] = lambda: None
     transformed: Mapping[str, bool] = field(default_factory=dict)
     is_whole: bool = True
+    holds_counts: Callable[[str], bool | None] = lambda view: None
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        """They are read only if needed, which for most arrays they are not."""
+        return self.read_labels()
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -22,6 +22,8 @@ from kernelweave._data.columns import (
     warn_of_unused,
 )
 from kernelweave._data.converters.base import NUMBER, OBJECT, Converter
+from kernelweave._data.counts.cut import Cut
+from kernelweave._data.counts.tables import CountTable, sources_by_name
 from kernelweave._data.division import Training, divide
 from kernelweave._data.frames import NamedColumns, as_pandas, column_names
 from kernelweave._data.join import Aligned, align, is_tables
@@ -30,12 +32,15 @@ from kernelweave._data.sample import Sample, ViewTable, as_table, find_present
 from kernelweave._data.settled import FileLayout, Settled, settled_of, with_settled
 from kernelweave._data.view_reader import ViewReader
 
+_FOR_TOTALS = " The totals of its counts span the whole table, so X must have all of that."
+
 
 @dataclass
 class Layout:
     """The views' names and columns, out of `width` columns that may have names.
 
     `types` is None if every column holds plain numbers. `files` says how the training tables lay.
+    The `counts` reach the views as shares.
     """
 
     names: list[str]
@@ -46,6 +51,7 @@ class Layout:
     _: KW_ONLY
     types: ColumnTypes | None = None
     files: list[FileLayout] = field(default_factory=list)
+    counts: list[CountTable] = field(default_factory=list)
     left_out: frozenset[str] = frozenset()  # by the door for leaks; a model file does not store it
 
     @classmethod
@@ -57,7 +63,7 @@ class Layout:
         if isinstance(X, Aligned):
             layout = cls._of_tables(X, views)
             layout._learn_tables(X, training)
-            return layout, layout.read(X, "fit")
+            return layout, layout._learn_counts(X, training)
         settled = settled_of(X) if isinstance(X, NamedColumns) else Settled()
         X, names = _with_names(X)
         if isinstance(X, pd.DataFrame):
@@ -68,7 +74,35 @@ class Layout:
             layout = cls(list(columns), list(columns.values()), X.shape[1], names, textual=False)
             layout.files = list(settled.files)
             layout.types = ColumnTypes.of([settled.converters.get(n, PLAIN) for n in names or ()])
-        return layout, layout.read(X, "fit")
+        return layout, layout._learn_counts(X, training)
+
+    def _learn_counts(self, X: Aligned | Table | pd.DataFrame, training: Training) -> Sample:
+        """Find the tables of counts, and cut the training data into its views."""
+        sample = self.read(X, "fit")
+        cut = self._cut(sample, X, self.column_names, allow_absent=False)
+        self.counts = cut.learn(self._sources(X), self._spare_numbers(X), training)
+        return cut.with_shares(self.counts)
+
+    def _sources(self, X: Aligned | Table | pd.DataFrame) -> list[Array]:
+        """The columns of each table that X was made of."""
+        if isinstance(X, Aligned):
+            return [np.sort(self.positions(view)) for view in range(len(self.names))]
+        return sources_by_name(self.column_names, self.width)
+
+    def _spare_numbers(self, X: Aligned | Table | pd.DataFrame) -> Array:
+        """The columns of numbers that no view has, which a total may still span."""
+        is_spare = np.full(self.width, not isinstance(X, Aligned))
+        is_spare[self.used] = False
+        if isinstance(X, pd.DataFrame) and is_spare.any():
+            is_spare &= [dtype.kind in "fiu" for dtype in X.dtypes]
+            is_spare &= ~pd.Index(self.column_names).isin(self.left_out)
+        return np.flatnonzero(is_spare)
+
+    def announce_counts(self) -> None:
+        """Say what was taken for counts or shares."""
+        for table in self.counts:
+            if table.remark:
+                warn(table.remark)
 
     @classmethod
     def _of_frame(cls, X: pd.DataFrame, views: Any, training: Training) -> Self:
@@ -191,6 +225,16 @@ class Layout:
         """The positions of the columns that any view has."""
         return np.unique(np.concatenate(list(map(self.positions, range(len(self.names))))))
 
+    @property
+    def needed(self) -> Array:
+        """The positions of the columns that are read: the views', and those that totals span."""
+        return reduce(np.union1d, (table.columns for table in self.counts), self.used)
+
+    @property
+    def reads_beyond_views(self) -> bool:
+        """Whether totals span columns that no view has, as those of a panel of counts do."""
+        return bool(self.counts) and len(self.needed) > len(self.used)
+
     def feature_names(self, view: int) -> list[str]:
         """A view's column names without the `view:` prefix, or else their positions in it."""
         positions = self.positions(view)
@@ -209,6 +253,7 @@ class Layout:
         if only is None and self._is_plain_row(X):
             present = np.ones((len(self.columns), 1), bool)
             return Sample([X[:, columns] for columns in self.columns], present, is_plain_row=True)
+        names = None
         if is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
@@ -228,10 +273,46 @@ class Layout:
             present[view] = find_present(table, self.names[view])
         what = "Every view" if only is None else f"View {self.names[only]!r}"
         refuse_empty_rows(present, ids, what)
-        return Sample(tables, present)
+        sample = Sample(tables, present)
+        if not self.counts:
+            return sample
+        return self._cut(sample, X, names, allow_absent).with_shares(self.counts)
+
+    def _cut(
+        self,
+        sample: Sample,
+        X: Aligned | Table | pd.DataFrame,
+        names: list[str] | None,
+        allow_absent: bool,
+    ) -> Cut:
+        """A sample with the way back to the rest of X, whose columns have these `names`."""
+
+        def numbers_at(view: str, columns: Array, rows: Index) -> Table:
+            wanted = [] if self.column_names is None else [self.column_names[k] for k in columns]
+            if isinstance(X, Aligned):
+                part = _whole_table(X, view, wanted, allow_absent)
+            elif goes_by_name(names, self.column_names):
+                given = pd.Index(names)
+                wanted = _as_given(view, wanted, given)
+                part = _named(X, view, wanted, given, allow_absent, _FOR_TOTALS)
+            else:
+                part = getattr(X, "iloc", X)[:, as_index(columns)]
+            table = ViewReader(view, self.converters(columns)).read(
+                getattr(part, "iloc", part)[rows]
+            )
+            assert not isinstance(table, Records)
+            return table
+
+        return Cut(sample, self._positions, self.column_names, self.width, numbers_at)
+
+    @cached_property
+    def _positions(self) -> dict[str, Array]:
+        return {name: self.positions(view) for view, name in enumerate(self.names)}
 
     def _is_plain_row(self, X: Any) -> bool:
         if type(X) is not np.ndarray or X.shape != (1, self.width) or X.dtype.kind not in "fiub":
+            return False
+        if self.counts:
             return False
         return self._takes_numbers_as_they_are and np.count_nonzero(np.isfinite(X)) == self.width
 
@@ -294,8 +375,25 @@ def _as_given(view: str, wanted: list[str], given: pd.Index) -> list[str]:
     return next((names for names in (prefixed, bare) if not known.isdisjoint(names)), wanted)
 
 
+def _whole_table(
+    X: Aligned, view: str, wanted: list[str], allow_absent: bool
+) -> Table | pd.DataFrame:
+    """The columns of a table of counts, out of what a dict gives for a view of some of them."""
+    table = X.tables[view]
+    given = pd.Index([_within_view(column, view) for column in column_names(table) or ()])
+    if not (wanted and len(given)):
+        raise ValueError(f"View {view!r} is given without the rest of its table.{_FOR_TOTALS}")
+    wanted = [_within_view(column, view) for column in wanted]
+    return _named(table, view, wanted, given, allow_absent, _FOR_TOTALS)
+
+
 def _named(
-    X: Table | pd.DataFrame, view: str, wanted: list[str], given: pd.Index, allow_absent: bool
+    X: Table | pd.DataFrame,
+    view: str,
+    wanted: list[str],
+    given: pd.Index,
+    allow_absent: bool,
+    reason: str = "",
 ) -> Table | pd.DataFrame:
     """The wanted columns of X, whose own are `given`."""
     absent = [name for name in wanted if name not in given] if allow_absent else []
@@ -310,7 +408,7 @@ def _named(
             X = pd.concat([X, pd.DataFrame(gaps, X.index, absent)], axis=1)
         else:
             X = sparse.hstack([sparse.csr_array(X), sparse.csr_array(gaps)], "csr")
-    remedy = " To count them as missing, use set_params(allow_absent_columns=True)."
+    remedy = f"{reason} To count them as missing, use set_params(allow_absent_columns=True)."
     return getattr(X, "iloc", X)[:, named_positions(view, wanted, given, remedy)]
 
 

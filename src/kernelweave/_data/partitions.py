@@ -20,6 +20,7 @@ from kernelweave._runtime.dask.graph import Graph
 Hold = Callable[[Graph, list[TaskRef]], None]
 
 _JUDGED_ROWS = 1000
+_JUDGED_OF_ARRAY = 100
 _PANDAS = (pd.Series, pd.DataFrame)
 _FROM_ONE_FRAME = (
     "Dask may reorder rows, as from_pandas, set_index and merge do, so take X and the labels from "
@@ -114,11 +115,11 @@ def used_columns(X: Any, views: Any) -> Any:
 
 
 def first_rows(partition: Partition) -> Partition:
-    """Enough to tell the layout by: one row of an array, or more to judge a frame's columns."""
+    """Enough to tell the layout by: a few rows of an array, or more to type a frame's columns."""
     X = partition.X
     tables = X.values() if is_tables(X) else [X]
     is_named = any(isinstance(table, pd.DataFrame) for table in tables)
-    count = min(_JUDGED_ROWS if is_named else 1, partition.n_rows)
+    count = min(_JUDGED_ROWS if is_named else _JUDGED_OF_ARRAY, partition.n_rows)
 
     def first(data: Any) -> Any:
         return getattr(data, "iloc", data)[:count] if np.ndim(data) else data

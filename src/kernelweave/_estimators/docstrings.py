@@ -18,9 +18,10 @@ views : dict or None, default=None
     the columns. Views may overlap. None gives one view, named "all", or divides a frame by type if
     it holds more than numbers. If X is a dict of tables, each table is a view.
 transforms : transformer, dict or None, default=None
-    A scikit-learn transformer or a `kernelweave.transforms.Text`, or a dict of them by view. Each
+    A scikit-learn transformer or one of `kernelweave.transforms`, or a dict of them by view. Each
     is fitted to the training rows that have its view, and is applied before scaling. Views without
-    one get the default for their columns' types.
+    one get the default for their columns' types, and `Counts` if they plainly hold read counts or
+    shares. "passthrough" keeps such numbers as they are.
 scale : {"auto", "standard"}, dict or None, default="auto"
     How a view's columns are scaled, or a dict of this by view. "auto" standardises measurements and
     takes tf-idf of counts, "standard" standardises every column, and None leaves the values as they

@@ -15,6 +15,7 @@ from kernelweave._arrays import Array, Table
 from kernelweave._checks import warn
 from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
 from kernelweave._data.columns import SomeViews, goes_by_name, named_positions
+from kernelweave._data.counts.cut import replaced
 from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._data.layout import Layout
@@ -120,6 +121,7 @@ class Signature(SelectorMixin, BaseEstimator):
         X, by_row = match_rows(X, y=y, groups=groups)
         training = training_of(X, by_row["y"], self.transforms)
         layout, sample = Layout.learn(X, self.views, training)
+        layout.announce_counts()
         targets = outcome_of(by_row["y"]).encoded(by_row["y"], len(sample))
         groups = read_groups(by_row["groups"], len(sample))
         refuse_one_group(groups)
@@ -152,41 +154,48 @@ class Signature(SelectorMixin, BaseEstimator):
         ----------
         X : array-like, sparse matrix, data frame or dict
             The rows, as for `fit`. A frame whose columns are matched by name needs only the
-            panel's.
+            panel's, and the rest of any table of counts that they are in.
 
         Returns
         -------
         panel : ndarray, sparse matrix or DataFrame
             The columns, in the order that they had in training. A frame stays a frame only if they
-            are not all numbers.
+            are not all numbers. Counts come as shares of their whole table.
         """
         check_is_fitted(self)
         X = _one_table(X)
-        columns = self._panel_in(X)
+        columns = self._found_in(X, self._columns)
         if not len(columns):
             warn("No column is associated with y beyond chance, so the signature is empty.")
         if sparse.issparse(X):
-            return sparse.csr_array(X)[:, columns]
-        if not isinstance(X, pd.DataFrame):
-            return X[:, columns]
-        panel = X.iloc[:, columns]
-        if panel.select_dtypes(exclude=["number", "bool"]).size:
+            X = sparse.csr_array(X)
+        by_position = getattr(X, "iloc", X)
+        panel = by_position[:, columns]
+        for table in self._layout.counts:
+            if np.isin(self._columns, table.columns).any():
+                counts = as_table(by_position[:, self._found_in(X, table.columns)], "X")
+                shares = table.shares(counts, table.name)
+                panel = replaced(panel, self._columns, table.columns, shares)
+        if (
+            not isinstance(panel, pd.DataFrame)
+            or panel.select_dtypes(exclude=["number", "bool"]).size
+        ):
             return panel
         return panel.to_numpy(np.float64, na_value=np.nan)
 
-    def _panel_in(self, X: pd.DataFrame | Table) -> Array:
-        """The positions in X of the panel's columns: by name where both have names."""
+    def _found_in(self, X: pd.DataFrame | Table, columns: Array) -> Array:
+        """The positions in X of some training columns: by name where both have names."""
         given = column_names(X)
         known = self._layout.column_names
         if goes_by_name(given, known):
-            names = np.array(known)[self._columns].tolist()
+            names = np.array(known)[columns].tolist()
             return named_positions("panel", names, pd.Index(given))
         if X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[1]} features, but Signature is expecting {self.n_features_in_} "
                 "features as input."
             )
-        return self._columns
+        return columns
 
 
 def _as_views(columns: dict[str, Array], layout: Layout) -> SomeViews:

@@ -22,7 +22,7 @@ def leaks_for_others(
     if layout is not None:
         return set(layout.left_out).difference(named)
     views = {"all": slice(None), "named": named} if named else {"all": slice(None)}
-    division = divide(X, views, Training(labels_of(y, len(X))))
+    division = divide(X, views, Training(lambda: labels_of(y, len(X))))
     return {str(X.columns[position]) for position in division.left_out}
 
 

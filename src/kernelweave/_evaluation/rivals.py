@@ -23,6 +23,7 @@ from kernelweave._estimators.survival import MKLSurvival
 from kernelweave._evaluation.baselines import Entry
 from kernelweave._evaluation.rows import Features
 from kernelweave._evaluation.splits import Split, cross_validation
+from kernelweave._fit.reading import training_of
 from kernelweave._transforms.stage import Transforms
 from kernelweave._transforms.training_view import as_float, column_moments, fill_gaps
 
@@ -53,7 +54,7 @@ class _Rival(BaseEstimator, ABC):
 
     def _fit(self, X: Features, y: Array, strata: Array, groups: Array | None) -> Self:
         weights = np.ones(len(y))
-        self._layout, sample = Layout.learn(X, SomeViews(all=self.columns))
+        self._layout, sample = Layout.learn(X, SomeViews(all=self.columns), training_of(X, y, None))
         self._encoders = Transforms.of([None], self._layout).fitted(sample, None, weights)
         table = self._encoded(sample)
         self._means, _ = column_moments(table, weights, as_float)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from kernelweave._evaluation import baselines
 from kernelweave._evaluation.baselines import SIGNATURE, Entry
+from kernelweave._evaluation.depth import warn_if_depth_predicts
 from kernelweave._evaluation.findings import Findings, SignatureFindings, Thresholded
 from kernelweave._evaluation.fits import (
     PanelFits,
@@ -28,6 +29,8 @@ def run_study(study: Study, verbose: int, for_report: bool) -> Findings:
     study.design.check(study.scorer)
     targets = study.rows.targets
     warn_if_missingness_predicts(study.rows.present, targets.outcome, targets.values)
+    if study.layout is not None:
+        warn_if_depth_predicts(study.layout)
     with runner_for(study, verbose) as runner:
         findings = _compare(study, runner, keeps_model=for_report)
         if for_report and findings.above_chance:

@@ -1,13 +1,14 @@
 """From the arguments of `fit` to shards, in this process or where a cluster holds the rows."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernelweave._data.by_row import group_codes, read_groups, read_weights
 from kernelweave._data.division import Training
-from kernelweave._data.join import Aligned, match_rows
+from kernelweave._data.join import match_rows
 from kernelweave._data.layout import Layout
 from kernelweave._data.leaks.labels import check_for_missing_code
 from kernelweave._data.precomputed import learn_layout
@@ -19,18 +20,20 @@ from kernelweave._outcomes.guess import labels_of
 from kernelweave._outcomes.outcome import Outcome, Targets
 from kernelweave._runtime.resources import Resources
 from kernelweave._runtime.shards import LocalShards, Shards
-from kernelweave._transforms.stage import transformed_views
+from kernelweave._transforms.stage import holds_counts, transformed_views
 
 if TYPE_CHECKING:
     from kernelweave._data.partitions import Partition
 
 
 def training_of(X: Any, y: Any, transforms: object, is_whole: bool = True) -> Training:
-    """What the layout of X may depend on. The labels matter only to a table with named columns."""
-    has_names = isinstance(X, Aligned) or hasattr(X, "columns")
-    n_rows = len(X) if has_names else 0
-    labels = labels_of(y, n_rows) if has_names else None
-    return Training(labels, transformed_views(transforms), is_whole)
+    """What the layout of X may depend on."""
+    return Training(
+        read_labels=lambda: labels_of(y, X.shape[0] if hasattr(X, "shape") else len(X)),
+        transformed=transformed_views(transforms),
+        is_whole=is_whole,
+        holds_counts=partial(holds_counts, transforms),
+    )
 
 
 def read_here(
@@ -41,6 +44,7 @@ def read_here(
     if layout is None:
         training = training_of(X, _labels(request, by_row), request.transforms)
         layout, sample = learn_layout(X, request.views, request.precomputed, resources, training)
+        layout.announce_counts()
     else:  # a view that a whole batch lacks must still line up with those of other batches
         sample = layout.read(X, request.name)
         sample.tables = [
@@ -75,6 +79,7 @@ def read_on_cluster(
     rows, _ = match_rows(rows)
     training = training_of(rows, _labels(request, head.by_row), request.transforms, is_whole=False)
     layout, _ = Layout.learn(rows, request.views, training)
+    layout.announce_counts()
     parts = [graph.add(_read_partition, layout, request.outcome, part) for part in partitions]
     return layout, cluster.shards(graph, parts, sizes)
 

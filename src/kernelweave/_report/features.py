@@ -52,7 +52,7 @@ class _Columns:
 
     @classmethod
     def of(cls, study: Study, estimator: Estimator) -> Self:
-        layout, sample = layout_for(estimator, study.rows.X)
+        layout, sample = layout_for(estimator, study.rows.X, study.rows.targets.y)
         known = reference_views(study.question.reference, layout.names)
         return cls(layout, sample, study.rows.targets, estimator.transforms, known)
 

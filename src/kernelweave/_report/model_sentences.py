@@ -46,6 +46,8 @@ def model_sentences(estimator: BaseEstimator, X: Features, which: str) -> Iterat
 
 def _transforms(model: Model) -> Iterator[str]:
     views_by_phrase = defaultdict(list)
+    for table in model.layout.counts:
+        views_by_phrase[phrase_of(table.shares)] += table.views
     for view, step in zip(model.layout.table_views(), model.transforms.steps, strict=True):
         phrase = "" if step is None else phrase_of(step)
         if phrase:

@@ -16,8 +16,11 @@ from kernelweave._data.converters.base import NUMBER, VECTOR
 from kernelweave._data.layout import Layout
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, ViewTable, as_table
+from kernelweave._transforms.counts import Counts
 from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.text import Text
+
+PASSTHROUGH = "passthrough"
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Transforms:
         """From the user's for each view, with None for the default. The result has one for each
         table, of which a view of precomputed kernels may have several.
         """
+        steps = [None if _leaves_numbers(step) else step for step in steps]
         for step in steps:
             if isinstance(step, type):
                 raise ValueError(f"transforms holds a class. Pass {step.__name__}() instead.")
@@ -108,7 +112,21 @@ class Transforms:
 def transformed_views(transforms: object) -> dict[str, bool]:
     """The views or columns that `transforms` names, and whether each is taken for text."""
     by_view = transforms if isinstance(transforms, Mapping) else {}
-    return {name: isinstance(step, Text) for name, step in by_view.items() if step is not None}
+    own = {name: step for name, step in by_view.items() if not _leaves_numbers(step)}
+    return {name: isinstance(step, Text) for name, step in own.items()}
+
+
+def holds_counts(transforms: object, view: str) -> bool | None:
+    """Whether `transforms` says that a view holds counts. None leaves that to its values."""
+    step = transforms.get(view) if isinstance(transforms, Mapping) else transforms
+    return None if step is None or isinstance(step, Text) else isinstance(step, Counts)
+
+
+def _leaves_numbers(step: object) -> bool:
+    """Whether this stage has nothing to do for a step. The layout has made counts into shares."""
+    if isinstance(step, str):
+        return step == PASSTHROUGH
+    return step is None or isinstance(step, Counts)
 
 
 class _Applied(Transforms):

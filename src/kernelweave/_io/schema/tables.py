@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from kernelweave._data.column_types import ColumnTypes
 from kernelweave._data.converters.base import NUMBER, Notation
 from kernelweave._data.converters.dates import LOCAL_ZONES, NO_ZONE, UTC, Date
 from kernelweave._data.converters.lists import NumberList
 from kernelweave._data.converters.numbers import Number, Unfilled
 from kernelweave._data.converters.words import Category, Prose
+from kernelweave._data.counts.shares import Shares
+from kernelweave._data.counts.tables import CountTable
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.settled import FileLayout
@@ -21,6 +25,7 @@ from kernelweave._io.schema.checks import (
     either,
     holds,
     list_of,
+    number,
     optional,
     positions,
     reals,
@@ -104,6 +109,34 @@ FILE_LAYOUT = Record(
     sizes=lambda file, _: {"most_columns": 10**8},
     rules={"separator": lambda file, _: file.separator is None or len(file.separator) == 1},
 )
+SHARES = Record(
+    Shares,
+    {
+        "usual": reals("q", at_least=0),
+        "depth": optional(whole(1)),
+        "p_value": optional(number(0)),
+    },
+)
+COUNT_TABLE = Record(
+    CountTable,
+    {"columns": positions("q", "width"), "views": list_of(TEXT), "shares": SHARES},
+    rules={
+        "counts": lambda table, _: (
+            len(table.columns) > 0 and (np.diff(table.columns.astype(int)) > 0).all()
+        )
+    },
+)
+
+
+def _counts_fit(layout: Layout, _: Sizes) -> bool:
+    """Whether each table of counts holds numbers, and has views."""
+    for table in layout.counts:
+        are_numbers = all(one.kind == NUMBER for one in layout.converters(table.columns))
+        if not (are_numbers and table.views and set(table.views) <= set(layout.names)):
+            return False
+    return True
+
+
 _LAYOUT_FIELDS = {
     "names": list_of(TEXT, "v"),
     "columns": list_of(_picks_columns, "v"),
@@ -112,12 +145,14 @@ _LAYOUT_FIELDS = {
     "textual": FLAG,
     "types": optional(COLUMN_TYPES),
     "files": list_of(FILE_LAYOUT),
+    "counts": list_of(COUNT_TABLE),
 }
 _LAYOUT_RULES: dict[str, Check] = {
     "views": lambda layout, _: 0 < len(layout.names) == len(set(layout.names)),
     "tables": _has_tables,
+    "counts": _counts_fit,
 }
-_ADDED = "types", "files"
+_ADDED = "types", "files", "counts"
 LAYOUT = Record(Layout, _LAYOUT_FIELDS, _layout_sizes, _LAYOUT_RULES, _ADDED)
 _KERNEL_FIELDS = _LAYOUT_FIELDS | {"n_kernels": whole(1), "absent": optional(array("b", "w width"))}
 KERNEL_LAYOUT = Record(KernelLayout, _KERNEL_FIELDS, _layout_sizes, _LAYOUT_RULES, _ADDED)

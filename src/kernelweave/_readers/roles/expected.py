@@ -110,12 +110,13 @@ class Expected:
 
 def _by_table(layout: Layout, given: list[str]) -> Layout:
     """Views that cut across tables, as gene sets do, are read as the tables that they came from."""
-    if layout.column_names is None or set(given) <= set(layout.names):
+    spans_more = layout.reads_beyond_views
+    if layout.column_names is None or (set(given) <= set(layout.names) and not spans_more):
         return layout
-    names = pd.Series(layout.column_names)[layout.used]
+    names = pd.Series(layout.column_names)[layout.needed]
     tables = names.str.partition(":")[0]
     overlap = sum(layout.table_widths()) > len(names)
-    if given == ["data"] and overlap and not tables.isin(layout.names).any():
+    if given == ["data"] and (overlap or spans_more) and not tables.isin(layout.names).any():
         tables = tables if (tables == "data").any() else pd.Series("data", names.index)
     if not set(given) <= set(tables):
         return layout

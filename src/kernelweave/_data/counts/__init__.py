@@ -1,0 +1,1 @@
+"""Tables of read counts or shares: finding them, and freeing their rows of sequencing depth."""

@@ -1,0 +1,132 @@
+"""From a table's counts to shares that do not follow the depth of their row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from kernelweave._arrays import (
+    Array,
+    Table,
+    dense,
+    entries,
+    is_sparse,
+    per_entry,
+    reciprocal,
+    with_entries,
+)
+from kernelweave._data.counts.reads import depth_of, thinned
+from kernelweave._data.leaks.labels import Labels
+from kernelweave._data.sampling import evenly_spaced
+from kernelweave._data.tasks import CLASSIFICATION, LabelCounts
+
+_MOST_ROWS = 2000
+_SHALLOWEST = 0.05  # the share of the rows that may fall short of the common depth
+_LEAST_DEPTH = 20
+_SUSPECT = 0.1  # a p-value; to thin without need costs less than to take depth for a finding
+
+
+@dataclass
+class Shares:
+    """Each count over its row's total, after deeper rows have been thinned to `depth` reads.
+
+    Shares alone still show the depth, as a shallow row has more zeros. Thinning hides that and
+    loses reads, so `depth` is None where the labels do not follow the depths. `p_value` is that of
+    the test of this, if there was one. `usual` has each column's mean share, which its gaps stand
+    for in a total.
+    """
+
+    usual: Array
+    depth: int | None
+    p_value: float | None
+
+    @classmethod
+    def learn(cls, table: Table, labels: Labels | None, name: str) -> Self:
+        _refuse_negatives(table, name)
+        known = with_entries(table, np.nan_to_num(entries(table)))
+        totals = known.sum(axis=1, dtype=np.float64)
+        rows = np.flatnonzero(totals)
+        usual = reciprocal(totals) @ known / max(len(rows), 1)
+
+        rows = evenly_spaced(rows, _MOST_ROWS)
+        depths = np.array([depth_of(row) for row in _rows_of(_copy(known[rows]))])
+        is_known = ~np.isnan(depths)
+        if 2 * is_known.sum() <= len(rows):
+            return cls(usual, None, None)
+        p_value = None
+        if labels is not None:
+            columns = [column[rows[is_known]] for column in labels.columns]
+            p_value = _association(depths[is_known], columns)
+            if p_value > _SUSPECT:
+                return cls(usual, None, p_value)
+        depth = np.quantile(depths[is_known], _SHALLOWEST, method="lower")
+        return cls(usual, max(int(depth), _LEAST_DEPTH), p_value)
+
+    @property
+    def _phrase(self) -> str:
+        if self.depth is None:
+            return "dividing each row by its total"
+        return f"thinning each row to at most {self.depth:,} reads and dividing it by its total"
+
+    def __call__(self, table: Table, name: str) -> Table:
+        """The shares of these rows. Gaps stay gaps, and a row of zeros stays one."""
+        _refuse_negatives(table, name)
+        table = _copy(table)
+        values = entries(table)
+        if self.depth is not None:
+            for row in _rows_of(table):
+                is_positive = row > 0
+                row[is_positive] = thinned(row[is_positive], self.depth)
+        gaps = np.isnan(values)
+        totals = with_entries(table, np.where(gaps, 0, values)).sum(axis=1)
+        factors = reciprocal(totals)
+        if gaps.any():
+            lacking = with_entries(table, gaps * per_entry(table, self.usual)).sum(axis=1)
+            factors *= np.maximum(1 - lacking, 0)
+        if not is_sparse(table):
+            return values * factors[:, None]
+        values *= np.repeat(factors, np.diff(table.indptr))
+        table.eliminate_zeros()
+        return table
+
+
+def _copy(table: Table) -> Table:
+    """In float64, and with a sparse row's entries in the order of a dense one's."""
+    if is_sparse(table):
+        return table.astype(np.float64).sorted_indices()
+    return dense(table).astype(np.float64, order="C")
+
+
+def _rows_of(table: Table) -> Iterator[Array]:
+    """Each row's stored values, through which the table can be changed."""
+    if is_sparse(table):
+        return (table.data[start:stop] for start, stop in pairwise(table.indptr))
+    return iter(table)
+
+
+def _refuse_negatives(table: Table, name: str) -> None:
+    least = np.fmin.reduce(entries(table), axis=None, initial=0)
+    if least < 0:
+        raise ValueError(
+            f"{name} is taken for counts or shares, but holds {least:g}. Give the counts as they "
+            "are, without logarithms or scaling, and write NaN for a gap."
+        )
+
+
+def _association(depths: Array, columns: list[Array]) -> float:
+    """The p-value of a rank test that no column of labels depends on the depths."""
+    p_values = [_rank_test(depths, column) for column in columns]
+    return min(len(p_values) * min(p_values), 1.0)
+
+
+def _rank_test(depths: Array, labels: Array) -> float:
+    codes, levels = pd.factorize(labels)
+    if len(levels) < 2 or len(labels) < 4 or not np.ptp(depths):
+        return 1.0
+    if labels.dtype.kind in "fiu" and LabelCounts.of(labels).task != CLASSIFICATION:
+        return float(stats.spearmanr(depths, labels).pvalue)
+    return float(stats.kruskal(*(depths[codes == code] for code in range(len(levels)))).pvalue)
