@@ -112,7 +112,7 @@ class Findings:
 
     def form(self, metric: str) -> Metric:
         """How the metric of this name is read and written."""
-        return self.scorer.form(metric)
+        return self.scorer.form(metric).near(self.first.means[metric])
 
     # Against chance
 

@@ -139,6 +139,7 @@ def _with_intervals(scores: Scores, metrics: list[str], names_class: bool = True
     parts = []
     for metric in metrics:
         form = scorer.form(metric) if names_class else scorer.metrics[metric]
+        form = form.near(scores.means[metric])
         low, high = scores.intervals[metric]
         interval = f"{form.shown(low, unit='')} to {form.shown(high, unit='')}"
         parts.append(f"{form.title} {form.shown(scores.means[metric])} ({interval})")
@@ -168,7 +169,8 @@ def detection(findings: Findings) -> Iterator[str]:
     yield findings.scorer.detection.alternative
 
 
-def against_chance(findings: Findings) -> str:
+def against_chance(findings: Findings, stated: str | None = None) -> str:
+    """The verdict and its evidence. The score in the metric `stated` is not given again."""
     metric = findings.tested_metric
     form = findings.form(metric)
     verdict = "above chance" if findings.above_chance else "not above chance"
@@ -176,6 +178,8 @@ def against_chance(findings: Findings) -> str:
     if within is None:
         chance = form.shown(findings.chance[metric])
         evidence = f"{_with_intervals(findings.first, [metric])}, where chance is {chance}"
+        if metric == stated:
+            evidence = f"a guess would score {chance}"
     else:
         verdict += " within the groups"
         evidence = (

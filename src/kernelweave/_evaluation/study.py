@@ -113,7 +113,8 @@ class Study:
 
     def describe(self) -> str:
         """The data in a few lines, for a report."""
-        lines = [f"{len(self.rows):,} samples"]
+        labels = self.scorer.summary(self.rows.targets.values)
+        lines = [f"{len(self.rows):,} samples" + (f": {labels}" if labels else "")]
         if len(self.views) > MANY_VIEWS:
             lines.append(f"  {len(self.views):,} views")
         else:

@@ -34,12 +34,12 @@ def answers(findings: Findings) -> Iterator[Answer]:
 
 
 def _how_good(findings: Findings) -> Answer:
-    form = findings.form(findings.lead).near(findings.first.means[findings.lead])
+    form = findings.form(findings.lead)
     headline = f"{form.shown(findings.first.means[findings.lead])} {form.title}"
     low, high = findings.first.intervals[findings.lead]
     detail = f"95% interval {form.shown(low)} to {form.shown(high)}."
     if findings.above_chance:
-        detail += f" {statements.against_chance(findings)}"
+        detail += f" {statements.against_chance(findings, stated=findings.lead)}"
     return Answer("How good is the model?", headline, detail)
 
 

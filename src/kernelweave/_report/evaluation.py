@@ -71,11 +71,16 @@ def _comparison(findings: Findings) -> Section:
         marks_zero=False,
     )
     caption = "A dot is one split, and the bar is the mean."
+    if findings.thresholded is not None and findings.scorer.detection is not None:
+        caption += f" The threshold is for detecting {findings.scorer.detection.label}."
     panels = [Panel("comparison", "Scores by split", caption, axes, wide=True)]
     if len(findings.permuted):
         panels.append(_permutations(findings))
     cells = statements.cells(findings).rename_axis("method")
-    table = Table("scores", cells, exact=findings.means.reset_index())
+    exact = findings.means.reset_index()
+    if findings.scorer.detection is not None:
+        exact["positive"] = findings.scorer.detection.label
+    table = Table("scores", cells, exact=exact)
     return Section("Comparison", panels, list(_comparison_notes(findings)), table)
 
 

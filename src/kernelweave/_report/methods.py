@@ -11,14 +11,15 @@ from kernelweave._report.model_sentences import model_sentences
 
 
 def methods_paragraph(study: Study, findings: Findings) -> str:
-    sentences = [
-        *_the_model(study, findings),
+    """The model, and after an empty line how it was judged."""
+    model = " ".join(_the_model(study, findings))
+    judgement = [
         *_the_protocol(study),
         *_the_comparison(findings),
         *_the_intervals(findings),
         *_the_tests(findings),
     ]
-    return " ".join(sentences)
+    return f"{model}\n\n{' '.join(judgement)}"
 
 
 def _the_model(study: Study, findings: Findings) -> Iterator[str]:
@@ -92,8 +93,8 @@ def _the_tests(findings: Findings) -> Iterator[str]:
         elif findings.design.steps is not None:
             permutations += ", which moved whole stretches of time"
         yield (
-            f"The {metric} was tested against {permutations}, repeating the whole procedure each "
-            "time (Ojala and Garriga, 2010)."
+            f"The model's score in {metric} was tested against {permutations}, repeating the "
+            "whole procedure each time (Ojala and Garriga, 2010)."
         )
     if findings.chance_within_groups is not None:
         yield (
@@ -101,7 +102,7 @@ def _the_tests(findings: Findings) -> Iterator[str]:
             "predictions on labels that were shuffled within each group."
         )
     elif not findings.permutations_decide:
-        yield f"The model was compared with chance by the interval of its {metric}."
+        yield f"The comparison with chance rests on the interval for {metric}."
     if findings.thresholded is not None:
         yield "The decision threshold was chosen on held-out scores within each training set."
     if findings.signature is not None:
@@ -124,7 +125,3 @@ def _the_signature(findings: Findings) -> Iterator[str]:
         f"Each feature's effect is a {findings.scorer.effect.title}, after its wild values were "
         "winsorised, with a 95% interval from a sandwich estimate of its variance."
     )
-
-
-def _units(findings: Findings) -> str:
-    return "samples" if findings.design.rows.targets.groups is None else "groups"
