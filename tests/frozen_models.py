@@ -76,6 +76,8 @@ def recipes():
         for own in (X, np.nan_to_num(new))
     )
     stack[0, :, 1] = stack[:, 0, 1] = new_stack[:, 0, 1] = np.nan
+    depths = np.append(np.full(6, 400), np.where(y > 0, 300, 600))
+    reads = np.random.default_rng(0).multinomial(depths, np.arange(1, 23) / 253)
     formulas = {"a": [kernels.Polynomial(2), kernels.Cosine(), kernels.Laplacian()]}
     formulas["b"] = [kernels.ChiSquared(), kernels.Tanimoto(), kernels.HistogramIntersection()]
     mixed = np.column_stack([np.abs(X[:, :2]), np.eye(12)[np.arange(24) % 12]])
@@ -182,6 +184,15 @@ def recipes():
             kw.MKLRegressor(kernels=["rbf", "linear"], weights="uniform"),
             (dated[:60], level[:60], None, np.arange(60) // 2),
             dated[57:],
+        ),
+        "counts": (
+            kw.MKMEDClassifier(
+                {"few": [1, 3, 4], "all": slice(0, 22)},
+                transforms=kw.transforms.Counts(),
+                weights="uniform",
+            ),
+            (reads[6:], y > 0),
+            reads[:6],
         ),
         "thresholds": (kw.MKMEDClassifier(**rbf), (X, y > 0), new),
         "slopes": (kw.MKLRegressor(VIEWS, kernels="linear"), (X, targets[:, 0]), new),

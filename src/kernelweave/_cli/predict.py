@@ -78,7 +78,9 @@ def _loaded(given: Given) -> Estimator:
 
 def _rows(dataset: Dataset, model: Estimator) -> Rows:
     """The files' own tables, which need not be joined, unless the views cut across them."""
-    if dataset.precomputed or not dataset.tables.keys() <= model.view_weights_.keys():
+    layout = fitted_model(model).layout
+    are_views = dataset.tables.keys() <= set(layout.names) and not layout.reads_beyond_views
+    if dataset.precomputed or not are_views:
         return dataset.X
     tables = dict(dataset.tables)
     for name, table in tables.items():

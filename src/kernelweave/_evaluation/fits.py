@@ -147,7 +147,7 @@ def candidates_in(
     rows: Rows, selector: Estimator, reference: str | list[str] | None, seed: int
 ) -> Candidates:
     """What a signature of these rows may be chosen from."""
-    layout, sample = layout_for(selector, rows.X)
+    layout, sample = layout_for(selector, rows.X, rows.targets.y)
     transforms = selector.transforms
     return Candidates.of(
         layout, sample, rows.targets, seed, transforms=transforms, reference=reference
