@@ -28,13 +28,17 @@ def run_evaluate(given: Given) -> None:
     if given["map"] and not given["report"]:
         raise ValueError("--map writes the coordinates of the report's map, so it needs --report.")
     size = panel_size(given)
+    is_ungrouped = given["groups"] == "none"
+    if is_ungrouped:
+        given["groups"] = None
     dataset = read_given(given, **hints)
     test = _read_test(given, dataset)
     options = {name: given[name] for name in _PASSED_ON}
     options["signature"] = size == "auto" or size or False
     options["reference"] = reference_of(given)
     options["threshold"] = given["threshold"] and threshold_of(given["threshold"])
-    options |= {"groups": dataset.groups, "splits": dataset.splits, "random_state": given["seed"]}
+    options["groups"] = np.arange(len(dataset.ids)) if is_ungrouped else dataset.groups
+    options |= {"order": dataset.order, "splits": dataset.splits, "random_state": given["seed"]}
     estimators = build_estimators(given, dataset)
     for estimator in estimators.values():
         estimator.set_params(allow_absent_columns=given["allow_absent_columns"])
@@ -88,7 +92,7 @@ def _read_test(given: Given, dataset: Dataset) -> Dataset | None:
         if not dataset.has_ids:
             raise ValueError("Give the test set's labels with --test-labels.")
     columns = given["columns"] if given["test"] else ()
-    for_test = given | files | {"groups": None, "splits": None, "columns": columns}
+    for_test = given | files | {"groups": None, "splits": None, "order": None, "columns": columns}
     test = read_given(for_test, "Test set:", like=dataset, labelled=True)
     n_shared = test.ids.isin(dataset.ids).sum() if dataset.has_ids and test.has_ids else 0
     if n_shared:

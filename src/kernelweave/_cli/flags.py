@@ -179,6 +179,7 @@ evaluation = _all(
     option("--repeats", type=click.IntRange(1), help="How often to draw the folds or splits."),
     option("--train-size", type=float, help="Ten random splits, training on this share or number."),
     option("--splits", metavar="COLUMN|FILE", help="Saved splits: train and test, or folds."),
+    option("--order", metavar="COLUMN", help="Dates or numbers: test on later rows than train."),
     option("--test", metavar="FILE", help="A separate test set, laid out as DATA is."),
     _many("--test-view", "NAME=FILE", "A view of a separate test set."),
     option("--test-labels", metavar="FILE", help="The labels of a separate test set."),
