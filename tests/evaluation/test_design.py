@@ -122,6 +122,7 @@ def test_a_column_groups_the_rows_only_if_many_small_groups_each_hold_one_outcom
     assert grouping_by("who", words, np.r_[1 - y[0], y[1:]])  # one wrong label
     assert grouping_by("who", words, rng.random(60)[subjects], kw.MKLRegressor())
     assert grouping_by("height", rng.random(60)[subjects], y).left_out is None
+    assert grouping_by("note", np.char.add("a long text on ", words), y).left_out is None
     assert grouping_by("patient", subjects, subjects < 30)
     assert grouping_by("path", np.r_[words[::4], words[:48:4]], np.r_[y[::4], y[:48:4]])
 

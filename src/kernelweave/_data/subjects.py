@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import stats
 
 from kernelweave._arrays import Array
+from kernelweave._data.converters.words import count_words
 from kernelweave._data.leaks.names import names_any_id, names_subject, own_name
 from kernelweave._data.repeats import cell_codes
 
@@ -19,6 +20,7 @@ _FEWEST_GROUPS = 10
 _MANY_GROUPS = 30  # so many count however large they are
 _MOST_DISCORD = 0.1  # of that between any two rows, which allows for a few wrong labels
 _LEAST_ROUGHNESS = 0.6
+_MOST_WORDS = 3
 _SIGNIFICANCE = 0.01
 
 
@@ -26,7 +28,7 @@ _SIGNIFICANCE = 0.01
 class Subjects:
     """The `column` that makes the groups, and each row's group as an integer from 0.
 
-    Unless it `is_code`, the column is a measurement that each subject has once, such as a height.
+    Unless it `is_code`, the column describes the subjects, as a height or a text does.
     """
 
     column: object
@@ -79,8 +81,10 @@ def _as_subjects(
     level = _SIGNIFICANCE if is_named else _SIGNIFICANCE / n_columns
     if not _hold_one_outcome(codes[rows], outcomes.codes[rows], level):
         return None
-    is_code = is_named or names_any_id(name) or cells.dtype.kind not in "fiuMm"
-    if not is_code and _is_smooth(np.asarray(cells)[rows], outcomes.numbers[rows]):
+    values = np.asarray(cells)[rows]
+    is_ordered = cells.dtype.kind in "fiuMm"
+    is_code = is_named or names_any_id(name) or (not is_ordered and _are_names(values))
+    if is_ordered and not is_code and _is_smooth(values, outcomes.numbers[rows]):
         return None
     own_groups = -1 - np.arange(len(codes))  # for the rows that have no value
     return Subjects(label, pd.factorize(np.where(codes < 0, own_groups, codes))[0], is_code)
@@ -105,6 +109,11 @@ def _hold_one_outcome(groups: Array, outcomes: Array, level: float) -> bool:
     if n_discordant > _MOST_DISCORD * chance * is_pair.sum():
         return False
     return bool(stats.binom.cdf(n_discordant, is_pair.sum(), chance) < level)
+
+
+def _are_names(cells: Array) -> bool:
+    """Whether they are short, unlike texts and lists, which also say something of a new subject."""
+    return all(np.isscalar(cell) and count_words(str(cell)) <= _MOST_WORDS for cell in cells)
 
 
 def _is_smooth(values: Array, numbers: Array) -> bool:

@@ -187,6 +187,8 @@ def against_chance(findings: Findings, stated: str | None = None) -> str:
             f"shuffled in each group give {form.shown(within.mean)}, and up to "
             f"{form.shown(min(within.highest, form.best))}"
         )
+        if findings.above_chance and findings.first.means[metric] <= findings.chance[metric]:
+            evidence += f"; yet a guess would score {form.shown(findings.chance[metric])}"
     if findings.p_value is not None:
         permutations = counted(len(findings.permuted), "permutation")
         evidence += f"; p = {findings.p_value:.2g} in {permutations}"

@@ -12,7 +12,8 @@ _ANY_ID = re.compile(
 )
 _SUBJECT = re.compile(
     r"(host ?|study ?)?(subject|subj|patient|participant|person|individual|donor|volunteer|infant"
-    r"|animal|mouse|speaker)( ?(id|identifier|no|nr|num|number|code|name))?"
+    r"|child|animal|mouse|rat|speaker)( ?(id|identifier|no|nr|num|number|code|name))?"
+    r"|p(at|t)? ?id|pat ?no|usubjid"
 )
 _TIME = re.compile(
     r"time|date|(^|\W)(t|ts|age|epoch|step|period|quarter|season|cycle|frame|yr|sec|min)(\W|$)"
