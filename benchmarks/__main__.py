@@ -15,6 +15,7 @@ from benchmarks import (
     processes,
     scale,
     speed,
+    studies,
 )
 from benchmarks.shared.options import FASHION, TEXT_MODEL, Options
 
@@ -23,6 +24,7 @@ QUESTIONS = {
     "accuracy": accuracy,
     "behaviour": behaviour,
     "evidence": evidence,
+    "studies": studies,
     "clustering": clustering,
     "speed": speed,
     "scale": scale,

@@ -71,6 +71,7 @@ FIGURES = {
         r"proline +up in 0 +([\d.]+)": (0.85, 1),
         r"color_intensity +([\d.]+)\nName": (0.08, 0.12),
     },
+    "docs/studies.md": {r"north +60 +([\d.]+)": (0.9, 1)},
     "docs/survival.md": {r"Harrell's C: ([\d.]+)": (0.74, 0.78), r"'genes': ([\d.]+)": (0, 0.1)},
     "docs/large-data.md": {r"Accuracy: ([\d.]+)": (0.88, 0.92)},
     "docs/recipes.md": {r"Agreement: ([\d.]+)": (0.99, 1), r"True: ([\d.]+)}": (0.99, 1)},
