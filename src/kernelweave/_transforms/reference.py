@@ -113,7 +113,7 @@ class Reference:
         vectors, sizes, _ = np.linalg.svd(columns, full_matrices=False)
         return vectors[:, sizes > _ROUNDING**0.5]
 
-    @property
+    @cached_property
     def basis(self) -> Array:
         """As much of that as leaves the rows something to say."""
         return self._covariates[:, : int(_MOST_SPENT * (len(self) - self.blocks.max() - 1))]
@@ -151,7 +151,7 @@ def factors_and_numbers(table: ViewTable) -> tuple[list[Array], Array]:
     others = []
     for position, kind in enumerate(table.kinds):
         column = table.frame.iloc[:, position]
-        if _is_factor(column, kind, is_alone=len(table.kinds) == 1):
+        if is_factor(column, kind, is_alone=len(table.kinds) == 1):
             factors.append(pd.factorize(column, use_na_sentinel=False)[0])
         else:
             others.append(position)
@@ -162,7 +162,8 @@ def factors_and_numbers(table: ViewTable) -> tuple[list[Array], Array]:
     return factors, _most_varied(encoding.transform(rest.frame))
 
 
-def _is_factor(column: pd.Series, kind: str, is_alone: bool) -> bool:
+def is_factor(column: pd.Series, kind: str, is_alone: bool) -> bool:
+    """Whether a column holds categories. It `is_alone` if its view has no other."""
     if kind not in (NUMBER, DATE, TEXT):
         return kind == CATEGORY
     if kind == NUMBER and (column.dropna() % 1).any():

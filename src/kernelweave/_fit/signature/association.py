@@ -88,20 +88,21 @@ class _RankTest:
             reference = reference.with_numbers(curves(expected))
         strata = _strata(reference.blocks, expected, dependence.groups)
 
-        left = reference.residuals(labels)
-        labellings = np.empty((1 + _PERMUTATIONS, *left.shape))
-        labellings[0] = left
-        for permuted in labellings[1:]:  # of the residuals, as Freedman and Lane do
-            order = _permuted_within(strata, targets.values, dependence.groups, random)
-            permuted[:] = reference.residuals(left[order])
+        # The residuals are what is permuted, as Freedman and Lane do.
+        orders = [np.arange(len(rows))]
+        for _ in range(_PERMUTATIONS):
+            orders.append(_permuted_within(strata, targets.values, dependence.groups, random))
+        by_row = reference.residuals(labels)[np.transpose(orders)]
+        by_row = reference.residuals(by_row.reshape(len(rows), -1)).reshape(by_row.shape)
+        labellings = by_row.swapaxes(0, 1)
         if dependence.groups is not None:  # what no permutation moves is no evidence
             labellings -= labellings.mean(axis=0)
         contrasts = _orthonormal(labellings)
 
-        by_row = (contrasts[0] ** 2).sum(axis=0)
-        shares = np.bincount(strata, by_row) * reciprocal(np.bincount(strata, reference.freedom))
+        squares = (contrasts[0] ** 2).sum(axis=0)
+        shares = np.bincount(strata, squares) * reciprocal(np.bincount(strata, reference.freedom))
         shares = np.where(shares > _ROUNDING * shares.max(), shares, 0)[strata]
-        shares /= max(by_row.sum(), 1)
+        shares /= max(squares.sum(), 1)
         least_log_p = -_log_arrangements(strata, labels)
         return cls(rows, reference, contrasts, shares, least_log_p, dependence.groups is not None)
 
