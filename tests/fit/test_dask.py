@@ -368,3 +368,19 @@ def test_reordered_rows_past_the_pool_give_the_model_of_one_process(client):
     order = np.random.default_rng(0).permutation(9000)
     model.fit(chunked(rows[order], 2000), labels[order])
     np.testing.assert_allclose(model.predict_proba(rows), expected, atol=1e-4)
+
+
+def test_intervals_on_a_cluster_know_the_dates_groups_and_signs_of_all_partitions(client):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=160), "day": pd.date_range("2020", periods=160)})
+    level = rng.normal(size=160).cumsum()
+    frame["y"] = level - np.sort(level[:150])[1]  # one row is negative
+    frame["group"] = np.arange(160) // 2
+    lazy = dd.from_pandas(frame[:150], npartitions=3)
+    bounds = []
+    for rows in (lazy, frame[:150]):
+        model = kw.MKLRegressor(kernels="rbf", weights="uniform", rank=30)
+        model.fit(rows[["x", "day"]], rows["y"], groups=rows["group"])
+        bounds.append(model.predict_interval(frame[["x", "day"]]))
+    np.testing.assert_allclose(*bounds, atol=1e-3)
+    assert bounds[0].min() < 0

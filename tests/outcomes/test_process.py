@@ -100,9 +100,18 @@ def test_variance_components_are_those_of_reml_for_each_target():
     assert_allclose(list(shares.values()), expected, atol=1e-3)
     assert shares["noise"][0] < 0.6 < 0.85 < shares["noise"][1]
 
-    shares = model.set_params(weights=[1, 1, 0]).fit(X, y).variance_components_
-    assert shares["c"] == 0
-    assert sum(shares.values()) == pytest.approx(1)
+    shares = model.set_params(weights=[1, 0, 0]).fit(X, y).variance_components_
+    assert list(shares.values()) == pytest.approx(expected[:, 0], abs=1e-3)
+
+
+def test_automatic_kernels_on_many_columns_do_not_explain_noise():
+    shares = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        model = kw.MKLRegressor(weights="uniform", C=1, n_jobs=1)
+        model.fit(rng.normal(size=(80, 100)), rng.normal(size=80))
+        shares.append(model.variance_components_["noise"])
+    assert np.mean(shares) > 0.85
 
 
 def test_both_survive_a_file_that_holds_the_rows_once(tmp_path):

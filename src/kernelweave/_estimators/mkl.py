@@ -150,7 +150,7 @@ class MKLRegressor(Regressor, Estimator):
     variance_components_ : dict
         The share of the target's variance for each view and for "noise", by REML on the views'
         kernels; of several targets, an array of shares. It is computed when first read, and needs
-        the same as `return_std` in `predict`. A view without weight has no share.
+        the same as `return_std` in `predict`.
 
     Examples
     --------

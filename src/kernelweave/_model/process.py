@@ -11,9 +11,12 @@ from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import StoredMatrix
 from kernelweave._model.basis import Basis, refuse_overflow
 from kernelweave._model.geometry import Geometry, doubly_centred
+from kernelweave._outcomes.outcome import Targets
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.newton_system import NewtonSystem
 from kernelweave._solvers.reml import variance_shares
+
+_FLOOR = 0.05  # the quantile of the eigenvalues that is their floor, despite a few repeated rows
 
 
 @dataclass
@@ -30,12 +33,14 @@ class Process:
     """target = intercept + f(x) + noise, with a flat prior on the intercept.
 
     f has the covariance s² Σ mix[k] K_k, and the noise of a training row the variance s² ridge over
-    its weight. The `basis` has every training row and every kernel in use, linear ones too. A fit
-    only keeps these parts, and the algebra waits until it is asked for.
+    its weight. The `basis` has every training row and every kernel in use, linear ones too.
+    `view_mixes` has a row of kernel weights for each view's variance component. A fit only keeps
+    these parts, and the algebra waits until it is asked for.
     """
 
     basis: Basis
     mix: Array
+    view_mixes: Array
     targets: Array
     row_weights: Array
     ridge: float
@@ -48,9 +53,14 @@ class Process:
         return vars(self) | {"_posterior": None}
 
     @classmethod
-    def of(cls, gram: Gram, mix: Array, targets: Array, row_weights: Array, ridge: float) -> Self:
-        basis, kept = Basis.of(gram, np.arange(len(gram)), mix > 0, cancels=True)
-        return cls(basis, mix[kept], targets.copy(), row_weights.copy(), ridge)
+    def of(cls, gram: Gram, mix: Array, targets: Targets, ridge: float, n_views: int) -> Self:
+        view_mixes = _view_mixes(gram, mix, n_views)
+        used = (mix > 0) | view_mixes.any(axis=0)
+        if gram.kernels.normalize == "sphere" or not gram.sample.present.all():
+            gram.rows(used)  # otherwise a kernel without weight can do without its centring
+        basis, kept = Basis.of(gram, np.arange(len(gram)), used, cancels=True)
+        values = targets.values.copy()
+        return cls(basis, mix[kept], view_mixes[:, kept], values, targets.weights.copy(), ridge)
 
     def sharing_rows(self, other: Basis | None) -> Self:
         """The process with the tables of a basis on the same rows, which a file then holds once."""
@@ -88,28 +98,54 @@ class Process:
         amplitudes = (whitened**2).sum(axis=0) / max(n_rows - 1, 1)
         return _Posterior(geometry, system, amplitudes)
 
-    def variance_shares(self, n_views: int, resources: Resources) -> Array:
-        """The share of each view and then of the noise, by REML, as (n_views + 1, n_targets).
-
-        A view's kernel is its part of the mix, so one without weight has no share.
-        """
+    def variance_shares(self, resources: Resources) -> Array:
+        """The share of each view and then of the noise, by REML, as (n_views + 1, n_targets)."""
         if self._shares is not None:
             return self._shares
-        by_view = self.basis.kernels.view_shares(n_views).T * self.mix
-        used = np.flatnonzero(by_view.any(axis=1))
-        needed = 8 * (len(used) + 5) * len(self.targets) ** 2
+        needed = 8 * (len(self.view_mixes) + 5) * len(self.targets) ** 2
         resources.memory.require(needed, "variance_components_", "fit on fewer rows")
         centres = Geometry(self.basis, self.mix).centres
         kernels = [
             doubly_centred(Geometry(self.basis, mix).between(centres, centres, resources))
-            for mix in by_view[used]
+            for mix in self.view_mixes
         ]
         noise = self.row_weights.mean() / self.row_weights
-        shares = np.zeros((n_views + 1, self.targets.shape[1]))
-        for column, target in enumerate(self.targets.T):
-            shares[[*used, -1], column] = variance_shares(kernels, noise, target, resources)
+        by_target = [variance_shares(kernels, noise, one, resources) for one in self.targets.T]
+        shares = np.column_stack(by_target)
+
+        # A kernel that the user named is their model, but ours must not pass noise off as signal.
+        are_ours = np.array([base.automatic for base in self.basis.kernels.base_kernels])
+        for view, mix in enumerate(self.view_mixes):
+            if are_ours[self.basis.kernels.bases_of(mix > 0)].any() and shares[view].any():
+                with resources.threaded_blas(len(noise)):
+                    like_noise = shares[view] * _nugget(kernels[view])
+                shares[view] -= like_noise
+                shares[-1] += like_noise
         self._shares = shares
         return shares
+
+
+def _view_mixes(gram: Gram, mix: Array, n_views: int) -> Array:
+    """Each view's part of the mix, without the kernels that were made to fit these very labels.
+
+    A view that is left with nothing, as a weak one often is, gets its first kernel.
+    """
+    shares = gram.kernels.view_shares(n_views).T
+    is_blind = ~gram.uses_labels
+    mixes = shares * mix * is_blind
+    for view in np.flatnonzero(~((shares == 1) & (mixes > 0)).any(axis=1)):
+        first = np.argmax((shares[view] == 1) * (1 + is_blind))
+        mixes[view, first] = max(mixes[view].sum(), mix.mean())
+    return mixes
+
+
+def _nugget(kernel: Array) -> float:
+    """The share of a kernel that is as the identity, and so says nothing of any other row.
+
+    It is most of a Gaussian kernel on many columns.
+    """
+    eigenvalues = np.linalg.eigvalsh(kernel)[1:]  # centring made the first 0
+    return float(np.clip(np.quantile(eigenvalues, _FLOOR) / eigenvalues.mean(), 0, 1))
 
 
 def _sharing(sample: Sample, other: Sample) -> Sample:

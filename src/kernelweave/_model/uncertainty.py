@@ -99,7 +99,7 @@ def variance_components(model: Model, resources: Resources) -> dict[str, float |
     if "noise" in names:
         raise AttributeError("variance_components_ has its own 'noise'. Rename that view.")
     with resources:
-        shares = model.outcome.decode(model.process.variance_shares(len(names), resources).copy())
+        shares = model.outcome.decode(model.process.variance_shares(resources).copy())
     return dict(zip([*names, "noise"], shares if shares.ndim > 1 else shares.tolist(), strict=True))
 
 
@@ -109,7 +109,4 @@ def _lack(model: Model) -> str:
         return "the training rows' kernel values, which a model of precomputed kernels lacks"
     if model.record.rank is not None:
         return "an exact fit, but this one is of low rank: fit rows in memory with rank=None"
-    return (
-        "a fit by this release with loss='squared_error', and with calibrate=True if a kernel is "
-        "linear"
-    )
+    return "a fit by this release, with loss='squared_error' and calibrate=True"

@@ -68,12 +68,13 @@ class Exact(KernelRoute):
             return None
         assert isinstance(predictor, Expansion)
         assert tuned.strength is not None
-        # This is the way to a linear model whose file holds no training row.
-        if predictor.planes is not None and not self.request.calibrate:
+        n_views = len(self.data.layout.names)
+        stored = set() if predictor.basis is None else set(predictor.basis.kernels.sources)
+        # This is the way to a file without the rows of views that are linear or have no weight.
+        if not self.request.calibrate and len(stored) < n_views:
             return None
         (mix,) = tuned.weights
-        targets = pool.rows.targets
-        process = Process.of(gram, mix, targets.values, targets.weights, 0.5 / tuned.strength)
+        process = Process.of(gram, mix, pool.rows.targets, 0.5 / tuned.strength, n_views)
         return process.sharing_rows(predictor.basis)
 
     def combined_kernel(

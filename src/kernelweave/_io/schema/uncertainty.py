@@ -60,6 +60,7 @@ PROCESS = Record(
     {
         "basis": BASIS,
         "mix": reals("k", at_least=0),
+        "view_mixes": reals("v k", at_least=0),
         "targets": reals("n s"),
         "row_weights": reals("n", above=0),
         "ridge": number(above=0),
