@@ -46,3 +46,23 @@ def test_one_gaussian_has_no_clusters_and_no_markers(tmp_path, flags):
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "No clusters" in page
     assert "markers" not in page
+
+
+def test_clusters_that_follow_a_site_are_said_to_and_a_reference_frees_them(tmp_path):
+    rna, _, labels = make_tables(60, gaps=(6, 0))
+    site = np.arange(60) // 30
+    (rna + 30 * site[:, None]).to_csv(tmp_path / "rna.csv")
+    pd.Series(np.where(site, "Oslo", "Lima"), rna.index, name="city").to_csv(tmp_path / "site.csv")
+    files = ["--view", tmp_path / "rna.csv", "--view", tmp_path / "site.csv"]
+    result = run("cluster", *files, "-k", 2, "--json")
+    expected = {"view": "site", "column": "city", "adjusted_rand_index": 1}
+    assert json.loads(result.stdout)["follows"] == expected
+    assert "use --reference site" in result.stderr
+
+    result = run("cluster", *files, "-k", 3, "--reference", "site", "--report", tmp_path / "r.html")
+    table = table_of(result.stdout)
+    assert adjusted_rand_score(table["cluster"], labels[table["sample"]]) == 1
+    assert "follow" not in result.stderr
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "We regressed the mean and the variance" in page
+    assert "city=" not in page

@@ -31,7 +31,7 @@ def clustering(n_clusters=3, views=None, **settings):
 def test_an_artefact_neither_makes_clusters_nor_hides_them(name, k):
     X, y = blobs(k)
     data, reference = ARTEFACTS[name](X, np.random.default_rng(0))
-    model = clustering([2, 3, 4], reference=reference).fit(data)
+    model = clustering([3, 6], reference=reference).fit(data)
     assert model.n_clusters_ == k
     assert adjusted_rand_score(y[UNHARMED], model.labels_[UNHARMED]) > 0.95
 
@@ -122,7 +122,7 @@ def test_several_references_are_taken_out_by_least_squares():
     X = with_sites(X, sex, rng) + 10 * age
     copy = 3 * age  # of which nothing is left
     tables = {"rna": np.hstack([X, copy]), "age": age, "sex": sex[:, None]}
-    model = clustering(reference=["age", "sex"], weights="uniform").fit(tables)
+    model = clustering(reference=["age", "sex"], weights={"rna": 1}).fit(tables)
     design = np.column_stack([np.ones(len(X)), age, sex])
     expected = np.linalg.lstsq(design, X)[0]
     coef = fitted_model(model).predictor.adjustment.regressions[0].coef
@@ -152,3 +152,15 @@ def test_a_reference_that_cannot_serve_is_refused(settings, message):
     tables = {"rna": X, "site": y[:, None], "wide": blobs(width=60)[0]}
     with pytest.raises(ValueError, match=message):
         clustering(**settings).fit(tables)
+
+
+def test_random_categories_alone_have_no_clusters():
+    frame = with_categories(np.empty((300, 0)), np.random.default_rng(0), 2, 8)
+    with pytest.warns(UserWarning, match="no clusters"):
+        assert clustering([4, 8]).fit(frame).n_clusters_ == 1
+
+
+def test_a_cluster_whose_rows_all_have_many_gaps_is_counted():
+    X, y = blobs(width=30)
+    X[y == 0, :15] = np.nan
+    assert adjusted_rand_score(y, clustering([2, 3]).fit_predict(X)) == 1

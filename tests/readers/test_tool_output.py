@@ -236,3 +236,17 @@ def test_a_header_that_a_model_cannot_match_is_warned_of():
     with pytest.warns(UserWarning, match="'TP53'.* matched by position"):
         read(RNA, like=model)
     assert_rna(read(RNA.to_csv(header=False), like=model))
+
+
+@pytest.mark.parametrize(("corner", "prefix"), [("Gene ID", "g"), ("", "ENSG0000000000")])
+def test_genes_down_the_side_show_where_the_samples_are_without_labels(corner, prefix):
+    genes = pd.Index([f"{prefix}{k}" for k in range(len(TURNED))], name=corner)
+    dataset = read(TURNED.set_axis(genes), labels=None, labelled=False)
+    assert list(dataset.ids) == list(RNA.index)
+
+
+def test_genes_that_may_be_the_samples_get_a_warning():
+    table = TURNED.iloc[:, :3].set_axis(["length", "expression", "conservation"], axis=1)
+    with pytest.warns(UserWarning, match="--samples-in columns"):
+        dataset = read(table, labels=None, labelled=False)
+    assert sorted(dataset.ids) == sorted(TURNED.index)

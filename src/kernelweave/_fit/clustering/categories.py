@@ -25,7 +25,7 @@ _WIDEST_SPARSE = 2000
 _FEWEST_ROWS = 20
 _DIVIDING = 0.5  # Moran's I in the column's own view
 _LEAST_SUPPORT = 0.2  # Moran's I in other columns
-_STANDARD_ERRORS = 4.0
+_STANDARD_ERRORS = 6.0  # as the tail is long where the other columns have a few clusters
 _TINY = 1e-6
 
 
@@ -35,13 +35,12 @@ def unsupported_columns(
     """For each view, a mask of the columns to leave out.
 
     They are judged on some `rows`, which have these `distances` in each view, and given the
-    reference's `design` matrix. Data that has nothing but categories keeps them all.
+    reference's `design` matrix. In data that has nothing but categories, a few survivors would
+    divide the rows all the more, so there it is all of them or none.
     """
     present = [view.weights[rows] > 0 for view in views]
     categories = [_categories(view, rows[has]) for view, has in zip(views, present, strict=True)]
     masks = [np.zeros(view.width, bool) for view in views]
-    if not any(map(_has_measurements, views, categories)):
-        return masks
 
     @cache
     def graph(position: int) -> Sparse:
@@ -63,6 +62,11 @@ def unsupported_columns(
         if (in_view[alone] >= _DIVIDING).any() and not _is_significant(*together).any():
             for k in np.flatnonzero(alone):
                 masks[position][found[k]] = True
+    has_survivors = any(
+        view.deviations[~mask].any() for view, mask in zip(views, masks, strict=True)
+    )
+    if has_survivors and not any(map(_has_measurements, views, categories)):
+        return [np.zeros_like(mask) for mask in masks]
     return masks
 
 

@@ -56,6 +56,7 @@ class Geometry:
         self._weights = np.zeros(len(self.everyone))
         self._weights[pool.rows.rows] = pool.rows.weights
         self.counts = ~is_reference
+        self.is_all_chance = False  # whether it has only categories that nothing bears out
         self.adjustment: Adjustment | None = None
 
         self._choose_landmarks()
@@ -153,11 +154,15 @@ class Geometry:
         distances = [self.view_distances[view] for view in positions]
         masks = unsupported_columns([views[view] for view in positions], rows, distances, design)
         kept = {}
+        counts = self.counts.copy()
         for view, mask in zip(positions, masks, strict=True):
             if not views[view].deviations[~mask].any():
-                self.counts[view] = not mask.any()
+                counts[view] = not mask.any()
             elif mask.any():
                 kept[view] = np.flatnonzero(~mask)
+        self.is_all_chance = not counts.any()
+        if counts.any():
+            self.counts = counts
         if kept:
             self._build_kernels(kept)
 

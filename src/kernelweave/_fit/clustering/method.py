@@ -1,6 +1,8 @@
 """The stages of `MKLClustering`: landmarks, view weights, the number of clusters, and the map."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -99,7 +101,11 @@ class ClusteringLearner:
         few = rows.take(rows.rows.searchsorted(np.sort(self._rows[self._geometry.few])))
         data = self._route.data.with_rows(few, self._resources)
         data = replace(data, transforms=self._pool.transforms)
-        shares = fused_view_weights(self._route.request, data, self._method.weights)
+        weights = self._method.weights
+        if isinstance(weights, Mapping):
+            reference = compress(data.layout.names, self._is_reference)
+            weights = dict.fromkeys(reference, 0) | dict(weights)
+        shares = fused_view_weights(self._route.request, data, weights)
         shares[self._is_reference] = 0
         if not shares.any():
             raise ValueError("weights gives weight only to the reference, which is not clustered.")
@@ -121,10 +127,7 @@ class ClusteringLearner:
                 )
             return ClusterCount(wanted, [], no_figures)
 
-        # Rows with many gaps blur real clusters, and gather by which columns they have.
-        coverage = landmarks.coverage()
-        fuller = np.flatnonzero(coverage >= _LEAST_COVERAGE * np.quantile(coverage, 0.9))
-        some = evenly_spaced(fuller, _STABILITY_ROWS)
+        some = evenly_spaced(np.arange(len(self._rows)), _STABILITY_ROWS)
         most = len(some) // _FEWEST_ROWS_PER_CLUSTER
         tried = [k for k in wanted or range(2, _MOST_CLUSTERS + 1) if 1 < k <= most]
         if not tried:
@@ -133,11 +136,29 @@ class ClusteringLearner:
                 "are put in one. Set n_clusters to a number to divide them."
             )
             return ClusterCount(1, [], no_figures)
-        return self._most_stable(self._distances[some][:, some], tried)
+        return self._most_stable(self._samples(some, max(tried)), tried)
 
-    def _most_stable(self, distances: Array, tried: list[int]) -> ClusterCount:
+    def _samples(self, some: Array, most_clusters: int) -> list[Array]:
+        """The sets of landmarks to count clusters among: these, and any set without many gaps.
+
+        Rows with many gaps blur real clusters, but may also be all that there is of one.
+        """
+        coverage = self._geometry.landmarks.coverage()
+        is_full = coverage >= _LEAST_COVERAGE * np.quantile(coverage, 0.9)
+        if is_full.all() or is_full.sum() < 2 * most_clusters:
+            return [some]
+        return [evenly_spaced(np.flatnonzero(is_full), _STABILITY_ROWS), some]
+
+    def _most_stable(self, samples: list[Array], tried: list[int]) -> ClusterCount:
         self._resources.announce("Choosing the number of clusters")
-        figures = stability.measure(distances, tried, self._route.request.seed, self._resources)
+        seed = self._route.request.seed
+        tables = [
+            stability.measure(self._distances[np.ix_(rows, rows)], tried, seed, self._resources)
+            for rows in samples
+        ]
+        figures = max(tables, key=lambda table: stability.choose(table, tried))
+        if self._geometry.is_all_chance:
+            figures[:, STABILITY_COLUMNS.index("evidence")] = 0
         n_clusters = stability.choose(figures, tried)
         if n_clusters == 1:
             warn(

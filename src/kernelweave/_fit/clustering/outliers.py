@@ -19,7 +19,7 @@ from kernelweave._transforms.training_view import TrainingView, as_float, column
 _LEAST_SHARE = 0.05  # of a view's variance
 _FACTOR = 7.0  # on the squared distance from the mean that nine rows in ten stay within
 _LARGEST_GROUP = 3  # more far rows than this, close together, may be a cluster
-_FEWEST_ROWS = 15
+_FEWEST_ROWS = 10
 _MOST_ROUNDS = 3  # one outlier may hide a lesser one
 
 
