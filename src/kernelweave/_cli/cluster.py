@@ -20,7 +20,7 @@ def run_cluster(given: Given) -> None:
     dataset = files.read_given(given, task=given["task"], labelled="aside")
     model = MKLClustering(
         **cluster_settings(given, dataset),
-        reference=list(given.get("reference", ())) or None,
+        reference=list(given["reference"]) or None,
         verbose=shows_progress(given),
     )
     model.fit(dataset.X)

@@ -109,8 +109,10 @@ threshold = _all(
     option("--positive", metavar="CLASS", help="The class to detect.  [default: the later name]"),
 )
 
+reference = _many("--reference", "VIEW", "A view that is already known, such as the site. Repeat.")
+
 signature = _all(
-    _many("--reference", "VIEW", "A view that is already known, such as the site. Repeat."),
+    reference,
     option(
         "--signature",
         type=Output(),
@@ -155,6 +157,7 @@ method = _all(
 clustering = _all(
     option("-k", "--clusters", default="auto", help="auto, a number, or a list such as 2,3,4."),
     _many("--weights", "NAME", "auto, uniform, or numbers, as in 0.3,0.7."),
+    reference,
     option("--save", type=Output(), help="Write the model, for predict."),
     as_json,
     report,

@@ -15,7 +15,7 @@ from kernelweave._model.adjustment import (
     scaled_with_gaps,
     with_flags,
 )
-from kernelweave._transforms.reference import _is_factor
+from kernelweave._transforms.reference import is_factor
 from kernelweave._transforms.scaling import Scaling
 from kernelweave._transforms.training_view import TrainingView, as_float, column_moments
 
@@ -58,7 +58,7 @@ def _covariates(views: Array, widths: Array, columns: Array, weights: Array) -> 
     is_alone = np.repeat(widths == 1, widths)
     for position, column in enumerate(columns[weights > 0].T):
         codes = np.unique(column[~np.isnan(column)])
-        if len(codes) > 2 and _is_factor(pd.Series(column), NUMBER, is_alone[position]):
+        if len(codes) > 2 and is_factor(pd.Series(column), NUMBER, is_alone[position]):
             coded += [position] * len(codes)
             levels += codes.tolist()
     values = with_flags(columns, np.array(coded, int), np.array(levels))
