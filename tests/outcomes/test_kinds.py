@@ -61,7 +61,7 @@ class TagScorer(Scorer):
     def colouring(self, values):
         return Colouring(values.sum(axis=1), title="tags")
 
-    def charts(self, values, tested, predictions):
+    def charts(self, values, tested, predictions, groups):
         from kernelweave._outcomes.reporters.drawing import new_axes
 
         yield Chart("tags", "Tags", "", new_axes("tag"))

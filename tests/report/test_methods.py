@@ -116,6 +116,12 @@ def test_gaps_and_typed_columns_are_named():
     assert "imputed" not in paragraph(model, frame.fillna({"p": 0}))
 
 
+def test_precomputed_kernels_have_no_scaling():
+    kernels = np.stack([X[:, own] @ X[:, own].T for own in VIEWS.values()], axis=-1)
+    text = paragraph(kw.MKMEDClassifier(kernels="precomputed", c=4), kernels)
+    assert "it had precomputed kernels." in text
+
+
 def test_a_regression_cites_no_interval_for_shares():
     features, target, views = make_smooth(80)
     text = paragraph(kw.MKLRegressor(views, **QUICK), features, target, folds=2)

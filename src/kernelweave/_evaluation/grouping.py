@@ -89,9 +89,9 @@ def _joined(groups: Array, others: Array) -> Array:
 
 
 def _subjects_in(X: Any, targets: Targets, judged: Array, has_columns: bool) -> Subjects | None:
-    numbers = targets.outcome.standardised(targets)
-    assert numbers is not None
-    values = targets.values.reshape(len(numbers), -1)
+    values = targets.values.reshape(len(targets.values), -1)
+    standardised = targets.outcome.standardised(targets)
+    numbers = values if standardised is None else standardised
     codes = pd.factorize(combined_hashes(*values.T))[0]
     outcomes = RowOutcomes(codes, numbers, n_strata=len(np.unique(targets.strata)))
     table = _as_table(X) if has_columns else np.empty((len(numbers), 0))

@@ -32,7 +32,7 @@ def _the_model(study: Study, findings: Findings) -> Iterator[str]:
     yield f"We fitted {phrase_of(last_step(study.given[0].estimator))} to {data}."
     if findings.first_model is not None:
         which = "The first split's model" if len(study.design.splits) > 1 else "The fitted model"
-        yield from model_sentences(findings.first_model, study.rows.X, which)
+        yield from model_sentences(findings.first_model, study.rows, which)
 
 
 def _the_protocol(study: Study) -> Iterator[str]:

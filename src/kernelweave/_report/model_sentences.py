@@ -14,7 +14,7 @@ from kernelweave._data.converters.base import DATE, NUMBER, VECTOR
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample
 from kernelweave._estimators.base import Estimator, fitted_model, method_sentences
-from kernelweave._evaluation.rows import Features
+from kernelweave._evaluation.rows import Rows
 from kernelweave._kernels.base_kernels import BaseKernel, KernelList
 from kernelweave._model.model import Model
 from kernelweave._outcomes.kinds import reporter_for
@@ -23,8 +23,8 @@ from kernelweave._phrases import in_series, phrase_of, settings_in_words
 _NAMED_VIEWS = 6
 
 
-def model_sentences(estimator: BaseEstimator, X: Features, which: str) -> Iterator[str]:
-    """The steps of an estimator that was fitted to some rows of X, and what `which` model chose."""
+def model_sentences(estimator: BaseEstimator, rows: Rows, which: str) -> Iterator[str]:
+    """The steps of an estimator that was fitted to some of these rows, and what `which` model chose."""
     has_raw_input = not isinstance(estimator, Pipeline)
     while isinstance(estimator, Pipeline):
         steps = [step for _, step in estimator.steps[:-1] if hasattr(step, "fit")]
@@ -36,7 +36,7 @@ def model_sentences(estimator: BaseEstimator, X: Features, which: str) -> Iterat
     model = fitted_model(estimator)
     yield from _transforms(model)
     if has_raw_input:
-        yield from _gaps(model, model.layout.read(X, "evaluate"))
+        yield from _gaps(model, rows)
     yield from method_sentences(estimator)
     if getattr(estimator, "class_weight", None) is not None:
         yield f"The classes were weighted, with class_weight={estimator.class_weight!r}."
@@ -57,11 +57,11 @@ def _transforms(model: Model) -> Iterator[str]:
         yield f"We transformed {subject} by {phrase}."
 
 
-def _gaps(model: Model, sample: Sample) -> Iterator[str]:
-    if _lacks_numbers(sample):
+def _gaps(model: Model, rows: Rows) -> Iterator[str]:
+    if not rows.pairwise and _lacks_numbers(model.layout.read(rows.X, "evaluate")):
         which = "that remained " if model.transforms else ""
         yield f"Missing numbers {which}were imputed by their column's mean in the training samples."
-    if not sample.present.all():
+    if not rows.present.all():
         yield "A sample that lacked a view was kept, and scored from its other views."
 
 
