@@ -16,12 +16,14 @@ from benchmarks import (
     scale,
     speed,
     studies,
+    suites,
 )
 from benchmarks.shared.options import FASHION, TEXT_MODEL, Options
 
 QUESTIONS = {
     "papers": papers,
     "accuracy": accuracy,
+    "suites": suites,
     "behaviour": behaviour,
     "evidence": evidence,
     "studies": studies,
@@ -60,8 +62,8 @@ def parse(arguments=None):
     add = parser.add_argument
     add("question", choices=QUESTIONS, metavar="QUESTION")
     add("parts", nargs="*", default=[], metavar="PART", help="by default, all of the question's")
-    add("--data", type=Path, help="the folder of .npz data sets, with raw tables in raw/")
-    add("--suites", type=Path, help="the folder of the broad suites and their rivals.csv")
+    add("--data", type=Path, help="the folder of .npz data sets, or that of the broad suites")
+    add("--suites", type=Path, help="the broad suites' folder, for `behaviour fifths`")
     add("--fashion", type=Path, help=f"the folder of Fashion-MNIST, by default {FASHION}")
     add("--against", type=Path, help="another checkout of kernelweave, for `changes`")
     add("--figures", type=Path, help="a folder to draw figures in; without it none is drawn")

@@ -3,8 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
-from scipy.stats import gmean
 from sklearn.metrics import (
     log_loss,
     mean_squared_error,
@@ -16,7 +14,6 @@ from sklearn.model_selection import (
     GridSearchCV,
     KFold,
     ShuffleSplit,
-    StratifiedKFold,
     StratifiedShuffleSplit,
     train_test_split,
 )
@@ -33,7 +30,6 @@ from benchmarks.shared.data import (
     load_raw,
     load_tables,
     rival_splits,
-    survival_outcome,
 )
 from benchmarks.shared.measuring import seconds
 from benchmarks.shared.options import is_installed
@@ -248,88 +244,6 @@ def concordance_and_time(options, make, data):
     return np.mean(scores), np.median(times)
 
 
-def suites(options):
-    """Four broad suites of public tables, beside the rivals' recorded errors."""
-    folder = options.folder("suites")
-    recorded = pd.read_csv(folder / "rivals.csv")
-    recorded.index = recorded.pop("suite") + "/" + recorded.pop("table")
-    errors = recorded.loc[options.chosen_sets(recorded.index)].copy()
-    errors.insert(0, "kernelweave", np.nan)
-    # A nearly perfect classification would decide a mean of ratios, so its errors are padded.
-    padding = pd.Series(0.0, errors.index)
-
-    with table("Error", *errors.columns, "Seconds") as row:
-        for name in errors.index:
-            data = load_suite_table(folder / f"{name}.parquet")
-            errors.loc[name, "kernelweave"], time = suite_error_and_time(options, data)
-            if not data.is_regression:
-                padding[name] = 0.01
-            cells = errors.loc[name].map("{:.5g}".format, na_action="ignore").fillna("")
-            row(name, *cells, f"{time:.1f}")
-    print_suite_means(errors, padding)
-
-
-def load_suite_table(path):
-    frame = pd.read_parquet(path)
-    if "y" not in frame:
-        y = survival_outcome(frame.pop("time"), frame.pop("event"))
-    elif pd.api.types.is_numeric_dtype(frame["y"]):
-        y = frame.pop("y").to_numpy(float)
-    else:
-        y, _ = pd.factorize(frame.pop("y"), sort=True)
-    strings = frame.select_dtypes(exclude="number").columns
-    return Data(frame.astype(dict.fromkeys(strings, "category")), y)
-
-
-def suite_error_and_time(options, data):
-    """The mean error and the seconds of all fits. A larger table uses fewer of its five folds."""
-    if len(data) < 600:
-        n_folds = 5
-    elif len(data) < 2500:
-        n_folds = 2
-    else:
-        n_folds = 1
-    kind = KFold if data.is_regression else StratifiedKFold
-    folds = list(data.splits(kind(5, shuffle=True, random_state=0)))
-    errors = []
-    time = 0.0
-    for train, test in folds[: options.repeats(n_folds)]:
-        train = train.shuffled()[: options.rows(4000)] if options.tiny else train[:4000]
-        model = models.default(train)
-        time += seconds(model.fit, train.X, train.y)
-        errors.append(suite_error(model, test))
-    return np.mean(errors), time
-
-
-def suite_error(model, test):
-    if test.is_survival:
-        return 1 - model.score(test.X, test.y)
-    if test.is_regression:
-        return root_mean_squared_error(test.y, model.predict(test.X))
-    probabilities = model.predict_proba(test.X)
-    if len(model.classes_) == 2:
-        return 1 - roc_auc_score(test.y, probabilities[:, 1])
-    return log_loss(test.y, probabilities, labels=model.classes_)
-
-
-def print_suite_means(errors, padding):
-    """General tables have errors of every size, so theirs is a geometric mean of ratios."""
-    padded = errors.add(padding, axis="index")
-    suite_of = errors.index.str.split("/").str[0]
-    with table("Mean", "Tables", *errors.columns) as row:
-        for suite, own in errors.groupby(suite_of, sort=False):
-            if suite == "tables":
-                ratios = padded.loc[own.index].div(padded.loc[own.index, "released"], axis="index")
-                title = "tables, error over the release's"
-                cells = ratios.apply(gmean).map("{:.3f}".format, na_action="ignore")
-            else:
-                title = f"{suite}, AUC or C in %"
-                cells = (1 - own.mean()).map(percent, na_action="ignore")
-            row(title, len(own), *cells.fillna(""))
-    behind = padded.index[padded["kernelweave"] > 1.1 * padded["catboost"]]
-    print(f"Over 10% behind CatBoost: {', '.join(behind) or 'none'}\n")
-
-
 PARTS = {
     "rivals": rivals,
     "noisy": noisy,
@@ -338,5 +252,4 @@ PARTS = {
     "whole-sets": whole_sets,
     "raw-tables": raw_tables,
     "survival": survival,
-    "suites": suites,
 }

@@ -9,8 +9,7 @@ from sklearn.metrics import balanced_accuracy_score, log_loss, recall_score, roc
 from sklearn.model_selection import KFold
 
 import kernelweave as kw
-from benchmarks.accuracy import load_suite_table
-from benchmarks.shared.data import Data, joined, load, load_tables, rival_splits
+from benchmarks.shared.data import Data, joined, load, load_suite_table, load_tables, rival_splits
 from benchmarks.shared.measuring import seconds
 from benchmarks.shared.models import default, fitted_default
 from benchmarks.shared.output import percent, table

@@ -58,10 +58,11 @@ def test_the_suites_means(tmp_path, capsys):
         "tables,second,0.07,0.15\n"
         "radiomics,third,0.3,\n"
     )
-    main(["accuracy", "suites", "--suites", str(tmp_path), "--tiny"])
+    main(["suites", "tables", "radiomics", "--data", str(tmp_path), "--tiny"])
     printed = capsys.readouterr().out
-    assert "| tables, error over the release's | 2 | 0.250 | 1.000 | 2.000 |" in printed
-    assert "| radiomics, AUC or C in % | 1 | 100.0 | 70.0 |  |" in printed
+    assert "| 2, error over the release's | 0.250 | 1.000 | 2.000 |" in printed
+    assert "Over 10% behind CatBoost: 0\n" in printed
+    assert "| 1, mean AUC in % | 100.00 | 70.00 |" in printed
 
 
 def test_a_part_says_which_folder_it_lacks():

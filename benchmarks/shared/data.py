@@ -78,6 +78,18 @@ def survival_outcome(time, event):
     return outcome
 
 
+def load_suite_table(path):
+    frame = pd.read_parquet(path)
+    if "y" not in frame:
+        y = survival_outcome(frame.pop("time"), frame.pop("event"))
+    elif pd.api.types.is_numeric_dtype(frame["y"]):
+        y = frame.pop("y").to_numpy(float)
+    else:
+        y, _ = pd.factorize(frame.pop("y"), sort=True)
+    strings = frame.select_dtypes(exclude="number").columns
+    return Data(frame.astype(dict.fromkeys(strings, "category")), y)
+
+
 def load_tables(options, name):
     """A data set's views as dense floats, and its other arrays, with the outcome as "y"."""
     tables = {}
