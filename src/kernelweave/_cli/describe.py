@@ -11,7 +11,7 @@ from kernelweave._cli.console import show
 from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._io.model_file import load
 
-_SETTINGS = ("c", "C", "D", "epsilon", "alpha", "delta", "rho")
+_SETTINGS = ("c", "margin_prior", "C", "D", "epsilon", "alpha", "delta", "rho")
 _SOLVER = ("rank", "converged", "duality_gap", "n_iter")
 _LISTED_KERNELS = 20
 

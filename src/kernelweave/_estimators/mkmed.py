@@ -13,10 +13,9 @@ from kernelweave._estimators.docstrings import (
     documented,
 )
 from kernelweave._estimators.mixins import Classifier, partial_fit
-from kernelweave._estimators.parameters import Strengths, objective_of, read_med_path
+from kernelweave._estimators.parameters import Strengths, objective_of, read_med, read_med_path
 from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._solvers.couplings import SharedMargin
-from kernelweave._solvers.losses import MED
 
 
 @documented(SETTINGS, CLASSES, SOLUTION, WEIGHTS_BY_TASK)
@@ -28,12 +27,15 @@ class MKMEDClassifier(Classifier, Estimator):
 
         max  Σ [λ_t + log(1 − λ_t/c)] − ½ λ'Qλ      0 ≤ λ < c,  y'λ = 0
 
-    By default the kernels, their weights β and c are all chosen from the training rows.
+    By default the kernels, their weights β, c and the prior on the margins are all chosen from the
+    training rows. The Gaussian prior has −λ_t²/2c in place of the logarithm, and no upper bound.
 
     Attributes
     ----------
     c_ : float
         The value of `c` that was used.
+    margin_prior_ : {"exponential", "gaussian"}
+        The prior that was used.
 
     See Also
     --------
@@ -57,6 +59,7 @@ class MKMEDClassifier(Classifier, Estimator):
     normalize: str | None = "trace"
     weights: Any = "auto"
     c: Strengths = "auto"
+    margin_prior: str = "auto"
     per_class_weights: bool = False
     multiclass: str = "auto"
     class_weight: Any = None
@@ -68,7 +71,8 @@ class MKMEDClassifier(Classifier, Estimator):
     partial_fit = partial_fit
 
     def _method(self) -> KernelMethod:
-        objective = objective_of(self, MED(), "c", read_med_path(self.c))
+        loss, path = read_med(self.margin_prior, self.c)
+        objective = objective_of(self, loss, "c", path)
         return KernelMethod(objective, self.kernels, self.normalize, self.weights)
 
 

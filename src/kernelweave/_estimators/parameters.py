@@ -10,12 +10,14 @@ from kernelweave._checks import check_choice, check_number
 from kernelweave._fit.objective import Objective, RegularisationPath
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._outcomes.classes import Classes
-from kernelweave._solvers.losses import BaseLoss
+from kernelweave._solvers.losses import MED, BaseLoss
 
 # c, C or alpha: "auto", a number, or numbers to choose from.
 Strengths: TypeAlias = str | float | Iterable[float]
 
 MED_PATH = RegularisationPath([1.25, 2.0, 4.0, 8.0, 32.0])
+_WEAK_STRENGTHS = [0.01, 0.03, 0.1, 0.3, 1.0]  # which only the Gaussian prior allows
+_MARGIN_PRIORS = ("auto", "exponential", "gaussian")
 SVM_PATH = RegularisationPath([0.1, 0.3, 1.0, 3.0, 10.0, 30.0])
 _MULTICLASS = ("auto", "ovr", "ovo")
 
@@ -46,8 +48,20 @@ def read_path(value: Strengths, automatic: RegularisationPath) -> Regularisation
     return automatic if is_auto(value) else RegularisationPath(read_strengths("C", value))
 
 
-def read_med_path(value: Strengths) -> RegularisationPath:
-    """The values of MED's c to choose from. Those of a list that are not above 1 are dropped."""
+def read_med(margin_prior: str, c: Strengths) -> tuple[MED, RegularisationPath]:
+    """MED's loss, and the values of c to choose from."""
+    check_choice("margin_prior", margin_prior, _MARGIN_PRIORS)
+    if is_auto(c) and margin_prior != "exponential":
+        path = RegularisationPath(_WEAK_STRENGTHS + MED_PATH.strengths)
+        return MED(margin_prior=margin_prior), path
+    if margin_prior == "gaussian":
+        return MED(margin_prior="gaussian"), RegularisationPath(read_strengths("c", c))
+    remedy = ' For a c_ that came with margin_prior_="gaussian", also pass margin_prior="gaussian".'
+    return MED(), read_med_path(c, remedy)
+
+
+def read_med_path(value: Strengths, remedy: str = "") -> RegularisationPath:
+    """The values of c for the exponential prior. Those of a list up to 1 are dropped."""
     if is_auto(value):
         return MED_PATH
     numbers = as_list(value)
@@ -57,7 +71,7 @@ def read_med_path(value: Strengths) -> RegularisationPath:
     if not usable:
         raise ValueError(
             "c must be greater than 1: up to 1, the margin prior is met by a model that learns "
-            f"nothing. Got c={value!r}."
+            f"nothing. Got c={value!r}.{remedy}"
         )
     return RegularisationPath(usable)
 

@@ -33,6 +33,7 @@ _ON_SAME_VIEWS = (
     "calibrate",
     "multiclass",
     "c",
+    "margin_prior",
     "C",
     "tol",
     "max_iter",

@@ -10,6 +10,7 @@ from kernelweave._checks import listing, warn
 from kernelweave._data.division import TYPED_VIEW_NAMES
 from kernelweave._data.identity import row_ranks
 from kernelweave._data.layout import Layout
+from kernelweave._fit.metric import MetricLearner
 from kernelweave._fit.objective import Objective, RegularisationPath
 from kernelweave._fit.request import Request
 from kernelweave._fit.routes.base import KernelRoute, Pool
@@ -18,7 +19,7 @@ from kernelweave._fit.search import Search
 from kernelweave._fit.shard import Shard
 from kernelweave._fit.training_data import TrainingData
 from kernelweave._fit.trial import Trial
-from kernelweave._gram.build import GramBuilder, KernelSettings
+from kernelweave._gram.build import GramBuilder, KernelSettings, Supervision
 from kernelweave._gram.gram import Gram
 from kernelweave._kernels.dictionary import Dictionary
 from kernelweave._model.model import Model
@@ -133,6 +134,9 @@ class KernelLearner:
         self._n_rows = n_rows
         self.weighting = weighting
         self.path = path
+        request = route.request
+        self._reserved = route.reserved(pool.rows)
+        self._metric = MetricLearner(pool.rows, self._reserved, request.resources, request.seed)
 
         # The kernels must be precise enough for the largest strength. Few fits end at one that
         # needs float64, so the default counts on a modest one, and `tune` mends a wrong guess.
@@ -174,8 +178,7 @@ class KernelLearner:
         solver_type = table.EXACT.select(objective.loss, request.name)
 
         def labels() -> Labels:
-            visible = ~route.reserved(rows)
-            return rows.labels(row_ranks(rows.sample, request.seed), visible[None])
+            return rows.labels(row_ranks(rows.sample, request.seed), ~self._reserved[None])
 
         def make_solver(gram: Gram, tasks: list[Task]) -> ExactSolver:
             tol = objective.tol * outcome.tolerance_unit(tasks)
@@ -183,26 +186,29 @@ class KernelLearner:
 
         builder = GramBuilder(self._settings(), self._pool.transforms, request.resources)
         request.resources.announce("Building kernels")
-        screens = route.screens and bool(outcome.offers)
-        gram = builder.build(rows.sample, rows.weights, labels if screens else None)
-        return Trial(rows, gram, builder, make_solver, request.seed)
+        is_supervised = route.screens and bool(outcome.offers)
+        supervision = Supervision(labels, self._metric) if is_supervised else None
+        gram = builder.build(rows.sample, rows.weights, supervision)
+        return Trial(rows, gram, builder, make_solver, request.seed, self._metric.seen)
 
     def _settings(self) -> KernelSettings:
         method = self._method
+        layout = self._route.data.layout
         settings = KernelSettings(
-            layout=self._route.data.layout,
+            layout=layout,
             kernels=method.kernels,
             scale=self._route.request.scale,
             normalize=method.normalize,
             precision=self._precision(),
             seed=self._route.request.seed,
             centred=self._route.objective.loss.allows_centring,
+            finds_families=self._route.request.finds_views or len(layout.names) == 1,
         )
         if isinstance(self.weighting, Automatic):
             return replace(settings, dictionaries=(method.dictionary,))
         if isinstance(self.weighting, Given):  # they may have been learned on either dictionary
             dictionaries = (Dictionary.BASIC, method.dictionary)
-            return replace(settings, dictionaries=dictionaries, matches=self.weighting.matches)
+            return replace(settings, dictionaries=dictionaries, given=self.weighting)
         return settings
 
     def _precision(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelweave._checks import check_number
 from kernelweave._outcomes.outcome import Targets
-from kernelweave._solvers.losses import BaseLoss
+from kernelweave._solvers.losses import BaseLoss, Setting
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Objective:
         if self.max_iter not in (None, -1):
             check_number("max_iter", self.max_iter, at_least=1, whole=True)
 
-    def chosen(self, strength: float) -> dict[str, float | dict[str, float]]:
-        """The strength as a fit's record holds it."""
+    def chosen(self, strength: float) -> dict[str, Setting]:
+        """The loss's settings at this strength, as a fit's record holds them."""
         if self.strength_name is None:
             return {}
-        return {self.strength_name: self.loss.at(strength).reported_strength}
+        return self.loss.at(strength).reported(self.strength_name)

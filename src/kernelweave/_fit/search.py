@@ -86,7 +86,7 @@ class Search:
         trial = self.whole
         if weighting.on_sample:
             size = sizes.TUNING_ROWS if weighting.uses_model else sizes.WEIGHTING_ROWS
-            trial = self._sample(size)
+            trial = self._sample(size, only_unseen=True)
         found = learn(trial, strength or path.strengths[0], self._for_trial(learned, trial))
         if trial is not self.whole:
             trial.gram.release()
@@ -148,7 +148,9 @@ class Search:
             sample.gram.resources.announce(f"Trying {strength:g}")
             scores, coef = sample.held_out(latest.weights, strength, latest.coef)
             latest = replace(latest, coef=coef, strength=strength)
-            return _Candidate(latest, scores, sample.targets.outcome.loss(sample.targets, scores))
+            fair = sample.unseen(scores)
+            targets = fair.targets.take(fair.index)
+            return _Candidate(latest, scores, targets.outcome.loss(targets, fair.scores))
 
         if path.is_unimodal and learn is None:
             best = _descend_from_middle(path.strengths, attempt)
@@ -173,7 +175,7 @@ class Search:
             start = self._for_trial(learned, sample).coef
             self._scores, coef = sample.held_out(learned.weights, learned.strength, start)
             learned = self._for_whole(replace(learned, coef=coef), sample, learned.coef)
-        return HeldOut(sample.targets, self._scores), learned
+        return sample.unseen(self._scores), learned
 
     def solve(self, learned: LearnedWeights, hold_out: bool) -> tuple[Solution, HeldOut | None]:
         """The exact solution on `whole`, and if asked, scores from models that lack some rows."""
@@ -192,7 +194,7 @@ class Search:
         solution = whole.solver.fit(learned.weights, learned.strength, start)
         if hold_out and held_out is None:
             scores, _ = whole.held_out(learned.weights, learned.strength, solution.coef)
-            held_out = HeldOut(whole.targets, scores)
+            held_out = whole.unseen(scores)
         gap = solution.convergence.gap + learned.gap
         solution.convergence = replace(solution.convergence, gap=gap, steps=whole.solver.steps)
         return solution, held_out
@@ -219,10 +221,13 @@ class Search:
             _FEWEST_CALIBRATION_ROWS,
             _MOST_CALIBRATION_ROWS,
         )
-        n_folds = max(10, n_rows // 2000)
-        wanted_folds = int(np.ceil(wanted_rows * n_folds / n_rows))
-        numbers = assign_folds(self.whole.ranks, targets.strata, targets.groups, n_folds)
-        return np.unique(numbers)[:wanted_folds, None] == numbers
+        unseen = np.flatnonzero(~self.whole.seen)
+        n_folds = int(np.ceil(max(10, n_rows // 2000) * len(unseen) / n_rows))
+        wanted_folds = int(np.ceil(wanted_rows * n_folds / len(unseen)))
+        own = targets.take(unseen)
+        numbers = np.full(n_rows, -1)
+        numbers[unseen] = assign_folds(self.whole.ranks[unseen], own.strata, own.groups, n_folds)
+        return np.unique(numbers[unseen])[:wanted_folds, None] == numbers
 
     # The samples
 
@@ -244,14 +249,22 @@ class Search:
     def _sample_size(self, most: int) -> int:
         return sizes.tuning_rows(most, self._n_distinct, self.whole.gram.resources.memory)
 
-    def _sample(self, most: int) -> Trial:
-        """The distinct rows, or a sample of them if they are more than `most` or the budget."""
+    def _sample(self, most: int, only_unseen: bool = False) -> Trial:
+        """The distinct rows, or a sample of them if they are more than `most` or the budget.
+
+        A sample has no room to waste on rows that the metric has seen.
+        """
         whole = self.whole
+        rows, weights = self._distinct
         size = self._sample_size(most)
+        if only_unseen or size < len(rows):
+            is_unseen = ~whole.seen[rows]
+            rows = rows[is_unseen]
+            weights = weights[is_unseen]
+            size = min(size, len(rows))
         if size == len(whole.gram):
             return whole
         if size not in self._samples:
-            rows, weights = self._distinct
             if size < len(rows):
                 strata = whole.targets.strata[rows]
                 chosen, factors = stratified_sample(whole.ranks[rows], strata, size)

@@ -15,6 +15,7 @@ from kernelweave._data.sampling import assign_folds
 from kernelweave._fit.shard import Shard
 from kernelweave._gram.build import GramBuilder
 from kernelweave._gram.gram import FoldGram, Gram
+from kernelweave._outcomes.outcome import HeldOut
 from kernelweave._solvers.base import ExactSolver, Task
 from kernelweave.weights._base import LearnedWeights, Problem, Weighting
 
@@ -25,7 +26,8 @@ _FOLDS = 5
 class Trial:
     """Some rows, with their kernels and a solver of their tasks.
 
-    `rows` are as they were given, and `gram` holds their kernels, which `builder` made.
+    `rows` are as they were given, and `gram` holds their kernels, which `builder` made. `seen`
+    marks the rows that a metric was learned on, whose held-out scores would flatter it.
     """
 
     rows: Shard
@@ -33,6 +35,7 @@ class Trial:
     builder: GramBuilder
     make_solver: Callable[[Gram, list[Task]], ExactSolver]
     seed: int
+    seen: Array
 
     def __post_init__(self) -> None:
         self.targets = self.rows.targets
@@ -52,9 +55,16 @@ class Trial:
         pairs = zip(self.rows.sample.tables, self.gram.sample.tables, strict=True)
         shares_tables = all(given is transformed for given, transformed in pairs)
         gram = self.gram.take(rows, taken.sample if shares_tables else None)
-        return replace(self, rows=taken, gram=gram)
+        return replace(self, rows=taken, gram=gram, seen=self.seen[rows])
 
     # Held-out scores
+
+    def unseen(self, scores: Array) -> HeldOut:
+        """Of held-out scores for every row, those that are fair."""
+        if not self.seen.any():
+            return HeldOut(self.targets, scores)
+        rows = np.flatnonzero(~self.seen)
+        return HeldOut(self.targets, scores[rows], rows)
 
     def saw_labels(self, weights: Array) -> bool:
         """Whether any kernel in use comes from a transform that was fitted to the labels."""

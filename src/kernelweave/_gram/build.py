@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from kernelweave._arrays import Array, size_of
 from kernelweave._checks import check_choice
+from kernelweave._data.converters.base import NUMBER
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.sample import Sample
@@ -17,13 +18,14 @@ from kernelweave._gram.normalisation import normalised_gram
 from kernelweave._gram.tiling import Reference
 from kernelweave._kernels.base_kernels import BaseKernel
 from kernelweave._kernels.dictionary import Choice, Dictionary, products_across_views
+from kernelweave._kernels.families import find_families
 from kernelweave._kernels.fitting import feature_base_kernels, numbered, precomputed_base_kernels
 from kernelweave._kernels.formulas import RBF
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.specification import choose_kernels
 from kernelweave._runtime.resources import Resources
-from kernelweave._transforms.scaling import Scaling
+from kernelweave._transforms.scaling import Relevant, Scaling
 from kernelweave._transforms.screening import (
     Labels,
     count_discoveries,
@@ -31,7 +33,7 @@ from kernelweave._transforms.screening import (
     log_p_values,
 )
 from kernelweave._transforms.stage import Transforms
-from kernelweave._transforms.training_view import TrainingView
+from kernelweave._transforms.training_view import Relevance, TrainingView
 
 # A kernel's centre costs a pass over pairs of rows. Past the first size, a sample stands in.
 _EXACT_CENTRE_ROWS = 4000
@@ -40,13 +42,34 @@ _MOST_SCREENED = 0.2  # of a view's columns; a signal that is spread wider needs
 _THREADED_BYTES = 4 * 10**6
 
 
+class GivenWeights(Protocol):
+    """Weights that the user gave, which may have been learned on the kernels of any dictionary."""
+
+    def matches(self, names: list[str]) -> int:
+        """How well they suit kernels of these names: more is better."""
+
+    def weighted(self, names: list[str]) -> list[str]:
+        """Those of these kernels that get weight."""
+
+
+@dataclass
+class Supervision:
+    """What the kernels may learn from the labels.
+
+    `labels` are those to screen by. `metric` gives the relevance of some of these views' columns,
+    by the views' positions. Unless it is told that it is required, it may find none worth having.
+    """
+
+    labels: Callable[[], Labels]
+    metric: Callable[[dict[int, TrainingView], bool], dict[int, Relevance]]
+
+
 @dataclass
 class KernelSettings:
     """What shapes the kernels. `kernels` and `scale` are as the user gave them.
 
-    `precision` is the error that a normalised entry may have. Weights that the user gave come with
-    `matches`, which says how well they suit kernels of these names, and so picks one of the
-    `dictionaries`.
+    `precision` is the error that a normalised entry may have. Weights that were `given` pick one of
+    the `dictionaries`. With `finds_families`, the user did not divide the columns into views.
     """
 
     layout: Layout
@@ -57,7 +80,8 @@ class KernelSettings:
     seed: int
     centred: bool = True
     dictionaries: tuple[Dictionary, ...] = (Dictionary.BASIC,)
-    matches: Callable[[list[str]], int] | None = None
+    given: GivenWeights | None = None
+    finds_families: bool = False
 
 
 @dataclass
@@ -73,7 +97,7 @@ class GramBuilder:
     """Builds the Gram of the training rows, whose `transforms` have been fitted.
 
     It can then build the kernels that saw the labels again, for each held-out fold. `offered` names
-    every kernel of the dictionary, even those that screening has left out.
+    every kernel of the dictionary, even those that the labels have shown to be of no use.
     """
 
     def __init__(
@@ -90,8 +114,8 @@ class GramBuilder:
         self._screened_views: dict[int, TrainingView] = {}
         self._screened_columns: dict[int, Array] = {}
 
-    def build(self, rows: Sample, weights: Array, labels: Callable[[], Labels] | None) -> Gram:
-        """The Gram of these rows. Without `labels`, nothing is screened."""
+    def build(self, rows: Sample, weights: Array, supervision: Supervision | None) -> Gram:
+        """The Gram of these rows. Without `supervision`, no kernel learns from the labels."""
         settings = self._settings
         sample = self._transforms(rows)
         reference = _reference_rows(sample, settings.seed)
@@ -105,12 +129,24 @@ class GramBuilder:
             return self._gram(representations, bases, sample, weights, reference)
 
         views = training_views(settings.layout, sample, weights, reference, self._transforms)
-        offer = self._best_offer(views, can_screen=labels is not None)
+        if settings.finds_families:
+            self._find_families(views)
+        offer = self._best_offer(views, has_labels=supervision is not None)
         self.offered = offer.names
         self._learn_scalings(views, offer.choices)
-        screened = {} if labels is None else self._screen(views, offer.choices, labels)
+        screened = {}
+        with_metric = []
+        if supervision is not None:
+            screened = self._screen(views, offer.choices, supervision.labels)
+            with_metric = self._learn_metric(views, offer, supervision)
+
+        def is_kept(view: int, choice: Choice) -> bool:
+            if choice.screened:
+                return view in screened
+            return view in with_metric or not choice.needs_labels
+
         choices = [
-            [choice for choice in chosen if view in screened or not choice.screened]
+            [choice for choice in chosen if is_kept(view, choice)]
             for view, chosen in enumerate(offer.choices)
         ]
         self._choices = choices
@@ -126,21 +162,29 @@ class GramBuilder:
             return gram.with_products(products_across_views(choices, views))
         return gram
 
-    def _best_offer(self, views: list[TrainingView], can_screen: bool) -> _Offer:
-        dictionaries = self._settings.dictionaries
-        matches = self._settings.matches
-        if matches is None:
-            return self._offer(dictionaries[0], views, can_screen)
-        offers = [self._offer(dictionary, views, can_screen) for dictionary in dictionaries]
-        return max(offers, key=lambda offer: matches(offer.names))
+    def _find_families(self, views: list[TrainingView]) -> None:
+        layout = self._settings.layout
+        for position, view in enumerate(views):
+            names = layout.feature_names(position)
+            has_only_numbers = set(layout.view_kinds(position) or ()) <= {NUMBER}
+            if has_only_numbers and len(names) == view.width and not view.uses_labels:
+                view.families = find_families(names)
 
-    def _offer(self, dictionary: Dictionary, views: list[TrainingView], can_screen: bool) -> _Offer:
+    def _best_offer(self, views: list[TrainingView], has_labels: bool) -> _Offer:
+        dictionaries = self._settings.dictionaries
+        given = self._settings.given
+        if given is None:
+            return self._offer(dictionaries[0], views, has_labels)
+        offers = [self._offer(dictionary, views, has_labels) for dictionary in dictionaries]
+        return max(offers, key=lambda offer: given.matches(offer.names))
+
+    def _offer(self, dictionary: Dictionary, views: list[TrainingView], has_labels: bool) -> _Offer:
         settings = self._settings
         choices = choose_kernels(
             settings.layout, views, settings.kernels, settings.scale, dictionary
         )
-        if not can_screen:
-            choices = [[choice for choice in chosen if not choice.screened] for chosen in choices]
+        if not has_labels:
+            choices = [[one for one in chosen if not one.needs_labels] for chosen in choices]
         names = []
         for view, chosen in zip(views, choices, strict=True):
             names += [choice.name(view.name) for choice in chosen]
@@ -154,7 +198,7 @@ class GramBuilder:
         for view, chosen in zip(views, choices, strict=True):
             for choice in chosen:
                 needs_moments = choice.automatic and type(choice.formula) is RBF
-                if needs_moments and not choice.screened:
+                if needs_moments and not choice.needs_labels and choice.family is None:
                     jobs.append((view, choice.scaling))
 
         def learn(job: tuple[TrainingView, type[Scaling]]) -> None:
@@ -173,7 +217,7 @@ class GramBuilder:
             return {}
         given = labels()
         found = self._resources.map(lambda k: log_p_values(views[k], given, self._resources), wide)
-        is_required = self._settings.matches is not None  # the user's weights may name its kernels
+        is_required = self._settings.given is not None  # the user's weights may name its kernels
         screened = {}
         for view, (log_p,) in zip(wide, found, strict=True):
             count = count_discoveries(log_p)
@@ -181,6 +225,28 @@ class GramBuilder:
             if is_required or 0 < count <= most:
                 screened[view] = leading_columns(log_p, min(max(count, 1), most))
         return screened
+
+    def _learn_metric(
+        self, views: list[TrainingView], offer: _Offer, supervision: Supervision
+    ) -> list[int]:
+        """Set the views' relevance, and return the views that keep their kernels on it."""
+        names = []
+        candidates = {}
+        for position, (view, chosen) in enumerate(zip(views, offer.choices, strict=True)):
+            own = [choice.name(view.name) for choice in chosen if choice.scaling is Relevant]
+            if own:
+                names += own
+                candidates[position] = view
+        given = self._settings.given
+        is_wanted = bool(candidates)
+        if given is not None:
+            factors = [part for name in given.weighted(offer.names) for part in name.split(" * ")]
+            is_wanted = any(name in factors for name in names)
+        learned = supervision.metric(candidates, given is not None) if is_wanted else {}
+        for position, relevance in learned.items():
+            views[position].relevance = relevance
+        # A list of weights has a place for every kernel.
+        return list(learned if given is None else candidates)
 
     def _reserve_scalings(self, representations: list[Representation]) -> None:
         """Count the scalings: on few rows, a wide view's quantiles are nearly as large as it is."""

@@ -61,16 +61,20 @@ def _with_plain_views(estimator: Estimator) -> Estimator:
 def decode(manifest: dict[str, Any], arrays: list[Array]) -> Estimator:
     """The estimator that `encode` took apart. Any exception means that this is not one."""
     decoder = Decoder(arrays)
-    if manifest["format"] == 1:
-        return _from_format_1(manifest["model"], decoder)
-    is_format_2 = manifest["format"] == 2
-    return _assembled(
-        estimator=decoder(manifest["estimator"]),
-        model=from_format_2(manifest["model"], decoder)
-        if is_format_2
-        else decoder(manifest["model"]),
-        attributes=decoder(manifest["attributes"]),
-    )
+    number = manifest["format"]
+    if number == 1:
+        estimator = _from_format_1(manifest["model"], decoder)
+    else:
+        stored = manifest["model"]
+        estimator = _assembled(
+            estimator=decoder(manifest["estimator"]),
+            model=from_format_2(stored, decoder) if number == 2 else decoder(stored),
+            attributes=decoder(manifest["attributes"]),
+        )
+    if number < 3 and hasattr(estimator, "margin_prior"):  # there was only the paper's
+        fitted_model(estimator).record.chosen["margin_prior"] = "exponential"
+        estimator.margin_prior_ = "exponential"
+    return estimator
 
 
 def _from_format_1(data: Json, decoder: Decoder) -> Estimator:

@@ -5,20 +5,23 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import combinations
 
+from kernelweave._arrays import is_sparse
 from kernelweave._kernels.formulas import RBF, Laplacian, Linear, Tanimoto
 from kernelweave._kernels.kernel import Kernel
+from kernelweave._runtime import sizes
 from kernelweave._transforms.scaling import (
     Clipped,
     Mixed,
     Profile,
     Quantile,
+    Relevant,
     Root,
     Scaling,
     Standard,
     Steps,
     TfIdf,
 )
-from kernelweave._transforms.training_view import TrainingView
+from kernelweave._transforms.training_view import Family, TrainingView
 
 _WIDEST_FOR_LAPLACIAN = 1000
 _WIDEST_FOR_ADDITIVE = 250
@@ -31,8 +34,10 @@ _ADDITIVE = 0.02
 # The words in the names of automatic kernels. One that is no longer offered stays here, so that
 # weights that were learned on it are not taken for misspelt.
 _FORMULAS = "linear|rbf|laplacian|tanimoto"
-_SCALINGS = "raw|standard|mixed|clipped|root|tfidf|profile|quantile|steps"
-_AUTOMATIC_NAME = re.compile(rf"({_FORMULAS})\((screened )?({_SCALINGS})( x[\d.]+)?\)(#\d+)?")
+_SCALINGS = "raw|standard|mixed|clipped|root|tfidf|profile|quantile|relevant|steps"
+_AUTOMATIC_NAME = re.compile(
+    rf"({_FORMULAS})\((screened )?({_SCALINGS})( x[\d.]+)?( of [\w ]+)?\)(#\d+)?"
+)
 
 
 class Dictionary(Enum):
@@ -47,7 +52,8 @@ class Dictionary(Enum):
 class Choice:
     """A kernel on a representation. `sharpness` multiplies a default gamma.
 
-    A `screened` one sees only the columns that are associated with the labels.
+    A `screened` one sees only the columns that are associated with the labels, and one of a
+    `family` only that family's.
     """
 
     scaling: type[Scaling]
@@ -55,6 +61,11 @@ class Choice:
     sharpness: float = 1.0
     automatic: bool = False
     screened: bool = False
+    family: Family | None = None
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.screened or self.scaling is Relevant
 
     def name(self, view: str) -> str:
         """The kernel's name in `kernel_names_`, such as "genes:rbf(screened clipped)"."""
@@ -66,6 +77,8 @@ class Choice:
             words.insert(0, "screened")
         if self.sharpness != 1:
             words.append(f"x{self.sharpness:g}")
+        if self.family is not None:
+            words.append(f"of {self.family.name}")
         return f"{name}({' '.join(words)})"
 
 
@@ -101,6 +114,8 @@ def automatic_choices(
         choices = _basic_choices(view, scalings)
         if dictionary == Dictionary.FULL:
             choices += _further_choices(view, scalings, free)
+    if free and dictionary != Dictionary.BASIC:
+        choices += _family_choices(view, first) + _relevant_choices(view, dictionary)
     return [replace(choice, automatic=True) for choice in choices]
 
 
@@ -153,6 +168,24 @@ def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bo
     return choices
 
 
+def _family_choices(view: TrainingView, first: type[Scaling]) -> list[Choice]:
+    if first is TfIdf or is_sparse(view.table):
+        return []
+    return [Choice(Quantile, RBF(), family=family) for family in view.families]
+
+
+def _relevant_choices(view: TrainingView, dictionary: Dictionary) -> list[Choice]:
+    """Kernels on the learned metric, where the rows are enough to learn it."""
+    if is_sparse(view.table) or view.is_scaled or view.uses_labels:
+        return []
+    if not 1 < view.width <= sizes.metric_columns(int((view.weights > 0).sum())):
+        return []
+    if dictionary == Dictionary.SMOOTH:
+        return [Choice(Relevant, Linear()), Choice(Relevant, RBF())]
+    gaussian = [Choice(Relevant, RBF(), sharpness) for sharpness in (0.25, 1, 4)]
+    return gaussian + [Choice(Relevant, Laplacian(), sharpness) for sharpness in (0.1, 1)]
+
+
 def _screened_choices(view: TrainingView, first: type[Scaling], free: bool) -> list[Choice]:
     scaling = first
     if free:
@@ -174,17 +207,28 @@ def _smooth_choices(view: TrainingView, first: type[Scaling], free: bool) -> lis
 def products_across_views(
     choices: list[list[Choice]], views: list[TrainingView]
 ) -> list[list[int]]:
-    """For a few views, the product of a plain RBF from each pair: how the two act together."""
-    plain: dict[str, int] = {}  # the position of each view's first plain RBF
+    """For a few views, the product of a plain RBF from each pair: how the two act together.
+
+    A pair has a second product if either view has a learned metric.
+    """
+    # The position of each view's first plain RBF, and of that on its learned metric.
+    plain: dict[str, int] = {}
+    relevant: dict[str, int] = {}
     position = 0
     for view, chosen in zip(views, choices, strict=True):
         for choice in chosen:
             if _is_plain_rbf(choice) and not view.uses_labels:
-                plain.setdefault(view.name, position)
+                found = relevant if choice.scaling is Relevant else plain
+                found.setdefault(view.name, position)
             position += 1
     if len(plain) > _MOST_VIEWS_FOR_PRODUCTS:
         return []
-    return [[plain[first], plain[second]] for first, second in combinations(sorted(plain), 2)]
+    pairs = [
+        (factors[first], factors[second])
+        for factors in (plain, plain | relevant)
+        for first, second in combinations(sorted(plain), 2)
+    ]
+    return [list(pair) for pair in dict.fromkeys(pairs)]
 
 
 def _is_plain_rbf(choice: Choice) -> bool:

@@ -54,11 +54,16 @@ def feature_base_kernels(
     base_kernels = []
     measured_rows = cache(lambda: representative_rows(sample, _ROWS_FOR_MEAN_DISTANCE, seed))
     for position, (view, chosen) in enumerate(zip(views, choices, strict=True)):
-        whole = _ViewFitter(view, position, None, representations, measured_rows)
-        kept = _ViewFitter(view, position, screened.get(position), representations, measured_rows)
+        fitters: dict[tuple[bool, str | None], _ViewFitter] = {}
         for choice in chosen:
-            fitter = kept if choice.screened else whole
-            representation, formula = fitter.fit(choice, centred)
+            family, columns = choice.family or (None, None)
+            if choice.screened:
+                columns = screened[position]
+            key = (choice.screened, family)
+            if key not in fitters:
+                fitters[key] = _ViewFitter(view, position, columns, representations, measured_rows)
+            representation, formula = fitters[key].fit(choice, centred)
+            representations[representation].family = family
             base = BaseKernel(
                 name=choice.name(view.name),
                 representation=representation,

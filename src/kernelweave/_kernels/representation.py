@@ -37,8 +37,13 @@ class Representation:
     is_sparse: bool = False
     non_negative: bool = False
     density: float = 1.0  # the share of nonzeros, once shifted
-    columns: Array | None = None  # those of the view that screening kept, or None for all
+    columns: Array | None = None  # those of a family or that screening kept, or None for all
     unseen: Array | None = None  # a mask of the columns that were NaN in every training row
+    family: str | None = None
+
+    @property
+    def is_screened(self) -> bool:
+        return self.columns is not None and self.family is None
 
     @property
     def width(self) -> int:
@@ -50,7 +55,9 @@ class Representation:
         if not self.width:
             return ""
         scaled = phrase_of(self.scaling)
-        return scaled if self.columns is None else f"screened {scaled}"
+        if self.family is not None:
+            return f"{scaled} within each family of columns that their names show"
+        return f"screened {scaled}" if self.is_screened else scaled
 
     @property
     def dense_width(self) -> int:

@@ -18,6 +18,7 @@ from kernelweave._model.reach import Reach
 from kernelweave._model.stream import Stream
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.resources import Resources
+from kernelweave._solvers.losses import Setting
 from kernelweave._transforms.stage import Transforms
 
 
@@ -48,7 +49,7 @@ class FitRecord:
     n_rows: int
     mass: float
     rank: int | None = None
-    chosen: dict[str, float | dict[str, float]] = field(default_factory=dict)
+    chosen: dict[str, Setting] = field(default_factory=dict)
     support: Array = field(default_factory=lambda: np.arange(0))
     dual_coef: Array = field(default_factory=lambda: np.zeros((0, 0)))
     objective: float = 0.0

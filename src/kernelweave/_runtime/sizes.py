@@ -119,6 +119,16 @@ def preconditioner_rank(most: int, n_rows: int, dtype: np.dtype, room: float) ->
 # rows than c does, and tens of factorisations.
 TUNING_ROWS = 2000
 WEIGHTING_ROWS = 1200
+METRIC_ROWS = 500  # in each step
+_FEWEST_ROWS_FOR_METRIC = 400
+_MOST_METRIC_COLUMNS = 1000
+
+
+def metric_columns(n_rows: int) -> int:
+    """How many columns' relevance can be learned from this many rows."""
+    if n_rows < _FEWEST_ROWS_FOR_METRIC:
+        return 0
+    return min(n_rows // 4, _MOST_METRIC_COLUMNS)
 
 
 def tuning_rows(most: int, n_rows: int, memory: Budget) -> int:

@@ -17,6 +17,7 @@ from kernelweave._solvers.losses import (
     Hinge,
     Loss,
     Response,
+    Setting,
 )
 
 
@@ -198,9 +199,8 @@ class Agreement(Coupling):
     def largest_coefficient(self) -> float:
         return max(self.strength, self.D)
 
-    @property
-    def reported_strength(self) -> float | dict[str, float]:
-        return self.by_view or self.strength
+    def reported(self, strength_name: str) -> dict[str, Setting]:
+        return {strength_name: self.by_view or self.strength}
 
     @property
     def _strengths(self) -> list[float]:

@@ -13,6 +13,7 @@ import numpy as np
 from kernelweave._arrays import Array, Index
 
 ByRow = Array | float  # a number for each row, or one for all
+Setting = float | str | dict[str, float]
 
 
 @dataclass
@@ -179,10 +180,9 @@ class BaseLoss:
         """About how large the dual coefficient of a row of weight 1 can be."""
         return self.strength
 
-    @property
-    def reported_strength(self) -> float | dict[str, float]:
-        """What the estimator shows as `c_` or `C_`."""
-        return self.strength
+    def reported(self, strength_name: str) -> dict[str, Setting]:
+        """What the estimator shows of it, such as `c_`, by name."""
+        return {strength_name: self.strength}
 
 
 class Loss(BaseLoss, ABC):
@@ -218,16 +218,47 @@ def _one_sided(labels: Array, caps: ByRow, ridge: ByRow = 0.0, barrier: ByRow = 
     return Dual.of(labels, lower, upper, ridge, barrier)
 
 
+@dataclass(frozen=True)
 class MED(Loss):
-    """A hinge with no corner: L = cu − 1 − log(cu) for u = 1 − y f > 1/c, and 0 otherwise."""
+    """The loss of maximum entropy discrimination, which follows from its prior on the margins.
 
-    _phrase = "the smooth hinge loss of maximum entropy discrimination"
+    With u = 1 − y f, the exponential prior gives a hinge with no corner: L = cu − 1 − log(cu) for
+    u > 1/c. The Gaussian one, N(1, 1/c), gives L = ½ c u² for u > 0. At a small c that lets nearly
+    every row have a say, which suits a weak signal. The first needs c > 1, so "auto" is the first
+    there and the second elsewhere, and one path of c passes through both.
+    """
+
+    margin_prior: str = "exponential"
+
+    @property
+    def _phrase(self) -> str:
+        priors = {
+            "exponential": "an exponential prior on the margins",
+            "gaussian": "a Gaussian prior on the margins",
+            "auto": "a prior on the margins that is exponential for c above 1, and else Gaussian",
+        }
+        return f"the loss of maximum entropy discrimination under {priors[self.margin_prior]}"
+
+    @property
+    def _is_gaussian(self) -> bool:
+        if self.margin_prior == "auto":
+            return self.strength <= 1
+        return self.margin_prior == "gaussian"
+
+    def reported(self, strength_name: str) -> dict[str, Setting]:
+        prior = "gaussian" if self._is_gaussian else "exponential"
+        return {strength_name: self.strength, "margin_prior": prior}
 
     def dual(self, target: Array, weights: Array) -> Dual:
+        if self._is_gaussian:
+            return _one_sided(target, np.inf, ridge=1 / (self.strength * weights))
         return _one_sided(target, self.strength * weights, barrier=weights)
 
     def value(self, target: Array, scores: Array) -> Array:
-        excess = np.maximum(self.strength * (1 - target * scores) - 1, 0)
+        shortfall = np.maximum(1 - target * scores, 0)
+        if self._is_gaussian:
+            return self.strength * shortfall**2 / 2
+        excess = np.maximum(self.strength * shortfall - 1, 0)
         return excess - np.log1p(excess)
 
 

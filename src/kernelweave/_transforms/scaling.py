@@ -21,6 +21,7 @@ from kernelweave._arrays import (
 )
 from kernelweave._runtime import compiled
 from kernelweave._transforms.training_view import (
+    Relevance,
     TrainingView,
     column_moments,
     occurs,
@@ -231,6 +232,32 @@ class Quantile(Scaling):
             raise ValueError("The quantiles were learned on other columns.")
         compiled.quantiles.interpolate_columns(rows, self.knots, self.levels)
         return rows
+
+
+@dataclass
+class Relevant(Quantile):
+    """A blend of each column's standard scores and ranks, as large as a learned metric finds it.
+
+    Before that, the ranks are given the spread of the scores, and flags lie 1 apart in both.
+    """
+
+    _phrase = "columns weighted by a relevance that was learned on at most half of the samples"
+    label = "relevant"
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        return cls.of(view, view.relevance)
+
+    @classmethod
+    def of(cls, view: TrainingView, relevance: Relevance) -> Self:
+        quantiles = view.scaling(Quantile)
+        factors = view.scaling(Mixed).factors
+        middles, variances = view.scaled_moments(Quantile)
+        on_scores = relevance.on_scores * factors
+        on_ranks = relevance.on_ranks * factors * view.deviations * reciprocal(np.sqrt(variances))
+        scores = (quantiles.knots - view.means[:, None]) * on_scores[:, None]
+        ranks = (quantiles.levels - middles[:, None]) * on_ranks[:, None]
+        return cls(quantiles.knots, scores + ranks)
 
 
 @dataclass

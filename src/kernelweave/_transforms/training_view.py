@@ -34,6 +34,20 @@ class Learnable(Protocol):
 Learned = TypeVar("Learned", bound=Learnable)
 
 
+class Relevance(NamedTuple):
+    """What a learned metric multiplies each column's standard scores by, and its ranks."""
+
+    on_scores: Array
+    on_ranks: Array
+
+
+class Family(NamedTuple):
+    """Some columns of a view whose names share a word."""
+
+    name: str
+    columns: Array
+
+
 class _Counts(NamedTuple):
     """The reference rows' weight in each column, by the kind of value."""
 
@@ -48,6 +62,7 @@ class TrainingView:
     `weights` is 0 for rows that lack the view. `reference` picks the rows that stand in for all
     of them where a statistic would be costly. `uses_labels` says that the table came from a
     transform that saw the labels, and `is_scaled` that its transform has already scaled it.
+    Whoever builds the kernels may set its `families` and its `relevance`.
     """
 
     def __init__(
@@ -66,6 +81,8 @@ class TrainingView:
         self.reference = reference[weights[reference] > 0]
         self.is_scaled = is_scaled
         self.width: int = table.shape[1]
+        self.families: list[Family] = []
+        self.relevance = Relevance(np.full(self.width, 0.5), np.full(self.width, 0.5))
         self._scalings: dict[type[Learnable], Learnable] = {}
         self._scaled_moments: dict[type[Learnable], tuple[Array, Array]] = {}
 

@@ -6,26 +6,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelweave._arrays import Array
+from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.dense import inverse_from_root, symmetric_product
 from kernelweave._solvers.softmax import fit_softmax
-from kernelweave.weights._base import Problem
 
 
 @dataclass
 class ScaledTargets:
-    """The targets as `values`, centred and divided by their `spread`, and each row's `share`."""
+    """The `given` targets as `values`, centred and divided by their `spread`.
 
+    `share` is each row's part of the weight, and `classes` are as in `Problem`.
+    """
+
+    given: Array
     values: Array
     spread: float
     share: Array
+    classes: Array | None
 
     @classmethod
-    def of(cls, problem: Problem) -> "ScaledTargets":
-        assert problem.targets is not None
-        share = problem.row_weights / problem.row_weights.sum()
-        values = problem.targets - share @ problem.targets
+    def of(
+        cls, targets: Array | None, row_weights: Array, classes: Array | None, dtype: np.dtype
+    ) -> "ScaledTargets":
+        assert targets is not None
+        share = row_weights / row_weights.sum()
+        values = targets - share @ targets
         spread = np.sqrt((share @ values**2).mean()) or 1.0
-        return cls((values / spread).astype(problem.gram.dtype), spread, share)
+        return cls(targets, (values / spread).astype(dtype), spread, share, classes)
 
 
 @dataclass
@@ -42,10 +49,9 @@ class Quadratic:
 Cost = Callable[[Array], Quadratic]  # in nats, given W with W'W the inverse covariance
 
 
-def negative_log_likelihood(problem: Problem, targets: ScaledTargets) -> Cost:
+def negative_log_likelihood(targets: ScaledTargets, resources: Resources) -> Cost:
     """Twice the mean negative log likelihood of a column of targets, at the most likely scale."""
     size = len(targets.values)
-    resources = problem.gram.resources
 
     def cost(root: Array) -> Quadratic:
         white = root @ targets.values
@@ -64,14 +70,13 @@ def negative_log_likelihood(problem: Problem, targets: ScaledTargets) -> Cost:
     return cost
 
 
-def held_out_cost(problem: Problem, targets: ScaledTargets) -> Cost:
+def held_out_cost(targets: ScaledTargets, groups: Array | None, resources: Resources) -> Cost:
     """The error on rows that the process has not seen, in closed form.
 
     With P the inverse covariance and A = P @ targets, the residuals of a group g that is left out
     are (P_gg)⁻¹ A_g. Without groups, each row is a group of its own.
     """
-    batches = _by_size(problem.groups, len(targets.values))
-    resources = problem.gram.resources
+    batches = _by_size(groups, len(targets.values))
 
     def within_groups(matrices: list[Array], columns: Array) -> Array:
         """The product of a block diagonal matrix, with a block for each group, and columns."""
@@ -87,7 +92,7 @@ def held_out_cost(problem: Problem, targets: ScaledTargets) -> Cost:
         solved = inverse @ targets.values
         blocks = [np.linalg.inv(inverse[rows[:, :, None], rows[:, None, :]]) for rows in batches]
         residuals = within_groups(blocks, solved)
-        value, slopes, curvatures = residual_loss(problem, targets, residuals)
+        value, slopes, curvatures = residual_loss(targets, residuals)
 
         def errors(columns: Array) -> Array:
             return within_groups(blocks, inverse @ columns) * np.sqrt(curvatures)[:, None]
@@ -107,9 +112,7 @@ def held_out_cost(problem: Problem, targets: ScaledTargets) -> Cost:
     return cost
 
 
-def residual_loss(
-    problem: Problem, targets: ScaledTargets, residuals: Array
-) -> tuple[float, Array, Array]:
+def residual_loss(targets: ScaledTargets, residuals: Array) -> tuple[float, Array, Array]:
     """The cost of held-out residuals, its gradient in them, and about its curvature in each row's.
 
     For classes it is the log loss of the best softmax on the held-out scores, and for numbers that
@@ -117,15 +120,14 @@ def residual_loss(
     """
     size = len(residuals)
     mass = targets.share * size
-    if problem.classes is None:
+    if targets.classes is None:
         total = mass @ (residuals**2).sum(axis=1) + 1e-12
         curvatures = size * mass / total
         return size * np.log(total) / 2, curvatures[:, None] * residuals, curvatures
-    assert problem.targets is not None
-    scores = problem.targets - targets.spread * residuals
+    scores = targets.given - targets.spread * residuals
     is_binary = scores.shape[1] == 1
     logits = np.hstack([1 - scores, scores]) if is_binary else scores
-    fit = fit_softmax(logits, problem.classes, mass, with_offsets=False)
+    fit = fit_softmax(logits, targets.classes, mass, with_offsets=False)
     doubts = np.vecdot(abs(fit.errors), 1 - abs(fit.errors))
     if is_binary:
         errors = np.diff(fit.errors)

@@ -60,6 +60,12 @@ class Given(Fixed):
             return len(self.values.keys() & names)
         return int(len(self.values) in (len(names), len(self.views)))
 
+    def weighted(self, names: list[str]) -> list[str]:
+        """Those of these kernels that get weight by their name or their place."""
+        if isinstance(self.values, Mapping):
+            return [name for name in names if self.values.get(name)]
+        return [name for name, weight in zip(names, self.values, strict=False) if weight]
+
     def learn(self, problem: Problem) -> Array:
         if not isinstance(self.values, Mapping):
             return self._from_list(problem)

@@ -60,11 +60,13 @@ class GaussianProcess:
         self.gram = problem.gram
         self.size = len(problem.gram)
         self._room = problem.reserve(5 * self.gram.dtype.itemsize * self.size**2)
-        self.standardised = ScaledTargets.of(problem)
+        self.standardised = ScaledTargets.of(
+            problem.targets, problem.row_weights, problem.classes, self.gram.dtype
+        )
         self.share = self.standardised.share
         self.targets = self.standardised.values
-        self.likelihood = negative_log_likelihood(problem, self.standardised)
-        self.held_out = held_out_cost(problem, self.standardised)
+        self.likelihood = negative_log_likelihood(self.standardised, self.gram.resources)
+        self.held_out = held_out_cost(self.standardised, problem.groups, self.gram.resources)
 
         share = self.share.astype(self.gram.dtype)
         variances = self.gram.inner(np.diag(share) - np.outer(share, share))

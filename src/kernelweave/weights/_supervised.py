@@ -91,7 +91,6 @@ class _CrossValidatedLoss:
     """
 
     def __init__(self, problem: Problem, process: GaussianProcess, base_kernel: Array) -> None:
-        self._problem = problem
         self._process = process
         self._folds = problem.folds()
         self._scales = process.all_scales[problem.uses_labels]
@@ -148,5 +147,5 @@ class _CrossValidatedLoss:
         residuals = self._process.targets.astype(float)
         for (rows, _), fit in zip(self._folds, fits, strict=True):
             residuals[rows] -= fit.across @ fit.coef[fit.train]
-        value, slopes, _ = residual_loss(self._problem, self._process.standardised, residuals)
+        value, slopes, _ = residual_loss(self._process.standardised, residuals)
         return value, slopes

@@ -49,8 +49,8 @@ def resumed(model: Model, batch: Shard, rank: int, seed: int, resources: Resourc
     features = Features(expansion.basis, expansion.weights, [], expansion.single)
     some = batch.sample.take(representative_rows(batch.sample, sizes.pool_rows(n_landmarks), 0))
     mass = record.mass or float(n_landmarks)  # the oldest files do not say
-    (strength,) = record.chosen.values()
-    assert not isinstance(strength, dict)
+    strength = record.chosen.get("c") or record.chosen["C"]
+    assert isinstance(strength, int | float)
     return Stream(
         reservoir=empty_reservoir(batch),
         descent=imitate_model(replace(expansion, planes=None), features, some, mass, resources),

@@ -41,7 +41,7 @@ def _model_sizes(model: Model, _: Sizes) -> Sizes:
     }
 
 
-_CHOSEN = {"c", "C", "alpha", "delta", "rho"}
+_CHOSEN = {"c", "C", "margin_prior", "alpha", "delta", "rho"}
 FIT_RECORD = Record(
     FitRecord,
     {

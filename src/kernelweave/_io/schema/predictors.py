@@ -40,6 +40,7 @@ from kernelweave._transforms.scaling import (
     Mixed,
     Profile,
     Quantile,
+    Relevant,
     Root,
     Scaling,
     Standard,
@@ -140,6 +141,7 @@ SCALING = either(
     Record(TfIdf, {"rarity": reals("w")}),
     Record(Profile, {"means": reals("w"), "factors": reals("w")}),
     Record(Quantile, {"knots": reals("w q"), "levels": reals("w q")}),
+    Record(Relevant, {"knots": reals("w q"), "levels": reals("w q")}),
     Record(Steps, {"knots": reals("w q"), "levels": reals("w q")}),
 )
 REPRESENTATION = Record(
@@ -156,6 +158,7 @@ REPRESENTATION = Record(
         "density": number(0),
         "unseen": optional(array("b", "w")),
         "columns": optional(positions("w", "unscreened")),
+        "family": optional(TEXT),
     },
     sizes=_representation_sizes,
     rules={
@@ -163,7 +166,7 @@ REPRESENTATION = Record(
             representation.columns is None or not sizes["precomputed"]
         )
     },
-    added=("columns",),
+    added=("columns", "family"),
     stored_as={"Representation": "Channel"},
 )
 BASE_KERNEL = Record(
