@@ -94,7 +94,7 @@ def _choices(model: Model, which: str) -> Iterator[str]:
         count += f", including {counted(n_products, 'product')} of others"
     yield f"{which} {settings}used {count}."
     yield from _kernels_by_view(kernel_lists, record.view_weights)
-    if any(one.columns is not None for kernels in kernel_lists for one in kernels.representations):
+    if any(one.is_screened for kernels in kernel_lists for one in kernels.representations):
         yield (
             "Screening kept the columns that were associated with the outcome in the training "
             "samples, at a false discovery rate of 5% (Benjamini and Hochberg, 1995)."
