@@ -66,7 +66,8 @@ def test_offsets_are_in_the_intercepts_and_every_output_agrees(multiclass):
     y = np.maximum(y, 3)
     model = kw.MKMEDClassifier(views, kernels="rbf", multiclass=multiclass).fit(X, y)
     assert_array_equal(model.classes_[model.predict_proba(X).argmax(axis=1)], model.predict(X))
-    exact = kw.MKMEDClassifier(views, kernels="rbf", multiclass=multiclass, c=model.c_).fit(X, y)
+    chosen = {"c": model.c_, "margin_prior": model.margin_prior_}
+    exact = kw.MKMEDClassifier(views, kernels="rbf", multiclass=multiclass, **chosen).fit(X, y)
     assert_allclose(exact.view_contributions(X), model.view_contributions(X), atol=0.02)
     if multiclass == "ovr":
         totals = model.view_contributions(X).sum(axis=1) + model.intercept_
