@@ -130,6 +130,20 @@ def test_several_references_are_taken_out_by_least_squares():
     assert adjusted_rand_score(y, model.labels_) == 1
 
 
+@pytest.mark.filterwarnings("ignore:The data shows no")
+@pytest.mark.parametrize("k", [1, 2])
+def test_pairs_are_clustered_given_the_subject(k, tmp_path):
+    rng = np.random.default_rng(0)
+    subject = np.minimum(np.arange(110), 5 + np.arange(110) // 2)  # ten have only one row
+    visit = np.arange(110) % k
+    X = with_sites(rng.normal(size=(110, 30)) + 2 * visit[:, None], subject, rng)
+    tables = {"rna": X, "subject": pd.DataFrame({"subject": [f"P{one}" for one in subject]})}
+    model = clustering([2, 4], reference="subject").fit(tables)
+    assert adjusted_rand_score(visit[10:], model.labels_[10:]) == 1
+    kw.save(model, tmp_path / "model.kw")
+    assert_array_equal(kw.load(tmp_path / "model.kw").predict(tables), model.labels_)
+
+
 def test_rows_that_are_alone_at_their_site_are_no_cluster():
     X, _ = blobs(1, n_rows=90, width=30)
     site = np.minimum(np.arange(90), 20).astype(str)

@@ -169,6 +169,8 @@ def is_factor(column: pd.Series, kind: str, is_alone: bool) -> bool:
     if kind == NUMBER and (column.dropna() % 1).any():
         return False
     counts = column.value_counts()
+    if kind == TEXT:  # a column of many subjects' names is typed as text
+        return bool(2 * (counts == 1).sum() < counts.sum())
     if is_alone:
         return bool((counts == 1).sum() <= _FEW_ALONE * len(column))
     return len(counts) * _ROWS_PER_COLUMN <= len(column)

@@ -14,6 +14,7 @@ from kernelweave._fit.clustering import stability
 from kernelweave._fit.clustering.diagnostics import view_agreement, warn_of_missing_views
 from kernelweave._fit.clustering.geometry import Geometry
 from kernelweave._fit.clustering.principal import principal_coordinates
+from kernelweave._fit.clustering.reference import with_names_as_categories
 from kernelweave._fit.clustering.spectral import Spectrum, k_means
 from kernelweave._fit.fusion import fused_view_weights
 from kernelweave._fit.request import Request, refuse_lazy
@@ -49,11 +50,23 @@ class ClusteringMethod:
         if request.on_cluster:
             refuse_lazy(request.name)
 
-    def route(self, request: Request, data: TrainingData) -> Route:
-        return Route(request, data)
+    def route(self, request: Request, data: TrainingData) -> "ClusteringRoute":
+        return ClusteringRoute(request, data, reference_views(self.reference, data.layout.names))
 
-    def build_kernels(self, route: Route, pool: Pool) -> "ClusteringLearner":
+    def build_kernels(self, route: "ClusteringRoute", pool: Pool) -> "ClusteringLearner":
         return ClusteringLearner(self, route, pool)
+
+
+@dataclass
+class ClusteringRoute(Route):
+    """The route of a clustering, with the positions of its `reference` views."""
+
+    reference: list[int]
+
+    def transform(self) -> Pool:
+        rows = self.data.rows
+        sample = with_names_as_categories(rows.sample, self.reference)
+        return Pool(rows, self.data.transforms.fitted(sample, rows.targets.y, rows.weights))
 
 
 @dataclass(frozen=True)
@@ -70,13 +83,12 @@ class ClusteringLearner:
 
     _distances: Array  # from `tune` on
 
-    def __init__(self, method: ClusteringMethod, route: Route, pool: Pool) -> None:
+    def __init__(self, method: ClusteringMethod, route: ClusteringRoute, pool: Pool) -> None:
         self._method = method
         self._route = route
         self._pool = pool
         self._resources = route.request.resources
-        names = route.data.layout.names
-        self._is_reference = np.isin(range(len(names)), reference_views(method.reference, names))
+        self._is_reference = np.isin(range(len(route.data.layout.names)), route.reference)
         self._geometry = Geometry(route, pool, self._is_reference)
         self._rows = self._geometry.rows
 
@@ -241,7 +253,10 @@ def _principal(points: Array) -> Array:
 
 
 def _largest_first(centres: Array, labels: Array, masses: Array) -> tuple[Array, Array]:
-    """The centres and labels with the clusters numbered by their weight, less any empty ones."""
-    totals = np.bincount(labels, masses)
-    order = np.argsort(-totals, kind="stable")
-    return centres[order[: np.count_nonzero(totals)]], order.argsort()[labels]
+    """The centres and labels with the clusters numbered by their weight, less any empty ones.
+
+    The first landmark breaks a tie, as rounding decides how k-means numbers its clusters.
+    """
+    found, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
+    order = np.lexsort([firsts, -np.bincount(labels, masses)])
+    return centres[found[order]], order.argsort()[labels]

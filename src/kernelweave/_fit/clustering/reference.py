@@ -1,10 +1,13 @@
 """Learning how the reference views, such as the site, shift and stretch the other columns."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, reciprocal
-from kernelweave._data.converters.base import NUMBER
+from kernelweave._data.converters.base import CATEGORY, NUMBER, TEXT
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample
 from kernelweave._model.adjustment import (
     Adjustment,
@@ -22,6 +25,20 @@ from kernelweave._transforms.training_view import TrainingView, as_float, column
 _PRIOR_ROWS = 5.0
 _MOST_FREEDOM_USED = 2 / 3  # of the rows; pairs use a half
 _RANK_TOLERANCE = 1e-10
+
+
+def with_names_as_categories(sample: Sample, reference: list[int]) -> Sample:
+    """The sample, in whose `reference` views recurring texts, such as subjects, are categories."""
+    tables = list(sample.tables)
+    for view in reference:
+        table = tables[view]
+        if isinstance(table, Records):
+            kinds = list(table.kinds)
+            for position, (_, column) in enumerate(table.frame.items()):
+                if kinds[position] == TEXT and is_factor(column, TEXT, len(kinds) == 1):
+                    kinds[position] = CATEGORY
+            tables[view] = replace(table, kinds=kinds)
+    return Sample(tables, sample.present)
 
 
 def learn_adjustment(

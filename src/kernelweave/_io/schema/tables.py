@@ -1,5 +1,6 @@
 """The stored records of how a table is read: its layout, and the encoders of its columns."""
 
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from kernelweave._transforms.encoders import (
     ENCODERS,
     Categories,
     Dates,
+    Encoder,
     Encoding,
     Values,
 )
@@ -189,11 +191,16 @@ ENCODING = Record(
 )
 
 
+def _encodes(encoder: Encoder, kind: str) -> bool:
+    if isinstance(encoder, Categories) and ENCODERS[kind] is Texts:  # as in a reference
+        return True
+    return type(encoder) is ENCODERS[kind] and (kind != NUMBER or encoder.width == 1)
+
+
 def encoders_fit(model: Model, sizes: Sizes) -> bool:
     def fits(kinds: list[str] | None, step: Encoding | None) -> bool:
         if kinds is None or step is None:
             return kinds is step
-        pairs = zip(kinds, step.encoders, strict=True)
-        return all(type(e) is ENCODERS[k] and (k != NUMBER or e.width == 1) for k, e in pairs)
+        return all(starmap(_encodes, zip(step.encoders, kinds, strict=True)))
 
     return all(map(fits, map(model.layout.view_kinds, sizes["views"]), model.transforms.steps))
