@@ -1,4 +1,5 @@
 import json
+from html import unescape
 
 import numpy as np
 import pandas as pd
@@ -66,3 +67,17 @@ def test_clusters_that_follow_a_site_are_said_to_and_a_reference_frees_them(tmp_
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "We regressed the mean and the variance" in page
     assert "city=" not in page
+
+
+def test_the_report_names_an_outlier_and_says_how_gaps_were_met(tmp_path):
+    rna, _, _ = make_tables(60, gaps=(6, 0))
+    rna.iloc[7] *= 1000
+    rna.iloc[9, 0] = np.nan
+    rna.to_csv(tmp_path / "rna.csv")
+    result = run(
+        "cluster", tmp_path / "rna.csv", "-k", 1, "--json", "--report", tmp_path / "r.html"
+    )
+    assert json.loads(result.stdout)["outliers"] == ["S007"]
+    page = unescape((tmp_path / "r.html").read_text("utf-8"))
+    for words in ("found without 'S007'", "on standardised columns", "columns that both had"):
+        assert words in page

@@ -90,6 +90,13 @@ def test_the_picture_is_the_principal_components():
     assert_allclose(np.abs(clustering().fit(X).embedding_[:, :2]), np.abs(expected), atol=1e-8)
 
 
+def test_a_view_of_categories_does_not_draw_the_picture_to_dots():
+    X, y = blobs()
+    model = clustering().fit({"rna": X, "kind": np.eye(3)[y]})
+    assert model.view_weights_["kind"] == 0.5
+    assert_allclose(model.embedding_, clustering().fit(X).embedding_, atol=1e-8)
+
+
 def with_sites(X, site, rng):
     """Each site shifts every column by far more than the clusters do."""
     return X + 10 * rng.normal(size=(site.max() + 1, X.shape[1]))[site]

@@ -9,6 +9,7 @@ from kernelweave import MKLClustering, save
 from kernelweave._cli import files
 from kernelweave._cli.console import Given, inform, provenance, show, shows_progress
 from kernelweave._cli.methods import cluster_settings
+from kernelweave._cli.panel import reference_of
 from kernelweave._evaluation.subtypes import Subtypes
 from kernelweave._outcomes.guess import BY_TASK
 
@@ -20,7 +21,7 @@ def run_cluster(given: Given) -> None:
     dataset = files.read_given(given, task=given["task"], labelled="aside")
     model = MKLClustering(
         **cluster_settings(given, dataset),
-        reference=list(given["reference"]) or None,
+        reference=reference_of(given),
         verbose=shows_progress(given),
     )
     model.fit(dataset.X)

@@ -61,7 +61,7 @@ class MKLClustering(ClusterMixin, Estimator):
         The number of clusters.
     embedding_ : ndarray of shape (n_rows, n_coordinates)
         The training rows on the principal axes of the distance that was clustered, so that the
-        first two columns make a picture.
+        first two columns make a picture. A view of a few categories is left out of it.
     outliers_ : ndarray of shape (n_outliers,)
         The positions of lone rows that lie far from the rest. They had no part in finding the
         clusters, and were placed as new rows are.

@@ -10,15 +10,20 @@ from matplotlib.axes import Axes
 from kernelweave._arrays import Array
 from kernelweave._checks import counted, listing
 from kernelweave._data.sampling import evenly_spaced
+from kernelweave._estimators.base import fitted_model
 from kernelweave._estimators.clustering import MKLClustering
 from kernelweave._evaluation.statements import LISTED_VIEWS
 from kernelweave._evaluation.subtypes import Subtypes
 from kernelweave._inspection.markers import cluster_markers
+from kernelweave._model.cluster_map import ClusterMap
 from kernelweave._outcomes.kinds import scorer_for
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._outcomes.reporters.reporter import Colouring
+from kernelweave._phrases import in_series, phrase_of
 from kernelweave._report import figures
+from kernelweave._report.model_sentences import transform_sentences
 from kernelweave._report.page import Answer, Panel, Provenance, Section, Table, write_page
+from kernelweave._transforms.scaling import Scaling
 
 _MAPPED_ROWS = 2000
 _TOTAL_VARIANCE = 0.5  # as the mean squared distance between two rows is 1
@@ -62,6 +67,8 @@ def _answers(found: Subtypes) -> Iterator[Answer]:
 
 def _sections(found: Subtypes) -> Iterator[Section]:
     yield _clusters(found)
+    if not found.model.stability_.empty:
+        yield _number(found.model.stability_)
     if not found.is_divided:
         return
     yield _views(found.model)
@@ -84,17 +91,23 @@ def _clusters(found: Subtypes) -> Section:
     shown = evenly_spaced(np.arange(len(found.ids)), _MAPPED_ROWS)
     axes = _map(found, shown, Colouring(model.labels_[shown], names=_cluster_names(model)))
     caption = (
-        "The first two principal axes of the distance that was clustered. Clusters that overlap "
-        "here may lie apart on other axes."
+        "The first two principal axes of the distance that was clustered, less any view of a few "
+        "categories. Clusters that overlap here may lie apart on other axes."
     )
     panels = [Panel("map", "Map of the samples", caption, axes, table=found.table.iloc[shown])]
-    tried = model.stability_
-    if tried.empty:
-        return Section("The clusters", panels)
+    cautions = []
+    if len(model.outliers_):
+        cautions.append(
+            f"The clusters were found without {listing(found.ids[model.outliers_], 20)}, far from "
+            "the rest. The map shows each among its nearest samples."
+        )
+    return Section("The clusters", panels, cautions=cautions)
 
+
+def _number(tried: pd.DataFrame) -> Section:
     caption = "How well the clusters of two subsamples agree, as the adjusted Rand index."
     axes = figures.stability(tried["stability"], tried["reference_stability"])
-    panels.append(Panel("stability", "Stability", caption, axes))
+    panels = [Panel("stability", "Stability", caption, axes)]
     note = (
         "The reference figures are those of simulated data without clusters. Leakage is the "
         "largest share of a cluster's links that leave it. Evidence is above 0 where the data "
@@ -102,7 +115,7 @@ def _clusters(found: Subtypes) -> Section:
     )
     cells = tried.map("{:.2f}".format).rename(columns=lambda name: name.replace("_", " "))
     table = Table("alternatives", cells.rename_axis("clusters"), exact=tried.reset_index())
-    return Section("The clusters", panels, [note], table)
+    return Section("The number of clusters", panels, [note], table)
 
 
 def _views(model: MKLClustering) -> Section:
@@ -152,6 +165,9 @@ def _markers(found: Subtypes) -> Section:
 def _methods(found: Subtypes) -> Iterator[str]:
     model = found.model
     n_views = len(model.view_weights_) - len(found.reference)
+    fitted = fitted_model(model)
+    assert isinstance(fitted.predictor, ClusterMap)
+    yield from transform_sentences(fitted)
     if found.reference:
         yield (
             f"We regressed the mean and the variance of each column on {listing(found.reference)}, "
@@ -162,6 +178,7 @@ def _methods(found: Subtypes) -> Iterator[str]:
         "Lafon, 2006) of a nearest-neighbour graph, built on a weighted sum of squared distances "
         f"in {counted(n_views, 'view')} (random seed {model.random_state})."
     )
+    yield from _distance(fitted.predictor)
     if len(model.outliers_):
         outliers = counted(len(model.outliers_), "sample")
         yield f"We set aside {outliers} far from the rest, and put each in the nearest cluster."
@@ -176,3 +193,22 @@ def _methods(found: Subtypes) -> Iterator[str]:
             "1985) between subsamples, and by the share of links that leave a cluster, against "
             "uniform simulated data with the same covariance."
         )
+
+
+def _distance(predictor: ClusterMap) -> Iterator[str]:
+    """Which columns the samples were compared on, and how they were scaled."""
+    landmarks = predictor.placement.landmarks
+    used = [one for one in landmarks.representations if landmarks.weights[one.source]]
+    scalings = []
+    for one in used:
+        regression = predictor.adjustment and predictor.adjustment.regressions[one.source]
+        # Counts and flags get their scaling before the regression, and none after it.
+        if regression and type(one.scaling) is Scaling:
+            scalings.append(regression.scaling)
+        else:
+            scalings.append(one.scaling)
+    yield f"The distances were taken on {in_series(map(phrase_of, scalings))}."
+    if any(one.columns is not None for one in used):
+        yield "We left out the columns of categories that no other column bore out."
+    if any(gaps is not None for gaps in landmarks.gaps) or not landmarks.sample.present.all():
+        yield "Samples with missing values were compared on the views and columns that both had."

@@ -24,7 +24,7 @@ _NAMED_VIEWS = 6
 
 
 def model_sentences(estimator: BaseEstimator, rows: Rows, which: str) -> Iterator[str]:
-    """The steps of an estimator that was fitted to some of these rows, and what `which` model chose."""
+    """The steps of an estimator fitted to some of these rows, and what `which` model chose."""
     has_raw_input = not isinstance(estimator, Pipeline)
     while isinstance(estimator, Pipeline):
         steps = [step for _, step in estimator.steps[:-1] if hasattr(step, "fit")]
@@ -34,7 +34,7 @@ def model_sentences(estimator: BaseEstimator, rows: Rows, which: str) -> Iterato
     if not isinstance(estimator, Estimator):
         return
     model = fitted_model(estimator)
-    yield from _transforms(model)
+    yield from transform_sentences(model)
     if has_raw_input:
         yield from _gaps(model, rows)
     yield from method_sentences(estimator)
@@ -44,7 +44,7 @@ def model_sentences(estimator: BaseEstimator, rows: Rows, which: str) -> Iterato
     yield from _choices(model, which)
 
 
-def _transforms(model: Model) -> Iterator[str]:
+def transform_sentences(model: Model) -> Iterator[str]:
     views_by_phrase = defaultdict(list)
     for table in model.layout.counts:
         views_by_phrase[phrase_of(table.shares)] += table.views

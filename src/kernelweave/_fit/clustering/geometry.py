@@ -1,6 +1,7 @@
 """Which rows of a clustering are its landmarks, and how far apart they lie in each view."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from kernelweave._data.identity import row_ranks
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._fit.clustering.categories import unsupported_columns
 from kernelweave._fit.clustering.outliers import find_outliers
+from kernelweave._fit.clustering.principal import principal_coordinates
 from kernelweave._fit.clustering.reference import learn_adjustment
 from kernelweave._fit.routes.base import Pool, Route
 from kernelweave._gram.build import training_views
@@ -26,6 +28,8 @@ _FEW_ROWS = 500
 _NARROWEST_RAW = 50
 _FEWEST_EFFECTIVE_COLUMNS = 10
 _COPIES_IN_REGRESSION = 5
+_EQUAL = 1e-9  # as a distance, whose mean is 1
+_MOST_EQUALS = 3
 
 
 class Geometry:
@@ -199,6 +203,21 @@ class Geometry:
         self.view_distances = [
             self.landmarks.view_distances(view, self.few) for view in range(len(views))
         ]
+
+    def picture(self, distances: Array, n_axes: int) -> Array:
+        """The landmarks on the principal axes of their `distances`, less any coarse views.
+
+        In a coarse view, such as a category, most rows have several equals. It would draw each
+        set of them to a dot.
+        """
+        weights = self.landmarks.weights.copy()
+        for view, has in enumerate(self.present):
+            equals = (self.view_distances[view][np.ix_(has, has)] < _EQUAL).sum(axis=1)
+            if np.median(equals) > _MOST_EQUALS:
+                weights[view] = 0
+        if weights.any() and not np.array_equal(weights, self.landmarks.weights):
+            distances = replace(self.landmarks, weights=weights).distances()
+        return principal_coordinates(distances, self.few, n_axes)
 
     @property
     def widths(self) -> Array:

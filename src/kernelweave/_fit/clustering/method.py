@@ -13,7 +13,6 @@ from kernelweave._data.sampling import evenly_spaced
 from kernelweave._fit.clustering import stability
 from kernelweave._fit.clustering.diagnostics import view_agreement, warn_of_missing_views
 from kernelweave._fit.clustering.geometry import Geometry
-from kernelweave._fit.clustering.principal import principal_coordinates
 from kernelweave._fit.clustering.reference import with_names_as_categories
 from kernelweave._fit.clustering.spectral import Spectrum, k_means
 from kernelweave._fit.fusion import fused_view_weights
@@ -195,7 +194,7 @@ class ClusteringLearner:
             spectrum = Spectrum.of(self._distances, k)
         placement = Placement(landmarks, spectrum.scales, _principal(spectrum.coordinates(k)))
         places = placement.interpolate(self._distances)
-        pictured = principal_coordinates(self._distances, geometry.few, places.shape[1])
+        pictured = geometry.picture(self._distances, places.shape[1])
         del self._distances  # placing the other rows needs their memory
         centres, labels = k_means(places, k, geometry.masses, _RESTARTS, self._route.request.seed)
         centres, labels = _largest_first(centres, labels, geometry.masses)
