@@ -17,8 +17,9 @@ from kernelweave._data.sample import as_table
 class Counts(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Read counts or shares, whose row totals mean nothing, as shares of each row's total.
 
-    A shallow row also has more zeros. So if the labels follow the rows' depths, or there are no
-    labels, deeper rows are first thinned to the depth that 95% of the training rows reach.
+    A shallow row also has more zeros. So if the labels follow the rows' depths, deeper rows are
+    first thinned until they no longer do. Without labels, they are thinned to the depth that 95% of
+    the training rows reach.
 
     As a view's entry in `transforms`, it says what the default sees for itself where that is plain.
     If the view is a gene set or a panel, the totals are those of the whole table.

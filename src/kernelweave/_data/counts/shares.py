@@ -25,9 +25,11 @@ from kernelweave._data.sampling import evenly_spaced
 from kernelweave._data.tasks import CLASSIFICATION, LabelCounts
 
 _MOST_ROWS = 2000
-_SHALLOWEST = 0.05  # the share of the rows that may fall short of the common depth
+_SHALLOWEST = 0.05  # the share of the rows that may fall short of the depth, if none has a label
+_SHORTFALLS = (0.5, 0.25, 0.1, 0.05, 0.02, 0.01, 0)  # the same with labels, as they are tried
 _LEAST_DEPTH = 20
-_SUSPECT = 0.1  # a p-value; to thin without need costs less than to take depth for a finding
+_ALIKE = 1.1  # depths within this ratio are the same, as those of rounded percentages are
+_SIGNIFICANCE = 0.05
 
 
 @dataclass
@@ -54,17 +56,22 @@ class Shares:
 
         rows = evenly_spaced(rows, _MOST_ROWS)
         depths = np.array([depth_of(row) for row in _rows_of(_copy(known[rows]))])
-        is_known = ~np.isnan(depths)
-        if 2 * is_known.sum() <= len(rows):
+        shows_reads = ~np.isnan(depths)
+        can_thin = 2 * shows_reads.sum() > len(rows)
+        if can_thin:
+            rows = rows[shows_reads]
+            depths = depths[shows_reads]
+        else:
+            depths = totals[rows]
+        if not len(rows) or _are_alike(depths):
             return cls(usual, None, None)
-        p_value = None
-        if labels is not None:
-            columns = [column[rows[is_known]] for column in labels.columns]
-            p_value = _association(depths[is_known], columns)
-            if p_value > _SUSPECT:
-                return cls(usual, None, p_value)
-        depth = np.quantile(depths[is_known], _SHALLOWEST, method="lower")
-        return cls(usual, max(int(depth), _LEAST_DEPTH), p_value)
+        if labels is None:
+            return cls(usual, _depth_at(depths, _SHALLOWEST) if can_thin else None, None)
+        columns = [column[rows] for column in labels.columns]
+        p_value = _association(depths, columns)
+        if p_value > _SIGNIFICANCE or not can_thin:
+            return cls(usual, None, p_value)
+        return cls(usual, _harmless_depth(depths, columns), p_value)
 
     @property
     def _phrase(self) -> str:
@@ -115,6 +122,25 @@ def _refuse_negatives(table: Table, name: str) -> None:
             f"{name} is taken for counts or shares, but holds {least:g}. Give the counts as they "
             "are, without logarithms or scaling, and write NaN for a gap."
         )
+
+
+def _are_alike(depths: Array) -> bool:
+    low, high = np.quantile(depths, [_SHALLOWEST, 1 - _SHALLOWEST])
+    return bool(high < _ALIKE * low)
+
+
+def _depth_at(depths: Array, shortfall: float) -> int:
+    """The depth that all but this share of the rows reach."""
+    return max(int(np.quantile(depths, shortfall, method="lower")), _LEAST_DEPTH)
+
+
+def _harmless_depth(depths: Array, columns: list[Array]) -> int:
+    """The greatest depth to thin to, after which the rows' depths no longer follow the labels."""
+    for shortfall in _SHORTFALLS:
+        depth = _depth_at(depths, shortfall)
+        if _association(np.minimum(depths, depth), columns) > _SIGNIFICANCE:
+            break
+    return depth
 
 
 def _association(depths: Array, columns: list[Array]) -> float:
