@@ -1,7 +1,7 @@
 """Dividing a training frame into views: typing its columns, and leaving out those that leak."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,7 @@ class Training:
 
     `transformed` has the views or columns that `transforms` names, and says of each whether its
     transformer takes text. `holds_counts` is None of a view of which `transforms` does not say.
+    `cell_converter` is None of a view unless its kernels take its cells as they are.
     Unless the table `is_whole`, it is only the first rows.
     """
 
@@ -37,6 +38,12 @@ class Training:
     transformed: Mapping[str, bool] = field(default_factory=dict)
     is_whole: bool = True
     holds_counts: Callable[[str], bool | None] = lambda view: None
+    cell_converter: Callable[[str], Converter | None] = lambda view: None
+
+    def cells(self, views: Iterable[object]) -> dict[str, Converter]:
+        """The converter of each of these views whose kernels take its cells as they are."""
+        found = {view: self.cell_converter(view) for view in views if isinstance(view, str)}
+        return {view: converter for view, converter in found.items() if converter is not None}
 
     @cached_property
     def labels(self) -> Labels | None:
@@ -59,17 +66,23 @@ class Division:
 def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
     """`views` is the user's. If it is None, the columns' types decide."""
     everything = np.arange(frame.shape[1])
+    if views is None and training.cell_converter(SINGLE_VIEW):
+        views = {SINGLE_VIEW: slice(None)}
     if views is None:
-        own = {name: [name] for name in training.transformed if name in frame.columns}
+        names = [*training.transformed, *training.cells(frame.columns)]
+        own = {name: [name] for name in names if name in frame.columns}
         stated = resolve_views(own, len(everything), frame) if own else {}
         used = everything
     else:
         stated = resolve_views(views, len(everything), frame)
         used = np.unique(np.concatenate([everything[columns] for columns in stated.values()]))
+    converters: list[Converter] = [PLAIN] * len(everything)
+    for position, converter in _only_for_kernels(stated, training, everything).items():
+        converters[position] = converter
+        used = used[used != position]
     settled = settled_of(frame)
     part = frame if len(used) == len(everything) else frame.iloc[:, used]
     learned = learn_converters(part, settled.converters, training.is_whole)
-    converters: list[Converter] = [PLAIN] * len(everything)
     for position, converter in zip(used.tolist(), learned, strict=True):
         converters[position] = converter
 
@@ -79,7 +92,8 @@ def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
     if views is None:
         stated = _views_by_kind(frame.columns, converters, stated, left_out)
     elif left_out:
-        stated = {name: _without(everything[stated[name]], left_out, name) for name in stated}
+        for name in stated.keys() - training.cells(stated).keys():
+            stated[name] = _without(everything[stated[name]], left_out, name)
 
     for name in training.transformed.keys() & stated.keys():
         for k in everything[stated[name]].tolist():
@@ -88,6 +102,18 @@ def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
                 converters[k] = for_transformer(converters[k], frame.iloc[:, k], takes_text)
     files = settled.files or _files(frame, left_out, training)
     return Division(stated, converters, left_out, files)
+
+
+def _only_for_kernels(
+    views: dict[str, Index], training: Training, everything: Array
+) -> dict[int, Converter]:
+    """The columns that need no type and no check, as only kernels on cells read them."""
+    cells = training.cells(views)
+    found = {k: cells[name] for name in cells for k in everything[views[name]].tolist()}
+    for name in views.keys() - cells.keys() if found else ():
+        for position in everything[views[name]].tolist():
+            found.pop(position, None)
+    return found
 
 
 def _files(
@@ -116,6 +142,8 @@ def _named_positions(
     named = [np.arange(0)]
     for name, columns in stated.items():
         positions = everything[columns]
+        if training.cell_converter(name) and views is not None:
+            continue  # another view that has its columns has not asked for them
         if name in training.transformed or len(positions) == 1:
             named.append(positions)
         else:

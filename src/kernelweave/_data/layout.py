@@ -14,6 +14,7 @@ from kernelweave._arrays import Array, Index, Table
 from kernelweave._checks import listing, warn
 from kernelweave._data.column_types import PLAIN, ColumnTypes
 from kernelweave._data.columns import (
+    SINGLE_VIEW,
     as_index,
     count_columns,
     goes_by_name,
@@ -40,7 +41,8 @@ class Layout:
     """The views' names and columns, out of `width` columns that may have names.
 
     `types` is None if every column holds plain numbers. `files` says how the training tables lay.
-    The `counts` reach the views as shares.
+    The `counts` reach the views as shares. A view whose kernels take its cells as they are has one
+    converter for all of them, in `cells`.
     """
 
     names: list[str]
@@ -52,6 +54,7 @@ class Layout:
     types: ColumnTypes | None = None
     files: list[FileLayout] = field(default_factory=list)
     counts: list[CountTable] = field(default_factory=list)
+    cells: dict[str, Converter] = field(default_factory=dict)
     left_out: frozenset[str] = frozenset()  # by the door for leaks; a model file does not store it
 
     @classmethod
@@ -63,9 +66,10 @@ class Layout:
         if isinstance(X, Aligned):
             layout = cls._of_tables(X, views)
             layout._learn_tables(X, training)
-            return layout, layout._learn_counts(X, training)
+            return layout, layout._learn_contents(X, training)
         settled = settled_of(X) if isinstance(X, NamedColumns) else Settled()
-        X, names = _with_names(X)
+        has_cells = bool(training.cells(views if isinstance(views, Mapping) else [SINGLE_VIEW]))
+        X, names = _with_names(X, has_cells)
         if isinstance(X, pd.DataFrame):
             layout = cls._of_frame(X, views, training)
         else:
@@ -74,10 +78,11 @@ class Layout:
             layout = cls(list(columns), list(columns.values()), X.shape[1], names, textual=False)
             layout.files = list(settled.files)
             layout.types = ColumnTypes.of([settled.converters.get(n, PLAIN) for n in names or ()])
-        return layout, layout._learn_counts(X, training)
+        return layout, layout._learn_contents(X, training)
 
-    def _learn_counts(self, X: Aligned | Table | pd.DataFrame, training: Training) -> Sample:
-        """Find the tables of counts, and cut the training data into its views."""
+    def _learn_contents(self, X: Aligned | Table | pd.DataFrame, training: Training) -> Sample:
+        """Find the views of cells and the tables of counts, and cut the training data up."""
+        self.cells = training.cells(self.names)
         sample = self.read(X, "fit")
         cut = self._cut(sample, X, self.column_names, allow_absent=False)
         self.counts = cut.learn(self._sources(X), self._spare_numbers(X), training)
@@ -180,20 +185,25 @@ class Layout:
             return [PLAIN] * len(np.arange(self.width)[columns])
         return self.types.at(columns)
 
+    def view_converters(self, name: str) -> list[Converter]:
+        """How a view reads each of its columns."""
+        converters = self.converters(self._positions[name])
+        return [self.cells[name]] * len(converters) if name in self.cells else converters
+
     @cached_property
     def _readers(self) -> list[ViewReader]:
-        pairs = zip(self.names, self.columns, strict=True)
-        return [ViewReader(name, self.converters(columns)) for name, columns in pairs]
+        return [ViewReader(name, self.view_converters(name)) for name in self.names]
 
     @cached_property
     def _takes_numbers_as_they_are(self) -> bool:
-        return self.types is None or all(reader.is_plain for reader in self._readers)
+        is_untyped = self.types is None and not self.cells
+        return is_untyped or all(reader.is_plain for reader in self._readers)
 
     def view_kinds(self, view: int) -> list[str] | None:
         """The kind of each of a view's columns, or None if they all hold numbers."""
-        if self.types is None:
+        if self.types is None and not self.cells:
             return None
-        kinds = [converter.kind for converter in self.types.at(self.columns[view])]
+        kinds = [converter.kind for converter in self.view_converters(self.names[view])]
         return kinds if set(kinds) - {NUMBER} else None
 
     @property
@@ -216,6 +226,11 @@ class Layout:
     def views_present(self, sample: Sample) -> Array:
         """(n_rows, n_views): a view of several precomputed kernels needs only one of them."""
         return sample.present.T @ (self.table_views()[:, None] == np.arange(len(self.names)))
+
+    def gaps(self, view: int, n_rows: int) -> Table | Records:
+        """The table of rows that all lack a view."""
+        values = np.full((n_rows, self.table_widths()[view]), np.nan, np.float32)
+        return self._readers[view].read(values) if self.names[view] in self.cells else values
 
     def positions(self, view: int) -> Array:
         return np.arange(self.width)[self.columns[view]]
@@ -261,7 +276,7 @@ class Layout:
             ids = X.ids
             n_rows = len(X)
         else:
-            X, names = _with_names(X)
+            X, names = _with_names(X, bool(self.cells))
             given = self._from_columns(X, names, reader, only, allow_absent)
             ids = getattr(X, "index", None)
             n_rows = X.shape[0]
@@ -412,9 +427,11 @@ def _named(
     return getattr(X, "iloc", X)[:, named_positions(view, wanted, given, remedy)]
 
 
-def _with_names(X: Any) -> tuple[Table | pd.DataFrame, list[str] | None]:
+def _with_names(X: Any, has_cells: bool) -> tuple[Table | pd.DataFrame, list[str] | None]:
     """X and its columns' names. Frames stay whole, as unused columns need not be numbers."""
     X = as_pandas(X)
+    if has_cells and isinstance(X, np.ndarray) and X.dtype.kind in "OU" and X.ndim == 2:
+        X = pd.DataFrame(X).infer_objects()
     if isinstance(X, pd.DataFrame):
         return X, column_names(X)
     if isinstance(X, list | tuple) and X and len(getattr(X[0], "shape", ())) == 2:

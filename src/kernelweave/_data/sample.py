@@ -87,7 +87,8 @@ def stacked(tables: Sequence[ViewTable]) -> ViewTable:
     if first is None:
         return None
     if isinstance(first, Records):
-        frames = [table.frame for table in tables if isinstance(table, Records)]
+        labels = first.frame.columns
+        frames = [one.frame.set_axis(labels, axis=1) for one in tables if isinstance(one, Records)]
         return Records(pd.concat(frames), first.kinds)
     if sparse.issparse(first):
         return sparse.vstack(list(map(sparse.csr_array, tables)), format="csr")

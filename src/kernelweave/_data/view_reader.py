@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kernelweave._arrays import Array, Table
+from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing, warn
 from kernelweave._data.converters.base import NUMBER, Converter
 from kernelweave._data.converters.numbers import Number, Unfilled
@@ -33,7 +33,7 @@ class ViewReader:
 
     def read(self, columns: Table | pd.DataFrame) -> Table | Records:
         if not self._holds_numbers:
-            frame = pd.DataFrame(columns)
+            frame = pd.DataFrame(dense(columns))
             if not is_settled(columns):
                 self._warn_of_lost_levels(frame)
             return Records.of(frame, self._converters)

@@ -25,6 +25,7 @@ from kernelweave._fit.driver import Method, SomeRoute, Tuned, fit_model
 from kernelweave._fit.reading import training_of
 from kernelweave._fit.request import Request, refuse_lazy
 from kernelweave._kernels.specification import is_precomputed
+from kernelweave._model.larger_matrices import with_larger_matrices
 from kernelweave._model.model import Model
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._runtime.devices import MissingDeviceError
@@ -93,6 +94,7 @@ class Estimator(BaseEstimator):
         **params : dict
             The new values, under names such as ``rank``, ``kernels__mrna__gamma`` or
             ``kernels__0__degree``. A nested kernel or transformer is replaced by a changed copy.
+            A fitted model takes up the new `matrix` of a `Similarity` at once.
 
         Returns
         -------
@@ -101,6 +103,7 @@ class Estimator(BaseEstimator):
         """
         prefixes = tuple(f"{name}__" for name in _BY_VIEW if hasattr(self, name))
         nested = {key: params.pop(key) for key in list(params) if key.startswith(prefixes)}
+        kernels = getattr(self, "kernels", None)
         super().set_params(**params)
         for key in sorted(nested, key=len):
             name, *path = key.split("__")
@@ -109,6 +112,8 @@ class Estimator(BaseEstimator):
             if not isinstance(value, Mapping) and path[0] in views:
                 value = dict.fromkeys(views, value)
             setattr(self, name, with_param(value, path, nested[key], key))
+        if hasattr(self, "_model") and kernels is not None:
+            self._model: Model = with_larger_matrices(self._model, kernels, self.kernels)
         return self
 
     def _fit(
@@ -133,6 +138,7 @@ class Estimator(BaseEstimator):
             views=self.views,
             finds_views=self.views is None and not is_tables(X),
             precomputed=has_precomputed_kernels(self),
+            kernels=getattr(self, "kernels", None),
             transforms=self.transforms,
             scale=self.scale,
             rank=self.rank,
@@ -207,7 +213,7 @@ def has_precomputed_kernels(estimator: BaseEstimator) -> bool:
 def layout_for(estimator: BaseEstimator, X: Any, y: Any = None) -> tuple[Layout, Sample]:
     """How the estimator would cut this training data into views, leaving out copies of y."""
     X = as_pandas(X)
-    training = training_of(X, y, estimator.transforms)
+    training = training_of(X, y, estimator.transforms, getattr(estimator, "kernels", None))
     precomputed = has_precomputed_kernels(estimator)
     with resources_for(estimator) as resources:
         return learn_layout(X, estimator.views, precomputed, resources, training)

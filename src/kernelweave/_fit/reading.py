@@ -16,6 +16,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._extras import require
 from kernelweave._fit.request import Request
 from kernelweave._fit.shard import Shard
+from kernelweave._kernels.cells import cell_converter
 from kernelweave._outcomes.guess import labels_of
 from kernelweave._outcomes.outcome import Outcome, Targets
 from kernelweave._runtime.resources import Resources
@@ -26,13 +27,16 @@ if TYPE_CHECKING:
     from kernelweave._data.partitions import Partition
 
 
-def training_of(X: Any, y: Any, transforms: object, is_whole: bool = True) -> Training:
+def training_of(
+    X: Any, y: Any, transforms: object, kernels: object = None, is_whole: bool = True
+) -> Training:
     """What the layout of X may depend on."""
     return Training(
         read_labels=lambda: labels_of(y, X.shape[0] if hasattr(X, "shape") else len(X)),
         transformed=transformed_views(transforms),
         is_whole=is_whole,
         holds_counts=partial(holds_counts, transforms),
+        cell_converter=partial(cell_converter, kernels, transforms),
     )
 
 
@@ -42,14 +46,14 @@ def read_here(
     """The rows as one shard. `layout` is that of earlier batches, if this is a later one."""
     X, by_row = match_rows(X, **by_row)
     if layout is None:
-        training = training_of(X, _labels(request, by_row), request.transforms)
+        training = training_of(X, _labels(request, by_row), request.transforms, request.kernels)
         layout, sample = learn_layout(X, request.views, request.precomputed, resources, training)
         layout.announce_counts()
     else:  # a view that a whole batch lacks must still line up with those of other batches
         sample = layout.read(X, request.name)
         sample.tables = [
-            np.full((len(sample), width), np.nan, np.float32) if table is None else table
-            for table, width in zip(sample.tables, layout.table_widths(), strict=True)
+            layout.gaps(view, len(sample)) if table is None else table
+            for view, table in enumerate(sample.tables)
         ]
     shard = _shard(sample, by_row, request.outcome, 0)
     if not request.in_batches:  # a batch may lack the other negative labels
@@ -77,7 +81,8 @@ def read_on_cluster(
     # The layout describes X as it was given.
     rows = head.X if used is X else head.X.reindex(columns=X.columns)
     rows, _ = match_rows(rows)
-    training = training_of(rows, _labels(request, head.by_row), request.transforms, is_whole=False)
+    y = _labels(request, head.by_row)
+    training = training_of(rows, y, request.transforms, request.kernels, is_whole=False)
     layout, _ = Layout.learn(rows, request.views, training)
     layout.announce_counts()
     parts = [graph.add(_read_partition, layout, request.outcome, part) for part in partitions]

@@ -14,7 +14,7 @@ from kernelweave._runtime.sizes import Rank
 class Request:
     """The settings of one fit that every method shares. `name` is the estimator's, for messages.
 
-    `views`, `transforms` and `scale` are as the user gave them, as only the data can check them.
+    `views`, `kernels`, `transforms` and `scale` are as the user gave them, for the data to check.
     `finds_views` says that the views are left to the columns' types, and `on_cluster` that X is
     Dask's. `earlier` is the estimator's model so far, if it has one: a fit may start from it, and
     a fit `in_batches` adds to it.
@@ -25,6 +25,7 @@ class Request:
     views: Mapping[str, Any] | None
     finds_views: bool
     precomputed: bool
+    kernels: Any
     transforms: Any
     scale: Any
     rank: Rank

@@ -9,8 +9,8 @@ from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.stored_measures import training_operands
 from kernelweave._gram.tiling import Reference, row_means
+from kernelweave._kernels.kernel import Function
 from kernelweave._kernels.kernel_set import KernelSet
-from kernelweave._kernels.measures import UserFunction
 from kernelweave._kernels.operand import Operand
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
@@ -105,9 +105,10 @@ def _check_errors(kernels: KernelSet, errors: Array) -> None:
 def _check_functions(kernels: KernelSet, operands: list[Operand | None]) -> None:
     """Refuse a user's function that, on a few rows, is no kernel."""
     for group, operand in zip(kernels.groups, operands, strict=True):
-        if operand is None or not isinstance(group.measure, UserFunction):
+        base = kernels.base_kernels[group.positions[0]]
+        if operand is None or not any(isinstance(one, Function) for one in base.formula._leaves()):
             continue
-        name = kernels.base_kernels[group.positions[0]].name
+        name = base.name
         some = operand[:: len(operand) // _CHECKED_ROWS + 1]
         block = group.measure.pairs(some, some).astype(np.float64)
         if not np.isfinite(block).all():

@@ -50,11 +50,21 @@ class Explainer:
         """The representations of a view that the model's scores use."""
         return [one for one in self.predictor.representations if one.view == view]
 
+    @property
+    def _whole_views(self) -> list[int]:
+        """The views whose kernels take their cells as they are, and which so have no features."""
+        layout = self.model.layout
+        return [layout.index(name) for name in layout.cells]
+
     def with_baseline(self, sample: Sample) -> Sample:
         """The transformed rows and then the baseline: the training means, or zeros if sparse."""
         rows = self.model.transforms(sample)
         tables = []
         for view, table in enumerate(rows.tables):
+            if view in self._whole_views:  # whose representation fills the gap
+                gaps = self.model.layout.gaps(view, len(rows) + 1)
+                tables.append(gaps if table is None else stacked([table, gaps[:1]]))
+                continue
             if table is None:
                 table = sparse.csr_array((len(rows), self._width(view)))
             # The representations fill gaps with the training means.
@@ -84,10 +94,10 @@ class Explainer:
 
     def parts(self, rows: Sample, contrast: Array, view: int | None = None) -> Iterator[Part]:
         """The parts of a contrast of the scores, for rows `with_baseline`: all, or one view's."""
-        views = range(len(rows.tables)) if view is None else [view]
+        views = set(range(len(rows.tables)) if view is None else [view]) - set(self._whole_views)
         with self.resources:
             mix = np.tile(contrast, (len(rows), 1))
-            yield from attribute(self.predictor, Query(rows, mix, views, self.resources))
+            yield from attribute(self.predictor, Query(rows, mix, sorted(views), self.resources))
 
     def amounts(self, sample: Sample, contrast: Array) -> list[Array]:
         """For each view, the features' parts as (n_rows, n_features), after its transform."""
@@ -97,7 +107,12 @@ class Explainer:
             totals[part.representation.view][:, part.columns] += part.amounts
         with self.resources:
             scores = self.predictor.scores(rows, self.resources) @ contrast
-        rest = scores - scores[-1] - sum(total.sum(axis=1) for total in totals)
+            if self._whole_views:
+                by_view = self.predictor.contributions(rows, len(totals), self.resources) @ contrast
+                for view in self._whole_views:
+                    totals[view] += by_view[:, [view]] / totals[view].shape[1]
+        rest = scores - sum(total.sum(axis=1) for total in totals)
+        rest -= rest[-1]
         claims = self._claims(rows, contrast, totals, rest)
         rest *= reciprocal(np.sum([claim.sum(axis=1) for claim in claims], axis=0))
         for total, claim in zip(totals, claims, strict=True):
@@ -174,7 +189,7 @@ class Explainer:
 
 def _width_of(table: object) -> int:
     """The number of columns of a transformed table, dense or sparse."""
-    assert isinstance(table, np.ndarray) or is_sparse(table)
+    assert isinstance(table, np.ndarray | Records) or is_sparse(table)
     return table.shape[1]
 
 
@@ -219,7 +234,8 @@ def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
     -------
     parts : DataFrame
         It has the rows of X, and a column for each of X's columns that a view uses. A column of
-        text gives one for each word and phrase, as ``review: too small``.
+        text gives one for each word and phrase, as ``review: too small``. The column of a
+        `Similarity`, or of a function on cells, has its view's whole contribution.
 
     See Also
     --------

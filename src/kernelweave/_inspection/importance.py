@@ -78,6 +78,11 @@ def feature_importance(
     explainer = Explainer.of(model)
     layout = explainer.model.layout
     position = layout.index(view)
+    if view in layout.cells:
+        raise ValueError(
+            f"View {view!r} has no features: its kernel takes its cells whole. Use "
+            "view_contributions for it."
+        )
     sample = read_rows(model, X)
     having = np.flatnonzero(sample.present[position])
     if len(having) < 2:

@@ -22,6 +22,7 @@ from kernelweave._data.sample import check_indices
 from kernelweave._exports import HOMES, exported
 from kernelweave._io.schema import RECORDS
 from kernelweave._kernels.formulas import Precomputed
+from kernelweave._kernels.kernel import Multiple, Product, Sum
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 
@@ -35,7 +36,7 @@ _ESTIMATORS = [
 
 def _parts() -> dict[str, type]:
     """The other classes that a file may name: public settings, such as kernels, and records."""
-    parts: dict[str, type] = {"Precomputed": Precomputed}
+    parts: dict[str, type] = {kind.__name__: kind for kind in (Precomputed, Sum, Product, Multiple)}
     for module in (kernels, transforms, weights):
         for name in module.__all__:
             kind = getattr(module, name)
@@ -70,6 +71,7 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self._positions: dict[int, int] = {}
+        self._frames: list[tuple[pd.DataFrame, Json]] = []
 
     def __call__(self, value: object) -> Json:
         if isinstance(value, np.floating):
@@ -89,10 +91,22 @@ class Encoder:
                 self._positions[id(value)] = len(self.arrays)
                 self.arrays.append(value)
             return {"array": self._positions[id(value)]}
+        if isinstance(value, pd.DataFrame):
+            return self._frame(value)
         tag, parts = _taken_apart(value)
         if isinstance(parts, dict):
             return {tag: {name: self(part) for name, part in parts.items()}}
         return {tag: self(parts)}
+
+    def _frame(self, frame: pd.DataFrame) -> Json:
+        """Equal frames share one array, as a similarity matrix is both a parameter and a part."""
+        for earlier, data in self._frames:
+            if earlier is frame or earlier.equals(frame):
+                return data
+        cells = frame.to_numpy(na_value=np.nan).ravel()
+        data = {"frame": self([cells, list(frame.index), list(frame.columns)])}
+        self._frames.append((frame, data))
+        return data
 
 
 def _taken_apart(value: Any) -> tuple[str, list[object] | dict[str, object]]:
@@ -124,7 +138,7 @@ def _taken_apart(value: Any) -> tuple[str, list[object] | dict[str, object]]:
         raise ValueError(
             f"The model cannot be saved: it holds your own function {value!r}, and model files "
             "hold no code, so that opening one is always safe. Pickle the model instead, or "
-            "compute the kernel yourself and use kernels='precomputed'."
+            "compute the kernel yourself and use a Similarity or kernels='precomputed'."
         )
     raise ValueError(
         f"The model cannot be saved: it holds a {kind}, which is not one of kernelweave's own "
@@ -188,6 +202,16 @@ def _series(parts: list[object]) -> pd.Series:
     return pd.Series(_objects(values), index).infer_objects()
 
 
+def _frame(parts: list[Any]) -> pd.DataFrame:
+    cells, index, columns = parts
+    if not (
+        isinstance(cells, np.ndarray) and isinstance(index, list) and isinstance(columns, list)
+    ):
+        raise ValueError("a frame is not an array and two lists")
+    values = cells.reshape(len(index), len(columns))
+    return pd.DataFrame(values, _index(index), _index(columns), values.dtype, copy=False)
+
+
 def _csr(parts: list[Any]) -> Sparse:
     *arrays, (n_rows, width) = parts
     if [getattr(array, "ndim", 0) for array in arrays] != [1, 1, 1]:
@@ -216,6 +240,7 @@ _BUILDERS: dict[str, Callable[[list[Any]], object]] = {
     "objects": _objects,
     "index": _index,
     "series": _series,
+    "frame": _frame,
     "interval": lambda parts: pd.Interval(*parts),
     "csr": _csr,
     "random": _random,

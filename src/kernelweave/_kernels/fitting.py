@@ -9,9 +9,11 @@ import numpy as np
 
 from kernelweave._arrays import Array, is_sparse, spans
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, stacked
 from kernelweave._data.sampling import representative_rows
 from kernelweave._kernels.base_kernels import BaseKernel
+from kernelweave._kernels.cells import cell_base_kernels
 from kernelweave._kernels.dictionary import Choice
 from kernelweave._kernels.formulas import Linear, Precomputed
 from kernelweave._kernels.kernel import Kernel
@@ -54,6 +56,9 @@ def feature_base_kernels(
     base_kernels = []
     measured_rows = cache(lambda: representative_rows(sample, _ROWS_FOR_MEAN_DISTANCE, seed))
     for position, (view, chosen) in enumerate(zip(views, choices, strict=True)):
+        if isinstance(view.table, Records):
+            base_kernels += cell_base_kernels(view, position, chosen, representations)
+            continue
         fitters: dict[tuple[bool, str | None], _ViewFitter] = {}
         for choice in chosen:
             family, columns = choice.family or (None, None)

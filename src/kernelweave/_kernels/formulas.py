@@ -1,15 +1,14 @@
 """The built-in kernels. `kernel.py` says what a kernel states."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from kernelweave._arrays import Array, Table
+from kernelweave._arrays import Array
 from kernelweave._checks import check_number
 from kernelweave._kernels.column_sums import ChiSquaredDistance, Manhattan, Overlap
 from kernelweave._kernels.kernel import Kernel, MeanDistance
-from kernelweave._kernels.measures import Stored, UserFunction
+from kernelweave._kernels.measures import Stored
 from kernelweave._runtime.elementwise import Number, capped_exp, inverse_root, power, quotient
 
 
@@ -153,6 +152,34 @@ class HistogramIntersection(Kernel):
     _non_negative = True
 
 
+class BrayCurtis(Kernel):
+    """One less the Bray-Curtis dissimilarity, for non-negative rows such as abundances.
+
+    Its name is "braycurtis" or "bray_curtis". It is 0 for two rows of zeros, and otherwise::
+
+        k(x, z) = 1 − Σ |x_i − z_i| / Σ (x_i + z_i)
+
+    An estimator's ``scale="auto"`` leaves its columns as they are.
+
+    Examples
+    --------
+    >>> from kernelweave.kernels import BrayCurtis
+    >>> BrayCurtis()([[3, 1, 0]], [[2, 2, 4]])
+    array([[0.5]])
+    """
+
+    _phrase = "Bray-Curtis"
+    _name = "braycurtis"
+    _measure = Overlap()
+    _on_counts = True
+    _non_negative = True
+    _fused = True
+
+    @staticmethod
+    def _formula(overlap: Number, left: Number, right: Number) -> Number:
+        return quotient(overlap + overlap, left + right)
+
+
 class Exponential(Kernel):
     """k(x, z) = exp(−gamma d(x, z)). By default gamma is 1 / the mean of d over training rows."""
 
@@ -274,19 +301,6 @@ class ChiSquared(Exponential):
     _non_negative = True
 
 
-class Function(Kernel):
-    """A user's function of two tables."""
-
-    def __init__(self, function: Callable[[Table, Table], Any]) -> None:
-        self.function = function
-        self._measure = UserFunction(function)
-        self._name = getattr(function, "__name__", type(function).__name__)
-
-    @property
-    def _phrase(self) -> str:
-        return f"user-defined ({self._name})"
-
-
 class Precomputed(Kernel):
     """A kernel whose values the user gave in place of X."""
 
@@ -296,10 +310,14 @@ class Precomputed(Kernel):
 
 
 # The names that `kernels` and the command line take.
-_KINDS = (Linear, Polynomial, RBF, Laplacian, Cosine, ChiSquared, HistogramIntersection, Tanimoto)
+_KINDS = (
+    *(Linear, Polynomial, RBF, Laplacian, Cosine),
+    *(ChiSquared, HistogramIntersection, Tanimoto, BrayCurtis),
+)
 _OTHER_NAMES: dict[str, type[Kernel]] = {
     "poly": Polynomial,
     "chi_squared": ChiSquared,
+    "bray_curtis": BrayCurtis,
     "histogram_intersection": HistogramIntersection,
 }
 BY_NAME = {kind._name: kind for kind in _KINDS} | _OTHER_NAMES

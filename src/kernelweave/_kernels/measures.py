@@ -165,14 +165,14 @@ class UserFunction(Measure):
     function: Callable[[Table, Table], Any]
 
     def pairs(self, left: Operand, right: Operand) -> Array:
-        return self._call(left.table, right.table)
+        return self._call(left.table, right.table).astype(left.diag.dtype, copy=False)
 
     def diag(self, values: Table) -> Array:
         blocks = [values[rows] for rows in spans(values.shape[0], 64)]
         return np.concatenate([self._call(block, block).diagonal() for block in blocks])
 
     def _call(self, left: Table, right: Table) -> Array:
-        tile = np.array(dense(self.function(left, right)), left.dtype, order="C")
+        tile = np.array(dense(self.function(left, right)), np.float64, order="C")
         expected = (left.shape[0], right.shape[0])
         if tile.shape != expected:
             raise ValueError(

@@ -6,9 +6,10 @@ from typing import Any
 
 from kernelweave._checks import check_choice, listing
 from kernelweave._data.layout import Layout, refuse_empty_view
+from kernelweave._data.records import Records
 from kernelweave._kernels.dictionary import Choice, Dictionary, automatic_choices, plain_scaling
-from kernelweave._kernels.formulas import BY_NAME, Function
-from kernelweave._kernels.kernel import Kernel
+from kernelweave._kernels.formulas import BY_NAME
+from kernelweave._kernels.kernel import Function, Kernel, is_function
 from kernelweave._transforms.training_view import TrainingView
 
 
@@ -23,7 +24,7 @@ def as_kernel(kernel: Any) -> Kernel:
     if isinstance(kernel, Kernel):
         kernel._check()
         return kernel
-    if callable(kernel) and not isinstance(kernel, type):
+    if is_function(kernel):
         # A later set_params on the user's object must not change a fitted model.
         return Function(deepcopy(kernel) if hasattr(kernel, "set_params") else kernel)
     raise ValueError(
@@ -62,7 +63,7 @@ def _view_choices(
     if not view.weights.any():
         refuse_empty_view(view.name)
     check_choice("scale", scale, ("auto", "standard", None))
-    if view.is_scaled and scale == "auto":
+    if isinstance(view.table, Records) or (view.is_scaled and scale == "auto"):
         scale = None
     if isinstance(kernels, str) and kernels == "auto":
         return automatic_choices(view, scale, dictionary)

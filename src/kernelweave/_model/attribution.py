@@ -18,7 +18,6 @@ from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.measures import Dot, Secants
 from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
-from kernelweave._kernels.secants import Change
 from kernelweave._kernels.tiles import CARRIER, SCALE
 from kernelweave._model.basis import Basis
 from kernelweave._model.expansion import Expansion, ViewMean
@@ -193,14 +192,12 @@ def _through_group(
     """The columns' parts in Σ_k Σ_t factors[k][i, t] k_k(x_i, z_t), over one group's kernels."""
     assert own is not None
     assert centres is not None
-    measure = Change(group.measure.pairs(own, centres).copy(), in_measure=1.0)
-    left_diag = Change(own.diag[:, None], in_diag=1.0)
-    right_diag = Change(centres.diag[None])
-    secants = Secants(in_measure=np.zeros_like(measure.values), in_diag=np.zeros(len(own)))
+    measure = group.measure.pairs(own, centres).copy()
+    secants = Secants(in_measure=np.zeros_like(measure), in_diag=np.zeros(len(own)))
     for k, factor in factors.items():
-        change = kernels.base_kernels[k].formula._values(measure, left_diag, right_diag)
-        secants.in_measure += factor * change.in_measure
-        secants.in_diag += (factor * change.in_diag).sum(axis=1)
+        through = kernels.base_kernels[k].formula._secants(measure, own, centres, factor)
+        secants.in_measure += through.in_measure
+        secants.in_diag += through.in_diag
     representation = kernels.representations[group.representation]
     amounts = group.measure.column_parts(own, centres, secants, representation.shift)
     return Part(representation, amounts, own.table, group.measure.power)

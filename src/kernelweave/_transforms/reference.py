@@ -15,7 +15,7 @@ from scipy import sparse, stats
 
 from kernelweave._arrays import Array, Sparse, Table, dense, reciprocal
 from kernelweave._checks import listing, warn
-from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, TEXT
+from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, OBJECT, SAMPLE_ID, TEXT
 from kernelweave._data.layout import Layout
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample, ViewTable
@@ -64,6 +64,11 @@ class Reference:
         factors: list[Array] = []
         blocks = [np.zeros((len(sample), 0))]
         for view in views:
+            if {SAMPLE_ID, OBJECT}.intersection(layout.view_kinds(view) or ()):
+                raise ValueError(
+                    f"The reference {layout.names[view]!r} has no numbers or categories to take "
+                    "out. Of a matrix, give the leading principal components as a table."
+                )
             own_factors, own_numbers = factors_and_numbers(sample.tables[view])
             factors += own_factors
             blocks.append(own_numbers)

@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from kernelweave._arrays import Array, Table, all_finite, entries
-from kernelweave._data.converters.base import NUMBER, VECTOR
+from kernelweave._data.converters.base import NUMBER, SAMPLE_ID, VECTOR
 from kernelweave._data.layout import Layout
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, ViewTable, as_table
@@ -46,6 +46,15 @@ class Transforms:
         chosen = []
         for view in layout.table_views().tolist():
             step = steps[view]
+            name = layout.names[view]
+            if name in layout.cells:
+                chosen.append(None)
+                continue
+            if SAMPLE_ID in (layout.view_kinds(view) or ()):
+                raise ValueError(
+                    f"View {name!r} stands for a matrix of similarities or distances. Only a model "
+                    "that takes kernels can use it, and must be given the data set's own."
+                )
             default = Text() if layout.view_kinds(view) else None
             is_idle = step is None or (default is None and isinstance(step, Text))
             chosen.append(default if is_idle else step)

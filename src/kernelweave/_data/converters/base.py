@@ -15,6 +15,7 @@ DATE = "date"
 TEXT = "text"
 VECTOR = "vector"
 OBJECT = "object"
+SAMPLE_ID = "sample ID"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The columns of X as numbers to be tested: each once, however the views overlap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +10,10 @@ from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array, dense
 from kernelweave._checks import warn
-from kernelweave._data.converters.base import NUMBER, TEXT, VECTOR
+from kernelweave._data.converters.base import NUMBER, SAMPLE_ID, TEXT, VECTOR
+from kernelweave._data.converters.sample_ids import SampleId
 from kernelweave._data.layout import Layout, refuse_empty_view
+from kernelweave._data.leaks.identifiers import find_identifiers
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._kernels.specification import by_view
@@ -48,6 +50,7 @@ class EncodedColumns:
         """`transforms` is the user's, and `known` has the positions of the reference's views."""
         if any(isinstance(table, Lookup) for table in sample.tables):
             raise ValueError("Precomputed kernels have no features to choose from.")
+        layout = _with_ids_as_cells(layout, sample, transforms)
         steps = _fitted_without_labels(transforms, layout, sample)
         is_taken = np.zeros(layout.width, bool)
         for position in known:
@@ -55,9 +58,9 @@ class EncodedColumns:
         views: list[TrainingView] = []
         parts = []
         for position, table in enumerate(steps(sample).tables):
-            if position in known:
-                continue
             name = layout.names[position]
+            if position in known or name in layout.cells:
+                continue
             present = sample.present[position]
             if table is None or not present.any():
                 refuse_empty_view(name)
@@ -73,6 +76,8 @@ class EncodedColumns:
             weights = present.astype(np.float64)
             view = TrainingView(name, table, weights, np.arange(len(sample)), uses_labels=False)
             views.append(view if len(new) == len(columns) else view.screened(new))
+        if not (parts or known):
+            raise ValueError("Views of sample IDs or of raw cells have no features to choose from.")
         if not parts:
             raise ValueError("The reference has every column, so none is left to be a marker.")
         return cls(layout, steps, views, pd.concat(parts, ignore_index=True))
@@ -121,6 +126,23 @@ def tamed(values: Array) -> Array:
     low, high = pd.DataFrame(values).quantile([0.05, 0.95]).to_numpy()
     reach = np.where(high > low, high - low, np.inf)
     return np.clip(values, low - reach, high + reach)
+
+
+def _with_ids_as_cells(layout: Layout, sample: Sample, transforms: Any) -> Layout:
+    """A view of nothing but sample IDs is meant for a `Similarity`, and has no markers."""
+    cells = dict(layout.cells)
+    steps = by_view("transforms", transforms, layout, None)
+    for view, (name, table) in enumerate(zip(layout.names, sample.tables, strict=True)):
+        converters = layout.view_converters(name)
+        if len(converters) > 1 or name in cells:
+            continue
+        column = table.frame if isinstance(table, Records) else pd.DataFrame(dense(table))
+        column = column.set_axis(layout.feature_names(view), axis=1)
+        is_read_as_ids = converters[0].kind == SAMPLE_ID
+        if is_read_as_ids or (steps[view] is None and find_identifiers(column, converters)):
+            warn(f"View {name!r} only identifies the rows, so markers are sought in the others.")
+            cells[name] = SampleId()
+    return layout if cells == layout.cells else replace(layout, cells=cells)
 
 
 def _fitted_without_labels(transforms: Any, layout: Layout, sample: Sample) -> Transforms:

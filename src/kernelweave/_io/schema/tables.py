@@ -10,6 +10,7 @@ from kernelweave._data.converters.base import NUMBER, Notation
 from kernelweave._data.converters.dates import LOCAL_ZONES, NO_ZONE, UTC, Date
 from kernelweave._data.converters.lists import NumberList
 from kernelweave._data.converters.numbers import Number, Unfilled
+from kernelweave._data.converters.sample_ids import SampleId
 from kernelweave._data.converters.words import Category, Prose
 from kernelweave._data.counts.shares import Shares
 from kernelweave._data.counts.tables import CountTable
@@ -73,12 +74,14 @@ def _tuple_of(check: Check) -> Check:
 _TEXTS = _tuple_of(TEXT)
 _DECIMAL = holds(None, "point", "comma")
 _DATE_ORDER = holds(None, "day-first", "month-first")
+SAMPLE_ID = Record(SampleId, {"missing": _TEXTS})
 CONVERTER = either(
     Record(Number, {"missing": _TEXTS, "decimal": _DECIMAL, "unit": TEXT}),
     Record(Unfilled, {"missing": _TEXTS}),
     Record(NumberList, {"missing": _TEXTS}),
     Record(Category, {"missing": _TEXTS, "levels": _TEXTS}),
     Record(Prose, {"missing": _TEXTS}),
+    SAMPLE_ID,
     Record(
         Date,
         {
@@ -148,13 +151,17 @@ _LAYOUT_FIELDS = {
     "types": optional(COLUMN_TYPES),
     "files": list_of(FILE_LAYOUT),
     "counts": list_of(COUNT_TABLE),
+    "cells": lambda cells, sizes: (
+        isinstance(cells, dict) and all(SAMPLE_ID(one, sizes) for one in cells.values())
+    ),
 }
 _LAYOUT_RULES: dict[str, Check] = {
     "views": lambda layout, _: 0 < len(layout.names) == len(set(layout.names)),
     "tables": _has_tables,
     "counts": _counts_fit,
+    "cells": lambda layout, _: set(layout.cells) <= set(layout.names),
 }
-_ADDED = "types", "files", "counts"
+_ADDED = "types", "files", "counts", "cells"
 LAYOUT = Record(Layout, _LAYOUT_FIELDS, _layout_sizes, _LAYOUT_RULES, _ADDED)
 _KERNEL_FIELDS = _LAYOUT_FIELDS | {"n_kernels": whole(1), "absent": optional(array("b", "w width"))}
 KERNEL_LAYOUT = Record(KernelLayout, _KERNEL_FIELDS, _layout_sizes, _LAYOUT_RULES, _ADDED)
@@ -198,9 +205,12 @@ def _encodes(encoder: Encoder, kind: str) -> bool:
 
 
 def encoders_fit(model: Model, sizes: Sizes) -> bool:
-    def fits(kinds: list[str] | None, step: Encoding | None) -> bool:
+    layout = model.layout
+
+    def fits(view: int, step: Encoding | None) -> bool:
+        kinds = None if layout.names[view] in layout.cells else layout.view_kinds(view)
         if kinds is None or step is None:
             return kinds is step
         return all(starmap(_encodes, zip(step.encoders, kinds, strict=True)))
 
-    return all(map(fits, map(model.layout.view_kinds, sizes["views"]), model.transforms.steps))
+    return all(map(fits, sizes["views"], model.transforms.steps))

@@ -1,0 +1,25 @@
+"""A column of sample IDs, which a kernel looks up in its matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kernelweave._data.converters.base import SAMPLE_ID, Converter
+from kernelweave._data.converters.column import Column
+
+
+@dataclass(frozen=True)
+class SampleId(Converter):
+    """IDs as text, so that 7, 7.0 and "7" are one. Only an empty cell is a gap: NA may be an ID."""
+
+    kind = SAMPLE_ID
+
+    def convert(self, column: Column) -> pd.Series:
+        values = [str(cell) or np.nan for cell in column.cells]
+        return pd.Series(column.spread(np.array(values, object)), dtype=object)
+
+
+def as_ids(values: object) -> pd.Index:
+    """Some labels or cells, spelled as IDs."""
+    return pd.Index(SampleId().convert(Column(pd.Series(values))), dtype=object)
