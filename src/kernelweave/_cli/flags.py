@@ -90,7 +90,7 @@ tables = _all(
 
 groups = option("--groups", metavar="COLUMN|FILE", help="Samples that are held out together.")
 absent = option(
-    "--allow-absent-columns", is_flag=True, help="Count columns that a file lacks as missing."
+    "--allow-absent-columns", is_flag=True, help="Go on without the columns that a file lacks."
 )
 model = _all(
     option("--gene-sets", metavar="FILE", help="A GMT file, whose sets become the views."),

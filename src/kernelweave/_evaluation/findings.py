@@ -36,9 +36,10 @@ class Thresholded:
 
 @dataclass
 class SignatureFindings:
-    """The `table` of the signature of all rows, and the scores and `sizes` of each split's own."""
+    """The signature of all rows with its `cautions`, and the scores and `sizes` of each split's."""
 
     table: pd.DataFrame
+    cautions: list[str]
     scores: Scores
     sizes: list[int]
     by_size: dict[int, Scores]

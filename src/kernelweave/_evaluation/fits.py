@@ -14,13 +14,13 @@ from sklearn.utils.validation import has_fit_parameter
 
 from kernelweave._arrays import Array
 from kernelweave._data.sample import Sample
-from kernelweave._estimators.base import Estimator, fitted_model, layout_for
+from kernelweave._estimators.base import Estimator, fitted_model
 from kernelweave._evaluation.baselines import Entry
 from kernelweave._evaluation.design import Design
+from kernelweave._evaluation.features import StudyFeatures
 from kernelweave._evaluation.rows import Rows
 from kernelweave._evaluation.scoreboard import Scores
 from kernelweave._fit.signature.features import EncodedColumns
-from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.kinds import reporter_for
 from kernelweave._outcomes.reporters.prediction import Prediction
 from kernelweave._outcomes.reporters.reporter import Scorer
@@ -132,7 +132,7 @@ class SignaturePlan:
 
     The `selector`'s views and transforms say which features may be chosen, given the `reference`,
     and the `entry` is fitted to those that are. A `size` of None is automatic. `table` describes
-    the signature of all rows.
+    the signature of all rows, which may call for `cautions`.
     """
 
     selector: Estimator
@@ -141,17 +141,7 @@ class SignaturePlan:
     size: int | None
     seed: int
     table: pd.DataFrame
-
-
-def candidates_in(
-    rows: Rows, selector: Estimator, reference: str | list[str] | None, seed: int
-) -> Candidates:
-    """What a signature of these rows may be chosen from."""
-    layout, sample = layout_for(selector, rows.X, rows.targets.y)
-    transforms = selector.transforms
-    return Candidates.of(
-        layout, sample, rows.targets, seed, transforms=transforms, reference=reference
-    )
+    cautions: list[str]
 
 
 def _on_panel(rows: Rows, sample: Sample, encoded: EncodedColumns, panel: pd.DataFrame) -> Rows:
@@ -186,7 +176,7 @@ class PanelFits:
     def __call__(self) -> PanelPredictions:
         train, test = self.design.part(self.split)
         plan = self.plan
-        candidates = candidates_in(train, plan.selector, plan.reference, plan.seed)
+        candidates = StudyFeatures.of(train, plan.selector, plan.reference).candidates(plan.seed)
         encoded = candidates.encoded
         train_sample = encoded.read(train.X)
         test_sample = encoded.read(test.X)
@@ -194,7 +184,8 @@ class PanelFits:
         def predict(panel: pd.DataFrame) -> Prediction:
             narrow_train = _on_panel(train, train_sample, encoded, panel)
             narrow_test = _on_panel(test, test_sample, encoded, panel)
-            return train_and_test(plan.entry, self.scorer, narrow_train, narrow_test).prediction
+            with warnings.catch_warnings(action="ignore"):  # the model of all columns raises them
+                return train_and_test(plan.entry, self.scorer, narrow_train, narrow_test).prediction
 
         signature = candidates.panel(plan.size, plan.seed)
         sizes = [size for size in PANEL_SIZES if size <= len(candidates.table)]

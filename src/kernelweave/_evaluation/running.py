@@ -122,7 +122,8 @@ def _signature(
     for size in fewest:
         predictions = [split.by_size[size] for split in by_split]
         by_size[size] = Scores(f"panel of {size}", board, predictions)
-    return SignatureFindings(plan.table, scores, [split.size for split in by_split], by_size)
+    sizes = [split.size for split in by_split]
+    return SignatureFindings(plan.table, plan.cautions, scores, sizes, by_size)
 
 
 def _without_views(study: Study, runner: Runner, findings: Findings) -> dict[str, Scores]:

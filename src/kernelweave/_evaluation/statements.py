@@ -8,7 +8,9 @@ import pandas as pd
 from kernelweave._checks import counted
 from kernelweave._evaluation.findings import Findings, SignatureFindings
 from kernelweave._evaluation.scoreboard import Difference, Scores, best_of
+from kernelweave._fit.signature.dependence import are_sites
 from kernelweave._outcomes.reporters.metric import Metric
+from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE
 
 LISTED_VIEWS = 20
 _LISTED_OF_MORE = 10
@@ -42,6 +44,7 @@ def as_text(findings: Findings) -> str:
         lines += ["", *signature(findings, findings.signature)]
         if len(findings.signature.table):
             lines += _aligned(signature_cells(findings, findings.signature))
+        lines += findings.signature.cautions
     return "\n".join(lines)
 
 
@@ -258,21 +261,37 @@ def reference_answer(gain: Difference) -> str:
 # The signature
 
 
-def given_reference(findings: Findings) -> str:
-    """A clause that names the reference, if there is one."""
-    name = findings.question.reference_name
-    return f", given {name}" if name else ""
+def signature_given(findings: Findings) -> str:
+    """What the signature is found given, in words: the reference, the groups, both or nothing."""
+    known = [findings.question.reference_name]
+    if are_sites(findings.design.rows.targets):
+        known.append("the groups")
+    return " and ".join(filter(None, known))
+
+
+def given(known: str) -> str:
+    """A clause that names what is known, if anything is."""
+    return f", given {known}" if known else ""
 
 
 def signature(findings: Findings, found: SignatureFindings) -> Iterator[str]:
-    given = given_reference(findings)
+    clause = given(signature_given(findings))
+    has_test_set = findings.design.test is not None
     if len(found.table):
+        samples = "the training samples" if has_test_set else "all samples"
+        tested = "On the test set" if has_test_set else "Chosen anew in each split"
         yield (
-            f"A signature of {counted(len(found.table), 'feature')}, chosen on all samples{given}. "
-            f"Chosen anew in each split, it has {_with_intervals(found.scores, [findings.lead])}."
+            f"A signature of {counted(len(found.table), 'feature')}, chosen on {samples}{clause}. "
+            f"{tested}, it alone has {_with_intervals(found.scores, [findings.lead])}."
         )
     else:
-        yield f"The signature is empty: no single feature is associated beyond chance{given}."
+        yield f"The signature is empty: no single feature is associated beyond chance{clause}."
+    n_weak = (found.table["q_value"] > FALSE_DISCOVERY_RATE).sum()
+    if n_weak:
+        yield (
+            f"Its size was fixed, and {counted(n_weak, 'feature')} with a q-value above "
+            f"{FALSE_DISCOVERY_RATE} may be in it by chance."
+        )
     if set(found.sizes) != {len(found.table)}:
         guesses = " An empty one guesses from the training labels." if 0 in found.sizes else ""
         yield f"The sizes of the splits' own panels were {_sizes(found.sizes)}.{guesses}"

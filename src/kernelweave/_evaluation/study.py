@@ -19,7 +19,8 @@ from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation import baselines
 from kernelweave._evaluation.baselines import SIGNATURE, Entry
 from kernelweave._evaluation.design import design_for
-from kernelweave._evaluation.fits import SignaturePlan, candidates_in
+from kernelweave._evaluation.features import StudyFeatures
+from kernelweave._evaluation.fits import SignaturePlan
 from kernelweave._evaluation.grouping import Grouping, found_grouping, given_grouping
 from kernelweave._evaluation.leaks import blanked, leaks_for_others
 from kernelweave._evaluation.question import HoldOut, Question
@@ -211,15 +212,18 @@ class Study:
         if selector is None:
             selector = baselines.plain(self.given[0].estimator, self.scorer)
         seed = self.question.random_state
-        candidates = candidates_in(self.rows, selector, self.question.reference, seed)
+        features = StudyFeatures.of(self.rows, selector, self.question.reference)
+        candidates = features.candidates(seed)
         size = candidates.read_size("auto" if asked is True else asked)
+        table = candidates.described(candidates.panel(size, seed))
         return SignaturePlan(
             selector,
             entry=Entry(SIGNATURE, baselines.plain(selector, self.scorer), views=[0]),
             reference=self.question.reference,
             size=size,
             seed=seed,
-            table=candidates.described(candidates.panel(size, seed)),
+            table=table,
+            cautions=features.confounding(table, given_sites=True),
         )
 
     def _list_baselines(self) -> list[Entry]:

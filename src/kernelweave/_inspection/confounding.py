@@ -1,64 +1,61 @@
 """Whether markers follow a known category, such as the site, as closely as the label."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array, Table, entries, reciprocal
 from kernelweave._data.converters.base import CATEGORY
 from kernelweave._data.layout import Layout
 from kernelweave._data.records import Records
-from kernelweave._data.sample import Sample
+from kernelweave._data.sample import Lookup, Sample
 from kernelweave._transforms.reference import Reference, factors_and_numbers
 
 _LEVEL = 0.01
 _AS_CLOSELY = 0.8  # of the variance that the label explains
 
 
-@dataclass
-class Confounder:
-    """A `column` of categories in a `view`, and a mask of the markers that `follow` it."""
-
-    view: str
-    column: str
-    follow: Array
-
-
-def closest_confounder(
-    categories: list[tuple[str, str, Array]], markers: Array, labels: Array, reference: Reference
-) -> Confounder | None:
-    """The category that most of the `markers` follow as closely as the `labels`, if half do.
+def followers(
+    categories: list[Array], markers: Array, labels: Array, reference: Reference
+) -> Array:
+    """For each category, a mask of the `markers` that follow it as closely as the `labels`.
 
     `markers` has a column of values for each. Whatever the `reference` explains is set aside first.
     """
-    if not markers.size:
-        return None
     ranks = stats.rankdata(markers, axis=0, nan_policy="omit")
     ranks = np.where(np.isnan(ranks), np.nanmean(ranks, axis=0), ranks)
     by_label, _ = _explained(ranks, reference, reference.with_numbers(labels))
-    found = []
-    for view, column, codes in categories:
+    masks = []
+    for codes in categories:
         shares, p_values = _explained(ranks, reference, reference.with_factor(codes))
         # A marker that is this very column follows nothing else.
-        follow = (shares >= _AS_CLOSELY * by_label) & (p_values < _LEVEL) & (shares < 1)
-        if 2 * follow.sum() >= len(follow):
-            found.append(Confounder(view, column, follow))
-    return max(found, key=lambda confounder: confounder.follow.sum(), default=None)
+        masks.append((shares >= _AS_CLOSELY * by_label) & (p_values < _LEVEL) & (shares < 1))
+    return np.array(masks)
 
 
 def categories_in(layout: Layout, sample: Sample) -> Iterator[tuple[str, str, Array]]:
-    """The view, name and codes of each column of categories, or of codes that is a view alone."""
-    for view, table in enumerate(sample.tables):
-        names = layout.feature_names(view)
+    """The view, name and codes of each category: a column of them, or a view of codes or flags."""
+    for view, table, present in zip(layout.names, sample.tables, sample.present, strict=True):
+        if table is None or isinstance(table, Lookup):
+            continue
+        names = layout.feature_names(layout.index(view))
         if len(names) == 1:
             factors, _ = factors_and_numbers(table)
-            yield from ((layout.names[view], names[0], codes) for codes in factors)
+            yield from ((view, names[0], codes) for codes in factors)
         elif isinstance(table, Records):
             for place in np.flatnonzero(np.array(table.kinds) == CATEGORY):
                 codes, _ = table.frame.iloc[:, place].factorize(use_na_sentinel=False)
-                yield layout.names[view], names[place], codes
+                yield view, names[place], codes
+        elif _is_one_hot(table[present]):
+            levels = table @ np.arange(1, len(names) + 1)
+            yield view, view, pd.factorize(np.where(present, levels, -1))[0]
+
+
+def _is_one_hot(table: Table) -> bool:
+    """Whether each row has at most one 1 among zeros, as the flags of a category do."""
+    return bool((table.sum(axis=1) <= 1).all() and np.isin(entries(table), [0, 1]).all())
 
 
 def _explained(values: Array, smaller: Reference, larger: Reference) -> tuple[Array, Array]:

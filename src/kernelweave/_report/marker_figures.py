@@ -40,6 +40,8 @@ def effects(table: pd.DataFrame, effect: Effect) -> Axes:
     classes = table["direction"].str.partition(" ")[2]
     if classes.nunique() > 1:
         axes.secondary_yaxis("right").set_yticks(rows, short_names(classes))
+    elif not effect.is_ratio:
+        axes.set_xlabel(f"{effect.title} {short_names(classes)[0]}")
     axes.set_ylim(len(table) - 0.5, -0.5)
     axes.tick_params(left=False)
     return axes

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kernelweave._checks import counted
 from kernelweave._evaluation.baselines import last_step
 from kernelweave._evaluation.findings import Findings
+from kernelweave._evaluation.statements import signature_given
 from kernelweave._evaluation.study import Study
 from kernelweave._phrases import in_series, phrase_of
 from kernelweave._report.model_sentences import model_sentences
@@ -116,10 +117,11 @@ def _the_signature(findings: Findings) -> Iterator[str]:
         "selection within each training set. Its q-values come from rank tests of all features "
         "(Benjamini and Hochberg, 1995), checked against permuted labels."
     )
-    if findings.question.reference:
+    known = signature_given(findings)
+    if known:
         yield (
-            "Features and labels were first regressed on the reference, and the labels' residuals "
-            "were permuted among samples that it made alike."
+            f"Features and labels were first regressed on {known}, and the labels' residuals were "
+            "permuted among samples that were alike in that respect."
         )
     yield (
         f"Each feature's effect is a {findings.scorer.effect.title}, after its wild values were "

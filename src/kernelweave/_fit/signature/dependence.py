@@ -11,6 +11,7 @@ from kernelweave._outcomes.outcome import Targets
 from kernelweave._transforms.reference import Reference
 
 _FEWEST_UNITS = 10
+_MOST_SITES = 100
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,7 @@ class Dependence:
         if targets.groups is None:
             return cls(reference, None)
         groups = pd.factorize(targets.groups)[0]
-        n_labels = pd.DataFrame(targets.values).groupby(groups).nunique()
-        if len(n_labels) < _FEWEST_UNITS and (n_labels > 1).any(axis=None):
-            # A few sites are no sample of sites, so only what holds within them is evidence.
+        if are_sites(targets):
             return cls(reference.with_factor(groups), None)
         is_accounted_for = not reference.residuals(np.sqrt(groups)[:, None]).any()
         return cls(reference, None if is_accounted_for else groups)
@@ -45,6 +44,24 @@ class Dependence:
         sizes = np.bincount(blocks)
         are_many_and_small = len(sizes) >= _FEWEST_UNITS and sizes.max() <= len(sizes)
         return blocks if are_many_and_small else np.arange(len(blocks))
+
+
+def are_sites(targets: Targets) -> bool:
+    """Whether the groups are like sites, so that only what holds within them is evidence.
+
+    That is so if the labels vary within groups that are too few to be a sample, or mostly within
+    large ones.
+    """
+    if targets.groups is None:
+        return False
+    labels = pd.DataFrame(label_columns(targets))
+    by_group = labels.groupby(targets.groups)
+    if by_group.ngroups < _FEWEST_UNITS:
+        return bool((by_group.nunique() > 1).any(axis=None))
+    if by_group.ngroups > min(len(labels) / _FEWEST_UNITS, _MOST_SITES):
+        return False
+    between = by_group.transform("mean").var().sum()
+    return bool(2 * between < labels.var().sum())
 
 
 def label_columns(targets: Targets) -> Array:

@@ -41,9 +41,15 @@ def read_views(
         parts |= _views_in_table(*parts.pop("data"), expected)
     unknown = [name for name in (*arrays, *parts) if name not in expected.widths]
     if unknown:
-        raise InputError(
+        fault = (
             f"The model has no view {unknown[0]!r}; its views are {listing(expected.widths, 20)}."
         )
+        # A panel may need fewer views than its study had. Then no name can be a misspelling.
+        if not set(expected.widths) <= {*arrays, *parts}:
+            raise InputError(fault)
+        warn(f"{fault} Only those are used.")
+        parts = {name: parts[name] for name in parts if name not in unknown}
+        arrays = {name: arrays[name] for name in arrays if name not in unknown}
     views = {name: _match_table(*part, name, expected) for name, part in parts.items()}
     views |= {name: _match_array(arrays[name], name, expected) for name in arrays}
     for name, view in views.items():
