@@ -245,6 +245,13 @@ def test_genes_down_the_side_show_where_the_samples_are_without_labels(corner, p
     assert list(dataset.ids) == list(RNA.index)
 
 
+@pytest.mark.parametrize(("known", "is_turned"), [(3, True), (2, False)])
+def test_a_few_known_symbols_show_genes_down_the_side(known, is_turned):
+    names = ["Actb", "SLC2A1", "ZNF217"][:known] + [f"Q{k}" for k in range(len(TURNED) - known)]
+    dataset = read(TURNED.set_axis(names), labels=None, labelled=False)
+    assert set(dataset.ids) == set(RNA.index if is_turned else names)
+
+
 def test_genes_that_may_be_the_samples_get_a_warning():
     table = TURNED.iloc[:, :3].set_axis(["length", "expression", "conservation"], axis=1)
     with pytest.warns(UserWarning, match="--samples-in columns"):

@@ -16,7 +16,7 @@ from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.grid import Grid
 from kernelweave._readers.formats.options import SIDE_FILES, TableOptions
 from kernelweave._readers.guesses import margins
-from kernelweave._readers.guesses.header import SAMPLED_ROWS, Hints, count_typical_cells, has_header
+from kernelweave._readers.guesses.header import Hints, count_typical_cells, has_header
 
 _OUTER_COLUMNS = 40  # at either side, where columns of words are looked for
 _NUMBERED = re.compile(r"(?i)(?<![a-z]{2})\d|\d(?![a-z]{2})")  # as S01 is, and log2FC is not
@@ -31,6 +31,14 @@ _FEATURE_ID = re.compile(
     r"(?i)ENS[A-Z]*[GT]\d{11}(\.\d+)?|ILMN_\d+|cg\d{8}|\d+(_[a-z])?_at|[a-z]{3}-(mir|let)-.+"
     r"|(otu|asv)_?\d+"
 )
+# Symbols of the large families, the genes that sort first, and those on most panels.
+_GENE_SYMBOL = re.compile(
+    r"(?i)(SLC|COL|CYP|S100)\d*[A-Z]\d+|(ABC[A-G]|ZNF|RP[LS]|KRT|MMP|TMEM|LINC|CX?CL|WNT)\d+"
+    r"|(HLA|MT)-[A-Z]+\d*|A1BG|A2M|AAAS|AACS|AAGAB|DDX11L1|WASH7P|XKR4|SOX17|TSPAN6|TNMD|DPM1"
+    r"|TP53|BRCA[12]|EGFR|MYC|KRAS|PTEN|ESR1|ERBB2|GAPDH|ACTB|B2M|MKI67|CD8A|IL6|TNF|VEGFA"
+)
+_FEWEST_SYMBOLS = 3
+_SEARCHED_NAMES = 500
 
 
 def find_table(grid: Grid, options: TableOptions, hints: Hints) -> Grid:
@@ -187,9 +195,11 @@ def _find_samples(grid: Grid, options: TableOptions, hints: Hints) -> str:
 def _find_samples_unaided(grid: Grid, options: TableOptions) -> str:
     """With no other file to go by: genes down the side, and numbered samples along the top."""
     corner, *top = grid.cells.part(0).texts()
-    side = grid.cells[1:SAMPLED_ROWS, 0].tolist()
+    side = grid.cells[1:_SEARCHED_NAMES, 0].tolist()
     n_features = sum(_FEATURE_ID.fullmatch(name) is not None for name in side)
-    if not (_NAMES_FEATURES.fullmatch(corner) or 2 * n_features > len(side) > 0):
+    symbols = set(filter(_GENE_SYMBOL.fullmatch, side))
+    has_genes = 2 * n_features > len(side) or len(symbols) >= _FEWEST_SYMBOLS
+    if not (has_genes or _NAMES_FEATURES.fullmatch(corner)):
         return "rows"
     if len(set(side)) < 0.8 * len(side):  # a category of the samples, such as the gene knocked out
         return "rows"
