@@ -117,3 +117,11 @@ def secant(values: Array, arguments: Array) -> Array:
     steps = arguments - arguments[-1]
     slopes = np.zeros(np.broadcast_shapes(values.shape, steps.shape))
     return np.divide(values - values[-1], steps, out=slopes, where=steps != 0)
+
+
+def alike_columns(table: Array) -> list[Array]:
+    """The positions of a table's columns, with equal columns together."""
+    found: dict[bytes, list[int]] = {}
+    for position, column in enumerate(table.T):
+        found.setdefault(column.tobytes(), []).append(position)
+    return [np.array(positions) for positions in found.values()]

@@ -71,3 +71,11 @@ def group_codes(groups: Array | None) -> Array | None:
 def refuse_one_group(groups: Array | None) -> None:
     if groups is not None and len(groups) and not np.ptp(groups):
         raise ValueError("groups puts every row in one group, so none can be held out. Omit it.")
+
+
+def groups_by_size(groups: Array | None, n_rows: int) -> list[Array]:
+    """The groups' rows, as one (n_groups, size) array for each size."""
+    codes = np.arange(n_rows) if groups is None else groups
+    sizes = np.bincount(codes)[codes]
+    order = np.lexsort((np.where(sizes > 1, codes, 0), sizes))  # single rows keep their order
+    return [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]

@@ -2,12 +2,15 @@
 
 from typing import TYPE_CHECKING, Any, Self, cast
 
+import numpy as np
+import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from kernelweave._arrays import Array
 from kernelweave._checks import check_number
+from kernelweave._data.by_row import read_weights
 from kernelweave._data.frames import is_lazy
 from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import (
@@ -25,6 +28,7 @@ from kernelweave._fit.batches.method import BatchMethod
 from kernelweave._model.uncertainty import intervals
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.numbers import Numbers
+from kernelweave._outcomes.outcome import has_columns
 
 if TYPE_CHECKING:
     _Host = Estimator
@@ -240,14 +244,18 @@ class Regressor(RegressorMixin, _Host):
         Parameters
         ----------
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The targets. If both X and y have sample IDs, they must agree.
+            The targets. If both X and y have sample IDs, they must agree. In `MKLRegressor`, any
+            of several targets may have gaps (NaN), and then learns from its other rows.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        return self._fit(self._method(), Numbers(), X, y, sample_weight, groups)
+        return self._fit(self._method(), self._outcome(y), X, y, sample_weight, groups)
+
+    def _outcome(self, y: Any) -> Numbers:
+        return Numbers()
 
     @lazy_on_dask
     @documented(PREDICTING)
@@ -292,7 +300,8 @@ class Regressor(RegressorMixin, _Host):
         Parameters
         ----------
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The true targets, which are matched to the rows as in `fit`.
+            The true targets, which are matched to the rows as in `fit`. Any of several may have
+            gaps, unless X is Dask's.
 
         Returns
         -------
@@ -302,4 +311,22 @@ class Regressor(RegressorMixin, _Host):
         if is_lazy(X):
             return lazy_r2(self, X, y, sample_weight)
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
+        if has_columns(by_row["y"]) and np.any(pd.isna(by_row["y"])):
+            return _r2_with_gaps(by_row["y"], self.predict(X), by_row["sample_weight"])
         return super().score(X, **by_row)
+
+
+def _r2_with_gaps(y: Any, predicted: Array, sample_weight: Any) -> float:
+    """The mean R² of the targets that have two rows or more, each on its own rows."""
+    from sklearn.metrics import r2_score  # slow to import, and predictions do not need it
+
+    truth = Numbers(takes_gaps=True).read(y, len(predicted))
+    if truth.shape != predicted.shape:
+        raise ValueError(f"y has the shape {truth.shape}, but the predictions {predicted.shape}.")
+    weights = read_weights(sample_weight, len(truth))
+    scores = [
+        r2_score(truth[rows, k], predicted[rows, k], sample_weight=weights[rows])
+        for k, rows in enumerate(~np.isnan(truth.T) & (weights > 0))
+        if rows.sum() > 1
+    ]
+    return float(np.mean(scores))

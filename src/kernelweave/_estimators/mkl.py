@@ -28,13 +28,20 @@ from kernelweave._estimators.mixins import (
     takes_batches,
     view_contributions,
 )
-from kernelweave._estimators.parameters import SVM_PATH, Strengths, objective_of, read_path
+from kernelweave._estimators.parameters import (
+    SVM_PATH,
+    Strengths,
+    is_auto,
+    objective_of,
+    read_path,
+)
 from kernelweave._fit.batches.method import BatchMethod
 from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._fit.objective import RegularisationPath
+from kernelweave._fit.per_target.method import PerTargetMethod
 from kernelweave._model.uncertainty import deviations, variance_components
 from kernelweave._outcomes.numbers import Numbers
-from kernelweave._outcomes.outcome import Outcome
+from kernelweave._outcomes.outcome import Outcome, has_columns
 from kernelweave._solvers.losses import (
     EpsilonInsensitive,
     Hinge,
@@ -51,6 +58,10 @@ _LOSSES: dict[str, type[Loss]] = {
 }
 _RIDGE_PATH = RegularisationPath(
     [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4], is_unimodal=True
+)
+# Further steps cost little here, and a target of noise needs a model that is as good as constant.
+_PER_TARGET_PATH = RegularisationPath(
+    [1e-4, 0.01, 0.03, 0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0, 30.0, 100.0, 1e3, 1e4]
 )
 _SVR_PATH = RegularisationPath(
     [0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0], is_unimodal=True, is_relative=True
@@ -123,7 +134,7 @@ class MKLClassifier(Classifier, Estimator):
 class MKLRegressor(Regressor, Estimator):
     """Kernel ridge or support vector regression on a combined kernel, for one target or several.
 
-    Each target is a task, and all share the kernel weights. A task minimises::
+    Each target is a task, and by default all share the kernel weights and C. A task minimises::
 
         ½‖w‖² + C Σ L(y − f(x))
 
@@ -132,12 +143,18 @@ class MKLRegressor(Regressor, Estimator):
     C : "auto", float or list of float, default="auto"
         The positive weight of the loss. A larger value fits the training rows more closely. From a
         list, the value with the best held-out loss is chosen. "auto" searches from 0.01 to 10⁴ for
-        the squared error, and otherwise from 0.03 to 30 standard deviations of the target.
+        the squared error, and otherwise from 0.03 to 30 standard deviations of the target. Where
+        several targets share an automatic C, each one's predictions are then drawn towards its
+        mean as far as its held-out scores ask, so that a target of noise is not overfitted.
     loss : {"squared_error", "epsilon_insensitive"}, default="squared_error"
         The loss L of an error r. The first is r², which gives ridge regression with the penalty 1 /
         (2C). The second is ``max(0, |r| − epsilon)``.
     epsilon : float, default=0.1
         Errors up to this size, in the target's units, cost nothing under the second loss.
+    per_target_weights : bool, default=False
+        Whether each target has its own kernel weights and C. Of more than 8 targets, each takes
+        the best of a few mixes, whose factorisations they share. It needs an exact fit of the
+        squared error. Wide views are not screened, and transforms must not use the labels.
     tol : float, default=1e-3
         The largest violation of the optimality conditions at which the solver stops. It follows the
         scale of a target whose spread is below 1 or whose size is above 10⁶. At low rank it bounds
@@ -145,8 +162,9 @@ class MKLRegressor(Regressor, Estimator):
 
     Attributes
     ----------
-    C_ : float
-        The value of `C` that was used.
+    C_ : float or ndarray of shape (n_targets,)
+        The value of `C` that was used, or with `per_target_weights` each target's. Then `weights_`
+        has a row for each target too.
     variance_components_ : dict
         The share of the target's variance for each view and for "noise", by REML on the views'
         kernels; of several targets, an array of shares. It is computed when first read, and needs
@@ -172,16 +190,27 @@ class MKLRegressor(Regressor, Estimator):
     C: Strengths = "auto"
     loss: str = "squared_error"
     epsilon: float = 0.1
+    per_target_weights: bool = False
     calibrate: bool = True
     tol: float = 1e-3
     max_iter: int | None = None
     warm_start: bool = False
 
-    def _method(self) -> KernelMethod:
+    def _outcome(self, y: Any) -> Numbers:
+        shares_strength = has_columns(y) and not self.per_target_weights
+        return Numbers(takes_gaps=True, learns_shrinkage=shares_strength and is_auto(self.C))
+
+    def _method(self) -> KernelMethod | PerTargetMethod:
+        if not self.per_target_weights:
+            return self._machine(_RIDGE_PATH)
+        if self.loss == "epsilon_insensitive":
+            raise ValueError("per_target_weights=True needs loss='squared_error'.")
+        return PerTargetMethod(self._machine(_PER_TARGET_PATH))
+
+    def _machine(self, automatic: RegularisationPath) -> KernelMethod:
         check_choice("loss", self.loss, ("squared_error", "epsilon_insensitive"))
         check_number("epsilon", self.epsilon, at_least=0)
         loss: Loss = SquaredError()
-        automatic = _RIDGE_PATH
         if self.loss == "epsilon_insensitive":
             loss = EpsilonInsensitive(epsilon=self.epsilon)
             automatic = _SVR_PATH
@@ -233,8 +262,8 @@ class MKLRegressor(Regressor, Estimator):
         The model has `rank` landmarks. It goes on after `kernelweave.load`, and from `fit`, whose
         support rows then stay its landmarks. A model that it cannot go on from is left as it is,
         with an error. No optimum is checked, so `objective_` and `duality_gap_` are NaN,
-        `converged_` is False, and `n_iter_` counts batches. Precomputed kernels and ``rank=None``
-        are refused.
+        `converged_` is False, and `n_iter_` counts batches. Precomputed kernels, ``rank=None``,
+        ``per_target_weights=True`` and gaps in y are refused.
 
         Parameters
         ----------
@@ -246,7 +275,9 @@ class MKLRegressor(Regressor, Estimator):
         self : object
             The updated estimator.
         """
-        method = BatchMethod(self._method())
+        if self.per_target_weights:
+            raise ValueError("partial_fit needs per_target_weights=False.")
+        method = BatchMethod(self._machine(_RIDGE_PATH))
         return self._fit(method, Numbers(), X, y, sample_weight, in_batches=True)
 
 

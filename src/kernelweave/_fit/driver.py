@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 from kernelweave._fit.reach import reach_of
 from kernelweave._fit.request import Request
 from kernelweave._fit.routes.base import Pool, Route
+from kernelweave._fit.shrinkage import shrunk
 from kernelweave._fit.training_data import TrainingData, read
 from kernelweave._model.model import Model
 from kernelweave._outcomes.outcome import HeldOut
@@ -71,6 +72,8 @@ def calibrate(
     model: Model, held_out: HeldOut | None, request: Request, data: TrainingData
 ) -> Model:
     """Let the outcome learn what the scores mean: probabilities, intervals or a baseline hazard."""
+    if held_out is not None:
+        model, held_out = shrunk(model, held_out)
     outcome = model.outcome
     if outcome.needs_training_scores:
         rows = data.rows

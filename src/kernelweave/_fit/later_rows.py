@@ -119,16 +119,19 @@ class _Forecaster:
         kernel *= reciprocal(kernel.diagonal().mean(keepdims=True))
         kernel += _INTERCEPT_VARIANCE
         targets = rows.targets
+        scales = targets.outcome.scales(targets)
+        means = targets.outcome.neutral_scores(targets)
+        values = np.where(np.isnan(targets.values), means, targets.values)
         best = None
         least = np.inf
         for ridge in _RIDGES[::-1]:
             noise = np.diag(ridge * rows.weights.mean() / rows.weights)
-            forecaster = cls(kernel + noise, targets.values, rows.sample)
+            forecaster = cls(kernel + noise, values, rows.sample)
             try:
                 factor, innovations = forecaster._factorised(np.arange(len(rows)))
             except LinAlgError:
                 break
-            errors = factor.diagonal()[:, None] * innovations / targets.outcome.scales(targets)
+            errors = factor.diagonal()[:, None] * innovations / scales
             loss = np.abs(errors[len(rows) // 2 :]).mean()
             if loss >= least:
                 break

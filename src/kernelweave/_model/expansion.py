@@ -1,7 +1,7 @@
 """Scores as sums over kernels and support rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -65,6 +65,15 @@ class Expansion:
             coef = fit.coef[:0]
         single = gram.dtype == np.float32
         return cls(basis, weights, coef, planes, fit.intercept, single), support
+
+    def rescaled(self, factors: Array, shifts: Array) -> Self:
+        """The model whose scores are these ones times the factors, plus the shifts."""
+        planes = self.planes
+        if planes is not None:
+            normals = [normal * factors for normal in planes.normals]
+            planes = replace(planes, normals=normals, absent=planes.absent * factors)
+        intercept = self.intercept * factors + shifts
+        return replace(self, coef=self.coef * factors, planes=planes, intercept=intercept)
 
     @property
     def kernel_sets(self) -> list[KernelSet]:

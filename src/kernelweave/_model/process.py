@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, alike_columns
 from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import StoredMatrix
@@ -21,11 +21,25 @@ _FLOOR = 0.05  # the quantile of the eigenvalues that is their floor, despite a 
 
 @dataclass
 class _Posterior:
-    """The factorised covariance of the training rows, and each target's amplitude s²."""
+    """The factorised covariance of the training rows that some targets have, and the amplitude s²
+    of each. `noise` is the variance of a new row's, over s².
+    """
 
     geometry: Geometry
     system: NewtonSystem
     amplitudes: Array
+    noise: float
+
+    def variances(self, sample: Sample, resources: Resources) -> Array:
+        """The variance of each of the targets, for each transformed row."""
+        geometry = self.geometry
+        known = self.system.free
+        spans = []
+        for rows in geometry.blocks(sample, resources):
+            values = geometry.between(rows, geometry.centres, resources)[:, known]
+            with resources.threaded_blas(len(known)):
+                spans.append(self.system.outside_spans(values.T, geometry.diagonal(rows)))
+        return np.outer(np.maximum(np.concatenate(spans), 0) + self.noise, self.amplitudes)
 
 
 @dataclass
@@ -34,8 +48,9 @@ class Process:
 
     f has the covariance s² Σ mix[k] K_k, and the noise of a training row the variance s² ridge over
     its weight. The `basis` has every training row and every kernel in use, linear ones too.
-    `view_mixes` has a row of kernel weights for each view's variance component. A fit only keeps
-    these parts, and the algebra waits until it is asked for.
+    `view_mixes` has a row of kernel weights for each view's variance component. `mix` and `ridge`
+    may have an entry for each target, and `targets` may have gaps. A fit only keeps these parts,
+    and the algebra waits until it is asked for.
     """
 
     basis: Basis
@@ -43,7 +58,7 @@ class Process:
     view_mixes: Array
     targets: Array
     row_weights: Array
-    ridge: float
+    ridge: float | Array
 
     def __post_init__(self) -> None:
         self._posterior: _Posterior | None = None
@@ -53,14 +68,24 @@ class Process:
         return vars(self) | {"_posterior": None}
 
     @classmethod
-    def of(cls, gram: Gram, mix: Array, targets: Targets, ridge: float, n_views: int) -> Self:
+    def of(
+        cls, gram: Gram, mixes: Array, targets: Targets, ridge: float | Array, n_views: int
+    ) -> Self:
+        """The process of a fit. `mixes` has one row for all targets, or one for each."""
+        mix = mixes.mean(axis=0)
         view_mixes = _view_mixes(gram, mix, n_views)
         used = (mix > 0) | view_mixes.any(axis=0)
         if gram.kernels.normalize == "sphere" or not gram.sample.present.all():
             gram.rows(used)  # otherwise a kernel without weight can do without its centring
         basis, kept = Basis.of(gram, np.arange(len(gram)), used, cancels=True)
         values = targets.values.copy()
-        return cls(basis, mix[kept], view_mixes[:, kept], values, targets.weights.copy(), ridge)
+        own = mix[kept] if len(mixes) == 1 else mixes[:, kept]
+        return cls(basis, own, view_mixes[:, kept], values, targets.weights.copy(), ridge)
+
+    @property
+    def geometry(self) -> Geometry:
+        """The targets' mean kernel."""
+        return Geometry(self.basis, np.atleast_2d(self.mix).mean(axis=0))
 
     def sharing_rows(self, other: Basis | None) -> Self:
         """The process with the tables of a basis on the same rows, which a file then holds once."""
@@ -73,30 +98,34 @@ class Process:
 
     def deviations(self, sample: Sample, resources: Resources) -> Array:
         """The standard deviation of each target of each transformed row, noise included."""
-        if self._posterior is None:
-            self._posterior = self._factorised(resources)
-        posterior = self._posterior
-        geometry = posterior.geometry
-        variances = []
-        for rows in geometry.blocks(sample, resources):
-            values = geometry.between(rows, geometry.centres, resources)
-            with resources.threaded_blas(len(self.targets)):
-                variances.append(posterior.system.outside_spans(values.T, geometry.diagonal(rows)))
-        noise = self.ridge / self.row_weights.mean()
-        total = np.maximum(np.concatenate(variances), 0) + noise
-        return refuse_overflow(np.sqrt(np.outer(total, posterior.amplitudes)))
+        count = self.targets.shape[1]
+        mixes = np.broadcast_to(self.mix, (count, self.mix.shape[-1]))
+        ridges = np.broadcast_to(self.ridge, count)
+        variances = np.empty((len(sample), count))
+        for columns in alike_columns(np.vstack([mixes.T, ridges, np.isnan(self.targets)])):
+            first = columns[0]
+            posterior = self._posterior
+            if posterior is None:
+                posterior = self._factorised(columns, mixes[first], ridges[first], resources)
+            if len(columns) == count:  # several would be too large to keep
+                self._posterior = posterior
+            variances[:, columns] = posterior.variances(sample, resources)
+        return refuse_overflow(np.sqrt(variances))
 
-    def _factorised(self, resources: Resources) -> _Posterior:
+    def _factorised(
+        self, columns: Array, mix: Array, ridge: float, resources: Resources
+    ) -> _Posterior:
         n_rows = len(self.targets)
         needed = NewtonSystem.bytes_for(n_rows) + 8 * n_rows**2
         resources.memory.require(needed, "return_std", "use predict_interval")
-        geometry = Geometry(self.basis, self.mix)
+        geometry = Geometry(self.basis, mix)
         kernel = geometry.between(geometry.centres, geometry.centres, resources)
-        ridges = self.ridge / self.row_weights
-        system = NewtonSystem(StoredMatrix(kernel, resources), np.arange(n_rows), ridges)
-        whitened = system.whiten(self.targets - self.targets[0])
-        amplitudes = (whitened**2).sum(axis=0) / max(n_rows - 1, 1)
-        return _Posterior(geometry, system, amplitudes)
+        known = np.flatnonzero(~np.isnan(self.targets[:, columns[0]]))
+        weights = self.row_weights[known]
+        system = NewtonSystem(StoredMatrix(kernel, resources), known, ridge / weights)
+        targets = self.targets[np.ix_(known, columns)]
+        amplitudes = (system.whiten(targets - targets[0]) ** 2).sum(axis=0) / max(len(known) - 1, 1)
+        return _Posterior(geometry, system, amplitudes, ridge / weights.mean())
 
     def variance_shares(self, resources: Resources) -> Array:
         """The share of each view and then of the noise, by REML, as (n_views + 1, n_targets)."""
@@ -104,13 +133,13 @@ class Process:
             return self._shares
         needed = 8 * (len(self.view_mixes) + 5) * len(self.targets) ** 2
         resources.memory.require(needed, "variance_components_", "fit on fewer rows")
-        centres = Geometry(self.basis, self.mix).centres
+        centres = self.geometry.centres
         kernels = [
             doubly_centred(Geometry(self.basis, mix).between(centres, centres, resources))
             for mix in self.view_mixes
         ]
         noise = self.row_weights.mean() / self.row_weights
-        by_target = [variance_shares(kernels, noise, one, resources) for one in self.targets.T]
+        by_target = [_shares_of(one, kernels, noise, resources) for one in self.targets.T]
         shares = np.column_stack(by_target)
 
         # A kernel that the user named is their model, but ours must not pass noise off as signal.
@@ -123,6 +152,14 @@ class Process:
                 shares[-1] += like_noise
         self._shares = shares
         return shares
+
+
+def _shares_of(target: Array, kernels: list[Array], noise: Array, resources: Resources) -> Array:
+    """One target's shares, on the rows that have it."""
+    known = np.flatnonzero(~np.isnan(target))
+    if len(known) < len(target):
+        kernels = [doubly_centred(kernel[np.ix_(known, known)]) for kernel in kernels]
+    return variance_shares(kernels, noise[known], target[known], resources)
 
 
 def _view_mixes(gram: Gram, mix: Array, n_views: int) -> Array:

@@ -52,7 +52,7 @@ def geometry_of(model: Model) -> Geometry | None:
     if isinstance(model.layout, KernelLayout):
         return None
     if model.process is not None:
-        return Geometry(model.process.basis, model.process.mix)
+        return model.process.geometry
     if isinstance(predictor, RowExpansion):
         return _gaussians(predictor.basis)
     assert isinstance(predictor, Expansion)

@@ -28,10 +28,17 @@ class ErrorScale:
     deviations: Array
 
     @classmethod
-    def of(cls, predictions: Array, errors: Array, weights: Array, deviations: Array) -> Self:
-        """A running mean of held-out absolute errors, over about two knots' share of the rows."""
-        n_knots = int(np.clip(len(errors) // _ROWS_PER_KNOT, 1, _MOST_KNOTS))
-        levels = np.linspace(0, 1, 2 * n_knots + 1)
+    def blank(cls, n_rows: int, deviations: Array) -> Self:
+        """The scale with as many knots as these rows can fill, before it has learned any."""
+        shape = (int(np.clip(n_rows // _ROWS_PER_KNOT, 1, _MOST_KNOTS)), len(deviations))
+        return cls(np.zeros(shape), np.zeros(shape), deviations)
+
+    def learn(self, columns: Array, predictions: Array, errors: Array, weights: Array) -> Self:
+        """Fill in some targets' columns, and return the scale of those alone.
+
+        It is a running mean of held-out absolute errors, over about two knots' share of the rows.
+        """
+        levels = np.linspace(0, 1, 2 * len(self.knots) + 1)
         steps = np.quantile(predictions, levels, axis=0, method="inverted_cdf", weights=weights)
         shares = weights / weights.mean()
         mean_error = np.average(errors, axis=0, weights=weights)
@@ -45,7 +52,9 @@ class ErrorScale:
             total = shares @ (near * errors) + _PRIOR_ROWS * mean_error
             knots.append(middle)
             sizes.append(total / (shares @ near + _PRIOR_ROWS))
-        return cls(np.array(knots), np.maximum(sizes, _LEAST_SIZE * mean_error), deviations)
+        self.knots[:, columns] = knots
+        self.sizes[:, columns] = np.maximum(sizes, _LEAST_SIZE * mean_error)
+        return type(self)(self.knots[:, columns], self.sizes[:, columns], self.deviations[columns])
 
     def __call__(self, predictions: Array) -> Array:
         """The size of the error that each prediction should expect."""

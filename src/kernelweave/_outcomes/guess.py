@@ -50,8 +50,12 @@ def labels_of(y: Any, n_rows: int) -> Labels | None:
         names = [str(times.name), str(events.name)]
         return Labels([read_times(times), read_events(events)], names, is_survival=True)
     y = as_pandas(y)
-    table = pd.DataFrame(y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y).tolist())
-    if table.isna().any(axis=None):
+    if not isinstance(y, pd.Series | pd.DataFrame):
+        y = np.asarray(y)
+        y = y if y.dtype == np.float64 else y.tolist()  # pandas does not take every type of array
+    table = pd.DataFrame(y)
+    is_numeric_table = table.shape[1] > 1 and all(dtype.kind in "fiu" for dtype in table.dtypes)
+    if not is_numeric_table and table.isna().any(axis=None):
         return None
     columns = [np.asarray(column.infer_objects()) for _, column in table.items()]
     return Labels(columns, [name for name in table.columns if isinstance(name, str)])

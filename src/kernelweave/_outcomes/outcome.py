@@ -3,7 +3,7 @@
 Its part in reports is in `reporters/`, and `kinds.py` pairs the two.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from kernelweave._solvers.base import Task
 from kernelweave._solvers.losses import BaseLoss, Loss, SquaredError
 
 MIXED_LABELS = "Unknown label type: y mixes text and other values. Use y.astype(str)."
-_MOST_QUANTILES = 1000
+MOST_QUANTILES = 1000
+_MOST_HASHED_COLUMNS = 50  # pandas is slow to take more, so then it gets each row's bytes
 
 
 @dataclass
@@ -45,8 +46,13 @@ class Targets:
 
     def identities(self, rows: Array) -> Array:
         """Hashes that are equal where the `rows`' identities, the values and the groups are."""
-        # Adding 0.0 makes every value a float, and gives −0.0 the bits of 0.0.
-        columns = list(self.values.reshape(len(rows), -1).T + 0.0)
+        # Adding 0.0 makes every value a float, and gives −0.0 the bits of 0.0. NaN has many too.
+        values = self.values.reshape(len(rows), -1) + 0.0
+        values[np.isnan(values)] = np.inf
+        if values.shape[1] > _MOST_HASHED_COLUMNS:
+            columns = [np.array([row.tobytes() for row in values], object)]
+        else:
+            columns = list(values.T)
         if self.groups is not None:
             columns.append(self.groups)
         return combined_hashes(rows, *columns)
@@ -75,6 +81,7 @@ class Tally:
     n_rows: int
     shape: tuple[int, ...]  # of one row of y
     has_negatives: Array | bool = False  # for each numeric target
+    has_values: Array | bool = False  # the same, as a target may have gaps
 
     @classmethod
     def of(cls, labels: Array, weights: Array, n_rows: int, shape: tuple[int, ...]) -> Self:
@@ -87,7 +94,9 @@ class Tally:
         labels = np.append(self.labels, other.labels)
         weights = np.append(self.weights, other.weights)
         both = self.of(labels, weights, self.n_rows + other.n_rows, self.shape)
-        return replace(both, has_negatives=self.has_negatives | other.has_negatives)
+        both.has_negatives = self.has_negatives | other.has_negatives
+        both.has_values = self.has_values | other.has_values
+        return both
 
 
 @dataclass
@@ -203,6 +212,10 @@ class Outcome:
         """How good held-out scores are, for comparing kernel weights at one strength."""
         return -self.loss(targets, scores)
 
+    def shrinkage(self, targets: Targets, scores: Array) -> Array | None:
+        """From held-out scores, a factor on each task's distance from its neutral score, if any."""
+        return None
+
     @property
     def needs_held_out(self) -> bool:
         """Whether it learns from held-out scores even with `calibrate=False`."""
@@ -236,11 +249,19 @@ class Outcome:
         return dict(enumerate(np.eye(self.n_tasks)))
 
 
-def even_quantiles(values: Array, weights: Array) -> Array:
+def even_quantiles(values: Array, weights: Array, most: int = MOST_QUANTILES) -> Array:
     """Quantiles along the first axis, at equal steps. Few values come back whole, in order."""
-    count = min(len(values), _MOST_QUANTILES)
+    count = min(len(values), most)
     levels = (np.arange(count) + 0.5) / count
     return np.quantile(values, levels, axis=0, method="inverted_cdf", weights=weights)
+
+
+def has_columns(y: Any) -> bool:
+    """Whether the user's y is a table of two or more columns."""
+    if isinstance(y, list | tuple):
+        return len(y) > 0 and np.ndim(y[0]) == 1 and len(y[0]) > 1
+    shape = getattr(y, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
 
 
 def refuse_records(y: Any) -> None:

@@ -5,7 +5,7 @@ solved by a factorisation or by conjugate gradients, and pair steps only mend wh
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 from typing import TypeVar
 
@@ -192,10 +192,10 @@ class DualSolver(ExactSolver):
     def factorises(self) -> bool:
         return self._shares_factorisation and self._can_factorise(len(self.gram))
 
-    @property
+    @cached_property
     def _shares_factorisation(self) -> bool:
         """Whether all tasks have one factorisation, which threads would each make again."""
-        return self.loss.is_quadratic and self.tasks[0].rows is None
+        return self.loss.is_quadratic and all(task.rows is None for task in self.tasks)
 
     def _can_factorise(self, size: int) -> bool:
         resources = self.gram.resources

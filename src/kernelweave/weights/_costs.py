@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelweave._arrays import Array
+from kernelweave._data.by_row import groups_by_size
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.dense import inverse_from_root, symmetric_product
 from kernelweave._solvers.softmax import fit_softmax
@@ -31,6 +32,9 @@ class ScaledTargets:
         assert targets is not None
         share = row_weights / row_weights.sum()
         values = targets - share @ targets
+        if classes is None and values.shape[1] > len(values):
+            # The costs need only values @ values.T, for which a column for each row is enough.
+            values = np.linalg.qr(values.T, mode="r").T
         spread = np.sqrt((share @ values**2).mean()) or 1.0
         return cls(targets, (values / spread).astype(dtype), spread, share, classes)
 
@@ -76,7 +80,7 @@ def held_out_cost(targets: ScaledTargets, groups: Array | None, resources: Resou
     With P the inverse covariance and A = P @ targets, the residuals of a group g that is left out
     are (P_gg)⁻¹ A_g. Without groups, each row is a group of its own.
     """
-    batches = _by_size(groups, len(targets.values))
+    batches = groups_by_size(groups, len(targets.values))
 
     def within_groups(matrices: list[Array], columns: Array) -> Array:
         """The product of a block diagonal matrix, with a block for each group, and columns."""
@@ -139,11 +143,3 @@ def residual_loss(targets: ScaledTargets, residuals: Array) -> tuple[float, Arra
     slopes = -factor * mass[:, None] * errors
     curvatures = factor**2 * mass * doubts
     return fit.loss * size, slopes, curvatures
-
-
-def _by_size(groups: Array | None, n_rows: int) -> list[Array]:
-    """The groups' rows, as one (n_groups, size) array for each size."""
-    codes = np.arange(n_rows) if groups is None else groups
-    sizes = np.bincount(codes)[codes]
-    order = np.lexsort((np.where(sizes > 1, codes, 0), sizes))  # single rows keep their order
-    return [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]

@@ -37,7 +37,7 @@ def find_recodings(table: Table | pd.DataFrame, labels: Array) -> Copies:
     """Among columns of numbers, those that recode labels which recur."""
     copies = Copies()
     classes, levels = pd.factorize(labels)
-    if not 1 < len(levels) <= len(labels) / 2:
+    if not 1 < len(levels) <= len(labels) / 2 or (classes < 0).any():
         return copies
     is_largest = classes == np.bincount(classes).argmax()
     random = np.random.default_rng(0)
@@ -66,7 +66,9 @@ def find_recodings(table: Table | pd.DataFrame, labels: Array) -> Copies:
 def find_rescalings(table: Table | pd.DataFrame, target: Array) -> Copies:
     """Among columns of numbers, those that follow a target of many values."""
     copies = Copies()
-    levels, first_rows = np.unique(target, return_index=True)
+    has_target = ~np.isnan(target)
+    levels, firsts = np.unique(target[has_target], return_index=True)
+    first_rows = np.flatnonzero(has_target)[firsts]
     if len(levels) <= _FEW_VALUES:
         return copies
     # A few rows in the order of the target rule out nearly every column.
@@ -78,8 +80,8 @@ def find_rescalings(table: Table | pd.DataFrame, target: Array) -> Copies:
     is_ordered = np.maximum(n_rises, n_falls) > 3 * (np.minimum(n_rises, n_falls) + n_level)
     for position in positions[is_ordered].tolist():
         values = _column(table, position)
-        known = ~np.isnan(values)
-        if known.sum() < max(len(target) / 2, _FEW_VALUES + 1):
+        known = ~np.isnan(values) & has_target
+        if known.sum() < max(has_target.sum() / 2, _FEW_VALUES + 1):
             continue
         pairs = pd.DataFrame({"column": values[known], "target": target[known]})
         correlation = pairs.corr("spearman").iloc[0, 1]

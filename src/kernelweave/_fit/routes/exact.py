@@ -14,6 +14,7 @@ from kernelweave._model.expansion import Expansion
 from kernelweave._model.model import Model, Predictor
 from kernelweave._model.process import Process
 from kernelweave._outcomes.outcome import HeldOut
+from kernelweave._solvers.base import Solution
 from kernelweave._solvers.losses import SquaredError
 from kernelweave.weights._base import LearnedWeights
 
@@ -52,29 +53,39 @@ class Exact(KernelRoute):
             held_out, tuned = search.held_out(tuned)
         hold_out = held_out is None and self._is_worth_a_second_fit(pool)
         solution, by_folds = search.solve(tuned, hold_out)
-
-        gram = search.whole.gram
-        predictor, record = self._expansion(gram, pool.rows.rows, solution, tuned, collapse=True)
-        record = record.listing(search.whole.builder.offered)
-        model = self.model(pool.transforms, pool.outcome, predictor, record)
-        model.process = self._process(pool, gram, tuned, predictor)
+        assert tuned.strength is not None
+        model = self.model_of(pool, search.whole, solution, tuned, tuned.strength)
         return model, held_out or by_folds
 
+    def model_of(
+        self,
+        pool: Pool,
+        trial: Trial,
+        solution: Solution,
+        tuned: LearnedWeights,
+        strength: float | Array,
+    ) -> Model:
+        """The model of a solution on the whole trial, at one strength or at one for each task."""
+        gram = trial.gram
+        predictor, record = self._expansion(gram, pool.rows.rows, solution, tuned, collapse=True)
+        record = record.listing(trial.builder.offered)
+        model = self.model(pool.transforms, pool.outcome, predictor, record)
+        model.process = self._process(pool, gram, tuned.weights, strength, predictor)
+        return model
+
     def _process(
-        self, pool: Pool, gram: Gram, tuned: LearnedWeights, predictor: Predictor
+        self, pool: Pool, gram: Gram, weights: Array, strength: float | Array, predictor: Predictor
     ) -> Process | None:
         """The Gaussian process behind a ridge regression, where the model can keep its rows."""
         if not isinstance(self.objective.loss, SquaredError) or self.request.precomputed:
             return None
         assert isinstance(predictor, Expansion)
-        assert tuned.strength is not None
         n_views = len(self.data.layout.names)
         stored = set() if predictor.basis is None else set(predictor.basis.kernels.sources)
         # This is the way to a file without the rows of views that are linear or have no weight.
         if not self.request.calibrate and len(stored) < n_views:
             return None
-        (mix,) = tuned.weights
-        process = Process.of(gram, mix, pool.rows.targets, 0.5 / tuned.strength, n_views)
+        process = Process.of(gram, weights, pool.rows.targets, 0.5 / strength, n_views)
         return process.sharing_rows(predictor.basis)
 
     def combined_kernel(

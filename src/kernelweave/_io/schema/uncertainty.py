@@ -7,6 +7,7 @@ from kernelweave._io.schema.checks import (
     Record,
     Sizes,
     array,
+    either,
     list_of,
     number,
     optional,
@@ -24,6 +25,14 @@ from kernelweave._outcomes.numbers import Numbers
 
 def _horizons_rise(later: LaterErrors, sizes: Sizes) -> bool:
     return len(later.horizons) > 0 and bool((np.diff(later.horizons) >= 0).all())
+
+
+def _are_targets(values: object, sizes: Sizes) -> bool:
+    """Whether these are targets, each of which has more than gaps."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
+        return False
+    gaps = np.isnan(values)
+    return reals("n s")(np.where(gaps, 0, values), sizes) and not gaps.all(axis=0).any()
 
 
 def reach_fits(model: Model, sizes: Sizes) -> bool:
@@ -59,11 +68,11 @@ PROCESS = Record(
     Process,
     {
         "basis": BASIS,
-        "mix": reals("k", at_least=0),
+        "mix": either(reals("k", at_least=0), reals("s k", at_least=0)),
         "view_mixes": reals("v k", at_least=0),
-        "targets": reals("n s"),
+        "targets": _are_targets,
         "row_weights": reals("n", above=0),
-        "ridge": number(above=0),
+        "ridge": either(number(above=0), reals("s", above=0)),
     },
     basis_sizes,
 )

@@ -1,0 +1,1 @@
+"""A ridge regression in which each target has its own kernel weights and C."""
