@@ -55,6 +55,12 @@ def make_written():
     return (frame[:24], y[:24]), frame[24:].drop(columns="sample")
 
 
+def make_photos(n_rows):
+    """Small images of floats, as the lists that JSON can hold, beside a number."""
+    pixels = np.random.default_rng(0).uniform(0, 3, (n_rows, 4, 5, 3)).round(1)
+    return pd.DataFrame({"photo": pixels.tolist(), "size": np.arange(n_rows) % 4})
+
+
 def make_wide(n_rows):
     """Two classes that two columns in 200 tell apart."""
     X, y = np.random.default_rng(0).normal(size=(n_rows, 200)), np.arange(n_rows) % 3 == 0
@@ -88,6 +94,7 @@ def recipes():
     smooth, smooth_y, halves = make_smooth(46)
     dated = pd.DataFrame({"x": np.arange(66) % 5, "day": pd.date_range("2020", periods=66)})
     level = np.abs(np.random.default_rng(0).normal(size=66).cumsum() + (np.arange(66) / 20) ** 2)
+    photos = make_photos(9)
     return {
         "mkmed": (kw.MKMEDClassifier(VIEWS), (X, np.array(["x", "y", "z"])[y]), new),
         "every_scaling": (kw.MKMEDClassifier(VIEWS, weights="uniform"), (X, y > 0), new),
@@ -205,6 +212,13 @@ def recipes():
             kw.MKLRegressor(halves),
             (smooth[6:], smooth_y[6:] + 2 * smooth[6:, 0] * smooth[6:, 3]),
             smooth[:6],
+        ),
+        "images": (
+            kw.EMKLClassifier(
+                kernel={"photo": "laplacian"}, transforms={"photo": kw.transforms.Image()}
+            ),
+            (photos[3:], np.arange(6) % 3),
+            photos[:3],
         ),
         "emkl_weights": (kw.EMKLClassifier(VIEWS, weights=[3, 1]), (X, y), new),
         "emkl": (kw.EMKLClassifier(VIEWS), (X, y), new),

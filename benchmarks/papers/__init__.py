@@ -6,6 +6,8 @@ PARTS = {
     "mkmed": mkmed.accuracy,
     "mkmed-curves": mkmed.curves,
     "emkl": emkl.errors,
+    "emkl-images": emkl.described,
+    "emkl-encoder": emkl.embedded,
     "emkl-settings": emkl.settings,
     "emkl-time": emkl.times,
     "simplemkl": simplemkl.accuracy,

@@ -1,20 +1,23 @@
-"""The two tables and the figure of Niu and Duan's EMKL paper, on raw pixels."""
+"""The two tables and the figure of Niu and Duan's EMKL paper, and its errors on other features."""
 
 from functools import partial
 from itertools import combinations
+from math import isqrt
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import pdist
 
 import kernelweave as kw
-from benchmarks.shared.data import load
+from benchmarks.shared.data import Data, load
 from benchmarks.shared.measuring import median_seconds
 from benchmarks.shared.models import UNSCALED
 from benchmarks.shared.output import figure, table
 
 PAPER_GRID = [100, 10, 5, 1, 0.1, 0.01, 0.001]
 WIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
+ENCODER = "facebook/dinov2-small"
+ENCODED_PER_CLASS = 80  # an encoder takes far longer than all the fits
 METHODS = ["Single kernel", "MKL", "EMKL"]
 # Those methods' errors in %, by the task and the training images a class.
 PUBLISHED = {
@@ -108,6 +111,42 @@ def errors(options):
                 cells = [f"{ours:.2f} ({theirs:.2f})" for ours, theirs in pairs]
                 gains = found["Single kernel"] - found["EMKL"]
                 row(task, per_class, *cells, f"{gains.mean():.2f} ± {gains.sem():.2f}")
+
+
+def as_images(data):
+    """The rows of pixels as one column of square images."""
+    side = isqrt(data.X.shape[1])
+    squares = np.asarray(data.X, np.uint8)[:, : side**2].reshape(-1, side, side)
+    return Data(pd.DataFrame({"image": list(squares)}), data.y)
+
+
+def through_image(options, name, data, models):
+    """A table of these models' multi-class errors, with standard errors over the splits."""
+    with table(name, *models, "Published") as row:
+        for per_class in (10, 20):
+            found = errors_by_split(options, lambda X: models, data, "multi-class", per_class)
+            cells = [f"{own.mean():.2f} ± {own.sem():.2f}" for _, own in found.items()]
+            row(
+                f"{per_class} images a class", *cells, PUBLISHED[name]["multi-class", per_class][-1]
+            )
+
+
+def described(options):
+    """EMKL's multi-class error in %, through Image with no model."""
+    models = {"Image()": kw.EMKLClassifier(transforms=kw.transforms.Image())}
+    for name in options.chosen_sets(PUBLISHED):
+        through_image(options, name, as_images(load(options, name)), models)
+
+
+def embedded(options):
+    """The same on a sample of ETH-80, without and with a pretrained encoder."""
+    data = as_images(load(options, "eth80"))
+    sample, _ = split(data, np.unique(data.y), ENCODED_PER_CLASS, seed=0)
+    models = {
+        "Image()": kw.EMKLClassifier(transforms=kw.transforms.Image()),
+        "With an image model": kw.EMKLClassifier(transforms=kw.transforms.Image(ENCODER)),
+    }
+    through_image(options, "eth80", sample, options.chosen_methods(models))
 
 
 def settings(options):

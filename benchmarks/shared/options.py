@@ -18,6 +18,7 @@ PEER_MODULES = {
     "scikit-learn-intelex": "sklearnex",
     "SNF": "snf",
     "Survival forest": "sksurv",
+    "With an image model": "transformers",
     "With a text model": "sentence_transformers",
 }
 

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.datasets import make_friedman1
+from sklearn.metrics.pairwise import additive_chi2_kernel
 from synthetic import make_views
 
 import kernelweave as kw
@@ -68,11 +70,37 @@ def test_the_fit_is_the_closed_form(delta, multiclass):
     K = logdet_step(plain_start(values), plain_distances(X, views), delta).matrix
     coef = plain_coef(values, signs(y), weights, 0.3 * K)
     assert_allclose(model.bandwidth_, widths)
+    assert_allclose(model.inner_product_, K, atol=1e-7)
     assert_allclose(model.dual_coef_, coef.T, atol=1e-7)
     scores = plain_values(new, X, widths, views) @ coef
     assert_allclose(model.decision_function(new), scores, atol=1e-7)
     misfit = weights @ ((signs(y) - values @ coef) ** 2).sum(axis=1)
     assert_allclose(model.objective_, misfit + 0.3 * np.vdot(coef, K @ coef))
+
+
+def chi_squared(X, Z):
+    return -additive_chi2_kernel(X, Z)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "distance"),
+    [("laplacian", partial(cdist, metric="cityblock")), ("chi2", chi_squared)],
+)
+def test_other_distance_kernels_give_the_closed_form_and_add_up_in_explain(kernel, distance):
+    X, y, _ = make_views(50)
+    X = np.abs(X)
+    new, X, y = X[:8], X[8:], y[8:]
+    model = kw.EMKLClassifier(kernel=kernel, scale=None, alpha=0.3, delta=0.1).fit(X, y)
+    lengths = distance(X, X)
+    widths = np.sort(lengths)[:, 7]
+    values = np.exp(-lengths / widths)
+    K = logdet_step(plain_start(values), 2 - 2 * np.exp(-lengths / lengths.mean()), 0.1).matrix
+    coef = plain_coef(values, signs(y)[:, 1], np.ones(len(y)), 0.3 * K)
+    scores = np.exp(-distance(new, X) / widths) @ coef
+    assert_allclose(model.inner_product_, K, atol=1e-7)
+    assert_allclose(model.decision_function(new), scores, atol=1e-7)
+    parts = kw.inspection.explain(model, new).sum(axis=1)
+    assert_allclose(parts - parts[0], scores - scores[0], atol=1e-7)
 
 
 @pytest.mark.parametrize("rank", [None, 25])
@@ -254,6 +282,9 @@ def test_a_fit_keeps_to_its_budget_or_refuses(n_rows, settings, n_groups):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
+        ("kernel", "linear"),
+        ("kernel", ["rbf", "laplacian"]),
+        ("kernel", kw.kernels.RBF(2)),
         ("bandwidth", "widest"),
         ("bandwidth", 0),
         ("bandwidth", np.ones(79)),

@@ -70,7 +70,8 @@ def test_every_stored_type_comes_out_of_an_old_file(tmp_path):
             json.loads(archive.read("model.json"), object_hook=lambda found: tags.update(found))
     assert {*CLASSES, *_BUILDERS, "array", "float"} - tags == {
         "Weighting",  # which is abstract
-        "Pretrained",  # which needs a download; test_pretrained.py saves one
+        "Pretrained",
+        "PretrainedVision",  # which needs a download; test_pretrained.py saves one
     }
 
 

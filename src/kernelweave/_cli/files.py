@@ -16,7 +16,7 @@ from kernelweave._readers.formats.files import Address
 from kernelweave._readers.read import read_data
 from kernelweave._readers.roles.dataset import Dataset
 
-_LISTS = ("drop", "keep", "categorical", "missing")
+_LISTS = ("drop", "keep", "categorical", "images", "missing")
 _SINGLES = (
     "id_column",
     "header",
@@ -29,7 +29,8 @@ _SINGLES = (
 )
 _PASSED_ON = "by_position", "match_ids", "splits", "order", "time", "event", "allow_absent_columns"
 _INPUTS = (
-    *("data", "view", "labels", "groups", "splits", "model", "gene_sets", "text_model"),
+    *("data", "view", "labels", "groups", "splits", "model", "gene_sets"),
+    *("text_model", "image_model"),
     *("test", "test_view", "test_labels"),
 )
 _OUTPUTS = (
@@ -119,7 +120,7 @@ def refuse_overwriting(given: Given) -> None:
             address = Address.find(text)
             if address is not None:
                 taken.append(address.path.resolve())
-            elif name == "text_model" and os.path.isdir(text):
+            elif name.endswith("_model") and os.path.isdir(text):
                 taken.append(Path(text).resolve())
     for name in _OUTPUTS:
         if given.get(name) in (None, "", "-", os.devnull):

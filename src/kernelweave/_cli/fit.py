@@ -18,6 +18,7 @@ _ONLY_HERE = (
     "by_position",
     "match_ids",
     "text_model",
+    "image_model",
     "time",
     "gene_sets",
     "signature",

@@ -74,6 +74,7 @@ tables = _all(
     _many("--drop", "[VIEW=]COLUMNS", "Columns to leave out."),
     _many("--keep", "[VIEW=]COLUMNS", "Columns to use, although they look like IDs or labels."),
     _many("--categorical", "[VIEW=]COLUMNS", "Columns to read as categories, as written."),
+    _many("--images", "[VIEW=]COLUMNS", "Columns of paths to images, from the table's folder."),
     _many("--missing", "[VIEW=]TEXT", "Another spelling of a missing value, such as -999."),
     _many("--header", "[VIEW=]yes|no", "Whether the first row holds names."),
     _many("--samples-in", "[VIEW=]rows|columns", "Which way the table lies."),
@@ -97,6 +98,7 @@ model = _all(
     _many("--scale", "[VIEW=]auto|standard|none", "Each view's preprocessing."),
     _many("--counts", "VIEW|none", "A view of read counts or shares; none takes no view for one."),
     option("--text-model", metavar="NAME", help="A sentence-transformers model, to embed text."),
+    option("--image-model", metavar="NAME", help="A Hugging Face model, to embed the images."),
     option("--rank", metavar="auto|none|N", help="Landmarks for a low-rank fit; none is exact."),
     option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
 )

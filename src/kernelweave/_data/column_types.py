@@ -9,7 +9,7 @@ import pandas as pd
 
 from kernelweave._arrays import Array, Index
 from kernelweave._data.converters import learn_converter, shared_notation
-from kernelweave._data.converters.base import CATEGORY, Converter, Notation, Unreadable
+from kernelweave._data.converters.base import CATEGORY, IMAGE, Converter, Notation, Unreadable
 from kernelweave._data.converters.column import Column
 from kernelweave._data.converters.numbers import Number
 from kernelweave._data.converters.words import AsGiven, Prose
@@ -60,7 +60,7 @@ def for_transformer(converter: Converter, series: pd.Series, takes_text: bool) -
     """The converter of a column whose view has a transformer, which is left to judge odd cells."""
     if takes_text and converter.kind == CATEGORY:
         return Prose(converter.missing)
-    if series.dtype.kind in "fiub":
+    if series.dtype.kind in "fiub" or converter.kind == IMAGE:
         return converter
     try:
         converter.convert(Column(series))

@@ -13,7 +13,8 @@ from kernelweave._arrays import Array, Index
 from kernelweave._checks import listing, warn
 from kernelweave._data.column_types import PLAIN, for_transformer, learn_converters
 from kernelweave._data.columns import SINGLE_VIEW, as_index, named_singly, resolve_views
-from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, Converter
+from kernelweave._data.converters.base import CATEGORY, DATE, IMAGE, NUMBER, Converter
+from kernelweave._data.converters.images import Pictures, look_like_images
 from kernelweave._data.converters.numbers import Unfilled
 from kernelweave._data.leaks.door import IDENTIFIES, Findings, find_outcomes
 from kernelweave._data.leaks.identifiers import find_identifiers
@@ -31,11 +32,13 @@ class Training:
     `transformed` has the views or columns that `transforms` names, and says of each whether its
     transformer takes text. `holds_counts` is None of a view of which `transforms` does not say.
     `cell_converter` is None of a view unless its kernels take its cells as they are.
+    `image_views` has those whose transformer takes images, or None if every view's does.
     Unless the table `is_whole`, it is only the first rows.
     """
 
     read_labels: Callable[[], Labels | None] = lambda: None
     transformed: Mapping[str, bool] = field(default_factory=dict)
+    image_views: frozenset[str | None] = frozenset()
     is_whole: bool = True
     holds_counts: Callable[[str], bool | None] = lambda view: None
     cell_converter: Callable[[str], Converter | None] = lambda view: None
@@ -81,8 +84,12 @@ def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
         converters[position] = converter
         used = used[used != position]
     settled = settled_of(frame)
+    known = dict(settled.converters)
+    for name, columns in [(None, used), *stated.items()]:
+        if name in training.image_views:
+            known |= _images_among(frame.iloc[:, columns], known, is_named=name is not None)
     part = frame if len(used) == len(everything) else frame.iloc[:, used]
-    learned = learn_converters(part, settled.converters, training.is_whole)
+    learned = learn_converters(part, known, training.is_whole)
     for position, converter in zip(used.tolist(), learned, strict=True):
         converters[position] = converter
 
@@ -114,6 +121,17 @@ def _only_for_kernels(
         for position in everything[views[name]].tolist():
             found.pop(position, None)
     return found
+
+
+def _images_among(
+    frame: pd.DataFrame, known: dict[str, Converter], is_named: bool
+) -> dict[str, Converter]:
+    """The columns that look like images. If none does, all are meant in a view that `is_named`."""
+    names = [str(label) for label in frame.columns]
+    if any(known.get(name, PLAIN).kind == IMAGE for name in names):
+        return {}
+    found = [str(label) for label, cells in frame.items() if look_like_images(cells)]
+    return dict.fromkeys(found or (names if is_named else ()), Pictures())
 
 
 def _files(

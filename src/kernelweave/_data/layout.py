@@ -15,6 +15,7 @@ from kernelweave._checks import listing, warn
 from kernelweave._data.column_types import PLAIN, ColumnTypes
 from kernelweave._data.columns import (
     SINGLE_VIEW,
+    SomeViews,
     as_index,
     count_columns,
     goes_by_name,
@@ -22,7 +23,7 @@ from kernelweave._data.columns import (
     resolve_views,
     warn_of_unused,
 )
-from kernelweave._data.converters.base import NUMBER, OBJECT, Converter
+from kernelweave._data.converters.base import IMAGE, NUMBER, OBJECT, Converter
 from kernelweave._data.counts.cut import Cut
 from kernelweave._data.counts.tables import CountTable, sources_by_name
 from kernelweave._data.division import Training, divide
@@ -34,6 +35,10 @@ from kernelweave._data.settled import FileLayout, Settled, settled_of, with_sett
 from kernelweave._data.view_reader import ViewReader
 
 _FOR_TOTALS = " The totals of its counts span the whole table, so X must have all of that."
+_NO_IMAGES = (
+    "Image found no images. It needs a data frame with an image or a path in each cell of a "
+    "column, as in X = pd.DataFrame({'photo': list(images)}) and transforms={'photo': Image()}."
+)
 
 
 @dataclass
@@ -66,12 +71,16 @@ class Layout:
         if isinstance(X, Aligned):
             layout = cls._of_tables(X, views)
             layout._learn_tables(X, training)
+            layout._require_images(views, training)
             return layout, layout._learn_contents(X, training)
+        if training.image_views and not isinstance(as_pandas(X), pd.DataFrame):
+            raise ValueError(_NO_IMAGES)
         settled = settled_of(X) if isinstance(X, NamedColumns) else Settled()
         has_cells = bool(training.cells(views if isinstance(views, Mapping) else [SINGLE_VIEW]))
         X, names = _with_names(X, has_cells)
         if isinstance(X, pd.DataFrame):
             layout = cls._of_frame(X, views, training)
+            layout._require_images(views, training)
         else:
             columns = resolve_views(views, X.shape[1])
             warn_of_unused(views, list(columns.values()), X.shape[1])
@@ -79,6 +88,14 @@ class Layout:
             layout.files = list(settled.files)
             layout.types = ColumnTypes.of([settled.converters.get(n, PLAIN) for n in names or ()])
         return layout, layout._learn_contents(X, training)
+
+    def _require_images(self, views: object, training: Training) -> None:
+        """Refuse an `Image` that has nothing to work on, unless its view has been set aside."""
+        for name in training.image_views & {None, *self.names}:
+            columns = self.used if name is None else self.views[name]
+            has_images = any(one.kind == IMAGE for one in self.converters(columns))
+            if not (has_images or isinstance(views, SomeViews)):
+                raise ValueError(_NO_IMAGES)
 
     def _learn_contents(self, X: Aligned | Table | pd.DataFrame, training: Training) -> Sample:
         """Find the views of cells and the tables of counts, and cut the training data up."""

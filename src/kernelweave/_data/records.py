@@ -10,7 +10,15 @@ import pandas as pd
 
 from kernelweave._arrays import Array, Index
 from kernelweave._checks import listing
-from kernelweave._data.converters.base import DATE, NUMBER, OBJECT, VECTOR, Converter, Unreadable
+from kernelweave._data.converters.base import (
+    DATE,
+    IMAGE,
+    NUMBER,
+    OBJECT,
+    VECTOR,
+    Converter,
+    Unreadable,
+)
 from kernelweave._data.converters.column import Column
 
 _LONGEST_SHOWN = 60
@@ -78,6 +86,8 @@ def _hashed(column: pd.Series, kind: str) -> Array:
         return column.to_numpy()
     if kind == VECTOR:
         column = column.map(lambda vector: vector.tobytes().hex(), na_action="ignore")
+    elif kind == IMAGE:
+        column = column.map(lambda picture: picture.digest, na_action="ignore")
     elif kind == OBJECT:
         column = column.map(joblib.hash)
     cells = column.to_numpy("datetime64[us]" if kind == DATE else object)

@@ -94,12 +94,15 @@ warm_start : bool, default=False
 
 EMKL_SETTINGS = f"""{SETTINGS}
 rank : "auto", int or None, default="auto"
-    The number of landmarks, which are the training rows that carry a Gaussian. None uses every
+    The number of landmarks, which are the training rows that carry a kernel. None uses every
     distinct row. So does "auto" up to 4,000 of them; past that it takes 2,000, and it takes fewer
     if `max_memory` requires.
 weights : str, Weighting, array-like or dict, default="uniform"
     The views' shares in S. They are equal by default, as in the paper, or may be a number for each
     view. "auto", or any other weighting, learns them on one RBF kernel for each view.
+kernel : str, kernel or dict, default="rbf"
+    The kernel that each row carries, or a dict of them by view. "rbf" is exp(−d² / t²) of the
+    Euclidean distance, and "laplacian" and "chi2" are exp(−d / t) of their own.
 bandwidth : str, float, array-like or dict, default="neighbor"
     The widths t, in the units of the scaled view. "neighbor" is a row's distance to its 7th nearest
     distinct row, and "auto" is the multiple of that which leave-one-out prefers. "mean" and
@@ -222,7 +225,7 @@ view_intercepts_ : ndarray of shape (n_views, n_tasks)
 
 EMKL_SOLUTION = f"""{SOLUTION}
 support_ : ndarray of shape (n_support,)
-    The positions of the training rows that carry a Gaussian.
+    The positions of the training rows that carry a kernel.
 objective_ : float
     The least value of the penalised squared error, summed over the tasks.
 duality_gap_ : float
@@ -232,7 +235,7 @@ n_iter_ : int
 converged_ : bool
     Whether the LogDet step converged.
 weights_ : ndarray of shape (n_views,)
-    The weight of each view's Gaussians in S.
+    The weight of each view's kernels in S.
 alpha_ : float
     The value of `alpha` that was used.
 delta_ : float
@@ -240,7 +243,9 @@ delta_ : float
 rho_ : float
     The value of `rho` that was used.
 bandwidth_ : ndarray of shape (n_support, n_views)
-    The width of each Gaussian in each view, or NaN where its row lacks the view.
+    The width of each kernel in each view, or NaN where its row lacks the view.
+inner_product_ : ndarray of shape (n_support, n_support)
+    K, the learned inner product of the rows' kernels. It is computed again each time it is read.
 """
 
 DRAWN = """

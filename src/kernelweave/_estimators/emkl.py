@@ -1,15 +1,18 @@
-"""Scores that are sums of Gaussians, each with a training row as centre and its own width."""
+"""Scores that are sums of kernels, each with a training row as centre and its own width."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+from kernelweave._arrays import Array
 from kernelweave._checks import check_number
-from kernelweave._estimators.base import Estimator
+from kernelweave._estimators.base import Estimator, fitted_model, resources_for
 from kernelweave._estimators.docstrings import CLASSES, EMKL_SETTINGS, EMKL_SOLUTION, documented
 from kernelweave._estimators.mixins import Classifier, Regressor
 from kernelweave._estimators.parameters import Strengths, as_list, is_auto, read_strengths
 from kernelweave._fit.emkl.method import EMKLMethod
+from kernelweave._fit.emkl.penalty import inner_product
+from kernelweave._model.row_expansion import RowExpansion
 
 
 def _emkl_method(self: "EMKLClassifier | EMKLRegressor") -> EMKLMethod:
@@ -21,6 +24,7 @@ def _emkl_method(self: "EMKLClassifier | EMKLRegressor") -> EMKLMethod:
         check_number("rho", self.rho, at_least=0)
         rho = float(self.rho)
     return EMKLMethod(
+        kernel=self.kernel,
         bandwidth=self.bandwidth,
         rule=type(self).bandwidth,
         alphas=None if is_auto(self.alpha) else read_strengths("alpha", self.alpha),
@@ -30,14 +34,22 @@ def _emkl_method(self: "EMKLClassifier | EMKLRegressor") -> EMKLMethod:
     )
 
 
+def _inner_product(self: "EMKLClassifier | EMKLRegressor") -> Array:
+    """K, the learned inner product of the basis functions."""
+    model = fitted_model(self)
+    chosen = cast(dict[str, float], model.record.chosen)
+    basis = cast(RowExpansion, model.predictor).basis
+    return inner_product(basis, chosen["rho"], chosen["delta"], resources_for(self))
+
+
 @documented(EMKL_SETTINGS, CLASSES, EMKL_SOLUTION)
 @dataclass(eq=False, repr=False, kw_only=True)
 class EMKLClassifier(Classifier, Estimator):
-    """Least squares on a Gaussian kernel for each training row (Niu and Duan, 2019).
+    """Least squares on a kernel for each training row (Niu and Duan, 2019).
 
     Each class is a task against the rest, with y = ±1. Its coefficients a are given by::
 
-        S[j, i] = exp(−‖x_j − x_i‖² / t_i²), averaged over the views
+        S[j, i] = exp(−‖x_j − x_i‖² / t_i²), or another kernel, averaged over the views
         a = (S'S + alpha K)⁻¹ S'y
 
     K is (S + S')/2 + rho I, drawn towards the rows' distances as strongly as `delta` says.
@@ -66,6 +78,7 @@ class EMKLClassifier(Classifier, Estimator):
 
     _phrase = "a classifier by effective multiple kernel learning (Niu and Duan, 2019)"
     weights: Any = "uniform"
+    kernel: Any = "rbf"
     bandwidth: Any = "neighbor"
     alpha: Strengths = "auto"
     delta: float | Iterable[float] = 0.0
@@ -74,16 +87,17 @@ class EMKLClassifier(Classifier, Estimator):
     calibrate: bool = True
 
     _method = _emkl_method
+    inner_product_ = property(_inner_product)
 
 
 @documented(EMKL_SETTINGS, EMKL_SOLUTION)
 @dataclass(eq=False, repr=False, kw_only=True)
 class EMKLRegressor(Regressor, Estimator):
-    """Least squares on a Gaussian kernel for each training row, for one target or several.
+    """Least squares on a kernel for each training row, for one target or several.
 
     Each target is a task. With y the target less its mean, the coefficients a are given by::
 
-        S[j, i] = exp(−‖x_j − x_i‖² / t_i²), averaged over the views
+        S[j, i] = exp(−‖x_j − x_i‖² / t_i²), or another kernel, averaged over the views
         a = (S'S + alpha K)⁻¹ S'y
 
     K is (S + S')/2 + rho I, drawn towards the rows' distances as strongly as `delta` says. All
@@ -118,6 +132,7 @@ class EMKLRegressor(Regressor, Estimator):
 
     _phrase = "a regression by effective multiple kernel learning (Niu and Duan, 2019)"
     weights: Any = "uniform"
+    kernel: Any = "rbf"
     bandwidth: Any = "auto"
     calibrate: bool = True
     alpha: Strengths = "auto"
@@ -125,3 +140,4 @@ class EMKLRegressor(Regressor, Estimator):
     rho: str | float = "auto"
 
     _method = _emkl_method
+    inner_product_ = property(_inner_product)

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 _MOST_SHARED_ROWS = 5000
 _MOST_SHARED_BYTES = 10**8
 _BYTES_PER_WORKER = 2 * 10**9
-# The settings under which fits can be shared: a budget, a GPU or a text model is for one process.
+# The settings under which fits can be shared: a budget, a GPU or an encoder is for one process.
 _SHAREABLE = {"max_memory": "auto", "device": "cpu", "model": None}
 
 

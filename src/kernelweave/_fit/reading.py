@@ -21,7 +21,7 @@ from kernelweave._outcomes.guess import labels_of
 from kernelweave._outcomes.outcome import Outcome, Targets
 from kernelweave._runtime.resources import Resources
 from kernelweave._runtime.shards import LocalShards, Shards
-from kernelweave._transforms.stage import holds_counts, transformed_views
+from kernelweave._transforms.stage import holds_counts, image_views, transformed_views
 
 if TYPE_CHECKING:
     from kernelweave._data.partitions import Partition
@@ -34,6 +34,7 @@ def training_of(
     return Training(
         read_labels=lambda: labels_of(y, X.shape[0] if hasattr(X, "shape") else len(X)),
         transformed=transformed_views(transforms),
+        image_views=image_views(transforms),
         is_whole=is_whole,
         holds_counts=partial(holds_counts, transforms),
         cell_converter=partial(cell_converter, kernels, transforms),

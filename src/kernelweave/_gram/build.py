@@ -337,6 +337,7 @@ def training_views(
             reference=reference,
             uses_labels=uses_labels[view],
             is_scaled=is_scaled[view],
+            families=transforms.families(view),
         )
         for view, name in enumerate(layout.names)
     ]

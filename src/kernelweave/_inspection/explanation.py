@@ -22,6 +22,7 @@ from kernelweave._model.model import Model
 from kernelweave._model.slopes import linear_slopes
 from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.encoders import Encoding
+from kernelweave._transforms.images import Images
 from kernelweave._transforms.scaling import TfIdf
 from kernelweave._transforms.terms import Texts
 
@@ -74,7 +75,8 @@ class Explainer:
 
     def _starts_empty(self, view: int) -> bool:
         """Whether a view's baseline is a row of zeros."""
-        if self.model.transforms.scaled[view]:
+        step = self.model.transforms.steps[view]
+        if isinstance(step, Encoding) and step.has_text:
             return True
         used = self.representations(view)
         return any(one.is_sparse or isinstance(one.scaling, TfIdf) for one in used)
@@ -170,6 +172,9 @@ class Explainer:
         for k, (name, encoder, block) in enumerate(zip(names, step.encoders, blocks, strict=True)):
             if isinstance(encoder, Texts) and isinstance(given, Records):
                 frames.append(_by_word(name, encoder, given.frame.iloc[:, k], block))
+            elif isinstance(encoder, Images):
+                sums = {part: block[:, own].sum(axis=1) for part, own in encoder.parts.items()}
+                frames.append(pd.DataFrame({f"{name} ({part})": sums[part] for part in sums}))
             else:
                 frames.append(pd.DataFrame({name: block.sum(axis=1)}))
         return pd.concat(frames, axis=1)
@@ -234,7 +239,8 @@ def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
     -------
     parts : DataFrame
         It has the rows of X, and a column for each of X's columns that a view uses. A column of
-        text gives one for each word and phrase, as ``review: too small``. The column of a
+        text gives one for each word and phrase, as ``review: too small``. One of images gives
+        one for each descriptor, as ``photo (colours)``. The column of a
         `Similarity`, or of a function on cells, has its view's whole contribution.
 
     See Also

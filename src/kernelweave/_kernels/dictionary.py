@@ -107,7 +107,9 @@ def automatic_choices(
     """The kernels that a dictionary offers a view."""
     first = plain_scaling(view, scale, RBF())
     free = scale == "auto"  # the user left the scaling to us
-    if dictionary == Dictionary.SMOOTH:
+    if view.is_scaled and view.families:
+        choices = _descriptor_choices(view, first, dictionary)
+    elif dictionary == Dictionary.SMOOTH:
         choices = _smooth_choices(view, first, free)
     else:
         scalings = _scalings(view, first) if free else [first]
@@ -166,6 +168,18 @@ def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bo
     if is_wide:
         choices += _screened_choices(view, first, free)
     return choices
+
+
+def _descriptor_choices(
+    view: TrainingView, first: type[Scaling], dictionary: Dictionary
+) -> list[Choice]:
+    """For images: Gaussians on all the descriptors together, and on each by itself."""
+    sharpnesses = (1,) if dictionary == Dictionary.SMOOTH else (0.25, 1, 4)
+    return [
+        Choice(first, RBF(), sharpness, family=family)
+        for family in (None, *view.families)
+        for sharpness in sharpnesses
+    ]
 
 
 def _family_choices(view: TrainingView, first: type[Scaling]) -> list[Choice]:

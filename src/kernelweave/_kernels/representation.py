@@ -56,7 +56,7 @@ class Representation:
             return ""
         scaled = phrase_of(self.scaling)
         if self.family is not None:
-            return f"{scaled} within each family of columns that their names show"
+            return f"{scaled} within each family of columns"
         return f"screened {scaled}" if self.is_screened else scaled
 
     @property

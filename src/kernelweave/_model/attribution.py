@@ -11,18 +11,19 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernelweave._arrays import Array, Index, Table, dense, secant, spans
+from kernelweave._arrays import Array, Index, Table, dense, spans
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.base_kernels import Group
 from kernelweave._kernels.kernel_set import KernelSet
-from kernelweave._kernels.measures import Dot, Secants
+from kernelweave._kernels.measures import Secants
 from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
+from kernelweave._kernels.secants import Change
 from kernelweave._kernels.tiles import CARRIER, SCALE
 from kernelweave._model.basis import Basis
 from kernelweave._model.expansion import Expansion, ViewMean
 from kernelweave._model.planes import Planes
-from kernelweave._model.row_expansion import RowExpansion, gaussian, operand_of, squared_distances
+from kernelweave._model.row_expansion import RowExpansion, gammas_of, kernel_values
 from kernelweave._runtime.resources import Resources
 
 # The predictors whose scores are sums of kernels.
@@ -82,7 +83,7 @@ def attribute(predictor: Explainable, query: Query) -> Iterator[Part]:
         by_view = (shares[:, :, None] * query.mix[:, None]).reshape(len(shares), -1)
         yield from attribute(predictor.expansion, replace(query, mix=by_view))
     elif isinstance(predictor, RowExpansion):
-        yield from _through_gaussians(predictor, query)
+        yield from _through_centres(predictor, query)
     else:
         if predictor.planes is not None:
             yield from _through_planes(predictor.planes, query)
@@ -90,21 +91,23 @@ def attribute(predictor: Explainable, query: Query) -> Iterator[Part]:
             yield from _through_basis(predictor, predictor.basis, query)
 
 
-def _through_gaussians(expansion: RowExpansion, query: Query) -> Iterator[Part]:
+def _through_centres(expansion: RowExpansion, query: Query) -> Iterator[Part]:
     basis = expansion.basis
     coef = query.mix @ expansion.coef.T
     for view in query.views:
         representation = basis.representations[view]
         centres = basis.operands[view]
-        own = operand_of(representation, query.rows.tables[view])
-        squares = squared_distances(own, centres).copy()
-        values = gaussian(squares.copy(), basis.widths[view])
+        kernel = basis.view_kernels[view]
+        own = basis.operand(view, query.rows.tables[view])
+        gammas = Change(gammas_of(kernel, basis.widths[view])[None])
+        measure = Change(kernel._measure.pairs(own, centres).copy(), in_measure=1.0)
+        own_diag = Change(own.diag[:, None], in_diag=1.0)
+        change = kernel_values(kernel, measure, own_diag, Change(centres.diag[None]), gammas)
         shares = basis.centres.present[view] * basis.view_shares[view]
-        in_squares = secant(values, squares) * coef
-        in_squares *= np.outer(query.rows.present[view], shares)
-        secants = Secants(in_measure=-2 * in_squares, in_diag=in_squares.sum(axis=1))
-        amounts = Dot().column_parts(own, centres, secants, representation.shift)
-        yield Part(representation, amounts, own.table)
+        factor = coef * np.outer(query.rows.present[view], shares)
+        secants = Secants(factor * change.in_measure, (factor * change.in_diag).sum(axis=1))
+        amounts = kernel._measure.column_parts(own, centres, secants, representation.shift)
+        yield Part(representation, amounts, own.table, kernel._measure.power)
 
 
 def _through_planes(planes: Planes, query: Query) -> Iterator[Part]:

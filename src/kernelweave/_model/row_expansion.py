@@ -1,67 +1,79 @@
 """EMKL's basis functions, and the fitted model that sums them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import ModuleType
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from kernelweave._arrays import Array, Table, reciprocal, size_of, spans
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.base_kernels import BaseKernel, KernelList
-from kernelweave._kernels.formulas import RBF
-from kernelweave._kernels.measures import Dot
+from kernelweave._kernels.formulas import RBF, Exponential
+from kernelweave._kernels.kernel import Values
+from kernelweave._kernels.measures import Dot, Measure
 from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
 from kernelweave._model.basis import refuse_overflow
 from kernelweave._runtime import sizes
 from kernelweave._runtime.devices import Device, DeviceArray
+from kernelweave._runtime.elementwise import Number
 from kernelweave._runtime.resources import Resources
 
 # Squared distances below this share of the rows' squared lengths are rounding error.
 _ROUNDING = 1e-13
 # Smaller values add nothing, and their products would be subnormal numbers, which are slow.
-_LEAST_EXPONENT = -100.0
+_LEAST_VALUE = float(np.exp(-100))
 
 
-def operand_of(representation: Representation, table: Table) -> Operand:
-    """Raw rows, ready for `squared_distances`."""
-    return representation.operand(representation.transform(table, np.float64), Dot(), np.float64)
+def operand_of(
+    representation: Representation, table: Table, measure: Measure | None = None
+) -> Operand:
+    """Raw rows, ready for a measure, which by default is that of `squared_distances`."""
+    values = representation.transform(table, np.float64)
+    return representation.operand(values, measure or Dot(), np.float64)
 
 
 def squared_distances(left: Operand, right: Operand) -> Array:
     """A tile of squared Euclidean distances, valid until this thread asks for another."""
-    return _from_products(Dot().pairs(left, right), left.diag, right.diag, np)
-
-
-def _from_products(
-    products: DeviceArray, left: DeviceArray, right: DeviceArray, xp: ModuleType
-) -> DeviceArray:
-    """Squared distances, in place of the dot products of rows with these squared lengths."""
+    products = Dot().pairs(left, right)
     products *= -2
-    products += (1 - _ROUNDING) * left[:, None]
-    products += (1 - _ROUNDING) * right
-    return xp.clip(products, 0, None, out=products)
+    products += (1 - _ROUNDING) * left.diag[:, None]
+    products += (1 - _ROUNDING) * right.diag
+    return np.clip(products, 0, None, out=products)
 
 
-def gaussian(squares: DeviceArray, widths: DeviceArray | float, xp: ModuleType = np) -> DeviceArray:
-    """exp(−squares / widths²), in place."""
-    with np.errstate(over="ignore"):
-        squares /= widths
-        squares /= -widths
-    return xp.exp(xp.clip(squares, _LEAST_EXPONENT, None, out=squares), out=squares)
+def distances(measure: Measure, left: Operand, right: Operand) -> Array:
+    """A tile of distances, in the units of the columns and so of a kernel's width."""
+    if isinstance(measure, Dot):
+        return np.sqrt(squared_distances(left, right))
+    return measure.pairs(left, right).copy()
+
+
+def gammas_of(kernel: Exponential, widths: Array) -> Array:
+    """The values of gamma at which a kernel falls to 1/e at these distances."""
+    return widths ** -float(kernel._measure.power)
+
+
+def kernel_values(
+    kernel: Exponential, measure: Values, left_diag: Values, right_diag: Values, gammas: Values
+) -> Values:
+    """The kernel's formula with a gamma for each centre. It is exactly 1 for equal rows."""
+    shrunk = [cast(Number, diag) * (1 - _ROUNDING) for diag in (left_diag, right_diag)]
+    formula: Callable[..., Number] = kernel._formula
+    return cast(Values, formula(measure, *shrunk, gammas))
 
 
 @dataclass
 class RowBasis:
     """EMKL's basis functions, one for each centre:
 
-    k_i(x) = Σ over views v of shares[v] exp(−‖x_v − centre_iv‖² / widths[v, i]²)
+    k_i(x) = Σ over views v of shares[v] kernels[v](x_v, centre_iv), at the width widths[v, i]
 
     A view that centre i lacks adds nothing to k_i. A view that x lacks adds `means[v, i]`, its
     term's mean over the training rows. `shares` sum to 1, and are equal if None.
+    The `kernels` have no gamma of their own, and are Gaussian if None.
     """
 
     representations: list[Representation]
@@ -69,6 +81,11 @@ class RowBasis:
     widths: Array
     means: Array
     shares: Array | None = None
+    kernels: list[Exponential] | None = None
+
+    @property
+    def view_kernels(self) -> list[Exponential]:
+        return self.kernels or [RBF()] * len(self.representations)
 
     @property
     def view_shares(self) -> Array:
@@ -83,7 +100,11 @@ class RowBasis:
 
     @cached_property
     def operands(self) -> list[Operand]:
-        return list(map(operand_of, self.representations, self.centres.tables))
+        return list(map(self.operand, range(len(self.representations)), self.centres.tables))
+
+    def operand(self, view: int, table: Table) -> Operand:
+        """A view's raw rows, ready for the measure of its kernel."""
+        return operand_of(self.representations[view], table, self.view_kernels[view]._measure)
 
     def stretched(self, views: Array, factor: float) -> Self:
         """The same centres, with the widths of the masked views multiplied."""
@@ -135,34 +156,41 @@ class PlacedBasis:
             if not device.is_host and not representation.is_sparse
         }
         self._room = device.memory.reserve(sum(map(size_of, sent.values())), "EMKL's centres")
-        self._tables = {view: device.put(table) for view, table in sent.items()}
         self._diags = device.put(np.array([operand.diag for operand in basis.operands]))
-        self._widths = device.put(basis.widths)
+        self._centres = {
+            view: Operand(device.put(table), self._diags[view]) for view, table in sent.items()
+        }
+        self._gammas = device.put(np.array(list(map(gammas_of, basis.view_kernels, basis.widths))))
         self._means = device.put(basis.means)
         self._shares = device.put(basis.centres.present * basis.view_shares[:, None])
 
     def terms(self, sample: Sample) -> Iterator[DeviceArray]:
         """Each view's part in the basis functions' values, as (n_rows, n_centres)."""
-        device = self._device
         for view, (table, present) in enumerate(zip(sample.tables, sample.present, strict=True)):
             if table is None or not self._basis.view_shares[view]:
                 yield self._means[np.full(len(sample), view)]
                 continue
             with np.errstate(over="ignore", invalid="ignore"):
-                term = gaussian(self._squares(view, table), self._widths[view], device.xp)
+                term = self._kernel_values(view, table)
             term *= self._shares[view]
             if not present.all():
                 term[np.flatnonzero(~present)] = self._means[view]
             yield term
 
-    def _squares(self, view: int, table: Table) -> DeviceArray:
+    def _kernel_values(self, view: int, table: Table) -> DeviceArray:
         device = self._device
-        left = operand_of(self._basis.representations[view], table)
-        if view in self._tables:
-            products = device.put(left.table) @ self._tables[view].T
+        kernel = self._basis.view_kernels[view]
+        left = self._basis.operand(view, table)
+        diag = device.put(left.diag)
+        if view in self._centres:
+            placed = Operand(device.put(left.table), diag)
+            measure = kernel._measure.device_pairs(placed, self._centres[view], device)
         else:
-            products = device.put(Dot().pairs(left, self._basis.operands[view]))
-        return _from_products(products, device.put(left.diag), self._diags[view], device.xp)
+            measure = device.put(kernel._measure.pairs(left, self._basis.operands[view]))
+        values = kernel_values(
+            kernel, measure, diag[:, None], self._diags[view], self._gammas[view]
+        )
+        return device.xp.clip(values, _LEAST_VALUE, None, out=values)
 
     def values(self, sample: Sample, rows: Array, resources: Resources) -> DeviceArray:
         """S, with S[j, i] = k_i(x_j), on these rows of the sample."""
@@ -186,10 +214,10 @@ class RowExpansion:
 
     @property
     def kernel_sets(self) -> list[KernelList]:
-        """A Gaussian on each view. It has no one gamma, as each centre has its own width."""
-        views = enumerate(self.representations)
-        gaussians = [BaseKernel(view.view_name, position, RBF()) for position, view in views]
-        return [KernelList(self.representations, gaussians)]
+        """Each view's kernel. It has no one gamma, as each centre has its own width."""
+        pairs = enumerate(zip(self.representations, self.basis.view_kernels, strict=True))
+        base_kernels = [BaseKernel(one.view_name, view, kernel) for view, (one, kernel) in pairs]
+        return [KernelList(self.representations, base_kernels)]
 
     @property
     def representations(self) -> list[Representation]:

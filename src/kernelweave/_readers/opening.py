@@ -32,6 +32,8 @@ class _Opener:
         if self.expected is not None and name not in SIDE_FILES:
             precedent = self.expected.precedent(name)
         content = read_file(file, options, precedent)
+        if isinstance(content, dict):
+            return {name: replace(grid, folder=file.path.parent) for name, grid in content.items()}
         if not isinstance(content, Variables):
             return content
         label = (file.part or self.label) if name in SIDE_FILES else self.label

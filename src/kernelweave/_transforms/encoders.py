@@ -11,12 +11,13 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Sparse, Table, dense, reciprocal
 from kernelweave._checks import listing, warn
-from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, TEXT, VECTOR
+from kernelweave._data.converters.base import CATEGORY, DATE, IMAGE, NUMBER, TEXT, VECTOR
 from kernelweave._data.converters.words import MOST_CATEGORIES
 from kernelweave._data.records import Records
 from kernelweave._phrases import in_series, phrase_of
+from kernelweave._transforms.images import Images
 from kernelweave._transforms.terms import Texts
-from kernelweave._transforms.training_view import as_float, column_moments
+from kernelweave._transforms.training_view import Family, as_float, column_moments
 
 _PERIODS = np.array([365.2425, 7.0, 1.0])  # in days
 _WIDEST_DENSE = 500
@@ -122,13 +123,15 @@ class Categories:
         return sparse.csr_array(flags, shape=(len(codes), self.width))
 
 
-Encoder: TypeAlias = Values | Dates | Categories | Texts
+_SCALED = Values, Dates
+Encoder: TypeAlias = Values | Dates | Categories | Texts | Images
 ENCODERS: dict[str, type[Encoder]] = {
     NUMBER: Values,
     VECTOR: Values,
     DATE: Dates,
     CATEGORY: Categories,
     TEXT: Texts,
+    IMAGE: Images,
 }
 
 
@@ -136,8 +139,9 @@ ENCODERS: dict[str, type[Encoder]] = {
 class Encoding:
     """An encoder for each column of a view.
 
-    The usual scalings would undo tf-idf, so a view with text is scaled here instead. Its numbers
-    less `means` are multiplied by `factors`; both are None for a view without text.
+    The usual scalings would undo tf-idf, and inflate an image's empty bins. So a view with text or
+    images is scaled here instead: its numbers less `means` are multiplied by `factors`. Both are
+    None for any other view.
     """
 
     encoders: list[Encoder]
@@ -146,24 +150,31 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, records: Records, weights: Array, model: str | os.PathLike[str] | None = None
+        cls,
+        records: Records,
+        weights: Array,
+        text_model: str | os.PathLike[str] | None = None,
+        image_model: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """`model` names a pretrained encoder for the text."""
+        """The models name pretrained encoders."""
         encoders: list[Encoder] = []
         for (name, column), kind in zip(records.frame.items(), records.kinds, strict=True):
             if kind not in ENCODERS:
                 raise ValueError(f"Column {name!r} needs a transformer in every view that has it.")
-            encoders.append(
-                Texts.learn(column, model) if kind == TEXT else ENCODERS[kind].learn(column)
-            )
-        if TEXT not in records.kinds:
+            if kind == TEXT:
+                encoders.append(Texts.learn(column, text_model))
+            elif kind == IMAGE:
+                encoders.append(Images.learn(column, image_model))
+            else:
+                encoders.append(ENCODERS[kind].learn(column))
+        if {TEXT, IMAGE}.isdisjoint(records.kinds):
             return cls(encoders)
         means = []
         factors = []
         for (_, column), encoder in zip(records.frame.items(), encoders, strict=True):
             mean = np.zeros(encoder.width)
             factor = np.ones(encoder.width)
-            if isinstance(encoder, Values | Dates):
+            if isinstance(encoder, _SCALED):
                 mean, variance = column_moments(encoder(column), weights, as_float)
                 factor = reciprocal(np.sqrt(variance * encoder.width))
             means.append(mean)
@@ -178,6 +189,23 @@ class Encoding:
     def _phrase(self) -> str:
         return in_series(map(phrase_of, self.encoders))
 
+    @property
+    def has_text(self) -> bool:
+        return any(isinstance(encoder, Texts) for encoder in self.encoders)
+
+    @property
+    def families(self) -> list[Family]:
+        """The numbers of each descriptor of images, and any others. Without images, none."""
+        if not any(isinstance(encoder, Images) for encoder in self.encoders):
+            return []
+        names = []
+        for encoder in self.encoders:
+            parts = encoder.parts if isinstance(encoder, Images) else {}
+            own = [name for name, part in parts.items() for _ in range(part.start, part.stop)]
+            names += own or ["other columns"] * encoder.width
+        labels = np.array(names)
+        return [Family(name, np.flatnonzero(labels == name)) for name in dict.fromkeys(names)]
+
     def feature_names(self, columns: list[str]) -> list[str]:
         pairs = zip(columns, self.encoders, strict=True)
         return [name + suffix for name, encoder in pairs for suffix in encoder.suffixes]
@@ -188,11 +216,11 @@ class Encoding:
         for (_, column), encoder in zip(frame.items(), self.encoders, strict=True):
             block = encoder(column)
             part = slice(start, start + encoder.width)
-            if self.means is not None and self.factors is not None and not sparse.issparse(block):
+            if self.means is not None and self.factors is not None and isinstance(encoder, _SCALED):
                 block = np.nan_to_num(block - self.means[part]) * self.factors[part]
             blocks.append(block)
             start = part.stop
         flags = sum(block.shape[1] for block in blocks if sparse.issparse(block))
-        if self.means is None and flags <= _WIDEST_DENSE:
+        if not self.has_text and flags <= _WIDEST_DENSE:
             return np.hstack(list(map(dense, blocks)))
         return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")

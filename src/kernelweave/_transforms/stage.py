@@ -18,9 +18,12 @@ from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, ViewTable, as_table
 from kernelweave._transforms.counts import Counts
 from kernelweave._transforms.encoders import Encoding
+from kernelweave._transforms.image import Image
 from kernelweave._transforms.text import Text
+from kernelweave._transforms.training_view import Family
 
 PASSTHROUGH = "passthrough"
+_ENCODING = Text, Image  # each becomes an `Encoding`, and leaves a view of numbers as it is
 
 
 @dataclass
@@ -56,7 +59,7 @@ class Transforms:
                     "that takes kernels can use it, and must be given the data set's own."
                 )
             default = Text() if layout.view_kinds(view) else None
-            is_idle = step is None or (default is None and isinstance(step, Text))
+            is_idle = step is None or (default is None and isinstance(step, _ENCODING))
             chosen.append(default if is_idle else step)
         return cls(chosen)
 
@@ -75,6 +78,11 @@ class Transforms:
     def scaled(self) -> list[bool]:
         """Which tables come out in no need of a scaling."""
         return [isinstance(step, Encoding) and step.factors is not None for step in self.steps]
+
+    def families(self, table: int) -> list[Family]:
+        """The parts of a table's output that should have kernels of their own."""
+        step = self.steps[table]
+        return step.families if isinstance(step, Encoding) else []
 
     def origins(self, layout: Layout, view: int) -> tuple[Array, list[str]]:
         """For each feature of a view under no step or an `Encoding`: the position of its column in
@@ -97,9 +105,9 @@ class Transforms:
             if step is None or isinstance(step, Encoding) or not len(rows):
                 continue
             assert table is not None
-            if isinstance(step, Text):
+            if isinstance(step, _ENCODING):
                 assert isinstance(table, Records)
-                steps[view] = Encoding.learn(table[rows], weights[rows], step.model)
+                steps[view] = step._learn(table[rows], weights[rows])
                 continue
             weighted = np.ptp(weights[rows]) and has_fit_parameter(step, "sample_weight")
             options = {"sample_weight": weights[rows]} if weighted else {}
@@ -125,10 +133,16 @@ def transformed_views(transforms: object) -> dict[str, bool]:
     return {name: isinstance(step, Text) for name, step in own.items()}
 
 
+def image_views(transforms: object) -> frozenset[str | None]:
+    """The views or columns whose transformer is `Image`. None stands for every view."""
+    by_view = transforms if isinstance(transforms, Mapping) else {None: transforms}
+    return frozenset(name for name, step in by_view.items() if isinstance(step, Image))
+
+
 def holds_counts(transforms: object, view: str) -> bool | None:
     """Whether `transforms` says that a view holds counts. None leaves that to its values."""
     step = transforms.get(view) if isinstance(transforms, Mapping) else transforms
-    return None if step is None or isinstance(step, Text) else isinstance(step, Counts)
+    return None if step is None or isinstance(step, _ENCODING) else isinstance(step, Counts)
 
 
 def _leaves_numbers(step: object) -> bool:
@@ -152,7 +166,7 @@ def _uses_labels(step: Any) -> bool:
         or not type(part).__module__.startswith("sklearn.")
         or get_tags(part).target_tags.required
         for part in (step, *nested)
-        if hasattr(part, "fit") and not isinstance(part, Text)
+        if hasattr(part, "fit") and not isinstance(part, _ENCODING)
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Sparse
+from kernelweave._arrays import Array, Sparse, Table
 from kernelweave._data.converters.words import UNSPACED
 from kernelweave._transforms.pretrained import Pretrained
 
@@ -144,6 +144,8 @@ class Texts:
 
     def __call__(self, column: pd.Series) -> Sparse:
         codes, texts = pd.factorize(column.fillna("").to_numpy(object))
-        parts = [part(texts) for part in (*self.terms, self.pretrained) if part is not None]
+        parts: list[Table] = [part(texts) for part in self.terms]
+        if self.pretrained is not None:
+            parts.append(self.pretrained(list(texts)))
         blocks = [sparse.csr_array(part) for part in parts or [np.zeros((len(texts), 1))]]
         return sparse.hstack(blocks, format="csr")[codes] / np.sqrt(len(blocks))

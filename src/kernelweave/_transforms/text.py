@@ -58,9 +58,12 @@ class Text(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type
             The fitted transformer.
         """
         records = _as_text(X)
-        self._encoding = Encoding.learn(records, np.ones(records.shape[0]), self.model)
+        self._encoding = self._learn(records, np.ones(records.shape[0]))
         self._columns = [str(name) for name in records.frame.columns]
         return self
+
+    def _learn(self, records: Records, weights: Array) -> Encoding:
+        return Encoding.learn(records, weights, text_model=self.model)
 
     def transform(self, X: Any) -> Table:
         """Turn texts into numbers.

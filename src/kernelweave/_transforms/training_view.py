@@ -1,6 +1,6 @@
 """What scalings and kernels need to know of a view's training rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self, TypeVar, cast
 
@@ -42,7 +42,7 @@ class Relevance(NamedTuple):
 
 
 class Family(NamedTuple):
-    """Some columns of a view whose names share a word."""
+    """Some columns of a view whose names share a word, or that make up a descriptor of images."""
 
     name: str
     columns: Array
@@ -73,6 +73,7 @@ class TrainingView:
         reference: Array,
         uses_labels: bool,
         is_scaled: bool = False,
+        families: Iterable[Family] = (),
     ) -> None:
         self.name = name
         self.table = table
@@ -81,7 +82,7 @@ class TrainingView:
         self.reference = reference[weights[reference] > 0]
         self.is_scaled = is_scaled
         self.width: int = table.shape[1]
-        self.families: list[Family] = []
+        self.families = list(families)
         self.relevance = Relevance(np.full(self.width, 0.5), np.full(self.width, 0.5))
         self._scalings: dict[type[Learnable], Learnable] = {}
         self._scaled_moments: dict[type[Learnable], tuple[Array, Array]] = {}

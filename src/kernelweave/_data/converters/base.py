@@ -14,6 +14,7 @@ CATEGORY = "category"
 DATE = "date"
 TEXT = "text"
 VECTOR = "vector"
+IMAGE = "image"
 OBJECT = "object"
 SAMPLE_ID = "sample ID"
 

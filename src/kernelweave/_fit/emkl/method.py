@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelweave._arrays import Array, is_sparse
-from kernelweave._checks import warn
+from kernelweave._checks import listing, warn
 from kernelweave._data.identity import row_hashes, row_ranks
 from kernelweave._data.sampling import assign_folds, rows_for_every_view
 from kernelweave._fit.driver import learn
@@ -25,7 +25,8 @@ from kernelweave._fit.training_data import TrainingData
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.dictionary import Dictionary
 from kernelweave._kernels.fitting import feature_base_kernels
-from kernelweave._kernels.specification import choose_kernels
+from kernelweave._kernels.formulas import BY_NAME, Exponential
+from kernelweave._kernels.specification import by_view, choose_kernels
 from kernelweave._model.model import FitRecord, Model
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.outcome import HeldOut, Targets
@@ -51,12 +52,13 @@ _LOGDET_MATRICES = 15
 
 @dataclass(frozen=True, kw_only=True)
 class EMKLMethod:
-    """Least squares on a Gaussian for each training row, with the estimator's parameters.
+    """Least squares on a kernel for each training row, with the estimator's parameters.
 
     `alphas` and `rho` are None where they are automatic. `rule` gives the widths of the views that
     a dict of `bandwidth` leaves out. A fit that `is_fold` only gives another its held-out scores.
     """
 
+    kernel: Any
     bandwidth: Any
     rule: str
     alphas: list[float] | None
@@ -82,7 +84,7 @@ class EMKLMethod:
         centres = "every training sample (full rank)"
         if rank is not None:
             centres = f"each of {rank:,} landmarks (low rank)"
-        yield f"A Gaussian basis function was centred on {centres}."
+        yield f"A basis function of its own width was centred on {centres}."
         if len(model.layout.names) > 1:
             weighting = resolve_weighting(self.weights, model.layout.names, model.outcome.offers)
             yield f"The views' weights were {phrase_of(weighting)}."
@@ -118,9 +120,12 @@ class EMKLLearner:
         self._bandwidths = read_bandwidths(
             method.bandwidth, method.rule, layout, route.data.n_given, pool.rows.rows
         )
+        named = by_view("kernel", method.kernel, layout, "rbf")
+        self._kernels = list(map(_distance_kernel, named))
         reference = rows_for_every_view(self._sample, _REFERENCE_ROWS, seed)
         views = training_views(layout, self._sample, pool.rows.weights, reference, pool.transforms)
-        choices = choose_kernels(layout, views, "rbf", route.request.scale, Dictionary.BASIC)
+        by_name = dict(zip(layout.names, self._kernels, strict=True))
+        choices = choose_kernels(layout, views, by_name, route.request.scale, Dictionary.BASIC)
         self._representations, kernels = feature_base_kernels(
             self._sample, views, choices, centred=False, seed=seed, screened={}
         )
@@ -253,11 +258,12 @@ class EMKLLearner:
     # The widths
 
     def _basis(self, shares: Array) -> RowBasis:
-        """The Gaussians on the centres, with the widths that are given or that a rule sets."""
+        """The kernels on the centres, with the widths that are given or that a rule sets."""
         rows = self._distinct.rows[self._centres]
         centres = self._sample.take(rows)
         widths = np.ones(centres.present.shape)
-        basis = RowBasis(self._representations, centres, widths, np.zeros_like(widths), shares)
+        means = np.zeros_like(widths)
+        basis = RowBasis(self._representations, centres, widths, means, shares, self._kernels)
         for view, bandwidth in enumerate(self._bandwidths):
             present = np.flatnonzero(centres.present[view])
             if isinstance(bandwidth, np.ndarray):
@@ -266,8 +272,9 @@ class EMKLLearner:
                 widths[view] = bandwidth
             elif len(present):
                 hashes = row_hashes(centres.only([view]))[present]
+                measure = self._kernels[view]._measure
                 widths[view, present] = rule_widths(
-                    bandwidth, basis.operands[view], present, hashes, self._resources
+                    bandwidth, measure, basis.operands[view], present, hashes, self._resources
                 )
         return basis
 
@@ -360,6 +367,20 @@ class EMKLLearner:
             return Candidate(model, held_out, loss)
 
         return min(map(with_delta, self._method.deltas), key=lambda candidate: candidate.loss)
+
+
+def _distance_kernel(given: Any) -> Exponential:
+    """The kernel that a name or an object stands for, if it is one whose width EMKL can set."""
+    kernel = BY_NAME[given]() if isinstance(given, str) and given in BY_NAME else given
+    if not isinstance(kernel, Exponential):
+        names = [name for name, kind in BY_NAME.items() if issubclass(kind, Exponential)]
+        raise ValueError(
+            f"kernel holds {given!r}, but EMKL needs one kernel for each view that decays with a "
+            f"distance: {listing(names, 10)}."
+        )
+    if kernel.gamma is not None:
+        raise ValueError(f"kernel holds {given!r}, but each row has its own gamma. Use bandwidth.")
+    return copy(kernel)
 
 
 def _task_targets(targets: Targets) -> Array:

@@ -12,7 +12,9 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from kernelweave._arrays import Array
-from kernelweave._model.row_expansion import RowBasis, gaussian, squared_distances
+from kernelweave._model import row_expansion
+from kernelweave._model.row_expansion import PlacedBasis, RowBasis, gammas_of, kernel_values
+from kernelweave._runtime.resources import Resources
 
 _LEAST_EIGENVALUE = 0.01
 _TOLERANCE = 1e-9
@@ -28,6 +30,16 @@ class Penalty:
     matrix: Array
     steps: int = 0
     converged: bool = True
+
+
+def inner_product(basis: RowBasis, rho: float, delta: float, resources: Resources) -> Array:
+    """The K of a fitted model, which does not keep a matrix so large."""
+    with resources:
+        device = resources.device
+        values = PlacedBasis(basis, device).values(basis.centres, np.arange(len(basis)), resources)
+        start, _ = symmetrised(device.get(values), rho)
+        distances = wanted_distances(basis) if delta else np.empty(0)
+        return logdet_step(start, distances, delta, resources.check).matrix
 
 
 def symmetrised(values: Array, rho: float | None) -> tuple[Array, float]:
@@ -47,20 +59,22 @@ def symmetrised(values: Array, rho: float | None) -> tuple[Array, float]:
 
 
 def wanted_distances(basis: RowBasis) -> Array:
-    """d: the centres' squared distances under a Gaussian kernel as wide as their mean distance.
+    """d: the centres' squared distances under each view's kernel, as wide as their mean distance.
 
     Views count by their shares, and a pair that lacks a view takes that view's mean.
     """
     distances = np.zeros((len(basis), len(basis)))
-    views = zip(basis.operands, basis.centres.present, basis.view_shares, strict=True)
-    for operand, present, share in views:
+    for view, (kernel, operand) in enumerate(zip(basis.view_kernels, basis.operands, strict=True)):
+        present = basis.centres.present[view]
         if present.any():
-            squares = squared_distances(operand, operand)
+            measure = kernel._measure
             pairs = present[:, None] & present
-            width = np.sqrt(squares).mean(where=pairs) or 1.0
-            similar = gaussian(squares, width)
+            width = row_expansion.distances(measure, operand, operand).mean(where=pairs) or 1.0
+            gamma = gammas_of(kernel, np.array(width))
+            tile = measure.pairs(operand, operand)
+            similar = kernel_values(kernel, tile, operand.diag[:, None], operand.diag, gamma)
             similar[~pairs] = similar.mean(where=pairs)
-            distances += 2 * share * (1 - similar)
+            distances += 2 * basis.view_shares[view] * (1 - similar)
     np.fill_diagonal(distances, 0)
     return distances
 

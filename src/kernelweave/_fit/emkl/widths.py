@@ -8,9 +8,10 @@ import numpy as np
 from kernelweave._arrays import Array, spans
 from kernelweave._checks import check_choice, check_number
 from kernelweave._data.layout import Layout
+from kernelweave._kernels.measures import Measure
 from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.specification import by_view
-from kernelweave._model.row_expansion import squared_distances
+from kernelweave._model import row_expansion
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
 
@@ -69,17 +70,17 @@ def _read(value: Any, n_rows: int, kept: Array) -> Bandwidth:
 
 
 def rule_widths(
-    rule: str, centres: Operand, rows: Array, hashes: Array, resources: Resources
+    rule: str, measure: Measure, centres: Operand, rows: Array, hashes: Array, resources: Resources
 ) -> Array:
     """The widths of these rows of the centres, in one view. Repeats count as one."""
     _, firsts, copies = np.unique(hashes, return_index=True, return_inverse=True)
     distinct = centres[rows[firsts]]
 
-    def measure(rows: slice) -> Array:
-        return _RULES[rule](np.sqrt(squared_distances(distinct[rows], distinct)))
+    def widths_of(rows: slice) -> Array:
+        return _RULES[rule](row_expansion.distances(measure, distinct[rows], distinct))
 
     blocks = spans(len(firsts), sizes.block_rows(resources, len(firsts)))
-    widths = np.concatenate(resources.map(measure, blocks))
+    widths = np.concatenate(resources.map(widths_of, blocks))
     if rule == "global":
         widths[:] = widths.mean()
     return np.where(widths > 0, widths, 1.0)[copies]  # in a constant view any width will do

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array, dense
 from kernelweave._checks import warn
-from kernelweave._data.converters.base import NUMBER, SAMPLE_ID, TEXT, VECTOR
+from kernelweave._data.converters.base import IMAGE, NUMBER, SAMPLE_ID, TEXT, VECTOR
 from kernelweave._data.converters.sample_ids import SampleId
 from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.leaks.identifiers import find_identifiers
@@ -171,7 +171,7 @@ def _features(transforms: Transforms, layout: Layout, view: int, width: int) -> 
     kinds = np.array(layout.view_kinds(view) or [NUMBER] * len(positions))
     if step is None or isinstance(step, Encoding):
         origins, names = transforms.origins(layout, view)
-        is_part = np.isin(kinds, [TEXT, VECTOR])[origins]
+        is_part = np.isin(kinds, [TEXT, VECTOR, IMAGE])[origins]
         is_level = ~is_part & (kinds[origins] != NUMBER)
         columns = positions[origins]
     else:

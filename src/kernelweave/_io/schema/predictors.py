@@ -23,7 +23,7 @@ from kernelweave._io.schema.checks import (
     whole,
 )
 from kernelweave._kernels.base_kernels import BaseKernel
-from kernelweave._kernels.formulas import Precomputed
+from kernelweave._kernels.formulas import Exponential, Precomputed
 from kernelweave._kernels.kernel import Kernel
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.representation import Representation
@@ -245,12 +245,13 @@ ROW_BASIS = Record(
         "widths": reals("t n", above=0),
         "means": reals("t n"),
         "shares": optional(reals("t", at_least=0)),
+        "kernels": optional(list_of(lambda kernel, _: isinstance(kernel, Exponential), "t")),
     },
     rules={
         "channels": lambda basis, sizes: _sources(basis) == list(range(sizes["t"])),
         "centres": lambda basis, _: _has_every_table(basis.centres),
     },
-    added=("shares",),
+    added=("shares", "kernels"),
     stored_as={"representations": "channels"},
 )
 LANDMARKS = Record(

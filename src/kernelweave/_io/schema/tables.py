@@ -8,6 +8,7 @@ import numpy as np
 from kernelweave._data.column_types import ColumnTypes
 from kernelweave._data.converters.base import NUMBER, Notation
 from kernelweave._data.converters.dates import LOCAL_ZONES, NO_ZONE, UTC, Date
+from kernelweave._data.converters.images import Pictures
 from kernelweave._data.converters.lists import NumberList
 from kernelweave._data.converters.numbers import Number, Unfilled
 from kernelweave._data.converters.sample_ids import SampleId
@@ -15,6 +16,7 @@ from kernelweave._data.converters.words import Category, Prose
 from kernelweave._data.counts.shares import Shares
 from kernelweave._data.counts.tables import CountTable
 from kernelweave._data.layout import Layout
+from kernelweave._data.pictures import Levels
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.settled import FileLayout
 from kernelweave._io.schema.checks import (
@@ -42,8 +44,10 @@ from kernelweave._transforms.encoders import (
     Encoding,
     Values,
 )
+from kernelweave._transforms.images import Images
 from kernelweave._transforms.pretrained import Pretrained
 from kernelweave._transforms.terms import ANALYSERS, Terms, Texts
+from kernelweave._transforms.vision import PretrainedVision
 
 
 def _picks_columns(columns: Any, sizes: Sizes) -> bool:
@@ -81,6 +85,7 @@ CONVERTER = either(
     Record(NumberList, {"missing": _TEXTS}),
     Record(Category, {"missing": _TEXTS, "levels": _TEXTS}),
     Record(Prose, {"missing": _TEXTS}),
+    Record(Pictures, {"missing": _TEXTS}),
     SAMPLE_ID,
     Record(
         Date,
@@ -170,16 +175,21 @@ TERMS = Record(
     {"unit": holds(*ANALYSERS), "terms": list_of(TEXT, "q"), "rarity": reals("q")},
     rules={"terms": lambda part, _: 0 < len(part.terms) == len(set(part.terms))},
 )
-PRETRAINED = Record(
-    Pretrained,
-    {
-        "name": TEXT,
-        "revision": optional(TEXT),
-        "width": whole(1),
-        "digest": optional(TEXT),
-        "reads_all": FLAG,
-    },
-    added=("digest", "reads_all"),
+_CHECKPOINT = {
+    "name": TEXT,
+    "revision": optional(TEXT),
+    "width": whole(1),
+    "digest": optional(TEXT),
+}
+PRETRAINED = Record(Pretrained, _CHECKPOINT | {"reads_all": FLAG}, added=("digest", "reads_all"))
+LEVELS = Record(
+    Levels,
+    {"is_float": FLAG, "black": number(), "white": number()},
+    rules={"levels": lambda levels, _: levels.black < levels.white},
+)
+IMAGES = Record(
+    Images,
+    {"levels": list_of(LEVELS), "pretrained": optional(Record(PretrainedVision, _CHECKPOINT))},
 )
 ENCODER = either(
     Record(Values, {"width": whole(1)}),
@@ -190,6 +200,7 @@ ENCODER = either(
         rules={"levels": lambda part, _: 0 < len(part.levels) == len(set(part.levels))},
     ),
     Record(Texts, {"terms": list_of(TERMS), "pretrained": optional(PRETRAINED)}),
+    IMAGES,
 )
 ENCODING = Record(
     Encoding,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -33,6 +34,7 @@ class Grid:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     blanks: dict[int, int] = field(default_factory=dict)
+    folder: Path = Path()  # the file's own, where the paths in its cells start
     quotes_commas: bool = False  # a cell such as "1,3" stands between quotes
     n_index: int = 0  # the first columns, which are a data frame's index
     typed: dict[int, pd.Series] = field(default_factory=dict)  # by column number; not numbers

@@ -30,6 +30,7 @@ class TableOptions:
     categorical: Sequence[str] = ()
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
+    images: Sequence[str] = ()
 
     @classmethod
     def pick(cls, scope: str, options: Mapping[str, Any]) -> Self:
@@ -54,6 +55,7 @@ class TableOptions:
         self.categorical = _as_texts(self.categorical)
         self.drop = _as_texts(self.drop)
         self.keep = _as_texts(self.keep)
+        self.images = _as_texts(self.images)
 
     def flag(self, name: str, value: object = "") -> str:
         """The flag that sets an option for this table alone."""

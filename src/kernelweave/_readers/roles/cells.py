@@ -1,5 +1,6 @@
 """A sheet's cells by column, how they are written, and where each stands in its file."""
 
+import os
 import re
 from abc import ABC
 from collections import Counter
@@ -11,6 +12,7 @@ import pandas as pd
 from kernelweave._checks import listing
 from kernelweave._data.converters.base import Notation
 from kernelweave._data.converters.column import Column
+from kernelweave._data.converters.images import Pictures
 from kernelweave._data.converters.numerals import Marks, find_marks
 from kernelweave._readers.formats.cells import Cells
 from kernelweave._readers.formats.grid import Grid
@@ -66,6 +68,20 @@ class SheetCells(Columns, ABC):
     def column_of_text(self, position: int) -> Column:
         """As it is written, whatever its format stores."""
         return Column(pd.Series(self.text(position), dtype=object, name=self.names[position]))
+
+    def column_of_images(self, position: int) -> Column:
+        """A relative path starts at the table's folder if a file is there, or else where we are."""
+
+        def found(cell: object) -> object:
+            if not isinstance(cell, str):
+                return cell
+            beside = os.path.join(self.grid.folder, cell)
+            return beside if os.path.isfile(beside) or not os.path.isfile(cell) else cell
+
+        is_typed = self.numbers[position] in self.grid.typed
+        cells = (self.column if is_typed else self.column_of_text)(position).series.astype(object)
+        is_gap = cells.map(Pictures(self.stated.missing).is_gap)
+        return Column(cells.mask(is_gap).map(found))
 
     @property
     def stated(self) -> Notation:

@@ -122,9 +122,12 @@ class Columns(Names, ABC):
     def categorical(self) -> set[int]:
         return self.select_all(self.options.categorical)
 
+    def images(self) -> set[int]:
+        return self.select_all(self.options.images)
+
     def named_by_flags(self) -> set[int]:
         """The columns that the user has asked for as features."""
-        return self.select_all(self.options.keep) | self.categorical() | self.picked
+        return self.select_all(self.options.keep) | self.categorical() | self.images() | self.picked
 
     def _find_ids(self, hints: Hints) -> int | None:
         """The column that --id-column names, or else a guess among those that no flag names."""
@@ -136,7 +139,8 @@ class Columns(Names, ABC):
             if len(found) == 1:
                 return found[0]
         claimed = {self.position(name) for name in hints.claimed}
-        claimed |= self.select_all([*self.options.drop, *self.options.keep]) | self.categorical()
+        claimed |= self.select_all([*self.options.drop, *self.options.keep])
+        claimed |= self.categorical() | self.images()
         return self._guess_ids([k for k in range(len(self.names)) if k not in claimed], hints)
 
 
@@ -168,6 +172,7 @@ class Sources(Generic[T]):
                 table.notes.append(f"dropped {listing([table.names[k] for k in dropped], 50)}")
             asked = [("drop", columns) for columns in options.drop]
             asked += [("categorical", columns) for columns in options.categorical]
+            asked += [("images", columns) for columns in options.images]
             asked += [("keep", columns) for columns in options.keep]
             if str(options.id_column).casefold() != "none":
                 asked.append(("id-column", str(options.id_column)))

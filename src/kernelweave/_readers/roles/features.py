@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._checks import counted, listing, warn
-from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, VECTOR, Converter
+from kernelweave._data.converters.base import CATEGORY, DATE, IMAGE, NUMBER, VECTOR, Converter
 from kernelweave._data.converters.dates import Date
 from kernelweave._data.converters.numbers import FEW_VALUES, Number, Unfilled, holds_flags
 from kernelweave._data.converters.words import Category
@@ -21,7 +21,13 @@ from kernelweave._readers.roles.sheet import Sheet
 from kernelweave._readers.roles.values import Typed, learn_columns, replay_columns, respellings
 
 ALLOW_ABSENT = "To count them as missing, use --allow-absent-columns."
-_PLURALS = {NUMBER: "numbers", CATEGORY: "categories", DATE: "dates", VECTOR: "lists"}
+_PLURALS = {
+    NUMBER: "numbers",
+    CATEGORY: "categories",
+    DATE: "dates",
+    VECTOR: "lists",
+    IMAGE: "images",
+}
 Origin = tuple[str, str | None]  # a table's column, and one of its words if it is expanded
 
 
@@ -76,6 +82,11 @@ def _as_numbers_or_words(sheet: Sheet, typed: Typed) -> None:
         if column.is_categorical or (converter.kind == NUMBER and not are_flags):
             continue
         position = typed.positions[k]
+        if converter.kind == IMAGE:
+            raise InputError(
+                f"{sheet.source}, {sheet.named([position])}, holds images. They need raw=True, and "
+                "cannot stand beside a sparse view."
+            )
         typed.pending[k] = column = sheet.column_of_text(position)
         typed.converters[k] = category = Category.of(column, sheet.stated)
         if converter.kind == VECTOR or len(category.levels) > max(len(column) / 2, FEW_VALUES):

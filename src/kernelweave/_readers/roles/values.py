@@ -10,8 +10,9 @@ import pandas as pd
 from kernelweave._arrays import Array
 from kernelweave._checks import listing
 from kernelweave._data.converters import learn_converter, shared_notation
-from kernelweave._data.converters.base import DATE, NUMBER, Converter, Notation, Unreadable
+from kernelweave._data.converters.base import DATE, IMAGE, NUMBER, Converter, Notation, Unreadable
 from kernelweave._data.converters.column import Column, share
+from kernelweave._data.converters.images import Pictures
 from kernelweave._data.converters.numbers import FEW_VALUES, Number
 from kernelweave._data.converters.numerals import is_number, is_padded, resembles_number
 from kernelweave._data.converters.words import Category, StatedCategory, spelling_key
@@ -59,6 +60,9 @@ class Typed:
         """An array if all are numbers."""
         others = {}
         for k, column in self.pending.items():
+            if self.converters[k].kind == IMAGE:
+                others[k] = _read_images(self.sheet, self.positions[k], self.converters[k])
+                continue
             values = _converted(self.sheet, self.positions[k], column, self.converters[k])
             if values.dtype.kind == "f":
                 self.numbers[:, k] = values
@@ -78,14 +82,18 @@ def learn_columns(sheet: SheetCells, positions: list[int], raw: bool) -> Typed:
     """The columns of a training table. Without `raw`, whatever reads as a number is one."""
     notation = sheet.stated.over(sheet.shown)
     plain = Number(notation.missing, notation.decimal)
+    images = sheet.images()
     numbers = to_numbers(sheet.cells(positions), plain)
     is_pending = np.isinf(numbers).any(axis=0) | np.isnan(numbers).all(axis=0)
-    is_pending |= np.isin(positions, list(sheet.categorical()))
+    is_pending |= np.isin(positions, list(sheet.categorical() | images))
     if raw:
         is_pending |= np.isin(sheet.numbers[positions], list(sheet.grid.typed))
         is_pending |= padded_columns(sheet.cells(positions))
     pending = {k: sheet.column(positions[k]) for k in np.flatnonzero(is_pending).tolist()}
-    learned = {k: learn_converter(column, notation) for k, column in pending.items()}
+    learned = {
+        k: Pictures(notation.missing) if positions[k] in images else learn_converter(one, notation)
+        for k, one in pending.items()
+    }
     shown = shared_notation(list(learned.values()))
     converters: list[Converter] = [plain] * len(positions)
     for k, converter in learned.items():
@@ -108,6 +116,12 @@ def replay_columns(sheet: SheetCells, positions: list[int], stored: Sequence[Con
     return Typed(
         sheet, positions, converters, numbers, {k: sheet.column(positions[k]) for k in left}
     )
+
+
+def _read_images(sheet: SheetCells, position: int, converter: Converter) -> pd.Series:
+    """Each checked image's full path, or its bytes."""
+    pictures = _converted(sheet, position, sheet.column_of_images(position), converter)
+    return pictures.astype(object).map(lambda picture: picture.source, na_action="ignore")
 
 
 def read_words(sheet: SheetCells, position: int) -> Array:
@@ -206,5 +220,6 @@ def _remedies(sheet: SheetCells, position: int, cell: str, error: Unreadable) ->
     }[error.setting]
     if not sheet.is_for_model:
         remedies.append(f"Use {sheet.flag_for('drop', position)} to leave the column out")
-        remedies.append(f"Use {sheet.flag_for('categorical', position)} if it holds categories")
+        if position not in sheet.images():
+            remedies.append(f"Use {sheet.flag_for('categorical', position)} if it holds categories")
     return remedies
