@@ -94,11 +94,29 @@ def _choices(model: Model, which: str) -> Iterator[str]:
         count += f", including {counted(n_products, 'product')} of others"
     yield f"{which} {settings}used {count}."
     yield from _kernels_by_view(kernel_lists, record.view_weights)
+    yield from family_sentences(model)
     if any(one.is_screened for kernels in kernel_lists for one in kernels.representations):
         yield (
             "Screening kept the columns that were associated with the outcome in the training "
             "samples, at a false discovery rate of 5% (Benjamini and Hochberg, 1995)."
         )
+
+
+def family_sentences(model: Model) -> Iterator[str]:
+    """The weight of each family of columns, if their names showed any."""
+    record = model.record
+    means = np.atleast_2d(record.kernel_weights).mean(axis=0)
+    weights = dict(zip(record.kernel_names, means, strict=True))
+    by_family: dict[str, float] = defaultdict(float)
+    for kernels in model.predictor.kernel_sets:  # type: ignore[attr-defined]
+        for position, base in enumerate(kernels.base_kernels):
+            family = kernels.representation_of(position).family
+            if family is not None:
+                by_family[family] += weights[base.name]
+    if by_family:
+        heaviest_first = sorted(by_family, key=by_family.__getitem__, reverse=True)
+        shares = in_series(f"“{family}” {by_family[family]:.2f}" for family in heaviest_first)
+        yield f"The families’ kernels had these weights: {shares}."
 
 
 def _kernels_by_view(kernel_lists: list[KernelList], view_weights: list[float]) -> Iterator[str]:
