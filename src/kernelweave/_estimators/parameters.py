@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from kernelweave._checks import check_choice, check_number
-from kernelweave._fit.objective import Objective, RegularisationPath
+from kernelweave._fit.objective import DEFAULT_TOL, Objective, RegularisationPath
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._outcomes.classes import Classes
 from kernelweave._solvers.losses import MED, BaseLoss
@@ -80,10 +80,12 @@ def objective_of(
     estimator: BaseEstimator, loss: BaseLoss, strength_name: str | None, path: RegularisationPath
 ) -> Objective:
     """A loss and its strengths, with the estimator's settings for the solver."""
+    is_left_to_us = _chooses_strength(estimator) and is_auto(getattr(estimator, "rank", None))
     return Objective(
         loss=loss,
         path=path,
         strength_name=strength_name,
+        may_stop_early=is_left_to_us and np.array_equal(estimator.tol, DEFAULT_TOL),
         per_class_weights=getattr(estimator, "per_class_weights", False),
         tol=estimator.tol,
         max_iter=estimator.max_iter,
@@ -96,10 +98,14 @@ def classes_of(estimator: BaseEstimator) -> Classes:
     multiclass = getattr(estimator, "multiclass", "ovr")
     check_choice("multiclass", multiclass, _MULTICLASS)
     # At a given c the model stays the exact optimum of its paper's problem.
-    strength = getattr(estimator, "c", getattr(estimator, "C", None))
+    learns_offsets = _chooses_strength(estimator)
     return Classes(
-        multiclass=multiclass, learns_offsets=is_auto(strength), class_weight=estimator.class_weight
+        multiclass=multiclass, learns_offsets=learns_offsets, class_weight=estimator.class_weight
     )
+
+
+def _chooses_strength(estimator: BaseEstimator) -> bool:
+    return is_auto(getattr(estimator, "c", getattr(estimator, "C", None)))
 
 
 def nested_params(prefix: str, value: Any) -> dict[str, Any]:

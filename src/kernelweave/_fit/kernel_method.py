@@ -144,7 +144,7 @@ class KernelLearner:
         if isinstance(weighting, Automatic) and route.can_rebuild_kernels:
             modest = [one for one in path.strengths if one <= _MODEST_STRENGTH]
             self._precise_up_to = max(modest, default=self._precise_up_to)
-        self.search = Search(self._trial(), n_rows)
+        self.search = self._search()
 
     def weigh(self) -> LearnedWeights:
         per_task = self._route.objective.per_class_weights
@@ -161,12 +161,15 @@ class KernelLearner:
         strong = [one for one in self.path.strengths if one > self._precise_up_to]
         self._precise_up_to = strong[-1]
         self.search.close()
-        self.search = Search(self._trial(), self._n_rows)
+        self.search = self._search()
         undecided = replace(tuned, strength=None)
         return self.search.choose_strength(undecided, RegularisationPath(strong))
 
     def solve(self, tuned: LearnedWeights) -> tuple[Model, HeldOut | None]:
         return self._route.solve(self._pool, self.search, tuned)
+
+    def _search(self) -> Search:
+        return Search(self._trial(), self._n_rows, self._route.objective.may_stop_early)
 
     def _trial(self) -> Trial:
         """The pool with its kernels, and the exact solver that the loss selects."""

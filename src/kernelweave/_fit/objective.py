@@ -9,6 +9,8 @@ from kernelweave._checks import check_number
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._solvers.losses import BaseLoss, Setting
 
+DEFAULT_TOL = 1e-3
+
 
 @dataclass(frozen=True)
 class RegularisationPath:
@@ -46,15 +48,17 @@ class RegularisationPath:
 class Objective:
     """A loss, the strengths to choose from, and how its minimum is to be found.
 
-    `strength_name` is what the estimator calls the strength, if it reports one. The fields after it
+    `strength_name` is what the estimator calls the strength, if it reports one. The final solve
+    `may_stop_early`, short of `tol`, where the held-out error cannot notice. The fields after that
     are the estimator's parameters of the same names.
     """
 
     loss: BaseLoss
     path: RegularisationPath
     strength_name: str | None = None
+    may_stop_early: bool = False
     per_class_weights: bool = False
-    tol: float = 1e-3
+    tol: float = DEFAULT_TOL
     max_iter: int | None = None
     warm_start: bool = False
 

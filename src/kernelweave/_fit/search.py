@@ -9,7 +9,8 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._data.identity import merge_repeats
-from kernelweave._data.sampling import assign_folds, stratified_sample
+from kernelweave._data.sampling import stratified_sample
+from kernelweave._fit.final_solve import FinalSolve, unnoticed_violation
 from kernelweave._fit.objective import RegularisationPath
 from kernelweave._fit.trial import Trial
 from kernelweave._outcomes.outcome import HeldOut
@@ -18,9 +19,6 @@ from kernelweave._solvers.base import Solution
 from kernelweave.weights._base import LearnedWeights, Weighting
 from kernelweave.weights._fixed import Fixed, Uniform
 
-_FEWEST_CALIBRATION_ROWS = 1000
-_MOST_CALIBRATION_ROWS = 5000
-_CALIBRATION_ROWS_PER_CLASS = 20
 _LEAST_GAIN = 3e-3  # the share of the loss that a step along a unimodal path must save
 
 # Learns kernel weights on a trial at a strength, starting from those of a neighbouring one.
@@ -41,18 +39,19 @@ class Search:
 
     Costly choices are made on smaller samples of it. In the `LearnedWeights` that pass through
     here, `weights` has a row for all tasks or one for each, `coef` is on the rows of `whole`, and
-    `strength` is None until it has been chosen.
+    `strength` is None until it has been chosen. `may_stop_early` is as in `Objective`.
     """
 
-    def __init__(self, whole: Trial, n_rows: int) -> None:
+    def __init__(self, whole: Trial, n_rows: int, may_stop_early: bool) -> None:
         self.whole = whole
         self._n_rows = n_rows
+        self._may_stop_early = may_stop_early
         self._samples: dict[int, Trial] = {}
         self._scores: Array | None = None  # the tuning sample's, at the chosen strength
 
     def moved_to(self, trial: Trial) -> Self:
         """The search as it stands, on other kernels between the same rows."""
-        moved = type(self)(trial, self._n_rows)
+        moved = type(self)(trial, self._n_rows, self._may_stop_early)
         moved._scores = self._scores
         return moved
 
@@ -179,55 +178,17 @@ class Search:
 
     def solve(self, learned: LearnedWeights, hold_out: bool) -> tuple[Solution, HeldOut | None]:
         """The exact solution on `whole`, and if asked, scores from models that lack some rows."""
-        assert learned.strength is not None
+        final = FinalSolve(self.whole, learned, self.finish())
+        return final.solution, final.held_out() if hold_out else None
+
+    def finish(self) -> float:
+        """Give up the samples, and return the violation at which the final solve may stop."""
+        slack = 0.0
+        is_tall = self._n_distinct > sizes.TUNING_ROWS
+        if self._may_stop_early and is_tall and self._scores is not None:
+            slack = unnoticed_violation(self._sample(sizes.TUNING_ROWS), self._scores)
         self._samples.clear()
-        whole = self.whole
-        start = learned.coef
-        held_out = None
-        if hold_out and not whole.has_free_leave_one_out(learned.weights):
-            whole.gram.resources.announce("Calibrating")
-            held_out, last_coef = self._score_folds(learned.weights, learned.strength)
-            if start is None:
-                start = last_coef
-
-        whole.gram.resources.announce("Fitting")
-        solution = whole.solver.fit(learned.weights, learned.strength, start)
-        if hold_out and held_out is None:
-            scores, _ = whole.held_out(learned.weights, learned.strength, solution.coef)
-            held_out = whole.unseen(scores)
-        gap = solution.convergence.gap + learned.gap
-        solution.convergence = replace(solution.convergence, gap=gap, steps=whole.solver.steps)
-        return solution, held_out
-
-    def _score_folds(self, weights: Array, strength: float) -> tuple[HeldOut, Array]:
-        """Scores from models that each lack a tenth of the rows at most, and the last's `coef`."""
-        folds = self._calibration_folds()
-        solvers = self.whole.solvers_without(folds, refit=self.whole.saw_labels(weights))
-        scores = []
-        for fold, solver in zip(folds, solvers, strict=True):
-            solution = solver.fit(weights, strength, None)
-            scores.append(solver.scores(solution, np.flatnonzero(fold)))
-        _, rows = folds.nonzero()
-        return HeldOut(self.whole.targets, np.vstack(scores), rows), solution.coef
-
-    def _calibration_folds(self) -> Array:
-        """Masks of as many folds as it takes to score enough rows, of the rarest class too."""
-        targets = self.whole.targets
-        n_rows = len(self.whole.gram)
-        _, counts = np.unique(targets.strata, return_counts=True)
-        rarest_share = counts.min() / n_rows
-        wanted_rows = np.clip(
-            _CALIBRATION_ROWS_PER_CLASS / rarest_share,
-            _FEWEST_CALIBRATION_ROWS,
-            _MOST_CALIBRATION_ROWS,
-        )
-        unseen = np.flatnonzero(~self.whole.seen)
-        n_folds = int(np.ceil(max(10, n_rows // 2000) * len(unseen) / n_rows))
-        wanted_folds = int(np.ceil(wanted_rows * n_folds / len(unseen)))
-        own = targets.take(unseen)
-        numbers = np.full(n_rows, -1)
-        numbers[unseen] = assign_folds(self.whole.ranks[unseen], own.strata, own.groups, n_folds)
-        return np.unique(numbers[unseen])[:wanted_folds, None] == numbers
+        return slack
 
     # The samples
 

@@ -132,10 +132,27 @@ class TiledMatrix(Matrix):
     def block(self, rows: Index, columns: Index) -> Array:
         if rows is columns and not isinstance(rows, slice):
             return self.square(rows)
-        left = self._rows[rows]
-        right = self._rows[columns]
+        left = self._part(rows)
+        right = self._part(columns)
         out = self._empty(len(left), len(right))
+        if max(out.shape) <= self._edge:
+            out[:] = self._tile(left, right)
+            return out
         return tiling.combined_block(self._kernels, left, right, self._weights, out, self.resources)
+
+    def _part(self, rows: Index) -> Rows:
+        """Some of the rows. The sides of tiles are kept, as slicing sparse rows is slow."""
+        if isinstance(rows, slice) and (rows.start, rows.stop) in self._sides:
+            return self._sides[rows.start, rows.stop]
+        return self._rows[rows]
+
+    @cached_property
+    def _sides(self) -> dict[tuple[int, int], Rows]:
+        size = self._rows.nbytes
+        if isinstance(self._rows, DeviceRows) or not self.resources.memory.allows(10 * size):
+            return {}
+        self._room_for_sides = self.resources.memory.reserve(size, "The scaled views")
+        return {(part.start, part.stop): self._rows[part] for part in spans(len(self), self._edge)}
 
     def dot(self, coef: Array, rows: Array | None = None) -> Array:
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))

@@ -73,11 +73,12 @@ class RidgeSolver:
             violations = np.ptp(slopes, axis=0)
             distance = np.linalg.norm(a - anchor)
             ends = violations.max() < 0.9 * tol or steps >= limit
-            drift_is_slight = drift_rate is not None and drift_rate * distance < tol / 20
-            if ends and (distance == 0 or drift_is_slight):
+            rate = self._nystrom.rounding if drift_rate is None else drift_rate
+            drift_is_slight = rate * distance <= tol / 20
+            if ends and drift_is_slight:
                 return assessed_columns(duals, a, residual, steps)
             is_near_the_end = violations.max() < _NEAR_THE_END * tol
-            if ends or (is_near_the_end and drift_rate is None and distance > 0):
+            if ends or (is_near_the_end and drift_rate is None and not drift_is_slight):
                 drifted = residual
                 residual = targets - exactly_times(a)
                 drift_rate = np.abs(residual - drifted).max() / distance

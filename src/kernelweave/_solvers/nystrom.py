@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from kernelweave._arrays import Array, Index, spans
-from kernelweave._gram.matrix import Matrix
+from kernelweave._gram.matrix import Matrix, StoredMatrix
 from kernelweave._gram.triangle import Block
 from kernelweave._runtime import sizes
 from kernelweave._solvers.dense import inverse_root
@@ -21,7 +21,9 @@ from kernelweave._solvers.dense import inverse_root
 _HIGHEST_RANK = 3000
 _PIVOTS_AT_ONCE = 128
 _MEMORY_SHARE = 0.4  # of what is free
-# A rank r costs n r² to reach, and an iteration n². This weighs the two.
+# A rank r costs n r² to reach, and an iteration n². These weigh the two, for a kernel that is read
+# from memory and for one that each iteration computes again.
+_STORED_ITERATION_COST = 15
 _ITERATION_COST = 100
 
 
@@ -41,7 +43,8 @@ def pivoted_factor(matrix: Array, least: float) -> tuple[Array, Array]:
 class Nystrom:
     """The preconditioner of one kernel matrix.
 
-    `ridge` is a typical entry of D, and `dtype` the precision that the remainder needs.
+    `ridge` is a typical entry of D, and `dtype` the precision that the remainder needs. In it,
+    a product with K is off by at most about `rounding` times the length of the vector.
     """
 
     def __init__(self, matrix: Matrix, ridge: float) -> None:
@@ -50,6 +53,8 @@ class Nystrom:
         self._resources = matrix.resources
         n_rows = len(matrix)
         memory = matrix.resources.memory
+        is_stored = isinstance(matrix, StoredMatrix) or memory.allows(3 * n_rows**2)
+        self._iteration_cost = _STORED_ITERATION_COST if is_stored else _ITERATION_COST
         self._unexplained = matrix.diagonal(np.arange(n_rows)).astype(np.float64)
         self._least = negligible(matrix.dtype) * np.abs(self._unexplained).mean()
         self.dtype: np.dtype = np.dtype(np.float64)
@@ -59,6 +64,7 @@ class Nystrom:
         size = np.abs(self._unexplained).mean()
         if 30 * np.finfo(np.float32).eps * np.sqrt(n_rows) * size < ridge:
             self.dtype = np.dtype(np.float32)
+        self.rounding = float(10 * np.finfo(self.dtype).eps * size)
         self._least = max(self._least, 10 * negligible(self.dtype) * size)
         self._tail = self._factor(self.remainder, _HIGHEST_RANK, memory.free * _MEMORY_SHARE)
         rank = self.head.shape[1] + self._tail.shape[1]
@@ -141,7 +147,7 @@ class Nystrom:
         while rank < most:
             odds = np.where(unexplained > self._least, unexplained, 0) / self._ridge
             condition = 1 + odds.sum() / (rank + _PIVOTS_AT_ONCE)  # about that of P⁻¹(K + D)
-            if not odds.any() or rank**2 > _ITERATION_COST * n_rows * np.log(condition):
+            if not odds.any() or rank**2 > self._iteration_cost * n_rows * np.log(condition):
                 break
             count = min(_PIVOTS_AT_ONCE, most - rank, np.count_nonzero(odds))
             drawn = np.argsort(-odds / random.exponential(size=n_rows))[:count]
