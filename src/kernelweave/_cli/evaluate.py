@@ -33,6 +33,8 @@ def run_evaluate(given: Given) -> None:
         given["groups"] = None
     dataset = read_given(given, **hints)
     test = _read_test(given, dataset)
+    if test is not None:  # its matrices hold the training samples too
+        dataset.kernels |= test.kernels
     options = {name: given[name] for name in _PASSED_ON}
     options["signature"] = size == "auto" or size or False
     options["reference"] = reference_of(given)

@@ -60,7 +60,7 @@ def _fit_on_cluster(given: Given) -> Estimator:
     for name in (*files.table_options(given), *_ONLY_HERE):
         if given[name] and name not in _ON_A_CLUSTER_TOO:
             raise ValueError(f"--{name.replace('_', '-')} does not apply with --scheduler.")
-    if hints.pop("precomputed"):
+    if hints.pop("precomputed") is True:
         raise ValueError("--kernel precomputed does not apply with --scheduler.")
 
     with distributed.Client(given["scheduler"]):

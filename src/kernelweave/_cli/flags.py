@@ -143,8 +143,8 @@ method = _all(
     _many(
         "--kernel",
         "[VIEW=]NAME[:KEY=VALUE,...]",
-        "auto, linear, polynomial, rbf, laplacian, cosine, chi2, intersection, tanimoto or "
-        "precomputed; as in rna=rbf:gamma=0.1. Repeat it for several.",
+        "auto, linear, polynomial, rbf, laplacian, cosine, chi2, intersection, tanimoto, "
+        "braycurtis or precomputed; as in rna=rbf:gamma=0.1. Repeat it for several.",
     ),
     option("-c", "-C", "--c", "--C", "c", metavar="NUMBERS", help="c or C, or a list such as 2,8."),
     option("--loss", metavar="NAME", help="Of mkl: hinge, squared_hinge, squared_error, ..."),

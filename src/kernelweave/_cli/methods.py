@@ -74,9 +74,13 @@ def reading_hints(given: Given) -> dict[str, Any]:
     kernels = [name.lower() for texts in scoped(given["kernel"]).values() for name in texts]
     if "precomputed" in kernels and len(set(kernels)) > 1:
         raise ValueError("--kernel precomputed applies to every view, and takes no other kernel.")
+    with_kernel = [view for view, texts in scoped(given["kernel"]).items() if texts != ["auto"]]
+    precomputed: object = dict.fromkeys(with_kernel, False) or None
+    if None in with_kernel or "precomputed" in kernels:
+        precomputed = "precomputed" in kernels
     return {
         "task": given["task"],
-        "precomputed": "precomputed" in kernels if set(kernels) - {"auto"} else None,
+        "precomputed": precomputed,
         "labelled": methods != ["one-class"],
     }
 
@@ -99,6 +103,10 @@ def build_estimators(given: Given, dataset: Data) -> dict[str, Estimator]:
             )
         estimator = getattr(kernelweave, kind)(views=views)
         known = estimator.get_params(deep=False)
+        if kind.startswith("EMKL") and _matrices_of(dataset):
+            raise ValueError(
+                f"EMKL needs features, and {listing(_matrices_of(dataset))} is a matrix."
+            )
         if kind.startswith("EMKL") and len(set(map(method_of, given["method"]))) > 1:
             weights = None  # beside other methods it stays the paper's, unless it names its own
         params = settings if weights is None else settings | {"weights": _weights(weights)}
@@ -117,7 +125,7 @@ def build_estimators(given: Given, dataset: Data) -> dict[str, Estimator]:
 
 
 def cluster_settings(given: Given, dataset: Data) -> dict[str, Any]:
-    if dataset.precomputed:
+    if dataset.precomputed or _matrices_of(dataset):
         raise ValueError("cluster needs features, and these files hold precomputed kernels.")
     given = defaultdict(lambda: None, given, kernel=())
     views = _views(given, dataset)
@@ -172,7 +180,16 @@ def _settings(given: Given, dataset: Data, views: Views) -> dict[str, Any]:
         settings["kernels"] = "precomputed"
     elif given["kernel"]:
         settings["kernels"] = _by_view(given["kernel"], dataset, views, _kernels)
+    if _matrices_of(dataset):
+        named_kernels = settings.get("kernels")
+        by_view = named_kernels if isinstance(named_kernels, dict) else {}
+        settings["kernels"] = by_view | _matrices_of(dataset)
     return settings
+
+
+def _matrices_of(dataset: Data) -> Mapping[str, object]:
+    """The kernel of each view whose file is a matrix."""
+    return dataset.kernels if isinstance(dataset, Dataset) else {}
 
 
 def _transforms(given: Given, dataset: Data, views: Views) -> object:

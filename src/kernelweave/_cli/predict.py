@@ -41,6 +41,7 @@ def run_predict(given: Given) -> None:
             pd.DataFrame({"sample": records.all_ids, "prediction": ""}), given["output"]
         )
         return
+    _take_up_matrices(model, dataset)
     X = _rows(dataset, model)
     prediction = reporter.predict(model, X)
     if given["threshold"] and reporter.detection is not None:
@@ -74,6 +75,20 @@ def _loaded(given: Given) -> Estimator:
         if name in RESOURCES:
             model.set_params(**{name: default if given[name] is None else given[name]})
     return model
+
+
+def _take_up_matrices(model: Estimator, dataset: Dataset) -> None:
+    """Put the matrices that the files hold in the place of the model's own."""
+    for view, kernel in dataset.kernels.items():
+        prefix = f"kernels__{view}__" if isinstance(model.kernels, Mapping) else "kernels__"
+        parameters = model.get_params()
+        keys = [key for key in parameters if key.startswith(prefix) and key.endswith("__matrix")]
+        if not all(parameters[key].equals(parameters[keys[0]]) for key in keys):
+            raise ValueError(
+                f"View {view!r} has several matrices, and a file holds one. Use set_params in "
+                "Python, and call the model's predict."
+            )
+        model.set_params(**dict.fromkeys(keys, kernel.matrix))
 
 
 def _rows(dataset: Dataset, model: Estimator) -> Rows:

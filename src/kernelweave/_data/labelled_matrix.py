@@ -39,7 +39,7 @@ class LabelledMatrix:
         if are_distances:
             matrix._check_distances()
             np.fill_diagonal(matrix.values, 0)
-        elif has_empty_diagonal(matrix.values):
+        elif _has_empty_diagonal(matrix.values):
             raise ValueError(
                 f"{name} has zeros on its diagonal, so it looks like distances. Use "
                 "Similarity.from_distances(matrix)."
@@ -47,7 +47,7 @@ class LabelledMatrix:
         return matrix
 
     def _check_distances(self) -> None:
-        if not has_empty_diagonal(self.values):
+        if not _has_empty_diagonal(self.values):
             raise ValueError(
                 f"{self.name} has no zeros on its diagonal, so it looks like similarities rather "
                 "than distances. Use Similarity(matrix)."
@@ -87,7 +87,15 @@ def check_frame(frame: Any) -> None:
         raise ValueError("The matrix of a Similarity needs one sample ID for each row and column.")
 
 
-def has_empty_diagonal(values: Array) -> bool:
+def holds_distances(frame: pd.DataFrame) -> bool:
+    """Whether a frame has zeros on its diagonal. A faulty one is refused later, by a fit."""
+    try:
+        return _has_empty_diagonal(_aligned(frame, "")[1])
+    except ValueError:
+        return False
+
+
+def _has_empty_diagonal(values: Array) -> bool:
     """Whether the diagonal is next to nothing. A kernel's outweighs its other values."""
     return bool(_mean_size(values.diagonal()) <= _NEGLIGIBLE * _mean_size(values))
 

@@ -21,7 +21,8 @@ transforms : transformer, dict or None, default=None
     A scikit-learn transformer or one of `kernelweave.transforms`, or a dict of them by view. Each
     is fitted to the training rows that have its view, and is applied before scaling. Views without
     one get the default for their columns' types, and `Counts` if they plainly hold read counts or
-    shares. "passthrough" keeps such numbers as they are.
+    shares. "passthrough" keeps such numbers as they are, and hands a kernel function the view's
+    very cells, such as strings, sets or graphs.
 scale : {"auto", "standard"}, dict or None, default="auto"
     How a view's columns are scaled, or a dict of this by view. "auto" standardises measurements and
     takes tf-idf of counts, "standard" standardises every column, and None leaves the values as they
@@ -51,7 +52,8 @@ kernels : str, kernel, callable, list or dict, default="auto"
     The kernels to combine. "auto" offers each view several that suit its columns. A name such as
     "rbf", an object from `kernelweave.kernels` or a function ``f(X, Z)`` goes on every view, and so
     does each item of a list. A dict gives them by view, with "auto" for the views that it leaves
-    out. With "precomputed", X holds the kernels' values.
+    out. A `Similarity` looks its view's sample IDs up in a matrix. With "precomputed", X holds the
+    kernels' values.
 normalize : {"trace", "sphere"} or None, default="trace"
     How the kernels are made comparable. "trace" centres each in feature space and gives it unit
     variance, "sphere" centres it and gives each row unit length, and None leaves it as it is.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import get_tags
 
-from kernelweave._arrays import Index, is_sparse
-from kernelweave._checks import check_length, check_number, listing
+from kernelweave._arrays import Array, Index, is_sparse
+from kernelweave._checks import check_length, check_number, listing, warn
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import check_paired
 from kernelweave._data.join import is_tables
@@ -226,11 +226,24 @@ class Study:
             cautions=features.confounding(table, given_sites=True),
         )
 
+    def _columns_for_rivals(self) -> Array:
+        """Those of the views, but for the cells that only a kernel can read."""
+        layout = self.layout
+        if layout is None:
+            return np.arange(self.rows.X.shape[1])
+        tables = [k for k, name in enumerate(layout.names) if name not in layout.cells]
+        if not tables:
+            raise ValueError("baselines need features, and every view here has only a kernel.")
+        if layout.cells:
+            warn(f"The baselines do without {listing(layout.cells)}, which has no features.")
+        return np.unique(np.concatenate([layout.positions(view) for view in tables]))
+
     def _list_baselines(self) -> list[Entry]:
         entries = []
         if self.question.baselines:
-            columns = np.arange(self.rows.X.shape[1]) if self.layout is None else self.layout.used
-            entries += RIVALS[self.scorer.rivals](columns, self.question.random_state)
+            entries += RIVALS[self.scorer.rivals](
+                self._columns_for_rivals(), self.question.random_state
+            )
         if self.ours is not None and len(self.views) > 1:
             entries.append(baselines.plain_average(self.ours, self.scorer))
             if len(self.question.reference_views) > 1:

@@ -38,7 +38,7 @@ def followers(
 def categories_in(layout: Layout, sample: Sample) -> Iterator[tuple[str, str, Array]]:
     """The view, name and codes of each category: a column of them, or a view of codes or flags."""
     for view, table, present in zip(layout.names, sample.tables, sample.present, strict=True):
-        if table is None or isinstance(table, Lookup):
+        if table is None or isinstance(table, Lookup) or view in layout.cells:
             continue
         names = layout.feature_names(layout.index(view))
         if len(names) == 1:

@@ -15,10 +15,11 @@ from kernelweave._readers.formats.options import TableOptions
 from kernelweave._readers.guesses.header import Hints
 from kernelweave._readers.opening import open_sources
 from kernelweave._readers.roles.annotations import Roles
-from kernelweave._readers.roles.assembly import Purpose, assemble
+from kernelweave._readers.roles.assembly import Purpose
 from kernelweave._readers.roles.dataset import Dataset, reading_of
 from kernelweave._readers.roles.expected import Expected
 from kernelweave._readers.roles.features import finished, read_features
+from kernelweave._readers.roles.matrices import Views
 from kernelweave._readers.roles.rows import refuse_unnoticed_ids
 from kernelweave._readers.roles.spare import read_spare
 from kernelweave._readers.roles.views import read_views
@@ -40,7 +41,7 @@ def read_data(
     order: str | int | None = None,
     labelled: bool | str | None = None,
     task: str | None = None,
-    precomputed: bool | None = None,
+    precomputed: bool | Mapping[str, bool] | None = None,
     by_position: bool = False,
     match_ids: bool = False,
     raw: bool = False,
@@ -82,8 +83,9 @@ def read_data(
         `y`.
     task : {"classification", "regression"}, default=None
         What the labels are for. By default their values decide.
-    precomputed : bool, default=None
-        Whether the views are kernels. By default they are if they have the same IDs on both sides.
+    precomputed : bool or dict, default=None
+        Whether the views are kernels. By default they are if all have the same IDs on both sides,
+        and if only some do, those are in the result's `kernels`. ``{view: False}`` exempts a view.
     by_position : bool, default=False
         Whether to match rows by position even though some files have IDs.
     match_ids : bool, default=False
@@ -133,6 +135,10 @@ def read_data(
     if expected is not None:
         expected.allow_absent = allow_absent_columns or getattr(like, "allow_absent_columns", False)
         precomputed = expected.precomputed
+    features = []
+    if isinstance(precomputed, Mapping):
+        features = [view for view, is_kernel in precomputed.items() if not is_kernel]
+        precomputed = None
     if isinstance(like, Dataset):
         task = like.task
     roles = Roles.of(
@@ -150,12 +156,18 @@ def read_data(
             refuse_unnoticed_ids(sources.all_tables)
         annotations = roles.read(sources)
         raw = raw and not any(sparse.issparse(view.values) for view in sources.arrays.values())
-        blocks = read_views(sources, columns, expected, raw)
+        if expected is None:
+            blocks = Views(read_views(sources, columns, None, raw))
+        else:
+            blocks = Views.for_model(sources, columns, expected, raw)
     if precomputed is None and any(bundle.precomputed for bundle in sources.bundles):
         precomputed = True
+    if precomputed is None:
+        blocks = Views.for_training(blocks.tables, features)
+        precomputed = False if blocks.tables.keys() & features else None
     matching = "position" if by_position else "loose" if match_ids else "exact"
     purpose = Purpose(task, precomputed, matching, expected, aside=labelled == "aside")
-    dataset = assemble(blocks, annotations, purpose)
+    dataset = blocks.assembled(annotations, purpose)
 
     reading = reading_of(dataset)
     if expected is None:
@@ -163,6 +175,7 @@ def read_data(
     if expected is None and groups is None and dataset.y is not None:
         reading.spare = read_spare(sources, annotations["labels"], dataset)
     is_whole = list(reading.converters) == ["data"] and data is not None and not columns
+    is_whole = is_whole and not dataset.kernels
     reading.is_undivided = is_whole and isinstance(dataset.tables["data"], pd.DataFrame)
     reading.notes += sources.notes()
     if groups is None and sources.whole is not None and "groups" in sources.whole.annotations:

@@ -35,7 +35,9 @@ def feature_sections(study: Study, findings: Findings) -> Iterator[Section]:
         yield _signature(findings, findings.signature, features)
     if study.ours is not None and study.judges_ours and not study.rows.pairwise:
         features = StudyFeatures.of(study.rows, study.ours, reference)
-        yield _leading_features(study, findings, features)
+        # A reference without features cannot be taken out of the others.
+        if features.layout.cells.keys().isdisjoint(study.question.reference_views):
+            yield _leading_features(study, findings, features)
 
 
 def _signature(
@@ -123,7 +125,9 @@ def _leading_features(study: Study, findings: Findings, features: StudyFeatures)
     assert findings.first_model is not None
     train, _ = study.design.part(0)
     shares = findings.view_weights.mean()[train.present.sum(axis=1) > 1]
-    shares = shares.drop(findings.question.reference_views, errors="ignore")
+    shares = shares.drop(
+        [*findings.question.reference_views, *features.layout.cells], errors="ignore"
+    )
     featured = shares[shares >= _FEATURED_WEIGHT * shares.max()].nlargest(_FEATURED_VIEWS).index
     section = Section("Leading features")
     for number, view in enumerate(featured, 1):

@@ -37,6 +37,7 @@ def _model_sizes(model: Model, _: Sizes) -> Sizes:
         "s": model.outcome.n_tasks,
         "widths": [width if step is None else step.width for width, step in steps],
         "views": layout.table_views(),
+        "of_ids": [layout.names[view] in layout.cells for view in layout.table_views()],
         "precomputed": isinstance(layout, KernelLayout),
     }
 

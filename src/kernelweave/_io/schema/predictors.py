@@ -5,8 +5,10 @@ from typing import Protocol
 import numpy as np
 
 from kernelweave._arrays import is_sparse
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample
 from kernelweave._gram.tiling import Reference
+from kernelweave._io.schema.cells import FITTED_SIMILARITY, ID_RECORDS, is_one_id
 from kernelweave._io.schema.checks import (
     FLAG,
     TEXT,
@@ -23,10 +25,12 @@ from kernelweave._io.schema.checks import (
     whole,
 )
 from kernelweave._kernels.base_kernels import BaseKernel
+from kernelweave._kernels.cells import CellRepresentation
 from kernelweave._kernels.formulas import Exponential, Precomputed
 from kernelweave._kernels.kernel import Kernel
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.representation import Representation
+from kernelweave._kernels.similarity import FittedSimilarity, Similarity
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._model.adjustment import Adjustment, Covariates, Regression
 from kernelweave._model.basis import Basis, CombinedKernel
@@ -52,21 +56,41 @@ from kernelweave._transforms.scaling import (
 def _is_table(table: object, sizes: Sizes) -> bool:
     if sizes["precomputed"]:
         return LOOKUP(table, sizes)
+    if ID_RECORDS(table, sizes):
+        return True
     return (isinstance(table, np.ndarray) or is_sparse(table)) and table.dtype.kind in "biuf"
 
 
 def _tables_fit(sample: Sample, sizes: Sizes) -> bool:
     return all(
-        table is None or isinstance(table, Lookup) or table.shape == (len(sample), width)
-        for table, width in zip(sample.tables, sizes["widths"], strict=True)
+        table is None
+        or isinstance(table, Lookup)
+        or (table.shape == (len(sample), width) and isinstance(table, Records) == holds_ids)
+        for table, width, holds_ids in zip(
+            sample.tables, sizes["widths"], sizes["of_ids"], strict=True
+        )
     )
 
 
 def _is_formula(formula: object, sizes: Sizes) -> bool:
-    if not isinstance(formula, Kernel) or None in formula.get_params().values():
+    if not isinstance(formula, Kernel):
         return False
     as_kernel(formula)  # refuses parameters out of range
-    return isinstance(formula, Precomputed) == sizes["precomputed"]
+    return all(FITTED_SIMILARITY(leaf, sizes) or _is_set(leaf, sizes) for leaf in formula._leaves())
+
+
+def _is_set(kernel: Kernel, sizes: Sizes) -> bool:
+    if isinstance(kernel, Similarity) or None in kernel.get_params().values():
+        return False
+    return isinstance(kernel, Precomputed) == sizes["precomputed"]
+
+
+def _only_similarities_take_ids(kernels: KernelSet, sizes: Sizes) -> bool:
+    return all(
+        isinstance(leaf, FittedSimilarity) == sizes["of_ids"][source]
+        for base, source in zip(kernels.base_kernels, kernels.sources, strict=True)
+        for leaf in base.formula._leaves()
+    )
 
 
 def _has_centres(basis: Basis, _: Sizes) -> bool:
@@ -169,6 +193,17 @@ REPRESENTATION = Record(
     added=("columns", "family"),
     stored_as={"Representation": "Channel"},
 )
+ID_REPRESENTATION = Record(
+    CellRepresentation,
+    {
+        "view": whole(0, "v"),
+        "view_name": TEXT,
+        "source": whole(0, "t"),
+        "scaling": SCALING,
+        "filler": is_one_id,
+    },
+    rules={"sample IDs": lambda representation, sizes: sizes["of_ids"][representation.source]},
+)
 BASE_KERNEL = Record(
     BaseKernel,
     {"name": TEXT, "representation": whole(0, "c"), "formula": _is_formula, "automatic": FLAG},
@@ -177,7 +212,7 @@ BASE_KERNEL = Record(
 KERNEL_SET = Record(
     KernelSet,
     {
-        "representations": list_of(REPRESENTATION, "c"),
+        "representations": list_of(either(REPRESENTATION, ID_REPRESENTATION), "c"),
         "base_kernels": list_of(BASE_KERNEL, "m"),
         "products": list_of(list_of(whole(0, "m"))),
         "normalize": holds(None, "trace", "sphere"),
@@ -185,7 +220,10 @@ KERNEL_SET = Record(
         "grand_means": reals("m"),
         "factors": reals("m"),
     },
-    rules={"products": lambda kernels, _: all(kernels.products) and bool(kernels.base_kernels)},
+    rules={
+        "products": lambda kernels, _: all(kernels.products) and bool(kernels.base_kernels),
+        "sample IDs": _only_similarities_take_ids,
+    },
     stored_as={"representations": "channels", "base_kernels": "members"},
 )
 REFERENCE = Record(

@@ -19,7 +19,7 @@ from kernelweave._readers.formats.options import quoted
 from kernelweave._readers.roles.dataset import Dataset, Reading, reading_of, rows_present
 from kernelweave._readers.roles.expected import Expected
 from kernelweave._readers.roles.features import finished
-from kernelweave._readers.roles.kernels import are_kernels, square_kernel
+from kernelweave._readers.roles.kernels import has_ids_on_both_sides, square_kernel
 from kernelweave._readers.roles.outcome import read_outcome, read_survival, refuse_selective_times
 from kernelweave._readers.roles.rows import find_rows
 from kernelweave._readers.roles.splits import saved_splits
@@ -41,7 +41,9 @@ def assemble(views: dict[str, Block], annotations: dict[str, Block], purpose: Pu
         if block.fault:
             raise InputError(block.fault)
     expected = purpose.expected
-    precomputed = are_kernels(views) if purpose.precomputed is None else purpose.precomputed
+    precomputed = purpose.precomputed
+    if precomputed is None:
+        precomputed = all(map(has_ids_on_both_sides, views.values()))
     ids, found = find_rows(list(views.values()), list(annotations.values()), purpose.matching)
     view_rows = dict(zip(views, found, strict=False))
     rows = dict(zip(annotations, found[len(views) :], strict=True))

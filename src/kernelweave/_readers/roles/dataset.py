@@ -16,6 +16,7 @@ from kernelweave._data.join import view_slices
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import absent_rows, find_present
 from kernelweave._data.settled import FileLayout, Settled, with_settled, with_spare
+from kernelweave._kernels.similarity import Similarity
 
 _LISTED_CLASSES = 50
 _MOST_DENSE_GAPS = 10**7
@@ -90,6 +91,9 @@ class Dataset:
         What the labels are for. It is None without labels.
     precomputed : bool
         Whether the views are kernels.
+    kernels : dict
+        A `Similarity` for each view whose file is a matrix of distances, or one of similarities
+        beside tables. Such a view is one column of sample IDs. Pass this as a model's `kernels`.
 
     Examples
     --------
@@ -113,6 +117,7 @@ class Dataset:
     splits: list[tuple[Array, Array]] | None = None
     aside: tuple[Array, Array] | None = None
     order: Array | None = None
+    kernels: dict[str, Similarity] = field(default_factory=dict)
 
     @property
     def date_order(self) -> str | None:
@@ -237,6 +242,10 @@ class Dataset:
             return "not given"
         lacking = np.count_nonzero(~rows_present(table, name))
         parts = ["a precomputed kernel" if self.precomputed else counted(table.shape[1], "column")]
+        if name in self.kernels:
+            kernel = self.kernels[name]
+            held = "distances" if kernel.distances else "similarities"
+            parts = [f"{held} among {counted(len(kernel.matrix), 'sample')}"]
         if sparse.issparse(table):
             parts.append("sparse")
         if lacking:

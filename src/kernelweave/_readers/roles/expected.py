@@ -1,6 +1,6 @@
 """What a model or an earlier data set leads us to expect of new files."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +14,8 @@ from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.settled import FileLayout
 from kernelweave._estimators.base import fitted_model
+from kernelweave._kernels.cells import leaves_for
+from kernelweave._kernels.similarity import Similarity
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.options import Precedent
 from kernelweave._readers.guesses.header import Hints
@@ -24,7 +26,8 @@ from kernelweave._readers.roles.dataset import Dataset, reading_of
 class Expected:
     """The views that new samples must match: each one's converters, and its columns' names if any.
 
-    `files` says how the training tables lay, and `layout` is the model's.
+    `files` says how the training tables lay, and `layout` is the model's. `matrices` has that of
+    each view of sample IDs.
     """
 
     converters: dict[str, list[Converter]]
@@ -32,6 +35,7 @@ class Expected:
     precomputed: bool
     layout: Layout | None
     files: list[FileLayout]
+    matrices: dict[str, pd.DataFrame] = field(default_factory=dict)
     allow_absent: bool = False
 
     @classmethod
@@ -39,19 +43,27 @@ class Expected:
         """`given` names the files' tables."""
         if isinstance(earlier, Dataset):
             known = reading_of(earlier)
+            matrices = {view: kernel.matrix for view, kernel in earlier.kernels.items()}
+            converters = known.converters
             return cls(
-                known.converters, known.columns, earlier.precomputed, known.layout, known.files
+                converters, known.columns, earlier.precomputed, known.layout, known.files, matrices
             )
         layout = fitted_model(earlier).layout
         if isinstance(layout, KernelLayout):
             return cls._of_kernels(layout)
         layout = _by_table(layout, given)
-        converters = {name: layout.converters(columns) for name, columns in layout.views.items()}
+        converters = {name: layout.view_converters(name) for name in layout.names}
         columns: dict[str, list[str] | None] = {}
         for view, name in enumerate(layout.names):
             names = layout.feature_names(view)
             columns[name] = None if names == [str(k) for k in range(len(names))] else names
-        return cls(converters, columns, False, layout, layout.files)
+        matrices = {
+            view: leaf.matrix
+            for view in layout.cells
+            for leaf in leaves_for(getattr(earlier, "kernels", None), view)
+            if isinstance(leaf, Similarity)
+        }
+        return cls(converters, columns, False, layout, layout.files, matrices)
 
     @classmethod
     def _of_kernels(cls, layout: KernelLayout) -> Self:
@@ -73,6 +85,17 @@ class Expected:
         return {view: len(converters) for view, converters in self.converters.items()}
 
     @property
+    def id_columns(self) -> dict[str, str]:
+        """The name of the column of each view of sample IDs."""
+        return {view: (self.columns[view] or ["0"])[0] for view in self.matrices}
+
+    def without_ids(self) -> Self:
+        """What it expects of the other views."""
+        others = [view for view in self.converters if view not in self.matrices]
+        converters = {view: self.converters[view] for view in others}
+        return replace(self, converters=converters, columns={k: self.columns[k] for k in others})
+
+    @property
     def has_kinds(self) -> bool:
         """Whether any view holds more than numbers."""
         return any(one.kind != NUMBER for view in self.converters.values() for one in view)
@@ -85,7 +108,7 @@ class Expected:
 
     def hints(self, hints: Hints) -> Hints:
         raw = hints.raw or self.has_kinds
-        features = self.source_names
+        features = self.without_ids().source_names
         return replace(hints, raw=raw, is_for_model=True, features=features, levels=self._levels())
 
     def _levels(self) -> set[str]:

@@ -10,7 +10,7 @@ from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.guesses.header import counts_up
 
 
-def _has_ids_on_both_sides(view: Block) -> bool:
+def has_ids_on_both_sides(view: Block) -> bool:
     if view.ids is None or view.numbered or view.columns is None:
         return False
     # R rewrites the IDs along the top, and also names plain columns X1, X2, ...
@@ -20,17 +20,6 @@ def _has_ids_on_both_sides(view: Block) -> bool:
     # Numbered samples and numbered features overlap by chance.
     shared = [name for name in down & across if not name.isdigit()]
     return down == across or 2 * len(shared) > min(len(down), len(across))
-
-
-def are_kernels(views: dict[str, Block]) -> bool:
-    square = [view for view in views.values() if _has_ids_on_both_sides(view)]
-    if 0 < len(square) < len(views):
-        raise InputError(
-            f"{square[0].source} has sample IDs on both sides, like a precomputed kernel, and "
-            "these cannot be mixed with tables of features. Give every view as a kernel, or name "
-            "a kernel, such as --kernel rbf, to use its columns as features."
-        )
-    return bool(square)
 
 
 def square_kernel(view: Block, table: Table, rows: Array) -> Array:
