@@ -9,7 +9,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.stored_measures import training_operands
 from kernelweave._gram.tiling import Reference, row_means
-from kernelweave._kernels.kernel import Function
+from kernelweave._kernels.kernel import Function, leaves_of
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.operand import Operand
 from kernelweave._runtime import sizes
@@ -106,7 +106,7 @@ def _check_functions(kernels: KernelSet, operands: list[Operand | None]) -> None
     """Refuse a user's function that, on a few rows, is no kernel."""
     for group, operand in zip(kernels.groups, operands, strict=True):
         base = kernels.base_kernels[group.positions[0]]
-        if operand is None or not any(isinstance(one, Function) for one in base.formula._leaves()):
+        if operand is None or not any(isinstance(one, Function) for one in leaves_of(base.formula)):
             continue
         name = base.name
         some = operand[:: len(operand) // _CHECKED_ROWS + 1]

@@ -16,7 +16,7 @@ from kernelweave._data.records import Records
 from kernelweave._data.sample import ViewTable
 from kernelweave._kernels.base_kernels import BaseKernel
 from kernelweave._kernels.dictionary import Choice
-from kernelweave._kernels.kernel import Function, Kernel, is_function
+from kernelweave._kernels.kernel import Function, Kernel, is_function, leaves_of
 from kernelweave._kernels.measures import Measure
 from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.similarity import Similarity
@@ -32,7 +32,7 @@ def leaves_for(kernels: object, view: str) -> list[object]:
     own = kernels.get(view) if isinstance(kernels, Mapping) else kernels
     leaves: list[object] = []
     for kernel in own if isinstance(own, list | tuple) else [own]:
-        leaves += kernel._leaves() if isinstance(kernel, Kernel) else [kernel]
+        leaves += leaves_of(kernel) if isinstance(kernel, Kernel) else [kernel]
     return leaves
 
 

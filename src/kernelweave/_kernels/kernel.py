@@ -127,10 +127,6 @@ class Kernel(BaseEstimator):
             "scaled numbers. Give it a view of its own, which may have the same columns."
         )
 
-    def _leaves(self) -> list["Kernel"]:
-        """The kernels that it is made of by + and *, or else itself."""
-        return [self]
-
     def _mapped(self, change: Callable[["Kernel"], "Kernel"]) -> "Kernel":
         """The kernel with each of its leaves changed."""
         return change(self)
@@ -182,6 +178,13 @@ class Kernel(BaseEstimator):
 @cache
 def _parameter_names(formula: Callable[..., Number]) -> list[str]:
     return list(signature(formula).parameters)[3:]
+
+
+def leaves_of(kernel: Kernel) -> list[Kernel]:
+    """The kernels that one is made of by + and *, or else itself."""
+    if not isinstance(kernel, Compound):
+        return [kernel]
+    return [leaf for part in kernel._parts().values() for leaf in leaves_of(part)]
 
 
 def is_function(value: object) -> bool:
@@ -237,24 +240,21 @@ class Compound(Kernel):
 
     @property
     def _shift_invariant(self) -> bool:  # type: ignore[override]
-        return all(leaf._shift_invariant for leaf in self._leaves())
+        return all(leaf._shift_invariant for leaf in leaves_of(self))
 
     @property
     def _on_counts(self) -> bool:  # type: ignore[override]
-        return any(leaf._on_counts for leaf in self._leaves())
+        return any(leaf._on_counts for leaf in leaves_of(self))
 
     @property
     def _non_negative(self) -> bool:  # type: ignore[override]
-        return any(leaf._non_negative for leaf in self._leaves())
+        return any(leaf._non_negative for leaf in leaves_of(self))
 
     def _check(self) -> None:
         for name, part in self._parts().items():
             if not isinstance(part, Kernel):
                 raise ValueError(f"{name} must be a kernel object, such as RBF(), not {part!r}.")
             part._check()
-
-    def _leaves(self) -> list[Kernel]:
-        return [leaf for part in self._parts().values() for leaf in part._leaves()]
 
     def _mapped(self, change: Callable[[Kernel], Kernel]) -> Self:
         parts = {name: part._mapped(change) for name, part in self._parts().items()}
@@ -364,7 +364,7 @@ class _Whole(Measure):
         return self.kernel._diagonal(_widened(values))
 
     def cost(self, product_cost: float, dense_width: int) -> float:
-        return sum(leaf._measure.cost(product_cost, dense_width) for leaf in self.kernel._leaves())
+        return sum(leaf._measure.cost(product_cost, dense_width) for leaf in leaves_of(self.kernel))
 
     def column_parts(
         self, rows: Operand, centres: Operand, secants: Secants, shift: Array | None

@@ -221,7 +221,8 @@ class FittedSimilarity(Kernel):
         return vectors[:, is_negative] / np.sqrt(-values[is_negative])
 
     @cached_property
-    def _training_rows(self) -> Array:
+    def training_rows(self) -> Array:
+        """The positions of the training samples in the matrix."""
         return self._read.find(np.array(self.training, object))
 
     @cached_property
@@ -230,13 +231,13 @@ class FittedSimilarity(Kernel):
         values = self._read.values
         parts = spans(len(values), _ROWS_AT_ONCE)
         return np.vstack(
-            [self._similarities(values[part, self._training_rows]) @ self.repair for part in parts]
+            [self._similarities(values[part, self.training_rows]) @ self.repair for part in parts]
         )
 
     def _corrections(self, rows: Array) -> Array:
         corrections = self._all_corrections[rows]
         if np.isnan(corrections[:, 0]).any():
-            self._block(rows, self._training_rows)  # which names the gap
+            self._block(rows, self.training_rows)  # which names the gap
         return corrections
 
     def _between(self, X: Array, Z: Array) -> Array:

@@ -32,5 +32,5 @@ FITTED_SIMILARITY = Record(
     },
     sizes=lambda kernel, _: {"probes": 2 * len(kernel.training)},
     # Reading the matrix refuses one that is faulty.
-    rules={"matrix": lambda kernel, _: len(kernel._training_rows) > 0},
+    rules={"matrix": lambda kernel, _: len(kernel.training_rows) > 0},
 )

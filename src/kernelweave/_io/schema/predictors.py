@@ -27,7 +27,7 @@ from kernelweave._io.schema.checks import (
 from kernelweave._kernels.base_kernels import BaseKernel
 from kernelweave._kernels.cells import CellRepresentation
 from kernelweave._kernels.formulas import Exponential, Precomputed
-from kernelweave._kernels.kernel import Kernel
+from kernelweave._kernels.kernel import Kernel, leaves_of
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.similarity import FittedSimilarity, Similarity
@@ -76,7 +76,9 @@ def _is_formula(formula: object, sizes: Sizes) -> bool:
     if not isinstance(formula, Kernel):
         return False
     as_kernel(formula)  # refuses parameters out of range
-    return all(FITTED_SIMILARITY(leaf, sizes) or _is_set(leaf, sizes) for leaf in formula._leaves())
+    return all(
+        FITTED_SIMILARITY(leaf, sizes) or _is_set(leaf, sizes) for leaf in leaves_of(formula)
+    )
 
 
 def _is_set(kernel: Kernel, sizes: Sizes) -> bool:
@@ -89,7 +91,7 @@ def _only_similarities_take_ids(kernels: KernelSet, sizes: Sizes) -> bool:
     return all(
         isinstance(leaf, FittedSimilarity) == sizes["of_ids"][source]
         for base, source in zip(kernels.base_kernels, kernels.sources, strict=True)
-        for leaf in base.formula._leaves()
+        for leaf in leaves_of(base.formula)
     )
 
 
