@@ -1,4 +1,4 @@
-"""Does the verdict hold for sites, subjects, repeated rows and time?"""
+"""Do the verdict and the markers hold for sites, subjects, repeated rows and time?"""
 
 from functools import partial
 
@@ -8,8 +8,9 @@ from scipy.signal import lfilter
 from sklearn.neighbors import KNeighborsClassifier
 
 import kernelweave as kw
+from benchmarks.shared import covariates
 from benchmarks.shared.designs import CLEAR_GAP, DESIGNS, N_MARKERS, repeated_subjects, sites
-from benchmarks.shared.output import table
+from benchmarks.shared.output import percent, table
 
 WIDTH = 10
 MEMORY = 0.95  # the correlation between one row and the next, in time
@@ -22,6 +23,13 @@ def with_groups(design, rng, gap):
 
 def seven_sites(rng, gap, width):
     return sites(rng, range(14, 28, 2), np.linspace(0.2, 0.8, 7), gap, width)
+
+
+def twelve_sites(rng, gap, width):
+    return sites(rng, range(10, 22), np.linspace(0.2, 0.8, 12), gap, width)
+
+
+GROUPED = DESIGNS | {"seven confounded sites": seven_sites, "twelve confounded sites": twelve_sites}
 
 
 def subjects_in_a_column(rng, gap):
@@ -47,8 +55,7 @@ def drifting(rng, gap):
 
 def verdicts(options):
     """How often nearest neighbours are above chance, with no signal and with a clear one."""
-    draws = {name: partial(with_groups, design) for name, design in DESIGNS.items()}
-    draws["seven confounded sites"] = partial(with_groups, seven_sites)
+    draws = {name: partial(with_groups, design) for name, design in GROUPED.items()}
     draws["subjects in a column, no groups"] = subjects_in_a_column
     draws["each row twice, no groups"] = each_row_twice
     draws["drifting, with order"] = drifting
@@ -62,6 +69,33 @@ def verdicts(options):
                 results = (kw.evaluate(model, **draws[name](rng, gap)) for _ in range(count))
                 found.append(sum(result.above_chance for result in results))
             row(name, count, *found)
+
+
+def markers(options):
+    """How often a signature is not empty with no signal, and has a true marker with a clear one."""
+    cases = {name: partial(covariates.by_groups, design) for name, design in GROUPED.items()}
+    for name, design in DESIGNS.items():
+        if design is not repeated_subjects:  # whose class the subject settles
+            cases[f"reference: {name}"] = partial(covariates.by_reference, design)
+    cases["reference: one noisy site"] = covariates.by_noisy_site
+    for labels in (covariates.classes, covariates.numbers, covariates.survival):
+        cases[f"reference: age, for {labels.__name__}"] = partial(covariates.by_age, labels)
+    draws = range(options.repeats(100))
+    with table("Design", "Draws", "No signal", "A clear signal") as row:
+        for name in options.chosen_sets(list(cases)):
+            rng = np.random.default_rng(options.seed)
+            n_false = sum(len(cases[name](rng, 0).table_) > 0 for _ in draws)
+            n_found = sum(covariates.has_a_marker(cases[name](rng, CLEAR_GAP)) for _ in draws)
+            row(name, len(draws), n_false, n_found)
+
+
+def effects(options):
+    """How often the 95% interval of one feature's effect, given three sites, covers the truth."""
+    rng = np.random.default_rng(options.seed)
+    with table("Rows", "Difference, %", "Slope, %", "Hazard ratio, %") as row:
+        for n_rows in (30, 150):
+            covered = [list(covariates.covers(rng, n_rows)) for _ in range(options.repeats(200))]
+            row(n_rows, *(percent(share, 0) for share in np.mean(covered, axis=0)))
 
 
 def real(options):
@@ -79,10 +113,27 @@ def real(options):
         "Infants, with no groups given": (infants.X, infants.y, None),
         "Infants, split freely": (infants.X, infants.y, np.arange(len(infants.y))),
     }
-    with table("Study", "AUC", "Above chance") as row:
+    with table("Study", "AUC", "Above chance", "Markers") as row:
         for name, (X, y, groups) in studies.items():
-            result = kw.evaluate(kw.MKMEDClassifier(), X, y, groups=groups)
-            row(name, f"{result.summary['auc'].iloc[0]:.2f}", str(result.above_chance))
+            result = kw.evaluate(kw.MKMEDClassifier(), X, y, groups=groups, signature=True)
+            auc = result.summary["auc"].iloc[0]
+            row(name, f"{auc:.2f}", str(result.above_chance), len(result.signature))
 
 
-PARTS = {"verdicts": verdicts, "real": real}
+def paired(options):
+    """The signature of a vaccine trial's stimulations, with and without the subject."""
+    X = pd.read_csv(options.folder("data") / "studies" / "vac18.csv.gz", index_col=0)
+    y = X.pop("stim")
+    views = {"genes": "ILMN_*", "subject": ["subject"]}
+    with table("Reference", "Markers") as row:
+        for reference in (None, "subject"):
+            row(str(reference), len(kw.Signature(views, reference=reference).fit(X, y).table_))
+
+
+PARTS = {
+    "verdicts": verdicts,
+    "markers": markers,
+    "effects": effects,
+    "real": real,
+    "paired": paired,
+}
