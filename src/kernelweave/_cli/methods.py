@@ -13,14 +13,14 @@ import kernelweave
 from kernelweave._checks import counted, listing, warn
 from kernelweave._cli.console import Given, inform
 from kernelweave._cli.files import named, scoped
-from kernelweave._data.converters.base import TEXT
+from kernelweave._data.converters.base import IMAGE, TEXT
 from kernelweave._data.layout import Layout
 from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation.baselines import method_name
 from kernelweave._kernels import formulas
 from kernelweave._readers.roles.dataset import Dataset
 from kernelweave._transforms.stage import PASSTHROUGH
-from kernelweave.transforms import Counts, Text
+from kernelweave.transforms import Counts, Image, Text
 from kernelweave.weights import _resolve
 
 if TYPE_CHECKING:  # it needs Dask
@@ -174,7 +174,7 @@ def _settings(given: Given, dataset: Data, views: Views) -> dict[str, Any]:
         settings["scale"] = _by_view(
             given["scale"], dataset, views, lambda texts: _literal(texts[-1])
         )
-    if given["text_model"] or given["counts"]:
+    if given["text_model"] or given["image_model"] or given["counts"]:
         settings["transforms"] = _transforms(given, dataset, views)
     if dataset.precomputed:
         settings["kernels"] = "precomputed"
@@ -193,18 +193,28 @@ def _matrices_of(dataset: Data) -> Mapping[str, object]:
 
 
 def _transforms(given: Given, dataset: Data, views: Views) -> object:
-    """The transform for every view, or one for each where --counts names some."""
+    """The transform for every view, or one for each where flags name some."""
     text = Text(model=given["text_model"]) if given["text_model"] else None
     if text is not None and (dataset.precomputed or not _has_text(layout_of(dataset))):
         raise ValueError("--text-model needs a column of free text, and the data has none.")
-    if not given["counts"]:
+    if given["image_model"] and not given["images"]:
+        raise ValueError("--image-model needs a column of images. Name it with --images.")
+    if not (given["counts"] or given["image_model"]):
         return text
     if dataset.precomputed:
         raise ValueError("--counts needs features, and these files hold precomputed kernels.")
     layout = layout_of(dataset, views)
     chosen: dict[str, object] = {}
     for view, name in enumerate(layout.names):
-        if text is not None and TEXT in (layout.view_kinds(view) or ()):
+        kinds = layout.view_kinds(view) or ()
+        if given["image_model"] and IMAGE in kinds:
+            if text is not None and TEXT in kinds:
+                raise ValueError(
+                    f"View {name!r} has text and images, but can take only one pretrained model. "
+                    "Give each a view of its own."
+                )
+            chosen[name] = Image(model=given["image_model"])
+        elif text is not None and TEXT in kinds:
             chosen[name] = text
         elif _NO_COUNTS in given["counts"]:
             chosen[name] = PASSTHROUGH

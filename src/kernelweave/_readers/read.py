@@ -206,6 +206,8 @@ def read_table(path: FileName, *, raw: bool = False, **table_options: Any) -> pd
             The columns to use as features, although they identify the rows or copy the labels.
         ``categorical``
             The columns to read as categories, exactly as they are written.
+        ``images``
+            The columns of images, whose relative paths start at the table's folder.
         ``missing``
             Further spellings of a missing value, such as -999.
         ``header``
