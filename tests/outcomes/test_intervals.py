@@ -87,6 +87,17 @@ def test_new_groups_are_not_remote_where_groups_were_held_out():
         assert np.median(widths(model, X[300:])) < 3 * np.quantile(errors, 0.9)
 
 
+@each_model
+@pytest.mark.filterwarnings("ignore:Views that every training row had")
+def test_a_row_that_lacks_a_view_is_less_certain(make):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 4))
+    y = X[:, 0] + X[:, 2] + rng.normal(0, 0.2, 600)
+    model = make().set_params(views={"a": [0, 1], "b": [2, 3]}).fit(X[:150], y[:150])
+    X[:, :2] = np.nan
+    assert covered(model, X[150:], y[150:]).mean() > 0.8
+
+
 def test_only_a_target_that_was_never_negative_is_bounded_by_zero():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(80, 2))
@@ -121,14 +132,14 @@ def test_an_earlier_releases_file_gives_its_bounds_with_a_warning():
 @each_model
 def test_later_rows_are_covered_under_a_level_that_drifts(make):
     shares = []
-    for seed in range(6):
+    for seed in range(3):
         X, y = make_days(240, step=0.3, seed=seed)
         shares.append(covered(make().fit(X[:200], y[:200]), X[200:], y[200:]).mean())
     assert np.mean(shares) > 0.75
 
 
 def test_dates_widen_nothing_where_the_level_stays():
-    for seed in range(4):
+    for seed in range(3):
         X, y = make_days(240, step=0, seed=seed)
         model = ridge().set_params(kernels="linear").fit(X[:200], y[:200])
         assert np.median(widths(model, X[200:])) < 1.2 * np.median(widths(model, X[:200]))

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import null_space
 from scipy.optimize import minimize
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as gp
 from synthetic import make_smooth
@@ -54,7 +55,7 @@ def test_deviations_follow_the_kernel_however_it_is_centred(settings, lacking, r
     X[lacking, VIEWS["a"]] = np.nan
     weights = np.random.default_rng(0).uniform(0.5, 2, 40)
     settings = {"views": VIEWS, "kernels": ["rbf", "linear"], "weights": "uniform"} | settings
-    model = kw.MKLRegressor(**settings, C=2).fit(X[:40], y[:40], weights)
+    model = kw.MKLRegressor(**settings, C=2, calibrate=False).fit(X[:40], y[:40], weights)
     _, std = model.predict(X[40:], return_std=True)
 
     # The same formulas on whole matrices, whose mean must be the model's own prediction.
@@ -112,6 +113,43 @@ def test_automatic_kernels_on_many_columns_do_not_explain_noise():
         model.fit(rng.normal(size=(80, 100)), rng.normal(size=80))
         shares.append(model.variance_components_["noise"])
     assert np.mean(shares) > 0.85
+
+
+def test_an_automatic_kernel_gets_the_variance_that_its_effect_has():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 3))
+    y = X[:, 0] + rng.normal(0, 0.3, 150)
+    shares = kw.MKLRegressor(n_jobs=1).fit(X, y).variance_components_
+    assert shares["noise"] == pytest.approx(0.09 / y.var(), abs=0.03)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_transform_that_saw_the_targets_flatters_nothing(size):
+    rng = np.random.default_rng(0)
+    groups = np.arange(400 * size) // size
+    X = rng.normal(size=(400, 500))[groups] + rng.normal(0, 0.01, (len(groups), 500))
+    y = rng.normal(size=400)[groups] + rng.normal(0, 0.1, len(groups))
+    old = groups < 50
+    model = kw.MKLRegressor(kernels="rbf", C=10, transforms=SelectKBest(f_regression, k=15))
+    model.fit(X[old], y[old], groups=groups[old] if size > 1 else None)
+    mean, std = model.predict(X[~old], return_std=True)
+    assert np.std((y[~old] - mean) / std) == pytest.approx(1, abs=0.25)
+    with pytest.raises(AttributeError, match="would overstate view 'all'"):
+        _ = model.variance_components_
+    with pytest.raises(ValueError, match="calibrate=True"):
+        model.set_params(calibrate=False).fit(X[old], y[old]).predict(X, return_std=True)
+
+
+def test_the_rows_that_a_metric_saw_have_no_say():
+    X, y, _ = make_smooth(400)
+    X = np.hstack([X, np.random.default_rng(0).normal(size=(400, 20))])
+    model = kw.MKLRegressor(n_jobs=1).fit(X, y)
+    other = pickle.loads(pickle.dumps(model))
+    process = other._model.process
+    assert 150 < process.seen.sum() < 250
+    process.targets[process.seen] = 0
+    assert other.variance_components_ == model.variance_components_
+    assert_allclose(other.predict(X + 1, return_std=True), model.predict(X + 1, return_std=True))
 
 
 def test_both_survive_a_file_that_holds_the_rows_once(tmp_path):

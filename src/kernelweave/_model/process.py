@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from kernelweave._arrays import Array, alike_columns
+from kernelweave._arrays import Array, alike_columns, reciprocal
 from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import StoredMatrix
@@ -14,9 +14,15 @@ from kernelweave._model.geometry import Geometry, doubly_centred
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.newton_system import NewtonSystem
-from kernelweave._solvers.reml import variance_shares
+from kernelweave._solvers.reml import nugget, variance_shares
 
-_FLOOR = 0.05  # the quantile of the eigenvalues that is their floor, despite a few repeated rows
+
+@dataclass
+class HeldOutErrors:
+    """Each target's mean squared error on held-out rows, and the `groups` that were held out."""
+
+    squares: Array
+    groups: Array | None
 
 
 @dataclass
@@ -51,6 +57,9 @@ class Process:
     `view_mixes` has a row of kernel weights for each view's variance component. `mix` and `ridge`
     may have an entry for each target, and `targets` may have gaps. A fit only keeps these parts,
     and the algebra waits until it is asked for.
+
+    If the kernel was made from the labels, it `flatters` the training rows. `seen` marks those that
+    a metric was learned on, and a view that has only such kernels has no mix.
     """
 
     basis: Basis
@@ -59,6 +68,8 @@ class Process:
     targets: Array
     row_weights: Array
     ridge: float | Array
+    flatters: bool
+    seen: Array
 
     def __post_init__(self) -> None:
         self._posterior: _Posterior | None = None
@@ -69,18 +80,33 @@ class Process:
 
     @classmethod
     def of(
-        cls, gram: Gram, mixes: Array, targets: Targets, ridge: float | Array, n_views: int
+        cls,
+        gram: Gram,
+        mixes: Array,
+        targets: Targets,
+        ridge: float | Array,
+        seen: Array,
+        n_views: int,
     ) -> Self:
         """The process of a fit. `mixes` has one row for all targets, or one for each."""
         mix = mixes.mean(axis=0)
-        view_mixes = _view_mixes(gram, mix, n_views)
+        bases = np.array([base.uses_labels for base in gram.kernels.base_kernels])
+        uses_labels = np.array([bases[part].any() for part in gram.kernels.parts])
+        view_mixes = _view_mixes(gram.kernels.view_shares(n_views).T * ~uses_labels, mix)
         used = (mix > 0) | view_mixes.any(axis=0)
         if gram.kernels.normalize == "sphere" or not gram.sample.present.all():
             gram.rows(used)  # otherwise a kernel without weight can do without its centring
         basis, kept = Basis.of(gram, np.arange(len(gram)), used, cancels=True)
-        values = targets.values.copy()
-        own = mix[kept] if len(mixes) == 1 else mixes[:, kept]
-        return cls(basis, own, view_mixes[:, kept], values, targets.weights.copy(), ridge)
+        return cls(
+            basis=basis,
+            mix=mix[kept] if len(mixes) == 1 else mixes[:, kept],
+            view_mixes=view_mixes[:, kept],
+            targets=targets.values.copy(),
+            row_weights=targets.weights.copy(),
+            ridge=ridge,
+            flatters=bool(seen.any() or mix[uses_labels].any()),
+            seen=seen.copy(),
+        )
 
     @property
     def geometry(self) -> Geometry:
@@ -96,8 +122,13 @@ class Process:
             basis.reference.sample = _sharing(basis.reference.sample, other.reference.sample)
         return replace(self, basis=basis)
 
-    def deviations(self, sample: Sample, resources: Resources) -> Array:
-        """The standard deviation of each target of each transformed row, noise included."""
+    def variances(
+        self, sample: Sample, errors: HeldOutErrors | None, resources: Resources
+    ) -> Array:
+        """The variance of each target of each transformed row, noise included.
+
+        s² is the most likely one, or else that which matches the `errors`.
+        """
         count = self.targets.shape[1]
         mixes = np.broadcast_to(self.mix, (count, self.mix.shape[-1]))
         ridges = np.broadcast_to(self.ridge, count)
@@ -106,14 +137,21 @@ class Process:
             first = columns[0]
             posterior = self._posterior
             if posterior is None:
-                posterior = self._factorised(columns, mixes[first], ridges[first], resources)
+                posterior = self._factorised(
+                    columns, mixes[first], ridges[first], errors, resources
+                )
             if len(columns) == count:  # several would be too large to keep
                 self._posterior = posterior
             variances[:, columns] = posterior.variances(sample, resources)
-        return refuse_overflow(np.sqrt(variances))
+        return refuse_overflow(variances)
 
     def _factorised(
-        self, columns: Array, mix: Array, ridge: float, resources: Resources
+        self,
+        columns: Array,
+        mix: Array,
+        ridge: float,
+        errors: HeldOutErrors | None,
+        resources: Resources,
     ) -> _Posterior:
         n_rows = len(self.targets)
         needed = NewtonSystem.bytes_for(n_rows) + 8 * n_rows**2
@@ -123,66 +161,61 @@ class Process:
         known = np.flatnonzero(~np.isnan(self.targets[:, columns[0]]))
         weights = self.row_weights[known]
         system = NewtonSystem(StoredMatrix(kernel, resources), known, ridge / weights)
-        targets = self.targets[np.ix_(known, columns)]
-        amplitudes = (system.whiten(targets - targets[0]) ** 2).sum(axis=0) / max(len(known) - 1, 1)
+        if errors is None:
+            targets = self.targets[np.ix_(known, columns)]
+            squares = (system.whiten(targets - targets[0]) ** 2).sum(axis=0)
+            amplitudes = squares / max(len(known) - 1, 1)
+        else:
+            expected = system.spans + system.curvature
+            if errors.groups is not None:
+                for rows in alike_columns(errors.groups[None, known]):
+                    expected[rows] = system.held_out_variances(rows)
+            amplitudes = errors.squares[columns] * reciprocal(
+                np.average(expected, weights=weights, keepdims=True)
+            )
         return _Posterior(geometry, system, amplitudes, ridge / weights.mean())
 
     def variance_shares(self, resources: Resources) -> Array:
         """The share of each view and then of the noise, by REML, as (n_views + 1, n_targets)."""
         if self._shares is not None:
             return self._shares
-        needed = 8 * (len(self.view_mixes) + 5) * len(self.targets) ** 2
+        rows = np.flatnonzero(~self.seen)
+        needed = 8 * (len(self.view_mixes) + 5) * len(rows) ** 2
         resources.memory.require(needed, "variance_components_", "fit on fewer rows")
-        centres = self.geometry.centres
-        kernels = [
-            doubly_centred(Geometry(self.basis, mix).between(centres, centres, resources))
-            for mix in self.view_mixes
-        ]
-        noise = self.row_weights.mean() / self.row_weights
-        by_target = [_shares_of(one, kernels, noise, resources) for one in self.targets.T]
-        shares = np.column_stack(by_target)
-
-        # A kernel that the user named is their model, but ours must not pass noise off as signal.
+        centres = self.geometry.centres[rows]
         are_ours = np.array([base.automatic for base in self.basis.kernels.base_kernels])
+        kernels = []
+        nuggets = {}
         for view, mix in enumerate(self.view_mixes):
-            if are_ours[self.basis.kernels.bases_of(mix > 0)].any() and shares[view].any():
-                with resources.threaded_blas(len(noise)):
-                    like_noise = shares[view] * _nugget(kernels[view])
-                shares[view] -= like_noise
-                shares[-1] += like_noise
-        self._shares = shares
-        return shares
+            kernel = doubly_centred(Geometry(self.basis, mix).between(centres, centres, resources))
+            kernels.append(kernel)
+            # A kernel that the user named is their model of the effect, but ours are not.
+            if are_ours[self.basis.kernels.bases_of(mix > 0)].any():
+                with resources.threaded_blas(len(rows)):
+                    nuggets[view] = nugget(kernel)
+
+        noise = self.row_weights[rows].mean() / self.row_weights[rows]
+        by_target = []
+        for target in self.targets[rows].T:
+            known = np.flatnonzero(~np.isnan(target))
+            own = kernels
+            if 0 < len(known) < len(target):
+                own = [doubly_centred(kernel[np.ix_(known, known)]) for kernel in kernels]
+            by_target.append(variance_shares(own, nuggets, noise[known], target[known], resources))
+        self._shares = np.column_stack(by_target)
+        return self._shares
 
 
-def _shares_of(target: Array, kernels: list[Array], noise: Array, resources: Resources) -> Array:
-    """One target's shares, on the rows that have it."""
-    known = np.flatnonzero(~np.isnan(target))
-    if len(known) < len(target):
-        kernels = [doubly_centred(kernel[np.ix_(known, known)]) for kernel in kernels]
-    return variance_shares(kernels, noise[known], target[known], resources)
-
-
-def _view_mixes(gram: Gram, mix: Array, n_views: int) -> Array:
-    """Each view's part of the mix, without the kernels that were made to fit these very labels.
+def _view_mixes(shares: Array, mix: Array) -> Array:
+    """Each view's part of the mix, given its share in each kernel that may count for it.
 
     A view that is left with nothing, as a weak one often is, gets its first kernel.
     """
-    shares = gram.kernels.view_shares(n_views).T
-    is_blind = ~gram.uses_labels
-    mixes = shares * mix * is_blind
-    for view in np.flatnonzero(~((shares == 1) & (mixes > 0)).any(axis=1)):
-        first = np.argmax((shares[view] == 1) * (1 + is_blind))
-        mixes[view, first] = max(mixes[view].sum(), mix.mean())
+    mixes = shares * mix
+    for own, is_whole in zip(mixes, shares == 1, strict=True):
+        if is_whole.any() and not own[is_whole].any():
+            own[is_whole.argmax()] = max(own.sum(), mix.mean())
     return mixes
-
-
-def _nugget(kernel: Array) -> float:
-    """The share of a kernel that is as the identity, and so says nothing of any other row.
-
-    It is most of a Gaussian kernel on many columns.
-    """
-    eigenvalues = np.linalg.eigvalsh(kernel)[1:]  # centring made the first 0
-    return float(np.clip(np.quantile(eigenvalues, _FLOOR) / eigenvalues.mean(), 0, 1))
 
 
 def _sharing(sample: Sample, other: Sample) -> Sample:

@@ -14,6 +14,7 @@ from kernelweave._model.basis import Basis, refuse_overflow
 from kernelweave._model.expansion import Expansion
 from kernelweave._model.geometry import Geometry
 from kernelweave._model.model import Model
+from kernelweave._model.process import HeldOutErrors
 from kernelweave._model.remoteness import Remoteness
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._outcomes.error_scale import Departure
@@ -30,7 +31,28 @@ def intervals(model: Model, sample: Sample, coverage: float, resources: Resource
         departure = _by_distance(model, transformed, resources)
     for later in model.reach.later if model.reach else ():
         departure.later = np.maximum(departure.later, later(sample))
+    departure.missing = _lost_variance(model, sample)
     return refuse_overflow(outcome.interval(scores, coverage, departure))
+
+
+def _held_out_errors(model: Model) -> HeldOutErrors | None:
+    outcome = cast(Numbers, model.outcome)
+    if outcome.scale is None or outcome.errors is None or model.reach is None:
+        return None
+    return HeldOutErrors(outcome.scale.mean_squares(outcome.errors), model.reach.groups)
+
+
+def _lost_variance(model: Model, sample: Sample) -> Array | float:
+    """The variance that the model explains, times the weight of the views that each row lacks.
+
+    A kernel puts a row without its view in the middle of the training rows, where it is surest.
+    """
+    errors = _held_out_errors(model)
+    scale = model.outcome.error_scale
+    if errors is None or scale is None:
+        return 0.0
+    lost = ~model.layout.views_present(sample) @ np.array(model.record.view_weights)
+    return np.outer(lost, np.maximum(scale.deviations**2 - errors.squares, 0))
 
 
 def _by_distance(model: Model, transformed: Sample, resources: Resources) -> Departure:
@@ -85,10 +107,13 @@ def _gaussians(basis: RowBasis) -> Geometry:
 
 def deviations(model: Model, sample: Sample, resources: Resources) -> Array:
     """The standard deviation of each row's targets, under the model's Gaussian process."""
-    if model.process is None:
+    process = model.process
+    errors = _held_out_errors(model) if process and process.flatters else None
+    if process is None or (process.flatters and errors is None):
         raise ValueError(f"return_std needs {_lack(model)}. predict_interval gives bounds instead.")
     with resources:
-        return model.outcome.decode(model.process.deviations(model.transforms(sample), resources))
+        variances = process.variances(model.transforms(sample), errors, resources)
+    return model.outcome.decode(np.sqrt(variances + _lost_variance(model, sample)))
 
 
 def variance_components(model: Model, resources: Resources) -> dict[str, float | Array]:
@@ -98,6 +123,12 @@ def variance_components(model: Model, resources: Resources) -> dict[str, float |
         raise AttributeError(f"variance_components_ needs {_lack(model)}.")
     if "noise" in names:
         raise AttributeError("variance_components_ has its own 'noise'. Rename that view.")
+    for name, mix in zip(names, model.process.view_mixes, strict=True):
+        if not mix.any():
+            raise AttributeError(
+                f"variance_components_ would overstate view {name!r}, whose transform may have "
+                "seen the targets. If it needs none, apply it before the fit."
+            )
     with resources:
         shares = model.outcome.decode(model.process.variance_shares(resources).copy())
     return dict(zip([*names, "noise"], shares if shares.ndim > 1 else shares.tolist(), strict=True))

@@ -61,6 +61,10 @@ class ErrorScale:
         by_target = map(np.interp, predictions.T, self.knots.T, self.sizes.T)
         return np.column_stack(list(by_target))
 
+    def mean_squares(self, relative_errors: Array) -> Array:
+        """Each target's mean squared error, given even quantiles of its errors over this scale."""
+        return (relative_errors**2).mean(axis=0) * (self.sizes**2).mean(axis=0)
+
 
 @dataclass
 class Departure:
@@ -68,15 +72,17 @@ class Departure:
 
     `stretch` multiplies a row's error scale. `remoteness` is its squared distance beyond the
     training rows, where 1 is that between two of those. `later` is the variance that its date
-    adds, in squares of the error scale. Each broadcasts to (n_rows, n_targets).
+    adds, in squares of the error scale, and `missing` the variance that the views which it lacks
+    would have explained. Each broadcasts to (n_rows, n_targets).
     """
 
     stretch: Array | float = 1.0
     remoteness: Array | float = 0.0
     later: Array | float = 0.0
+    missing: Array | float = 0.0
 
     def added_deviation(self, sizes: Array, deviations: Array) -> Array:
-        """The greater of what distance and date add, as a late row is also a remote one."""
+        """What missing views add, with the greater of distance and date: late rows are remote."""
         # A smooth function's error grows as the squared distance, up to the target's deviation.
         remote = np.minimum(self.remoteness, np.sqrt(self.remoteness)) * deviations
-        return np.maximum(remote, sizes * np.sqrt(self.later))
+        return np.hypot(np.maximum(remote, sizes * np.sqrt(self.later)), np.sqrt(self.missing))

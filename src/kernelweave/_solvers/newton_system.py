@@ -82,6 +82,13 @@ class NewtonSystem:
         diagonal = np.einsum("ij,ij->j", self._root, self._root) - self._row_sums**2 / self._mass
         return 1 / np.maximum(diagonal, 1e-300) - self.curvature
 
+    def held_out_variances(self, rows: Array) -> Array:
+        """`spans` + h for some of the free rows, by position, that are taken away together."""
+        root = self._root[:, rows]
+        sums = self._row_sums[rows]
+        block = root.T @ root - np.outer(sums, sums / self._mass)
+        return np.linalg.pinv(block, hermitian=True).diagonal()
+
     def outside_spans(self, block: Array, diagonal: Array) -> Array:
         """The same for rows at a bound, K_tt − [k_t; 1]'A⁻¹[k_t; 1], given K_St and K_tt."""
         product = self._root @ (block + self._shift)

@@ -70,14 +70,20 @@ class Exact(KernelRoute):
         predictor, record = self._expansion(gram, pool.rows.rows, solution, tuned, collapse=True)
         record = record.listing(trial.builder.offered)
         model = self.model(pool.transforms, pool.outcome, predictor, record)
-        model.process = self._process(pool, gram, tuned.weights, strength, predictor)
+        model.process = self._process(pool, trial, tuned.weights, strength, predictor)
         return model
 
     def _process(
-        self, pool: Pool, gram: Gram, weights: Array, strength: float | Array, predictor: Predictor
+        self,
+        pool: Pool,
+        trial: Trial,
+        weights: Array,
+        strength: float | Array,
+        predictor: Predictor,
     ) -> Process | None:
         """The Gaussian process behind a ridge regression, where the model can keep its rows."""
-        if not isinstance(self.objective.loss, SquaredError) or self.request.precomputed:
+        is_ridge = isinstance(self.objective.loss, SquaredError)
+        if not is_ridge or "classes" in pool.outcome.offers or self.request.precomputed:
             return None
         assert isinstance(predictor, Expansion)
         n_views = len(self.data.layout.names)
@@ -85,7 +91,8 @@ class Exact(KernelRoute):
         # This is the way to a file without the rows of views that are linear or have no weight.
         if not self.request.calibrate and len(stored) < n_views:
             return None
-        process = Process.of(gram, weights, pool.rows.targets, 0.5 / strength, n_views)
+        targets = pool.rows.targets
+        process = Process.of(trial.gram, weights, targets, 0.5 / strength, trial.seen, n_views)
         return process.sharing_rows(predictor.basis)
 
     def combined_kernel(

@@ -4,6 +4,7 @@ import numpy as np
 
 from kernelweave._data.converters.base import DATE
 from kernelweave._io.schema.checks import (
+    FLAG,
     Record,
     Sizes,
     array,
@@ -73,6 +74,9 @@ PROCESS = Record(
         "targets": _are_targets,
         "row_weights": reals("n", above=0),
         "ridge": either(number(above=0), reals("s", above=0)),
+        "flatters": FLAG,
+        "seen": array("b", "n"),
     },
     basis_sizes,
+    rules={"unseen rows": lambda process, sizes: not process.seen.all()},
 )
