@@ -17,6 +17,7 @@ from benchmarks import (
     speed,
     studies,
     suites,
+    targets,
 )
 from benchmarks.shared.options import FASHION, TEXT_MODEL, Options
 
@@ -27,6 +28,7 @@ QUESTIONS = {
     "behaviour": behaviour,
     "evidence": evidence,
     "studies": studies,
+    "targets": targets,
     "clustering": clustering,
     "speed": speed,
     "scale": scale,

@@ -97,6 +97,12 @@ def recipes():
     photos = make_photos(9)
     return {
         "mkmed": (kw.MKMEDClassifier(VIEWS), (X, np.array(["x", "y", "z"])[y]), new),
+        "label_sets": (kw.MKLClassifier(**rbf), (X, frame[["x0", "x1", "x2"]] > 0.5), new),
+        "per_target": (
+            kw.MKLRegressor(**rbf, per_target_weights=True),
+            (X, np.where(np.eye(24, 2), np.nan, X[:, [0, 12]] + y[:, None])),
+            new,
+        ),
         "every_scaling": (kw.MKMEDClassifier(VIEWS, weights="uniform"), (X, y > 0), new),
         "every_formula": (
             kw.MKMEDClassifier(VIEWS, kernels=formulas, weights="uniform"),
@@ -255,7 +261,7 @@ def unless_refused(words):
 def outputs(model, X):
     """What every method of the model makes of X. Labels are given as text."""
     X = as_input(model, X)
-    with warnings.catch_warnings(), unless_refused("by an earlier release"):
+    with warnings.catch_warnings(), unless_refused("by an earlier release|several labels"):
         warnings.filterwarnings("ignore", "Views that every training row had")
         found = {name: getattr(model, name)(X) for name in METHODS if hasattr(model, name)}
         if hasattr(model, "predict_interval"):

@@ -1,5 +1,6 @@
 """The public methods of classifiers and regressors, which the estimators mix in."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -27,6 +28,7 @@ from kernelweave._estimators.parameters import classes_of
 from kernelweave._fit.batches.method import BatchMethod
 from kernelweave._model.uncertainty import intervals
 from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.label_sets import LabelSets
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import has_columns
 
@@ -48,8 +50,8 @@ def takes_batches(estimator: Estimator) -> bool:
     return True
 
 
-def _classes(classifier: Estimator) -> Classes:
-    return cast(Classes, fitted_model(classifier).outcome)
+def _classes(classifier: Estimator) -> Classes | LabelSets:
+    return cast(Classes | LabelSets, fitted_model(classifier).outcome)
 
 
 def _numbers(regressor: Estimator) -> Numbers:
@@ -116,13 +118,18 @@ class Classifier(ClassifierMixin, _Host):
         ----------
         y : array-like of shape (n_rows,)
             The class of each row. If both X and y have sample IDs, they must agree.
+            `MKMEDClassifier` and `MKLClassifier` also take several labels for each row, as a
+            column of 0 and 1 for each label. Their other methods then give such columns too.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        return self._fit(self._method(), classes_of(self), X, y, sample_weight, groups)
+        return self._fit(self._method(), self._outcome(y), X, y, sample_weight, groups)
+
+    def _outcome(self, y: Any) -> Classes | LabelSets:
+        return classes_of(self)
 
     @lazy_on_dask
     @documented(PREDICTING)
@@ -147,21 +154,17 @@ class Classifier(ClassifierMixin, _Host):
         threshold : float, default=None
             For two classes, the probability from which a row is given ``classes_[1]``.
             `threshold_for` finds one. By default each row gets the class with the highest score.
+            Of several labels, a row gets those that reach it, by default those that score above 0.
 
         Returns
         -------
         y : ndarray of shape (n_rows,)
             The predicted classes. Dask input gives a Dask array.
         """
-        outcome = _classes(self)
-        scores = self._scores(X, view)
-        if threshold is None:
-            return self.classes_[outcome.winners(scores)]
-        check_number("threshold", threshold, at_least=0, at_most=1)
-        if len(self.classes_) != 2:
-            raise ValueError(f"A threshold needs two classes, and there are {len(self.classes_)}.")
-        is_second = outcome.probabilities(scores)[:, 1] >= threshold
-        return self.classes_[is_second.astype(int)]
+        outcome = replace(_classes(self), labels=self.classes_)  # which the user may have renamed
+        if threshold is not None:
+            check_number("threshold", threshold, at_least=0, at_most=1)
+        return outcome.predictions(self._scores(X, view), threshold)
 
     def threshold_for(
         self, *, sensitivity: float | None = None, specificity: float | None = None
@@ -184,9 +187,7 @@ class Classifier(ClassifierMixin, _Host):
         """
         given = {"sensitivity": sensitivity, "specificity": specificity}
         target = {name: share for name, share in given.items() if share is not None}
-        outcome = _classes(self)
-        label, recall = outcome.recall_for(target)
-        return outcome.threshold(label, recall)
+        return _classes(self).threshold_for(target)
 
     @available_if(_calibrates)
     @lazy_on_dask
@@ -223,6 +224,22 @@ class Classifier(ClassifierMixin, _Host):
             return lazy_accuracy(self, X, y, sample_weight)
         X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
         return super().score(X, **by_row)
+
+
+class MultiLabelClassifier(Classifier):
+    """A classifier that also takes several labels for each row."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _outcome(self, y: Any) -> Classes | LabelSets:
+        classes = classes_of(self)
+        if not has_columns(y):
+            return classes
+        sets = LabelSets(learns_offsets=classes.learns_offsets, class_weight=classes.class_weight)
+        return sets.like(y)
 
 
 class Regressor(RegressorMixin, _Host):

@@ -22,7 +22,7 @@ from kernelweave._estimators.docstrings import (
 )
 from kernelweave._estimators.lazy import lazy_on_dask
 from kernelweave._estimators.mixins import (
-    Classifier,
+    MultiLabelClassifier,
     Regressor,
     partial_fit,
     takes_batches,
@@ -70,7 +70,7 @@ _SVR_PATH = RegularisationPath(
 
 @documented(SETTINGS, CLASSES, SOLUTION, WEIGHTS_BY_TASK)
 @dataclass(eq=False, repr=False, kw_only=True)
-class MKLClassifier(Classifier, Estimator):
+class MKLClassifier(MultiLabelClassifier, Estimator):
     """A support vector machine, or least squares, on a combined kernel.
 
     Each binary task minimises::

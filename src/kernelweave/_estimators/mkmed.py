@@ -12,7 +12,7 @@ from kernelweave._estimators.docstrings import (
     WEIGHTS_BY_TASK,
     documented,
 )
-from kernelweave._estimators.mixins import Classifier, partial_fit
+from kernelweave._estimators.mixins import Classifier, MultiLabelClassifier, partial_fit
 from kernelweave._estimators.parameters import Strengths, objective_of, read_med, read_med_path
 from kernelweave._fit.kernel_method import KernelMethod
 from kernelweave._solvers.couplings import SharedMargin
@@ -20,7 +20,7 @@ from kernelweave._solvers.couplings import SharedMargin
 
 @documented(SETTINGS, CLASSES, SOLUTION, WEIGHTS_BY_TASK)
 @dataclass(eq=False, repr=False, kw_only=True)
-class MKMEDClassifier(Classifier, Estimator):
+class MKMEDClassifier(MultiLabelClassifier, Estimator):
     """Multi-kernel maximum entropy discrimination (Chao and Sun); plain MED on one kernel.
 
     With K = Σ β_k K_k and Q = diag(y) K diag(y), each binary task solves::

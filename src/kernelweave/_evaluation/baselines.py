@@ -64,11 +64,11 @@ def last_step(estimator: BaseEstimator) -> BaseEstimator:
     return estimator
 
 
-def given_entries(estimators: Any) -> tuple[list[Entry], Outcome]:
+def given_entries(estimators: Any, y: Any = None) -> tuple[list[Entry], Outcome]:
     """Quiet clones of the user's estimators, and the one outcome that they all predict."""
     if not isinstance(estimators, Mapping):
         estimators = {method_name(estimators): estimators}
-    outcomes = [_scored_outcome(estimator) for estimator in estimators.values()]
+    outcomes = [_scored_outcome(estimator, y) for estimator in estimators.values()]
     if len({type(outcome) for outcome in outcomes}) != 1 or outcomes[0] is None:
         raise ValueError(
             "evaluate takes a classifier, a regressor or a survival model, or a dict of name to "
@@ -81,11 +81,11 @@ def given_entries(estimators: Any) -> tuple[list[Entry], Outcome]:
     return entries, outcomes[0]
 
 
-def _scored_outcome(estimator: Any) -> Outcome | None:
+def _scored_outcome(estimator: Any, y: Any) -> Outcome | None:
     """What the user's object predicts, if it is an estimator that can be scored."""
     if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
         return None
-    outcome = outcome_for(last_step(estimator))
+    outcome = outcome_for(last_step(estimator), y)
     return outcome if isinstance(reporter_for(outcome), Scorer) else None
 
 

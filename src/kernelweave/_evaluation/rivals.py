@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn import ensemble
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.linear_model import ElasticNetCV, LogisticRegression
 from sklearn.metrics import mean_squared_error
@@ -176,6 +176,35 @@ class _RivalClassifier(_Rival):
         return self._search.predict_proba(self._read(X))
 
 
+class _ForEachLabel(BaseEstimator):
+    """A `classifier` for each column of y. A label too rare to tune on gets its share."""
+
+    def __init__(self, classifier: _RivalClassifier) -> None:
+        self.classifier = classifier
+
+    @classmethod
+    def entries(cls, columns: Array, seed: int) -> list[Entry]:
+        return [Entry(name, cls(_RivalClassifier(name, columns, seed))) for name in _METHODS]
+
+    def fit(self, X: Features, y: Array, groups: Array | None = None) -> Self:
+        self._shares = y.mean(axis=0, dtype=float)
+        can_be_tuned = np.minimum((y == 0).sum(axis=0), (y == 1).sum(axis=0)) >= _FOLDS
+        self._models = {
+            label: clone(self.classifier).fit(X, y[:, label], groups)
+            for label in np.flatnonzero(can_be_tuned)
+        }
+        return self
+
+    def predict(self, X: Features) -> Array:
+        return self.predict_proba(X) > 0.5
+
+    def predict_proba(self, X: Features) -> Array:
+        probabilities = np.tile(self._shares, (X.shape[0], 1))
+        for label, model in self._models.items():
+            probabilities[:, label] = model.predict_proba(X)[:, 1]
+        return probabilities
+
+
 def _ridge_cox(columns: Array, seed: int) -> list[Entry]:
     """The one rival for survival, for which scikit-learn has nothing."""
     cox = MKLSurvival(SomeViews(all=columns), kernels="linear", random_state=seed)
@@ -185,6 +214,7 @@ def _ridge_cox(columns: Array, seed: int) -> list[Entry]:
 # A scorer names its rivals. Each function takes the columns of X that they may use, and a seed.
 RIVALS: dict[str, Callable[[Array, int], list[Entry]]] = {
     "classifiers": _RivalClassifier.entries,
+    "classifiers for each label": _ForEachLabel.entries,
     "regressors": _RivalRegressor.entries,
     "ridge Cox": _ridge_cox,
 }

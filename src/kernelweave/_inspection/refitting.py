@@ -219,6 +219,8 @@ def _matched(estimator: Estimator, X: Any, y: Any, groups: Any) -> tuple[Estimat
     y = by_row["y"]
     classes = None
     if y is not None:
-        targets = outcome_for(estimator).encoded(y, len(y))
-        classes = targets.outcome.class_codes(targets.values)
+        outcome = outcome_for(estimator, y)
+        # Only classes are encoded, as the estimator may take a y with gaps.
+        if "classes" in outcome.offers:
+            classes = outcome.encoded(y, len(y)).values
     return estimator, _Data(matched, y, by_row["groups"], classes)

@@ -13,7 +13,7 @@ from kernelweave._io.schema import MODEL
 from kernelweave._io.upgrade_columns import from_format_2
 from kernelweave._io.value_codec import CLASSES, Decoder, Encoder, Json
 from kernelweave._model.basis import CombinedKernel
-from kernelweave._outcomes.kinds import outcome_for
+from kernelweave._outcomes.kinds import can_predict
 from kernelweave._runtime.devices import check_device_name
 from kernelweave._runtime.resources import Resources
 
@@ -95,7 +95,7 @@ def _assembled(estimator: object, model: Any, attributes: dict[str, object]) -> 
     """The estimator with its model and its changed attributes, once all three are checked."""
     if not (isinstance(estimator, Estimator) and MODEL(model, {})):
         raise ValueError("it does not hold an estimator and a model")
-    same_outcome = type(model.outcome) is type(outcome_for(estimator))
+    same_outcome = can_predict(estimator, model.outcome)
     is_kernel = isinstance(model.predictor, CombinedKernel)
     if not same_outcome or is_kernel != hasattr(estimator, "transform"):
         raise ValueError("its estimator and its model predict different things")

@@ -112,7 +112,9 @@ class Classes(Outcome):
             warn(f"y has {len(labels)} unique classes in {tally.n_rows} rows. {_IS_IT_AN_ID}")
         return replace(self, labels=labels, factors=factors[has_weight])
 
-    def continuing(self, earlier: Self) -> Self:
+    def continuing(self, earlier: Outcome) -> Self:
+        if not isinstance(earlier, Classes):
+            raise ValueError("partial_fit cannot go on from a fit of several labels for each row.")
         return replace(
             self,
             multiclass=earlier.multiclass,
@@ -226,6 +228,14 @@ class Classes(Outcome):
         """The code of each row's predicted class."""
         return self.reduction.winners(scores)
 
+    def predictions(self, scores: Array, threshold: float | None) -> Array:
+        """The winners' labels. Or of two classes, the second from this probability on."""
+        if threshold is None:
+            return self.decode(self.winners(scores))
+        if len(self.labels) != 2:
+            raise ValueError(f"A threshold needs two classes, and there are {len(self.labels)}.")
+        return self.decode((self.probabilities(scores)[:, 1] >= threshold).astype(int))
+
     def probabilities(self, scores: Array) -> Array:
         if self.sharpness is None:
             raise ValueError("This model was fitted with calibrate=False; fit it again.")
@@ -249,6 +259,10 @@ class Classes(Outcome):
         check_number(name, target[name], above=0, at_most=1)
         code = positive if name == "sensitivity" else 1 - positive
         return code, target[name]
+
+    def threshold_for(self, target: dict[str, float]) -> float:
+        """The probability of the second class that meets a sensitivity or a specificity."""
+        return self.threshold(*self.recall_for(target))
 
     def threshold(self, code: int, recall: float) -> float:
         """The probability of the second class at which this share of class `code` is found."""

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from sklearn.base import BaseEstimator, is_classifier, is_clusterer, is_regressor
 
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.clusters import Clusters
+from kernelweave._outcomes.label_sets import LabelSets
 from kernelweave._outcomes.numbers import Numbers
-from kernelweave._outcomes.outcome import Outcome
+from kernelweave._outcomes.outcome import Outcome, has_columns
 from kernelweave._outcomes.reporters.classes import ClassScorer
 from kernelweave._outcomes.reporters.clusters import ClusterReporter
+from kernelweave._outcomes.reporters.label_sets import LabelSetScorer
 from kernelweave._outcomes.reporters.numbers import NumberScorer
 from kernelweave._outcomes.reporters.reporter import Reporter, Scorer
 from kernelweave._outcomes.reporters.survival import SurvivalScorer
@@ -19,11 +22,15 @@ from kernelweave._outcomes.survival import Survival
 
 @dataclass(frozen=True)
 class Kind:
-    """An outcome's part in learning, its part in reports, and which estimators predict it."""
+    """An outcome's part in learning, its part in reports, and which estimators predict it.
+
+    If those predict another kind too, `is_asked_by` tells this one by the form of y.
+    """
 
     outcome: type[Outcome]
     reporter: type[Reporter]
     is_predicted_by: Callable[[BaseEstimator], bool]
+    is_asked_by: Callable[[Any], bool] = lambda y: True
 
 
 def _has_survival_curves(estimator: BaseEstimator) -> bool:
@@ -33,6 +40,7 @@ def _has_survival_curves(estimator: BaseEstimator) -> bool:
 # The first row that fits counts, so a special case stands above the general one.
 KINDS = [
     Kind(Survival, SurvivalScorer, _has_survival_curves),
+    Kind(LabelSets, LabelSetScorer, is_classifier, has_columns),
     Kind(Classes, ClassScorer, is_classifier),
     Kind(Clusters, ClusterReporter, is_clusterer),
     Kind(Numbers, NumberScorer, is_regressor),
@@ -40,10 +48,16 @@ KINDS = [
 ]
 
 
-def outcome_for(estimator: BaseEstimator) -> Outcome:
-    """What an estimator predicts, before it has seen any labels. It need not be one of ours."""
-    kind = next(kind for kind in KINDS if kind.is_predicted_by(estimator))
-    return kind.outcome()
+def outcome_for(estimator: BaseEstimator, y: Any = None) -> Outcome:
+    """What an estimator would predict from such a y. It need not be one of ours."""
+    kind = next(kind for kind in KINDS if kind.is_predicted_by(estimator) and kind.is_asked_by(y))
+    return kind.outcome().like(y)
+
+
+def can_predict(estimator: BaseEstimator, outcome: Outcome) -> bool:
+    """Whether some y would give the estimator this kind of outcome."""
+    kinds = [kind.outcome for kind in KINDS if kind.is_predicted_by(estimator)]
+    return type(outcome) in kinds[: kinds.index(type(outcome_for(estimator))) + 1]
 
 
 def reporter_for(outcome: Outcome) -> Reporter:

@@ -116,6 +116,10 @@ class Outcome:
 
     # Reading y
 
+    def like(self, y: Any) -> Self:
+        """The outcome with what only the user's own object tells, such as its columns' names."""
+        return self
+
     def read(self, y: Any, n_rows: int) -> Array:
         """The user's y, checked, with an entry or a row for each row of X."""
         return np.zeros(n_rows)

@@ -20,6 +20,7 @@ from kernelweave._model.model import Model
 from kernelweave._outcomes.classes import Classes
 from kernelweave._outcomes.clusters import Clusters
 from kernelweave._outcomes.error_scale import ErrorScale
+from kernelweave._outcomes.label_sets import LabelSets
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import Outcome
 from kernelweave._outcomes.survival import Survival
@@ -35,7 +36,7 @@ def _errors_are_not_empty(numbers: Numbers, sizes: Sizes) -> bool:
     return numbers.errors is None or len(numbers.errors) > 0
 
 
-def _has_distinct_classes(classes: Classes, sizes: Sizes) -> bool:
+def _has_distinct_classes(classes: Classes | LabelSets, sizes: Sizes) -> bool:
     count = len(classes.labels)
     return count > 1 and len(set(classes.labels)) == count
 
@@ -84,6 +85,19 @@ OUTCOME = either(
         },
         rules={"errors": _errors_are_not_empty},
         added=("scale", "never_negative"),
+    ),
+    Record(
+        LabelSets,
+        {
+            "labels": array("biufSUmMO", "s"),
+            "marks": array("biuf", "_"),
+            "sharpness": optional(reals("s", above=0)),
+            "offsets": optional(reals("s")),
+        },
+        rules={
+            "classes": _has_distinct_classes,
+            "marks": lambda sets, _: sets.marks.tolist() == [0, 1],
+        },
     ),
     Record(
         Classes,

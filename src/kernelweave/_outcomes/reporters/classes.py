@@ -257,9 +257,10 @@ class ClassScorer(Scorer):
 
         probabilities = prediction.scores
         is_binary = len(self.labels) == 2
-        shown = [self.positive] if is_binary else range(len(self.labels))
+        shown = [self.positive] if is_binary else list(range(len(self.labels)))
         caption = "The splits are pooled, so an AUC may differ from the mean. Dashes mark chance."
-        yield Chart("roc", "ROC", caption, plots.roc(truth, probabilities, self.labels, shown))
+        axes = plots.roc(truth[:, None] == shown, probabilities[:, shown], self.labels[shown])
+        yield Chart("roc", "ROC", caption, axes)
 
         if is_binary:
             subject = self.labels[self.positive]

@@ -52,14 +52,14 @@ def confusion(truth: Array, predicted: Array, classes: Array) -> Axes:
     return axes
 
 
-def roc(truth: Array, probabilities: Array, classes: Array, codes: Sequence[int]) -> Axes:
-    """A curve for each class in `codes`, against the rest."""
+def roc(members: Array, scores: Array, classes: Array) -> Axes:
+    """A curve for each class, whose rows a column of `members` marks, against the rest."""
     axes = _unit_square("1 − specificity", "sensitivity")
-    shown = [code for code in codes if 0 < (truth == code).mean() < 1]
+    shown = np.flatnonzero(members.any(axis=0) & ~members.all(axis=0))
     lines = []
     entries = []
     for code, name in zip(shown, short_names(classes[shown]), strict=True):
-        false_rates, true_rates, _ = roc_curve(truth == code, probabilities[:, code])
+        false_rates, true_rates, _ = roc_curve(members[:, code], scores[:, code])
         lines += axes.plot(false_rates, true_rates, lw=1.5)
         entries.append(f"{name} ({auc(false_rates, true_rates):.2f})")
     if len(lines) > MOST_COLOURS:
