@@ -44,7 +44,7 @@ def _fit_here(given: Given, size: int | str | None) -> Estimator:
     model.set_params(verbose=shows_progress(given))
     if dataset.y is not None:
         present = np.array([rows_present(table, name) for name, table in dataset.tables.items()])
-        targets = outcome_for(model).encoded(dataset.y, len(dataset.y))
+        targets = outcome_for(model, dataset.y).encoded(dataset.y, len(dataset.y))
         warn_if_missingness_predicts(present, targets.outcome, targets.values)
     if size is not None:
         model = on_panel(model, dataset, size, given)

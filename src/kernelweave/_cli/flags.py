@@ -59,7 +59,11 @@ data = _all(
 
 labels = _all(
     option("--labels", metavar="FILE", help="The file of labels or targets."),
-    option("--label-column", metavar="COLUMN", help="Their column: a name, a number or last."),
+    option(
+        "--label-column",
+        metavar="COLUMN",
+        help="Their column: a name, a number or last; or several of 0 and 1, as a,b,c or 2-7.",
+    ),
     option("--time", metavar="COLUMN", help="For survival: the column of times, with --event."),
     option("--event", metavar="COLUMN", help="The column with 1 for an event, 0 for censoring."),
     option(

@@ -35,7 +35,7 @@ def on_panel(model: Estimator, dataset: Dataset, size: int | str, given: Given) 
         transforms=model.transforms,
         random_state=given["seed"],
     )
-    targets = outcome_for(model).encoded(dataset.y, len(dataset.y))
+    targets = outcome_for(model, dataset.y).encoded(dataset.y, len(dataset.y))
     labels = scorer_for(targets.outcome).unambiguous_labels(targets.values)
     table = signature.fit(dataset.X, labels, groups=dataset.groups).table_
     if table.empty:

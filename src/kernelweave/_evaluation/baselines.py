@@ -64,7 +64,7 @@ def last_step(estimator: BaseEstimator) -> BaseEstimator:
     return estimator
 
 
-def given_entries(estimators: Any, y: Any = None) -> tuple[list[Entry], Outcome]:
+def given_entries(estimators: Any, y: Any) -> tuple[list[Entry], Outcome]:
     """Quiet clones of the user's estimators, and the one outcome that they all predict."""
     if not isinstance(estimators, Mapping):
         estimators = {method_name(estimators): estimators}

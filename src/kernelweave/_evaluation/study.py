@@ -58,7 +58,7 @@ class Study:
         check_number("random_state", question.random_state, at_least=0, whole=True)
         check_number("permutations", question.permutations, at_least=0, whole=True)
         self.question = question
-        self.given, outcome = baselines.given_entries(estimators)
+        self.given, outcome = baselines.given_entries(estimators, y)
         self.ours = next(iter(self._our_estimators()), None)
 
         whole = _one_table(X, y)

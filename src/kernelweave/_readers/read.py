@@ -64,7 +64,8 @@ def read_data(
         The file of labels.
     label_column : str or int, default=None
         The labels' column or variable, by name or by number from 1. By default a usual name, such
-        as "label", "class" or "target", marks it.
+        as "label", "class" or "target", marks it. A list such as "a,b,c", a range or a pattern
+        gives several labels for each sample, from columns of 0 and 1, and `y` is then a frame.
     time : str or int, default=None
         For survival, the column of times. It needs `event`, and excludes `label_column` and `task`.
     event : str or int, default=None

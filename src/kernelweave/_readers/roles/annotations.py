@@ -6,6 +6,7 @@ from typing import Self
 from kernelweave._readers.formats.block import Block, Bundle
 from kernelweave._readers.formats.files import Address, FileName
 from kernelweave._readers.roles.columns import Sources
+from kernelweave._readers.roles.outcome import as_table
 from kernelweave._readers.roles.sheet import Sheet
 
 
@@ -76,6 +77,10 @@ class Roles:
         if "order" in self.columns:
             blocks["order"] = sources.column("order", self.columns["order"])
         event = sources.column("event", self.columns["event"]) if "event" in self.columns else None
+        if self.label is not None and event is None and self.labelled != "aside":
+            role = "unused labels" if self.labelled is False else "labels"
+            if several := sources.several(role, self.label):
+                return blocks if self.labelled is False else blocks | {"labels": as_table(several)}
         demanded = None if self.labelled in (None, "aside") else bool(self.labelled)
         labels = sources.labels(self.label, demanded)
         if labels is None:

@@ -59,7 +59,8 @@ def assemble(views: dict[str, Block], annotations: dict[str, Block], purpose: Pu
     remark = " They get no prediction." if expected is not None and not annotations else ""
     _leave_out(reading, ids[~kept], "no value in any view", remark)
     if "labels" in values:
-        is_labelled = ~(pd.isna(values["labels"]) | pd.isna(values.get("event", 0)))
+        lacks_label = pd.isna(values["labels"]).reshape(len(ids), -1).any(axis=1)
+        is_labelled = ~(lacks_label | pd.isna(values.get("event", 0)))
         if "event" in values and not purpose.aside:
             refuse_selective_times(values["labels"][kept], values["event"][kept], annotations)
         if not purpose.aside:
@@ -195,7 +196,8 @@ def _without_outcomes(view: Block, name: str, dataset: Dataset) -> Block:
     y = dataset.y
     assert y is not None
     is_survival = dataset.task == SURVIVAL
-    labels = Labels([y["time"], y["event"]] if is_survival else [y], is_survival=is_survival)
+    columns = [y["time"], y["event"]] if is_survival else list(np.atleast_2d(np.asarray(y).T))
+    labels = Labels(columns, is_survival=is_survival)
     width = view.values.shape[1]
     names = view.columns or [str(number) for number in range(1, width + 1)]
     converters = view.converters or [PLAIN] * width
@@ -241,4 +243,5 @@ def _take_entries(block: Block, rows: Array) -> Array:
     if block.values.dtype.kind == "M":
         return np.append(block.values, np.datetime64("NaT"))[rows]
     numeric = block.values.dtype.kind in "fiu"
-    return np.append(block.values.astype(float if numeric else object), np.nan)[rows]
+    values = block.values.astype(float if numeric else object)
+    return np.insert(values, len(values), np.nan, axis=0)[rows]

@@ -230,6 +230,14 @@ class Sources(Generic[T]):
         flag = role if role in ("groups", "splits", "event", "order") else "label-column"
         raise InputError(f"--{flag} {name}: there is no such column. {self._contents()}")
 
+    def several(self, role: str, selection: str) -> list[Block]:
+        """The columns of one table that a list, range or pattern picks, if they are several."""
+        first = [self.sides["labels"]] if "labels" in self.sides else []
+        for table in [*first, *self.tables.values()]:
+            if not isinstance(table, Bundle) and (found := table.select(selection)):
+                return [self._take(table, k, role) for k in found] if len(found) > 1 else []
+        return []
+
     def warn_of_censoring(self, labels: Block) -> None:
         """Labels that look like a time beside a column like its event, or the other way round."""
         name = (labels.columns or [""])[0]

@@ -73,7 +73,7 @@ class Dataset:
         holds more than numbers, which an estimator divides by type.
     tables : dict
         Each view's array, sparse matrix or frame, for the views that the files hold.
-    y : ndarray or None
+    y : ndarray, DataFrame or None
         The label of each row. For survival it is a structured array with "time" and "event".
     groups : ndarray or None
         The group of each row.
@@ -109,7 +109,7 @@ class Dataset:
     tables: dict[str, Table | pd.DataFrame]
     ids: pd.Index
     _reading: Reading
-    y: Array | None = None
+    y: Array | pd.DataFrame | None = None
     groups: Array | None = None
     task: str | None = None
     precomputed: bool = False
@@ -226,6 +226,8 @@ class Dataset:
             )
         elif self.y is not None and self.task == "regression":
             lines.append(f"  regression: targets from {self.y.min():,.6g} to {self.y.max():,.6g}")
+        elif isinstance(self.y, pd.DataFrame):
+            lines.append(f"  several labels for each: {listing(self.y.columns, _LISTED_CLASSES)}")
         elif self.y is not None:
             classes, counts = np.unique(self.y, return_counts=True)
             shown = [f"{name} ({count:,})" for name, count in zip(classes, counts, strict=True)]

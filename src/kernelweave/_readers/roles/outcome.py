@@ -1,5 +1,7 @@
 """From the labels and events that files hold to a task and its `y`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -15,6 +17,7 @@ from kernelweave._readers.formats.files import InputError
 
 _SIGNIFICANCE = 0.005
 _LEAST_DIFFERENCE = 0.1
+_MARKS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 
 
 def task_for_words(task: str | None, source: str, examples: Array) -> str:
@@ -41,10 +44,36 @@ def task_for_numbers(task: str | None, source: str, counts: LabelCounts) -> tupl
     return task, np.int64 if counts.are_integers else str
 
 
-def read_outcome(labels: Array, block: Block, task: str | None) -> tuple[str, Array]:
+def as_table(columns: list[Block]) -> Block:
+    """Several labels for each sample, from columns that say whether it has each."""
+    table = np.column_stack([_marks(column) for column in columns])
+    names = [name for column in columns for name in column.columns or ()]
+    return replace(columns[0], values=table, columns=names)
+
+
+def _marks(column: Block) -> Array:
+    cells = pd.Series(column.values)
+    marks = cells.astype(str).str.lower().map(_MARKS)
+    others = cells[marks.isna() & cells.notna()]
+    if len(others):
+        raise InputError(
+            f"{column.source}: several columns of labels must each hold 0 and 1, or false and true, "
+            f"but {listing(column.columns or ())} has {listing(others.unique(), 3)}. Name one "
+            "column with --label-column."
+        )
+    return marks.to_numpy(float)
+
+
+def read_outcome(
+    labels: Array, block: Block, task: str | None
+) -> tuple[str, Array | pd.DataFrame]:
     """From labels that have no gaps."""
     if not len(labels):
         raise InputError(f"{block.source} has a label for none of the samples.")
+    if labels.ndim == 2:
+        if task == REGRESSION:
+            raise InputError("Regression takes one --label-column, and not several.")
+        return CLASSIFICATION, pd.DataFrame(labels.astype(int), columns=block.columns)
     if labels.dtype.kind not in "fiu":
         task = task_for_words(task, block.source, pd.unique(labels))
         return task, labels.astype(str).astype(object)
