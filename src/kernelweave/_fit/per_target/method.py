@@ -130,7 +130,7 @@ class PerTargetLearner:
         known = np.flatnonzero(~np.isnan(targets.values).all(axis=1))
         if len(known) < len(trial.gram):
             own = own.take(known)
-        search = Search(own, len(known))
+        search = Search(own, len(known), may_stop_early=False)
         (weights,) = search.choose_weights(self._weighting, self._path, False, None).weights
         return weights
 
