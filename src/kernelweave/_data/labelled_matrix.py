@@ -111,6 +111,11 @@ def _without_leading_zeros(name: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", name)
 
 
+def _as_in_header(name: str) -> str:
+    """R rewrites the IDs along the top, as 1-a to X1.a."""
+    return normalized_id(name.replace("-", "."))
+
+
 def _positions(wanted: Array | pd.Index, ids: pd.Index, respell: Callable[[str], str]) -> Array:
     """Where each wanted ID is among distinct ones: as it is spelled, or else once respelled."""
     positions = ids.get_indexer(pd.Index(wanted, dtype=object))
@@ -126,7 +131,7 @@ def _aligned(frame: pd.DataFrame, name: str) -> tuple[pd.Index, Array]:
     """Distinct IDs, and the values with both rows and columns in their order."""
     ids, values = _distinct_rows(as_ids(frame.index), _as_numbers(frame, name), name)
     across, by_column = _distinct_rows(as_ids(frame.columns), values.T, name)
-    columns = _positions(ids, across, normalized_id)  # R rewrites the IDs along the top
+    columns = _positions(ids, across, _as_in_header)
     if not np.array_equal(np.sort(columns), np.arange(len(across))):
         odd = [*ids[columns < 0][:3], *across.delete(columns[columns >= 0])[:3]]
         raise ValueError(

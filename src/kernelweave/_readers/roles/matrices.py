@@ -4,6 +4,7 @@ Each becomes a view of one column of sample IDs, and a `Similarity` that looks t
 """
 
 from collections.abc import Collection, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -73,9 +74,9 @@ class Views:
                 views.tables[name] = found
             elif name in views.matrices or names_sample_id(column):
                 views.columns[name] = column
-            if sheet is not None:
-                sheet.taken.update(sheet.free())
         others = known.without_ids()
+        sources = copy(sources)
+        sources.tables = {k: one for k, one in sources.tables.items() if k not in known.id_columns}
         has_features = sources.arrays or any(sheet.free() for sheet in sources.tables.values())
         if not known.id_columns or (others.widths and has_features):
             views.tables = read_views(sources, columns, others, raw) | views.tables
