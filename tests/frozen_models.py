@@ -61,6 +61,22 @@ def make_photos(n_rows):
     return pd.DataFrame({"photo": pixels.tolist(), "size": np.arange(n_rows) % 4})
 
 
+def make_similarity():
+    """A recipe with distances and an indefinite matrix on sample IDs, and a compound kernel."""
+    X, y = make_rows(16, 0)
+    ids = [f"S{k:02}" for k in range(16)]
+    distances = pd.DataFrame(np.abs(X[:, None, :10] - X[:, :10]).sum(axis=2), ids, ids)
+    indefinite = np.exp(-distances / 100).round(1)
+    frame = pd.DataFrame(np.abs(X[:, :2]), columns=["a", "b"]).assign(sample=ids)
+    by_view = {
+        "tree": [kernels.Similarity.from_distances(distances), kernels.Similarity(indefinite)],
+        "table": 2 * kernels.BrayCurtis() * kernels.RBF() + kernels.Linear(),
+    }
+    views = {"tree": ["sample"], "table": ["a", "b"]}
+    model = kw.MKMEDClassifier(views, kernels=by_view, c=4, weights="uniform")
+    return model, (frame[:12], y[:12]), frame[12:]
+
+
 def make_wide(n_rows):
     """Two classes that two columns in 200 tell apart."""
     X, y = np.random.default_rng(0).normal(size=(n_rows, 200)), np.arange(n_rows) % 3 == 0
@@ -207,6 +223,7 @@ def recipes():
             (reads[6:], y > 0),
             reads[:6],
         ),
+        "similarity": make_similarity(),
         "thresholds": (kw.MKMEDClassifier(**rbf), (X, y > 0), new),
         "slopes": (kw.MKLRegressor(VIEWS, kernels="linear"), (X, targets[:, 0]), new),
         "batches_intervals": (
