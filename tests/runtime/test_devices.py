@@ -117,7 +117,7 @@ MODELS = {
     "one_class": kw.MKLOneClass(**FIXED),
     "mvmed": kw.MVMEDClassifier(**FIXED, c=4, calibrate=False),
     "svm2k": kw.SVM2KClassifier(**FIXED, C=1, D=0.1, calibrate=False),
-    "emkl": kw.EMKLClassifier(VIEWS, delta=[0, 1]),
+    "emkl": kw.EMKLClassifier(VIEWS, kernel={"a": "laplacian"}, delta=[0, 1]),
     "emkl_landmarks": kw.EMKLRegressor(VIEWS, rank=20),
     "fusion": kw.KernelFusion(VIEWS, weights="uniform"),
 }

@@ -162,6 +162,8 @@ def test_paths_in_a_file_start_at_its_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table[6:].to_csv("study/train.csv", index=False)
     table[:6].to_csv("study/new.csv", index=False)
+    table.dropna().to_csv("ids.csv", index=False)
+    assert "--images 'photo' would read" in str(kw.read_data("ids.csv", raw=True))
     run("fit", "study/train.csv", "--images", "photo", *QUICK, "-o", "model.kw")
     (tmp_path / "study").rename("moved")
     predicted = table_of(run("predict", "model.kw", "moved/new.csv").stdout)

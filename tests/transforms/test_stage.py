@@ -1,6 +1,7 @@
 """A transformer for each view, before its scaling."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from estimators import each_estimator, make, scores
@@ -64,6 +65,13 @@ def test_a_view_of_selected_noise_does_not_take_the_weight(weights):
     X, y, views = make_views(100, widths=(4, 2000), gaps=(1.2, 0))
     model = kw.MKMEDClassifier(views, kernels="rbf", transforms={"b": SelectKBest(k=20)})
     assert model.set_params(weights=weights).fit(X, y).view_weights_["b"] <= 0.25
+
+
+@pytest.mark.parametrize("step", ["passthrough", None, StandardScaler()], ids=str)
+def test_without_views_a_named_column_is_a_view_although_it_counts_the_rows(step):
+    frame = pd.DataFrame({"id": np.arange(20), "size": np.arange(20) % 3})
+    model = kw.MKMEDClassifier(transforms={"id": step}, kernels="rbf", c=4)
+    assert list(model.fit(frame, np.arange(20) % 2).view_weights_) == ["numbers", "id"]
 
 
 def test_a_search_reaches_a_transformer_and_save_names_it(tmp_path):

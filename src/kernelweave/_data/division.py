@@ -32,12 +32,14 @@ class Training:
     `transformed` has the views or columns that `transforms` names, and says of each whether its
     transformer takes text. `holds_counts` is None of a view of which `transforms` does not say.
     `cell_converter` is None of a view unless its kernels take its cells as they are.
-    `image_views` has those whose transformer takes images, or None if every view's does.
+    `named` has those too whose entry is no transformer, such as "passthrough". `image_views` has
+    those whose transformer takes images, or None if every view's does.
     Unless the table `is_whole`, it is only the first rows.
     """
 
     read_labels: Callable[[], Labels | None] = lambda: None
     transformed: Mapping[str, bool] = field(default_factory=dict)
+    named: tuple[str, ...] = ()
     image_views: frozenset[str | None] = frozenset()
     is_whole: bool = True
     holds_counts: Callable[[str], bool | None] = lambda view: None
@@ -72,7 +74,7 @@ def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
     if views is None and training.cell_converter(SINGLE_VIEW):
         views = {SINGLE_VIEW: slice(None)}
     if views is None:
-        names = [*training.transformed, *training.cells(frame.columns)]
+        names = [*training.named, *training.cells(frame.columns)]
         own = {name: [name] for name in names if name in frame.columns}
         stated = resolve_views(own, len(everything), frame) if own else {}
         used = everything

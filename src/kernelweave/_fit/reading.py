@@ -1,5 +1,6 @@
 """From the arguments of `fit` to shards, in this process or where a cluster holds the rows."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,7 @@ def training_of(
     return Training(
         read_labels=lambda: labels_of(y, X.shape[0] if hasattr(X, "shape") else len(X)),
         transformed=transformed_views(transforms),
+        named=tuple(transforms) if isinstance(transforms, Mapping) else (),
         image_views=image_views(transforms),
         is_whole=is_whole,
         holds_counts=partial(holds_counts, transforms),

@@ -8,7 +8,6 @@ from kernelweave._arrays import Array
 from kernelweave._data.precomputed import KernelLayout
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.base_kernels import BaseKernel
-from kernelweave._kernels.formulas import RBF
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._model.basis import Basis, refuse_overflow
 from kernelweave._model.expansion import Expansion
@@ -16,7 +15,7 @@ from kernelweave._model.geometry import Geometry
 from kernelweave._model.model import Model
 from kernelweave._model.process import HeldOutErrors
 from kernelweave._model.remoteness import Remoteness
-from kernelweave._model.row_expansion import RowBasis, RowExpansion
+from kernelweave._model.row_expansion import RowBasis, RowExpansion, gammas_of
 from kernelweave._outcomes.error_scale import Departure
 from kernelweave._outcomes.numbers import Numbers
 from kernelweave._runtime.resources import Resources
@@ -76,7 +75,7 @@ def geometry_of(model: Model) -> Geometry | None:
     if model.process is not None:
         return model.process.geometry
     if isinstance(predictor, RowExpansion):
-        return _gaussians(predictor.basis)
+        return _at_usual_widths(predictor.basis)
     assert isinstance(predictor, Expansion)
     if predictor.basis is not None:
         return Geometry(predictor.basis, predictor.weights.mean(axis=0))
@@ -88,12 +87,13 @@ def geometry_of(model: Model) -> Geometry | None:
     return Geometry(Basis(kernels, no_rows, None, None), np.ones(len(kernels)))
 
 
-def _gaussians(basis: RowBasis) -> Geometry:
-    """EMKL's basis functions make no kernel, so each view gets a Gaussian of their usual width."""
+def _at_usual_widths(basis: RowBasis) -> Geometry:
+    """EMKL's basis functions make no kernel, so each view's kernel gets their usual width."""
     base_kernels = []
     for view, (widths, present) in enumerate(zip(basis.widths, basis.centres.present, strict=True)):
-        width = np.median(widths[present]) if present.any() else 1
-        base_kernels.append(BaseKernel(str(view), view, RBF(gamma=float(width) ** -2)))
+        kernel = basis.view_kernels[view]
+        gamma = gammas_of(kernel, np.median(widths[present])) if present.any() else 1
+        base_kernels.append(BaseKernel(str(view), view, type(kernel)(float(gamma))))
     kernels = KernelSet(
         basis.representations,
         base_kernels,

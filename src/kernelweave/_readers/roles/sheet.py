@@ -9,6 +9,7 @@ import pandas as pd
 from kernelweave._arrays import Array
 from kernelweave._checks import listing, warn
 from kernelweave._data.converters.gaps import is_missing
+from kernelweave._data.converters.images import look_like_images
 from kernelweave._data.converters.numerals import is_fraction, resembles_number
 from kernelweave._data.converters.words import count_words
 from kernelweave._data.converters.written_dates import is_date
@@ -61,6 +62,8 @@ class Sheet(SheetCells):
         if not len(self.grid.cells):
             raise InputError(f"{self.source} has a header but no samples.")
         self.notes.append("no IDs" if position is None else f"IDs in {self.named([position])}")
+        if position is not None and not hints.is_for_model and self._ids_name_images():
+            self.notes.append(f"{self.flag_for('images', position)} would read them as images")
         declared = range(1, table.metadata[1] + 1) if table.metadata else range(table.n_index)
         self._leave_out([k for k in declared if k < len(self.names)], "metadata or an index", hints)
         unassigned = [k for k, name in enumerate(self.names) if _UNASSIGNED.fullmatch(name)]
@@ -96,6 +99,10 @@ class Sheet(SheetCells):
             width=int(self.numbers[-1]),
             label_numbers=tuple(int(self.numbers[k]) for k in sorted(self.annotating)),
         )
+
+    def _ids_name_images(self) -> bool:
+        is_view = self.options.scope not in SIDE_FILES
+        return is_view and look_like_images(pd.Series(self.ids, dtype=object))
 
     def _leave_out(self, positions: list[int], reason: str, hints: Hints) -> None:
         spared = self.taken | {self.position(name) for name in hints.claimed}
