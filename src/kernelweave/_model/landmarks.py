@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from kernelweave._arrays import Array, all_finite, dense, entries, reciprocal
+from kernelweave._arrays import Array, Table, all_finite, dense, entries, reciprocal
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
@@ -106,7 +107,7 @@ class Landmarks:
 
 def _gaps(representation: Representation, sample: Sample) -> Array | None:
     """A mask of the gaps in the rows that have a dense view, or None if there are none."""
-    table = sample.tables[representation.source]
+    table = cast(Table, sample.tables[representation.source])
     if representation.is_sparse or all_finite(entries(table)):
         return None
     gaps = np.isnan(dense(table[:, representation.kept_columns]))

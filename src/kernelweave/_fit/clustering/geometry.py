@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
+from typing import cast
 
 import numpy as np
 
@@ -135,7 +137,7 @@ class Geometry:
         self.everyone = self.adjustment(self.everyone)
 
         # A row that is alone at its site has no residual, and all such rows would be a cluster.
-        tables = [self.everyone.tables[view] for view in np.flatnonzero(~is_reference)]
+        tables = cast(list[Array], list(compress(self.everyone.tables, ~is_reference)))
         is_left = np.any([(np.abs(table) > 0).any(axis=1) for table in tables], axis=0)
         if not self._weights[is_left].any():
             raise ValueError("The reference explains the other views wholly, so nothing is left.")

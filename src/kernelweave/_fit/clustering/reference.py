@@ -48,7 +48,7 @@ def learn_adjustment(
     widths = np.array([view.width for view in views])
     reference = np.flatnonzero([scaling is None for scaling in scalings])
     n_rows = np.count_nonzero(weights)
-    columns = np.hstack([known_values(sample, view, widths[view]) for view in reference])
+    columns = np.hstack([known_values(sample, view, widths[view]) for view in reference.tolist()])
     covariates = _covariates(reference, widths[reference], columns, weights)
     design = covariates(columns)
     rank = np.linalg.matrix_rank(design[weights > 0])
