@@ -56,6 +56,15 @@ def test_every_fifth_of_the_predictions_is_covered(make):
     assert in_order.mean() < 0.94
 
 
+def test_a_long_tail_of_dear_rows_is_covered():
+    rng = np.random.default_rng(0)
+    X = np.exp(rng.normal(size=(3400, 1)))
+    y = X[:, 0] * np.exp(rng.normal(0, 0.3, 3400))
+    model = ridge().set_params(kernels="linear").fit(X[:400], y[:400])
+    in_order = covered(model, X[400:], y[400:])[np.argsort(X[400:, 0])]
+    assert in_order[-600:].mean() > 0.8
+
+
 @pytest.mark.parametrize("n_levels", [1, 3])
 def test_rows_that_are_alike_do_not_sort_their_own_errors(n_levels):
     rng = np.random.default_rng(0)

@@ -54,7 +54,7 @@ def outcome_suits_predictor(model: Model, sizes: Sizes) -> bool:
 
 
 def _knots_rise(scale: ErrorScale, sizes: Sizes) -> bool:
-    return len(scale.knots) > 0 and bool((np.diff(scale.knots, axis=0) >= 0).all())
+    return len(scale.knots) > 1 and bool((np.diff(scale.knots, axis=0) >= 0).all())
 
 
 ERROR_SCALE = Record(
