@@ -18,6 +18,7 @@ from kernelweave._data.layout import Layout
 from kernelweave._estimators.base import Estimator, layout_for
 from kernelweave._evaluation.baselines import method_name
 from kernelweave._kernels import formulas
+from kernelweave._kernels.similarity import Similarity
 from kernelweave._readers.roles.dataset import Dataset
 from kernelweave._transforms.stage import PASSTHROUGH
 from kernelweave.transforms import Counts, Image, Text
@@ -187,7 +188,7 @@ def _settings(given: Given, dataset: Data, views: Views) -> dict[str, Any]:
     return settings
 
 
-def _matrices_of(dataset: Data) -> Mapping[str, object]:
+def _matrices_of(dataset: Data) -> dict[str, Similarity]:
     """The kernel of each view whose file is a matrix."""
     return dataset.kernels if isinstance(dataset, Dataset) else {}
 

@@ -84,6 +84,7 @@ def cell_base_kernels(
         return []
     rows = np.flatnonzero(view.weights)
     records = view.table[rows]
+    assert isinstance(records, Records)
     filler = records.frame.iloc[:1].to_numpy(object)[0]
     representation = CellRepresentation(position, view.name, position, Scaling(), filler=filler)
     representations.append(representation)

@@ -216,7 +216,7 @@ class Compound(Kernel):
 
     def _parts(self) -> dict[str, Kernel]:
         """The kernels among its parameters, by name."""
-        return vars(self)
+        return dict(vars(self))
 
     def _written(self, word: Callable[[Kernel], str]) -> str:
         """Its formula, with this word for each leaf."""

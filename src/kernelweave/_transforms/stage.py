@@ -46,7 +46,7 @@ class Transforms:
                 raise ValueError(f"transforms holds a class. Pass {step.__name__}() instead.")
             if not (step is None or (hasattr(step, "fit") and hasattr(step, "transform"))):
                 raise ValueError(f"transforms holds {step!r}, which has no fit and transform.")
-        chosen = []
+        chosen: list[object] = []
         for view in layout.table_views().tolist():
             step = steps[view]
             name = layout.names[view]
