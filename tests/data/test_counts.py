@@ -171,6 +171,32 @@ def test_a_thinned_row_is_distributed_as_one_that_was_read_to_that_depth():
     assert stats.ks_2samp(*kinds).pvalue > 0.05
 
 
+def shares_learned(X, y):
+    return learned(X, transforms=Counts(), y=y)[0].counts[0].shares
+
+
+def test_thinning_hides_a_rare_class_and_spares_the_reads_of_most_rows():
+    rng = np.random.default_rng(10)
+    reads = simulated_reads(rng, 300)
+    y = np.arange(300) < 20
+    reads[y] = rng.binomial(reads[y], 0.5)
+    kinds = np.count_nonzero(shares_learned(reads, y)(reads, "X"), axis=1)
+    assert stats.mannwhitneyu(kinds[y], kinds[~y]).pvalue > 0.05
+
+    reads[:8] = rng.binomial(reads[:8], 0.02)  # failed samples
+    assert shares_learned(reads, y).depth > 500
+    assert shares_learned(READS, LEVEL).depth is None
+
+
+def test_totals_without_reads_are_tested_and_rounding_is_no_depth():
+    rng = np.random.default_rng(11)
+    estimated = SHARES * rng.uniform(0.9, 1, SHARES.shape)
+    with pytest.warns(UserWarning, match="alone predict the label.*no whole reads"):
+        kw.evaluate(quick(transforms=Counts()), estimated * (1 + LEVEL[:, None]), LEVEL, folds=2)
+    percentages = np.round(estimated * (100 - 2 * LEVEL[:, None]), 2)
+    assert shares_learned(percentages, LEVEL).depth is None
+
+
 def test_a_prediction_depends_on_neither_the_total_nor_the_batch_nor_the_format(tmp_path):
     X, y = two_depths(np.random.default_rng(6), READS, CLEAR_FOLD)
     kw.save(quick().fit(X, y), tmp_path / "model.kw")

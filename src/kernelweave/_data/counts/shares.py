@@ -136,8 +136,9 @@ def _depth_at(depths: Array, shortfall: float) -> int:
 
 def _harmless_depth(depths: Array, columns: list[Array]) -> int:
     """The greatest depth to thin to, after which the rows' depths no longer follow the labels."""
+    least = _depth_at(depths, _SHALLOWEST) // 2  # a few failed samples must not cost all the reads
     for shortfall in _SHORTFALLS:
-        depth = _depth_at(depths, shortfall)
+        depth = max(_depth_at(depths, shortfall), least)
         if _association(np.minimum(depths, depth), columns) > _SIGNIFICANCE:
             break
     return depth
