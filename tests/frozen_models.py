@@ -107,6 +107,8 @@ def recipes():
     named = {"a": frame.columns[:10], "b": np.array(["x12", "x10"], object), "c": range(9, 14)}
     records, new_records = make_records(24, 0)[0], make_records(6, 1)[0]
     times = pd.DataFrame({"time": y + 1, "event": X[:, 0] < 1.5})
+    names = [f"{family}_{k}" for family in ("shape", "texture") for k in range(15)]
+    families = pd.DataFrame(np.random.default_rng(0).normal(size=(406, 30)).round(2), columns=names)
     smooth, smooth_y, halves = make_smooth(46)
     dated = pd.DataFrame({"x": np.arange(66) % 5, "day": pd.date_range("2020", periods=66)})
     level = np.abs(np.random.default_rng(0).normal(size=66).cumsum() + (np.arange(66) / 20) ** 2)
@@ -224,6 +226,16 @@ def recipes():
             reads[:6],
         ),
         "similarity": make_similarity(),
+        "metric": (
+            kw.MKMEDClassifier(
+                weights={"all:rbf(relevant)": 0.5, "all:rbf(quantile of shape)": 0.5},
+                c=0.3,
+                margin_prior="gaussian",
+                rank=8,
+            ),
+            (families[6:], families["shape_0"][6:] ** 2 > 0.5),
+            families[:6],
+        ),
         "thresholds": (kw.MKMEDClassifier(**rbf), (X, y > 0), new),
         "slopes": (kw.MKLRegressor(VIEWS, kernels="linear"), (X, targets[:, 0]), new),
         "batches_intervals": (

@@ -154,6 +154,7 @@ method = _all(
     option("--loss", metavar="NAME", help="Of mkl: hinge, squared_hinge, squared_error, ..."),
     option("--normalize", type=click.Choice(["trace", "sphere", "none"])),
     option("--class-weight", type=click.Choice(["balanced"]), help="Weigh the classes equally."),
+    option("--margin-prior", type=click.Choice(["auto", "exponential", "gaussian"])),
     option("--multiclass", type=click.Choice(["auto", "ovr", "ovo"])),
     option("--per-class-weights", is_flag=True, default=None, help="Kernel weights by class."),
     option("--tol", type=float, help="The solver's tolerance."),

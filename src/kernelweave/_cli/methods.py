@@ -53,7 +53,7 @@ _LABELS = {
 RESOURCES = ("max_memory", "n_jobs", "device")
 _PASSED_ON = (
     *("loss", "normalize", "class_weight", "multiclass", "per_class_weights", "rank", "tol"),
-    *("max_iter", *RESOURCES),
+    *("margin_prior", "max_iter", *RESOURCES),
 )
 _FEW_GENES = 0.2
 _FLAGS = {"kernels": "kernel", "transforms": "text-model"}
