@@ -210,6 +210,29 @@ def test_a_prediction_depends_on_neither_the_total_nor_the_batch_nor_the_format(
     pd.testing.assert_frame_equal(*parts)
 
 
+# Representations
+
+
+def test_a_rare_kind_counts_beside_common_ones_and_a_large_column():
+    rng = np.random.default_rng(12)
+    y = np.arange(160) % 2
+    levels = np.linspace(6, 0, 40) + rng.normal(scale=0.5, size=(160, 40))
+    levels[:, -10:] += 1.5 * y[:, None]
+    reads = rng.poisson(10 * np.exp(levels))
+    X = np.column_stack([reads, rng.lognormal(12, 1, 160)])
+    model = quick().fit(X[:80], y[:80])
+    assert model.score(X[80:], y[80:]) > 0.9
+    names = kw.MKMEDClassifier(weights="uniform", c=4).fit(X[:80], y[:80]).kernel_names_
+    assert {"all:laplacian(fourthroot)", "all:laplacian(quantile)"} <= set(names)
+
+
+def test_a_named_kernel_sees_the_fourth_roots_of_the_shares():
+    by_hand = quick(transforms="passthrough", scale=None).fit(SHARES**0.25, LEVEL)
+    expected = by_hand.decision_function(SHARES**0.25)
+    for X in (READS, sparse.csr_array(READS)):
+        np.testing.assert_allclose(quick().fit(X, LEVEL).decision_function(X), expected, atol=1e-3)
+
+
 # Two depths
 
 

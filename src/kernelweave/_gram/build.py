@@ -329,7 +329,7 @@ def training_views(
     """Each view of a transformed sample. `reference` is as in `TrainingView`."""
     uses_labels = transforms.uses_labels
     is_scaled = transforms.scaled
-    return [
+    views = [
         TrainingView(
             name,
             table=sample.tables[view],
@@ -341,6 +341,11 @@ def training_views(
         )
         for view, name in enumerate(layout.names)
     ]
+    for table in layout.counts:
+        for position in map(layout.index, table.views):
+            origins, _ = transforms.origins(layout, position)
+            views[position].is_share |= np.isin(layout.positions(position)[origins], table.columns)
+    return views
 
 
 def _reference_rows(sample: Sample, seed: int) -> Array:

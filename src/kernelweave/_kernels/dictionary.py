@@ -11,6 +11,7 @@ from kernelweave._kernels.kernel import Kernel
 from kernelweave._runtime import sizes
 from kernelweave._transforms.scaling import (
     Clipped,
+    FourthRoot,
     Mixed,
     Profile,
     Quantile,
@@ -34,7 +35,7 @@ _ADDITIVE = 0.02
 # The words in the names of automatic kernels. One that is no longer offered stays here, so that
 # weights that were learned on it are not taken for misspelt.
 _FORMULAS = "linear|rbf|laplacian|tanimoto"
-_SCALINGS = "raw|standard|mixed|clipped|root|tfidf|profile|quantile|relevant|steps"
+_SCALINGS = "raw|standard|mixed|clipped|root|fourthroot|tfidf|profile|quantile|relevant|steps"
 _AUTOMATIC_NAME = re.compile(
     rf"({_FORMULAS})\((screened )?({_SCALINGS})( x[\d.]+)?( of [\w ]+)?\)(#\d+)?"
 )
@@ -94,10 +95,14 @@ def natural_scaling(view: TrainingView) -> type[Scaling]:
     return Mixed if view.mixes_flags_and_numbers else TfIdf
 
 
+def _first_scaling(view: TrainingView) -> type[Scaling]:
+    return FourthRoot if view.is_share.mean() >= 0.5 else natural_scaling(view)
+
+
 def plain_scaling(view: TrainingView, scale: str | None, formula: Kernel) -> type[Scaling]:
     """The one scaling of a kernel that the user named."""
     if scale == "auto":
-        return Scaling if formula._on_counts else natural_scaling(view)
+        return Scaling if formula._on_counts else _first_scaling(view)
     return Standard if scale == "standard" else Scaling
 
 
@@ -111,6 +116,8 @@ def automatic_choices(
         choices = _descriptor_choices(view, first, dictionary)
     elif dictionary == Dictionary.SMOOTH:
         choices = _smooth_choices(view, first, free)
+    elif first is FourthRoot:
+        choices = _share_choices(view, dictionary)
     else:
         scalings = _scalings(view, first) if free else [first]
         choices = _basic_choices(view, scalings)
@@ -182,8 +189,21 @@ def _descriptor_choices(
     ]
 
 
+def _share_choices(view: TrainingView, dictionary: Dictionary) -> list[Choice]:
+    """Kernels for shares, which span orders of magnitude: on their fourth roots and their ranks."""
+    is_narrow = view.width < _WIDEST_FOR_LAPLACIAN
+    scalings: list[type[Scaling]] = [FourthRoot]
+    if is_narrow or view.density >= 0.5:  # ranks would make a sparse table dense
+        scalings.append(Quantile)
+    formulas = [RBF(), Laplacian() if is_narrow else Linear()]
+    choices = [Choice(scaling, formula) for scaling in scalings for formula in formulas]
+    if dictionary == Dictionary.FULL and view.width >= _NARROWEST_FOR_SCREENING:
+        choices += _screened_choices(view, FourthRoot, free=False)
+    return choices
+
+
 def _family_choices(view: TrainingView, first: type[Scaling]) -> list[Choice]:
-    if first is TfIdf or is_sparse(view.table):
+    if first in (TfIdf, FourthRoot) or is_sparse(view.table):
         return []
     return [Choice(Quantile, RBF(), family=family) for family in view.families]
 
@@ -211,7 +231,7 @@ def _screened_choices(view: TrainingView, first: type[Scaling], free: bool) -> l
 
 
 def _smooth_choices(view: TrainingView, first: type[Scaling], free: bool) -> list[Choice]:
-    linear = Clipped if free and first is not TfIdf else first
+    linear = Clipped if free and first not in (TfIdf, FourthRoot) else first
     choices = [Choice(linear, Linear()), Choice(first, RBF())]
     if view.width >= _NARROWEST_FOR_SCREENING:
         choices.append(Choice(linear, Linear(), screened=True))

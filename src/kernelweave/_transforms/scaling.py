@@ -142,6 +142,33 @@ class Root(Scaling):
 
 
 @dataclass
+class FourthRoot(Root):
+    """For shares, of which the rare ones would not count beside the common ones.
+
+    It is much like a logarithm, but needs no stand-in for zero. A column beside the shares, such as
+    an age, gets the spread of the widest of them.
+    """
+
+    _phrase = "fourth roots"
+    label = "fourthroot"
+    factors: Array
+
+    @classmethod
+    def learn(cls, view: TrainingView) -> Self:
+        factors = np.ones(view.width)
+        if not view.is_share.all():
+            spreads = np.sqrt(cls(factors).moments(view)[1])
+            widest = spreads[view.is_share].max(initial=0) or 1.0
+            factors = np.where(view.is_share, 1, widest * reciprocal(spreads))
+        return cls(factors)
+
+    def __call__(self, rows: Table) -> Table:
+        roots = super().__call__(super().__call__(rows))
+        entries(roots)[...] *= per_entry(roots, self.factors)
+        return roots
+
+
+@dataclass
 class TfIdf(Root):
     """Square roots of counts, weighted by how rare their column is, in rows of unit length."""
 

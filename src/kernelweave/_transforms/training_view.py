@@ -62,7 +62,7 @@ class TrainingView:
     `weights` is 0 for rows that lack the view. `reference` picks the rows that stand in for all
     of them where a statistic would be costly. `uses_labels` says that the table came from a
     transform that saw the labels, and `is_scaled` that its transform has already scaled it.
-    Whoever builds the kernels may set its `families` and its `relevance`.
+    Whoever builds the kernels may set its `families`, its `relevance` and the mask `is_share`.
     """
 
     def __init__(
@@ -82,6 +82,7 @@ class TrainingView:
         self.reference = reference[weights[reference] > 0]
         self.is_scaled = is_scaled
         self.width: int = table.shape[1]
+        self.is_share: Array = np.zeros(self.width, bool)
         self.families = list(families)
         self.relevance = Relevance(np.full(self.width, 0.5), np.full(self.width, 0.5))
         self._scalings: dict[type[Learnable], Learnable] = {}
@@ -109,7 +110,9 @@ class TrainingView:
     def screened(self, columns: Array) -> "TrainingView":
         """The view of these columns, which the labels chose."""
         table = self.table[:, columns]
-        return TrainingView(self.name, table, self.weights, self.reference, uses_labels=True)
+        view = TrainingView(self.name, table, self.weights, self.reference, uses_labels=True)
+        view.is_share = self.is_share[columns]
+        return view
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:

@@ -41,6 +41,7 @@ from kernelweave._model.planes import Planes
 from kernelweave._model.row_expansion import RowBasis, RowExpansion
 from kernelweave._transforms.scaling import (
     Clipped,
+    FourthRoot,
     Mixed,
     Profile,
     Quantile,
@@ -164,6 +165,7 @@ SCALING = either(
     Record(Mixed, {"factors": reals("w")}),
     Record(Clipped, {"factors": reals("w"), "lower": reals("w"), "upper": reals("w")}),
     Record(Root, {}),
+    Record(FourthRoot, {"factors": reals("w")}),
     Record(TfIdf, {"rarity": reals("w")}),
     Record(Profile, {"means": reals("w"), "factors": reals("w")}),
     Record(Quantile, {"knots": reals("w q"), "levels": reals("w q")}),
