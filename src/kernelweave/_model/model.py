@@ -41,6 +41,7 @@ class FitRecord:
 
     `n_rows` counts the rows shown, and `mass` is their total weight. `chosen` has c and its like,
     by name. `support` and `dual_coef` are empty, and `steps` None, where nothing was solved.
+    `n_fitted` counts the rows of an exact fit that could take only a sample of them.
     """
 
     kernel_names: list[str]
@@ -56,6 +57,7 @@ class FitRecord:
     gap: float = 0.0
     steps: int | None = None
     converged: bool = True
+    n_fitted: int | None = None
 
     @classmethod
     def of(

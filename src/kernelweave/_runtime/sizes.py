@@ -119,6 +119,8 @@ def preconditioner_rank(most: int, n_rows: int, dtype: np.dtype, room: float) ->
 # rows than c does, and tens of factorisations.
 TUNING_ROWS = 2000
 WEIGHTING_ROWS = 1200
+MOST_ADAPTIVE_ROWS = 100_000  # an exact fit to so many takes minutes
+_VECTOR_BYTES = 200  # for each row, in a solver's vectors and the pool's hashes and ranks
 METRIC_ROWS = 500  # in each step
 _FEWEST_ROWS_FOR_METRIC = 400
 _MOST_METRIC_COLUMNS = 1000
@@ -139,6 +141,16 @@ def tuning_rows(most: int, n_rows: int, memory: Budget) -> int:
 def pool_rows(rank: int) -> int:
     """The rows from which a low-rank fit chooses its landmarks."""
     return max(4000, 3 * rank)
+
+
+def adaptive_rows(most: int, row_bytes: float, rank: int, memory: Budget) -> int:
+    """The rows, up to `most`, that rank="auto" may fit exactly once low rank has fallen short."""
+
+    def fits(size: int) -> bool:
+        return memory.could_hold(3 * size * (row_bytes + _VECTOR_BYTES))
+
+    least = pool_rows(rank)
+    return max(_shrink(most, fits, until=least), least)
 
 
 def reservoir_rows(rank: int, memory: Budget) -> int:

@@ -2,10 +2,11 @@
 
 from kernelweave._fit.objective import Objective
 from kernelweave._fit.request import Request
+from kernelweave._fit.routes.adaptive import Adaptive
 from kernelweave._fit.routes.exact import Exact
 from kernelweave._fit.routes.low_rank import LowRank, OnCluster
 from kernelweave._fit.training_data import TrainingData
-from kernelweave._solvers.losses import BaseLoss
+from kernelweave._solvers.losses import BaseLoss, Loss
 
 
 def check_request(request: Request, loss: BaseLoss) -> None:
@@ -32,4 +33,7 @@ def choose_route(
         is_exact = request.rank is None
     if is_exact:
         return Exact(request, data, objective)
+    can_be_checked = isinstance(objective.loss, Loss) and bool(data.outcome.offers)
+    if request.rank == "auto" and can_be_checked:
+        return Adaptive(request, data, objective)
     return LowRank(request, data, objective)

@@ -28,6 +28,7 @@ from kernelweave._solvers.low_rank.base import LowRankSolver
 from kernelweave.weights._base import LearnedWeights
 
 _ROWS_AT_ONCE = 500
+_MOST_FOLD_ROWS = 4000
 
 
 class LowRank(KernelRoute):
@@ -38,12 +39,15 @@ class LowRank(KernelRoute):
 
     def transform(self) -> Pool:
         self.data = replace(self.data, shards=self.data.shards.derive(Shard.hashed))
-        size = sizes.pool_rows(self.rank)
-        rows = draw_pool(self.data.shards, self.data.n_strata, size, self.request.seed)
+        rows = draw_pool(self.data.shards, self.data.n_strata, self._pool_rows, self.request.seed)
         weights = rows.weights
         if any(self.data.transforms.uses_labels):
             weights = np.where(self.reserved(rows), 0.0, weights)
         return self._pool(rows, weights)
+
+    @property
+    def _pool_rows(self) -> int:
+        return sizes.pool_rows(self.rank)
 
     @property
     def needs_float64(self) -> bool:
@@ -62,6 +66,7 @@ class LowRank(KernelRoute):
         are_mostly_distinct = ranks.max() >= 0.9 * len(ranks)
         if pool.groups is None and are_mostly_distinct:
             n_folds = max(int(10 * pool.weights.sum() / self.data.summary.mass), 2)
+        n_folds = max(n_folds, len(ranks) // _MOST_FOLD_ROWS)
         return assign_folds(ranks, pool.strata, pool.groups, n_folds) == 1
 
     def approximate(self, search: Search, learned: LearnedWeights) -> Search:
@@ -80,22 +85,28 @@ class LowRank(KernelRoute):
         fold = None
         if held_out is None and self._is_worth_a_second_fit(pool):
             fold = np.flatnonzero(self._calibration_fold(pool.rows.targets, nystrom.pool.ranks))
-        solution, scores = self._solve_primal(pool, tuned, fold)
-        if fold is not None:
-            held_out = HeldOut(pool.rows.targets, np.hstack(scores), fold)
+        transformed = replace(pool.rows, sample=nystrom.pool.gram.sample)
+        solution, scores = self._solve_primal(pool, tuned, transformed, fold)
+        if scores is not None:
+            held_out = HeldOut(pool.rows.targets, scores[fold], fold)
+        return self._low_rank_model(pool, solution, tuned), held_out
 
+    def _low_rank_model(self, pool: Pool, solution: Solution, tuned: LearnedWeights) -> Model:
+        nystrom = self._nystrom
         predictor, record = self._expansion(
             nystrom.gram, nystrom.rows, solution, tuned, collapse=False
         )
         record.rank = len(record.support)
         self._announce_rank(record.rank)
         record = record.listing(nystrom.pool.builder.offered)
-        return self.model(pool.transforms, pool.outcome, predictor, record), held_out
+        return self.model(pool.transforms, pool.outcome, predictor, record)
 
     def _solve_primal(
-        self, pool: Pool, tuned: LearnedWeights, fold: Array | None
-    ) -> tuple[Solution, list[Array]]:
-        """The solution on every row, and the scores of a fold of the pool from one without it."""
+        self, pool: Pool, tuned: LearnedWeights, rows: Shard, fold: Array | None
+    ) -> tuple[Solution, Array | None]:
+        """The solution on every row, and the scores of some transformed `rows` of the pool by one
+        that lacks a `fold` of them.
+        """
         assert tuned.strength is not None
         nystrom = self._nystrom
         resources = self.request.resources
@@ -104,7 +115,6 @@ class LowRank(KernelRoute):
         shards = self.data.shards
         if pool.transforms:
             shards = shards.derive(Shard.transformed, pool.transforms)
-        rows = replace(pool.rows, sample=nystrom.pool.gram.sample)
 
         n_tasks = len(nystrom.pool.solver.tasks)
         tasks_share_features = len(nystrom.features) == 1
@@ -124,7 +134,7 @@ class LowRank(KernelRoute):
             if fold is not None:
                 resources.announce("Calibrating")
                 without_fold = solver.fit(left_out=rows.units[fold])
-                scores.append(self._scores(features, without_fold, rows.sample.take(fold)))
+                scores.append(self._scores(features, without_fold, rows.sample))
             resources.announce("Fitting")
             solutions.append(solver.fit())
             del solver  # the next one needs its memory
@@ -138,7 +148,7 @@ class LowRank(KernelRoute):
             intercept=np.concatenate([one.intercept for one in solutions]),
             convergence=sum((one.convergence for one in solutions), Convergence()),
         )
-        return solution, scores
+        return solution, np.hstack(scores) if scores else None
 
     def _scores(self, features: Features, solution: Solution, sample: Sample) -> Array:
         """The scores that a solution on these features gives some rows, as (n_rows, n_tasks)."""
@@ -156,8 +166,9 @@ class LowRank(KernelRoute):
         if self.request.rank == "auto":
             warn(
                 f"With so many rows, rank='auto' fitted a low-rank model on {rank:,} "
-                "landmarks. A higher rank is slower and often more accurate, and rank=None is "
-                "exact. Set either to silence this."
+                "landmarks, and for this estimator it cannot check that they are enough. A higher "
+                "rank is slower and often more accurate, and rank=None is exact. Set either to "
+                "silence this."
             )
 
     def combined_kernel(
