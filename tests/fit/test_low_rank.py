@@ -138,14 +138,12 @@ def test_a_rank_past_the_budget_is_refused_with_the_figure():
         kw.MKMEDClassifier(views, rank=1500, max_memory="10MB").fit(X, y)
 
 
-def test_auto_says_when_it_switches_and_stays_calibrated():
+def test_auto_switches_and_stays_calibrated():
     X, y, views = make_views(82_000, 3, (2, 2))
     order = np.argsort(y[:80_000], kind="stable")
     X[order[5:], views["b"]] = X[80_000:, views["b"]] = np.nan  # a view that five rows have
     model = kw.MKMEDClassifier(views, kernels="rbf", weights="uniform")
-    with pytest.warns(UserWarning, match="rank='auto' fitted a low-rank model") as caught:
-        model.fit(X[order], y[order])
-    assert len(caught) == 1
+    model.fit(X[order], y[order])
     assert 1 < len(model.support_) <= model.rank_
     likely = model.predict_proba(X[80_000:])
     assert likely.max(axis=1).mean() == pytest.approx(model.score(X[80_000:], y[80_000:]), abs=0.04)

@@ -107,6 +107,8 @@ class KernelMethod:
             f"The model minimised {phrase_of(objective.loss)}, with a ridge penalty. The weight of "
             f"the loss, {objective.strength_name}, was {phrase_of(objective.path)}."
         )
+        if model.record.n_fitted is not None:
+            yield f"It was fitted to a sample of {model.record.n_fitted:,} of the training rows."
         if model.record.rank is None:
             yield "The kernels were exact, with no low-rank approximation."
         else:

@@ -152,7 +152,7 @@ class Search:
             return _Candidate(latest, scores, targets.outcome.loss(targets, fair.scores))
 
         if path.is_unimodal and learn is None:
-            best = _descend_from_middle(path.strengths, attempt)
+            best = _descend_from_middle(path.strengths, attempt, len(sample.gram) / self._n_rows)
         else:
             best = min(map(attempt, path.strengths), key=lambda candidate: candidate.loss)
         self._scores = best.scores
@@ -248,16 +248,24 @@ class Search:
 
 
 def _descend_from_middle(
-    strengths: list[float], attempt: Callable[[float], _Candidate]
+    strengths: list[float], attempt: Callable[[float], _Candidate], share: float
 ) -> _Candidate:
-    """Go up from the middle strength for as long as the loss falls, or else down."""
+    """Go up from the middle strength for as long as the loss falls, or else down.
+
+    On a small `share` of the rows, few have close neighbours whose noise they could take on. So too
+    high a strength shows less there than on them all, and less of a gain leads down.
+    """
     middle = (len(strengths) - 1) // 2
     first = attempt(strengths[middle])
     best = first
-    for way in (strengths[middle + 1 :], strengths[:middle][::-1]):
+    ways = [
+        (strengths[middle + 1 :], _LEAST_GAIN),
+        (strengths[:middle][::-1], _LEAST_GAIN * share**2),
+    ]
+    for way, least_gain in ways:
         for strength in way:
             candidate = attempt(strength)
-            if not candidate.loss < best.loss * (1 - _LEAST_GAIN):
+            if not candidate.loss < best.loss * (1 - least_gain):
                 break
             best = candidate
         if best is not first:

@@ -27,17 +27,31 @@ _NEAR_THE_END = 30  # times tol
 class RidgeSolver:
     """Conjugate gradients for any problem on most rows of one matrix.
 
-    The problem's ridge must be no smaller than about `ridge`. A fold and the fit on all rows
-    then share the preconditioner and the stored kernel.
+    It is made for these `duals` and this `tol`. Another problem's ridge must be no smaller than
+    about theirs. A fold and the whole fit then share the preconditioner and the stored kernel.
     """
 
-    def __init__(self, matrix: Matrix, ridge: float) -> None:
+    def __init__(self, matrix: Matrix, duals: list[Dual], tol: float) -> None:
+        ridge = 1 / np.mean(1 / duals[0].ridge)
+        nystrom = Nystrom(matrix, ridge)
         self._matrix = matrix
-        self._nystrom = Nystrom(matrix, ridge)
+        self._nystrom = nystrom
+
+        # Taking the head out doubles the cost of a tile, so it is done only where rounding shows.
+        spread = max(dual.target.std() for dual in duals)
+        longest = spread * np.sqrt(len(matrix)) / ridge  # of the solutions
+        self._head = nystrom.head
+        block = nystrom.remainder
+        size = nystrom.remainder_size
+        if np.finfo(nystrom.dtype).eps * nystrom.size * longest < tol / 10:
+            self._head = np.zeros((len(matrix), 0))
+            block = matrix.block
+            size = nystrom.size
+        # A quick product is off by at most about this, times the length of the vector.
+        self._rounding = 10 * np.finfo(nystrom.dtype).eps * size
         self._remainder: Triangle | None = None
         if not isinstance(matrix, StoredMatrix):
-            nystrom = self._nystrom
-            self._remainder = Triangle(nystrom.remainder, len(matrix), matrix.resources)
+            self._remainder = Triangle(block, len(matrix), matrix.resources)
             self._remainder.store(nystrom.dtype)
 
     def solve(
@@ -73,7 +87,7 @@ class RidgeSolver:
             violations = np.ptp(slopes, axis=0)
             distance = np.linalg.norm(a - anchor)
             ends = violations.max() < 0.9 * tol or steps >= limit
-            rate = self._nystrom.rounding if drift_rate is None else drift_rate
+            rate = self._rounding if drift_rate is None else drift_rate
             drift_is_slight = rate * distance <= tol / 20
             if ends and drift_is_slight:
                 return assessed_columns(duals, a, residual, steps)
@@ -117,8 +131,7 @@ class RidgeSolver:
         """K @ coef, through a remainder that may be stored in float32."""
         if self._remainder is None:
             return self._matrix.dot(coef)
-        head = self._nystrom.head
-        return head @ (head.T @ coef) + self._remainder.dot(coef)
+        return self._head @ (self._head.T @ coef) + self._remainder.dot(coef)
 
     def _exactly_times(self, coef: Array) -> Array:
         """K @ coef, in the kernel's own precision."""

@@ -173,7 +173,7 @@ class DualSolver(ExactSolver):
         gram = self.gram
         task = self.tasks[batch[0]]
         duals = self._duals(batch, loss)
-        make_solver = partial(RidgeSolver, ridge=1 / np.mean(1 / duals[0].ridge))
+        make_solver = partial(RidgeSolver, duals=duals, tol=tol)
         if task.rows is None or len(task.rows) > _MOST_ROWS * len(gram):
             solver = gram.derived(mix, loss, make_solver)
             rows = task.index

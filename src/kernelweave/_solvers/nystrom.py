@@ -43,8 +43,8 @@ def pivoted_factor(matrix: Array, least: float) -> tuple[Array, Array]:
 class Nystrom:
     """The preconditioner of one kernel matrix.
 
-    `ridge` is a typical entry of D, and `dtype` the precision that the remainder needs. In it,
-    a product with K is off by at most about `rounding` times the length of the vector.
+    `ridge` is a typical entry of D, and `dtype` the precision that the remainder needs. `size`
+    and `remainder_size` are the means of the diagonals of K and of the remainder.
     """
 
     def __init__(self, matrix: Matrix, ridge: float) -> None:
@@ -56,16 +56,16 @@ class Nystrom:
         is_stored = isinstance(matrix, StoredMatrix) or memory.allows(3 * n_rows**2)
         self._iteration_cost = _STORED_ITERATION_COST if is_stored else _ITERATION_COST
         self._unexplained = matrix.diagonal(np.arange(n_rows)).astype(np.float64)
-        self._least = negligible(matrix.dtype) * np.abs(self._unexplained).mean()
+        self.size = float(np.abs(self._unexplained).mean())
+        self._least = negligible(matrix.dtype) * self.size
         self.dtype: np.dtype = np.dtype(np.float64)
         self.head = self._factor(matrix.block, _PIVOTS_AT_ONCE, memory.free * _MEMORY_SHARE / 2)
 
         # Rounding moves the remainder's eigenvalues by about this, which must stay below the ridge.
-        size = np.abs(self._unexplained).mean()
-        if 30 * np.finfo(np.float32).eps * np.sqrt(n_rows) * size < ridge:
+        self.remainder_size = float(np.abs(self._unexplained).mean())
+        if 30 * np.finfo(np.float32).eps * np.sqrt(n_rows) * self.remainder_size < ridge:
             self.dtype = np.dtype(np.float32)
-        self.rounding = float(10 * np.finfo(self.dtype).eps * size)
-        self._least = max(self._least, 10 * negligible(self.dtype) * size)
+        self._least = max(self._least, 10 * negligible(self.dtype) * self.remainder_size)
         self._tail = self._factor(self.remainder, _HIGHEST_RANK, memory.free * _MEMORY_SHARE)
         rank = self.head.shape[1] + self._tail.shape[1]
         self._room = memory.reserve(sizes.preconditioner_inner_bytes(rank), "The preconditioner")

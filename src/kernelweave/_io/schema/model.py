@@ -59,7 +59,9 @@ FIT_RECORD = Record(
         "gap": number(finite=False),
         "steps": optional(whole(0)),
         "converged": FLAG,
+        "n_fitted": optional(whole(1)),
     },
+    added=("n_fitted",),
 )
 RESERVOIR = Record(
     Reservoir,
