@@ -11,6 +11,7 @@ import kernelweave as kw
 from benchmarks.shared import covariates
 from benchmarks.shared.designs import CLEAR_GAP, DESIGNS, N_MARKERS, repeated_subjects, sites
 from benchmarks.shared.output import percent, table
+from benchmarks.shared.reads import CLEAR_FOLD, simulated_reads, two_depths
 
 WIDTH = 10
 MEMORY = 0.95  # the correlation between one row and the next, in time
@@ -98,6 +99,28 @@ def effects(options):
             row(n_rows, *(percent(share, 0) for share in np.mean(covered, axis=0)))
 
 
+def depths(options):
+    """What the default finds in read counts when one of two random classes has half the depth."""
+    infants = pd.read_csv(options.folder("data") / "studies" / "infants_genera.csv.gz", index_col=0)
+    sources = {
+        "Simulated": partial(simulated_reads, spread=0.5),
+        "Infants": lambda rng: infants.to_numpy(int),
+    }
+    count = options.repeats(100)
+    with table("Counts", "Signal", "Draws", "Above chance", "With markers") as row:
+        for name in options.chosen_sets(sources):
+            rng = np.random.default_rng(options.seed)
+            for signal, fold in {"None": 1, "Clear": CLEAR_FOLD}.items():
+                draws = (two_depths(rng, sources[name](rng), fold) for _ in range(count))
+                row(name, signal, count, *np.sum([findings(X, y) for X, y in draws], axis=0))
+
+
+def findings(X, y):
+    """Whether the default is above chance, and whether there is a signature."""
+    result = kw.evaluate(kw.MKMEDClassifier(), X, y)
+    return result.above_chance, kw.Signature().fit(X, y).get_support().any()
+
+
 def real(options):
     """The default model on stem cells by study, and on the gut bacteria of 19 infants."""
     folder = options.folder("data") / "studies"
@@ -134,6 +157,7 @@ PARTS = {
     "verdicts": verdicts,
     "markers": markers,
     "effects": effects,
+    "depths": depths,
     "real": real,
     "paired": paired,
 }
