@@ -25,8 +25,8 @@ transforms : transformer, dict or None, default=None
     very cells, such as strings, sets or graphs.
 scale : {"auto", "standard"}, dict or None, default="auto"
     How a view's columns are scaled, or a dict of this by view. "auto" standardises measurements and
-    takes tf-idf of counts, "standard" standardises every column, and None leaves the values as they
-    are.
+    takes fourth roots of shares and tf-idf of other counts, "standard" standardises every column,
+    and None leaves the values as they are.
 allow_absent_columns : bool, default=False
     Whether columns that a frame lacks at prediction count as missing values. Otherwise such a frame
     is refused.
