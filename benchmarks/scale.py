@@ -4,14 +4,25 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 
 import kernelweave as kw
-from benchmarks.shared.data import load_adult, load_fashion, load_raw, make_cohort, make_synthetic
+from benchmarks.shared.data import (
+    Data,
+    load_adult,
+    load_fashion,
+    load_raw,
+    make_cohort,
+    make_synthetic,
+)
 from benchmarks.shared.measuring import (
     allocated_megabytes,
     in_new_process,
@@ -183,6 +194,57 @@ def batches(options):
             row(name, at_once, after_pass[0], after_pass[-1], f"{5 * len(train) / spent:,.0f}")
 
 
+def make_customers(n_rows, n_customers):
+    """A smooth function of five numbers, plus noise and an effect of any customer."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 5)), columns=list("abcde"))
+    y = np.sin(2 * X["a"]) + 0.7 * X["b"] * X["c"] + 0.5 * X["d"] + rng.normal(0, 0.4, n_rows)
+    if n_customers:
+        customers = rng.integers(n_customers, size=n_rows)
+        X["customer"] = pd.Categorical(customers)
+        y += rng.normal(size=n_customers)[customers]
+    return Data(X, y.to_numpy())
+
+
+def crossing(options):
+    """The default's R² on both sides of the size at which it first tries a low rank."""
+
+    def result(train, test):
+        model = default(train)
+        spent = seconds(model.fit, train.X, train.y)
+        predicted = (
+            model.predict(test.X) if train.is_regression else model.predict_proba(test.X)[:, 1]
+        )
+        route = "exact" if model.rank_ is None else f"rank {model.rank_:,}"
+        return f"{r2_score(test.y, predicted):.3f}, {route}, {spent:.0f} s"
+
+    n_rows = options.rows(20_000)
+    with table("Outcome", "Customers", f"{n_rows:,} rows", f"{n_rows + 1:,} rows") as row:
+        for outcome in options.chosen_sets(["A number", "Two classes"]):
+            for n_customers in (0, n_rows // 4):
+                data = make_customers(2 * n_rows, n_customers)
+                if outcome == "Two classes":
+                    data = Data(data.X, (data.y > 0).astype(int))
+                results = [result(data[:size], data[n_rows + 1 :]) for size in (n_rows, n_rows + 1)]
+                row(outcome, f"{n_customers:,}", *results)
+
+
+def lectures(options):
+    """Ratings by thousands of students of a thousand lecturers, against ridge on their flags."""
+    frame = pd.read_parquet(options.folder("data") / "studies" / "lectures.parquet")
+    data = Data(frame.drop(columns="y"), frame["y"].to_numpy())
+    test = data[-options.rows(3000) :]
+    peer = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge(10))
+    with table("Rows", "R²", "Seconds", "One-hot ridge's R²") as row:
+        for n_rows in (20_000, 60_000):
+            train = data[: options.rows(n_rows)]
+            model = default(train)
+            spent = seconds(model.fit, train.X, train.y)
+            peer.fit(train.X, train.y)
+            ours, theirs = (f"{one.score(test.X, test.y):.3f}" for one in (model, peer))
+            row(f"{len(train):,}", ours, f"{spent:.0f}", theirs)
+
+
 def text(options):
     """Low-rank fits to more and longer reviews, whose words are drawn from the real ones."""
     data = load_raw(options, "clothing_reviews")
@@ -221,6 +283,8 @@ PARTS = {
     "streamed": streamed,
     "ranks": ranks,
     "batches": batches,
+    "crossing": crossing,
+    "lectures": lectures,
     "text": text,
     "survival": survival,
 }

@@ -67,7 +67,10 @@ class KernelMethod:
     def route(self, request: Request, data: TrainingData) -> KernelRoute:
         loss = self.objective.loss.for_views(data.layout.names)
         objective = replace(self.objective, loss=loss)
-        return choose_route(request, data, objective, sizes.most_exact_rows(loss.family))
+        most_exact = sizes.most_exact_rows(
+            loss.family, data.outcome.n_tasks, objective.may_stop_early
+        )
+        return choose_route(request, data, objective, most_exact)
 
     def build_kernels(self, route: KernelRoute, pool: Pool) -> "KernelLearner":
         loss = route.objective.loss

@@ -40,6 +40,7 @@ _MOST_EXACT_ROWS = {
     "coupled": 30_000,
     "survival": 5000,
 }
+_MOST_EXACT_ROWS_BY_DEFAULT = 20_000  # past this, one task is solved sooner at low rank
 _AUTOMATIC_RANK = 1500
 _AUTOMATIC_SURVIVAL_RANK = 600
 _AUTOMATIC_CLUSTERING_RANK = 3000
@@ -48,8 +49,13 @@ _MOST_EXACT_EMKL_CENTRES = 4000
 _LEAST_AUTOMATIC_EMKL_RANK = 100
 
 
-def most_exact_rows(family: str) -> float:
-    """The rows up to which rank="auto" means an exact fit."""
+def most_exact_rows(family: str, n_tasks: int, may_stop_early: bool) -> float:
+    """The rows up to which rank="auto" means an exact fit, with no trial of a low rank.
+
+    Several classes stay exact for longer, as their exact tasks are on pairs of classes.
+    """
+    if family == "margin" and n_tasks == 1 and may_stop_early:
+        return _MOST_EXACT_ROWS_BY_DEFAULT
     return _MOST_EXACT_ROWS.get(family, inf)
 
 
