@@ -44,7 +44,7 @@ def capped_exp(exponent: "Tensor") -> "Tensor":
 
 @capped_exp.register(np.ndarray)
 def _(exponent: Array) -> Array:
-    return np.exp(np.minimum(exponent, 0))
+    return np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
 
 
 @singledispatch
