@@ -300,7 +300,7 @@ class Regressor(RegressorMixin, _Host):
         ----------
         coverage : float, default=0.9
             The share of targets that the bounds should hold, above 0 and at most 0.999. With n
-            training rows, more than n / (n + 1) is refused.
+            held-out errors, more than n / (n + 1) is refused.
 
         Returns
         -------
