@@ -57,9 +57,10 @@ class StudyFeatures:
             f"given it, name its view, “{view}”, with reference= or --reference.": codes
             for view, column, codes in categories_in(self.layout, self.sample)
         }
-        if not given_sites and are_sites(self.targets):
+        groups = self.targets.groups
+        if groups is not None and not given_sites and are_sites(self.targets):
             caution = "the groups as closely as the label, so they may mark those instead."
-            codes_by_caution[caution] = self.targets.groups
+            codes_by_caution[caution] = groups
         if named.empty or not codes_by_caution:
             return []
         markers = self.values(named)

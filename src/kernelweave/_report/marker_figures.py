@@ -1,9 +1,13 @@
 """The figures of a signature."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from kernelweave._outcomes.reporters.drawing import (
@@ -52,15 +56,15 @@ def heat_map(scores: pd.DataFrame, labels: Colouring) -> Axes:
     n_samples, n_features = scores.shape
     axes = new_axes("", width=PAGE_WIDTH, height=max(1.2 + 0.22 * n_features, 2))
     colours = colormaps["RdBu_r"].with_extremes(bad=_GAP)
-    drawing = {"aspect": "auto", "interpolation": "none"}
-    image = axes.imshow(scores.to_numpy().T, colours, vmin=-_DARKEST, vmax=_DARKEST, **drawing)
+    draw = partial(axes.imshow, aspect="auto", interpolation="none")
+    image = draw(scores.to_numpy().T, colours, vmin=-_DARKEST, vmax=_DARKEST)
     axes.figure.colorbar(image, label="standard deviations", pad=0.02, aspect=12)
 
     has_few_classes = labels.names is not None and len(labels.names) <= MOST_COLOURS
     colours = colormaps["tab10" if has_few_classes else "viridis"].with_extremes(bad=_GAP)
-    limits = {"vmin": -0.5, "vmax": MOST_COLOURS - 0.5} if has_few_classes else {}
+    limits = Normalize(-0.5, MOST_COLOURS - 0.5) if has_few_classes else None
     strip = (-0.5, n_samples - 0.5, -0.7, -1.3)
-    axes.imshow(labels.values[None], colours, extent=strip, **limits, **drawing)
+    draw(labels.values[None], colours, limits, extent=strip)
     axes.set_ylim(n_features - 0.5, -1.3)
     axes.set_yticks(range(n_features), short_names(scores.columns))
     axes.spines[:].set_visible(False)
@@ -86,6 +90,8 @@ def _name_samples(axes: Axes, labels: Colouring) -> None:
     )
     axes.set_xticks(starts + (sizes - 1) / 2, names, rotation=90 if is_crowded else 0)
     if is_crowded:
-        axes.figure.set_figheight(axes.figure.get_figheight() + 0.08 * max(map(len, names)))
+        figure = axes.figure
+        assert isinstance(figure, Figure)
+        figure.set_figheight(figure.get_figheight() + 0.08 * max(map(len, names)))
     for start in starts[1:]:
         axes.axvline(start - 0.5, color=INK, lw=0.8)

@@ -45,7 +45,7 @@ def model_sentences(estimator: BaseEstimator, rows: Rows, which: str) -> Iterato
 
 
 def transform_sentences(model: Model) -> Iterator[str]:
-    views_by_phrase = defaultdict(list)
+    views_by_phrase: dict[str, list[str]] = defaultdict(list)
     for table in model.layout.counts:
         views_by_phrase[phrase_of(table.shares)] += table.views
     for view, step in zip(model.layout.table_views(), model.transforms.steps, strict=True):
@@ -84,7 +84,7 @@ def _choices(model: Model, which: str) -> Iterator[str]:
     record = model.record
     kernel_lists: list[KernelList] = model.predictor.kernel_sets  # type: ignore[attr-defined]
     n_offered = len(record.kernel_names)
-    n_used = np.count_nonzero(np.atleast_2d(record.kernel_weights).any(axis=0))
+    n_used = int(np.atleast_2d(record.kernel_weights).any(axis=0).sum())
     count = counted(n_used, "kernel")
     if n_used < n_offered:
         count = f"{n_used:,} of {n_offered:,} candidate kernels"

@@ -102,7 +102,7 @@ class _RankTest:
         squares = (contrasts[0] ** 2).sum(axis=0)
         shares = np.bincount(strata, squares) * reciprocal(np.bincount(strata, reference.freedom))
         shares = np.where(shares > _ROUNDING * shares.max(), shares, 0)[strata]
-        shares /= max(squares.sum(), 1)
+        shares = shares / max(squares.sum(), 1)
         least_log_p = -_log_arrangements(strata, labels)
         return cls(rows, reference, contrasts, shares, least_log_p, dependence.groups is not None)
 
