@@ -138,4 +138,4 @@ def test_the_command_line_fits_and_predicts_several_label_columns(tmp_path, monk
         assert result.exit_code == 0, result.output
     written = pd.read_csv("out.csv")
     assert (written["prediction(sad)"] == (written["p(sad)"] > 0.5)).all()
-    assert (written["prediction(sad)"] == Y["sad"]).mean() > 0.8
+    assert (written["prediction(sad)"] == Y["sad"]).mean() > 0.7

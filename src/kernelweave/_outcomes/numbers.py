@@ -76,8 +76,8 @@ class Numbers(Outcome):
         counts = (weights > 0)[:, None]
         return replace(
             super().tally(y, weights),
-            has_negatives=(values < 0).any(axis=0, where=counts),
-            has_values=~np.isnan(values).all(axis=0, where=counts),
+            has_negatives=np.asarray((values < 0).any(axis=0, where=counts)),
+            has_values=~np.asarray(np.isnan(values).all(axis=0, where=counts)),
         )
 
     def learn(self, tally: Tally) -> Self:
@@ -164,10 +164,16 @@ class Numbers(Outcome):
         if not self.learns_shrinkage or targets.values.shape[1] == 1:
             return None
         means = self.neutral_scores(targets)
-        claims = np.where(np.isnan(targets.values), np.nan, scores - means)
-        agreement = _means(claims * (targets.values - means), targets.weights)
-        size = _means(claims**2, targets.weights)
-        return np.where(size > 0, np.clip(agreement * reciprocal(size), 0, 1), 1)
+        truth = targets.values - means
+        gaps = np.isnan(truth)
+        claims = np.where(gaps, np.nan, scores - means)
+        sizes = _means(claims**2, targets.weights)
+        slopes = _means(claims * truth, targets.weights) * reciprocal(sizes)
+        errors = _means((truth - slopes * claims) ** 2, targets.weights)
+        doubts = errors * reciprocal(sizes * (~gaps).sum(axis=0))
+        # A shortfall that chance explains is shrunk away, as by James and Stein.
+        shortfalls = np.where(sizes > 0, np.maximum(1 - slopes, 0), 0)
+        return 1 - np.clip(shortfalls - doubts * reciprocal(shortfalls), 0, 1)
 
     @property
     def needs_held_out(self) -> bool:

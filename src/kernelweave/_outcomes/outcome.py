@@ -264,7 +264,7 @@ def has_columns(y: Any) -> bool:
     """Whether the user's y is a table of two or more columns."""
     if isinstance(y, list | tuple):
         return len(y) > 0 and np.ndim(y[0]) == 1 and len(y[0]) > 1
-    shape = getattr(y, "shape", ())
+    shape: tuple[int, ...] = getattr(y, "shape", ())
     return len(shape) == 2 and shape[1] > 1
 
 

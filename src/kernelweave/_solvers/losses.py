@@ -13,7 +13,7 @@ import numpy as np
 from kernelweave._arrays import Array, Index
 
 ByRow = Array | float  # a number for each row, or one for all
-Setting = float | str | dict[str, float]
+Setting = float | str | dict[str, float] | Array
 
 
 @dataclass

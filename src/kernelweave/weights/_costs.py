@@ -34,7 +34,7 @@ class ScaledTargets:
         values = targets - share @ targets
         if classes is None and values.shape[1] > len(values):
             # The costs need only values @ values.T, for which a column for each row is enough.
-            values = np.linalg.qr(values.T, mode="r").T
+            values = np.linalg.qr(values.T).R.T
         spread = np.sqrt((share @ values**2).mean()) or 1.0
         return cls(targets, (values / spread).astype(dtype), spread, share, classes)
 

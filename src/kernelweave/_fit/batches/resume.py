@@ -37,7 +37,7 @@ def resumed(model: Model, batch: Shard, rank: int, seed: int, resources: Resourc
             f"linear kernels alone does. {_REMEDY}"
         )
     if len(expansion.weights) > 1:
-        raise ValueError(f"partial_fit cannot go on from per_class_weights=True. {_REMEDY}")
+        raise ValueError(f"partial_fit cannot go on from weights for each task. {_REMEDY}")
     n_landmarks = len(record.support)
     if record.rank is None and n_landmarks > rank:
         raise ValueError(

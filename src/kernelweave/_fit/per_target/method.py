@@ -16,6 +16,7 @@ from kernelweave._fit.routes.exact import Exact
 from kernelweave._fit.search import Search
 from kernelweave._fit.training_data import TrainingData
 from kernelweave._model.model import Model
+from kernelweave._outcomes.numbers import Numbers
 from kernelweave._outcomes.outcome import HeldOut
 from kernelweave._runtime import sizes
 from kernelweave._solvers.base import Convergence, Solution
@@ -124,7 +125,7 @@ class PerTargetLearner:
     def _learn(self, columns: Array) -> Array:
         """The weights that these targets would get if they were the only ones."""
         trial = self._trial
-        outcome = replace(self._pool.outcome, n_targets=len(columns))
+        outcome = Numbers(len(columns), flat=False)
         targets = replace(self._targets, outcome=outcome, values=self._targets.values[:, columns])
         own = replace(trial, rows=replace(trial.rows, targets=targets))
         known = np.flatnonzero(~np.isnan(targets.values).all(axis=1))

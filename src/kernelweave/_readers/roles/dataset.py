@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from kernelweave._arrays import Array, Index, Table, dense
-from kernelweave._checks import counted
+from kernelweave._checks import counted, listing
 from kernelweave._data.converters import shared_notation
 from kernelweave._data.converters.base import Converter
 from kernelweave._data.frames import with_column_names

@@ -57,16 +57,14 @@ def _marks(column: Block) -> Array:
     others = cells[marks.isna() & cells.notna()]
     if len(others):
         raise InputError(
-            f"{column.source}: several columns of labels must each hold 0 and 1, or false and true, "
-            f"but {listing(column.columns or ())} has {listing(others.unique(), 3)}. Name one "
-            "column with --label-column."
+            f"{column.source}: several columns of labels must each hold 0 and 1, or false and "
+            f"true, but {listing(column.columns or ())} has {listing(others.unique(), 3)}. Name "
+            "one column with --label-column."
         )
     return marks.to_numpy(float)
 
 
-def read_outcome(
-    labels: Array, block: Block, task: str | None
-) -> tuple[str, Array | pd.DataFrame]:
+def read_outcome(labels: Array, block: Block, task: str | None) -> tuple[str, Array | pd.DataFrame]:
     """From labels that have no gaps."""
     if not len(labels):
         raise InputError(f"{block.source} has a label for none of the samples.")
