@@ -55,9 +55,11 @@ def test_the_default_is_calibrated_and_bears_labels_that_never_vary():
     assert (model.predict(X)[:, 3:] == [0, 1, 0]).all()
 
 
-def test_each_label_can_have_its_own_weights_and_is_explained_by_name():
+def test_each_label_can_have_its_own_weights_and_is_explained_by_name(tmp_path):
     X, Y = tagged(80)
-    model = kw.MKLClassifier(VIEWS, kernels="linear", per_class_weights=True).fit(X, Y > 0)
+    model = kw.MKLClassifier(VIEWS, kernels="linear", loss="squared_error", per_class_weights=True)
+    kw.save(model.fit(X, Y > 0), tmp_path / "model.kw")
+    model = kw.load(tmp_path / "model.kw")
     assert model.weights_.argmax(axis=1).tolist() == [0, 0, 1]
     assert model.predict(X).dtype == bool
     assert kw.inspection.explain(model, X, target="sad").abs().mean().argmax() == 1

@@ -41,6 +41,7 @@ class Numbers(Outcome):
     """
 
     offers = frozenset({"targets"})
+    is_gaussian = True
 
     n_targets: int = 0  # 0 until it is known
     flat: bool = True  # whether y had one dimension

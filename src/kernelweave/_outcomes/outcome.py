@@ -111,6 +111,8 @@ class Outcome:
     offers: ClassVar[frozenset[str]] = frozenset()
     # The loss for a transformer, which has none of its own, when its weighting needs a model.
     usual_loss: ClassVar[type[Loss]] = SquaredError
+    # Whether least squares on it can be read as a Gaussian process.
+    is_gaussian: ClassVar[bool] = False
     # Whether the driver must score the training rows for `with_training_scores`.
     needs_training_scores: ClassVar[bool] = False
 

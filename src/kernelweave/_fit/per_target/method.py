@@ -50,7 +50,7 @@ class PerTargetMethod:
 
     def route(self, request: Request, data: TrainingData) -> Exact:
         objective = replace(self.machine.objective, per_class_weights=True)
-        most = sizes.most_exact_rows(objective.loss.family)
+        most = sizes.most_exact_rows(objective.loss.family, data.outcome.n_tasks, False)
         if request.rank == "auto" and data.shards.n_rows > most:
             raise ValueError(
                 f"per_target_weights=True has no low-rank fit, which more than {most:,} rows "

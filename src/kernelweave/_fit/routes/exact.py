@@ -83,7 +83,7 @@ class Exact(KernelRoute):
     ) -> Process | None:
         """The Gaussian process behind a ridge regression, where the model can keep its rows."""
         is_ridge = isinstance(self.objective.loss, SquaredError)
-        if not is_ridge or "classes" in pool.outcome.offers or self.request.precomputed:
+        if not is_ridge or not pool.outcome.is_gaussian or self.request.precomputed:
             return None
         assert isinstance(predictor, Expansion)
         n_views = len(self.data.layout.names)
