@@ -239,8 +239,8 @@ class _Process:
 
         on_scores, on_ranks = self._metric.factors()
         _, log_odds = self._metric.by_column
-        in_log_scores = on_scores * np.vecdot(in_points, self._rows.scores, axis=0)
-        in_log_ranks = on_ranks * np.vecdot(in_points, self._rows.ranks, axis=0)
+        in_log_scores = on_scores * np.vecdot(in_points.T, self._rows.scores.T)
+        in_log_ranks = on_ranks * np.vecdot(in_points.T, self._rows.ranks.T)
         in_log_relevance = (in_log_scores + in_log_ranks) / 2
         in_log_odds = in_log_ranks * expit(-log_odds) - in_log_scores * expit(log_odds)
         return np.concatenate([in_log_relevance, in_log_odds, in_settings])

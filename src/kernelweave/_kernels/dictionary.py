@@ -24,6 +24,7 @@ from kernelweave._transforms.scaling import (
 )
 from kernelweave._transforms.training_view import Family, TrainingView
 
+_SHARPNESSES = (0.25, 1, 4)
 _WIDEST_FOR_LAPLACIAN = 1000
 _WIDEST_FOR_ADDITIVE = 250
 _NARROWEST_FOR_PROFILE = 10
@@ -122,7 +123,7 @@ def automatic_choices(
         scalings = _scalings(view, first) if free else [first]
         choices = _basic_choices(view, scalings)
         if dictionary == Dictionary.FULL:
-            choices += _further_choices(view, scalings, free)
+            choices += _further_choices(view, first, free)
     if free and dictionary != Dictionary.BASIC:
         choices += _family_choices(view, first) + _relevant_choices(view, dictionary)
     return [replace(choice, automatic=True) for choice in choices]
@@ -133,26 +134,21 @@ def _scalings(view: TrainingView, first: type[Scaling]) -> list[type[Scaling]]:
         return [Standard, Root, Quantile]
     if first is Standard:
         return [Standard, Root]
-    if first is Mixed and view.width < _WIDEST_FOR_LAPLACIAN:
-        return [Mixed, Steps]
     return [first]
 
 
 def _basic_choices(view: TrainingView, scalings: list[type[Scaling]]) -> list[Choice]:
     """Kernels of the distance between rows, under each scaling."""
-    choices = []
-    for scaling in scalings:
-        choices += [Choice(scaling, RBF(), sharpness) for sharpness in (0.25, 1, 4)]
-        if view.width < _WIDEST_FOR_LAPLACIAN:
-            choices.append(Choice(scaling, Laplacian()))
+    choices = [
+        Choice(scaling, RBF(), sharpness) for scaling in scalings for sharpness in _SHARPNESSES
+    ]
     if Quantile in scalings and view.width >= _NARROWEST_FOR_PROFILE:
         choices += [Choice(Profile, RBF(), sharpness) for sharpness in (0.25, 2)]
     return choices
 
 
-def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bool) -> list[Choice]:
+def _further_choices(view: TrainingView, first: type[Scaling], free: bool) -> list[Choice]:
     """What the full dictionary adds: kernels for trends, sets, sums of columns and wide views."""
-    first = scalings[0]
     has_counts = first is TfIdf
     is_wide = view.width >= _NARROWEST_FOR_SCREENING
     choices = []
@@ -164,10 +160,7 @@ def _further_choices(view: TrainingView, scalings: list[type[Scaling]], free: bo
         if has_counts and view.width < _WIDEST_FOR_ADDITIVE:
             choices.append(Choice(Root, Linear()))
     elif free and view.width < _WIDEST_FOR_ADDITIVE:
-        ranks = Steps if Steps in scalings or view.has_ties else Quantile
-        if ranks not in scalings:
-            choices.append(Choice(ranks, Laplacian()))
-        choices.append(Choice(ranks, Laplacian(), _ADDITIVE))
+        choices.append(Choice(Steps, Laplacian(), _ADDITIVE))
 
     if is_wide and free and first is Standard and not view.flags.all():
         # So many columns often share a unit, as an embedding's do, and then their spreads count.
@@ -181,7 +174,7 @@ def _descriptor_choices(
     view: TrainingView, first: type[Scaling], dictionary: Dictionary
 ) -> list[Choice]:
     """For images: Gaussians on all the descriptors together, and on each by itself."""
-    sharpnesses = (1,) if dictionary == Dictionary.SMOOTH else (0.25, 1, 4)
+    sharpnesses = (1,) if dictionary == Dictionary.SMOOTH else _SHARPNESSES
     return [
         Choice(first, RBF(), sharpness, family=family)
         for family in (None, *view.families)
@@ -216,7 +209,7 @@ def _relevant_choices(view: TrainingView, dictionary: Dictionary) -> list[Choice
         return []
     if dictionary == Dictionary.SMOOTH:
         return [Choice(Relevant, Linear()), Choice(Relevant, RBF())]
-    gaussian = [Choice(Relevant, RBF(), sharpness) for sharpness in (0.25, 1, 4)]
+    gaussian = [Choice(Relevant, RBF(), sharpness) for sharpness in _SHARPNESSES]
     return gaussian + [Choice(Relevant, Laplacian(), sharpness) for sharpness in (0.1, 1)]
 
 

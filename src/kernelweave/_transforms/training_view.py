@@ -197,16 +197,6 @@ class TrainingView:
         is_mostly_flags = self.flags[self.densities <= 0.5].mean() > 0.8
         return bool(measured.any() and is_mostly_flags) or measured.mean() > 0.2
 
-    @property
-    def has_ties(self) -> bool:
-        """Whether a column other than a flag has one value, as a zero or a cap is, in many rows."""
-        run = len(self.reference) // 4 + 1
-        for part, columns in self.excerpts():
-            ordered = np.sort(columns[~self.flags[part]])
-            if (ordered[:, run:] == ordered[:, :-run]).any():
-                return True
-        return False
-
 
 def _weight_by_column(rows: Table, mask: Array, weights: Array) -> Array | float:
     """The rows' weight in each column, over the entries that the mask picks."""

@@ -8,7 +8,6 @@ from kernelweave.weights._gaussian_process import GaussianProcess
 from kernelweave.weights._supervised import with_supervised
 
 _PRUNED_SHARE = 0.04  # the lightest kernels that together hold this much are dropped
-_FEW_ROWS = 75
 _LITTLE_NOISE = 0.1  # of the targets' variance
 _SIGNIFICANT = 4.0  # in standard deviations of chance
 _HELD_OUT_NOISE = 0.03  # held-out errors want more noise than the likelihood, and get few steps
@@ -46,7 +45,7 @@ class Automatic(Weighting):
 
 
 def _blend(process: GaussianProcess, problem: Problem) -> Array:
-    """The most likely weights, hedged with the most accurate ones and with the plain average."""
+    """The most likely weights, hedged with the most accurate ones."""
     informative = process.significance(process.targets) > _SIGNIFICANT
     # A product also matches what its factors do, so it must earn its place on their residuals.
     is_base = np.array([len(factors) == 1 for factors in problem.factors])
@@ -65,9 +64,7 @@ def _blend(process: GaussianProcess, problem: Problem) -> Array:
     steps = 5 if problem.n_training_rows > _FREE_GROWTH * process.size else 2
     # From the square root, useless kernels start low and the merely redundant get a chance.
     accurate = process.optimise(process.held_out, steps, start=np.sqrt(likely), least_gain=0.2)
-    # On few rows the best view wins partly by luck, and the plain average is the safer bet.
-    average = process.evenly(informative)
-    return likely + doubt * (accurate + 2 * (_FEW_ROWS / process.size) ** 2 * average)
+    return likely + doubt * accurate
 
 
 def _likely_among_relevant(process: GaussianProcess, informative: Array, units: Array) -> Array:
