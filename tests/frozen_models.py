@@ -10,8 +10,9 @@ import json
 import re
 import sys
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -21,9 +22,16 @@ from synthetic import make_records, make_smooth
 
 import kernelweave as kw
 from kernelweave import kernels, weights
+from kernelweave._runtime import sizes
 
 FOLDER = Path(__file__).parent / "model_files"
 VIEWS = {"a": slice(0, 10), "b": slice(10, 22)}
+# Sizes at which a small exact fit takes only a sample of its rows.
+FEW_ROWS = {
+    "most_exact_rows": lambda *_: 0,
+    "automatic_rank": lambda *_: 2,
+    "adaptive_rows": lambda *_: 60,
+}
 METHODS = (
     *("predict", "predict_proba", "decision_function", "view_contributions", "transform"),
     "predict_survival_function",
@@ -113,6 +121,7 @@ def recipes():
     dated = pd.DataFrame({"x": np.arange(66) % 5, "day": pd.date_range("2020", periods=66)})
     level = np.abs(np.random.default_rng(0).normal(size=66).cumsum() + (np.arange(66) / 20) ** 2)
     photos = make_photos(9)
+    wave = np.linspace(0, 10, 100)[:, None]
     return {
         "mkmed": (kw.MKMEDClassifier(VIEWS), (X, np.array(["x", "y", "z"])[y]), new),
         "label_sets": (kw.MKLClassifier(**rbf), (X, frame[["x0", "x1", "x2"]] > 0.5), new),
@@ -178,6 +187,11 @@ def recipes():
             kw.MKLClustering(VIEWS, [2, 3], weights=[3, 1], rank=20),
             (gaps + 6 * (np.arange(22) % 3 == y[:, None]),),
             new + 6 * (np.arange(22) % 3 == y[:6, None]),
+        ),
+        "sampled": (
+            kw.MKLRegressor(kernels="rbf", C=10),
+            (wave, np.sin(wave[:, 0])),
+            wave[:6] + 0.1,
         ),
         "low_rank": (kw.MKMEDClassifier(VIEWS, rank=8), (X, y), new),
         "batches": (
@@ -310,7 +324,8 @@ def main(again):
         sys.exit(f"There is no recipe {sorted(unknown)}; they are {list(known)}.")
     for name, (estimator, arguments, new) in known.items():
         if name in again or not (FOLDER / f"{name}.kw").exists():
-            model = fitted(estimator, arguments)
+            with mock.patch.multiple(sizes, **FEW_ROWS) if name == "sampled" else nullcontext():
+                model = fitted(estimator, arguments)
             if isinstance(new, pd.DataFrame):
                 new = np.array(new.to_json(orient="records", date_format="iso"))
             np.savez(FOLDER / f"{name}.npz", X=new, **outputs(model, new))

@@ -40,14 +40,22 @@ def rows_for_every_view(sample: Sample, size: int, seed: int) -> Array:
     return chosen
 
 
-def stratified_sample(ranks: Array, strata: Array, size: int) -> tuple[Array, Array]:
-    """About `size` rows, and factors on their weights that undo the favour shown to rare strata."""
+def stratified_sample(
+    ranks: Array, strata: Array, size: int, priorities: Array | None = None
+) -> tuple[Array, Array]:
+    """About `size` rows, and factors on their weights that undo the favour shown to rare strata.
+
+    A stratum gives rows at equal steps of their ranks, or else those of the lowest `priorities`.
+    """
     counts = np.bincount(strata)
     least = np.minimum(counts, least_per_stratum(size, len(counts)))
     quotas = np.maximum(counts * size // len(ranks), least)
     spare = quotas - least  # the commoner strata make room
     quotas -= spare * np.clip(quotas.sum() - size, 0, spare.sum()) // max(spare.sum(), 1)
-    members = np.split(np.lexsort((ranks, strata)), np.cumsum(counts)[:-1])
+    order = np.lexsort((ranks, strata) if priorities is None else (ranks, priorities, strata))
+    members = np.split(order, np.cumsum(counts)[:-1])
+    if priorities is not None:
+        members = [own[:quota] for own, quota in zip(members, quotas, strict=True)]
     rows = np.sort(np.concatenate(list(map(evenly_spaced, members, quotas))))
     factors = (counts / np.maximum(quotas, 1))[strata[rows]]
     return rows, factors / factors.mean()

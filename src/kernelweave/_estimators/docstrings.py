@@ -33,8 +33,9 @@ allow_absent_columns : bool, default=False
 rank : "auto", int or None, default="auto"
     The number of landmarks, which are the training rows that a low-rank model is built on. It still
     learns from every row. None always gives the exact fit. "auto" is exact up to a size that
-    depends on the loss, from 20,000 to 75,000 rows. Past that it takes at most 1,500 landmarks, and
-    warns that it did.
+    depends on the loss, from 20,000 to 75,000 rows. Past that it takes at most 1,500 landmarks,
+    unless held-out rows show that they miss what an exact fit finds. Estimators that cannot check
+    that warn instead.
 max_memory : "auto", int or str, default="auto"
     The budget for working memory in fitting and prediction, in bytes or as a string such as "2GB".
     "auto" is half of what is available. Work that cannot be done within it raises
@@ -86,7 +87,8 @@ calibrate : bool, default=True
     then gives no probabilities or thresholds, and a regressor no intervals.
 tol : float, default=1e-3
     The largest violation of the optimality conditions at which the solver stops. At low rank it
-    bounds the relative duality gap instead.
+    bounds the relative duality gap instead. If it, `rank` and c or C are all at their defaults, a
+    solve of over 2,000 rows stops sooner, where the held-out error cannot notice.
 max_iter : int or None, default=None
     The most steps in one solve. None or -1 allows 5 million, or 500 for each row if that is more.
     At low rank it counts Newton steps, of which None allows 1,000.
