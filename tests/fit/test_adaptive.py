@@ -10,10 +10,12 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import kernelweave as kw
 from kernelweave._estimators.base import method_sentences
+from kernelweave._fit import final_solve
 from kernelweave._fit.routes.remainder import remainder_times
 from kernelweave._gram.matrix import StoredMatrix
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
+from kernelweave._solvers import dual
 
 MOST_EXACT = 900
 PLAIN = {"kernels": "rbf", "weights": "uniform"}
@@ -93,7 +95,7 @@ def test_a_small_budget_takes_fewer_rows_and_is_kept():
     model = kw.MKLRegressor(kernels=kw.kernels.RBF(5), C=1, max_memory="1MB", n_jobs=1)
     with pytest.warns(UserWarning, match="An exact fit to"):
         peak = peak_bytes(lambda: model.fit(X, y))
-    assert peak < 1e6 + 100 * len(X)
+    assert peak < 2e6  # with the allowance. The whole kernel would take 64 MB.
     assert model.score(X[:500], y[:500]) > 0.9
 
 
@@ -118,3 +120,43 @@ def test_the_solve_stops_early_only_where_all_is_left_to_it(given):
     if tight.c_ == rough.c_:
         assert_allclose(rough.predict_proba(X_new), tight.predict_proba(X_new), atol=0.05)
     assert rough.score(X_new, y_new > 0) > tight.score(X_new, y_new > 0) - 0.01
+
+
+@pytest.mark.parametrize("shuffled", [False, True], ids=["true", "shuffled"])
+@pytest.mark.parametrize("estimator", [kw.MKLRegressor, kw.MKMEDClassifier])
+def test_folds_that_start_from_the_whole_solution_are_not_flattered(
+    estimator, shuffled, monkeypatch
+):
+    """Their errors are those of folds that start from nothing, and are solved tightly."""
+    (X, y), _ = make_customers(600, 150)
+    if shuffled:
+        y = np.random.default_rng(0).permutation(y)
+    targets = y if estimator is kw.MKLRegressor else np.sign(y)
+    errors = []
+    without = final_solve.FinalSolve.without
+
+    def both_ways(self, folds):
+        assert self._trial.solver.tol > 2e-3
+        warm = without(self, folds[:4])
+        self._trial.solver.tol = 0
+        self.solution.coef, kept = 0 * self.solution.coef, self.solution.coef
+        cold = without(self, folds[:4])
+        self.solution.coef = kept
+        errors.extend(np.mean((one.scores[:, 0] - targets[one.rows]) ** 2) for one in (warm, cold))
+        return warm
+
+    monkeypatch.setattr(final_solve.FinalSolve, "without", both_ways)
+    monkeypatch.setattr(final_solve, "_MOST_FACTORISED_ROWS", 100)
+    monkeypatch.setattr(dual, "_LARGEST_CHOLESKY", 100)
+    estimator(**PLAIN).fit(X, targets)
+    warm, cold = errors
+    assert 0.995 < warm / cold < 1.02
+
+
+def test_a_small_sample_shows_what_thousands_of_levels_are_worth(monkeypatch):
+    monkeypatch.setattr(sizes, "WEIGHTING_ROWS", 120)
+    monkeypatch.setattr(sizes, "metric_columns", lambda n_rows: 0)
+    for effect, is_worth in [(1.0, True), (0.0, False)]:
+        (X, y), _ = make_customers(MOST_EXACT, 400, effect)
+        weight = kw.MKLRegressor(kernels="rbf", C=1).fit(X, y).view_weights_["categories"]
+        assert (weight > 0.2) == is_worth

@@ -8,6 +8,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from kernelweave._arrays import Array
+from kernelweave._data.clumps import clump_priorities
 from kernelweave._data.identity import merge_repeats
 from kernelweave._data.sampling import stratified_sample
 from kernelweave._fit.final_solve import FinalSolve, unnoticed_violation
@@ -228,7 +229,8 @@ class Search:
         if size not in self._samples:
             if size < len(rows):
                 strata = whole.targets.strata[rows]
-                chosen, factors = stratified_sample(whole.ranks[rows], strata, size)
+                clumps = clump_priorities(whole.rows.sample, rows, whole.ranks, size, whole.seed)
+                chosen, factors = stratified_sample(whole.ranks[rows], strata, size, clumps)
                 rows = rows[chosen]
                 weights = weights[chosen] * factors
             self._samples[size] = whole.take(rows, weights)
