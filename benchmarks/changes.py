@@ -19,7 +19,15 @@ from scipy.stats import gmean
 
 import kernelweave as kw
 from benchmarks.shared import models
-from benchmarks.shared.data import Data, load, load_adult, load_raw, make_cohort, make_synthetic
+from benchmarks.shared.data import (
+    Data,
+    load,
+    load_adult,
+    load_raw,
+    load_suite_table,
+    make_cohort,
+    make_synthetic,
+)
 from benchmarks.shared.measuring import PAUSE, new_process, seconds
 from benchmarks.shared.options import is_installed
 from benchmarks.shared.output import table
@@ -28,6 +36,10 @@ ROOT = Path(__file__).resolve().parents[1]
 SOURCE = Path(kw.__file__).resolve().parents[1]  # of the kernelweave in this process
 SHORTEST_TURN = 0.5  # seconds; quicker work is repeated
 TOLERATED = 1.1  # times the other checkout's time
+TALL_TABLES = [
+    *("abalone", "bank32nh", "credit_data", "deliveries", "house8l", "kin8nm", "page_blocks"),
+    *("puma32h", "spambase", "taxi", "wa_churn"),
+]
 COLD_START = """
 import sys, numpy, kernelweave
 kernelweave.load(sys.argv[1]).predict(numpy.load(sys.argv[2]))
@@ -41,6 +53,9 @@ def sample_of(options, name, n_rows=None):
     if name == "wide":
         X = np.random.default_rng(0).normal(size=(options.rows(1400), options.rows(12_000)))
         return Data(X, X[:, :50].sum(axis=1))
+    if name in TALL_TABLES:
+        data = load_suite_table(options.folder("suites") / "tables" / f"{name}.parquet")
+        return data.shuffled()[: options.rows(4 * len(data) // 5)]
     if name == "cohort":
         return make_cohort(options.rows(n_rows))
     if name == "synthetic":
@@ -174,7 +189,7 @@ BROAD = {
 WHOLE_SETS = ["rosmap", "metabric_5y", "cub", "landuse21", "citeseq_pbmc", "lipophilicity", "adult"]
 WORKLOADS = {
     **BROAD,
-    **{f"fit {name}": fit(name) for name in [*WHOLE_SETS, "wide"]},
+    **{f"fit {name}": fit(name) for name in [*WHOLE_SETS, *TALL_TABLES, "wide"]},
     **{f"row {name}": predict(name, 1) for name in [*WHOLE_SETS, "wide"]},
     "evaluate, rosmap": evaluate("rosmap"),
 }
@@ -269,6 +284,19 @@ def defaults(options):
                 row(name, *cells(*measure(name)))
 
 
+def tall(options):
+    """The default on four fifths of each general table of over 4,000 rows, beside LightGBM."""
+    has_lightgbm = is_installed("LightGBM")
+    times = []
+    header = ["Fit before, s", "Now", "LightGBM"]
+    with both_checkouts(options) as measure, table("", *header) as row:
+        for name in options.chosen_sets(TALL_TABLES):
+            peer = lightgbm_seconds(sample_of(options, name)) if has_lightgbm else np.nan
+            times.append([*measure(f"fit {name}"), peer])
+            row(name, *(f"{spent:.2f}" for spent in times[-1]))
+        row("Geometric mean", *(f"{spent:.2f}" for spent in gmean(times)))
+
+
 def lightgbm_seconds(data):
     """The time of a fit that stops early on a fifth of the rows."""
     from lightgbm import early_stopping
@@ -276,11 +304,11 @@ def lightgbm_seconds(data):
     is_held_out = np.random.default_rng(0).random(len(data)) < 0.2
     train = data[~is_held_out]
     check = data[is_held_out]
-    model = models.lightgbm(data, n_estimators=1000)
-    stop = early_stopping(20, verbose=False)
+    model = models.lightgbm(data, n_estimators=2000, learning_rate=0.05)
+    stop = early_stopping(50, verbose=False)
     return seconds(
         partial(model.fit, train.X, train.y, eval_set=[(check.X, check.y)], callbacks=[stop])
     )
 
 
-PARTS = {"broad": broad, "defaults": defaults}
+PARTS = {"broad": broad, "defaults": defaults, "tall": tall}

@@ -68,11 +68,11 @@ c : "auto", float or list of float, default="auto"
     The parameter of the margin prior. A larger value fits the training rows more closely. From a
     list, the value with the best held-out loss is chosen. The exponential prior needs c above 1,
     and drops a list's other values. "auto" chooses among 1.25, 2, 4, 8 and 32, and for the Gaussian
-    prior also from 0.01 to 1.
+    prior also from 0.01 to 0.3.
 margin_prior : {"auto", "exponential", "gaussian"}, default="auto"
     The prior on the margins. "exponential" is the paper's. "gaussian" gives a quadratic loss, which
     suits a weak signal. At a given c, "auto" is the paper's; with ``c="auto"``, the held-out rows
-    choose between that and the Gaussian prior at a c of up to 1.
+    choose between that and the Gaussian prior at a c below 1.
 per_class_weights : bool, default=False
     Whether each binary task learns kernel weights of its own.
 multiclass : {"auto", "ovr", "ovo"}, default="auto"

@@ -16,7 +16,7 @@ from kernelweave._solvers.losses import MED, BaseLoss
 Strengths: TypeAlias = str | float | Iterable[float]
 
 MED_PATH = RegularisationPath([1.25, 2.0, 4.0, 8.0, 32.0])
-_WEAK_STRENGTHS = [0.01, 0.03, 0.1, 0.3, 1.0]  # which only the Gaussian prior allows
+_WEAK_STRENGTHS = [0.01, 0.03, 0.1, 0.3]  # which only the Gaussian prior allows
 _MARGIN_PRIORS = ("auto", "exponential", "gaussian")
 SVM_PATH = RegularisationPath([0.1, 0.3, 1.0, 3.0, 10.0, 30.0])
 _MULTICLASS = ("auto", "ovr", "ovo")
@@ -52,7 +52,7 @@ def read_med(margin_prior: str, c: Strengths) -> tuple[MED, RegularisationPath]:
     """MED's loss, and the values of c to choose from."""
     check_choice("margin_prior", margin_prior, _MARGIN_PRIORS)
     if is_auto(c) and margin_prior != "exponential":
-        path = RegularisationPath(_WEAK_STRENGTHS + MED_PATH.strengths)
+        path = RegularisationPath(_WEAK_STRENGTHS + MED_PATH.strengths, is_unimodal=True)
         return MED(margin_prior=margin_prior), path
     if margin_prior == "gaussian":
         return MED(margin_prior="gaussian"), RegularisationPath(read_strengths("c", c))

@@ -16,9 +16,8 @@ DEFAULT_TOL = 1e-3
 class RegularisationPath:
     """The values of c or C to choose from, in ascending order.
 
-    Along a path that `is_unimodal` the held-out loss has one valley, so few values need be tried.
-    That holds of a squared error, but not of a log loss, which a few rows can decide. The values
-    of a path that `is_relative` are in standard deviations of the target.
+    Along a path that `is_unimodal` the held-out loss is taken to have one valley, so few values are
+    tried. The values of a path that `is_relative` are in standard deviations of the target.
     """
 
     strengths: list[float]

@@ -20,7 +20,7 @@ from kernelweave._solvers.base import Solution
 from kernelweave.weights._base import LearnedWeights, Weighting
 from kernelweave.weights._fixed import Fixed, Uniform
 
-_LEAST_GAIN = 3e-3  # the share of the loss that a step along a unimodal path must save
+_LEAST_GAIN = 1e-3  # the share of the loss that a step along a unimodal path must save
 
 # Learns kernel weights on a trial at a strength, starting from those of a neighbouring one.
 Learn: TypeAlias = Callable[[Trial, float, LearnedWeights], LearnedWeights]
