@@ -219,11 +219,9 @@ def test_a_view_keeps_its_worth_under_a_transform_that_uses_the_labels(seed):
     assert model.fit(frame[:120], y[:120]).score(frame[120:], y[120:]) > 0.83
 
 
-def test_blank_text_is_missing_and_a_bare_record_is_told_how():
+def test_blank_text_is_missing():
     frame, y = make_records(40, 0)
     model = kw.MKMEDClassifier(kernels="rbf", weights="uniform", c=4)
     model.fit(frame.assign(review=frame["review"].mask(np.arange(40) == 0)), y)
     blank, missing = (model.predict_proba(frame.assign(review=gap)) for gap in (" ", None))
     np.testing.assert_array_equal(blank, missing)
-    with pytest.raises(ValueError, match=r"DataFrame\(\[record\]\)"):
-        model.predict({"numbers": 3.0})

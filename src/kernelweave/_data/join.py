@@ -23,6 +23,7 @@ from kernelweave._data.ids import (
     match_ids,
     shares_no_id,
 )
+from kernelweave._data.raw_table import as_records
 from kernelweave._data.sample import as_table
 from kernelweave._data.settled import Settled, is_settled, settled_of, with_settled
 
@@ -190,7 +191,7 @@ def _align_by_position(tables: dict[str, Table | pd.DataFrame], ids: pd.Index | 
 
 def match_rows(X: Any, **by_row: Any) -> tuple[Any, dict[str, Any]]:
     """X, aligned if it is a dict of tables, and labels or the like in the order of its rows."""
-    X = as_pandas(X)
+    X = as_records(X) or as_pandas(X)
     for name, values in by_row.items():
         if is_tables(values):
             raise ValueError(f"{name} is a dict. Pass pandas.Series({name}), to match it by ID.")

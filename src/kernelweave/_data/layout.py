@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,10 +29,13 @@ from kernelweave._data.counts.tables import CountTable, sources_by_name
 from kernelweave._data.division import Training, divide
 from kernelweave._data.frames import NamedColumns, as_pandas, column_names
 from kernelweave._data.join import Aligned, align, is_tables
+from kernelweave._data.raw_table import RawTable, as_records
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, ViewTable, as_table, find_present
 from kernelweave._data.settled import FileLayout, Settled, settled_of, with_settled
 from kernelweave._data.view_reader import ViewReader
+
+Columns: TypeAlias = Table | RawTable
 
 _FOR_TOTALS = " The totals of its counts span the whole table, so X must have all of that."
 _NO_IMAGES = (
@@ -101,7 +104,7 @@ class Layout:
         """Find the views of cells and the tables of counts, and cut the training data up."""
         self.cells = training.cells(self.names)
         sample = self.read(X, "fit")
-        cut = self._cut(sample, X, self.column_names, allow_absent=False)
+        cut = self._cut(sample, _as_columns(X), self.column_names, allow_absent=False)
         self.counts = cut.learn(self._sources(X), self._spare_numbers(X), training)
         return cut.with_shares(self.counts)
 
@@ -277,7 +280,7 @@ class Layout:
     def read(
         self, X: Any, reader: str, only: int | None = None, allow_absent: bool = False
     ) -> Sample:
-        """X, or a dict of tables, cut into views. `reader` is named if X has the wrong width.
+        """X, a dict of tables, or records, cut into views. `reader` is named if X has the wrong width.
 
         With `only`, a frame need not hold the other views' columns. With `allow_absent`, the
         columns that it lacks are gaps.
@@ -286,16 +289,22 @@ class Layout:
             present = np.ones((len(self.columns), 1), bool)
             return Sample([X[:, columns] for columns in self.columns], present, is_plain_row=True)
         names = None
-        if is_tables(X):
+        records = as_records(X)
+        if records is None and is_tables(X):
             X = align(X)
         if isinstance(X, Aligned):
             given = self._from_tables(X, allow_absent)
             ids = X.ids
             n_rows = len(X)
         else:
-            X, names = _with_names(X, bool(self.cells))
+            if records is None:
+                X, names = _with_names(X, bool(self.cells))
+                X = _as_columns(X)
+            else:
+                X = RawTable.of_records(records)
+                names = list(map(str, X.labels))
             given = self._from_columns(X, names, reader, only, allow_absent)
-            ids = getattr(X, "index", None)
+            ids = None if records else getattr(X, "index", None)
             n_rows = X.shape[0]
         tables: list[ViewTable] = [None] * len(self.names)
         present = np.zeros((len(tables), n_rows), bool)
@@ -305,7 +314,7 @@ class Layout:
             present[view] = find_present(table, self.names[view])
         what = "Every view" if only is None else f"View {self.names[only]!r}"
         refuse_empty_rows(present, ids, what)
-        sample = Sample(tables, present)
+        sample = Sample.of(tables, present)
         if not self.counts:
             return sample
         return self._cut(sample, X, names, allow_absent).with_shares(self.counts)
@@ -313,7 +322,7 @@ class Layout:
     def _cut(
         self,
         sample: Sample,
-        X: Aligned | Table | pd.DataFrame,
+        X: Aligned | Columns,
         names: list[str] | None,
         allow_absent: bool,
     ) -> Cut:
@@ -323,15 +332,13 @@ class Layout:
             wanted = [] if self.column_names is None else [self.column_names[k] for k in columns]
             if isinstance(X, Aligned):
                 part = _whole_table(X, view, wanted, allow_absent)
-            elif goes_by_name(names, self.column_names):
-                given = pd.Index(names)
+            elif self._goes_by_name(X, names):
+                given = _Names.of(names)
                 wanted = _as_given(view, wanted, given)
                 part = _named(X, view, wanted, given, allow_absent, _FOR_TOTALS)
             else:
-                part = getattr(X, "iloc", X)[:, as_index(columns)]
-            table = ViewReader(view, self.converters(columns)).read(
-                getattr(part, "iloc", part)[rows]
-            )
+                part = X[:, as_index(columns)]
+            table = ViewReader(view, self.converters(columns)).read(_rows_of(part, rows))
             assert not isinstance(table, Records)
             return table
 
@@ -348,16 +355,17 @@ class Layout:
             return False
         return self._takes_numbers_as_they_are and np.count_nonzero(np.isfinite(X)) == self.width
 
-    def _from_tables(self, X: Aligned, allow_absent: bool) -> dict[int, Table | pd.DataFrame]:
+    def _from_tables(self, X: Aligned, allow_absent: bool) -> dict[int, Columns]:
         """Each given view's columns, by the view's position."""
         tables = {}
-        for name, table in X.tables.items():
+        for name, whole in X.tables.items():
             view = self.index(name)
             wanted = self.feature_names(view)
-            if isinstance(table, pd.DataFrame) and self.column_names is not None:
-                given = [_within_view(column, name) for column in column_names(table) or ()]
+            table = _as_columns(whole)
+            if isinstance(whole, pd.DataFrame) and self.column_names is not None:
+                given = [_within_view(column, name) for column in column_names(whole) or ()]
                 if goes_by_name(given, wanted):
-                    table = _named(table, name, wanted, pd.Index(given), allow_absent)
+                    table = _named(table, name, wanted, _Names.of(given), allow_absent)
             if table.shape[1] != len(wanted):
                 raise ValueError(
                     f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
@@ -367,28 +375,65 @@ class Layout:
 
     def _from_columns(
         self,
-        X: Table | pd.DataFrame,
+        X: Columns,
         names: list[str] | None,
         reader: str,
         only: int | None,
         allow_absent: bool,
-    ) -> dict[int, Table | pd.DataFrame]:
+    ) -> dict[int, Columns]:
         """Each view's columns, by the view's position."""
         views = range(len(self.names)) if only is None else [only]
-        if not goes_by_name(names, self.column_names):
+        if not self._goes_by_name(X, names):
             if X.shape[1] != self.width:
                 raise ValueError(
                     f"X has {X.shape[1]} features, but {reader} is expecting {self.width} features "
                     f"as input: those of the views {listing(self.names)}."
                 )
-            return {view: getattr(X, "iloc", X)[:, self.columns[view]] for view in views}
-        given = pd.Index(names)
-        known = np.array(self.column_names, object)
+            return {view: X[:, self.columns[view]] for view in views}
+        given = _Names.of(names)
         tables = {}
         for view in views:
-            wanted = _as_given(self.names[view], known[self.columns[view]].tolist(), given)
+            wanted = _as_given(self.names[view], self._view_column_names[view], given)
             tables[view] = _named(X, self.names[view], wanted, given, allow_absent)
         return tables
+
+    @cached_property
+    def _view_column_names(self) -> list[list[str]]:
+        known = np.array(self.column_names, object)
+        return [known[columns].tolist() for columns in self.columns]
+
+    def _goes_by_name(self, X: Columns, names: list[str] | None) -> bool:
+        if not (isinstance(X, RawTable) and X.partial):
+            return goes_by_name(names, self.column_names)
+        if self.column_names is None:
+            raise ValueError(f"Only some of the records have {listing(sorted(X.partial))}.")
+        return True
+
+
+@dataclass
+class _Names:
+    """The names of a table's columns, and the place of each."""
+
+    listed: list[str]
+    places: dict[str, int]
+
+    @classmethod
+    def of(cls, names: list[str] | None) -> Self:
+        listed = names or []
+        return cls(listed, {name: place for place, name in enumerate(listed)})
+
+
+def _as_columns(X: Any) -> Any:
+    return RawTable.of_frame(X) if isinstance(X, pd.DataFrame) else X
+
+
+def _rows_of(table: Columns, rows: Index) -> Columns:
+    if not isinstance(table, RawTable):
+        return table[rows]
+    if isinstance(rows, slice) and rows == slice(None):
+        return table
+    assert table.frame is not None  # only training looks at some rows
+    return RawTable.of_frame(table.frame.iloc[rows, table.positions])
 
 
 def _within_view(column: str, view: str) -> str:
@@ -397,9 +442,9 @@ def _within_view(column: str, view: str) -> str:
     return levels[1] if levels else column.removeprefix(f"{view}:")
 
 
-def _as_given(view: str, wanted: list[str], given: pd.Index) -> list[str]:
+def _as_given(view: str, wanted: list[str], given: _Names) -> list[str]:
     """`rna:TP53` and `TP53` stand for each other, if only one side puts views before names."""
-    known = set(given.tolist())
+    known = given.places.keys()
     if not known.isdisjoint(wanted):
         return wanted
     bare = [_within_view(column, view) for column in wanted]
@@ -407,41 +452,44 @@ def _as_given(view: str, wanted: list[str], given: pd.Index) -> list[str]:
     return next((names for names in (prefixed, bare) if not known.isdisjoint(names)), wanted)
 
 
-def _whole_table(
-    X: Aligned, view: str, wanted: list[str], allow_absent: bool
-) -> Table | pd.DataFrame:
+def _whole_table(X: Aligned, view: str, wanted: list[str], allow_absent: bool) -> Columns:
     """The columns of a table of counts, out of what a dict gives for a view of some of them."""
     table = X.tables[view]
-    given = pd.Index([_within_view(column, view) for column in column_names(table) or ()])
-    if not (wanted and len(given)):
+    given = _Names.of([_within_view(column, view) for column in column_names(table) or ()])
+    if not (wanted and given.listed):
         raise ValueError(f"View {view!r} is given without the rest of its table.{_FOR_TOTALS}")
     wanted = [_within_view(column, view) for column in wanted]
-    return _named(table, view, wanted, given, allow_absent, _FOR_TOTALS)
+    return _named(_as_columns(table), view, wanted, given, allow_absent, _FOR_TOTALS)
 
 
 def _named(
-    X: Table | pd.DataFrame,
-    view: str,
-    wanted: list[str],
-    given: pd.Index,
-    allow_absent: bool,
-    reason: str = "",
-) -> Table | pd.DataFrame:
-    """The wanted columns of X, whose own are `given`."""
-    absent = [name for name in wanted if name not in given] if allow_absent else []
-    if absent:
+    X: Columns, view: str, wanted: list[str], given: _Names, allow_absent: bool, reason: str = ""
+) -> Columns:
+    """The wanted columns of X, whose own are `given`.
+
+    A record that lacks a column does so whichever records are beside it.
+    """
+    partial = X.partial if isinstance(X, RawTable) else frozenset()
+    lacking = [name for name in wanted if name not in given.places or name in partial]
+    if not lacking and len(given.places) == len(given.listed):
+        return X[:, np.array([given.places[name] for name in wanted])]
+    labels = given.listed
+    if not allow_absent:
+        labels = [name for name in labels if name not in partial] if lacking else labels
+    elif lacking:
         warn(
-            f"View {view!r} lacks {len(absent):,} of its {len(wanted):,} columns, which count as "
-            f"missing: {listing(absent)}."
+            f"View {view!r} lacks {len(lacking):,} of its {len(wanted):,} columns, which count as "
+            f"missing: {listing(lacking)}."
         )
-        gaps = np.full((X.shape[0], len(absent)), np.nan)
-        given = given.append(pd.Index(absent))
-        if isinstance(X, pd.DataFrame):
-            X = pd.concat([X, pd.DataFrame(gaps, X.index, absent)], axis=1)
+        absent = [name for name in lacking if name not in partial]
+        labels = labels + absent
+        if isinstance(X, RawTable):
+            X = X.with_gaps(absent)
         else:
+            gaps = np.full((X.shape[0], len(absent)), np.nan)
             X = sparse.hstack([sparse.csr_array(X), sparse.csr_array(gaps)], "csr")
     remedy = f"{reason} To count them as missing, use set_params(allow_absent_columns=True)."
-    return getattr(X, "iloc", X)[:, named_positions(view, wanted, given, remedy)]
+    return X[:, named_positions(view, wanted, pd.Index(labels), remedy)]
 
 
 def _with_names(X: Any, has_cells: bool) -> tuple[Table | pd.DataFrame, list[str] | None]:

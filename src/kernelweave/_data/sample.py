@@ -60,6 +60,12 @@ class Sample:
     present: Array
     is_plain_row: bool = False
 
+    @classmethod
+    def of(cls, tables: list[ViewTable], present: Array) -> Self:
+        """A sample that knows whether it is a plain row."""
+        is_plain_row = present.shape[1] == 1 and all(map(_is_complete, tables)) and present.all()
+        return cls(tables, present, bool(is_plain_row))
+
     def __len__(self) -> int:
         return self.present.shape[1]
 
@@ -81,6 +87,10 @@ class Sample:
         return type(self)(tables, self.present)
 
 
+def _is_complete(table: ViewTable) -> bool:
+    return type(table) is np.ndarray and all_finite(table)
+
+
 def stacked(tables: Sequence[ViewTable]) -> ViewTable:
     """One below the other, in the format of the first."""
     first = tables[0]
@@ -89,7 +99,7 @@ def stacked(tables: Sequence[ViewTable]) -> ViewTable:
     if isinstance(first, Records):
         labels = first.frame.columns
         frames = [one.frame.set_axis(labels, axis=1) for one in tables if isinstance(one, Records)]
-        return Records(pd.concat(frames), first.kinds)
+        return Records.of_values(pd.concat(frames), first.kinds)
     if sparse.issparse(first):
         return sparse.vstack(list(map(sparse.csr_array, tables)), format="csr")
     return np.concatenate(list(map(dense, tables)))
@@ -119,8 +129,8 @@ def as_table(data: Any, name: str) -> Table:
     except ValueError as error:
         if np.isscalar(data):
             raise ValueError(
-                f"Cannot use {name}: it is one value, and not a table. A dict holds a table for "
-                "each view; pass one record as pandas.DataFrame([record])."
+                f"Cannot use {name}: it is one value, and not a table. In training, a dict holds "
+                "a table for each view."
             ) from None
         raise ValueError(f"Cannot use {name}: {error}") from None
     if not sparse.issparse(table):

@@ -132,6 +132,6 @@ def _numbers_of(table: Table | Records | Lookup | None, present: Array) -> Table
     if table is None or isinstance(table, Lookup) or not len(rows):
         return None
     if isinstance(table, Records):
-        numbers = table.frame.iloc[rows, np.flatnonzero(np.array(table.kinds) == NUMBER)]
-        return numbers.to_numpy(np.float64) if numbers.size else None
+        positions = [k for k, kind in enumerate(table.kinds) if kind == NUMBER]
+        return table.block(positions)[rows] if positions else None
     return table[rows] if len(rows) < len(present) else table

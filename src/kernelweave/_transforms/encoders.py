@@ -1,15 +1,17 @@
 """From typed columns to numbers. An encoder is plain data: what it learned of one column."""
 
 import os
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Sparse, Table, dense, reciprocal
+from kernelweave._arrays import Array, Table, reciprocal
 from kernelweave._checks import listing, warn
 from kernelweave._data.converters.base import CATEGORY, DATE, IMAGE, NUMBER, TEXT, VECTOR
 from kernelweave._data.converters.words import MOST_CATEGORIES
@@ -21,6 +23,7 @@ from kernelweave._transforms.training_view import Family, as_float, column_momen
 
 _PERIODS = np.array([365.2425, 7.0, 1.0])  # in days
 _WIDEST_DENSE = 500
+_FEW_STRANGERS = 4
 
 
 @dataclass
@@ -43,14 +46,16 @@ class Values:
         if column.dtype != object:
             return column.to_numpy()[:, None]
         out = np.full((len(column), self.width), np.nan)
-        known = column.dropna()
+        cells = column.to_numpy()
+        is_known = pd.notna(cells)
+        known = cells[is_known]
         lengths = set(map(len, known))
         if lengths - {self.width}:
             raise ValueError(
                 f"The lists in column {column.name!r} must each have {self.width} numbers, but "
                 f"have {sorted(lengths)[:5]}."
             )
-        out[column.notna()] = np.array(known.tolist()).reshape(-1, self.width)
+        out[is_known] = np.array(known.tolist()).reshape(-1, self.width)
         return out
 
 
@@ -106,21 +111,18 @@ class Categories:
         return [f"={level}" for level in self.levels]
 
     @cached_property
-    def _places(self) -> dict[str, int]:
+    def places(self) -> dict[str, int]:
         return {level: place for place, level in enumerate(self.levels)}
 
-    def __call__(self, column: pd.Series) -> Sparse:
-        codes, given = pd.factorize(column.fillna("").to_numpy(object))
-        places = np.array([self._places.get(level, -1) for level in given], int)
-        is_new = (places < 0) & (given != "")
-        if self.width <= MOST_CATEGORIES and is_new[codes].sum() > max(len(codes) / 2, 4):
+    def warn_of_strangers(self, name: Hashable, cells: Array, places: Array) -> None:
+        """Warn if most of a column's cells, which have these places, are no levels."""
+        strangers = cells[(places < 0) & (cells != "")]
+        if self.width <= MOST_CATEGORIES and len(strangers) > max(len(cells) / 2, _FEW_STRANGERS):
             warn(
-                f"Most of column {column.name!r} holds categories that training lacked, such as "
-                f"{listing(given[is_new])}. They are ignored. Training had {listing(self.levels)}."
+                f"Most of column {name!r} holds categories that training lacked, such as "
+                f"{listing(dict.fromkeys(strangers))}. They are ignored. Training had "
+                f"{listing(self.levels)}."
             )
-        rows = np.flatnonzero(places[codes] >= 0)
-        flags = np.ones(len(rows)), (rows, places[codes[rows]])
-        return sparse.csr_array(flags, shape=(len(codes), self.width))
 
 
 _SCALED = Values, Dates
@@ -210,17 +212,75 @@ class Encoding:
         pairs = zip(columns, self.encoders, strict=True)
         return [name + suffix for name, encoder in pairs for suffix in encoder.suffixes]
 
-    def transform(self, frame: pd.DataFrame) -> Table:
-        blocks = []
-        start = 0
-        for (_, column), encoder in zip(frame.items(), self.encoders, strict=True):
-            block = encoder(column)
-            part = slice(start, start + encoder.width)
-            if self.means is not None and self.factors is not None and isinstance(encoder, _SCALED):
-                block = np.nan_to_num(block - self.means[part]) * self.factors[part]
-            blocks.append(block)
-            start = part.stop
-        flags = sum(block.shape[1] for block in blocks if sparse.issparse(block))
-        if not self.has_text and flags <= _WIDEST_DENSE:
-            return np.hstack(list(map(dense, blocks)))
-        return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    @cached_property
+    def _starts(self) -> Array:
+        """Where each column's numbers start, and then where the last one's end."""
+        return np.cumsum([0, *(encoder.width for encoder in self.encoders)])
+
+    @cached_property
+    def _categories(self) -> dict[int, Categories]:
+        return {k: one for k, one in enumerate(self.encoders) if isinstance(one, Categories)}
+
+    @cached_property
+    def _others(self) -> dict[int, Values | Dates | Texts | Images]:
+        return {k: one for k, one in enumerate(self.encoders) if not isinstance(one, Categories)}
+
+    @cached_property
+    def _is_sparse(self) -> bool:
+        return self.has_text or sum(one.width for one in self._categories.values()) > _WIDEST_DENSE
+
+    def transform(self, records: Records) -> Table:
+        """The numbers of these rows. All categories are encoded at once, as are all numbers."""
+        n_rows, n_columns = records.shape
+        if n_columns != len(self.encoders):
+            raise ValueError(f"X has {n_columns} columns, not the {len(self.encoders)} of fit.")
+        shape = n_rows, int(self._starts[-1])
+        blocks = list(self._blocks(records))
+        if len(blocks) == 1 and not self._categories:
+            return blocks[0][1]
+        rows, columns = self._flags(records)
+        if not self._is_sparse:
+            types = [block.dtype for _, block in blocks]
+            out = np.zeros(shape, float if self._categories else np.result_type(*types))
+            out[rows, columns] = 1
+            for places, block in blocks:
+                out[:, places] = block
+            return out
+        entries = [(np.ones(len(rows)), rows, columns)]
+        for places, block in blocks:
+            stored = sparse.coo_array(block)
+            entries.append((stored.data, stored.row, places[stored.col]))
+        values, *where = map(np.concatenate, zip(*entries, strict=True))
+        index_type = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
+        return sparse.csr_array((values, [axis.astype(index_type) for axis in where]), shape)
+
+    def _blocks(self, records: Records) -> Iterator[tuple[Array, Table]]:
+        """The numbers of all but the categories, each block with its places in the result."""
+        numbers = [k for k in self._others if records.kinds[k] == NUMBER]
+        if numbers:
+            places = self._starts[numbers]
+            yield places, self._scaled(records.block(numbers), places)
+        for position, encoder in self._others.items():
+            if records.kinds[position] != NUMBER:
+                places = np.arange(*self._starts[position : position + 2])
+                block = encoder(records.series(position))
+                yield places, self._scaled(block, places) if isinstance(encoder, _SCALED) else block
+
+    def _scaled(self, block: Array, places: Array) -> Array:
+        if self.means is None or self.factors is None:
+            return block
+        return np.nan_to_num(block - self.means[places]) * self.factors[places]
+
+    def _flags(self, records: Records) -> tuple[Array, Array]:
+        """The row and the place of each flag that the categories raise."""
+        positions = list(self._categories)
+        encoders = list(self._categories.values())
+        cells = records.block(positions).T.astype(object, copy=False)
+        cells[pd.isna(cells)] = ""
+        by_column = zip(encoders, cells.tolist(), strict=True)
+        found = (map(encoder.places.get, column, repeat(-1)) for encoder, column in by_column)
+        places = np.fromiter(chain.from_iterable(found), int, cells.size).reshape(cells.shape)
+        for k in np.flatnonzero((places < 0).sum(axis=1) > _FEW_STRANGERS).tolist():
+            encoders[k].warn_of_strangers(records.labels[positions[k]], cells[k], places[k])
+        rows, columns = np.nonzero(places.T >= 0)
+        return rows, self._starts[positions][columns] + places[columns, rows]

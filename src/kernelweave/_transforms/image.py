@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from kernelweave._arrays import Array, dense
 from kernelweave._data.converters.images import Pictures
 from kernelweave._data.frames import as_pandas
+from kernelweave._data.raw_table import RawTable
 from kernelweave._data.records import Records
 from kernelweave._transforms.encoders import Encoding
 
@@ -81,7 +82,7 @@ class Image(TransformerMixin, BaseEstimator):
             Each descriptor has a length of at most 1. A gap gives NaN.
         """
         check_is_fitted(self, "_encoding")
-        return dense(self._encoding.transform(_as_images(X).frame))
+        return dense(self._encoding.transform(_as_images(X)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name the numbers that the images become.
@@ -109,4 +110,4 @@ def _as_images(X: Any) -> Records:
     if not (is_table or isinstance(X, pd.DataFrame | pd.Series)):
         X = np.fromiter(X, object)  # pandas would take the images' rows for columns
     frame = pd.DataFrame(X)
-    return Records.of(frame, [Pictures()] * frame.shape[1])
+    return Records.of(RawTable.of_frame(frame), [Pictures()] * frame.shape[1])

@@ -151,7 +151,7 @@ def factors_and_numbers(table: ViewTable) -> tuple[list[Array], Array]:
         raise ValueError("A reference needs columns, and precomputed kernels have none.")
     if not isinstance(table, Records):
         frame = pd.DataFrame(_most_varied(table))
-        table = Records(frame, [NUMBER] * frame.shape[1])
+        table = Records.of_values(frame, [NUMBER] * frame.shape[1])
     factors = []
     others = []
     for position, kind in enumerate(table.kinds):
@@ -162,9 +162,9 @@ def factors_and_numbers(table: ViewTable) -> tuple[list[Array], Array]:
             others.append(position)
     if not others:
         return factors, np.zeros((len(table.frame), 0))
-    rest = Records(table.frame.iloc[:, others], [table.kinds[k] for k in others])
+    rest = Records.of_values(table.frame.iloc[:, others], [table.kinds[k] for k in others])
     encoding = Encoding.learn(rest, np.ones(len(rest.frame)))
-    return factors, _most_varied(encoding.transform(rest.frame))
+    return factors, _most_varied(encoding.transform(rest))
 
 
 def is_factor(column: pd.Series, kind: str, is_alone: bool) -> bool:

@@ -123,7 +123,7 @@ class Transforms:
             table if step is None else _transformed(step, table, present)
             for step, table, present in zip(self.steps, sample.tables, sample.present, strict=True)
         ]
-        return Sample(tables, sample.present)
+        return Sample.of(tables, sample.present)
 
 
 def transformed_views(transforms: object) -> dict[str, bool]:
@@ -172,10 +172,10 @@ def _uses_labels(step: Any) -> bool:
 
 def _input(step: Any, table: ViewTable) -> ViewTable | pd.DataFrame | list[str]:
     """Lists go in as numbers, and other kinds as a frame, or as plain strings to a vectoriser."""
-    if not isinstance(table, Records):
+    if not isinstance(table, Records) or isinstance(step, Encoding):
         return table
-    if set(table.kinds) <= {NUMBER, VECTOR} and not isinstance(step, Encoding):
-        return Encoding.learn(table, np.ones(table.shape[0])).transform(table.frame)
+    if set(table.kinds) <= {NUMBER, VECTOR}:
+        return Encoding.learn(table, np.ones(table.shape[0])).transform(table)
     # These are slow to import, and a model of numbers does not need them.
     from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
     from sklearn.pipeline import FeatureUnion, Pipeline
@@ -192,6 +192,8 @@ def _transformed(step: Any, table: ViewTable, present: Array) -> Table | None:
     if table is None or not present.any():
         is_known = table is not None and isinstance(step, Encoding)
         return sparse.csr_array((len(present), step.width)) if is_known else None
+    if isinstance(step, Encoding) and isinstance(table, Records) and present.all():
+        return step.transform(table)  # which needs no copy of its input, and no check
     name = f"the output of {type(step).__name__}"
     values = as_table(step.transform(_input(step, table[present])), name)  # of a copy
     if values.shape[0] != present.sum():

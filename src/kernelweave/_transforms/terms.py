@@ -1,23 +1,22 @@
 """From a column of text to numbers: tf-idf of its terms, and a pretrained embedding."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import chain
 from string import punctuation
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, Sparse, Table
+from kernelweave._arrays import Array, Sparse, reciprocal, with_entries
 from kernelweave._data.converters.words import UNSPACED
 from kernelweave._transforms.pretrained import Pretrained
-
-if TYPE_CHECKING:  # slow to import, and a model of numbers does not need it
-    from sklearn.feature_extraction.text import CountVectorizer
 
 _MOST_TERMS = 30_000
 _FEW_TEXTS = 50  # among more, a term that occurs once is left out
@@ -40,17 +39,15 @@ class Terms:
     @classmethod
     def learn(cls, unit: str, texts: Array) -> Self:
         """From the distinct texts, so that repeating a row is the same as weighting it."""
-        from sklearn.feature_extraction.text import CountVectorizer
-
-        if not any(map(CountVectorizer(**ANALYSERS[unit]).build_analyzer(), texts)):
-            return cls(unit, [], np.zeros(0))
-        counter = CountVectorizer(**ANALYSERS[unit])
-        counts = (_counted(counter.fit_transform, unit, texts) > 0).sum(axis=0)
+        pieces = _words_of(texts)[1] if unit == "characters" else texts
+        terms = np.array(sorted(set(chain.from_iterable(map(_cutter(unit), pieces)))), object)
+        every = cls(unit, terms.tolist(), np.ones(len(terms)))
+        counts = np.bincount(every.counts(texts).indices, minlength=len(terms))
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_TERMS])
         fewest = 2 if len(texts) > _FEW_TEXTS else 1
         kept = kept[counts[kept] >= fewest]
         rarity = 1 + np.log((1 + len(texts)) / (1 + counts[kept]))
-        return cls(unit, counter.get_feature_names_out()[kept].tolist(), rarity)
+        return cls(unit, terms[kept].tolist(), rarity)
 
     @property
     def names(self) -> list[str]:
@@ -62,34 +59,83 @@ class Terms:
         return [f"…{term}…".replace("… ", "").replace(" …", "") for term in self.terms]
 
     @cached_property
-    def _counter(self) -> "CountVectorizer":
-        from sklearn.feature_extraction.text import CountVectorizer
-
-        return CountVectorizer(vocabulary=self.terms, dtype=np.float64, **ANALYSERS[self.unit])
-
-    @cached_property
-    def cut(self) -> Callable[[str], list[str]]:
-        return self._counter.build_analyzer()
+    def _places(self) -> dict[str, int]:
+        return {term: place for place, term in enumerate(self.terms)}
 
     def __getstate__(self) -> dict[str, object]:
         return {"unit": self.unit, "terms": self.terms, "rarity": self.rarity}
 
-    def __call__(self, texts: Array) -> Sparse:
-        from sklearn.preprocessing import normalize
+    def counts(self, texts: Sequence[str]) -> Sparse:
+        """How often each text has each term."""
+        if self.unit != "characters":
+            return self._counts_in(texts)
+        # Character n-grams lie within words, so each distinct word need be cut up only once.
+        word_counts, words = _words_of(texts)
+        return word_counts @ self._counts_in(words)
 
-        counts = _counted(self._counter.transform, self.unit, texts)
-        counts.data = (1 + np.log(counts.data)) * self.rarity[counts.indices]
-        return normalize(counts, copy=False)
+    def _counts_in(self, texts: Iterable[str]) -> Sparse:
+        return _counted(map(_cutter(self.unit), texts), self._places)
+
+    def __call__(self, texts: Sequence[str]) -> Sparse:
+        table = self.counts(texts)
+        table.sort_indices()
+        values = (1 + np.log(table.data)) * self.rarity[table.indices]
+        rows = np.repeat(np.arange(len(texts)), np.diff(table.indptr))
+        table.data = values * reciprocal(np.sqrt(np.bincount(rows, values**2)))[rows]
+        return table
+
+    def by_word(self, texts: Sequence[str], amounts: Sparse) -> tuple[Sparse, list[str]]:
+        """The texts' amounts for its terms, moved to their words and phrases, and those.
+
+        That of a character n-gram is shared among the words that hold it.
+        """
+        blocks = []
+        names = []
+        if self.unit == "characters":
+            word_counts, words = _words_of(texts)
+            in_words = self._counts_in(words)
+            counts = word_counts @ in_words
+            shares = amounts * with_entries(counts, 1 / counts.data)
+            blocks.append(word_counts * (shares @ in_words.T))
+            names += [word.strip(punctuation) or word for word in words]
+            amounts = amounts - amounts * (counts > 0)
+        used = np.unique(amounts.indices)
+        blocks.append(amounts[:, used])
+        terms = [self.terms[k] for k in used.tolist()]
+        names += [term.replace(" ", "") for term in terms] if self.unit == "signs" else terms
+        return sparse.hstack(blocks, format="csr"), names
 
 
-def _counted(count: Callable[[Array], Sparse], unit: str, texts: Array) -> Sparse:
-    """Character n-grams lie within words, so each distinct word need be cut up only once."""
+@cache
+def _cutter(unit: str) -> Callable[[str], list[str]]:
+    """The function that lists a text's terms."""
+    # This is slow to import, and a model of numbers does not need it.
     from sklearn.feature_extraction.text import CountVectorizer
 
-    if unit != "characters" or not any(text.split() for text in texts):
-        return sparse.csr_array(count(texts))
-    splitter = CountVectorizer(analyzer=str.split)
-    return sparse.csr_array(splitter.fit_transform(texts) @ count(splitter.get_feature_names_out()))
+    return CountVectorizer(**ANALYSERS[unit]).build_analyzer()
+
+
+def _words_of(texts: Iterable[str]) -> tuple[Sparse, list[str]]:
+    """How often each text has each word, and those words. A word is what spaces part."""
+    split = [text.lower().split() for text in texts]
+    words = list(dict.fromkeys(chain.from_iterable(split)))
+    return _counted(split, {word: place for place, word in enumerate(words)}), words
+
+
+def _counted(rows: Iterable[list[str]], places: dict[str, int]) -> Sparse:
+    """How often each row lists each of the terms that have a place."""
+    columns = array("i")
+    counts = array("d")
+    ends = [0]
+    for row in rows:
+        found = Counter(map(places.get, row))
+        found.pop(None, None)
+        columns.extend(found)
+        counts.extend(found.values())
+        ends.append(len(columns))
+    starts = np.array(ends, np.int32 if ends[-1] < 2**31 else np.int64)
+    shape = len(ends) - 1, len(places)
+    return sparse.csr_array((np.array(counts), np.array(columns), starts), shape)
 
 
 @dataclass
@@ -122,30 +168,35 @@ class Texts:
             return terms
         return f"{terms} with embeddings from {self.pretrained.name}"
 
-    def by_word(self, text: str, amounts: Array) -> dict[str, float]:
-        """One text's amount for each feature, summed under the suffixes of its words and phrases.
+    def by_word(self, texts: Sequence[str], amounts: Sparse) -> tuple[Sparse, list[str]]:
+        """The texts' amounts for its features, moved to words and phrases, and their suffixes.
 
-        That of a character n-gram is shared among the words that hold it.
+        A suffix may recur.
         """
-        totals = defaultdict[str, float](float)
+        blocks = []
+        suffixes = []
         start = 0
         for part in self.terms:
-            words = defaultdict[str, list[str]](list)
-            for word in text.lower().split() if part.unit == "characters" else ():
-                for term in part.cut(word):
-                    words[term].append(word.strip(punctuation) or word)
-            for k in np.flatnonzero(amounts[start : start + len(part.terms)]):
-                term = part.terms[k].replace(" ", "") if part.unit == "signs" else part.terms[k]
-                owners = words.get(term, [term])
-                for word in owners:
-                    totals[f": {word}"] += amounts[start + k] / len(owners)
+            block, words = part.by_word(texts, amounts[:, start : start + len(part.terms)])
+            blocks.append(block)
+            suffixes += [f": {word}" for word in words]
             start += len(part.terms)
-        return totals | ({" (embedding)": amounts[start:].sum()} if self.pretrained else {})
+        blocks.append(sparse.csr_array(amounts[:, start:].sum(axis=1)[:, None]))
+        suffixes.append(" (embedding)" if self.pretrained else "")
+        return sparse.hstack(blocks, format="csr"), suffixes
 
     def __call__(self, column: pd.Series) -> Sparse:
-        codes, texts = pd.factorize(column.fillna("").to_numpy(object))
-        parts: list[Table] = [part(texts) for part in self.terms]
+        places: dict[str, int] = {}
+        rows = [places.setdefault(text, len(places)) for text in texts_of(column)]
+        texts = list(places)
+        parts = [part(texts) for part in self.terms]
         if self.pretrained is not None:
-            parts.append(self.pretrained(list(texts)))
-        blocks = [sparse.csr_array(part) for part in parts or [np.zeros((len(texts), 1))]]
-        return sparse.hstack(blocks, format="csr")[codes] / np.sqrt(len(blocks))
+            parts.append(sparse.csr_array(self.pretrained(texts)))
+        table = sparse.hstack(parts or [sparse.csr_array((len(texts), 1))], format="csr")
+        table.data /= np.sqrt(len(parts))
+        return table if len(texts) == len(rows) else table[np.array(rows)]
+
+
+def texts_of(column: pd.Series) -> list[str]:
+    """A converted column's texts, with "" for a gap."""
+    return [cell if isinstance(cell, str) else "" for cell in column.tolist()]

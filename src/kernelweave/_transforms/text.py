@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from kernelweave._arrays import Array, Table
 from kernelweave._data.converters.words import Prose
 from kernelweave._data.frames import as_pandas
+from kernelweave._data.raw_table import RawTable
 from kernelweave._data.records import Records
 from kernelweave._transforms.encoders import Encoding
 
@@ -79,7 +80,7 @@ class Text(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type
             The features of each column's text have a length of about 1.
         """
         check_is_fitted(self, "_encoding")
-        return self._encoding.transform(_as_text(X).frame)
+        return self._encoding.transform(_as_text(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name the numbers that the texts become.
@@ -103,4 +104,4 @@ class Text(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type
 
 def _as_text(X: Any) -> Records:
     frame = pd.DataFrame(as_pandas(X))
-    return Records.of(frame, [Prose()] * frame.shape[1])
+    return Records.of(RawTable.of_frame(frame), [Prose()] * frame.shape[1])

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import pandas as pd
 
 from kernelweave._arrays import Array
-from kernelweave._data.converters.column import Column
+from kernelweave._data.converters.column import Cells, Column, as_series
 
 NUMBER = "number"
 CATEGORY = "category"
@@ -73,8 +73,12 @@ class Converter(ABC):
         return None
 
     @abstractmethod
-    def convert(self, column: Column) -> pd.Series:
+    def read(self, column: Column) -> Cells:
         """The column's values, with NaN for its gaps. Raises `Unreadable`."""
+
+    def convert(self, column: Column) -> pd.Series:
+        """As `read`, in a series."""
+        return as_series(self.read(column))
 
     @property
     def notation(self) -> Notation:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from kernelweave._arrays import Array
 from kernelweave._data.converters.base import DATE, Converter, Notation, Unreadable
-from kernelweave._data.converters.column import Column
+from kernelweave._data.converters.column import Cells, Column
 from kernelweave._data.converters.gaps import is_missing
 from kernelweave._data.converters.written_dates import WrittenDate, is_nearly_date, parse_date
 
@@ -40,7 +40,7 @@ class Date(Converter):
 
     @classmethod
     def learn(cls, column: Column, notation: Notation) -> "Date | None":
-        if _stores_times(column.series):
+        if _stores_times(column):
             times = _stored_times(column.series).dropna()
             offsets = set(np.unique(_stored_offsets(times)).tolist()) if times.dt.tz else {None}
             century = _century_around(times.dt.year.unique().tolist())
@@ -65,25 +65,28 @@ class Date(Converter):
     def with_notation(self, notation: Notation) -> Self:
         return replace(self, missing=notation.missing, order=notation.date_order)
 
-    def convert(self, column: Column) -> pd.Series:
-        if _stores_times(column.series):
-            times = self._from_stored(_stored_times(column.series))
-        else:
-            times = self._from_cells(column)
+    def read(self, column: Column) -> Cells:
+        times = self._from_stored(column) if _stores_times(column) else self._from_cells(column)
         if self.is_century_assumed and self.century is not None:
-            is_outside = (times.dt.year < self.century) | (times.dt.year >= self.century + 100)
+            start = np.datetime64(self.century - 1970, "Y")
+            is_outside = (times < start) | (times >= start + np.timedelta64(100, "Y"))
             fault = f"but training's years of two digits were taken to be from {self.century} on"
             _refuse(is_outside, fault, f"{_FOUR_DIGITS} in training, and fit again")
-        return times.dt.tz_localize("UTC") if self.zone == LOCAL_ZONES else times
+        return pd.DatetimeIndex(times, tz="UTC").array if self.zone == LOCAL_ZONES else times
 
-    def _from_stored(self, times: pd.Series) -> pd.Series:
-        if times.dt.tz is None:
-            self._check_zones(has_none=times.notna().to_numpy(), is_local=np.False_)
-            return times.dt.as_unit("us")
-        self._check_zones(has_none=np.False_, is_local=np.abs(_stored_offsets(times)) > 0)
-        return times.dt.tz_convert(None).dt.as_unit("us")
+    def _from_stored(self, column: Column) -> Array:
+        if isinstance(column.dtype, np.dtype):
+            times = np.asarray(column.values)
+        else:
+            stored = _stored_times(column.series)
+            if stored.dt.tz is not None:
+                self._check_zones(has_none=np.False_, is_local=np.abs(_stored_offsets(stored)) > 0)
+                return stored.dt.tz_convert(None).dt.as_unit("us").to_numpy()
+            times = stored.to_numpy()
+        self._check_zones(has_none=~np.isnat(times), is_local=np.False_)
+        return times.astype("datetime64[us]")
 
-    def _from_cells(self, column: Column) -> pd.Series:
+    def _from_cells(self, column: Column) -> Array:
         written = _written(column, self.missing)
 
         def rows_where(test: Callable[[WrittenDate], bool]) -> Array:
@@ -113,7 +116,7 @@ class Date(Converter):
             has_none=rows_where(lambda date: date.offset is None),
             is_local=rows_where(lambda date: bool(date.offset)),
         )
-        return pd.Series(column.spread(np.array(times, "datetime64[us]")))
+        return column.spread(np.array(times, "datetime64[us]"))
 
     def _check_zones(self, has_none: Array | np.bool_, is_local: Array | np.bool_) -> None:
         """A time without a zone could be on the local clock or in UTC, which are hours apart."""
@@ -125,13 +128,13 @@ class Date(Converter):
             _refuse(is_local, fault, "Give the times on training's clock, without a zone")
 
 
-def _refuse(is_faulty: Array | np.bool_ | pd.Series, fault: str, remedy: str) -> None:
+def _refuse(is_faulty: Array | np.bool_, fault: str, remedy: str) -> None:
     if is_faulty.any():
         raise Unreadable(np.flatnonzero(is_faulty), fault, remedy=remedy)
 
 
-def _stores_times(series: pd.Series) -> bool:
-    return series.dtype.kind == "M" or isinstance(series.dtype, pd.PeriodDtype)
+def _stores_times(column: Column) -> bool:
+    return column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype)
 
 
 def _stored_times(series: pd.Series) -> pd.Series:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kernelweave._arrays import Array
 from kernelweave._data.converters.base import IMAGE, Converter, Unreadable
 from kernelweave._data.converters.column import Column
 from kernelweave._data.converters.gaps import is_missing
@@ -28,9 +29,9 @@ class Pictures(Converter):
             return is_missing(cell.strip(), self.missing)
         return pd.api.types.is_scalar(cell) and bool(pd.isna(cell))
 
-    def convert(self, column: Column) -> pd.Series:
+    def read(self, column: Column) -> Array:
         pictures = np.full(len(column), np.nan, object)
-        for row, cell in enumerate(column.series.tolist()):
+        for row, cell in enumerate(column.values.tolist()):
             if self.is_gap(cell):
                 continue
             try:
@@ -38,7 +39,7 @@ class Pictures(Converter):
             except NoImage as error:
                 remedy = "Correct the cell, or empty it if the row has no image"
                 raise Unreadable(np.array([row]), f"which {error}", remedy=remedy) from None
-        return pd.Series(pictures, dtype=object)
+        return pictures
 
 
 def look_like_images(cells: pd.Series) -> bool:

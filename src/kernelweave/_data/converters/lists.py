@@ -33,18 +33,18 @@ class NumberList(Converter):
             is_lists = False
         return cls(notation.missing) if is_lists else None
 
-    def convert(self, column: Column) -> pd.Series:
+    def read(self, column: Column) -> Array:
         vectors = np.full(len(column), np.nan, object)
         faulty = []
-        cells = column.series.tolist()
-        for row in np.flatnonzero(column.series.notna()).tolist():
+        cells = column.values.tolist()
+        for row in np.flatnonzero(pd.notna(column.values)).tolist():
             try:
                 vectors[row] = self._vector(cells[row])
             except (TypeError, ValueError):
                 faulty.append(row)
         if faulty:
             raise Unreadable(np.array(faulty), "where a list of numbers is expected", "missing")
-        return pd.Series(vectors, dtype=object)
+        return vectors
 
     def _vector(self, cell: object) -> Array | float:
         if isinstance(cell, str):

@@ -52,7 +52,7 @@ class Number(Converter):
         if holds_flags(column, notation):
             # A stated code, such as 0, must not turn false into a gap.
             return cls(tuple(text for text in notation.missing if not is_number(text)))
-        if _stores_numbers(column.series):
+        if _stores_numbers(column):
             return cls(notation.missing, notation.decimal)
         if len(column.objects):
             return None
@@ -138,18 +138,18 @@ class Number(Converter):
             return None
         return parse_number(digits, self.decimal or "point")
 
-    def convert(self, column: Column) -> pd.Series:
-        if column.series.dtype.kind == "b":
-            values = as_floats(column.series)
-        elif _stores_numbers(column.series):
-            values = self.without_codes(as_floats(column.series))
+    def read(self, column: Column) -> Array:
+        if column.dtype.kind == "b":
+            values = _floats(column)
+        elif _stores_numbers(column):
+            values = self.without_codes(_floats(column))
         elif self.decimal is None:
             values = self._with_mark_of(column)._parsed(column)
         else:
             values = self._parsed(column)
         if np.isinf(values).any():
             raise Unreadable(np.flatnonzero(np.isinf(values)), self._expected, "missing")
-        return pd.Series(values)
+        return values
 
     @property
     def _expected(self) -> str:
@@ -161,11 +161,13 @@ class Number(Converter):
         if marks.doubtful is not None:
             fault = "whose mark could separate decimals, thousands or the items of a list"
             raise Unreadable(column.rows_with([marks.doubtful]), fault, "decimal")
-        return replace(self, decimal=marks.decimal)
+        return self if marks.decimal is None else replace(self, decimal=marks.decimal)
 
     def _parsed(self, column: Column) -> Array:
         values = self.without_codes(np.array([self.value(cell) for cell in column.cells], float))
         unread = np.flatnonzero(np.isinf(values))
+        if not len(unread):
+            return column.spread(values)
         if np.isin(values[np.isfinite(values)], (0, 1)).all():
             values[unread] = [_FLAGS.get(str(column.cells[k]).casefold(), inf) for k in unread]
         if self.decimal is not None:
@@ -191,14 +193,14 @@ class Unfilled(Converter):
         return cls(notation.missing) if cls(notation.missing)._is_empty(column) else None
 
     def _is_empty(self, column: Column) -> bool:
-        if _stores_numbers(column.series) or len(column.objects):
-            return not column.series.notna().any()
+        if _stores_numbers(column) or len(column.objects):
+            return not pd.notna(column.values).any()
         return all(is_missing(cell, self.missing, among_words=True) for cell in column.cells)
 
-    def convert(self, column: Column) -> pd.Series:
+    def read(self, column: Column) -> Array:
         if not self._is_empty(column):
-            self.warn_of_values([column.series.name])
-        return pd.Series(np.full(len(column), nan))
+            self.warn_of_values([column.name])
+        return np.full(len(column), nan)
 
     @staticmethod
     def warn_of_values(names: list[object]) -> None:
@@ -217,15 +219,23 @@ def as_floats(series: pd.Series) -> Array:
 
 def holds_flags(column: Column, notation: Notation) -> bool:
     """Whether a column says only true and false."""
-    if _stores_numbers(column.series):
-        return column.series.dtype.kind == "b"
+    if _stores_numbers(column):
+        return column.dtype.kind == "b"
     filled = (cell for cell in column.cells if not is_missing(cell, notation.missing))
     return all(str(cell).casefold() in _FLAGS for cell in filled)
 
 
-def _stores_numbers(series: pd.Series) -> bool:
-    is_real = is_numeric_dtype(series.dtype) and series.dtype.kind != "c"
-    return is_real or series.dtype.kind in "bm"
+def _floats(column: Column) -> Array:
+    if isinstance(column.values, np.ndarray):
+        return column.values.astype(np.float64)
+    return as_floats(column.series)
+
+
+def _stores_numbers(column: Column) -> bool:
+    if isinstance(column.dtype, np.dtype):
+        return column.dtype.kind in "fiubm"
+    is_real = is_numeric_dtype(column.dtype) and column.dtype.kind != "c"
+    return is_real or column.dtype.kind in "bm"
 
 
 def _texts(column: Column) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kernelweave._arrays import Array
 from kernelweave._data.converters.base import SAMPLE_ID, Converter
 from kernelweave._data.converters.column import Column
 
@@ -15,9 +16,9 @@ class SampleId(Converter):
 
     kind = SAMPLE_ID
 
-    def convert(self, column: Column) -> pd.Series:
+    def read(self, column: Column) -> Array:
         values = [str(cell) or np.nan for cell in column.cells]
-        return pd.Series(column.spread(np.array(values, object)), dtype=object)
+        return column.spread(np.array(values, object))
 
 
 def as_ids(values: object) -> pd.Index:

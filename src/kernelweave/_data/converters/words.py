@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NoReturn, Self
 
 import numpy as np
-import pandas as pd
 
+from kernelweave._arrays import Array
 from kernelweave._data.converters.base import (
     CATEGORY,
     OBJECT,
@@ -86,7 +86,7 @@ class Category(Converter):
             return None
         return level or self._by_spelling.get(_canonical(cell), cell)
 
-    def convert(self, column: Column) -> pd.Series:
+    def read(self, column: Column) -> Array:
         return _strings(column, self._level)
 
 
@@ -118,7 +118,7 @@ class Prose(Converter):
         is_gap = cell in READ_AS_GAPS or is_missing(cell, self.missing, among_words=True)
         return None if is_gap else cell
 
-    def convert(self, column: Column) -> pd.Series:
+    def read(self, column: Column) -> Array:
         return _strings(column, self._text)
 
 
@@ -128,8 +128,9 @@ class Unknown(Converter):
 
     kind = OBJECT
 
-    def convert(self, column: Column) -> pd.Series:
-        _refuse_objects(column)
+    def read(self, column: Column) -> Array:
+        if len(column.objects):
+            _refuse_objects(column)
         rows = column.rows_with(cell for cell in column.cells if _FIGURES.fullmatch(str(cell)))
         fault = "which is no number, date or text"
         raise Unreadable(rows, fault, remedy="Give each number in it a column of its own")
@@ -141,21 +142,21 @@ class AsGiven(Converter):
 
     kind = OBJECT
 
-    def convert(self, column: Column) -> pd.Series:
-        return column.series.reset_index(drop=True).astype(object)
+    def read(self, column: Column) -> Array:
+        return column.series.astype(object).to_numpy()
 
 
-def _strings(column: Column, read: Callable[[str], str | None]) -> pd.Series:
-    _refuse_objects(column)
-    values = [read(str(cell)) or np.nan for cell in column.cells]
-    return pd.Series(column.spread(np.array(values, object)), dtype=object)
+def _strings(column: Column, read: Callable[[str], str | None]) -> Array:
+    strings = column.strings(read)
+    if strings is None:
+        _refuse_objects(column)
+    return strings
 
 
-def _refuse_objects(column: Column) -> None:
-    if len(column.objects):
-        kind = type(column.series.iloc[column.objects[0]]).__name__
-        fault = f"which is an object of the type {kind}, and no number, date, list or text"
-        raise Unreadable(column.objects, fault, remedy="Turn the cells into one of those")
+def _refuse_objects(column: Column) -> NoReturn:
+    kind = type(column.values[column.objects[0]]).__name__
+    fault = f"which is an object of the type {kind}, and no number, date, list or text"
+    raise Unreadable(column.objects, fault, remedy="Turn the cells into one of those")
 
 
 def spelling_key(level: str) -> str:

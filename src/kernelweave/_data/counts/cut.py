@@ -141,7 +141,7 @@ def _places(columns: Array, positions: Array) -> Array:
 def _numbers_at(table: Table | Records, places: Array) -> Table:
     """Some of a view's columns, which hold numbers."""
     if isinstance(table, Records):
-        return table.frame.iloc[:, places].to_numpy(np.float64)
+        return table.block(places.tolist())
     return table if np.array_equal(places, np.arange(table.shape[1])) else table[:, places]
 
 
@@ -155,7 +155,7 @@ def replaced(
     if is_count.all():
         return own
     if isinstance(table, Records):
-        return Records(replaced(table.frame, positions, columns, shares), table.kinds)
+        return Records.of_values(replaced(table.frame, positions, columns, shares), table.kinds)
     others = np.flatnonzero(~is_count)
     order = np.argsort(np.concatenate([places, others]))
     if isinstance(table, pd.DataFrame):

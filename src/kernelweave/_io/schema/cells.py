@@ -1,7 +1,10 @@
 """The stored records of a view of sample IDs, and of the matrix that they are looked up in."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
 from kernelweave._data.converters.base import SAMPLE_ID
 from kernelweave._data.records import Records
@@ -9,17 +12,30 @@ from kernelweave._io.schema.checks import TEXT, Record, Sizes, list_of, number, 
 from kernelweave._kernels.similarity import FittedSimilarity
 
 
-def _holds_ids(frame: object, sizes: Sizes) -> bool:
-    if not (isinstance(frame, pd.DataFrame) and frame.shape[1] == 1):
+def _holds_ids(columns: Any, sizes: Sizes) -> bool:
+    if not (_is_one(columns, sizes) and isinstance(columns[0], np.ndarray)):
         return False
-    return all(isinstance(cell, str) for cell in frame.iloc[:, 0].dropna())
+    ids = columns[0]
+    is_column = ids.ndim == 1 and ids.dtype == object
+    return is_column and all(isinstance(cell, str) for cell in ids[pd.notna(ids)])
+
+
+def _is_one(items: Any, sizes: Sizes) -> bool:
+    return isinstance(items, list) and len(items) == 1
 
 
 def is_one_id(filler: object, sizes: Sizes) -> bool:
     return isinstance(filler, np.ndarray) and filler.shape == (1,) and isinstance(filler[0], str)
 
 
-ID_RECORDS = Record(Records, {"frame": _holds_ids, "kinds": lambda kinds, _: kinds == [SAMPLE_ID]})
+ID_RECORDS = Record(
+    Records,
+    {
+        "columns": _holds_ids,
+        "kinds": lambda kinds, _: kinds == [SAMPLE_ID],
+        "labels": lambda labels, sizes: _is_one(labels, sizes) and is_hashable(labels[0]),
+    },
+)
 FITTED_SIMILARITY = Record(
     FittedSimilarity,
     {
