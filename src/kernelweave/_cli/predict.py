@@ -156,12 +156,17 @@ def _thresholded(given: Given, detection: Detection, prediction: Prediction) -> 
     return detection.at_probability(prediction, target)
 
 
+def _as_dense(parts: pd.DataFrame) -> pd.DataFrame:
+    """A file spells out every zero, and pandas is slow to write sparse columns."""
+    return pd.DataFrame(parts.to_numpy(float), columns=parts.columns, copy=False)
+
+
 def _explanations(
     model: Estimator, X: Rows, dataset: Dataset, reporter: Reporter, prediction: Prediction
 ) -> pd.DataFrame:
     """Of more than two classes, each row's own is explained. Several targets give a row each."""
     parts = {
-        target: explain(model, X, target=target).reset_index(drop=True)[rows]
+        target: _as_dense(explain(model, X, target=target))[rows]
         for target, rows in reporter.explained(prediction).items()
     }
     table = pd.concat(parts).swaplevel().sort_index(level=0, sort_remaining=False).fillna(0)

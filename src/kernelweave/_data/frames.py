@@ -64,8 +64,8 @@ def is_lazy(data: object) -> bool:
     """Whether this is a Dask collection, or a dict of tables with one among them."""
     if type(data) is np.ndarray:
         return False
-    tables = data.values() if isinstance(data, Mapping) else [data]
-    return any(type(table).__module__.startswith("dask.") for table in tables)
+    types = set(map(type, data.values())) if isinstance(data, Mapping) else {type(data)}
+    return any(kind.__module__.startswith("dask.") for kind in types)
 
 
 def as_pandas(table: Any) -> Any:

@@ -12,7 +12,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._kernels.device_tiles import makes_all, turn
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.operand import Operand
-from kernelweave._kernels.tiles import Rows
+from kernelweave._kernels.tiles import Rows, values_times
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
 
@@ -88,6 +88,8 @@ def row_means(
     n_columns = shares.shape[1]
     placed_shares = device.put(shares, dtype)
     symmetric = operands is reference  # then a tile serves for its mirror image too
+    is_wide = device.is_host and not symmetric  # then few rows meet many columns at a time
+    width = edge**2 // min(max(n_rows, 1), edge) if is_wide else edge
 
     @turn(kernels, device)
     def sums(job: tuple[int, slice]) -> tuple[Array, Array]:
@@ -98,13 +100,21 @@ def row_means(
         right = reference[position]
         assert left is not None
         assert right is not None
-        left = left[rows]
+        left = left if n_rows <= edge else left[rows]
         across = np.zeros((len(group.positions), len(left)))
         down = np.zeros((len(group.positions), n_columns if symmetric else 0))
-        for columns in spans(n_columns, edge):
+        for columns in spans(n_columns, width):
             if symmetric and columns.start < rows.start:
                 continue
-            for slot, (k, tile) in enumerate(kernels.raw(group, left, right[columns], device)):
+            others = right if n_columns <= width else right[columns]
+            if is_wide:
+                measure = group.measure.tile(left, others)
+                for slot, k in enumerate(group.positions):
+                    base = kernels.base_kernels[k]
+                    coef = placed_shares[k, columns]
+                    across[slot] += values_times(base, measure, left, others, coef)
+                continue
+            for slot, (k, tile) in enumerate(kernels.raw(group, left, others, device)):
                 across[slot] += device.get(tile @ placed_shares[k, columns])
                 if symmetric and columns != rows:
                     down[slot, columns] = device.get(placed_shares[k, rows] @ tile)

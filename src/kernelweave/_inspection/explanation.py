@@ -1,18 +1,20 @@
 """One model's scores, feature by feature and by name."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kernelweave._arrays import Array, dense, is_sparse, reciprocal, spans
+from kernelweave._arrays import Array, Index, Sparse, Table, dense, is_sparse, reciprocal, spans
 from kernelweave._checks import listing
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.join import align, is_tables
 from kernelweave._data.precomputed import KernelLayout
+from kernelweave._data.raw_table import as_records
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, stacked
 from kernelweave._estimators.base import Estimator, fitted_model, read_rows
@@ -24,10 +26,19 @@ from kernelweave._runtime.resources import Resources
 from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.images import Images
 from kernelweave._transforms.scaling import TfIdf
-from kernelweave._transforms.terms import Texts
+from kernelweave._transforms.terms import Texts, texts_of
 
 _ENTRIES_AT_ONCE = 1 << 22
 _ROWS_AT_ONCE = 256
+_MOST_DENSE_CELLS = 1_000_000
+
+
+@dataclass
+class Named:
+    """Some rows' amounts, and a name for each column. Those under one name add up."""
+
+    amounts: Table
+    names: list[Hashable]
 
 
 @dataclass
@@ -73,10 +84,13 @@ class Explainer:
             tables.append(stacked([table, np.full((1, _width_of(table)), value)]))
         return Sample(tables, np.pad(rows.present, ((0, 0), (0, 1)), constant_values=True))
 
+    def has_text(self, view: int) -> bool:
+        step = self.model.transforms.steps[view]
+        return isinstance(step, Encoding) and step.has_text
+
     def _starts_empty(self, view: int) -> bool:
         """Whether a view's baseline is a row of zeros."""
-        step = self.model.transforms.steps[view]
-        if isinstance(step, Encoding) and step.has_text:
+        if self.has_text(view):
             return True
         used = self.representations(view)
         return any(one.is_sparse or isinstance(one.scaling, TfIdf) for one in used)
@@ -101,12 +115,19 @@ class Explainer:
             mix = np.tile(contrast, (len(rows), 1))
             yield from attribute(self.predictor, Query(rows, mix, sorted(views), self.resources))
 
-    def amounts(self, sample: Sample, contrast: Array) -> list[Array]:
-        """For each view, the features' parts as (n_rows, n_features), after its transform."""
+    def amounts(self, sample: Sample, contrast: Array) -> list[Table]:
+        """For each view, the features' parts as (n_rows, n_features), after its transform.
+
+        They are sparse where it has text.
+        """
         rows = self.with_baseline(sample)
-        totals = [np.zeros((len(rows), _width_of(table))) for table in rows.tables]
+        totals = [
+            (sparse.csr_array if self.has_text(view) else np.zeros)((len(rows), _width_of(table)))
+            for view, table in enumerate(rows.tables)
+        ]
         for part in self.parts(rows, contrast):
-            totals[part.representation.view][:, part.columns] += part.amounts
+            view = part.representation.view
+            totals[view] = _added(totals[view], part.amounts, part.columns)
         with self.resources:
             scores = self.predictor.scores(rows, self.resources) @ contrast
             if self._whole_views:
@@ -117,67 +138,74 @@ class Explainer:
         rest -= rest[-1]
         claims = self._claims(rows, contrast, totals, rest)
         rest *= reciprocal(np.sum([claim.sum(axis=1) for claim in claims], axis=0))
-        for total, claim in zip(totals, claims, strict=True):
-            total += claim * rest[:, None]
-        return [total[:-1] for total in totals]
+        pairs = zip(totals, claims, strict=True)
+        return [(total + _times_rows(claim, rest))[:-1] for total, claim in pairs]
 
     def _claims(
-        self, rows: Sample, contrast: Array, totals: list[Array], rest: Array
-    ) -> list[Array]:
+        self, rows: Sample, contrast: Array, totals: list[Table], rest: Array
+    ) -> list[Table]:
         """Each feature's claim on the `rest` of a score, which the kernels' parts leave over.
 
         What a missing view does to the score goes to its columns; any other rest is pro rata.
         """
         is_used = np.array([bool(self.representations(view)) for view in range(len(totals))])
         lacking = ~rows.present & is_used[:, None]
-        lacks_any = lacking.any(axis=0)
+        lacks_none = ~lacking.any(axis=0)
         claims = []
-        for total, lacks in zip(totals, lacking, strict=True):
-            evenly = lacks[:, None] / total.shape[1]
-            claims.append(np.where(lacks_any[:, None], evenly, np.abs(total)))
+        for view, (total, lacks) in enumerate(zip(totals, lacking, strict=True)):
+            evenly = sparse.csr_array(lacks[:, None] * 1.0) @ self._even_shares(view, total)
+            claims.append(_added(_times_rows(abs(total), lacks_none), evenly, slice(None)))
         # Under "sphere" a row at the origin has no slopes; its distances from the baseline serve.
-        is_claimed = np.any([claim.any(axis=1) for claim in claims], axis=0)
+        is_claimed = np.any([claim.sum(axis=1) > 0 for claim in claims], axis=0)
         unclaimed = (rest != 0) & ~is_claimed
         if unclaimed.any():
             for part in self.parts(rows, contrast):
+                view = part.representation.view
                 values = dense(part.values)
                 distances = np.where(unclaimed[:, None], np.abs(values - values[-1]), 0)
-                claims[part.representation.view][:, part.columns] += distances
+                claims[view] = _added(claims[view], distances, part.columns)
         return claims
 
-    def frame(self, sample: Sample, contrast: Array) -> pd.DataFrame:
-        """The `amounts` of all views, under the names of X's columns, and text under its words."""
-        by_view = enumerate(self.amounts(sample, contrast))
-        frames = [self._named(view, amounts, sample) for view, amounts in by_view]
-        frame = pd.concat(frames, axis=1)
-        if frame.columns.has_duplicates:  # views may overlap
-            return frame.T.groupby(level=0, sort=False).sum().T
-        return frame
+    def _even_shares(self, view: int, total: Table) -> Sparse:
+        """A row of equal shares for a view's features. A text's first feature has all of its."""
+        width = total.shape[1]
+        shares = np.full((1, width), 1 / width)
+        if self.has_text(view):
+            widths = [encoder.width for encoder in self.model.transforms.steps[view].encoders]
+            shares[:] = 0
+            shares[0, np.cumsum(widths) - widths] = np.divide(widths, width)
+        return sparse.csr_array(shares)
 
-    def _named(self, view: int, amounts: Array, sample: Sample) -> pd.DataFrame:
+    def named(self, sample: Sample, contrast: Array) -> Iterator[Named]:
+        """The `amounts` of all views, under the names of X's columns, and text under its words."""
+        for view, amounts in enumerate(self.amounts(sample, contrast)):
+            yield from self._named(view, amounts, sample)
+
+    def _named(self, view: int, amounts: Table, sample: Sample) -> Iterator[Named]:
         layout = self.model.layout
         step = self.model.transforms.steps[view]
         names = layout.positions(view).tolist()
         if layout.column_names is not None:
             names = [layout.column_names[k] for k in names]
         if step is None:
-            return pd.DataFrame(amounts, columns=names)
+            yield Named(amounts, names)
+            return
         if not isinstance(step, Encoding):
             made = output_names(step, amounts.shape[1])
-            return pd.DataFrame(amounts, columns=[f"{layout.names[view]}:{name}" for name in made])
-        ends = np.cumsum([encoder.width for encoder in step.encoders])
-        blocks = np.split(amounts, ends[:-1], axis=1)
+            yield Named(amounts, [f"{layout.names[view]}:{name}" for name in made])
+            return
         given = sample.tables[view]
-        frames = []
-        for k, (name, encoder, block) in enumerate(zip(names, step.encoders, blocks, strict=True)):
+        start = 0
+        for k, (name, encoder) in enumerate(zip(names, step.encoders, strict=True)):
+            block = amounts[:, start : start + encoder.width]
+            start += encoder.width
             if isinstance(encoder, Texts) and isinstance(given, Records):
-                frames.append(_by_word(name, encoder, given.frame.iloc[:, k], block))
+                yield from _by_word(name, encoder, texts_of(given.series(k)), block)
             elif isinstance(encoder, Images):
-                sums = {part: block[:, own].sum(axis=1) for part, own in encoder.parts.items()}
-                frames.append(pd.DataFrame({f"{name} ({part})": sums[part] for part in sums}))
+                for part, own in encoder.parts.items():
+                    yield Named(block[:, own].sum(axis=1)[:, None], [f"{name} ({part})"])
             else:
-                frames.append(pd.DataFrame({name: block.sum(axis=1)}))
-        return pd.concat(frames, axis=1)
+                yield Named(block.sum(axis=1)[:, None], [name])
 
     def contrast(self, target: Hashable) -> Array:
         """The weight of each task's score in what `target` asks to have explained."""
@@ -198,17 +226,54 @@ def _width_of(table: object) -> int:
     return table.shape[1]
 
 
-def _by_word(name: str | int, encoder: Texts, texts: pd.Series, amounts: Array) -> pd.DataFrame:
+def _added(total: Table, amounts: Table, columns: Index) -> Table:
+    """The total with amounts for some of its columns. A dense one is changed in place."""
+    if not is_sparse(total):
+        total[:, columns] += dense(amounts)
+        return total
+    own = sparse.csr_array(amounts)
+    places = own.indices if isinstance(columns, slice) else columns[own.indices]
+    return total + sparse.csr_array((own.data, places, own.indptr), total.shape)
+
+
+def _times_rows(table: Table, factors: Array) -> Table:
+    return sparse.diags_array(factors, dtype=float) @ table
+
+
+def _by_word(name: Hashable, encoder: Texts, texts: list[str], amounts: Sparse) -> Iterator[Named]:
     """A column of text's amounts by word. Those of a row without words go under its own name."""
-    words = [
-        encoder.by_word(text, row) if pd.notna(text) and text else {}
-        for text, row in zip(texts, amounts, strict=True)
-    ]
-    frame = pd.DataFrame(words, range(len(amounts))).add_prefix(str(name))
-    rest = np.where([bool(found) for found in words], 0, amounts.sum(axis=1))
-    if not rest.any():
-        return frame
-    return pd.concat([frame, pd.DataFrame({name: rest})], axis=1)
+    has_words = np.array(list(map(bool, texts)))
+    by_word, suffixes = encoder.by_word(texts, _times_rows(amounts, has_words))
+    by_word.eliminate_zeros()
+    used = np.unique(by_word.indices)
+    yield Named(by_word[:, used], [f"{name}{suffixes[k]}" for k in used.tolist()])
+    rest = np.where(has_words, 0, amounts.sum(axis=1))
+    if rest.any():
+        yield Named(rest[:, None], [name])
+
+
+def _gathered(blocks: Iterable[Iterable[Named]], has_text: bool) -> pd.DataFrame:
+    """One frame from the pieces of each block of rows, with a column for each name."""
+    places: dict[Hashable, int] = {}
+    tables = []
+    for pieces in map(list, blocks):
+        columns = [places.setdefault(name, len(places)) for one in pieces for name in one.names]
+        folding = sparse.eye_array(len(places), format="csr")[columns]
+        if has_text:
+            table = sparse.hstack([sparse.csr_array(one.amounts) for one in pieces], format="csr")
+        else:
+            table = np.hstack([one.amounts for one in pieces])
+        tables.append(table @ folding)
+    if not has_text:
+        return pd.DataFrame(np.vstack(tables), columns=list(places), copy=False)
+    for table in tables:
+        table.resize((table.shape[0], len(places)))
+    whole = sparse.vstack(tables, format="csr")
+    if prod(whole.shape) <= _MOST_DENSE_CELLS:
+        return pd.DataFrame(whole.toarray(), columns=list(places))
+    frame = pd.DataFrame.sparse.from_spmatrix(whole, columns=list(places))
+    # Some versions of pandas take what is not stored for NaN.
+    return frame if frame.iloc[:, 0].dtype.fill_value == 0 else frame.fillna(0.0)
 
 
 def output_names(step: Any, width: int) -> list[Any]:
@@ -241,7 +306,8 @@ def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
         It has the rows of X, and a column for each of X's columns that a view uses. A column of
         text gives one for each word and phrase, as ``review: too small``. One of images gives
         one for each descriptor, as ``photo (colours)``. The column of a
-        `Similarity`, or of a function on cells, has its view's whole contribution.
+        `Similarity`, or of a function on cells, has its view's whole contribution. With text, a
+        result of over a million cells has sparse columns.
 
     See Also
     --------
@@ -265,10 +331,14 @@ def explain(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
     first = explainer.with_baseline(sample.take(slice(1)))
     width = sum(map(_width_of, first.tables))
     height = min(_ENTRIES_AT_ONCE // width, _ROWS_AT_ONCE)
-    blocks = [explainer.frame(sample.take(rows), contrast) for rows in spans(len(sample), height)]
-    frame = pd.concat(blocks, ignore_index=True).fillna(0.0)
+    blocks = (explainer.named(sample.take(rows), contrast) for rows in spans(len(sample), height))
+    frame = _gathered(blocks, any(map(explainer.has_text, range(len(sample.tables)))))
+    if as_records(X):
+        return frame
     index = align(X).ids if is_tables(X) else getattr(as_pandas(X), "index", None)
-    return frame.set_axis(index) if isinstance(index, pd.Index) else frame
+    if isinstance(index, pd.Index):
+        frame.index = index  # set_axis would go through each sparse column
+    return frame
 
 
 def coefficients(model: Any) -> pd.DataFrame:

@@ -102,7 +102,7 @@ def feature_importance(
         total = np.zeros((len(rows), len(names)))
         for part in explainer.parts(sample, contrast, position):
             folding = to_columns[part.columns]
-            amounts = part.amounts[:-1] @ folding  # the last row is the baseline
+            amounts = dense(part.amounts[:-1] @ folding)  # the last row is the baseline
             total += amounts * _against_spread(part, folding)
         variances.append(given.residuals(_winsorised(total)).var(axis=0))
     importances = pd.Series(np.sqrt(np.mean(variances, axis=0)), index=names, name=view)

@@ -160,7 +160,7 @@ class Kernel(BaseEstimator):
         rows = self._operand(first)
         centres = self._operand(second)
         secants = self._secants(self._measure.pairs(rows, centres).copy(), rows, centres, factor)
-        return self._measure.column_parts(rows, centres, secants, None)
+        return dense(self._measure.column_parts(rows, centres, secants, None))
 
     def _parameters(self) -> tuple[float, ...]:
         """The parameters that the formula takes, in its order."""

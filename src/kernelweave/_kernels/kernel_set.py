@@ -14,8 +14,9 @@ from kernelweave._data.sample import Sample
 from kernelweave._kernels import device_tiles, tiles
 from kernelweave._kernels.base_kernels import Group, KernelList
 from kernelweave._kernels.device_tiles import DeviceRows
+from kernelweave._kernels.measures import Dot
 from kernelweave._kernels.operand import Operand
-from kernelweave._kernels.tiles import CARRIER, OFFSET, SCALE, Rows
+from kernelweave._kernels.tiles import CARRIER, OFFSET, SCALE, Folded, Rows
 from kernelweave._runtime.devices import Device, DeviceArray
 
 _LONG_ROW = 128  # columns
@@ -77,7 +78,10 @@ class KernelSet(KernelList):
             elif position not in scaled:
                 turned = by_column and self._is_read_by_column(position)
                 scaled[position] = representation.transform(table, dtype, "F" if turned else "C")
-            operands.append(representation.operand(scaled[position], group.measure, dtype))
+            operand = representation.operand(scaled[position], group.measure, dtype)
+            if by_column and representation.is_sparse and isinstance(group.measure, Dot):
+                operand.transposed = operand.table.T.tocsr()
+            operands.append(operand)
         return operands
 
     def _is_read_by_column(self, position: int) -> bool:
@@ -177,12 +181,23 @@ class KernelSet(KernelList):
                 out += float(weights[k]) * tile
         return out
 
-    def times(self, left: Rows, right: Rows, weights: Array, coef: DeviceArray) -> DeviceArray:
-        """The combined tile times coef."""
+    def times(
+        self,
+        left: Rows,
+        right: Rows,
+        weights: Array,
+        coef: DeviceArray,
+        folded: Folded | None = None,
+    ) -> DeviceArray:
+        """The combined tile times coef, which may have been `folded` with the right rows."""
         n_bases = len(self.base_kernels)
-        if isinstance(right, DeviceRows) or coef.ndim > 1 or weights[n_bases:].any():
+        if isinstance(right, DeviceRows) or coef.ndim > 1:
             return self.combined(left, right, weights) @ coef
-        return tiles.times(self, left, right, weights[:n_bases], coef)
+        out = tiles.times(self, left, right, weights[:n_bases], folded or Folded.of(right, coef))
+        if self.products and weights[n_bases:].any():
+            for k, tile in self.each(left, right, self._products_among(weights != 0)):
+                out += weights[k] * (tile @ coef)
+        return out
 
     def each(
         self, left: Rows, right: Rows, used: Array, out: Array | None = None

@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import safe_sparse_dot
 
-from kernelweave._arrays import Array, Table, dense, is_sparse, spans, squared_norms
+from kernelweave._arrays import (
+    Array,
+    Sparse,
+    Table,
+    dense,
+    is_sparse,
+    spans,
+    squared_norms,
+    with_entries,
+)
 from kernelweave._data.sample import Lookup
 from kernelweave._kernels.operand import Operand, empty_tile, is_lone_row
 from kernelweave._runtime import compiled
@@ -78,8 +88,8 @@ class Measure:
 
     def column_parts(
         self, rows: Operand, centres: Operand, secants: Secants, shift: Array | None
-    ) -> Array:
-        """Each column's part in a change of score, as (n_rows, n_columns).
+    ) -> Table:
+        """Each column's part in a change of score, as (n_rows, n_columns), which may be sparse.
 
         `shift` is the one that sparse rows are stored without. A function of no known structure
         has its columns put back to the baseline's, one at a time.
@@ -112,7 +122,8 @@ class Dot(Measure):
         first = left.table
         second = right.table
         if not isinstance(first, np.ndarray):
-            products = safe_sparse_dot(first, second.T, dense_output=True)
+            by_column = second.T if right.transposed is None else right.transposed
+            products = safe_sparse_dot(first, by_column, dense_output=True)
             if left.offsets is not None and right.offsets is not None:
                 products -= left.offsets[:, None] + right.offsets
             return np.ascontiguousarray(products)
@@ -137,7 +148,9 @@ class Dot(Measure):
 
     def column_parts(
         self, rows: Operand, centres: Operand, secants: Secants, shift: Array | None
-    ) -> Array:
+    ) -> Table:
+        if is_sparse(rows.values) and not rows.table[-1:].nnz:
+            return _parts_of_entries(rows, centres, secants, shift)
         values = dense(rows.table)
         slopes = secants.in_measure @ centres.table
         if rows.offsets is not None and shift is not None:
@@ -146,6 +159,23 @@ class Dot(Measure):
         baseline = values[-1]
         slopes += secants.in_diag[:, None] * (values + baseline)
         return (values - baseline) * slopes
+
+
+def _parts_of_entries(
+    rows: Operand, centres: Operand, secants: Secants, shift: Array | None
+) -> Sparse:
+    """The parts of a dot product under an empty baseline, which only the rows' entries have."""
+    table = rows.table
+    by_column = centres.table.T.tocsr() if centres.transposed is None else centres.transposed
+    slopes = np.empty(table.nnz)
+    for row, (start, stop) in enumerate(pairwise(table.indptr.tolist())):
+        slopes[start:stop] = by_column[table.indices[start:stop]] @ secants.in_measure[row]
+    owners = np.repeat(np.arange(len(rows)), np.diff(table.indptr))
+    slopes += secants.in_diag[owners] * table.data
+    if rows.offsets is not None and shift is not None:
+        in_shift = secants.in_measure.sum(axis=1) + 2 * secants.in_diag
+        slopes -= in_shift[owners] * shift[table.indices]
+    return with_entries(table, table.data * slopes)
 
 
 def _product_skipping_zeros(left: Operand, right: Operand) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from kernelweave._arrays import Array, Index, Table, scratch
+from kernelweave._arrays import Array, Index, Sparse, Table, scratch
 from kernelweave._data.sample import Lookup
 from kernelweave._runtime import compiled
 
@@ -44,6 +44,7 @@ class Operand:
     # A lone row with many zeros lists its other columns: rows stored by column are read only there.
     active: Array | None = None
     from_origin: Array | None = None  # each row's measure with a row of zeros, once needed
+    transposed: Sparse | None = None  # a model's sparse rows by column, as a product reads them
 
     def __len__(self) -> int:
         return len(self.diag)

@@ -105,6 +105,8 @@ class Representation:
             return table
         if self.columns is not None:
             table = table[:, self.columns]
+        if self.is_sparse and table.shape[0] == 1:  # cutting up and stacking would cost the most
+            return self._scaled(self._filled(sparse.csr_array(table))).astype(dtype, copy=False)
         if self.is_sparse:
             blocks = (sparse.csr_array(table[rows]) for rows in row_chunks(table))
             parts = [self._scaled(self._filled(block)) for block in blocks]

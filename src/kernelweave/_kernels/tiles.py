@@ -85,7 +85,7 @@ def add_values(
         add(out, values, left.diag, right.diag, (), row_scale, column_scale)
 
 
-def _values_times(
+def values_times(
     base: BaseKernel, measure: Array, left: Operand, right: Operand, coef: Array
 ) -> Array:
     """The kernel's values times a vector."""
@@ -147,20 +147,34 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
     return out
 
 
-def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Array) -> Array:
+@dataclass
+class Folded:
+    """A vector with some rows' terms multiplied in, which many products with those rows can share.
+
+    `scaled` is (n_base_kernels, n_rows). `sums` has its products with the carriers and the offsets.
+    """
+
+    scaled: Array
+    sums: Array
+
+    @classmethod
+    def of(cls, rows: Rows, coef: Array) -> Self:
+        return cls(rows.terms[SCALE] * coef, rows.terms[CARRIER_AND_OFFSET] @ coef)
+
+
+def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Folded) -> Array:
     """The combined tile of base kernels times a vector, without forming the tile."""
     out = np.zeros(len(left))
     if left.carries or right.carries:
-        by_kernel = right.terms[CARRIER_AND_OFFSET] @ coef * weights
-        out += np.tensordot(by_kernel, left.terms[OFFSET_AND_CARRIER], axes=2)
+        out += (coef.sums * weights).ravel() @ left.terms[OFFSET_AND_CARRIER].reshape(-1, len(left))
+    sums = np.zeros(left.terms.shape[1:])
     for group, wanted, first, second in wanted_groups(kernels, left, right, weights != 0):
         if first is None or second is None:
             continue
         measure = group.measure.tile(first, second)
         for k in wanted:
-            scaled_coef = right.terms[SCALE, k] * coef
-            sums = _values_times(kernels.base_kernels[k], measure, first, second, scaled_coef)
-            out += weights[k] * left.terms[SCALE, k] * sums
+            sums[k] = values_times(kernels.base_kernels[k], measure, first, second, coef.scaled[k])
+    out += weights @ (left.terms[SCALE] * sums)
     return out
 
 

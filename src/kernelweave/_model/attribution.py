@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernelweave._arrays import Array, Index, Table, dense, spans
+from kernelweave._arrays import Array, Index, Table, dense, is_sparse, with_entries
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.base_kernels import Group
 from kernelweave._kernels.kernel_set import KernelSet
@@ -30,7 +30,7 @@ from kernelweave._runtime.resources import Resources
 Explainable: TypeAlias = Expansion | ViewMean | RowExpansion
 
 _REAL = np.dtype(np.float64)
-_CENTRES_AT_ONCE = 2000
+_PAIRS_AT_ONCE = 500_000  # of a row and a centre
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Part:
     """
 
     representation: Representation
-    amounts: Array
+    amounts: Table
     values: Table
     power: int = 2
 
@@ -117,13 +117,16 @@ def _through_planes(planes: Planes, query: Query) -> Iterator[Part]:
     for position, group in query.groups(kernels):
         own = operands[position]
         assert own is not None
-        values = dense(own.table)
-        slopes = np.zeros(values.shape)
-        for k in group.positions:
-            slopes += (scales[k, :, None] * query.mix) @ planes.normals[k].T
-        yield Part(
-            kernels.representations[group.representation], (values - values[-1]) * slopes, values
-        )
+        representation = kernels.representations[group.representation]
+        mix = np.hstack([scales[k, :, None] * query.mix for k in group.positions])
+        normals = np.hstack([planes.normals[k] for k in group.positions])
+        if is_sparse(own.table) and not own.table[-1:].nnz:  # only its entries have parts
+            stored = own.table.tocoo()
+            slopes = np.vecdot(mix[stored.row], normals[stored.col])
+            yield Part(representation, with_entries(own.table, stored.data * slopes), own.table)
+        else:
+            values = dense(own.table)
+            yield Part(representation, (values - values[-1]) * (mix @ normals.T), values)
 
 
 def _through_basis(expansion: Expansion, basis: Basis, query: Query) -> Iterator[Part]:
@@ -131,6 +134,7 @@ def _through_basis(expansion: Expansion, basis: Basis, query: Query) -> Iterator
     resources = query.resources
     prepared = basis.prepare(_REAL, resources)
     own = basis.embed(query.rows, _REAL, resources)
+    width = _PAIRS_AT_ONCE // len(own)
     parts = kernels.parts
     is_factor = np.isin(np.arange(len(kernels)), [k for part in kernels.products for k in part])
 
@@ -145,7 +149,7 @@ def _through_basis(expansion: Expansion, basis: Basis, query: Query) -> Iterator
 
     # How much each row's mean kernel value against the training rows adds to its score.
     in_means = np.zeros((len(kernels.base_kernels), len(own)))
-    for columns, centres in basis.blocks(prepared, _REAL, _CENTRES_AT_ONCE, resources):
+    for columns, centres in basis.blocks(prepared, _REAL, width, resources):
         tiles = dict(kernels.each(own, centres, is_factor))
         for position, group in query.groups(kernels):
             factors = {}
@@ -162,8 +166,7 @@ def _through_basis(expansion: Expansion, basis: Basis, query: Query) -> Iterator
     if basis.reference is None:  # then the means cancel
         return
     shares = basis.reference.shares(kernels)
-    for columns in spans(shares.shape[1], _CENTRES_AT_ONCE):
-        others = kernels.operands(basis.reference.sample.take(columns), _REAL)
+    for columns, others in basis.reference_blocks(_REAL, width):
         for position, group in query.groups(kernels):
             factors = {k: np.outer(in_means[k], shares[k, columns]) for k in group.positions}
             yield _through_group(kernels, group, own.operands[position], others[position], factors)

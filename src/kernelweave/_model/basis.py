@@ -24,10 +24,11 @@ _ROWS_FOR_STAND_IN = 500
 
 @dataclass
 class _Prepared:
-    """The scaled centres, if there was room for them, and the reference rows' operands."""
+    """The scaled centres, if there was room for them, and the reference rows with their shares."""
 
     centres: Rows | None
     reference: list[Operand | None]
+    shares: Array | None = None
 
 
 @dataclass
@@ -84,11 +85,14 @@ class Basis:
         if dtype not in self._prepared:
             prepared = _Prepared(centres=None, reference=[])
             size = kernels.bytes_for(self.centres, dtype, np.ones(len(kernels.base_kernels), bool))
-            if resources.memory.allows(2 * size):
-                by_column = resources.device.is_host
+            has_room = resources.memory.allows(2 * size)
+            by_column = has_room and resources.device.is_host
+            if has_room:
                 prepared.centres = self.centre_rows(slice(None), dtype, by_column)
             if self.reference is not None:
-                prepared.reference = kernels.operands(self.reference.sample, dtype)
+                others = self.reference.sample
+                prepared.reference = kernels.operands(others, dtype, by_column=by_column)
+                prepared.shares = self.reference.shares(kernels)
             self._prepared[dtype] = prepared
         rows = self._prepared[dtype].centres
         return None if rows is None else kernels.hold(rows, resources.device)
@@ -114,6 +118,16 @@ class Basis:
             rows = self.centre_rows(part, dtype) if prepared is None else prepared[part]
             yield part, self.kernels.put(rows, device)
 
+    def reference_blocks(
+        self, dtype: np.dtype, width: int
+    ) -> Iterator[tuple[slice, list[Operand | None]]]:
+        """The reference rows' operands, at most `width` at a time, once `prepare` has them."""
+        assert self.reference is not None
+        operands = self._prepared[dtype].reference
+        parts = spans(len(self.reference.sample), width)
+        for part in parts:
+            yield part, [one if one is None or len(parts) == 1 else one[part] for one in operands]
+
     def embed(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
         """New rows on the device, ready for tiles. `prepare` must have been called."""
         return self.kernels.put(self.new_rows(sample, dtype, resources), resources.device)
@@ -124,7 +138,8 @@ class Basis:
         operands = kernels.operands(sample, dtype)
         if self.reference is not None:
             others = self._prepared[dtype].reference
-            shares = self.reference.shares(kernels)
+            shares = self._prepared[dtype].shares
+            assert shares is not None
             means = row_means(kernels, operands, others, shares, len(sample), dtype, resources)
             rows = kernels.rows(sample, operands, means, dtype)
         elif sample.is_plain_row and kernels.normalize != "sphere":  # all such have the same terms

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from kernelweave._gram.tiling import kernel_edge, rows_at_once
 from kernelweave._kernels.device_tiles import makes_all
 from kernelweave._kernels.kernel_set import KernelSet
 from kernelweave._kernels.representation import Representation
-from kernelweave._kernels.tiles import Rows
+from kernelweave._kernels.tiles import Folded, Rows
 from kernelweave._model.basis import Basis, refuse_overflow
 from kernelweave._model.planes import Planes
 from kernelweave._runtime import sizes
@@ -65,6 +66,14 @@ class Expansion:
             coef = fit.coef[:0]
         single = gram.dtype == np.float32
         return cls(basis, weights, coef, planes, fit.intercept, single), support
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_folded"}
+
+    @cached_property
+    def _folded(self) -> dict[np.dtype, Folded]:
+        """By precision, a lone score's coefficients with the terms of all the centres."""
+        return {}
 
     def rescaled(self, factors: Array, shifts: Array) -> Self:
         """The model whose scores are these ones times the factors, plus the shifts."""
@@ -147,11 +156,21 @@ class Expansion:
         for columns, centres in blocks:
             resources.check()
             coef = device.put(self.coef[columns], rows.dtype)
-            if len(self.weights) == 1 and not apart:
+            if coef.shape[1] == 1 and device.is_host and not apart:
+                folded = self._fold(centres, coef[:, 0])
+                yield 0, kernels.times(rows, centres, self.weights[0], coef[:, 0], folded)[:, None]
+            elif len(self.weights) == 1 and not apart:
                 yield 0, device.get(kernels.combined(rows, centres, self.weights[0]) @ coef)
             else:
                 for k, tile in kernels.each(rows, centres, self.weights.sum(axis=0) > 0):
                     yield k, device.get(tile @ coef) * self.weights[:, k]
+
+    def _fold(self, centres: Rows, coef: Array) -> Folded:
+        if len(centres) < len(self.coef):
+            return Folded.of(centres, coef)
+        if centres.dtype not in self._folded:
+            self._folded[centres.dtype] = Folded.of(centres, coef)
+        return self._folded[centres.dtype]
 
 
 def _is_float32(sample: Sample) -> bool:

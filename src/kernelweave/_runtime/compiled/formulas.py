@@ -110,7 +110,10 @@ def multiplying(formula: Scalar) -> Loop:
         parameters: tuple[float, ...],
         coef: Array,
     ) -> None:
-        for i in range(len(measure)):
+        height, width = measure.shape
+        if min(len(out), len(left_diag)) < height or min(len(right_diag), len(coef)) < width:
+            raise ValueError("The parts of the model differ in size.")
+        for i in range(height):
             source = measure[i]
             left = left_diag[i]
             total = measure.dtype.type(0)
