@@ -1,6 +1,9 @@
 """A record means the same alone, in any batch, and from whichever format or library it comes."""
 
+import datetime
 import shlex
+import warnings
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +76,9 @@ def fitted_from(source, table, y):
 
 
 def predicted_from(source, model, table):
+    if source == "dicts":
+        records = table.to_dict("records")
+        return model.predict_proba(records if len(records) > 1 else records[0])
     if source in FRAMES:
         return model.predict_proba(FRAMES[source](table))
     FILES[source](table, source)
@@ -89,11 +95,67 @@ def test_a_record_gets_one_prediction(seed):
     sources = [*FILES, *FRAMES]
     model = fitted_from(sources[seed % 5], training, y[:N_TRAINING])
     rng = np.random.default_rng(seed)
-    for source in sources:
+    for source in [*sources, "dicts"]:
         for size in (1, 2, len(new)):
             rows = rng.permutation(len(new))[:size]
             batch = new.iloc[rows, rng.permutation(new.shape[1])]
             assert_allclose(predicted_from(source, model, batch), expected[rows], atol=1e-5)
+
+
+ODD_CELLS = [
+    *(None, np.nan, pd.NA, pd.NaT, True, 0, 7, 2**63, -2.5, np.inf, np.float32(1.5), np.int8(3)),
+    *("", "NA", "None", " good ", "7", "1,5", "$3.50", "12%", "true", "2021-03-04", "01/02/03"),
+    *(Decimal("1.5"), datetime.date(2001, 2, 3), datetime.timedelta(2), np.datetime64("2001")),
+    *(pd.Timestamp("2001-02-03 04:05"), pd.Timestamp("2001", tz="Asia/Tokyo"), [1, 2], [1], {1}),
+]
+
+
+def outcome(model, X):
+    """The last row's score, or the error; and the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = model.decision_function(X)[-1]
+        except ValueError as error:
+            result = str(error)
+    return result, [str(warning.message) for warning in caught]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_any_cell_means_in_a_dict_what_it_means_in_a_frame(seed):
+    table, y = random_table(seed)
+    model = kw.MKMEDClassifier(kernels="rbf", c=4, weights="uniform").fit(table, y)
+    records = table.to_dict("records")
+    rng = np.random.default_rng(seed)
+    for cell in ODD_CELLS:
+        record = records[rng.integers(N_ROWS)] | {str(rng.choice(table.columns)): cell}
+        alone, told = outcome(model, record)
+        in_frame, told_of_frame = outcome(model, pd.DataFrame([record]))
+        assert alone == pytest.approx(in_frame)
+        assert told == told_of_frame
+        in_batch, _ = outcome(model, [*records, record])
+        if isinstance(in_batch, str):  # as true is beside numbers other than 0 and 1
+            assert isinstance(outcome(model, pd.DataFrame([*records, record]))[0], str)
+        else:
+            assert alone == pytest.approx(in_batch)
+
+
+@pytest.mark.filterwarnings("ignore:Views that every")
+def test_a_key_is_lacking_whichever_records_are_beside_it():
+    table, y = random_table(0)
+    model = kw.MKMEDClassifier({"all": "*"}, kernels="rbf", c=4).fit(table, y)
+    whole, other = table[:2].to_dict("records")
+    short = {name: cell for name, cell in other.items() if name != "level"}
+    forms = short, [short, whole], [whole, short], pd.DataFrame([short])
+    (refusal,) = {outcome(model, X)[0] for X in forms}
+    assert "needs the columns 'level'" in refusal
+    model.set_params(allow_absent_columns=True)
+    expected = model.decision_function([whole | {"spare": 1}, short | {"level": None}])
+    with pytest.warns(UserWarning, match="lacks 1 of its"):
+        assert_allclose(model.decision_function([whole, short]), expected)
+    with pytest.warns(UserWarning, match="lacks 1 of its"):
+        assert_allclose(model.decision_function(short), expected[1:])
 
 
 def write(name, *lines):

@@ -73,6 +73,35 @@ def test_text_shows_its_words():
     assert sum(bar.get_width() for bar in display.bars_) == pytest.approx(parts.iloc[1].sum())
 
 
+@pytest.mark.filterwarnings("ignore:Views that every")
+@pytest.mark.parametrize("kernels", ["rbf", "linear", "laplacian"])
+def test_many_words_give_sparse_columns_with_the_same_parts(kernels, monkeypatch):
+    frame, y = make_records(40)
+    views = {"words": ["review", "shop"], "age": ["age"]}
+    model = kw.MKMEDClassifier(views, kernels=kernels, c=4, weights="uniform").fit(frame, y)
+    new = frame[:6].assign(review=["lovely lovely!", None, "zzz", None, *frame["review"][:2]])
+    new.loc[3, "shop"] = None
+    parts = explain(model, new)
+    assert_adds_up(parts, model.decision_function(new))
+    assert set(parts.columns[parts.iloc[0] != 0]) <= {
+        *("age", "shop", "review: lovely", "review: !", "review: lovely !", "review: lovely lovely")
+    }
+    monkeypatch.setattr("kernelweave._inspection.explanation._MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr("kernelweave._inspection.explanation._ROWS_AT_ONCE", 2)
+    stored = explain(model, new.to_dict("records"))
+    assert stored.sparse.to_coo().nnz == np.count_nonzero(parts)
+    assert_allclose(stored[parts.columns].to_numpy(), parts, atol=1e-9)
+    assert_adds_up(stored, model.decision_function(new))
+    display = ExplanationDisplay(stored.iloc[4]).plot(top=3)
+    assert sum(bar.get_width() for bar in display.bars_) == pytest.approx(parts.iloc[4].sum())
+
+
+def test_text_of_unknown_words_has_no_parts():
+    frame, y = make_records(40)
+    model = kw.MKMEDClassifier(kernels="rbf", c=4).fit(frame[["review"]], y)
+    assert not explain(model, {"review": "zzz"}).to_numpy().any()
+
+
 def test_survival():
     X, y, views = make_survival(100)
     model = kw.MKLSurvival(views).fit(X, y)

@@ -5,7 +5,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
+from estimators import each_estimator, fitted, make, scores
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -43,6 +45,17 @@ def test_threads_share_a_model_from_its_first_row(kind):
     with ThreadPoolExecutor(4) as pool:
         scores = list(pool.map(lambda row: model.predict(row[None])[0], [*new] * 8))
     assert_allclose(scores, np.tile(model.predict(new), 8), rtol=1e-10, atol=1e-10)
+
+
+@each_estimator
+def test_every_estimator_takes_dicts(name):
+    X, y, _ = make_counts()
+    frame = pd.DataFrame(X[:40, :3]).add_prefix("x").assign(shop=["web", "north"] * 20)
+    model = fitted(make(name, {"a": ["x0", "x1"], "b": ["x2", "shop"]}), frame, y[:40] > 4)
+    records = frame[:3].iloc[:, ::-1].to_dict("records")
+    expected = scores(model, frame[:3])
+    assert_allclose(scores(model, records), expected)
+    assert_allclose(scores(model, records[1]), expected[1:2], atol=1e-9)
 
 
 def test_a_function_gets_its_rows_in_c_order():

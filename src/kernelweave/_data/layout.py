@@ -280,10 +280,10 @@ class Layout:
     def read(
         self, X: Any, reader: str, only: int | None = None, allow_absent: bool = False
     ) -> Sample:
-        """X, a dict of tables, or records, cut into views. `reader` is named if X has the wrong width.
+        """A table, a dict of tables, or records, cut into views.
 
-        With `only`, a frame need not hold the other views' columns. With `allow_absent`, the
-        columns that it lacks are gaps.
+        `reader` is named if X has the wrong width. With `only`, a frame need not hold the other
+        views' columns. With `allow_absent`, the columns that it lacks are gaps.
         """
         if only is None and self._is_plain_row(X):
             present = np.ones((len(self.columns), 1), bool)

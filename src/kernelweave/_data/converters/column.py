@@ -80,12 +80,12 @@ class Column:
 
     def _distinct(self) -> tuple[Array | None, list[object]]:
         """Each row's place among some values. If that is None, they are the rows' own."""
-        # To pandas, True and 1 would be one value.
-        if len(self.values) > _FEW and not len(self.objects):
-            if self.dtype != object or infer_dtype(self.values) == "string":
-                rows, values = pd.factorize(self.values, use_na_sentinel=False)
-                return rows, listed(values)
-        return None, listed(self.values)
+        if len(self.values) <= _FEW or len(self.objects):
+            return None, listed(self.values)
+        if self.dtype == object and infer_dtype(self.values) != "string":
+            return None, listed(self.values)  # to pandas, True and 1 would be one value
+        rows, values = pd.factorize(self.values, use_na_sentinel=False)
+        return rows, listed(values)
 
     @cached_property
     def _factorized(self) -> tuple[Array, list[Cell]]:
