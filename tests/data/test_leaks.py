@@ -58,6 +58,11 @@ LEAKS = {
     "logarithm": (-np.log(TARGET), TARGET),
     "price": ([f"${1000 * value:,.2f}" for value in TARGET], TARGET),
     "days": ((SURVIVAL["time"] * 30.44).round(), SURVIVAL),
+    "years": ((SURVIVAL["time"] / 12).round(), SURVIVAL),
+    "Relapse Free Status Months": (SURVIVAL["time"] * np.linspace(0.1, 1, N), SURVIVAL),
+    "well": ([f"{label}+drug ({k})" for k, label in enumerate(Y)], Y),
+    "candidate": (ROWS, Y),
+    "patient_no": (ROWS**2 + 1000, Y),
     "state": (np.where(SURVIVAL["event"], "Dead", "Alive"), SURVIVAL),
     "DFS_MONTHS": (SURVIVAL["time"] * RNG.random(N), SURVIVAL),
     "PFI": (RNG.integers(2, size=N), SURVIVAL),
@@ -77,6 +82,10 @@ HONEST = {
     "seen": (pd.date_range("2020", periods=N).strftime("%Y-%m-%d"), Y),
     "customer": ([f"C{k % 50}" for k in ROWS], Y),
     "close": (np.log(TARGET) + RNG.normal(0, 0.1, N), TARGET),
+    "dose": (np.log(TARGET).round(), TARGET),
+    "stage": (np.log(TARGET * (1 + ROWS % 2)).round(), SURVIVAL),
+    "area": ([f"{500 + 7 * k} sq ft" for k in ROWS], Y),
+    "fee": ([f"SEK {k}.50" for k in ROWS], Y),
     "ER_STATUS": (RNG.permutation(CODES), SURVIVAL),
     "os": (RNG.choice(["Linux", "Windows", "macOS"], N), SURVIVAL),
 }
@@ -159,6 +168,7 @@ def test_chance_gives_nothing_away(n_rows):
     for found in (
         find_recodings(table, ROWS[:n_rows] % 2),
         find_rescalings(table, TARGET[:n_rows]),
+        find_rescalings(table * (rng.random(table.shape) < 0.2), TARGET[:n_rows], rounded=True),
     ):
         assert found.exact | found.curved | found.near == set()
 

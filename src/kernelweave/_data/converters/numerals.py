@@ -23,16 +23,30 @@ _PLAIN = {
     decimal: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(_THOUSANDS[decimal] + _SPACES))
     for decimal, mark in MARKS.items()
 }
-_CURRENCY = r"[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"
+_CURRENCY = (
+    r"(?:[A-Z]{1,2} ?)?[$¢-¥\u20a0-\u20c0＄￠-￦]|(?:Rs|Rp|[Kk]r|Fr)\.?|RM(?= |\d+[.,])"
+    r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
+    # Without a space, these could open a code.
+    r"|(?:AED|ARS|BRL|CZK|DKK|HKD|HUF|IDR|ILS|KES|KRW|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RUB|SAR"
+    r"|SEK|SGD|THB|TRY|TWD|VND|ZAR)(?= )"
+)
+_WORD = r"[^\W\d_][\w/.]{0,13}"
+_MEASURE = rf"(?:(?:sq|cu|fl|square|cubic)\.? )?{_WORD}(?: old| per {_WORD})?"
 # Without a space a capital is part of a code, as in seat 12A, unless it is a multiplier.
-_UNIT = rf"\s?(?:[%‰]|°\w?|{_CURRENCY})|\s[^\W\d_][\w/.]{{0,9}}|[a-zµ][a-zA-Z/]{{0,5}}|[KMB]"
+_UNIT = (
+    rf"\s?(?:[%‰]|°\w?|{_CURRENCY})|\s{_MEASURE}|[a-zµ][a-zA-Z/]{{0,5}}|[KMB]|[KMGT]B"
+    r"|/[a-z]{1,5}|[円元원岁歳]"
+)
 _AMOUNT = re.compile(
     rf"(?P<sign>[-+−]?)(?:(?P<currency>{_CURRENCY})\s?)?"
     rf"(?P<digits>[-+−]?[.,]?\d(?:[\d.,{_SPACES}]*\d)?)(?P<unit>{_UNIT})?"
 )
-_DURATION = re.compile(r"(?:(-?\d+) days?,? ?\+?)?(?:(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?")
+_DURATION = re.compile(
+    r"(?:(-?\d+) days?,? ?\+?)?"
+    r"(?:(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:\s?(?i:([ap])\.?m\.?))?)?"
+)
 _INEXACT = re.compile(r"(?i)[<>≤≥~(=]* ?(?:[-+−]?inf(?:inity)?|(.*?\d.*?))[)*+-]?")
-_CODES = re.compile(r"([1-9]\d*),(?!\1$)[1-9]\d*|0,[1-9]")
+_CODES = re.compile(r"([1-9]\d*),(?!\1$)[1-9]\d*|0,[1-9]|0\d+,\d+")
 _LONGEST = 40  # characters
 _CELLS_TO_BE_SURE = 20_000
 
@@ -77,7 +91,7 @@ def split_amount(cell: str) -> Amount | None:
     duration = _DURATION.fullmatch(cell)
     if cell and duration:
         # Beside 1:02:10, the cell 59:30 would be minutes, so the two must not be mixed.
-        return Amount("", "h:mm" if duration[2] and not duration[4] else DAYS)
+        return Amount("", "h:mm" if duration[2] and not (duration[4] or duration[5]) else DAYS)
     is_debit = cell.startswith("(") and cell.endswith(")")  # as accountants write it
     match = _AMOUNT.fullmatch(cell[1:-1] if is_debit else cell)
     if match is None:
@@ -92,7 +106,11 @@ def parse_duration(cell: str) -> float | None:
     match = _DURATION.fullmatch(cell)
     if match is None:
         return None
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups()[:4])
+    if match[5]:
+        if hours > 12:
+            return None
+        hours = hours % 12 + (12 if match[5] in "pP" else 0)
     return days + (3600 * hours + 60 * minutes + seconds) / 86_400
 
 

@@ -12,7 +12,8 @@ _MONTHS = (
     *("september", "october", "november", "december"),
 )
 _MONTH_NUMBERS = {name[:size]: k for k, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
-_MONTH = rf"(?P<name>{'|'.join(_MONTH_NUMBERS)})\.?"
+_ANY_MONTH = "|".join(_MONTH_NUMBERS)
+_MONTH = rf"(?P<name>{_ANY_MONTH})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _RECENT = r"(?P<year>(?:19|20)\d\d)"
@@ -29,6 +30,7 @@ _DAYS = [
         rf"{_RECENT}[-/年](?P<month>0[1-9]|1[0-2]|\d(?=月))月?",
         rf"(?P<month>0?[1-9]|1[0-2])[-/]{_RECENT}",
         rf"{_MONTH}[-,/ ]*{_RECENT}",
+        rf"{_RECENT}[-/ ]{_MONTH}",
         rf"{_RECENT}[- ]?q(?P<quarter>[1-4])",
         rf"q(?P<quarter>[1-4])[-/ ]{_RECENT}",
     )
@@ -40,13 +42,16 @@ _TIME = re.compile(
     r"(?: ?(?P<half>[ap])\.?m\b\.?)?"
     r"(?: ?(?P<utc>z|utc|gmt)\b)?(?: ?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
 )
-# Dates in another language, in a zone known by its name, or without a whole year or day.
+# Dates in another language, in a zone known by its name, with a time or a weekday that we cannot
+# read, or without a whole year or day.
 _NEARLY = re.compile(
-    r"\d\d?\.? (?:de )?[^\W\d]{3,}\.?,? (?:de )?(?:19|20)\d\d|(?:19|20)\d\d-?w\d\d"
-    rf"|{_MONTH}[- ']+\d\d?$|\d\d?[- ](?:{'|'.join(_MONTH_NUMBERS)})$"
-    r"|\d+[-/.]\d+[-/.]\d+[t ,]+\d"
+    r"\d\d?\.? (?:de )?[^\W\d]{3,}\.?,? (?:de )?(?:19|20)\d\d|(?:19|20)\d\d(?:-?w\d\d|m\d\d$)"
+    r"|[0-3]?\d-[^\W\d_]{3,5}(?:\.-\d\d|\.?-(?:19|20)\d\d)$"
+    rf"|{_MONTH}[- ']+\d\d?$|\d\d?[- ](?:{_ANY_MONTH})$"
+    r"|\d+[-/.年]\d+[-/.月]\d+日?(?:[t ,]+\d| ?[(（]\w+[)）]$)|(?:19|20)\d\d:?\d\d:?\d\d \d\d:"
+    rf"|(?:{_ANY_MONTH}) +\d\d? (?:\d{{4}} )?\d\d:\d\d|\d\d?-(?:{_ANY_MONTH})-\d+ \d\d?[.:]\d\d"
 )
-_LONGEST = 60  # characters
+_LONGEST = 70  # characters
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaln
 
 from kernelweave._arrays import Array, Table, dense, is_sparse
 from kernelweave._data.leaks.labels import is_missing_code
@@ -63,8 +64,11 @@ def find_recodings(table: Table | pd.DataFrame, labels: Array) -> Copies:
     return copies
 
 
-def find_rescalings(table: Table | pd.DataFrame, target: Array) -> Copies:
-    """Among columns of numbers, those that follow a target of many values."""
+def find_rescalings(table: Table | pd.DataFrame, target: Array, rounded: bool = False) -> Copies:
+    """Among columns of numbers, those that follow a target of many values.
+
+    With `rounded`, so do those that follow it in a few steps, as whole years follow days.
+    """
     copies = Copies()
     has_target = ~np.isnan(target)
     levels, firsts = np.unique(target[has_target], return_index=True)
@@ -78,6 +82,8 @@ def find_rescalings(table: Table | pd.DataFrame, target: Array) -> Copies:
     n_falls = (sample[1:] < sample[:-1]).sum(axis=0)
     n_level = (sample[1:] == sample[:-1]).sum(axis=0)
     is_ordered = np.maximum(n_rises, n_falls) > 3 * (np.minimum(n_rises, n_falls) + n_level)
+    if rounded:
+        is_ordered |= (np.minimum(n_rises, n_falls) == 0) & (np.maximum(n_rises, n_falls) > 1)
     for position in positions[is_ordered].tolist():
         values = _column(table, position)
         known = ~np.isnan(values) & has_target
@@ -85,16 +91,25 @@ def find_rescalings(table: Table | pd.DataFrame, target: Array) -> Copies:
             continue
         pairs = pd.DataFrame({"column": values[known], "target": target[known]})
         correlation = pairs.corr("spearman").iloc[0, 1]
-        if not abs(correlation) >= _LEAST_CORRELATION:
-            continue
         pairs["column"] *= np.sign(correlation)
-        if not pairs.sort_values(["target", "column"])["column"].is_monotonic_increasing:
+        is_monotonic = pairs.sort_values(["target", "column"])["column"].is_monotonic_increasing
+        is_rounded = rounded and is_monotonic and _is_rare_order(values[known], table.shape[1])
+        if not (is_rounded or abs(correlation) >= _LEAST_CORRELATION):
+            continue
+        if not is_monotonic:
             copies.near.add(position)
         elif pairs.corr().iloc[0, 1] > 0.9999:
             copies.exact.add(position)
         else:
             copies.curved.add(position)
     return copies
+
+
+def _is_rare_order(values: Array, n_columns: int) -> bool:
+    """Whether it is beyond chance that these values lie in one given order, or in its reverse."""
+    counts = np.unique(values, return_counts=True)[1]
+    log_chance = gammaln(counts + 1).sum() - gammaln(len(values) + 1) + np.log(2 * n_columns)
+    return bool(log_chance < np.log(_SIGNIFICANCE))
 
 
 def _sampled(table: Table | pd.DataFrame, rows: Array) -> tuple[Array, Array]:

@@ -90,7 +90,9 @@ def find_outcomes(
     numbers = _as_numbers(table, converters) if isinstance(table, pd.DataFrame) else table
     for values in labels.columns:
         recodings = find_recodings(numbers, values)
-        rescalings = find_rescalings(numbers, values) if values.dtype.kind in "fiu" else Copies()
+        rescalings = Copies()
+        if values.dtype.kind in "fiu":  # a dose may order a target in steps, but nothing a lifetime
+            rescalings = find_rescalings(numbers, values, rounded=labels.is_survival)
         # A total that only grows follows the year, which is no copy of it.
         trends = {k for k in rescalings.curved if names_time(own_name(names[k]))}
         trends = set() if labels.is_survival else trends

@@ -11,7 +11,13 @@ from kernelweave._data.converters.base import NUMBER, Converter
 from kernelweave._data.converters.column import Column
 from kernelweave._data.converters.gaps import is_missing
 from kernelweave._data.converters.words import Category, Prose, Unknown, count_words
-from kernelweave._data.leaks.names import names_any_id, names_sample_id, names_time, own_name
+from kernelweave._data.leaks.names import (
+    names_any_id,
+    names_sample_id,
+    names_subject,
+    names_time,
+    own_name,
+)
 
 _FEWEST_ROWS = 10
 _MOSTLY = 0.9
@@ -25,7 +31,7 @@ _PATH = re.compile(
     r"|(?:[\w .-]+[\\/])*[\w.-]+(?: [\w.-]+){0,2}\.(?-i:[a-z][a-z\d]{1,4}|JPE?G|PNG|TIFF?|CEL)"
     r"|(?:[\w.-]{2,}[\\/]){2,}[\w.-]*"
 )
-_CODE = re.compile(r"(?=.*\d)(?:[\w .:#@|-]+|(?=.*[^\W\d])[\w ./:#-]+)")
+_CODE = re.compile(r"(?=.*\d)(?:[\w .:#@|-]+|(?=.*[^\W\d])[\w ./:#()+-]+)")
 _HASH = re.compile(r"(?=.*\d)[\w+/=-]{16,}")
 
 
@@ -95,7 +101,7 @@ def _find_counters(frame: pd.DataFrame, positions: Array) -> list[int]:
         values = _as_numbers(frame.iloc[:, [position]]).ravel()
         if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
             continue
-        if _is_named_as_id(label):
+        if _is_named_as_id(label) or names_subject(own_name(label)):
             found.append(position)
         elif names_time(own_name(label)):
             continue

@@ -16,14 +16,16 @@ _SUBJECT = re.compile(
     r"|p(at|t)? ?id|pat ?no|usubjid"
 )
 _TIME = re.compile(
-    r"time|date|(^|\W)(t|ts|age|epoch|step|period|quarter|season|cycle|frame|yr|sec|min)(\W|$)"
+    r"time|(?<!candi)date|(^|\W)(t|ts|age|epoch|step|period|quarter|season|cycle|frame|yr|sec|min)(\W|$)"
     r"|year|month|week|day|hour|minute|second"
 )
 _ENDPOINTS = r"(os|[dpre]fs|dmfs|dss|[dp]fi)"
 _OUTCOME = re.compile(
     rf"^{_ENDPOINTS} ?(status|event|time|days|months|years)$|vital status"
     r"|(days|months|years|time) to (death|last (follow|contact|known))"
-    r"|^overall survival( (status|time|days|months|years))?$"
+    r"|^(months of )?((overall|disease specific) survival"
+    r"|(disease|progress(ion)?|relapse|recurrence|event|metastasis) free( survival)?)"
+    r"( status)?( (time|days|months|years))?$"
 )
 _BARE_ENDPOINT = re.compile(_ENDPOINTS)
 _AFTERWARDS = re.compile(r"follow ?up|to death|last contact")
