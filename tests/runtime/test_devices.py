@@ -19,6 +19,7 @@ from kernelweave._gram.build import GramBuilder, KernelSettings
 from kernelweave._gram.tiling import kernel_edge
 from kernelweave._runtime.memory import MemoryBudgetError
 from kernelweave._runtime.resources import Resources, device_in_use
+from kernelweave._solvers.dense import product
 from kernelweave._transforms.stage import Transforms
 from kernelweave.weights import LpNorm, Nonlinear
 
@@ -144,6 +145,30 @@ def test_models_equal_the_hosts(device, name):
     if "fusion" not in name:
         parts = model.view_contributions(new)
         np.testing.assert_allclose(parts, host.view_contributions(new), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("width", "room", "moves"), [(32, 10**6, True), (31, 10**6, False), (32, 10**4, False)]
+)
+def test_a_product_goes_to_the_device_if_it_is_wide_and_has_room(width, room, moves, monkeypatch):
+    meter = make_small(monkeypatch, room)
+    random = np.random.default_rng(0)
+    left = random.random((40, 50), np.float32)
+    right = random.random((50, width))
+    with Resources(device="torch:cpu") as resources:
+        np.testing.assert_allclose(product(left, right, resources), left @ right)
+    assert (meter.peak > 0) == moves
+
+
+@pytest.mark.parametrize("device", ["torch:cpu", pytest.param("cuda", marks=NO_GPU)], indirect=True)
+def test_the_default_learns_the_hosts_metric_weights_and_strength(device):
+    X = np.random.default_rng(0).normal(size=(450, 32))
+    y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) > 0
+    host, there = both(kw.MKMEDClassifier(), device, X[:400], y[:400])
+    assert any("relevant" in name for name in there.kernel_names_)
+    assert there.c_ == host.c_
+    np.testing.assert_allclose(there.weights_, host.weights_, atol=0.01)
+    np.testing.assert_allclose(there.predict_proba(X[400:]), host.predict_proba(X[400:]), atol=0.01)
 
 
 @pytest.mark.parametrize("form", ["float32", "sparse", "precomputed"])

@@ -23,7 +23,7 @@ from kernelweave._fit.shard import Shard
 from kernelweave._outcomes.outcome import Targets
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
-from kernelweave._solvers.dense import inverse_root
+from kernelweave._solvers.dense import inverse_root, product
 from kernelweave._transforms.scaling import Relevant
 from kernelweave._transforms.training_view import Relevance, TrainingView
 from kernelweave.weights._costs import Quadratic, ScaledTargets, held_out_cost
@@ -188,10 +188,10 @@ class _Process:
     def __init__(self, metric: _Metric, rows: _Observed, resources: Resources) -> None:
         self._metric = metric
         self._rows = rows
+        self._resources = resources
         gaussian, exponential, linear, gamma, delta, noise = metric.settings
         self._points = metric.embed(rows)
-        with resources.threaded_blas(len(self._points)):
-            dots = self._points @ self._points.T
+        dots = product(self._points, self._points.T, resources)
         norms = dots.diagonal()
         self._squares = np.maximum(norms[:, None] + norms - 2 * dots, 0)
         self._distances = np.sqrt(self._squares + _SMOOTHING)
@@ -235,7 +235,8 @@ class _Process:
         in_squares = -gamma * in_gaussian - delta / 2 * in_exponential / self._distances
         np.fill_diagonal(in_squares, 0)
         in_dots = linear * in_covariance - 2 * in_squares
-        in_points = 2 * in_dots @ points + 4 * in_squares.sum(axis=1)[:, None] * points
+        in_points = 2 * product(in_dots, points, self._resources)
+        in_points += 4 * in_squares.sum(axis=1)[:, None] * points
 
         on_scores, on_ranks = self._metric.factors()
         _, log_odds = self._metric.by_column

@@ -43,8 +43,7 @@ class _Posterior:
         spans = []
         for rows in geometry.blocks(sample, resources):
             values = geometry.between(rows, geometry.centres, resources)[:, known]
-            with resources.threaded_blas(len(known)):
-                spans.append(self.system.outside_spans(values.T, geometry.diagonal(rows)))
+            spans.append(self.system.outside_spans(values.T, geometry.diagonal(rows), resources))
         return np.outer(np.maximum(np.concatenate(spans), 0) + self.noise, self.amplitudes)
 
 

@@ -1,4 +1,4 @@
-"""The algebra on square matrices whose cost is the cube of their rows.
+"""Dense algebra whose arithmetic far outweighs the copying of its matrices.
 
 It is all matrix products, so one code serves the host and a device. Products also release the
 GIL, which SciPy's LAPACK wrappers do not. They go a band at a time, to skip a triangle's zeros and
@@ -7,6 +7,7 @@ to let Ctrl-C through. Arguments and results are host arrays.
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 from scipy.linalg import LinAlgError, lapack
 
 from kernelweave._arrays import Array, spans
@@ -16,6 +17,7 @@ from kernelweave._runtime.resources import Resources
 _BAND = 192
 _DEVICE_BAND = 2048
 _LEAF = 64  # rows that LAPACK takes whole
+_THIN = 32  # a product with a shorter side does too little with each number to repay a copy
 
 
 def inverse_root(matrix: Array, resources: Resources) -> Array:
@@ -33,12 +35,29 @@ def symmetric_product(left: Array, right: Array, resources: Resources) -> Array:
     return _computed(_Algebra.symmetric_product, resources, left, right)
 
 
-def _computed(fill: Callable[..., None], resources: Resources, *matrices: Array) -> Array:
-    """Run a method of `_Algebra` on the device, or on the host if the device has no room."""
-    first = matrices[0]
+def product(left: Array, right: Array, resources: Resources) -> Array:
+    """left @ right, for two matrices."""
+    if min(*left.shape, *right.shape) < _THIN:
+        return left @ right
+    device = _with_room(8 * (left.size + right.size + len(left) * right.shape[1]), resources)
+    dtype = np.result_type(left, right)
+    with resources.threaded_blas(len(left)):
+        out = device.put(left, dtype) @ device.put(right, dtype)
+    return device.get(out).astype(dtype, copy=False)
+
+
+def _with_room(n_bytes: int, resources: Resources) -> Device:
+    """The device, or the host if the device lacks this much room."""
     device = resources.device
-    if not (device.is_host or device.memory.allows(32 * first.size)):
-        device = Device(resources.memory)
+    if device.is_host or device.memory.allows(n_bytes):
+        return device
+    return Device(resources.memory)
+
+
+def _computed(fill: Callable[..., None], resources: Resources, *matrices: Array) -> Array:
+    """Run a method of `_Algebra` on host arrays."""
+    first = matrices[0]
+    device = _with_room(32 * first.size, resources)
     out = device.zeros((len(first), len(first)), first.dtype)
     with resources.threaded_blas(len(first)):
         fill(_Algebra(device, resources.check), out, *map(device.put, matrices))

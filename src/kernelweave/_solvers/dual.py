@@ -317,7 +317,7 @@ def _spans(matrix: Matrix, system: NewtonSystem | None, a: Array) -> Array:
         by_row[bounded] = matrix.diagonal(bounded)
         if system is not None:
             block = matrix.block(system.free, bounded)
-            by_row[bounded] = system.outside_spans(block, by_row[bounded])
+            by_row[bounded] = system.outside_spans(block, by_row[bounded], matrix.resources)
     return by_row
 
 

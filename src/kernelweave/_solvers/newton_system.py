@@ -10,7 +10,8 @@ from scipy.linalg import LinAlgError
 
 from kernelweave._arrays import Array
 from kernelweave._gram.matrix import Matrix
-from kernelweave._solvers.dense import inverse_root
+from kernelweave._runtime.resources import Resources
+from kernelweave._solvers.dense import inverse_root, product
 
 _FLOAT32_CONDITION = 1e6  # a bound on it, which real systems stay well under
 
@@ -73,8 +74,8 @@ class NewtonSystem:
 
     def whiten(self, right: Array) -> Array:
         """Z with Z'Z = [right; 0]' A⁻¹ [right; 0], for a matrix `right`."""
-        product = self._root @ right
-        return product - np.outer(self._ones, self._ones @ product / self._mass)
+        white = self._root @ right
+        return white - np.outer(self._ones, self._ones @ white / self._mass)
 
     @cached_property
     def spans(self) -> Array:
@@ -89,8 +90,8 @@ class NewtonSystem:
         block = root.T @ root - np.outer(sums, sums / self._mass)
         return np.linalg.pinv(block, hermitian=True).diagonal()
 
-    def outside_spans(self, block: Array, diagonal: Array) -> Array:
+    def outside_spans(self, block: Array, diagonal: Array, resources: Resources) -> Array:
         """The same for rows at a bound, K_tt − [k_t; 1]'A⁻¹[k_t; 1], given K_St and K_tt."""
-        product = self._root @ (block + self._shift)
-        border = (1 - self._ones @ product) ** 2 / self._mass
-        return diagonal + self._shift - np.einsum("ij,ij->j", product, product) + border
+        white = product(self._root, block + self._shift, resources)
+        border = (1 - self._ones @ white) ** 2 / self._mass
+        return diagonal + self._shift - np.einsum("ij,ij->j", white, white) + border

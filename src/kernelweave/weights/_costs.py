@@ -8,7 +8,7 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._data.by_row import groups_by_size
 from kernelweave._runtime.resources import Resources
-from kernelweave._solvers.dense import inverse_from_root, symmetric_product
+from kernelweave._solvers.dense import inverse_from_root, product, symmetric_product
 from kernelweave._solvers.softmax import fit_softmax
 
 
@@ -62,6 +62,9 @@ def negative_log_likelihood(targets: ScaledTargets, resources: Resources) -> Cos
         precision = size / (float(np.square(white, dtype=np.float64).sum()) + 1e-12)
         volume = -2 * np.log(root.diagonal(), dtype=np.float64).sum()
 
+        def errors(columns: Array) -> Array:
+            return product(root, columns, resources) * precision**0.5
+
         def gradient() -> Array:
             solved = root.T @ white
             out = inverse_from_root(root, resources)
@@ -69,7 +72,7 @@ def negative_log_likelihood(targets: ScaledTargets, resources: Resources) -> Cos
             return out
 
         value = volume - size * np.log(precision)
-        return Quadratic(value, lambda columns: root @ columns * precision**0.5, gradient)
+        return Quadratic(value, errors, gradient)
 
     return cost
 
@@ -99,7 +102,8 @@ def held_out_cost(targets: ScaledTargets, groups: Array | None, resources: Resou
         value, slopes, curvatures = residual_loss(targets, residuals)
 
         def errors(columns: Array) -> Array:
-            return within_groups(blocks, inverse @ columns) * np.sqrt(curvatures)[:, None]
+            unscaled = within_groups(blocks, product(inverse, columns, resources))
+            return unscaled * np.sqrt(curvatures)[:, None]
 
         def gradient() -> Array:
             back = within_groups(blocks, slopes.astype(root.dtype))
