@@ -1,5 +1,6 @@
 """Columns of numbers, which include amounts, flags and durations."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,6 +34,7 @@ FEW_VALUES = 12
 _FLAGS = {"false": 0.0, "true": 1.0}
 _FEWEST_NUMBERS = 10  # fewer different strings of digits are grades
 _SHORTEST_POSTCODE = 5
+_PACKED_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d")  # a number, as in a file
 _DAY = pd.Timedelta(days=1)
 
 
@@ -252,7 +254,7 @@ def _are_codes(cells: list[str], typed: bool) -> bool:
         return False
     if any(map(is_padded, cells)):
         return True
-    if not (typed and all(map(is_number, cells))):
+    if not (typed and all(map(is_number, cells))) or all(map(_PACKED_DATE.fullmatch, cells)):
         return False
     lengths = set(map(len, cells))
     are_postcodes = len(lengths) == 1 and min(lengths) >= _SHORTEST_POSTCODE

@@ -46,6 +46,8 @@ _DURATION = re.compile(
     r"(?:(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:\s?(?i:([ap])\.?m\.?))?)?"
 )
 _INEXACT = re.compile(r"(?i)[<>≤≥~(=]* ?(?:[-+−]?inf(?:inity)?|(.*?\d.*?))[)*+-]?")
+# Such as 2h 30m or 1.5V, which are measurements, although we cannot read them.
+_UNREAD = re.compile(r"\d+ ?[a-z]{1,7}(?:,? \d+ ?[a-z]{1,7}){1,2}|-?\d+\.\d+[A-Z][A-Za-z]{0,2}")
 _CODES = re.compile(r"([1-9]\d*),(?!\1$)[1-9]\d*|0,[1-9]|0\d+,\d+")
 _LONGEST = 40  # characters
 _CELLS_TO_BE_SURE = 20_000
@@ -116,7 +118,7 @@ def parse_duration(cell: str) -> float | None:
 
 def resembles_number(cell: str) -> bool:
     """Whether a cell is an amount, or one with a qualifier, such as <0.1, 3+ or inf."""
-    if split_amount(cell):
+    if split_amount(cell) or _UNREAD.fullmatch(cell):
         return True
     inexact = _INEXACT.fullmatch(cell) if len(cell) <= _LONGEST else None
     return inexact is not None and (inexact[1] is None or split_amount(inexact[1]) is not None)
