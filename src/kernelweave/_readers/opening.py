@@ -32,12 +32,12 @@ class _Opener:
         if self.expected is not None and name not in SIDE_FILES:
             precedent = self.expected.precedent(name)
         content = read_file(file, options, precedent)
-        if isinstance(content, dict):
-            return {name: replace(grid, folder=file.path.parent) for name, grid in content.items()}
-        if not isinstance(content, Variables):
+        if isinstance(content, Bundle):
             return content
-        label = (file.part or self.label) if name in SIDE_FILES else self.label
-        return sort_variables(file, content, options, label)
+        if isinstance(content, Variables):
+            label = (file.part or self.label) if name in SIDE_FILES else self.label
+            return sort_variables(file, content, options, label)
+        return {name: replace(grid, folder=file.path.parent) for name, grid in content.items()}
 
     def one_of(self, name: str, file: Address) -> Grid | Bundle:
         content = self.all_of(name, file)
