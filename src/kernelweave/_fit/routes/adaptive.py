@@ -87,7 +87,7 @@ class Adaptive(LowRank):
         """The trial on as many rows as can be scaled for these kernels, and their held-out fold."""
         gram = trial.gram
         fold = self._calibration_fold(trial.targets, trial.ranks)
-        bases = gram.kernels.bases_of(weights.any(axis=0))
+        bases = gram.kernels.bases_of(weights.sum(axis=0) > 0)
         row_bytes = gram.kernels.bytes_for(gram.sample, gram.dtype, bases) / len(gram)
         size = self._affordable(len(gram), row_bytes)
         if size >= len(gram):
