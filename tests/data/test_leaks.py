@@ -85,6 +85,7 @@ HONEST = {
     "dose": (np.log(TARGET).round(), TARGET),
     "stage": (np.log(TARGET * (1 + ROWS % 2)).round(), SURVIVAL),
     "area": ([f"{500 + 7 * k} sq ft" for k in ROWS], Y),
+    "place": ([f"POINT ({k}.5 {k % 7}.25)" for k in ROWS], Y),
     "fee": ([f"SEK {k}.50" for k in ROWS], Y),
     "ER_STATUS": (RNG.permutation(CODES), SURVIVAL),
     "os": (RNG.choice(["Linux", "Windows", "macOS"], N), SURVIVAL),
