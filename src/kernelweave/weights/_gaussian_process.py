@@ -28,8 +28,10 @@ _SIGNAL_PENALTY = 2.0
 # The Dirichlet prior's counts.
 _PRIOR_PER_KERNEL = 0.3
 _PRIOR_IN_ALL = 16.0
+_INFLUENTIAL = 0.25  # of the held-out errors' variance
 _MOST_FACTOR = 10.0  # by which one step changes a variance
 _CURVED_COLUMNS = 3
+_INFLUENCED_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -230,7 +232,19 @@ class GaussianProcess:
         shares = summing_to_one(weights * reciprocal(self._scales))
         ordered = np.sort(shares)
         least = ordered[np.cumsum(ordered).searchsorted(share)]
-        return summing_to_one(np.where(shares >= least * (1 - 1e-6), weights, 0))
+        kept = (shares >= least * (1 - 1e-6)) | self._influential()
+        return summing_to_one(np.where(kept, weights, 0))
+
+    def _influential(self) -> Array:
+        """A mask of the kernels whose part of the fit is not small beside its errors. Where there
+        is little noise, a light kernel can carry much of the signal.
+        """
+        solved = self._solve(self.targets)
+        mixing, rest = _leading_mixtures(solved, _INFLUENCED_COLUMNS)
+        parts = self.gram.times(solved @ mixing) * self._last.weights[:, None, None]
+        parts -= (self.share @ parts)[:, None]
+        variances = np.einsum("t,ktc,ktc->k", self.share, parts, parts) * rest
+        return variances > _INFLUENTIAL * (self.share @ self.residuals() ** 2).sum()
 
 
 def _leading_mixtures(columns: Array, count: int) -> tuple[Array, float]:
