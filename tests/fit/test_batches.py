@@ -190,7 +190,7 @@ def test_a_batch_of_one_class_leaves_an_exact_classifier_its_others(multiclass):
     [
         ({"kernels": "linear"}, {}, "kept no training rows"),
         ({"kernels": "rbf"}, {"rank": 5}, "rank allows 5"),
-        ({"kernels": "rbf", "per_class_weights": True}, {"per_class_weights": False}, "per_class"),
+        ({"kernels": "rbf", "per_class_weights": True}, {"per_class_weights": False}, "each task"),
     ],
 )
 def test_a_fit_that_batches_cannot_go_on_from_is_kept(fitted_with, then, reason):

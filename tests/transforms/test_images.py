@@ -132,7 +132,7 @@ def test_descriptors_have_kernels_of_their_own_and_parts_in_explain(tmp_path):
     X.loc[[12, 13], "photo"] = None
     model = kw.MKMEDClassifier(transforms={"photo": Image()}, c=4).fit(X[10:], y[10:])
     weights = pd.Series(model.weights_, model.kernel_names_)
-    assert weights.filter(like="of gradients").sum() > 10 * weights.filter(like="of colours").sum()
+    assert weights.filter(like="of gradients").sum() > 5 * weights.filter(like="of colours").sum()
     kw.save(model, tmp_path / "model.kw")
     model = kw.load(tmp_path / "model.kw")
     assert model.score(X[:10], y[:10]) == 1

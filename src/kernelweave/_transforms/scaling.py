@@ -27,6 +27,7 @@ from kernelweave._transforms.training_view import (
     occurs,
 )
 
+_FARTHEST = 10  # standard deviations to which a trend goes on
 _KNOTS = 64
 _MOST_STEPS = 128
 _MOST_STRETCH = 10.0
@@ -115,7 +116,7 @@ class Clipped(Mixed):
 
     @classmethod
     def learn(cls, view: TrainingView) -> Self:
-        reach = np.maximum(10 * view.deviations, view.flags)
+        reach = np.maximum(_FARTHEST * view.deviations, view.flags)
         return cls(Mixed.learn(view).factors, view.means - reach, view.means + reach)
 
     def __call__(self, rows: Table) -> Table:
@@ -282,9 +283,14 @@ class Relevant(Quantile):
         middles, variances = view.scaled_moments(Quantile)
         on_scores = relevance.on_scores * factors
         on_ranks = relevance.on_ranks * factors * view.deviations * reciprocal(np.sqrt(variances))
-        scores = (quantiles.knots - view.means[:, None]) * on_scores[:, None]
-        ranks = (quantiles.levels - middles[:, None]) * on_ranks[:, None]
-        return cls(quantiles.knots, scores + ranks)
+        # A knot more at each end lets the scores go on where the ranks end.
+        reach = np.outer(view.deviations, [-_FARTHEST, _FARTHEST])
+        ends = quantiles.knots[:, [0, -1]] + reach
+        knots = np.column_stack([ends[:, 0], quantiles.knots, ends[:, 1]])
+        levels = np.pad(quantiles.levels, ((0, 0), (1, 1)), mode="edge")
+        scores = (knots - view.means[:, None]) * on_scores[:, None]
+        ranks = (levels - middles[:, None]) * on_ranks[:, None]
+        return cls(knots, scores + ranks)
 
 
 @dataclass
