@@ -71,8 +71,11 @@ class RidgeSolver:
         times = partial(self._on_rows, rows, self._times)
         exactly_times = partial(self._on_rows, rows, self._exactly_times)
 
-        a = start.copy()
-        residual = targets - times(a) if a.any() else targets.copy()
+        fitted = times(start) if start.any() else np.zeros(start.shape)
+        # Once some of its rows are taken away, a solution can be a far worse start than zero.
+        beats_zero = np.vecdot(start.T, (2 * targets - fitted - ridge * start).T) > 0
+        a = beats_zero * start
+        residual = targets - beats_zero * fitted
         ones = precondition(np.ones_like(ridge))
         direction = np.zeros(a.shape)
         response = np.zeros(a.shape)

@@ -1,4 +1,4 @@
-"""The Nyström preconditioner P = FF' + D for K + D, where D is diagonal.
+"""The Nyström preconditioner P = FF' + D for K plus a ridge, where D is diagonal.
 
 F is a partial Cholesky factor of K, whose pivots are drawn in proportion to how much of each row
 is still unexplained. By Woodbury's identity,
@@ -21,6 +21,9 @@ from kernelweave._solvers.dense import inverse_root
 _HIGHEST_RANK = 3000
 _PIVOTS_AT_ONCE = 128
 _MEMORY_SHARE = 0.4  # of what is free
+# The share of the diagonal of K − FF' that D adds to the ridge. It evens out the rows that F explains
+# badly. All of it would overstate K in most directions, as what is left of K is far from diagonal.
+_DIAGONAL_SHARE = 0.03
 # A rank r costs n r² to reach, and an iteration n². These weigh the two, for a kernel that is read
 # from memory and for one that each iteration computes again.
 _STORED_ITERATION_COST = 15
@@ -43,7 +46,7 @@ def pivoted_factor(matrix: Array, least: float) -> tuple[Array, Array]:
 class Nystrom:
     """The preconditioner of one kernel matrix.
 
-    `ridge` is a typical entry of D, and `dtype` the precision that the remainder needs. `size`
+    `ridge` is a typical row's, and `dtype` the precision that the remainder needs. `size`
     and `remainder_size` are the means of the diagonals of K and of the remainder.
     """
 
@@ -79,9 +82,11 @@ class Nystrom:
         return np.subtract(self._matrix.block(rows, columns), explained, out=explained)
 
     def weigh(self, precisions: Array) -> None:
-        """Set the diagonal of D⁻¹, which is 0 at rows that take no part. The cost follows the
-        number of rows that change.
+        """Set D from the reciprocals of the rows' ridges, which are 0 at rows that take no part.
+        The cost follows the number of rows that change.
         """
+        left_over = _DIAGONAL_SHARE * np.maximum(self._unexplained, 0)
+        precisions = precisions / (1 + left_over * precisions)
         change = precisions - self._precisions
         self._precisions = precisions
         if not (change.any() and len(self._inner)):
@@ -146,7 +151,7 @@ class Nystrom:
 
         while rank < most:
             odds = np.where(unexplained > self._least, unexplained, 0) / self._ridge
-            condition = 1 + odds.sum() / (rank + _PIVOTS_AT_ONCE)  # about that of P⁻¹(K + D)
+            condition = 1 + odds.sum() / (rank + _PIVOTS_AT_ONCE)  # about that of the problem under P
             if not odds.any() or rank**2 > self._iteration_cost * n_rows * np.log(condition):
                 break
             count = min(_PIVOTS_AT_ONCE, most - rank, np.count_nonzero(odds))
