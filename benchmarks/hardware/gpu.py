@@ -8,7 +8,7 @@ from sklearn.base import clone
 from benchmarks.shared.data import load, make_synthetic
 from benchmarks.shared.measuring import median_seconds, seconds
 from benchmarks.shared.models import default, synthetic_model
-from benchmarks.shared.output import table
+from benchmarks.shared.output import percent, table
 
 
 def against_cpu(options):
@@ -35,9 +35,9 @@ def against_cpu(options):
 def ceiling(options):
     """How much of a fit stays on the host, and so the most that any GPU could gain.
 
-    The GPU's code runs on the CPU, on one thread. The time outside PyTorch's calls is the host's.
+    The GPU's code runs on the CPU, on one thread. The CPU time outside PyTorch is the host's.
     """
-    with table("Fit", "Without a device, s", "Left on the host, s", "Ceiling") as row:
+    with table("Fit", "Without a device, s", "Can move to a device, %", "Ceiling") as row:
         for name in options.chosen_sets(
             ["cub", "landuse21", "lipophilicity", "adult", "synthetic"]
         ):
@@ -53,9 +53,9 @@ def ceiling(options):
             few = data[:: max(len(data) // 500, 1)]
             for warming in (model, on_device):
                 warming.fit(few.X, few.y)
-            plain = seconds(model.fit, data.X, data.y)
+            plain = seconds(model.fit, data.X, data.y, clock=time.process_time)
             left = seconds_outside_torch(partial(on_device.fit, data.X, data.y))
-            row(title, f"{plain:.1f}", f"{left:.1f}", f"{plain / left:.1f}")
+            row(title, f"{plain:.1f}", percent(max(1 - left / plain, 0), 0), f"{plain / left:.1f}")
 
 
 def seconds_outside_torch(work):
@@ -65,11 +65,11 @@ def seconds_outside_torch(work):
         spent = 0.0
 
         def __torch_function__(self, function, types, args=(), kwargs=None):
-            start = time.perf_counter()
+            start = time.process_time()
             result = function(*args, **(kwargs or {}))
-            self.spent += time.perf_counter() - start
+            self.spent += time.process_time() - start
             return result
 
     torch.set_num_threads(1)
     with Clock() as clock:
-        return seconds(work) - clock.spent
+        return seconds(work, clock=time.process_time) - clock.spent

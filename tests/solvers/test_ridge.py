@@ -12,6 +12,7 @@ import kernelweave as kw
 from kernelweave._gram.matrix import StoredMatrix
 from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.cholesky import solve_by_cholesky
+from kernelweave._solvers.conjugate_gradients import RidgeSolver
 from kernelweave._solvers.losses import Dual
 from kernelweave.kernels import RBF
 
@@ -78,3 +79,18 @@ def test_folds_of_several_targets_match_a_direct_solve(smooth):
     fitted = np.column_stack([K @ point.a + point.intercept for point in points])
     assert_allclose(fitted, fitted_by_numpy(K, y[rows], ridge), atol=1e-9)
     assert max(point.violation for point in points) < 1e-9
+
+
+def test_a_start_is_used_only_if_it_beats_zero(smooth):
+    X, y = smooth
+    duals = [Dual.of(y[:, 0], -np.inf, np.inf, ridge=1e-4)]
+    with Resources() as resources:
+        solver = RidgeSolver(StoredMatrix(rbf_kernel(X, gamma=0.5), resources), duals, tol=1e-3)
+
+        def solve(start):
+            (point,) = solver.solve(slice(None), duals, start[:, None], 1e-3, 1000, None)
+            return point
+
+        cold = solve(np.zeros(len(X)))
+        assert solve(cold.a).steps == 0 < cold.steps
+        assert_array_equal(solve(2.1 * cold.a).a, cold.a)

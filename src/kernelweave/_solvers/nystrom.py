@@ -21,8 +21,8 @@ from kernelweave._solvers.dense import inverse_root
 _HIGHEST_RANK = 3000
 _PIVOTS_AT_ONCE = 128
 _MEMORY_SHARE = 0.4  # of what is free
-# The share of the diagonal of K − FF' that D adds to the ridge. It evens out the rows that F explains
-# badly. All of it would overstate K in most directions, as what is left of K is far from diagonal.
+# The share of the diagonal of K − FF' that D adds to the ridge. It evens out the rows that F
+# explains badly. All of it would overstate K in most directions, as the rest is not diagonal.
 _DIAGONAL_SHARE = 0.03
 # A rank r costs n r² to reach, and an iteration n². These weigh the two, for a kernel that is read
 # from memory and for one that each iteration computes again.
@@ -151,7 +151,7 @@ class Nystrom:
 
         while rank < most:
             odds = np.where(unexplained > self._least, unexplained, 0) / self._ridge
-            condition = 1 + odds.sum() / (rank + _PIVOTS_AT_ONCE)  # about that of the problem under P
+            condition = 1 + odds.sum() / (rank + _PIVOTS_AT_ONCE)  # about what P leaves
             if not odds.any() or rank**2 > self._iteration_cost * n_rows * np.log(condition):
                 break
             count = min(_PIVOTS_AT_ONCE, most - rank, np.count_nonzero(odds))
