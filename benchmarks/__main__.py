@@ -65,7 +65,7 @@ def parse(arguments=None):
     add("question", choices=QUESTIONS, metavar="QUESTION")
     add("parts", nargs="*", default=[], metavar="PART", help="by default, all of the question's")
     add("--data", type=Path, help="the folder of .npz data sets, or that of the broad suites")
-    add("--suites", type=Path, help="the broad suites' folder, for `behaviour fifths`")
+    add("--suites", type=Path, help="the broad suites' folder, for the parts of other questions")
     add("--fashion", type=Path, help=f"the folder of Fashion-MNIST, by default {FASHION}")
     add("--against", type=Path, help="another checkout of kernelweave, for `changes`")
     add("--figures", type=Path, help="a folder to draw figures in; without it none is drawn")

@@ -16,6 +16,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 import kernelweave as kw
+from benchmarks.serving import serving, serving_raw
 from benchmarks.shared.data import Data, joined, load, load_adult, load_fashion, load_tables
 from benchmarks.shared.measuring import (
     allocated_megabytes,
@@ -381,4 +382,6 @@ PARTS = {
     "views": views,
     "coupled": coupled,
     "coupled-large": coupled_large,
+    "serving": serving,
+    "serving-raw": serving_raw,
 }

@@ -499,6 +499,11 @@ def _with_names(X: Any, has_cells: bool) -> tuple[Table | pd.DataFrame, list[str
         X = pd.DataFrame(X).infer_objects()
     if isinstance(X, pd.DataFrame):
         return X, column_names(X)
+    if as_records(X):
+        raise ValueError(
+            "Only a fitted model takes records as dicts. Pass pandas.DataFrame(X), or a dict with "
+            "a two-dimensional table for each view."
+        )
     if isinstance(X, list | tuple) and X and len(getattr(X[0], "shape", ())) == 2:
         raise ValueError(
             "X is a list of tables. Name them in a dict, or use X, views = join_views({...})."

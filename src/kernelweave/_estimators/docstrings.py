@@ -140,9 +140,9 @@ groups : array-like of shape (n_rows,), default=None
 """
 
 PREDICTING = """
-X : array-like, sparse matrix, data frame or dict
-    The rows, in any form that `fit` takes. A frame's columns are matched by name. Precomputed
-    kernels are those between these rows and the training rows.
+X : array-like, sparse matrix, data frame, dict or list of dicts
+    The rows, in any form that `fit` takes; or one record as a dict, or a list of records. Columns
+    are matched by name. Precomputed kernels are those between these rows and the training rows.
 view : str, default=None
     The name of a view to use alone, as if the others were missing.
 sample_weight : array-like of shape (n_rows,), default=None
