@@ -33,6 +33,8 @@ def serving(options):
         for name in options.chosen_sets(sorted(paths)):
             data = load_suite_table(paths[name])
             if len(data) > FEWEST_ROWS:
+                # LightGBM refuses some characters in a name.
+                data.X.columns = [f"x{k}" for k in range(data.X.shape[1])]
                 train, test = four_fifths(options, data)
                 model = models.default(train).fit(train.X, train.y)
                 row(name, *timings(options, model, boosted(options, train), test))
@@ -52,7 +54,9 @@ def serving_raw(options):
         )
         train, test = four_fifths(options, reviews)
         model = models.default(train).fit(train.X, train.y)
-        peer = models.lightgbm_pipeline(train).fit(train.X, train.y)
+        peer = models.lightgbm_pipeline(train)
+        peer[-1].set_params(n_jobs=1)
+        peer.fit(train.X, train.y)
         row("clothing_reviews", *timings(options, model, peer, test))
     texts = reviews.X["Review Text"].dropna().to_numpy()
     long = [" ".join(texts[start : start + 200]) for start in range(0, 2000, 200)]
@@ -88,15 +92,15 @@ def boosted(options, data):
     from lightgbm import early_stopping
 
     train, held_out = four_fifths(options, data)
-    model = models.lightgbm(data, n_estimators=2000, learning_rate=0.05)
+    model = models.lightgbm(data, n_estimators=2000, learning_rate=0.05, n_jobs=1)
     stopping = [early_stopping(50, verbose=False)]
     return model.fit(train.X, train.y, eval_set=[(held_out.X, held_out.y)], callbacks=stopping)
 
 
 def timings(options, model, peer, test):
-    """The cells of one row. Both are given the same frames, and classifiers give probabilities."""
+    """The cells of one row. Both have the same frames and one thread. Classes get probabilities."""
     method = "predict" if test.is_regression else "predict_proba"
-    ours = getattr(model, method)
+    ours = getattr(model.set_params(n_jobs=1), method)
     theirs = getattr(peer, method)
     frame = test.X[:1]
     (record,) = frame.to_dict("records")
