@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -128,11 +129,18 @@ class Basis:
         for part in parts:
             yield part, [one if one is None or len(parts) == 1 else one[part] for one in operands]
 
-    def embed(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
-        """New rows on the device, ready for tiles. `prepare` must have been called."""
-        return self.kernels.put(self.new_rows(sample, dtype, resources), resources.device)
+    def embed(
+        self, sample: Sample, dtype: np.dtype, resources: Resources, cancels: bool = False
+    ) -> Rows:
+        """New rows on the device, ready for tiles. `prepare` must have been called.
 
-    def new_rows(self, sample: Sample, dtype: np.dtype, resources: Resources) -> Rows:
+        `cancels` says that the tiles will only meet coefficients that sum to zero.
+        """
+        return self.kernels.put(self.new_rows(sample, dtype, resources, cancels), resources.device)
+
+    def new_rows(
+        self, sample: Sample, dtype: np.dtype, resources: Resources, cancels: bool = False
+    ) -> Rows:
         """As `embed`, on the host."""
         kernels = self.kernels
         operands = kernels.operands(sample, dtype)
@@ -140,7 +148,11 @@ class Basis:
             others = self._prepared[dtype].reference
             shares = self._prepared[dtype].shares
             assert shares is not None
-            means = row_means(kernels, operands, others, shares, len(sample), dtype, resources)
+            wanted = operands
+            if cancels:
+                pairs = zip(operands, self._cancelling, strict=True)
+                wanted = [None if is_idle else operand for operand, is_idle in pairs]
+            means = row_means(kernels, wanted, others, shares, len(sample), dtype, resources)
             rows = kernels.rows(sample, operands, means, dtype)
         elif sample.is_plain_row and kernels.normalize != "sphere":  # all such have the same terms
             if dtype not in self._plain:
@@ -150,6 +162,15 @@ class Basis:
         else:
             rows = kernels.rows(sample, operands, None, dtype)
         return rows
+
+    @cached_property
+    def _cancelling(self) -> list[bool]:
+        """For each group, whether a row's mean is only an offset: so it is, outside products."""
+        kernels = self.kernels
+        is_complete = self.centres.present[kernels.sources].all()
+        is_offset = bool(kernels.centred and kernels.normalize == "trace" and is_complete)
+        factors = {k for product in kernels.products for k in product}
+        return [is_offset and factors.isdisjoint(group.positions) for group in kernels.groups]
 
     def combined(self, sample: Sample, weights: Array, resources: Resources) -> Array:
         """The weighted sum of the kernels between these rows and the centres."""

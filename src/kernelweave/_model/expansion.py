@@ -23,6 +23,8 @@ from kernelweave._runtime.resources import Resources
 from kernelweave._solvers.base import Solution
 from kernelweave._solvers.couplings import view_terms
 
+_ROUNDING = 1e-13
+
 
 @dataclass
 class Expansion:
@@ -68,12 +70,17 @@ class Expansion:
         return cls(basis, weights, coef, planes, fit.intercept, single), support
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_folded"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @cached_property
     def _folded(self) -> dict[np.dtype, Folded]:
         """By precision, a lone score's coefficients with the terms of all the centres."""
         return {}
+
+    @cached_property
+    def _cancels(self) -> bool:
+        """Whether each score's coefficients sum to zero, but for rounding."""
+        return bool((abs(self.coef.sum(axis=0)) <= _ROUNDING * abs(self.coef).sum(axis=0)).all())
 
     def rescaled(self, factors: Array, shifts: Array) -> Self:
         """The model whose scores are these ones times the factors, plus the shifts."""
@@ -139,7 +146,7 @@ class Expansion:
                     spread(rows, planes.kernels, planes.parts(block))
                 if basis is not None:
                     centres = basis.blocks(prepared, dtype, 2 * edge**2 // len(block), resources)
-                    embedded = basis.embed(block, dtype, resources)
+                    embedded = basis.embed(block, dtype, resources, self._cancels)
                     parts = self._parts(embedded, centres, resources, apart=n_views is not None)
                     spread(rows, basis.kernels, parts)
 
