@@ -1,6 +1,6 @@
 """Converting tables that have column names, whichever library made them."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -10,6 +10,7 @@ from pandas.api.extensions import ExtensionArray
 from scipy import sparse
 
 from kernelweave._arrays import Array, Table
+from kernelweave._data.converters.column import listed
 
 
 class NamedColumns:
@@ -103,4 +104,9 @@ def column_names(table: object) -> list[str] | None:
     if not isinstance(table, pd.DataFrame):
         names = table.column_names if isinstance(table, NamedColumns) else None
         return None if names is None else names.tolist()
-    return [str(label) for label in table.columns.tolist()]
+    return [str(label) for label in labels_of(table)]
+
+
+def labels_of(frame: pd.DataFrame) -> list[Hashable]:
+    labels = frame.columns
+    return listed(labels.array) if isinstance(labels.dtype, pd.StringDtype) else labels.tolist()

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Index
 from kernelweave._data.converters.column import Cells, Column, cells_of
+from kernelweave._data.frames import labels_of
 
 _PLAIN_TYPES = {str, int, float, type(None)}
 
@@ -38,7 +39,7 @@ class RawTable:
 
         # pandas has no public way to a column but a Series, which takes 50 times as long.
         cells_at = getattr(frame, "_get_column_array", through_series)
-        return cls(frame.columns.tolist(), cells_at, np.arange(frame.shape[1]), frame.index, frame)
+        return cls(labels_of(frame), cells_at, np.arange(frame.shape[1]), frame.index, frame)
 
     @classmethod
     def of_records(cls, records: Sequence[Mapping[Hashable, object]]) -> Self:

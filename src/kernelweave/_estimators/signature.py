@@ -19,6 +19,7 @@ from kernelweave._data.counts.cut import replaced
 from kernelweave._data.frames import as_pandas, column_names
 from kernelweave._data.join import is_tables, join_views, match_rows
 from kernelweave._data.layout import Layout
+from kernelweave._data.raw_table import as_records
 from kernelweave._data.sample import as_table
 from kernelweave._estimators.docstrings import COLUMNS, SETTINGS, documented
 from kernelweave._fit.reading import training_of
@@ -207,6 +208,9 @@ def _as_views(columns: dict[str, Array], layout: Layout) -> SomeViews:
 
 def _one_table(X: Any) -> pd.DataFrame | Table:
     """The user's rows as one table, which keeps any names of columns."""
+    records = as_records(X)
+    if records:
+        return pd.DataFrame(records)
     if is_tables(X):
         X, _ = join_views(X)
     X = as_pandas(X)

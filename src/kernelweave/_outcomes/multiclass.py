@@ -4,13 +4,14 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
 
-from kernelweave._arrays import Array
+from kernelweave._arrays import Array, row_chunks
 from kernelweave._solvers.base import Task
 
 
@@ -134,16 +135,13 @@ class OneVsOne(Reduction):
 
     def decision(self, scores: Array) -> Array:
         """Each class's votes. The sum of its margins breaks ties, as in scikit-learn's SVC."""
-        votes = np.empty((len(scores), self.n_classes))
-        sums = np.empty_like(votes)
-        for code, margins in enumerate(self._margins(scores)):
-            votes[:, code] = (margins > 0).sum(axis=1)
-            sums[:, code] = margins.sum(axis=1)
+        votes = self._over_margins(scores, lambda margins: (margins > 0).sum(axis=2))
+        sums = self._over_margins(scores, lambda margins: margins.sum(axis=2))
         return votes + sums / (3 * (np.abs(sums) + 1))
 
     def logits(self, scores: Array) -> Array:
         # Votes are too coarse; a class's worst margin says how near it came to losing.
-        logits = np.column_stack([margins.min(axis=1) for margins in self._margins(scores)])
+        logits = self._over_margins(scores, lambda margins: margins.min(axis=2))
         winners = self.winners(scores)
         overruled = np.flatnonzero(logits.argmax(axis=1) != winners)
         logits[overruled, winners[overruled]] = logits[overruled].max(axis=1) + 1e-6
@@ -155,13 +153,26 @@ class OneVsOne(Reduction):
 
     def contrasts(self) -> Array:
         """Each class's mean margin over the others, since votes are no sum of scores."""
-        return np.array([margins.mean(axis=1) for margins in self._margins(np.eye(self.n_tasks))])
+        return self._over_margins(np.eye(self.n_tasks), lambda margins: margins.mean(axis=2)).T
 
-    def _margins(self, scores: Array) -> Iterator[Array]:
-        """For each class in turn, its scores against each of the others."""
-        firsts, seconds = np.triu_indices(self.n_classes, 1)
-        for code in range(self.n_classes):
-            yield np.hstack([scores[:, seconds == code], -scores[:, firsts == code]])
+    def _over_margins(self, scores: Array, summary: Callable[[Array], Array]) -> Array:
+        """A summary, as (n_rows, n_classes), of each class's scores against each of the others."""
+        tasks, signs = _duels(self.n_classes)
+        out = np.empty((len(scores), self.n_classes))
+        for rows in row_chunks(scores):
+            out[rows] = summary(scores[rows][:, tasks] * signs)
+        return out
+
+
+@cache
+def _duels(n_classes: int) -> tuple[Array, Array]:
+    """Each class's tasks against the others, and its sign in each: (n_classes, n_classes - 1)."""
+    firsts, seconds = np.triu_indices(n_classes, 1)
+    tasks = np.zeros((n_classes, n_classes), int)
+    tasks[firsts, seconds] = np.arange(len(firsts))
+    signs = np.where(np.tri(n_classes, dtype=bool), 1.0, -1.0)
+    others = ~np.eye(n_classes, dtype=bool)
+    return (tasks + tasks.T)[others].reshape(n_classes, -1), signs[others].reshape(n_classes, -1)
 
 
 def reduction_for(multiclass: str, n_classes: int) -> Reduction:

@@ -8,7 +8,7 @@ from enum import Enum
 from functools import cached_property
 from numbers import Real
 from os import PathLike
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 from uuid import UUID
 
 import numpy as np
@@ -141,7 +141,7 @@ def as_series(values: Cells, name: Hashable = None) -> pd.Series:
     return pd.Series(values, name=name, dtype=values.dtype, copy=False)
 
 
-def listed(values: Cells) -> list[object]:
+def listed(values: Cells) -> list[Any]:
     """As `tolist`, which is slow to start on Arrow's strings and on categories."""
     if isinstance(values, np.ndarray):
         return values.tolist()
