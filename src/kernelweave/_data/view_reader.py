@@ -46,18 +46,19 @@ class ViewReader:
         return self._holds_numbers and not (self._unfilled or self._coded)
 
     def read(self, columns: Table | pd.DataFrame | RawTable) -> Table | Records:
-        if not (self._holds_numbers or isinstance(columns, pd.DataFrame | RawTable)):
-            columns = pd.DataFrame(dense(columns))
         if isinstance(columns, pd.DataFrame):
             columns = RawTable.of_frame(columns)
         if not self._holds_numbers:
+            if not isinstance(columns, RawTable):
+                columns = RawTable.of_frame(pd.DataFrame(dense(columns)))
             self._warn_of_lost_levels(columns)
             return Records.of(columns, self._converters)
-        is_raw = isinstance(columns, RawTable)
-        table = as_table(self._numbers(columns) if is_raw else columns, f"view {self._name!r}")
+        numbers = self._numbers(columns) if isinstance(columns, RawTable) else columns
+        table = as_table(numbers, f"view {self._name!r}")
         if self.is_plain or not isinstance(table, np.ndarray):
             return table
-        return self._with_gaps(table, columns.names if is_raw else range(table.shape[1]))
+        names = columns.names if isinstance(columns, RawTable) else range(table.shape[1])
+        return self._with_gaps(table, names)
 
     def _numbers(self, table: RawTable) -> Array | pd.DataFrame:
         """The columns, of which those that are not stored as numbers have been converted."""

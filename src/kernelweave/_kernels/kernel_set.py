@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from kernelweave._arrays import Array, Table, reciprocal
 from kernelweave._data.sample import Sample
@@ -80,7 +81,7 @@ class KernelSet(KernelList):
                 scaled[position] = representation.transform(table, dtype, "F" if turned else "C")
             operand = representation.operand(scaled[position], group.measure, dtype)
             if by_column and representation.is_sparse and isinstance(group.measure, Dot):
-                operand.transposed = operand.table.T.tocsr()
+                operand.transposed = sparse.csr_array(operand.table.T)
             operands.append(operand)
         return operands
 

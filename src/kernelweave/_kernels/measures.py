@@ -149,7 +149,7 @@ class Dot(Measure):
     def column_parts(
         self, rows: Operand, centres: Operand, secants: Secants, shift: Array | None
     ) -> Table:
-        if is_sparse(rows.values) and not rows.table[-1:].nnz:
+        if ends_empty(rows.table):
             return _parts_of_entries(rows, centres, secants, shift)
         values = dense(rows.table)
         slopes = secants.in_measure @ centres.table
@@ -161,12 +161,20 @@ class Dot(Measure):
         return (values - baseline) * slopes
 
 
+def ends_empty(table: Table) -> bool:
+    """Whether a table is sparse and its last row, the baseline, stores nothing."""
+    return is_sparse(table) and table.indptr[-2] == table.indptr[-1]
+
+
 def _parts_of_entries(
     rows: Operand, centres: Operand, secants: Secants, shift: Array | None
 ) -> Sparse:
     """The parts of a dot product under an empty baseline, which only the rows' entries have."""
     table = rows.table
-    by_column = centres.table.T.tocsr() if centres.transposed is None else centres.transposed
+    assert is_sparse(table)
+    by_column = centres.transposed
+    if by_column is None:
+        by_column = sparse.csr_array(centres.table.T)
     slopes = np.empty(table.nnz)
     for row, (start, stop) in enumerate(pairwise(table.indptr.tolist())):
         slopes[start:stop] = by_column[table.indices[start:stop]] @ secants.in_measure[row]

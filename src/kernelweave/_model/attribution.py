@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from kernelweave._arrays import Array, Index, Table, dense, is_sparse, with_entries
+from kernelweave._arrays import Array, Index, Table, dense, with_entries
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.base_kernels import Group
 from kernelweave._kernels.kernel_set import KernelSet
-from kernelweave._kernels.measures import Secants
+from kernelweave._kernels.measures import Secants, ends_empty
 from kernelweave._kernels.operand import Operand
 from kernelweave._kernels.representation import Representation
 from kernelweave._kernels.secants import Change
@@ -120,8 +121,8 @@ def _through_planes(planes: Planes, query: Query) -> Iterator[Part]:
         representation = kernels.representations[group.representation]
         mix = np.hstack([scales[k, :, None] * query.mix for k in group.positions])
         normals = np.hstack([planes.normals[k] for k in group.positions])
-        if is_sparse(own.table) and not own.table[-1:].nnz:  # only its entries have parts
-            stored = own.table.tocoo()
+        if ends_empty(own.table):  # only its entries have parts
+            stored = sparse.coo_array(own.table)
             slopes = np.vecdot(mix[stored.row], normals[stored.col])
             yield Part(representation, with_entries(own.table, stored.data * slopes), own.table)
         else:

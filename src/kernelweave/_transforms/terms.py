@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import chain
+from itertools import chain, repeat
 from string import punctuation
 from typing import Self
 
@@ -37,7 +37,7 @@ class Terms:
     rarity: Array
 
     @classmethod
-    def learn(cls, unit: str, texts: Array) -> Self:
+    def learn(cls, unit: str, texts: Sequence[str]) -> Self:
         """From the distinct texts, so that repeating a row is the same as weighting it."""
         pieces = _words_of(texts)[1] if unit == "characters" else texts
         terms = np.array(sorted(set(chain.from_iterable(map(_cutter(unit), pieces)))), object)
@@ -128,8 +128,8 @@ def _counted(rows: Iterable[list[str]], places: dict[str, int]) -> Sparse:
     counts = array("d")
     ends = [0]
     for row in rows:
-        found = Counter(map(places.get, row))
-        found.pop(None, None)
+        found = Counter(map(places.get, row, repeat(-1)))
+        found.pop(-1, None)
         columns.extend(found)
         counts.extend(found.values())
         ends.append(len(columns))
