@@ -63,7 +63,8 @@ def _numbers(regressor: Estimator) -> Numbers:
 def view_contributions(self: Estimator, X: Any) -> Array:
     """Compute each view's part in each task's score.
 
-    A view that a row lacks gives its mean part, or 0 in MVMED and SVM-2K.
+    A view that a row lacks gives its mean part, or 0 in MVMED and SVM-2K. In those two, a view's
+    part is its own score less `intercept_`, divided by the number of views that the row has.
 
     Returns
     -------

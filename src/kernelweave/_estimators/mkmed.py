@@ -86,7 +86,8 @@ class MVMEDClassifier(Classifier, Estimator):
 
         max  Σ [s_t + log(1 − s_t/c)] − ½ Σ_v λ_v'Q_v λ_v      λ_v ≥ 0,  y'λ_v = 0
 
-    It predicts from the mean of the views' scores, or with ``view=name`` from one of them.
+    It predicts from the mean of the views' scores, or with ``view=name`` from one of them. A
+    training row puts no constraint on a view that it lacks.
 
     Attributes
     ----------

@@ -29,7 +29,8 @@ class SVM2KClassifier(Classifier, Estimator):
         Σ_v [½‖w_v‖² + C_v Σ max(0, 1 − y f_v)] + D Σ max(0, |f_A − f_B| − epsilon)
 
     It predicts from the mean of the two scores, or with ``view=name`` from one of them. There must
-    be exactly two views.
+    be exactly two views. A sample weight multiplies both C and D. A training row that lacks a view
+    trains the other view alone.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""The arithmetic of 95% intervals. docs/results.md gives the methods.
+"""The arithmetic of 95% intervals. docs/methods.md gives the methods.
 
 A margin is half an interval's width. An influence is one independent part of an estimate's error.
 """

@@ -11,7 +11,10 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once the block has ended without an error."""
+    """A new file that takes the place of `path` once the block has ended without an error.
+
+    It is written as a hidden draft beside `path`, which only a killed process leaves behind.
+    """
     if Path(path).exists() and not Path(path).is_file():  # /dev/null or a pipe must stay one
         with open(path, "wb") as device:
             yield device
