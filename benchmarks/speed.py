@@ -1,4 +1,4 @@
-"""How fast is an exact fit, beside other libraries?"""
+"""How fast are an exact fit and a prediction, beside other libraries?"""
 
 import time
 from dataclasses import dataclass
