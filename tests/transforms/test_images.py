@@ -151,6 +151,17 @@ def test_an_evaluation_describes_each_image_once(monkeypatch):
     assert len(seen) == len(X)
 
 
+def test_paths_that_are_left_out_are_told_how_to_be_read(tmp_path):
+    X = pd.DataFrame({"size": np.random.default_rng(0).normal(size=30)})
+    X["photo"] = [f"img{k:02}.png" for k in range(30)]
+    y = X["size"] > 0
+    with pytest.warns(UserWarning, match=r"that 'photo' names, give it the transform Image\(\)"):
+        kw.MKMEDClassifier(kernels="rbf", c=4).fit(X, y)
+    X.assign(sample=[f"S{k}" for k in range(30)]).to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.warns(UserWarning, match="that 'photo' names, use --images instead"):
+        kw.read_data(tmp_path / "rows.csv", raw=True)
+
+
 def test_paths_in_a_file_start_at_its_folder(tmp_path, monkeypatch):
     X, y = stripes(30, seed=2)
     (tmp_path / "study").mkdir()

@@ -191,7 +191,8 @@ def _find_leaks(
             findings = find_outcomes(frame, frame.columns.tolist(), converters, training.labels)
         findings.certain |= dict.fromkeys(find_identifiers(frame, converters), IDENTIFIES)
         findings = findings.without(told).sparing(spared)
-        findings.announce(frame.columns.tolist(), "In X", from_file=False)
+        images = [k for k in findings.certain if look_like_images(frame.iloc[:, k])]
+        findings.announce(frame.columns.tolist(), "In X", from_file=False, images=images)
     return dict.fromkeys(earlier - spared, "") | findings.certain
 
 

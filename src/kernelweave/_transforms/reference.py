@@ -37,7 +37,7 @@ def reference_views(reference: Any, names: Sequence[str]) -> list[int]:
     if not all(isinstance(name, str) and name in names for name in named):
         raise ValueError(
             f"reference is {reference!r}, but must be one of several views, or a list of them. "
-            f"The views are {listing(names, 20)}."
+            f"The views are {listing(names, 20)}. A column needs a view of its own to be one."
         )
     positions = [position for position, name in enumerate(names) if name in named]
     if positions and len(positions) == len(names):

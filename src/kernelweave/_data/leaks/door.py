@@ -51,13 +51,23 @@ class Findings:
             {k: fault for k, fault in self.suspect.items() if k not in positions},
         )
 
-    def announce(self, names: Sequence[object], place: str, from_file: bool) -> None:
-        """`place` opens each warning, as in "In view 'rna'"."""
+    def announce(
+        self, names: Sequence[object], place: str, from_file: bool, images: Collection[int] = ()
+    ) -> None:
+        """Warn of each fault. `place` opens the warning, as in "In view 'rna'".
+
+        The columns at `images` look like paths to images, which keeping them would not read.
+        """
         to_keep = "name it with --keep" if from_file else "name it in views or in transforms"
+        to_read = "use --images instead" if from_file else "give it the transform Image()"
         to_drop = "with --drop" if from_file else "of X"
         for fault, found in _by_fault(self.certain).items():
             shown = listing([names[k] for k in found], 20)
-            warn(f"{place}, column {shown} {fault}, and is left out. To use it, {to_keep}.")
+            advice = f"To use it, {to_keep}."
+            paths = [names[k] for k in found if k in images]
+            if paths:
+                advice += f" To read the images that {listing(paths, 20)} names, {to_read}."
+            warn(f"{place}, column {shown} {fault}, and is left out. {advice}")
         for fault, found in _by_fault(self.suspect).items():
             shown = listing([names[k] for k in found], 20)
             warn(f"{place}, column {shown} {fault}. {_ADVICE[fault]} {to_drop}.")

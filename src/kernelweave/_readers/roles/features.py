@@ -10,6 +10,7 @@ import pandas as pd
 from kernelweave._checks import counted, listing, warn
 from kernelweave._data.converters.base import CATEGORY, DATE, IMAGE, NUMBER, VECTOR, Converter
 from kernelweave._data.converters.dates import Date
+from kernelweave._data.converters.images import look_like_images
 from kernelweave._data.converters.numbers import FEW_VALUES, Number, Unfilled, holds_flags
 from kernelweave._data.converters.words import Category
 from kernelweave._data.leaks.door import IDENTIFIES, Findings
@@ -61,12 +62,14 @@ def read_features(sheet: Sheet, positions: list[int], raw: bool, screens: bool =
 def _without_identifiers(sheet: Sheet, typed: Typed, named: set[int]) -> Typed:
     if len(typed.positions) == 1:
         return typed
-    found = find_identifiers(typed.unconverted(), typed.converters)
+    cells = typed.unconverted()
+    found = find_identifiers(cells, typed.converters)
     found = [k for k in found if typed.positions[k] not in named]
     if len(found) == len(typed.positions):
         raise InputError(f"Every column of {sheet.source} {IDENTIFIES}. To use one, use --keep.")
     findings = Findings(dict.fromkeys(found, IDENTIFIES))
-    findings.announce(typed.names, f"In {sheet.source}", from_file=True)
+    images = [k for k in found if look_like_images(cells.iloc[:, k])]
+    findings.announce(typed.names, f"In {sheet.source}", from_file=True, images=images)
     if found:
         sheet.notes.append(
             f"left out, as other IDs: {sheet.named([typed.positions[k] for k in found])}"
