@@ -240,8 +240,9 @@ def ridge(options):
     ours = kw.MKLRegressor(kernels=RBF(gamma), C=C, scale=None, normalize=None, rank=None)
     theirs = KernelRidge(alpha=1 / (2 * C), kernel="rbf", gamma=gamma)
     with table("Contender", "Rows", "Seconds", "R²", "Duality gap, converged") as row:
-        row("kernelweave", *cells(ours, 16_000, n_warming=6500))  # many rows have another solver
-        row("KernelRidge", *cells(theirs, 16_000))
+        for n_rows in options.steps([12_000, 16_000]):
+            row("kernelweave", *cells(ours, n_rows, n_warming=6500))  # for the same solver
+            row("KernelRidge", *cells(theirs, n_rows))
         for n_rows in options.steps([5000, 10_000, 20_000, 40_000]):
             row("kernelweave, defaults", *cells(kw.MKLRegressor(), n_rows))
 
