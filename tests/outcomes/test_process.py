@@ -186,3 +186,23 @@ def test_a_model_that_is_no_gaussian_process_says_what_it_lacks(settings, words)
         model.predict(X @ X.T, return_std=True)
     with pytest.raises(AttributeError, match=words):
         _ = model.variance_components_
+
+
+def test_copies_of_rows_do_not_deny_the_noise():
+    X, y = make_effects()
+    counts = np.random.default_rng(0).integers(1, 4, len(y))
+    rows = np.repeat(np.arange(len(y)), counts)
+    settings = {"kernels": "rbf", "weights": "uniform", "C": 1}
+    weighted = kw.MKLRegressor(VIEWS, **settings).fit(X, y, sample_weight=counts)
+    copied = kw.MKLRegressor(VIEWS, **settings).fit(X[rows], y[rows])
+    assert copied.variance_components_ == pytest.approx(weighted.variance_components_, abs=1e-3)
+    deviations = [model.predict(-X, return_std=True)[1] for model in (copied, weighted)]
+    assert_allclose(*deviations, rtol=1e-3)
+
+
+def test_two_views_share_the_variance_of_their_interaction():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 2))
+    y = X[:, 0] * X[:, 1] + 0.3 * rng.normal(size=120)
+    shares = kw.MKLRegressor({"a": [0], "b": [1]}).fit(X, y).variance_components_
+    assert shares == pytest.approx({"a": 0.46, "b": 0.46, "noise": 0.08}, abs=0.06)

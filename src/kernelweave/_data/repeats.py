@@ -9,6 +9,7 @@ from scipy import sparse, stats
 
 from kernelweave._arrays import Array, Table, is_sparse, spans
 from kernelweave._data.identity import row_hashes
+from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample
 
 # Columns go together, which makes equal rows likelier than it would be if they did not. So only
@@ -40,6 +41,19 @@ def find_repeats(X: Table | pd.DataFrame) -> Array | None:
     if stats.poisson.sf(n_copies - 1, expected_pairs) > _SIGNIFICANCE:
         return None
     return pd.factorize(np.where(is_copy, codes, -1 - np.arange(n_rows)))[0]
+
+
+def without_copies(sample: Sample, values: Array, weights: Array) -> Array:
+    """The rows' weights, once each copy of a row and its `values` has given its to the first."""
+    if len(np.unique(row_hashes(sample))) == len(sample):
+        return weights
+    tables = [one.as_numbers() if isinstance(one, Records) else one for one in sample.tables]
+    parts = [sparse.csr_array(one) for one in [*tables, values] if one is not None]
+    repeats = find_repeats(sparse.hstack(parts, format="csr"))
+    if repeats is None:
+        return weights
+    _, firsts = np.unique(repeats, return_index=True)
+    return np.bincount(firsts[repeats], weights, len(weights))
 
 
 def cell_codes(cells: pd.Series) -> Array:

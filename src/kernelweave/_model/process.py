@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from kernelweave._arrays import Array, alike_columns, reciprocal
+from kernelweave._data.repeats import without_copies
 from kernelweave._data.sample import Sample
 from kernelweave._gram.gram import Gram
 from kernelweave._gram.matrix import StoredMatrix
@@ -112,6 +113,10 @@ class Process:
         """The targets' mean kernel."""
         return Geometry(self.basis, np.atleast_2d(self.mix).mean(axis=0))
 
+    def _distinct_weights(self) -> Array:
+        """The rows' weights, with 0 for copies, whose agreement would deny that there is noise."""
+        return without_copies(self.basis.centres, self.targets, self.row_weights)
+
     def sharing_rows(self, other: Basis | None) -> Self:
         """The process with the tables of a basis on the same rows, which a file then holds once."""
         if other is None or len(other.centres) != len(self.targets):
@@ -157,8 +162,9 @@ class Process:
         resources.memory.require(needed, "return_std", "use predict_interval")
         geometry = Geometry(self.basis, mix)
         kernel = geometry.between(geometry.centres, geometry.centres, resources)
-        known = np.flatnonzero(~np.isnan(self.targets[:, columns[0]]))
-        weights = self.row_weights[known]
+        weights = self._distinct_weights()
+        known = np.flatnonzero(~np.isnan(self.targets[:, columns[0]]) & (weights > 0))
+        weights = weights[known]
         system = NewtonSystem(StoredMatrix(kernel, resources), known, ridge / weights)
         if errors is None:
             targets = self.targets[np.ix_(known, columns)]
@@ -178,22 +184,24 @@ class Process:
         """The share of each view and then of the noise, by REML, as (n_views + 1, n_targets)."""
         if self._shares is not None:
             return self._shares
-        rows = np.flatnonzero(~self.seen)
-        needed = 8 * (len(self.view_mixes) + 5) * len(rows) ** 2
+        weights = self._distinct_weights()
+        rows = np.flatnonzero(~self.seen & (weights > 0))
+        mixes, owners = _components(self.view_mixes)
+        needed = 8 * (len(mixes) + 5) * len(rows) ** 2
         resources.memory.require(needed, "variance_components_", "fit on fewer rows")
         centres = self.geometry.centres[rows]
         are_ours = np.array([base.automatic for base in self.basis.kernels.base_kernels])
         kernels = []
         nuggets = {}
-        for view, mix in enumerate(self.view_mixes):
+        for component, mix in enumerate(mixes):
             kernel = doubly_centred(Geometry(self.basis, mix).between(centres, centres, resources))
             kernels.append(kernel)
             # A kernel that the user named is their model of the effect, but ours are not.
             if are_ours[self.basis.kernels.bases_of(mix > 0)].any():
                 with resources.threaded_blas(len(rows)):
-                    nuggets[view] = nugget(kernel)
+                    nuggets[component] = nugget(kernel)
 
-        noise = self.row_weights[rows].mean() / self.row_weights[rows]
+        noise = weights[rows].mean() / weights[rows]
         by_target = []
         for target in self.targets[rows].T:
             known = np.flatnonzero(~np.isnan(target))
@@ -201,7 +209,8 @@ class Process:
             if 0 < len(known) < len(target):
                 own = [doubly_centred(kernel[np.ix_(known, known)]) for kernel in kernels]
             by_target.append(variance_shares(own, nuggets, noise[known], target[known], resources))
-        self._shares = np.column_stack(by_target)
+        shares = np.column_stack(by_target)
+        self._shares = np.vstack([owners @ shares[:-1], shares[-1]])
         return self._shares
 
 
@@ -215,6 +224,20 @@ def _view_mixes(shares: Array, mix: Array) -> Array:
         if is_whole.any() and not own[is_whole].any():
             own[is_whole.argmax()] = max(own.sum(), mix.mean())
     return mixes
+
+
+def _components(view_mixes: Array) -> tuple[Array, Array]:
+    """The mix of each variance component, and the views' parts in it, as (n_views, n_components).
+
+    A product across views is a component of its own, which its views share evenly. Within each of
+    theirs, it would go to whichever chance favoured.
+    """
+    is_in_view = view_mixes > 0
+    used = np.flatnonzero(is_in_view.any(axis=0))
+    members, components = np.unique(is_in_view[:, used], axis=1, return_inverse=True)
+    mixes = np.zeros((members.shape[1], view_mixes.shape[1]))
+    mixes[components, used] = view_mixes[:, used].sum(axis=0)
+    return mixes, members / members.sum(axis=0)
 
 
 def _sharing(sample: Sample, other: Sample) -> Sample:
