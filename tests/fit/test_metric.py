@@ -143,3 +143,14 @@ def test_the_gradient_matches_differences(has_classes, monkeypatch):
     steps = 0.02 * np.eye(len(start.point))
     differences = [(process(step).loss.value - process(-step).loss.value) / 0.04 for step in steps]
     assert_allclose(process(0).gradient(), differences, atol=0.03, rtol=0.02)
+
+
+def test_a_weight_counts_as_copies(learners):
+    X, y = make_needles(400)
+    counts = 1 + np.arange(400) % 2
+    rows = np.repeat(np.arange(400), counts)
+    kw.MKLRegressor(C=1).fit(X, y, sample_weight=counts)
+    kw.MKLRegressor(C=1).fit(X[rows], y[rows])
+    weighted, copied = learners
+    assert weighted.seen.any()
+    assert np.array_equal(weighted.seen[rows], copied.seen)

@@ -73,8 +73,11 @@ class MetricLearner:
             return {}
 
         n_folds = max(len(distinct) // _MOST_SEEN_ROWS, 2)
-        seen = assign_folds(ranks, targets.strata, targets.groups, n_folds) == 0
-        seen &= ~self._reserved
+        # Distinct rows are dealt out, so that k copies fall where a row of weight k would.
+        groups = None if targets.groups is None else targets.groups[distinct]
+        folds = assign_folds(ranks[distinct], targets.strata[distinct], groups, n_folds)
+        units = ranks if targets.groups is None else targets.groups
+        seen = np.isin(units, units[distinct[folds == 0]]) & ~self._reserved
         size = sizes.tuning_rows(sizes.METRIC_ROWS, len(distinct), self._resources.memory)
 
         def observe(mask: Array, most: int) -> _Observed:
