@@ -141,3 +141,14 @@ def test_the_command_line_fits_and_predicts_several_label_columns(tmp_path, monk
     written = pd.read_csv("out.csv")
     assert (written["prediction(sad)"] == (written["p(sad)"] > 0.5)).all()
     assert (written["prediction(sad)"] == Y["sad"]).mean() > 0.7
+
+
+def test_score_matches_the_labels_by_name():
+    X, Y = tagged(60)
+    model = kw.MKMEDClassifier(kernels="linear", c=4).fit(X, Y)
+    assert model.score(X, Y[["loud", "calm", "sad"]]) == model.score(X, Y.to_numpy())
+
+
+def test_batches_of_several_labels_are_refused():
+    with pytest.raises(ValueError, match="For several labels, use fit"):
+        kw.MKMEDClassifier().partial_fit(*tagged(20), classes=[0, 1])

@@ -100,6 +100,8 @@ def partial_fit(
     self : object
         The updated estimator.
     """
+    if has_columns(y):
+        raise ValueError("partial_fit takes one class for each row. For several labels, use fit.")
     outcome = classes_of(self).declared(classes, getattr(self, "classes_", None))
     return self._fit(BatchMethod(self._method()), outcome, X, y, sample_weight, in_batches=True)
 
@@ -223,7 +225,7 @@ class Classifier(ClassifierMixin, _Host):
         """
         if is_lazy(X):
             return lazy_accuracy(self, X, y, sample_weight)
-        X, by_row = match_rows(X, y=y, sample_weight=sample_weight)
+        X, by_row = match_rows(X, y=_classes(self).by_name(y), sample_weight=sample_weight)
         return super().score(X, **by_row)
 
 

@@ -61,6 +61,10 @@ class Classes(Outcome):
         _check_count(tally.labels)  # before a partition sends its millions of IDs anywhere
         return tally
 
+    def by_name(self, y: Any) -> Any:
+        """Other rows' y. It has one column, so there is nothing to put in order."""
+        return y
+
     def declared(self, classes: Any, known: Array | None) -> Self:
         """The outcome for `partial_fit`, which is told the `classes`.
 

@@ -49,6 +49,19 @@ class LabelSets(Outcome):
         dtype = np.asarray(y[:1]).dtype if isinstance(y, list | tuple) else _common_type(y)
         return replace(self, labels=labels, marks=np.arange(2).astype(dtype))
 
+    def by_name(self, y: Any) -> Any:
+        """Other rows' y, with its columns in the order of the labels if both have names."""
+        y = as_pandas(y)
+        labels = self.labels.tolist()
+        if not isinstance(y, pd.DataFrame) or labels == list(range(len(labels))):
+            return y
+        if set(y.columns) != set(labels):
+            raise ValueError(
+                f"The test set has the labels {listing(y.columns, 20)}, but the training set "
+                f"{listing(labels, 20)}."
+            )
+        return y[labels]
+
     def read(self, y: Any, n_rows: int) -> Array:
         y = as_pandas(y)
         table = pd.DataFrame(dense(y) if sparse.issparse(y) else unmasked(y))

@@ -77,15 +77,7 @@ class LabelSetScorer(Scorer):
             )
 
     def read_test_labels(self, y: Any, n_rows: int) -> Array:
-        labels = self.outcome.labels.tolist()
-        if isinstance(y, pd.DataFrame) and labels != list(range(len(labels))):
-            if set(y.columns) != set(labels):
-                raise ValueError(
-                    f"The test set has the labels {listing(y.columns, 20)}, but the training set "
-                    f"{listing(labels, 20)}."
-                )
-            y = y[labels]
-        return super().read_test_labels(y, n_rows)
+        return super().read_test_labels(self.outcome.by_name(y), n_rows)
 
     def can_learn(self, values: Array) -> bool:
         return bool(_varies(values).any())
