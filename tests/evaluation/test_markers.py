@@ -175,3 +175,12 @@ def test_a_test_set_is_met_on_the_columns_that_both_have():
         found = kw.evaluate(model, X[:60], y[:60], test=(shared[60:], y[60:]))
     expected = quick().fit(shared[:60], y[:60]).predict_proba(shared[60:])
     assert_allclose(found.predictions["p(case)"], expected[:, 0])
+
+
+def test_directions_are_told_of_the_positive_class():
+    X, y = countries(gap=3)
+    settings = {"splits": [(range(60), range(60, 90))], "signature": 1, "reference": "country"}
+    later = kw.evaluate(quick(), X, y, **settings).signature.iloc[0]
+    named = kw.evaluate(quick(), X, y, positive="case", **settings).signature.iloc[0]
+    assert (later["direction"], named["direction"]) == ("down in control", "up in case")
+    assert (named["effect"], named["lower"]) == pytest.approx((-later["effect"], -later["upper"]))

@@ -25,6 +25,7 @@ from kernelweave._estimators.docstrings import COLUMNS, SETTINGS, documented
 from kernelweave._fit.reading import training_of
 from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.guess import outcome_of
+from kernelweave._outcomes.kinds import scorer_for
 
 
 @documented(SETTINGS, COLUMNS)
@@ -133,7 +134,7 @@ class Signature(SelectorMixin, BaseEstimator):
             layout, sample, targets, seed, transforms=self.transforms, reference=self.reference
         )
         panel = candidates.panel(candidates.read_size(self.size), seed)
-        self.table_ = candidates.described(panel)
+        self.table_ = candidates.described(panel, scorer_for(targets.outcome))
         self._layout = layout
         columns = candidates.encoded.columns_of(panel)
         self.views_ = _as_views(columns, layout)

@@ -215,7 +215,7 @@ class Study:
         features = StudyFeatures.of(self.rows, selector, self.question.reference)
         candidates = features.candidates(seed)
         size = candidates.read_size("auto" if asked is True else asked)
-        table = candidates.described(candidates.panel(size, seed))
+        table = candidates.described(candidates.panel(size, seed), self.scorer)
         return SignaturePlan(
             selector,
             entry=Entry(SIGNATURE, baselines.plain(selector, self.scorer), views=[0]),

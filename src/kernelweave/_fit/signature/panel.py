@@ -17,6 +17,7 @@ from kernelweave._fit.signature.directions import EFFECT_COLUMNS, effects_of
 from kernelweave._fit.signature.features import EncodedColumns
 from kernelweave._fit.signature.selection import forward_selection
 from kernelweave._outcomes.outcome import Targets
+from kernelweave._outcomes.reporters.reporter import Scorer
 from kernelweave._transforms.reference import Reference, reference_views
 from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE
 
@@ -120,10 +121,11 @@ class Candidates:
             chosen = np.concatenate([distinct, passed_over])[:size]
         return self.table.assign(stability=stability).iloc[chosen]
 
-    def described(self, panel: pd.DataFrame) -> pd.DataFrame:
+    def described(self, panel: pd.DataFrame, scorer: Scorer) -> pd.DataFrame:
         """A panel as the public table, with each feature's direction and effect."""
         values = self.encoded.values(panel)
-        effects = effects_of(values, panel["curved"].to_numpy(), self.targets, self.dependence)
+        are_curved = panel["curved"].to_numpy()
+        effects = effects_of(values, are_curved, self.targets, self.dependence, scorer)
         table = panel.reset_index(drop=True).join(effects)
         return table[["view", "feature", "direction", "stability", "q_value", *EFFECT_COLUMNS]]
 

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from kernelweave._arrays import Array, Index
 from kernelweave._checks import listing, warn
 from kernelweave._outcomes.classes import Classes
+from kernelweave._outcomes.outcome import Targets
 from kernelweave._outcomes.reporters.detection import Detection
 from kernelweave._outcomes.reporters.effects import DIFFERENCE
 from kernelweave._outcomes.reporters.metric import Metric
@@ -230,8 +231,16 @@ class ClassScorer(Scorer):
     def unambiguous_labels(self, values: Array) -> Array:
         return self.labels[values].astype(str)  # numbers could be taken for a quantity
 
+    @property
+    def _marked_codes(self) -> list[int]:
+        """The positive one of two classes, and otherwise all."""
+        return [self.positive] if len(self.labels) == 2 else list(range(len(self.labels)))
+
+    def marked(self, targets: Targets) -> Array:
+        return (targets.values[:, None] == self._marked_codes).astype(np.float64)
+
     def association(self, column: int) -> str:
-        return f" in {self.labels[self.outcome.indicated[column]]}"
+        return f" in {self.labels[self._marked_codes[column]]}"
 
     def colouring(self, values: Array) -> Colouring:
         return Colouring(values, names=self.labels)
@@ -257,7 +266,7 @@ class ClassScorer(Scorer):
 
         probabilities = prediction.scores
         is_binary = len(self.labels) == 2
-        shown = [self.positive] if is_binary else list(range(len(self.labels)))
+        shown = self._marked_codes
         caption = "The splits are pooled, so an AUC may differ from the mean. Dashes mark chance."
         axes = plots.roc(truth[:, None] == shown, probabilities[:, shown], self.labels[shown])
         yield Chart("roc", "ROC", caption, axes)

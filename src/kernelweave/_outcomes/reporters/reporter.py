@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from kernelweave._arrays import Array, Index
-from kernelweave._outcomes.outcome import Outcome
+from kernelweave._outcomes.outcome import Outcome, Targets
 from kernelweave._outcomes.reporters.detection import Detection
 from kernelweave._outcomes.reporters.effects import Effect
 from kernelweave._outcomes.reporters.metric import Metric
@@ -176,8 +176,14 @@ class Scorer(Reporter, ABC):
         """The y for a transformer, which must tell the kind of outcome from y alone."""
         return self.outcome.decode(values)
 
+    def marked(self, targets: Targets) -> Array:
+        """The labels as the columns that a marker may go up or down with."""
+        columns = self.outcome.standardised(targets)
+        assert columns is not None
+        return columns
+
     def association(self, column: int) -> str:
-        """What follows "up" or "down" for a feature that goes with a column of `standardised`."""
+        """What follows "up" or "down" for a feature that goes with a column of `marked`."""
         return ""
 
     @abstractmethod
