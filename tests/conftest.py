@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -10,6 +11,15 @@ def _hear_ctrl_c():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(autouse=True)
+def _spare_the_collector():
+    """What the earlier tests left alive, such as libraries and compiled loops, is not searched for
+    garbage again. Each full search of it would take up to a second.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

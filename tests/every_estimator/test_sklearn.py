@@ -20,6 +20,11 @@ EXCUSED = {
 }
 
 
+def excused(estimator):
+    is_ridge = isinstance(estimator, kw.MKLRegressor)  # whose solution is exact
+    return EXCUSED if hasattr(estimator, "kernels") and not is_ridge else {}
+
+
 @parametrize_with_checks(
     [
         kw.MKMEDClassifier(),
@@ -35,7 +40,7 @@ EXCUSED = {
         kw.MKLClustering(n_clusters=2),
         SurvivalOfLabels(kernels="rbf", C=1),
     ],
-    expected_failed_checks=lambda estimator: EXCUSED if hasattr(estimator, "kernels") else {},
+    expected_failed_checks=excused,
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_estimator_checks(estimator, check):

@@ -8,11 +8,12 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
-from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+from sklearn.metrics.pairwise import euclidean_distances, linear_kernel, rbf_kernel
 from sklearn.pipeline import make_pipeline
 
 import kernelweave as kw
-from kernelweave.kernels import RBF, Polynomial
+from kernelweave.kernels import RBF, BrayCurtis, Linear, Polynomial, Similarity
+from kernelweave.transforms import Counts, Image
 from kernelweave.weights import EasyMKL, Grid, LpNorm, Nonlinear
 
 ESTIMATORS = [
@@ -28,13 +29,23 @@ ESTIMATORS = [
     kw.Signature,
 ]
 UNSUPERVISED = kw.MKLOneClass, kw.KernelFusion, kw.MKLClustering
+NEED_NO_NEGATIVES = "chi2", "intersection", "braycurtis"
+# Sizes at which a small problem learns a metric, and takes the route of rank="auto" on many rows.
+SMALL_SIZES = {
+    "_FEWEST_ROWS_FOR_METRIC": 8,
+    "most_exact_rows": lambda *_: 10,
+    "automatic_rank": lambda *_: 6,
+    "pool_rows": lambda _: 30,
+}
 # Each option keeps its default half of the time.
 OPTIONS = {
     "kernels": [
         *["rbf", "linear", "cosine", "laplacian", "tanimoto", "chi2", "intersection", "poly"],
         *[["rbf", "linear"], ["rbf", "rbf"], RBF(1e-6), RBF(1e3), Polynomial(2, coef0=0)],
-        *["precomputed", "precomputed", linear_kernel],
+        *["precomputed", "precomputed", linear_kernel, "braycurtis", "auto", "auto", "auto"],
+        *[RBF() + Linear(), 2 * RBF() * Polynomial(2)],
     ],
+    "kernel": ["laplacian", "chi2", {"v0": "laplacian"}],
     "scale": ["standard", None],
     "normalize": ["sphere", None],
     "weights": [
@@ -44,7 +55,9 @@ OPTIONS = {
     ],
     "n_clusters": [1, 2, 3, 7, [2, 3]],
     "size": [1, 2, 5],
-    "c": [1.001, 4, 1000, [2, 16]],
+    "c": [1.001, 4, 1000, [2, 16], [0.1, 3]],
+    "margin_prior": ["exponential", "gaussian"],
+    "per_target_weights": [True],
     "C": [1e-4, 1, 1000, [0.1, 10]],
     "D": [0, 10],
     "epsilon": [0, 5],
@@ -65,12 +78,16 @@ OPTIONS = {
 
 @dataclass
 class Problem:
-    """An estimator, its training rows, the other arguments of its fit, and new rows."""
+    """An estimator, its training rows, the other arguments of its fit, and new rows.
+
+    `sizes` are to replace those of the module of that name while the problem is solved.
+    """
 
     model: BaseEstimator
     X: np.ndarray | sparse.csr_array | pd.DataFrame
     by_row: dict
     new: np.ndarray | sparse.csr_array | pd.DataFrame
+    sizes: dict
 
 
 def pick(rng, choices):
@@ -97,22 +114,27 @@ def draw_problem(seed):
         X = as_kernels(rng, X, views, lacks_first_view)[:, :n_rows]
         views = None
     else:
-        if settings.get("kernels") in ("chi2", "intersection") and rng.random() < 0.9:
+        if settings.get("kernels") in NEED_NO_NEGATIVES and rng.random() < 0.9:
             X = np.abs(X)
         X[lacks_first_view, views["v0"]] = np.nan
         if X.shape[1] > 9:
             X[rng.random(X.shape) < pick(rng, [0, 0, 0.1])] = np.nan
         if rng.random() < 0.25:
+            X, views = with_declared_view(rng, X, views, codes, kind, settings)
+        elif rng.random() < 0.3:
             X, views = with_typed_columns(rng, X, views, codes)
             if kind is not kw.SVM2KClassifier and rng.random() < 0.5:
                 views = None
         else:
-            X = pick(rng, [np.array, np.asfortranarray, np.float32, sparse.csr_array])(X)
+            forms = [np.array, np.asfortranarray, np.float32, sparse.csr_array, in_families]
+            X = pick(rng, forms)(X)
             if "transforms" in kind().get_params() and rng.random() < 0.2:
                 settings["transforms"] = {"v0": draw_transformer(rng, kind)}
     if settings.get("weights") == "by view":
         shares = {name: pick(rng, [0, 1, 1, 1e3]) for name in views or ()}
         settings["weights"] = shares or "uniform"
+    if "reference" in kind().get_params() and len(views or ()) > 1 and rng.random() < 0.5:
+        settings["reference"] = pick(rng, list(views))
 
     model = kind(views, **settings)
     by_row = {"y": draw_outcome(rng, model, codes[:n_rows])}
@@ -123,7 +145,8 @@ def draw_problem(seed):
     if rng.random() < 0.2 and kind is not kw.MKLClustering:
         rows = np.arange(n_rows)
         by_row["groups"] = pick(rng, [rows // 2, rows % 2, codes[:n_rows]])
-    return Problem(model, X[:n_rows], by_row, new=X[n_rows - 2 :])
+    sizes = {name: small for name, small in SMALL_SIZES.items() if rng.random() < 0.6}
+    return Problem(model, X[:n_rows], by_row, new=X[n_rows - 2 :], sizes=sizes)
 
 
 def draw_settings(rng, kind):
@@ -186,6 +209,68 @@ def as_kernels(rng, X, views, lacks_first_view):
     return stack
 
 
+def in_families(X):
+    """A frame whose columns' names show three families."""
+    names = [f"{('shape', 'texture', 'colour')[k % 3]}_{k}" for k in range(X.shape[1])]
+    return pd.DataFrame(X, columns=names)
+
+
+def shared_members(X, Z):
+    """A kernel on sets."""
+    return np.array([[len(x & z) for z in Z] for x in X], float)
+
+
+def draw_counts(rng, codes):
+    shares = rng.dirichlet(np.full(pick(rng, [2, 8, 40]), pick(rng, [0.1, 2])), codes.max() + 1)
+    depths = rng.integers(pick(rng, [0, 1]), pick(rng, [3, 500, 10**6]), len(codes))
+    counts = rng.multinomial(depths, shares[codes])
+    table = pick(rng, [counts, counts / np.maximum(depths, 1)[:, None]])
+    return pd.DataFrame(table).add_prefix("taxon"), pick(rng, ["auto", BrayCurtis()]), Counts()
+
+
+def draw_samples(rng, codes):
+    ids = ["007", "NA", "1e5", "=A1", "<b>", *(f"s{k}" for k in range(len(codes) - 5))]
+    points = draw_view(rng, codes)
+    distances = pd.DataFrame(euclidean_distances(points - points.mean(axis=0)), ids, ids)
+    similarities = np.exp(-distances / (1 + distances.max(axis=None)))
+    kernels = [
+        Similarity.from_distances(distances.iloc[::-1]),
+        Similarity(similarities),
+        Similarity(similarities.round(1)),  # which is indefinite
+    ]
+    return pd.DataFrame({"sample": ids}), pick(rng, kernels), None
+
+
+def draw_sets(rng, codes):
+    sets = [frozenset([k, *rng.integers(9, size=rng.integers(3))]) for k in codes]
+    return pd.DataFrame({"members": sets}), shared_members, "passthrough"
+
+
+def draw_images(rng, codes):
+    shape = pick(rng, [(1, 1), (5, 7), (6, 4, 3), (3, 3, 4)])
+    noise = pick(rng, [1, 50])
+    dtype = pick(rng, [np.uint8, np.uint16, float])
+    images = [(40 * k + rng.integers(noise, size=shape)).astype(dtype) for k in codes]
+    return pd.DataFrame({"photo": images}), pick(rng, ["auto", "rbf"]), Image()
+
+
+def with_declared_view(rng, X, views, codes, kind, settings):
+    """A frame and views, of which the last needs a kernel or a transform. `settings` gain those."""
+    table, kernel, transform = pick(rng, [draw_counts, draw_samples, draw_sets, draw_images])(
+        rng, codes
+    )
+    table.loc[rng.random(len(table)) < pick(rng, [0, 0, 0.2])] = np.nan
+    frame = pd.DataFrame(X).add_prefix("x")
+    named = {name: list(frame.columns[columns]) for name, columns in views.items()}
+    last = f"v{len(views) - 1}"
+    named[last] = list(table)
+    if "kernels" in kind().get_params():
+        settings["kernels"] = dict.fromkeys(named, settings.get("kernels", "auto")) | {last: kernel}
+    if transform is not None:
+        settings["transforms"] = {last: transform}
+    return frame.join(table), named
+
+
 def with_typed_columns(rng, X, views, codes):
     """A frame with more kinds of column, and views of which one holds those."""
     typed = {f"t{k}": draw_column(rng, codes) for k in range(pick(rng, [1, 2, 4]))}
@@ -213,8 +298,13 @@ def draw_transformer(rng, kind):
 def draw_outcome(rng, model, codes):
     n_rows = len(codes)
     if is_regressor(model):
-        noise = pick(rng, [0, 1]) * rng.normal(size=(n_rows, pick(rng, [1, 1, 3])))
-        return np.squeeze(codes[:, None] + noise) * pick(rng, [1, 1, 1, 0, 1e-8, 1e8])
+        noise = pick(rng, [0, 1]) * rng.normal(size=(n_rows, pick(rng, [1, 3])))
+        targets = (codes[:, None] + noise) * pick(rng, [1, 1, 1, 0, 1e-8, 1e8])
+        if isinstance(model, kw.MKLRegressor) and targets.shape[1] > 1:
+            targets[:, 1:][rng.random((n_rows, 2)) < pick(rng, [0, 0.2, 0.7])] = np.nan
+        return np.squeeze(targets)
+    if isinstance(model, kw.MKMEDClassifier | kw.MKLClassifier) and rng.random() < 0.2:
+        return np.column_stack([codes > 0, codes % 2, rng.random(n_rows) < 0.2]).astype(int)
     is_signature = isinstance(model, kw.Signature)
     if isinstance(model, kw.MKLSurvival) or (is_signature and rng.random() < 0.3):
         times = rng.exponential(np.exp(-pick(rng, [0, 1, 10]) * codes))

@@ -1,19 +1,20 @@
 """A random problem ends in a sound model, or in a warning or an error of our own."""
 
-import re
 import traceback
 import warnings
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import trials
+from frozen_models import unless_refused
 from problems import ESTIMATORS, draw_problem
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import linear_kernel
 
 import kernelweave as kw
+from kernelweave._runtime import sizes
 from kernelweave.inspection import coefficients, explain
 from kernelweave.weights import Nonlinear
 
@@ -68,6 +69,32 @@ def check_explanation(model, X, scores):
         assert np.isfinite(coefficients(model).to_numpy()).all(), "a slope is not finite"
 
 
+def check_probabilities(model, X):
+    probabilities = model.predict_proba(X)
+    predicted = model.predict(X)
+    if predicted.ndim == 2:  # several labels for each row
+        assert ((probabilities >= 0) & (probabilities <= 1)).all(), "a probability is no share"
+        winners = probabilities > 0.5
+    else:
+        assert np.allclose(probabilities.sum(axis=1), 1), "probabilities do not sum to 1"
+        winners = model.classes_[probabilities.argmax(axis=1)]
+    assert np.array_equal(winners, predicted), "predict_proba and predict disagree"
+
+
+def check_batches(model, X, scores):
+    if isinstance(model, kw.MKLClustering):  # rounding may break a tie either way
+        return
+    error = np.abs(first_output(model, X[:1]) - scores[:1]).max()
+    assert error <= 1e-3 * np.abs(scores).max() + 1e-6, "a row scores differently alone"
+
+
+def check_file(model, X, scores, path):
+    with unless_refused("model files hold no code"):
+        kw.save(model, path)
+        again = first_output(kw.load(path), X)
+        assert np.array_equal(again, scores), "the saved model scores differently"
+
+
 def check_fitted(model, X, folder):
     if isinstance(model, kw.Signature):
         check_signature(model, X)
@@ -78,20 +105,12 @@ def check_fitted(model, X, folder):
     assert (model.weights_ >= 0).all(), "a weight is negative"
     assert np.isclose(sum(model.view_weights_.values()), 1), "view weights do not sum to 1"
     if is_classifier(model) and model.calibrate:
-        probabilities = model.predict_proba(X)
-        assert np.allclose(probabilities.sum(axis=1), 1), "probabilities do not sum to 1"
-        winners = model.classes_[probabilities.argmax(axis=1)]
-        assert np.array_equal(winners, model.predict(X)), "predict_proba and predict disagree"
+        check_probabilities(model, X)
+    check_batches(model, X, scores)
     check_explanation(model, X, scores)
-    if getattr(model, "kernels", None) is not linear_kernel and not model.transforms:
-        kw.save(model, folder / "model.kw")
-        again = first_output(kw.load(folder / "model.kw"), X)
-        assert np.array_equal(again, scores), "the saved model scores differently"
-    try:
+    check_file(model, X, scores, folder / "model.kw")
+    with unless_refused("on too few rows|support a coverage"):
         check_outcome(model, X)
-    except ValueError as error:
-        if not re.search("on too few rows|support a coverage", str(error)):
-            raise
 
 
 def is_ours(error):
@@ -116,7 +135,10 @@ def trial(folder, seed):
     problem = draw_problem(seed)
     model = problem.model
     in_batches = hasattr(model, "partial_fit") and seed % 4 == 0
-    with warnings.catch_warnings(record=True) as caught:
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        mock.patch.dict(vars(sizes), problem.sizes),
+    ):
         warnings.simplefilter("error")
         warnings.simplefilter("always", UserWarning)
         try:

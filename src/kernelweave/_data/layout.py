@@ -258,7 +258,10 @@ class Layout:
     @property
     def used(self) -> Array:
         """The positions of the columns that any view has."""
-        return np.unique(np.concatenate(list(map(self.positions, range(len(self.names))))))
+        is_used = np.zeros(self.width, bool)
+        for columns in self.columns:
+            is_used[columns] = True
+        return np.flatnonzero(is_used)
 
     @property
     def needed(self) -> Array:

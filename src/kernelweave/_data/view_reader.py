@@ -7,6 +7,7 @@ import pandas as pd
 
 from kernelweave._arrays import Array, Table, dense
 from kernelweave._checks import listing, warn
+from kernelweave._data.column_types import PLAIN
 from kernelweave._data.columns import as_index
 from kernelweave._data.converters.base import NUMBER, Converter
 from kernelweave._data.converters.column import Column
@@ -28,15 +29,17 @@ class ViewReader:
     def __init__(self, name: str, converters: list[Converter]) -> None:
         self._name = name
         self._converters = converters
-        self._holds_numbers = all(converter.kind == NUMBER for converter in converters)
-        self._unfilled = [k for k, one in enumerate(converters) if isinstance(one, Unfilled)]
+        # A sparse view may have millions of columns, which are all plain.
+        others = {k: one for k, one in enumerate(converters) if one is not PLAIN}
+        self._holds_numbers = all(converter.kind == NUMBER for converter in others.values())
+        self._unfilled = [k for k, one in others.items() if isinstance(one, Unfilled)]
         self._levels_at_risk = {
             position: converter.levels_read_as_gaps
-            for position, converter in enumerate(converters)
+            for position, converter in others.items()
             if isinstance(converter, Category) and converter.levels_read_as_gaps
         }
         self._coded: dict[Number, list[int]] = {}
-        for position, converter in enumerate(converters):
+        for position, converter in others.items():
             if isinstance(converter, Number) and converter.missing:
                 self._coded.setdefault(converter, []).append(position)
 

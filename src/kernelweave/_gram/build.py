@@ -164,6 +164,8 @@ class GramBuilder:
 
     def _find_families(self, views: list[TrainingView]) -> None:
         layout = self._settings.layout
+        if layout.column_names is None:
+            return
         for position, view in enumerate(views):
             names = layout.feature_names(position)
             has_only_numbers = set(layout.view_kinds(position) or ()) <= {NUMBER}
