@@ -36,7 +36,7 @@ def count_columns_in(values: Array, names: list[str] | None = None) -> Array | N
     if len(columns) < max(FEWEST_COLUMNS, values.shape[1] / 2) or _are_words(names):
         return None
     values = np.nan_to_num(values[:, columns])
-    if not np.isfinite(values.sum()):
+    if not np.isfinite(values.sum()) or _are_bounded(values):
         return None
     for find in (_shares_in, _reads_in):
         found = find(values)
@@ -59,8 +59,10 @@ def _shares_in(values: Array) -> Array | None:
     reach = min(_MOST_BESIDE, (width - FEWEST_COLUMNS) // 2) + 1
     before = np.cumsum(np.insert(values[:, : reach - 1], 0, 0, axis=1), axis=1)
     after = np.cumsum(np.insert(values[:, :-reach:-1], 0, 0, axis=1), axis=1)
-    totals = values.sum(axis=1)[:, None, None] - before[:, :, None] - after[:, None, :]
-    low, middle, high = np.quantile(totals, [0.1, 0.5, 0.95], axis=0)
+    totals = np.subtract((values.sum(axis=1) - before.T)[:, None], after.T, order="C")
+    totals.sort()  # which is several times as fast as np.quantile
+    places = np.round(np.array([0.1, 0.5, 0.95]) * (len(values) - 1)).astype(int)
+    low, middle, high = np.moveaxis(totals[:, :, places], 2, 0)
     is_whole = high - low < 0.01 * middle
     for whole in _WHOLES:
         is_whole |= (high < 1.001 * whole) & (middle > _LEAST_OF_WHOLE * whole)
@@ -145,13 +147,18 @@ def _n_beside(is_odd: Array) -> int:
     return count
 
 
+def _are_bounded(values: Array) -> bool:
+    """Whether many columns reach one ceiling, as pixels and flags do."""
+    highest = values.max(axis=0)
+    is_capped = np.mean(highest == highest.max()) > 0.02 + 1 / len(highest)
+    are_flags = np.sum(highest == 1) > 0.6 * np.count_nonzero(highest)
+    return bool(is_capped or are_flags)
+
+
 def _is_a_census(values: Array) -> bool:
     """Whether each row counts many things of a few common kinds and many rare ones."""
-    highest = values.max(axis=0)
-    is_capped = np.mean(highest == highest.max()) > 0.02 + 1 / len(highest)  # as pixels are
-    are_flags = np.sum(highest == 1) > 0.6 * np.count_nonzero(highest)
     totals = values.sum(axis=1)
-    if is_capped or are_flags or not totals.any():
+    if _are_bounded(values) or not totals.any():
         return False
     shares = values[totals > 0] / totals[totals > 0, None]
     means = shares.mean(axis=0)
