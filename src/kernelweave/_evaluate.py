@@ -78,6 +78,7 @@ def evaluate(
     reference : str or list of str, default=None
         The views that are already known, such as the clinical one or the site. What the others add
         to them is measured, and the signature and the leading features are found given them.
+        If the estimator has no `views`, it may name columns of a frame.
     permutations : int, default=0
         How often the first estimator's evaluation is repeated on permuted labels, for a p-value.
         From 19 on, that p-value decides whether it is above chance.

@@ -184,3 +184,21 @@ def test_directions_are_told_of_the_positive_class():
     named = kw.evaluate(quick(), X, y, positive="case", **settings).signature.iloc[0]
     assert (later["direction"], named["direction"]) == ("down in control", "up in case")
     assert (named["effect"], named["lower"]) == pytest.approx((-later["effect"], -later["upper"]))
+
+
+def test_without_views_the_reference_may_name_a_column():
+    X, y = countries(gap=2)
+    assert kw.Signature(reference="country").fit(X, y).views_ == {"numbers": ["g5"]}
+    splits = [(range(60), range(60, 90))]
+    result = kw.evaluate(quick(None), X, y, splits=splits, signature=1, reference="country")
+    assert result.signature["feature"].tolist() == ["g5"]
+    assert "country" in result.view_weights
+    assert not X.attrs
+
+
+def test_subjects_numbers_beside_other_columns_are_no_quantity():
+    data = designs.pairs(np.random.default_rng(0), gap=1.5, width=4)
+    X = pd.DataFrame(data.X + 20 * np.sin(data.groups)[:, None]).add_prefix("g")
+    X = X.assign(patient=data.groups, age=40 + data.groups % 7 / 2)
+    views = {"sheet": ["patient", "age"], "genes": "g*"}
+    assert len(kw.Signature(views, reference="sheet").fit(X, data.y).table_) == 4

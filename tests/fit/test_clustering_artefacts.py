@@ -185,3 +185,23 @@ def test_a_cluster_whose_rows_all_have_many_gaps_is_counted():
     X, y = blobs(width=30)
     X[y == 0, :15] = np.nan
     assert adjusted_rand_score(y, clustering([2, 3]).fit_predict(X)) == 1
+
+
+@pytest.mark.parametrize(
+    ("views", "reference"),
+    [
+        (None, "donor"),
+        ({"genes": "g*", "sheet": ["donor", "height"]}, "sheet"),
+        ({"genes": "g*", "sheet": ["donor", "sex"]}, "sheet"),
+    ],
+)
+def test_numbered_donors_are_taken_out(views, reference):
+    X, y = blobs()
+    rng = np.random.default_rng(0)
+    donors = np.argsort(np.argsort(y, kind="stable")) % 12
+    frame = pd.DataFrame(X + 10 * rng.normal(size=(12, 10))[donors]).add_prefix("g")
+    frame["donor"] = donors
+    if views:
+        frame = frame.assign(height=rng.random(12)[donors], sex=np.where(donors % 2, "f", "m"))
+    labels = clustering(views=views, reference=reference).fit_predict(frame)
+    assert adjusted_rand_score(y, labels) > 0.95

@@ -71,10 +71,11 @@ class Division:
 def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
     """`views` is the user's. If it is None, the columns' types decide."""
     everything = np.arange(frame.shape[1])
+    settled = settled_of(frame)
     if views is None and training.cell_converter(SINGLE_VIEW):
         views = {SINGLE_VIEW: slice(None)}
     if views is None:
-        names = [*training.named, *training.cells(frame.columns)]
+        names = [*training.named, *settled.apart, *training.cells(frame.columns)]
         own = {name: [name] for name in names if name in frame.columns}
         stated = resolve_views(own, len(everything), frame) if own else {}
         used = everything
@@ -85,7 +86,6 @@ def divide(frame: pd.DataFrame, views: Any, training: Training) -> Division:
     for position, converter in _only_for_kernels(stated, training, everything).items():
         converters[position] = converter
         used = used[used != position]
-    settled = settled_of(frame)
     known = dict(settled.converters)
     for name, columns in [(None, used), *stated.items()]:
         if name in training.image_views:

@@ -197,7 +197,8 @@ class Layout:
         used = [self.column_names[position] for position in self.used.tolist()]
         pairs = zip(used, self.converters(self.used), strict=True)
         converters = {name: converter for name, converter in pairs if converter.kind != OBJECT}
-        settled = Settled(converters, frozenset(used), self.left_out, tuple(self.files))
+        apart = settled_of(X).apart
+        settled = Settled(converters, frozenset(used), self.left_out, tuple(self.files), apart)
         return with_settled(X, settled)
 
     def converters(self, columns: Index) -> list[Converter]:

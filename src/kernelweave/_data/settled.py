@@ -4,7 +4,7 @@ A reader hands over values, and the model must still learn how they were written
 settles a table once, and its folds must not settle it otherwise.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
@@ -40,12 +40,15 @@ class FileLayout:
 
 @dataclass(frozen=True)
 class Settled:
-    """By column name: the converters, and what the door for leaks has already decided."""
+    """By column name: the converters, what the door for leaks has already decided, and the columns
+    that stand `apart`, as views of their own, if the views are left to the columns' types.
+    """
 
     converters: dict[str, Converter] = field(default_factory=dict)
     kept: frozenset[str] = frozenset()
     left_out: frozenset[str] = frozenset()
     files: tuple[FileLayout, ...] = ()
+    apart: tuple[str, ...] = ()
 
     @classmethod
     def joined(cls, views: Mapping[str, "Settled"]) -> Self:
@@ -91,6 +94,14 @@ def leaving_out(table: Data, name: str) -> Data:
     return with_settled(table, replace(settled, left_out=settled.left_out | {name}))
 
 
+def setting_apart(table: Data, names: Sequence[object]) -> Data:
+    """The table, in which any column with one of these names stands `apart`."""
+    if not isinstance(table, pd.DataFrame):
+        return table
+    apart = tuple(name for name in names if isinstance(name, str) and name in table.columns)
+    return with_settled(table, replace(settled_of(table), apart=apart)) if apart else table
+
+
 def with_spare(table: Table | pd.DataFrame, spare: pd.DataFrame) -> Table | pd.DataFrame:
     """A reader's settled table, which now also carries the columns that are no features."""
     if spare.empty:
@@ -130,7 +141,9 @@ def settled_of(table: object) -> Settled:
     same = {name for name, dtype in mark.dtypes.items() if name in dtypes and dtypes[name] == dtype}
     settled = mark.settled
     converters = {name: one for name, one in settled.converters.items() if name in same}
-    return Settled(converters, settled.kept & same, settled.left_out & same, settled.files)
+    return replace(
+        settled, converters=converters, kept=settled.kept & same, left_out=settled.left_out & same
+    )
 
 
 def _dtypes(frame: pd.DataFrame) -> dict[str, object]:

@@ -17,6 +17,7 @@ from kernelweave._estimators.docstrings import MIXTURE, PREDICTING, SETTINGS, do
 from kernelweave._estimators.parameters import as_list, is_auto
 from kernelweave._fit.clustering.method import ClusteringMethod
 from kernelweave._outcomes.clusters import Clusters
+from kernelweave._transforms.reference import with_reference_apart
 
 
 @documented(SETTINGS, MIXTURE)
@@ -52,6 +53,7 @@ class MKLClustering(ClusterMixin, Estimator):
     reference : str, list of str or None, default=None
         The views that are already known, such as the site. Their effects on the mean and spread of
         every other column are taken out before clustering, so new rows need these views too.
+        Without `views`, it may name columns of a frame.
 
     Attributes
     ----------
@@ -134,6 +136,7 @@ class MKLClustering(ClusterMixin, Estimator):
         self : object
             The fitted estimator.
         """
+        X = with_reference_apart(X, self.views, self.reference)
         self._fit(self._method(), Clusters(), X, sample_weight=sample_weight)
         outliers = self.outliers_
         if len(outliers):

@@ -26,6 +26,7 @@ from kernelweave._fit.reading import training_of
 from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.guess import outcome_of
 from kernelweave._outcomes.kinds import scorer_for
+from kernelweave._transforms.reference import with_reference_apart
 
 
 @documented(SETTINGS, COLUMNS)
@@ -45,6 +46,7 @@ class Signature(SelectorMixin, BaseEstimator):
     reference : str, list of str or None, default=None
         The views that are already known, such as the site, the subject or the clinical sheet. The
         other views' columns are tested and chosen given them, and none of their own is listed.
+        Without `views`, it may name columns of a frame.
     transforms : transformer, dict or None, default=None
         As for the estimators, whose features are then the transformers' outputs. They are fitted
         without the labels, and one that needs those is passed over.
@@ -121,6 +123,7 @@ class Signature(SelectorMixin, BaseEstimator):
         if y is None:
             raise ValueError("Signature requires y to be passed, but the target y is None.")
         X, by_row = match_rows(X, y=y, groups=groups)
+        X = with_reference_apart(X, self.views, self.reference)
         training = training_of(X, by_row["y"], self.transforms)
         layout, sample = Layout.learn(X, self.views, training)
         layout.announce_counts()

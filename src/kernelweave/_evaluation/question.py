@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kernelweave._transforms.reference import reference_names
+
 
 @dataclass(frozen=True)
 class HoldOut:
@@ -31,9 +33,7 @@ class Question:
 
     @property
     def reference_views(self) -> list[str]:
-        if isinstance(self.reference, str):
-            return [self.reference]
-        return list(dict.fromkeys(self.reference or ()))
+        return list(dict.fromkeys(reference_names(self.reference)))
 
     @property
     def reference_name(self) -> str:

@@ -29,7 +29,7 @@ from kernelweave._evaluation.rows import Rows
 from kernelweave._evaluation.shared_columns import on_shared_columns
 from kernelweave._outcomes.kinds import scorer_for
 from kernelweave._outcomes.outcome import Targets
-from kernelweave._transforms.reference import reference_views
+from kernelweave._transforms.reference import reference_views, with_reference_apart
 
 MANY_VIEWS = 20
 
@@ -135,7 +135,10 @@ class Study:
 
     def _read_columns(self, X: Any, y: Any) -> Any:
         """Learn the layout. The X that this returns is one that every split will read alike."""
-        self.layout = None if self.ours is None else layout_for(self.ours, X, y)[0]
+        self.layout = None
+        if self.ours is not None:
+            X = with_reference_apart(X, self.ours.views, self.question.reference)
+            self.layout = layout_for(self.ours, X, y)[0]
         estimators = [entry.estimator for entry in self.given]
         self._hidden |= leaks_for_others(X, y, self.layout, estimators)
         X = blanked(X, self._hidden)

@@ -42,7 +42,7 @@ def categories_in(layout: Layout, sample: Sample) -> Iterator[tuple[str, str, Ar
             continue
         names = layout.feature_names(layout.index(view))
         if len(names) == 1:
-            factors, _ = factors_and_numbers(table)
+            factors, _ = factors_and_numbers(table, names)
             yield from ((view, names[0], codes) for codes in factors)
         elif isinstance(table, Records):
             for place in np.flatnonzero(np.array(table.kinds) == CATEGORY):

@@ -16,9 +16,12 @@ from scipy import sparse, stats
 from kernelweave._arrays import Array, Sparse, Table, dense, reciprocal
 from kernelweave._checks import listing, warn
 from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, OBJECT, SAMPLE_ID, TEXT
+from kernelweave._data.frames import as_pandas
 from kernelweave._data.layout import Layout
+from kernelweave._data.leaks.names import names_any_id, names_subject, own_name
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Lookup, Sample, ViewTable
+from kernelweave._data.settled import setting_apart
 from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.training_view import as_float, column_moments
 
@@ -29,11 +32,22 @@ _MOST_SPENT = 0.5  # the share of the degrees of freedom that numbers may take
 _ROUNDING = 1e-9
 
 
-def reference_views(reference: Any, names: Sequence[str]) -> list[int]:
-    """The positions of the views that the user's `reference` names: none, one or a list."""
+def reference_names(reference: Any) -> list[Any]:
+    """What the user's `reference` names: nothing, one view or a list."""
     if reference is None:
         return []
-    named = list(reference) if isinstance(reference, list | tuple) else [reference]
+    return list(reference) if isinstance(reference, list | tuple) else [reference]
+
+
+def with_reference_apart(X: Any, views: object, reference: Any) -> Any:
+    """The user's X. Without `views`, a column that the `reference` names is a view of its own."""
+    named = reference_names(reference)
+    return setting_apart(as_pandas(X), named) if views is None and named else X
+
+
+def reference_views(reference: Any, names: Sequence[str]) -> list[int]:
+    """The positions of the views that the user's `reference` names."""
+    named = reference_names(reference)
     if not all(isinstance(name, str) and name in names for name in named):
         raise ValueError(
             f"reference is {reference!r}, but must be one of several views, or a list of them. "
@@ -69,7 +83,8 @@ class Reference:
                     f"The reference {layout.names[view]!r} has no numbers or categories to take "
                     "out. Of a matrix, give the leading principal components as a table."
                 )
-            own_factors, own_numbers = factors_and_numbers(sample.tables[view])
+            names = layout.feature_names(view)
+            own_factors, own_numbers = factors_and_numbers(sample.tables[view], names)
             factors += own_factors
             blocks.append(own_numbers)
         reference = cls(tuple(factors), _as_covariates(np.hstack(blocks)))
@@ -141,7 +156,7 @@ class Reference:
         return left * ((left**2).sum(axis=0) > _ROUNDING * (values**2).sum(axis=0))
 
 
-def factors_and_numbers(table: ViewTable) -> tuple[list[Array], Array]:
+def factors_and_numbers(table: ViewTable, names: list[str]) -> tuple[list[Array], Array]:
     """A view's columns of categories as codes, and its other columns as numbers with NaN for gaps.
 
     Whole numbers and dates that recur, as the codes of sites, subjects and batches do, count as
@@ -150,13 +165,15 @@ def factors_and_numbers(table: ViewTable) -> tuple[list[Array], Array]:
     if table is None or isinstance(table, Lookup):
         raise ValueError("A reference needs columns, and precomputed kernels have none.")
     if not isinstance(table, Records):
-        frame = pd.DataFrame(_most_varied(table))
+        kept = _most_varied(table)
+        names = [names[position] for position in kept]
+        frame = pd.DataFrame(dense(as_float(table[:, kept])))
         table = Records.of_values(frame, [NUMBER] * frame.shape[1])
     factors = []
     others = []
     for position, kind in enumerate(table.kinds):
         column = table.frame.iloc[:, position]
-        if is_factor(column, kind, is_alone=len(table.kinds) == 1):
+        if is_factor(column, kind, names[position], is_alone=len(names) == 1):
             factors.append(pd.factorize(column, use_na_sentinel=False)[0])
         else:
             others.append(position)
@@ -164,17 +181,19 @@ def factors_and_numbers(table: ViewTable) -> tuple[list[Array], Array]:
         return factors, np.zeros((len(table.frame), 0))
     rest = Records.of_values(table.frame.iloc[:, others], [table.kinds[k] for k in others])
     encoding = Encoding.learn(rest, np.ones(len(rest.frame)))
-    return factors, _most_varied(encoding.transform(rest))
+    numbers = encoding.transform(rest)
+    return factors, dense(as_float(numbers[:, _most_varied(numbers)]))
 
 
-def is_factor(column: pd.Series, kind: str, is_alone: bool) -> bool:
+def is_factor(column: pd.Series, kind: str, name: str, is_alone: bool) -> bool:
     """Whether a column holds categories. It `is_alone` if its view has no other."""
     if kind not in (NUMBER, DATE, TEXT):
         return kind == CATEGORY
     if kind == NUMBER and (column.dropna() % 1).any():
         return False
     counts = column.value_counts()
-    if kind == TEXT:  # a column of many subjects' names is typed as text
+    # A column of many subjects' names is typed as text, and their numbers look like any others.
+    if kind == TEXT or names_subject(own_name(name)) or names_any_id(own_name(name)):
         return bool(2 * (counts == 1).sum() < counts.sum())
     if is_alone:
         return bool((counts == 1).sum() <= _FEW_ALONE * len(column))
@@ -182,10 +201,11 @@ def is_factor(column: pd.Series, kind: str, is_alone: bool) -> bool:
 
 
 def _most_varied(table: Table) -> Array:
-    if table.shape[1] > _WIDEST:
-        _, variances = column_moments(table, np.ones(table.shape[0]), as_float)
-        table = table[:, np.argsort(-variances, kind="stable")[:_WIDEST]]
-    return dense(as_float(table))
+    """The positions of the columns to keep."""
+    if table.shape[1] <= _WIDEST:
+        return np.arange(table.shape[1])
+    _, variances = column_moments(table, np.ones(table.shape[0]), as_float)
+    return np.argsort(-variances, kind="stable")[:_WIDEST]
 
 
 def _as_covariates(numbers: Array) -> Array:

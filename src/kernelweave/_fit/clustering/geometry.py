@@ -13,7 +13,7 @@ from kernelweave._data.sampling import evenly_spaced
 from kernelweave._fit.clustering.categories import unsupported_columns
 from kernelweave._fit.clustering.outliers import find_outliers
 from kernelweave._fit.clustering.principal import principal_coordinates
-from kernelweave._fit.clustering.reference import learn_adjustment
+from kernelweave._fit.clustering.reference import find_codes, learn_adjustment
 from kernelweave._fit.routes.base import Pool, Route
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.dictionary import Choice, Dictionary, natural_scaling
@@ -70,7 +70,7 @@ class Geometry:
         if len(self.outliers):
             self._set_aside(self.outliers)
         if is_reference.any():
-            self._adjust(is_reference)
+            self._adjust(pool, is_reference)
         self._build_kernels({})
 
     @property
@@ -117,7 +117,7 @@ class Geometry:
                 found.append(find_outliers(view, standardised=False))
         return np.unique(np.concatenate(found))
 
-    def _adjust(self, is_reference: Array) -> None:
+    def _adjust(self, pool: Pool, is_reference: Array) -> None:
         """Put the residuals on the reference in the place of the other views."""
         n_cells = len(self.everyone) * sum(view.width for view in self.views)
         self._request.resources.memory.require(
@@ -133,7 +133,11 @@ class Geometry:
             is_due = self._scales[position] == "auto" and not view.is_scaled
             scalings[position] = view.scaling(kind if is_due and kind is not Standard else Scaling)
         self._unadjusted = self.everyone
-        self.adjustment = learn_adjustment(self.everyone, self.views, scalings, self._weights)
+        known = compress(self.views, is_reference)
+        are_codes = np.concatenate([find_codes(self._layout, pool, view) for view in known])
+        self.adjustment = learn_adjustment(
+            self.everyone, self.views, scalings, are_codes, self._weights
+        )
         self.everyone = self.adjustment(self.everyone)
 
         # A row that is alone at its site has no residual, and all such rows would be a cluster.

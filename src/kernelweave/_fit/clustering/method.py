@@ -64,7 +64,7 @@ class ClusteringRoute(Route):
 
     def transform(self) -> Pool:
         rows = self.data.rows
-        sample = with_names_as_categories(rows.sample, self.reference)
+        sample = with_names_as_categories(self.data.layout, rows.sample, self.reference)
         return Pool(rows, self.data.transforms.fitted(sample, rows.targets.y, rows.weights))
 
 

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array, dense, reciprocal
 from kernelweave._data.converters.base import CATEGORY, NUMBER, TEXT
+from kernelweave._data.layout import Layout
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample
+from kernelweave._fit.routes.base import Pool
 from kernelweave._model.adjustment import (
     Adjustment,
     Covariates,
@@ -18,6 +20,7 @@ from kernelweave._model.adjustment import (
     scaled_with_gaps,
     with_flags,
 )
+from kernelweave._transforms.encoders import Encoding
 from kernelweave._transforms.reference import is_factor
 from kernelweave._transforms.scaling import Scaling
 from kernelweave._transforms.training_view import TrainingView, as_float, column_moments
@@ -27,29 +30,60 @@ _MOST_FREEDOM_USED = 2 / 3  # of the rows; pairs use a half
 _RANK_TOLERANCE = 1e-10
 
 
-def with_names_as_categories(sample: Sample, reference: list[int]) -> Sample:
+def with_names_as_categories(layout: Layout, sample: Sample, reference: list[int]) -> Sample:
     """The sample, in whose `reference` views recurring texts, such as subjects, are categories."""
     tables = list(sample.tables)
     for view in reference:
         table = tables[view]
         if isinstance(table, Records):
             kinds = list(table.kinds)
-            for position, (_, column) in enumerate(table.frame.items()):
-                if kinds[position] == TEXT and is_factor(column, TEXT, len(kinds) == 1):
+            for position, name in enumerate(layout.feature_names(view)):
+                column = table.series(position)
+                if kinds[position] == TEXT and is_factor(column, TEXT, name, len(kinds) == 1):
                     kinds[position] = CATEGORY
             tables[view] = replace(table, kinds=kinds)
     return Sample(tables, sample.present)
 
 
+def find_codes(layout: Layout, pool: Pool, view: TrainingView) -> Array:
+    """A mask of a transformed view's features that number sites or subjects.
+
+    An encoding may scale its numbers, which are therefore judged as they were given.
+    """
+    position = layout.index(view.name)
+    given = pool.rows.sample.tables[position]
+    names = layout.feature_names(position)
+    if isinstance(pool.transforms.steps[position], Encoding):
+        assert isinstance(given, Records)
+        origins, _ = pool.transforms.origins(layout, position)
+        are_codes = [
+            kind == NUMBER and is_factor(given.series(k), NUMBER, names[k], len(names) == 1)
+            for k, kind in enumerate(given.kinds)
+        ]
+        return np.array(are_codes)[origins]
+    if len(names) != view.width:  # a transformer has made other columns
+        names = [""] * view.width
+    columns = dense(view.table[view.weights > 0]).T.astype(np.float64)
+    pairs = zip(map(pd.Series, columns), names, strict=True)
+    return np.array([is_factor(column, NUMBER, name, view.width == 1) for column, name in pairs])
+
+
 def learn_adjustment(
-    sample: Sample, views: list[TrainingView], scalings: list[Scaling | None], weights: Array
+    sample: Sample,
+    views: list[TrainingView],
+    scalings: list[Scaling | None],
+    are_codes: Array,
+    weights: Array,
 ) -> Adjustment:
-    """Regress each view, under its scaling, on those that have none, which are the reference."""
+    """Regress each view, under its scaling, on those that have none, which are the reference.
+
+    `are_codes` has an entry for each feature of the reference.
+    """
     widths = np.array([view.width for view in views])
     reference = np.flatnonzero([scaling is None for scaling in scalings])
     n_rows = np.count_nonzero(weights)
     columns = np.hstack([known_values(sample, view, widths[view]) for view in reference.tolist()])
-    covariates = _covariates(reference, widths[reference], columns, weights)
+    covariates = _covariates(reference, are_codes, columns, weights)
     design = covariates(columns)
     rank = np.linalg.matrix_rank(design[weights > 0])
     if rank > _MOST_FREEDOM_USED * n_rows:
@@ -68,14 +102,13 @@ def learn_adjustment(
     return Adjustment(covariates, regressions, widths)
 
 
-def _covariates(views: Array, widths: Array, columns: Array, weights: Array) -> Covariates:
+def _covariates(views: Array, are_codes: Array, columns: Array, weights: Array) -> Covariates:
     """The regressors, in which each of the codes that number sites or subjects has a flag."""
     coded: list[int] = []
     levels: list[float] = []
-    is_alone = np.repeat(widths == 1, widths)
     for position, column in enumerate(columns[weights > 0].T):
         codes = np.unique(column[~np.isnan(column)])
-        if len(codes) > 2 and is_factor(pd.Series(column), NUMBER, is_alone[position]):
+        if len(codes) > 2 and are_codes[position]:
             coded += [position] * len(codes)
             levels += codes.tolist()
     values = with_flags(columns, np.array(coded, int), np.array(levels))
