@@ -1,17 +1,25 @@
 """Which columns make up each view and how they are read, in training data and in new data."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from kernelweave._arrays import Array, Index, Table
 from kernelweave._checks import listing, warn
+from kernelweave._data.by_name import (
+    FOR_TOTALS,
+    Columns,
+    Names,
+    as_columns,
+    as_given,
+    named_columns,
+    whole_table,
+    within_view,
+)
 from kernelweave._data.column_types import PLAIN, ColumnTypes
 from kernelweave._data.columns import (
     SINGLE_VIEW,
@@ -19,7 +27,6 @@ from kernelweave._data.columns import (
     as_index,
     count_columns,
     goes_by_name,
-    named_positions,
     resolve_views,
     warn_of_unused,
 )
@@ -35,9 +42,6 @@ from kernelweave._data.sample import Sample, ViewTable, as_table, find_present
 from kernelweave._data.settled import FileLayout, Settled, settled_of, with_settled
 from kernelweave._data.view_reader import ViewReader
 
-Columns: TypeAlias = Table | RawTable
-
-_FOR_TOTALS = " The totals of its counts span the whole table, so X must have all of that."
 _NO_IMAGES = (
     "Image found no images. It needs a data frame with an image or a path in each cell of a "
     "column, as in X = pd.DataFrame({'photo': list(images)}) and transforms={'photo': Image()}."
@@ -104,7 +108,7 @@ class Layout:
         """Find the views of cells and the tables of counts, and cut the training data up."""
         self.cells = training.cells(self.names)
         sample = self.read(X, "fit")
-        cut = self._cut(sample, _as_columns(X), self.column_names, allow_absent=False)
+        cut = self._cut(sample, as_columns(X), self.column_names, allow_absent=False)
         self.counts = cut.learn(self._sources(X), self._spare_numbers(X), training)
         return cut.with_shares(self.counts)
 
@@ -279,7 +283,7 @@ class Layout:
         positions = self.positions(view)
         if self.column_names is None:
             return [str(position) for position in range(len(positions))]
-        return [_within_view(self.column_names[k], self.names[view]) for k in positions]
+        return [within_view(self.column_names[k], self.names[view]) for k in positions]
 
     def read(
         self, X: Any, reader: str, only: int | None = None, allow_absent: bool = False
@@ -303,7 +307,7 @@ class Layout:
         else:
             if records is None:
                 X, names = _with_names(X, bool(self.cells))
-                X = _as_columns(X)
+                X = as_columns(X)
             else:
                 X = RawTable.of_records(records)
                 names = list(map(str, X.labels))
@@ -335,11 +339,11 @@ class Layout:
         def numbers_at(view: str, columns: Array, rows: Index) -> Table:
             wanted = [] if self.column_names is None else [self.column_names[k] for k in columns]
             if isinstance(X, Aligned):
-                part = _whole_table(X, view, wanted, allow_absent)
+                part = whole_table(X, view, wanted, allow_absent)
             elif self._goes_by_name(X, names):
-                given = _Names.of(names)
-                wanted = _as_given(view, wanted, given)
-                part = _named(X, view, wanted, given, allow_absent, _FOR_TOTALS)
+                given = Names.of(names)
+                wanted = as_given(view, wanted, given)
+                part = named_columns(X, view, wanted, given, allow_absent, FOR_TOTALS)
             else:
                 part = X[:, as_index(columns)]
             table = ViewReader(view, self.converters(columns)).read(_rows_of(part, rows))
@@ -365,11 +369,11 @@ class Layout:
         for name, whole in X.tables.items():
             view = self.index(name)
             wanted = self.feature_names(view)
-            table = _as_columns(whole)
+            table = as_columns(whole)
             if isinstance(whole, pd.DataFrame) and self.column_names is not None:
-                given = [_within_view(column, name) for column in column_names(whole) or ()]
+                given = [within_view(column, name) for column in column_names(whole) or ()]
                 if goes_by_name(given, wanted):
-                    table = _named(table, name, wanted, _Names.of(given), allow_absent)
+                    table = named_columns(table, name, wanted, Names.of(given), allow_absent)
             if table.shape[1] != len(wanted):
                 raise ValueError(
                     f"View {name!r} has {table.shape[1]} columns, not the {len(wanted)} of fit."
@@ -394,11 +398,11 @@ class Layout:
                     f"as input: those of the views {listing(self.names)}."
                 )
             return {view: X[:, self.columns[view]] for view in views}
-        given = _Names.of(names)
+        given = Names.of(names)
         tables = {}
         for view in views:
-            wanted = _as_given(self.names[view], self._view_column_names[view], given)
-            tables[view] = _named(X, self.names[view], wanted, given, allow_absent)
+            wanted = as_given(self.names[view], self._view_column_names[view], given)
+            tables[view] = named_columns(X, self.names[view], wanted, given, allow_absent)
         return tables
 
     @cached_property
@@ -414,23 +418,6 @@ class Layout:
         return True
 
 
-@dataclass
-class _Names:
-    """The names of a table's columns, and the place of each."""
-
-    listed: list[str]
-    places: dict[str, int]
-
-    @classmethod
-    def of(cls, names: list[str] | None) -> Self:
-        listed = names or []
-        return cls(listed, {name: place for place, name in enumerate(listed)})
-
-
-def _as_columns(X: Any) -> Any:
-    return RawTable.of_frame(X) if isinstance(X, pd.DataFrame) else X
-
-
 def _rows_of(table: Columns, rows: Index) -> Columns:
     if not isinstance(table, RawTable):
         return table[rows]
@@ -438,62 +425,6 @@ def _rows_of(table: Columns, rows: Index) -> Columns:
         return table
     assert table.frame is not None  # only training looks at some rows
     return RawTable.of_frame(table.frame.iloc[rows, table.positions])
-
-
-def _within_view(column: str, view: str) -> str:
-    """The name without its view, which `join_views` or a first level of the columns puts there."""
-    levels = re.fullmatch(rf"\({re.escape(repr(view))}, '?(.*?)'?\)", column)
-    return levels[1] if levels else column.removeprefix(f"{view}:")
-
-
-def _as_given(view: str, wanted: list[str], given: _Names) -> list[str]:
-    """`rna:TP53` and `TP53` stand for each other, if only one side puts views before names."""
-    known = given.places.keys()
-    if not known.isdisjoint(wanted):
-        return wanted
-    bare = [_within_view(column, view) for column in wanted]
-    prefixed = [f"{view}:{column}" for column in bare]
-    return next((names for names in (prefixed, bare) if not known.isdisjoint(names)), wanted)
-
-
-def _whole_table(X: Aligned, view: str, wanted: list[str], allow_absent: bool) -> Columns:
-    """The columns of a table of counts, out of what a dict gives for a view of some of them."""
-    table = X.tables[view]
-    given = _Names.of([_within_view(column, view) for column in column_names(table) or ()])
-    if not (wanted and given.listed):
-        raise ValueError(f"View {view!r} is given without the rest of its table.{_FOR_TOTALS}")
-    wanted = [_within_view(column, view) for column in wanted]
-    return _named(_as_columns(table), view, wanted, given, allow_absent, _FOR_TOTALS)
-
-
-def _named(
-    X: Columns, view: str, wanted: list[str], given: _Names, allow_absent: bool, reason: str = ""
-) -> Columns:
-    """The wanted columns of X, whose own are `given`.
-
-    A record that lacks a column does so whichever records are beside it.
-    """
-    partial = X.partial if isinstance(X, RawTable) else frozenset()
-    lacking = [name for name in wanted if name not in given.places or name in partial]
-    if not lacking and len(given.places) == len(given.listed):
-        return X[:, np.array([given.places[name] for name in wanted])]
-    labels = given.listed
-    if not allow_absent:
-        labels = [name for name in labels if name not in partial] if lacking else labels
-    elif lacking:
-        warn(
-            f"View {view!r} lacks {len(lacking):,} of its {len(wanted):,} columns, which count as "
-            f"missing: {listing(lacking)}."
-        )
-        absent = [name for name in lacking if name not in partial]
-        labels = labels + absent
-        if isinstance(X, RawTable):
-            X = X.with_gaps(absent)
-        else:
-            gaps = np.full((X.shape[0], len(absent)), np.nan)
-            X = sparse.hstack([sparse.csr_array(X), sparse.csr_array(gaps)], "csr")
-    remedy = f"{reason} To count them as missing, use set_params(allow_absent_columns=True)."
-    return X[:, named_positions(view, wanted, pd.Index(labels), remedy)]
 
 
 def _with_names(X: Any, has_cells: bool) -> tuple[Table | pd.DataFrame, list[str] | None]:
