@@ -10,6 +10,11 @@ from traceback import walk_stack
 from typing import Any
 
 
+def is_auto(value: object) -> bool:
+    """Whether a parameter is "auto". It may be an array, which == would compare by element."""
+    return isinstance(value, str) and value == "auto"
+
+
 def check_choice(name: str, value: object, options: Collection[object]) -> None:
     """Refuse an argument that is not one of these strings, or None where that is an option."""
     is_name = value is None or isinstance(value, str)
@@ -60,6 +65,11 @@ def _plain_repr(value: object) -> str:
     if hasattr(value, "item"):
         return repr(value.item())
     return repr(value)
+
+
+def count_rows(X: Any) -> int:
+    """Of the user's X, which may be a list, or a sparse matrix that has no length."""
+    return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
 def check_length(values: Sized, n_rows: int, name: str) -> None:

@@ -25,7 +25,7 @@ def row_hashes(sample: Sample) -> Array:
         elif table is None:
             continue
         else:
-            by_row = _hash_rows(_as_numbers(table), position)
+            by_row = _hash_rows(numbers_of(table), position)
         hashes += np.where(present, by_row + pd.util.hash_array(np.array([position + 1])), 0)
     return hashes
 
@@ -59,7 +59,8 @@ def merge_repeats(identities: Array, weights: Array) -> tuple[Array, Array]:
     return firsts[order], np.bincount(copies, weights)[order]
 
 
-def _as_numbers(table: Table | Records) -> Table:
+def numbers_of(table: Table | Records) -> Table:
+    """A table in which equal cells are equal numbers."""
     return table.as_numbers() if isinstance(table, Records) else table
 
 
@@ -73,7 +74,7 @@ def _positions(sample: Sample, seed: int) -> Array:
             columns = table.rows[:_PROJECTED_KERNEL_COLUMNS]
             out[:] = _project(table.matrix[:, columns], seed)[table.rows]
         elif table is not None:
-            out[:] = _project(_as_numbers(table), seed)
+            out[:] = _project(numbers_of(table), seed)
     projections -= projections.min(axis=1, keepdims=True, where=present, initial=1e300)
     projections *= present
     projections *= reciprocal(projections.max(axis=1, keepdims=True))

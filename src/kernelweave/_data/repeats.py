@@ -8,8 +8,7 @@ import pandas as pd
 from scipy import sparse, stats
 
 from kernelweave._arrays import Array, Table, is_sparse, spans
-from kernelweave._data.identity import row_hashes
-from kernelweave._data.records import Records
+from kernelweave._data.identity import numbers_of, row_hashes
 from kernelweave._data.sample import Sample
 
 # Columns go together, which makes equal rows likelier than it would be if they did not. So only
@@ -47,8 +46,8 @@ def without_copies(sample: Sample, values: Array, weights: Array) -> Array:
     """The rows' weights, once each copy of a row and its `values` has given its to the first."""
     if len(np.unique(row_hashes(sample))) == len(sample):
         return weights
-    tables = [one.as_numbers() if isinstance(one, Records) else one for one in sample.tables]
-    parts = [sparse.csr_array(one) for one in [*tables, values] if one is not None]
+    tables = [*sample.tables, values]
+    parts = [sparse.csr_array(numbers_of(one)) for one in tables if one is not None]
     repeats = find_repeats(sparse.hstack(parts, format="csr"))
     if repeats is None:
         return weights

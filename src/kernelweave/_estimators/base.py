@@ -14,13 +14,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from kernelweave._arrays import Array
-from kernelweave._checks import check_number, warn
+from kernelweave._checks import check_number, is_auto, warn
 from kernelweave._data.frames import as_pandas, is_lazy
 from kernelweave._data.join import is_tables
 from kernelweave._data.layout import Layout
 from kernelweave._data.precomputed import learn_layout
 from kernelweave._data.sample import Sample
-from kernelweave._estimators.parameters import is_auto, nested_params, with_param
+from kernelweave._estimators.parameters import nested_params, with_param
 from kernelweave._fit.driver import Method, SomeRoute, Tuned, fit_model
 from kernelweave._fit.reading import training_of
 from kernelweave._fit.request import Request, refuse_lazy

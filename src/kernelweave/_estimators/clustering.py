@@ -10,11 +10,11 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.metadata_routing import UNUSED
 
 from kernelweave._arrays import Array
-from kernelweave._checks import check_number, counted, listing, warn
+from kernelweave._checks import check_number, counted, is_auto, listing, warn
 from kernelweave._data.join import match_rows
 from kernelweave._estimators.base import Estimator
 from kernelweave._estimators.docstrings import MIXTURE, PREDICTING, SETTINGS, documented
-from kernelweave._estimators.parameters import as_list, is_auto
+from kernelweave._estimators.parameters import as_list
 from kernelweave._fit.clustering.method import ClusteringMethod
 from kernelweave._outcomes.clusters import Clusters
 from kernelweave._transforms.reference import with_reference_apart

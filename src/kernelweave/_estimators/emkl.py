@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from kernelweave._arrays import Array
-from kernelweave._checks import check_number
+from kernelweave._checks import check_number, is_auto
 from kernelweave._estimators.base import Estimator, fitted_model, resources_for
 from kernelweave._estimators.docstrings import CLASSES, EMKL_SETTINGS, EMKL_SOLUTION, documented
 from kernelweave._estimators.mixins import Classifier, Regressor
-from kernelweave._estimators.parameters import Strengths, as_list, is_auto, read_strengths
+from kernelweave._estimators.parameters import Strengths, as_list, read_strengths
 from kernelweave._fit.emkl.method import EMKLMethod
 from kernelweave._fit.emkl.penalty import inner_product
 from kernelweave._model.row_expansion import RowExpansion

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from kernelweave._checks import check_choice, check_number
+from kernelweave._checks import check_choice, check_number, is_auto
 from kernelweave._fit.objective import DEFAULT_TOL, Objective, RegularisationPath
 from kernelweave._kernels.specification import as_kernel
 from kernelweave._outcomes.classes import Classes
@@ -20,11 +20,6 @@ _WEAK_STRENGTHS = [0.01, 0.03, 0.1, 0.3]  # which only the Gaussian prior allows
 _MARGIN_PRIORS = ("auto", "exponential", "gaussian")
 SVM_PATH = RegularisationPath([0.1, 0.3, 1.0, 3.0, 10.0, 30.0])
 _MULTICLASS = ("auto", "ovr", "ovo")
-
-
-def is_auto(value: object) -> bool:
-    """Whether a parameter is "auto". It may be an array, which == would compare by element."""
-    return isinstance(value, str) and value == "auto"
 
 
 def as_list(value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils import get_tags
 
 from kernelweave._arrays import Array, Index, is_sparse
-from kernelweave._checks import check_length, check_number, listing, warn
+from kernelweave._checks import check_length, check_number, count_rows, listing, warn
 from kernelweave._data.frames import as_pandas
 from kernelweave._data.ids import check_paired
 from kernelweave._data.join import is_tables
@@ -64,7 +64,7 @@ class Study:
         whole = _one_table(X, y)
         check_paired(whole, groups, "groups")
         check_paired(whole, hold_out.order, "order")
-        n_rows = _count_rows(whole)
+        n_rows = count_rows(whole)
         if test is not None and self.ours is not None and self.ours.allow_absent_columns:
             whole, X_test = on_shared_columns(self._our_estimators(), whole, _one_table(*test), y)
             test = (X_test, test[1])
@@ -167,7 +167,7 @@ class Study:
 
     def _read_test_set(self, X: Any, y: Any, ids: Any) -> Rows:
         X = _one_table(X, y)
-        values = self.scorer.read_test_labels(_flattened(y), _count_rows(X))
+        values = self.scorer.read_test_labels(_flattened(y), count_rows(X))
         return self._as_rows(X, Targets(self.scorer.outcome, values, np.ones(len(values))), ids)
 
     # The question
@@ -292,10 +292,6 @@ def _one_table(X: Any, y: Any) -> Any:
     X = as_pandas(X)
     check_paired(X, y, "y")
     return X
-
-
-def _count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
 def _flattened(y: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelweave._arrays import Array
+from kernelweave._checks import is_auto
 from kernelweave._fit.kernel_method import KernelLearner, KernelMethod
 from kernelweave._fit.objective import Objective, RegularisationPath
 from kernelweave._fit.request import Request, refuse_lazy
@@ -39,7 +40,7 @@ class FusionMethod:
         return choose_route(request, data, _objective(data.outcome), most_exact_rows=inf)
 
     def build_kernels(self, route: Exact | LowRank, pool: Pool) -> "FusionLearner":
-        is_automatic = _is_auto(self.normalize)
+        is_automatic = is_auto(self.normalize)
         machine = KernelMethod(
             objective=route.objective,
             kernels=self.kernels,
@@ -53,7 +54,7 @@ class FusionMethod:
             raise ValueError(f"{type(weighting).__name__} needs y. Use weights='uniform'.")
         path = route.objective.path
         kernels = KernelLearner(machine, route, pool, weighting, path, n_rows=len(pool.rows))
-        is_affinity = is_automatic and _is_auto(self.kernels) and not has_labels
+        is_affinity = is_automatic and is_auto(self.kernels) and not has_labels
         return FusionLearner(kernels, route, pool, is_affinity)
 
 
@@ -98,10 +99,6 @@ def fused_view_weights(request: Request, data: TrainingData, weights: Any) -> Ar
 def _objective(outcome: Outcome) -> Objective:
     """The model for weightings that need one, as LpNorm and Grid do."""
     return Objective(loss=outcome.usual_loss(), path=RegularisationPath([_STRENGTH]))
-
-
-def _is_auto(setting: object) -> bool:
-    return isinstance(setting, str) and setting == "auto"
 
 
 def _lift(kernel: CombinedKernel) -> float:

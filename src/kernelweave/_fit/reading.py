@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernelweave._checks import count_rows
 from kernelweave._data.by_row import group_codes, read_groups, read_weights
 from kernelweave._data.division import Training
 from kernelweave._data.join import match_rows
@@ -33,7 +34,7 @@ def training_of(
 ) -> Training:
     """What the layout of X may depend on."""
     return Training(
-        read_labels=lambda: labels_of(y, X.shape[0] if hasattr(X, "shape") else len(X)),
+        read_labels=lambda: labels_of(y, count_rows(X)),
         transformed=transformed_views(transforms),
         named=tuple(transforms) if isinstance(transforms, Mapping) else (),
         image_views=image_views(transforms),

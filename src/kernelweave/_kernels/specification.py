@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from kernelweave._checks import check_choice, listing
+from kernelweave._checks import check_choice, is_auto, listing
 from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.records import Records
 from kernelweave._kernels.dictionary import Choice, Dictionary, automatic_choices, plain_scaling
@@ -65,7 +65,7 @@ def _view_choices(
     check_choice("scale", scale, ("auto", "standard", None))
     if isinstance(view.table, Records) or (view.is_scaled and scale == "auto"):
         scale = None
-    if isinstance(kernels, str) and kernels == "auto":
+    if is_auto(kernels):
         return automatic_choices(view, scale, dictionary)
     listed = kernels if isinstance(kernels, list | tuple) else [kernels]
     if not listed:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from kernelweave._arrays import Array
-from kernelweave._checks import counted, listing
+from kernelweave._checks import counted, is_auto, listing
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._estimators.base import fitted_model
 from kernelweave._estimators.clustering import MKLClustering
@@ -182,7 +182,7 @@ def _methods(found: Subtypes) -> Iterator[str]:
     if len(model.outliers_):
         outliers = counted(len(model.outliers_), "sample")
         yield f"We set aside {outliers} far from the rest, and put each in the nearest cluster."
-    learns_weights = isinstance(model.weights, str) and model.weights == "auto"
+    learns_weights = is_auto(model.weights)
     if learns_weights and n_views > 1:
         yield "The weights were learned from the views' agreement on neighbours, without labels."
     if model.stability_.empty:

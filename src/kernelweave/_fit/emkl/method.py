@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelweave._arrays import Array, is_sparse
-from kernelweave._checks import listing, warn
+from kernelweave._checks import is_auto, listing, warn
 from kernelweave._data.identity import row_hashes, row_ranks
 from kernelweave._data.sampling import assign_folds, rows_for_every_view
 from kernelweave._fit.driver import learn
@@ -138,9 +138,7 @@ class EMKLLearner:
         self._intercept = pool.outcome.neutral_scores(self._distinct.targets)
         self._centres = self._distinct.centres(self._affordable_centres())
         # A mask of the views whose widths are to be stretched.
-        self._stretchy = np.array(
-            [isinstance(bandwidth, str) and bandwidth == "auto" for bandwidth in self._bandwidths]
-        )
+        self._stretchy = np.array([is_auto(bandwidth) for bandwidth in self._bandwidths])
 
     def weigh(self) -> LearnedWeights:
         """The share of each view. Any that must be learned are learned on a sample."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array, dense, reciprocal
-from kernelweave._checks import check_number, listing, warn
+from kernelweave._checks import check_number, is_auto, listing, warn
 from kernelweave._data.layout import Layout
 from kernelweave._data.sample import Sample
 from kernelweave._fit.signature.association import associations
@@ -94,7 +94,7 @@ class Candidates:
 
     def read_size(self, size: Any) -> int | None:
         """The user's size of a panel as a number, or None for "auto"."""
-        if isinstance(size, str) and size == "auto":
+        if is_auto(size):
             return None
         check_number("size", size, at_least=1, whole=True)
         count = len(self.table)
