@@ -232,3 +232,12 @@ def test_python_and_files_agree_on_classes_or_numbers(labels, task, tmp_path):
     assert kw.read_data(tmp_path / "t.csv").task == task
     direction = kw.Signature(size=1).fit(X, labels).table_["direction"].item()
     assert (" in " in direction) == (task == "classification")
+
+
+@pytest.mark.parametrize("outcome", [pd.Series(TARGET), SURVIVAL], ids=["numbers", "survival"])
+def test_measurements_of_subjects_that_repeat_are_no_copies_of_their_outcome(outcome):
+    visits = ROWS // 3
+    X = NOISE.assign(double=2 * np.asarray(outcome, float).reshape(N, -1)[:, 0]).iloc[visits]
+    with pytest.warns(UserWarning, match="column 'double' gives the labels away"):
+        layout, _ = Layout.learn(X, None, training_of(X, outcome.iloc[visits], None))
+    assert layout.used.tolist() == [0, 1, 2]

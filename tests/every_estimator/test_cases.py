@@ -331,7 +331,12 @@ ANSWERS = {
     ),
     "signature": (lambda: kw.Signature(size=2), lambda model, X: model.transform(X)),
     "consensus": (lambda: make("svm", weights="consensus"), scores),
-    "emkl_weights": (lambda: make("emkl", weights="auto"), scores),
+    "emkl_weights": (lambda: make("emkl", weights="auto", kernel={"a": "laplacian"}), scores),
+    "gaussian_prior": (lambda: make("mkmed", c=0.3, margin_prior="gaussian"), scores),
+    "compound": (lambda: make("svm", kernels=2 * RBF() * RBF() + Polynomial(2)), scores),
+    "std": (lambda: make("ridge"), lambda model, X: model.predict(X, return_std=True)[1]),
+    "per_target": (lambda: make("ridge", per_target_weights=True), scores),
+    "reference": (lambda: kw.Signature(size=2, reference="a"), kw.Signature.transform),
 }
 each_answer = pytest.mark.parametrize(("build", "answer"), ANSWERS.values(), ids=list(ANSWERS))
 

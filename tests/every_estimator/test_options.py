@@ -15,6 +15,7 @@ from synthetic import make_views
 
 import kernelweave as kw
 from kernelweave._kernels.kernel_set import KernelSet
+from kernelweave.kernels import RBF, Linear
 from kernelweave.weights import Grid
 
 N_TRAIN = 24
@@ -25,12 +26,14 @@ OPTIONS = {
     "input": ["dense", "sparse", "missing", "precomputed"],
     "loss": ["hinge", "squared_hinge", "squared_error"],
     "normalize": ["trace", "sphere", None],
-    "kernels": ["rbf", ["linear", "laplacian"]],
+    "kernels": ["rbf", ["linear", "laplacian"], RBF() * RBF() + 0.1 * Linear()],
+    "kernel": ["rbf", "laplacian"],
     "transforms": [None, MaxAbsScaler()],
     "n_clusters": [3, [2, 3]],
     "rank": [None, 8],
     "scale": ["auto", None],
     "c": [4, [2, 8]],
+    "margin_prior": ["auto", "gaussian"],
     "C": [1, [0.3, 3]],
     "bandwidth": ["neighbor", "auto", "global"],
     "alpha": [0.1, "auto"],

@@ -18,9 +18,16 @@ EXCUSED = {
     f"check_sample_weight_equivalence_on_{kind}_data": "the solver stops at tol, as SVC does"
     for kind in ("dense", "sparse")
 }
+BATCH_CHECKS = (
+    "fit_score_takes_y",
+    "n_features_in_after_fitting",
+    "estimators_partial_fit_n_features",
+)
 
 
 def excused(estimator):
+    if getattr(estimator, "per_target_weights", False):
+        return {f"check_{name}": "partial_fit refuses this setting" for name in BATCH_CHECKS}
     is_ridge = isinstance(estimator, kw.MKLRegressor)  # whose solution is exact
     return EXCUSED if hasattr(estimator, "kernels") and not is_ridge else {}
 
@@ -28,14 +35,15 @@ def excused(estimator):
 @parametrize_with_checks(
     [
         kw.MKMEDClassifier(),
-        kw.MKLClassifier(kernels="rbf"),
+        kw.MKLClassifier(kernels=2 * RBF() + Linear()),
         kw.MVMEDClassifier(kernels="rbf", c=8),
         kw.SVM2KClassifier({"all": slice(None), "first": slice(1)}, kernels="rbf", C=3),
         kw.MKLRegressor(),
+        kw.MKLRegressor(kernels="rbf", per_target_weights=True),
         kw.MKLOneClass(),
         kw.KernelFusion(),
         kw.EMKLClassifier(),
-        kw.EMKLRegressor(),
+        kw.EMKLRegressor(kernel="laplacian"),
         kw.Signature(size=1),
         kw.MKLClustering(n_clusters=2),
         SurvivalOfLabels(kernels="rbf", C=1),

@@ -44,6 +44,7 @@ class Training:
     is_whole: bool = True
     holds_counts: Callable[[str], bool | None] = lambda view: None
     cell_converter: Callable[[str], Converter | None] = lambda view: None
+    sample_weight: Any = None  # as the user gave it
 
     def cells(self, views: Iterable[object]) -> dict[str, Converter]:
         """The converter of each of these views whose kernels take its cells as they are."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,7 @@ def read_here(
     X, by_row = match_rows(X, **by_row)
     if layout is None:
         training = training_of(X, _labels(request, by_row), request.transforms, request.kernels)
+        training = replace(training, sample_weight=by_row["sample_weight"])
         layout, sample = learn_layout(X, request.views, request.precomputed, resources, training)
         layout.announce_counts()
     else:  # a view that a whole batch lacks must still line up with those of other batches

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from kernelweave._arrays import Array, Index, Table, dense, is_sparse
 from kernelweave._checks import listing
+from kernelweave._data.by_row import read_weights
 from kernelweave._data.columns import as_index
 from kernelweave._data.converters.base import NUMBER
 from kernelweave._data.counts.judgement import FEWEST_COLUMNS, FEWEST_ROWS
@@ -58,7 +59,9 @@ class Cut:
             users = [name for name in views if is_count[views[name]].any()]
             if not users:
                 continue
-            shares = Shares.learn(self._counts(columns, users), training.labels, table_name(users))
+            counts = self._counts(columns, users)
+            weights = read_weights(training.sample_weight, len(self.sample))
+            shares = Shares.learn(counts, training.labels, table_name(users), weights)
             if declared.issuperset(users):
                 remark = self._doubt(users, columns, excerpt.counts_among(columns))
             else:

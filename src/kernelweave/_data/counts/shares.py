@@ -20,7 +20,9 @@ from kernelweave._arrays import (
     with_entries,
 )
 from kernelweave._data.counts.reads import depth_of, thinned
+from kernelweave._data.identity import row_hashes
 from kernelweave._data.leaks.labels import Labels
+from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._data.tasks import CLASSIFICATION, LabelCounts
 
@@ -47,12 +49,19 @@ class Shares:
     p_value: float | None
 
     @classmethod
-    def learn(cls, table: Table, labels: Labels | None, name: str) -> Self:
+    def learn(
+        cls, table: Table, labels: Labels | None, name: str, weights: Array | None = None
+    ) -> Self:
+        """From the training rows. Each counts once if it repeats, and not at all at weight 0."""
         _refuse_negatives(table, name)
         known = with_entries(table, np.nan_to_num(entries(table)))
         totals = known.sum(axis=1, dtype=np.float64)
-        rows = np.flatnonzero(totals)
-        usual = reciprocal(totals) @ known / max(len(rows), 1)
+        rows = np.flatnonzero(totals if weights is None else totals * weights)
+        hashes = row_hashes(Sample([known], np.ones((1, len(totals)), bool)))
+        rows = rows[~pd.Index(hashes[rows]).duplicated()]
+        factors = np.zeros(len(totals))
+        factors[rows] = reciprocal(totals[rows])
+        usual = factors @ known / max(len(rows), 1)
 
         rows = evenly_spaced(rows, _MOST_ROWS)
         depths = np.array([depth_of(row) for row in _rows_of(_copy(known[rows]))])

@@ -16,7 +16,7 @@ from scipy.special import gammaln
 from kernelweave._arrays import Array, Table, dense, is_sparse
 from kernelweave._data.leaks.labels import is_missing_code
 
-_FEW_VALUES = 12
+FEW_VALUES = 12
 _LEAST_LAMBDA = 0.95
 _LEAST_CORRELATION = 0.999
 _SIGNIFICANCE = 0.01
@@ -46,7 +46,7 @@ def find_recodings(table: Table | pd.DataFrame, labels: Array) -> Copies:
     # A few pairs of rows of different classes rule out nearly every column.
     positions, sample = _sampled(table, np.concatenate(rows))
     sample = np.where(np.isnan(sample), _GAP, sample)
-    most_values = min(max(_FEW_VALUES, 2 * len(levels)), len(labels) / 2)
+    most_values = min(max(FEW_VALUES, 2 * len(levels)), len(labels) / 2)
     ordered = np.sort(sample, axis=0)
     n_values = 1 + (ordered[1:] > ordered[:-1]).sum(axis=0)
     differs = (sample[:_PAIRS] != sample[_PAIRS:]).mean(axis=0) > 0.7
@@ -73,7 +73,7 @@ def find_rescalings(table: Table | pd.DataFrame, target: Array, rounded: bool = 
     has_target = ~np.isnan(target)
     levels, firsts = np.unique(target[has_target], return_index=True)
     first_rows = np.flatnonzero(has_target)[firsts]
-    if len(levels) <= _FEW_VALUES:
+    if len(levels) <= FEW_VALUES:
         return copies
     # A few rows in the order of the target rule out nearly every column.
     quantiles = np.unique(np.linspace(0, len(levels) - 1, _QUANTILES).astype(int))
@@ -87,7 +87,7 @@ def find_rescalings(table: Table | pd.DataFrame, target: Array, rounded: bool = 
     for position in positions[is_ordered].tolist():
         values = _column(table, position)
         known = ~np.isnan(values) & has_target
-        if known.sum() < max(has_target.sum() / 2, _FEW_VALUES + 1):
+        if known.sum() < max(has_target.sum() / 2, FEW_VALUES + 1):
             continue
         pairs = pd.DataFrame({"column": values[known], "target": target[known]})
         correlation = pairs.corr("spearman").iloc[0, 1]

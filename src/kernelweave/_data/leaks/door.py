@@ -10,7 +10,7 @@ from kernelweave._arrays import Array, Table
 from kernelweave._checks import listing, warn
 from kernelweave._data.converters.base import CATEGORY, DATE, NUMBER, TEXT, Converter, Unreadable
 from kernelweave._data.converters.column import Column
-from kernelweave._data.leaks.copies import Copies, find_recodings, find_rescalings
+from kernelweave._data.leaks.copies import FEW_VALUES, Copies, find_recodings, find_rescalings
 from kernelweave._data.leaks.labels import Labels
 from kernelweave._data.leaks.names import (
     names_bare_endpoint,
@@ -19,6 +19,7 @@ from kernelweave._data.leaks.names import (
     names_time,
     own_name,
 )
+from kernelweave._data.tasks import REGRESSION, LabelCounts
 
 IDENTIFIES = "only identifies the rows"
 _COPIES = "gives the labels away"
@@ -99,7 +100,8 @@ def find_outcomes(
 
     numbers = _as_numbers(table, converters) if isinstance(table, pd.DataFrame) else table
     for values in labels.columns:
-        recodings = find_recodings(numbers, values)
+        is_quantity = _is_quantity(values, labels.is_survival)
+        recodings = Copies() if is_quantity else find_recodings(numbers, values)
         rescalings = Copies()
         if values.dtype.kind in "fiu":  # a dose may order a target in steps, but nothing a lifetime
             rescalings = find_rescalings(numbers, values, rounded=labels.is_survival)
@@ -112,6 +114,19 @@ def find_outcomes(
         findings.suspect |= dict.fromkeys(near | recodings.near, _COPIES)
     findings.suspect = findings.without(findings.certain).suspect
     return findings
+
+
+def _is_quantity(values: Array, is_survival: bool) -> bool:
+    """Whether labels are measurements of many values, which no column can be said to recode.
+
+    Where rows or subjects repeat, every other measurement of them pairs off with such labels too.
+    """
+    if values.dtype.kind not in "fiu":
+        return False
+    known = values[~np.isnan(values)]
+    if len(np.unique(known)) <= FEW_VALUES:
+        return False
+    return is_survival or LabelCounts.of(known).task == REGRESSION
 
 
 def _as_numbers(frame: pd.DataFrame, converters: Sequence[Converter]) -> pd.DataFrame:
