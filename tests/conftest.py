@@ -1,8 +1,22 @@
+import compileall
 import gc
+import os
 import signal
+from pathlib import Path
 
 import pytest
 from synthetic import make_views
+
+import kernelweave as kw
+
+
+def pytest_configure():
+    """Prepare for the many processes that the tests start, which share a few cores."""
+    # Under PYTHONDONTWRITEBYTECODE, each would compile the package again.
+    compileall.compile_dir(Path(kw.__file__).parent, quiet=2)
+    # Idle threads are to sleep. By default they spin, on cores that other processes need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -39,25 +40,30 @@ TYPES = {name: getattr(kw, name) for name in kw.__all__ if name[0].isupper()}
 ESTIMATORS = {name: kind for name, kind in TYPES.items() if hasattr(kind, "fit")}
 
 
+@cache
+def nodes(path):
+    """The import statements and the uses of attributes in a file."""
+    everything = ast.walk(ast.parse(path.read_text("utf-8")))
+    kinds = ast.Import, ast.ImportFrom, ast.Attribute
+    return [node for node in everything if isinstance(node, kinds)]
+
+
 def imports():
     """For each import statement in the source: the file's part, and the dotted name in pieces."""
     for path in ROOT.rglob("*.py"):
         part = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        for node in nodes(path):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = [node.module] if isinstance(node, ast.ImportFrom) else []
                 for alias in node.names:
                     yield part, ".".join([*prefix, alias.name]).split(".")
 
 
-IMPORTS = list(imports())
-
-
 def test_imports_run_one_way():
-    assert {part for part, _ in IMPORTS} <= set(DEPTH), "Give the new part its place in LAYERS."
+    assert {part for part, _ in imports()} <= set(DEPTH), "Give the new part its place in LAYERS."
     edges = {
         (part, name[1])
-        for part, name in IMPORTS
+        for part, name in imports()
         if name[0] == "kernelweave" and name[1:] and name[1] in DEPTH.keys() - {part}
     }
     assert ("_estimators", "_fit") in edges
@@ -77,7 +83,7 @@ def module_graph(package):
     graph = {}
     for module, path in paths.items():
         used = set()
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        for node in nodes(path):
             if isinstance(node, ast.Import):
                 used.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
@@ -110,19 +116,19 @@ def test_a_circle_is_found_wherever_the_import_stands(source, tmp_path):
 
 
 def test_only_public_names_of_other_packages_are_imported():
-    outside = [name for _, name in IMPORTS if name[0] not in ("kernelweave", "__future__")]
+    outside = [name for _, name in imports() if name[0] not in ("kernelweave", "__future__")]
     private = [name for name in outside if any(n[0] == "_" and n[-1] != "_" for n in name)]
     assert private == []
 
 
 def test_numba_is_imported_by_the_runtime_alone():
-    assert {part for part, name in IMPORTS if name[0] in ("numba", "llvmlite")} == {"_runtime"}
+    assert {part for part, name in imports() if name[0] in ("numba", "llvmlite")} == {"_runtime"}
 
 
 def private_attributes(*parts):
     """Those that the files of these packages use of any object but their own."""
     for path in (path for part in parts for path in (ROOT / part).rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        for node in nodes(path):
             is_private = isinstance(node, ast.Attribute) and re.fullmatch(r"_[a-z]\w*", node.attr)
             if is_private and ast.unparse(node.value) not in ("self", "cls"):
                 yield f"{path.name}: {ast.unparse(node)}"

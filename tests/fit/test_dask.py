@@ -1,7 +1,6 @@
 """Fits on a real cluster of two processes, against the same rows in memory."""
 
 import os
-import subprocess
 import sys
 import time
 from copy import copy
@@ -333,31 +332,10 @@ def test_a_workers_memory_limit_does_not_cap_its_gpu(max_memory, on_card, monkey
     assert resources.device.memory.total == pytest.approx(on_card)
 
 
-def test_importing_and_fitting_leave_dask_alone():
-    code = (
-        "import sys, kernelweave as kw; kw.MKLRegressor, kw.MKLOneClass, kw.MKMEDClassifier, "
-        "kw.load; sys.exit('dask' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ImportError, match=r"pip install .*\[dask\]"):
         clone(SQUARES).fit(chunked(X), NAMES)
-
-
-def test_a_killed_worker_changes_nothing(client, monkeypatch):
-    def kill(shards):
-        wait(shards.parts)
-        (home, *_) = client.who_has(shards.parts)[shards.parts[0].key]
-        pid = client.run(os.getpid, workers=[home])[home]
-        psutil.Process(pid).kill()
-
-    done = after_first_pass(monkeypatch, kill)
-    model = clone(SQUARES).fit(chunked(X, 40), NAMES)
-    assert done
-    assert_same_scores(model, clone(SQUARES).fit(X, NAMES))
 
 
 def test_reordered_rows_past_the_pool_give_the_model_of_one_process(client):
@@ -384,3 +362,18 @@ def test_intervals_on_a_cluster_know_the_dates_groups_and_signs_of_all_partition
         bounds.append(model.predict_interval(frame[["x", "day"]]))
     np.testing.assert_allclose(*bounds, atol=1e-3)
     assert bounds[0].min() < 0
+
+
+def test_a_killed_worker_changes_nothing(client, monkeypatch):
+    """It comes last, as the new worker would be slow to load the package for another test."""
+
+    def kill(shards):
+        wait(shards.parts)
+        (home, *_) = client.who_has(shards.parts)[shards.parts[0].key]
+        pid = client.run(os.getpid, workers=[home])[home]
+        psutil.Process(pid).kill()
+
+    done = after_first_pass(monkeypatch, kill)
+    model = clone(SQUARES).fit(chunked(X, 40), NAMES)
+    assert done
+    assert_same_scores(model, clone(SQUARES).fit(X, NAMES))

@@ -26,7 +26,10 @@ def first_output(model, X):
 
 
 def check_signature(model, X):
-    assert model.transform(X).shape == (X.shape[0], len(model.table_)), "the panel is misshapen"
+    n_columns = model.get_support().sum()  # a column of images holds many features
+    assert model.transform(X).shape == (X.shape[0], n_columns), "the panel is misshapen"
+    has_images = "photo" in getattr(X, "columns", ())
+    assert n_columns == len(model.table_) or has_images, "the panel and its table differ"
     shares = model.table_[["stability", "q_value"]].to_numpy(float)
     assert ((shares >= 0) & (shares <= 1)).all(), "a stability or q-value is no share"
 

@@ -62,6 +62,7 @@ def test_every_path_keeps_the_budget(model):
     X, y, views = make_views(1800, 3, widths=(20, 10), gaps=(4, 3))
     model, budget = clone(model).set_params(views=views, max_memory="8MB", n_jobs=2), 8e6
     many = np.tile(X, (8, 1))
+    clone(model).fit(X[:450], y[:450])  # compiling is several times slower under tracemalloc
     for work in (lambda: model.fit(X, y), lambda: model.predict(many)):
         # A first call may compile, which allocates too.
         assert any(peak_bytes(work) < 1.25 * budget for _ in range(2))

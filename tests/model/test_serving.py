@@ -76,6 +76,8 @@ slow = {"tqdm", "sklearn.metrics", "sklearn.preprocessing", "sklearn.cluster"}
 assert not slow & set(sys.modules), slow & set(sys.modules)
 later = [model.predict(row[None]) for row in rows[1:]]
 numpy.save(sys.argv[2], numpy.concatenate([first, *later]))
+kernelweave.MKLOneClass, kernelweave.MKMEDClassifier
+assert "dask" not in sys.modules
 """
 
 
