@@ -300,7 +300,8 @@ def draw_outcome(rng, model, codes):
     if is_regressor(model):
         noise = pick(rng, [0, 1]) * rng.normal(size=(n_rows, pick(rng, [1, 3])))
         targets = (codes[:, None] + noise) * pick(rng, [1, 1, 1, 0, 1e-8, 1e8])
-        if isinstance(model, kw.MKLRegressor) and targets.shape[1] > 1:
+        has_selector = "SelectKBest" in str(model.transforms)  # which takes no gaps
+        if isinstance(model, kw.MKLRegressor) and targets.shape[1] > 1 and not has_selector:
             targets[:, 1:][rng.random((n_rows, 2)) < pick(rng, [0, 0.2, 0.7])] = np.nan
         return np.squeeze(targets)
     if isinstance(model, kw.MKMEDClassifier | kw.MKLClassifier) and rng.random() < 0.2:

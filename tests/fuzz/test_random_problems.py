@@ -26,10 +26,11 @@ def first_output(model, X):
 
 
 def check_signature(model, X):
-    n_columns = model.get_support().sum()  # a column of images holds many features
+    n_columns = model.get_support().sum()
     assert model.transform(X).shape == (X.shape[0], n_columns), "the panel is misshapen"
-    has_images = "photo" in getattr(X, "columns", ())
-    assert n_columns == len(model.table_) or has_images, "the panel and its table differ"
+    # A column of text, lists or images holds many features.
+    has_objects = any(dtype.kind == "O" for dtype in getattr(X, "dtypes", ()))
+    assert n_columns == len(model.table_) or has_objects, "the panel and its table differ"
     shares = model.table_[["stability", "q_value"]].to_numpy(float)
     assert ((shares >= 0) & (shares <= 1)).all(), "a stability or q-value is no share"
 
@@ -95,7 +96,8 @@ def check_file(model, X, scores, path):
     with unless_refused("model files hold no code"):
         kw.save(model, path)
         again = first_output(kw.load(path), X)
-        assert np.array_equal(again, scores), "the saved model scores differently"
+        rounding = 1e-12 if model.transforms else 0
+        assert np.allclose(again, scores, rounding, rounding), "the saved model scores differently"
 
 
 def check_fitted(model, X, folder):

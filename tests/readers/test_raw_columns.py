@@ -107,7 +107,7 @@ def test_dates_as_people_write_them(style, time):
     dates = pd.Series(pd.to_datetime(["2021-03-04", "2020-12-25", None, "2019-02-01"]))
     dates += pd.Timedelta(minutes=90 * bool(time))
     found = column(*dates.dt.strftime(style + time))
-    assert_series_equal(found, dates, check_dtype=False, check_names=False)
+    assert_series_equal(found.dt.as_unit("us"), dates.dt.as_unit("us"), check_names=False)
 
 
 def test_an_unclear_order_of_day_and_month_is_asked_about():
