@@ -46,6 +46,7 @@ def excused(estimator):
         kw.EMKLRegressor(kernel="laplacian"),
         kw.Signature(size=1),
         kw.MKLClustering(n_clusters=2),
+        kw.transforms.Counts(),
         SurvivalOfLabels(kernels="rbf", C=1),
     ],
     expected_failed_checks=excused,

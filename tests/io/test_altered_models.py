@@ -89,6 +89,7 @@ def setting(name, value):
         ("precomputed", changed_array("rows", lambda rows: rows + 24), "positions"),
         ("rbf_sparse", pointers_past_the_end, "pointers"),
         ("mkmed", lambda parts: parts.first("Member").update(channel=99), "channel"),
+        ("written_cells", lambda parts: parts.first("Channel").update(view=0), "view"),
         ("mkmed", lambda parts: parts.first("Scheme").update(n_classes=HUGE), "classes"),
         ("mkmed", lambda parts: parts.first("Channel").update(scaling=None), "'scaling'"),
         ("frame", lambda parts: parts.first("random").__setitem__(2, 10**8), "random state"),

@@ -147,8 +147,9 @@ class Representation:
             np.copyto(entries(rows), 0, where=per_entry(rows, self.unseen))
         if self.non_negative and (entries(rows) < 0).any():
             raise ValueError(
-                f"View {self.view_name!r} has a negative value, but chi-squared and histogram "
-                "intersection kernels need non-negative ones. Use another kernel, such as 'rbf'."
+                f"View {self.view_name!r} has a negative value, but chi-squared, Bray-Curtis and "
+                "histogram intersection kernels need non-negative ones. Use another kernel, such "
+                "as 'rbf'."
             )
         return self.scaling(rows)
 

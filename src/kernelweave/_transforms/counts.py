@@ -57,9 +57,10 @@ class Counts(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             The fitted transformer.
         """
         table = self._checked(X, reset=True)
-        labels = (
-            None if y is None else Labels([np.asarray(part) for _, part in pd.DataFrame(y).items()])
-        )
+        labels = None
+        if y is not None:
+            columns = pd.DataFrame(y if isinstance(y, pd.DataFrame) else np.asarray(y))
+            labels = Labels([np.asarray(part) for _, part in columns.items()])
         self._shares = Shares.learn(table, labels, "X")
         return self
 
@@ -81,4 +82,6 @@ class Counts(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _checked(self, X: Any, reset: bool) -> Table:
         options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
-        return as_table(validate_data(self, X, reset=reset, **options), "X")
+        return as_table(
+            validate_data(self, X, reset=reset, ensure_non_negative=True, **options), "X"
+        )

@@ -145,6 +145,10 @@ def _regressions_fit(adjustment: Adjustment, sizes: Sizes) -> bool:
     )
 
 
+def _is_of_its_view(representation: Representation, sizes: Sizes) -> bool:
+    return bool(sizes["views"][representation.source] == representation.view)
+
+
 def _representation_sizes(representation: Representation, sizes: Sizes) -> Sizes:
     width = sizes["widths"][representation.source]
     kept = width if representation.columns is None else len(representation.columns)
@@ -190,9 +194,10 @@ REPRESENTATION = Record(
     },
     sizes=_representation_sizes,
     rules={
+        "view": _is_of_its_view,
         "columns": lambda representation, sizes: (
             representation.columns is None or not sizes["precomputed"]
-        )
+        ),
     },
     added=("columns", "family"),
     stored_as={"Representation": "Channel"},
@@ -206,7 +211,10 @@ ID_REPRESENTATION = Record(
         "scaling": SCALING,
         "filler": is_one_id,
     },
-    rules={"sample IDs": lambda representation, sizes: sizes["of_ids"][representation.source]},
+    rules={
+        "view": _is_of_its_view,
+        "sample IDs": lambda representation, sizes: sizes["of_ids"][representation.source],
+    },
 )
 BASE_KERNEL = Record(
     BaseKernel,
