@@ -94,6 +94,8 @@ def test_a_small_budget_takes_fewer_rows_and_is_kept():
     y = np.sin(9 * X[:, 0]) * np.sin(9 * X[:, 1])
     model = kw.MKLRegressor(kernels=kw.kernels.RBF(5), C=1, max_memory="1MB", n_jobs=1)
     with pytest.warns(UserWarning, match="An exact fit to"):
+        clone(model).fit(X, y)  # what is loaded or compiled on first use is no part of a fit
+    with pytest.warns(UserWarning, match="An exact fit to"):
         peak = peak_bytes(lambda: model.fit(X, y))
     assert peak < 2e6  # with the allowance. The whole kernel would take 64 MB.
     assert model.score(X[:500], y[:500]) > 0.9
