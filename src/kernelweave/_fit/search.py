@@ -20,7 +20,7 @@ from kernelweave._solvers.base import Solution
 from kernelweave.weights._base import LearnedWeights, Weighting
 from kernelweave.weights._fixed import Fixed, Uniform
 
-_LEAST_GAIN = 1e-3  # the share of the loss that a step along a unimodal path must save
+_LEAST_GAIN = 1e-3  # the share of the loss that a step up a unimodal path must save
 
 # Learns kernel weights on a trial at a strength, starting from those of a neighbouring one.
 Learn: TypeAlias = Callable[[Trial, float, LearnedWeights], LearnedWeights]
@@ -153,7 +153,7 @@ class Search:
             return _Candidate(latest, scores, targets.outcome.loss(targets, fair.scores))
 
         if path.is_unimodal and learn is None:
-            best = _descend_from_middle(path.strengths, attempt, len(sample.gram) / self._n_rows)
+            best = _descend_from_middle(path.strengths, attempt, self._n_rows)
         else:
             best = min(map(attempt, path.strengths), key=lambda candidate: candidate.loss)
         self._scores = best.scores
@@ -250,19 +250,21 @@ class Search:
 
 
 def _descend_from_middle(
-    strengths: list[float], attempt: Callable[[float], _Candidate], share: float
+    strengths: list[float], attempt: Callable[[float], _Candidate], n_rows: int
 ) -> _Candidate:
     """Go up from the middle strength for as long as the loss falls, or else down.
 
-    On a small `share` of the rows, few have close neighbours whose noise they could take on. So too
-    high a strength shows less there than on them all, and less of a gain leads down.
+    A step down must save more than chance would. But on a small share of the `n_rows`, few have
+    close neighbours whose noise they could take on, so too high a strength shows less there.
     """
     middle = (len(strengths) - 1) // 2
     first = attempt(strengths[middle])
     best = first
+    n_scored = len(first.scores)
+    chance = 2 / n_scored  # about one nat, as a share of the loss
     ways = [
         (strengths[middle + 1 :], _LEAST_GAIN),
-        (strengths[:middle][::-1], _LEAST_GAIN * share**2),
+        (strengths[:middle][::-1], chance * (n_scored / n_rows) ** 2),
     ]
     for way, least_gain in ways:
         for strength in way:

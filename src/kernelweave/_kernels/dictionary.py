@@ -142,6 +142,8 @@ def _basic_choices(view: TrainingView, scalings: list[type[Scaling]]) -> list[Ch
     choices = [
         Choice(scaling, RBF(), sharpness) for scaling in scalings for sharpness in _SHARPNESSES
     ]
+    if view.width < _WIDEST_FOR_LAPLACIAN:
+        choices.append(Choice(scalings[-1], Laplacian()))
     if Quantile in scalings and view.width >= _NARROWEST_FOR_PROFILE:
         choices += [Choice(Profile, RBF(), sharpness) for sharpness in (0.25, 2)]
     return choices
