@@ -209,7 +209,10 @@ class Search:
         return len(rows)
 
     def _sample_size(self, most: int) -> int:
-        return sizes.tuning_rows(most, self._n_distinct, self.whole.gram.resources.memory)
+        gram = self.whole.gram
+        n_rows = self._n_rows - len(gram) + self._n_distinct
+        worth = sizes.search_rows(most, n_rows, gram.n_kernels)
+        return sizes.tuning_rows(worth, self._n_distinct, gram.resources.memory)
 
     def _sample(self, most: int, only_unseen: bool = False) -> Trial:
         """The distinct rows, or a sample of them if they are more than `most` or the budget.

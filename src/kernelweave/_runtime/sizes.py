@@ -125,6 +125,7 @@ def preconditioner_rank(most: int, n_rows: int, dtype: np.dtype, room: float) ->
 # rows than c does, and tens of factorisations.
 TUNING_ROWS = 2000
 WEIGHTING_ROWS = 1200
+_ROWS_PER_KERNEL = 25
 MOST_ADAPTIVE_ROWS = 100_000  # an exact fit to so many takes minutes
 _VECTOR_BYTES = 200  # for each row, in a solver's vectors and the pool's hashes and ranks
 METRIC_ROWS = 500  # in each step
@@ -137,6 +138,17 @@ def metric_columns(n_rows: int) -> int:
     if n_rows < _FEWEST_ROWS_FOR_METRIC:
         return 0
     return min(n_rows // 4, _MOST_METRIC_COLUMNS)
+
+
+def search_rows(most: int, n_rows: int, n_kernels: int) -> int:
+    """The rows, up to `most`, that a choice among these kernels is worth.
+
+    On a table that has to be sampled, the full sample would cost more than the final solve, and
+    choose no better. So it starts at three fifths, and is whole from ten times its size.
+    """
+    if n_rows <= TUNING_ROWS:
+        return most
+    return min(max(3 * most // 5, n_rows // 10, _ROWS_PER_KERNEL * n_kernels), most)
 
 
 def tuning_rows(most: int, n_rows: int, memory: Budget) -> int:
