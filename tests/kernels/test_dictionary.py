@@ -43,8 +43,8 @@ def test_fingerprints_are_offered_a_tanimoto_kernel():
 
 def test_a_list_of_weights_may_be_for_the_basic_dictionary():
     X, y, _ = make_views(40, widths=(2,))
-    model = kw.MKMEDClassifier(weights=np.arange(10)).fit(np.abs(X), y)
-    assert_allclose(model.weights_, np.arange(10))
+    model = kw.MKMEDClassifier(weights=np.arange(12)).fit(np.abs(X), y)
+    assert_allclose(model.weights_, np.arange(12))
     assert model.kernel_names_[1] == "all:rbf(standard)"
 
 

@@ -109,9 +109,7 @@ class Search:
 
     def _learning(self, weighting: Weighting, per_task: bool) -> Learn:
         """The weighting, as a function of a trial, a strength and a start."""
-        n_rows = self._n_rows
-        if weighting.on_sample:  # whose repeats are merged
-            n_rows -= len(self.whole.gram) - self._n_distinct
+        n_rows = self._n_merged_rows if weighting.on_sample else self._n_rows
         has_tasks = len(self.whole.solver.tasks) > 1
         by_task = per_task and has_tasks and not isinstance(weighting, Fixed)
 
@@ -153,7 +151,7 @@ class Search:
             return _Candidate(latest, scores, targets.outcome.loss(targets, fair.scores))
 
         if path.is_unimodal and learn is None:
-            best = _descend_from_middle(path.strengths, attempt, self._n_rows)
+            best = _descend_from_middle(path.strengths, attempt, self._n_merged_rows)
         else:
             best = min(map(attempt, path.strengths), key=lambda candidate: candidate.loss)
         self._scores = best.scores
@@ -208,10 +206,14 @@ class Search:
         rows, _ = self._distinct
         return len(rows)
 
+    @property
+    def _n_merged_rows(self) -> int:
+        """The training rows, less the repeats that a sample merges."""
+        return self._n_rows - (len(self.whole.gram) - self._n_distinct)
+
     def _sample_size(self, most: int) -> int:
         gram = self.whole.gram
-        n_rows = self._n_rows - len(gram) + self._n_distinct
-        worth = sizes.search_rows(most, n_rows, gram.n_kernels)
+        worth = sizes.search_rows(most, self._n_merged_rows, gram.n_kernels)
         return sizes.tuning_rows(worth, self._n_distinct, gram.resources.memory)
 
     def _sample(self, most: int, only_unseen: bool = False) -> Trial:

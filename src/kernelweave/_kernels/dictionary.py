@@ -139,11 +139,11 @@ def _scalings(view: TrainingView, first: type[Scaling]) -> list[type[Scaling]]:
 
 def _basic_choices(view: TrainingView, scalings: list[type[Scaling]]) -> list[Choice]:
     """Kernels of the distance between rows, under each scaling."""
-    choices = [
-        Choice(scaling, RBF(), sharpness) for scaling in scalings for sharpness in _SHARPNESSES
-    ]
-    if view.width < _WIDEST_FOR_LAPLACIAN:
-        choices.append(Choice(scalings[-1], Laplacian()))
+    choices = []
+    for scaling in scalings:
+        choices += [Choice(scaling, RBF(), sharpness) for sharpness in _SHARPNESSES]
+        if view.width < _WIDEST_FOR_LAPLACIAN:
+            choices.append(Choice(scaling, Laplacian()))
     if Quantile in scalings and view.width >= _NARROWEST_FOR_PROFILE:
         choices += [Choice(Profile, RBF(), sharpness) for sharpness in (0.25, 2)]
     return choices
