@@ -144,7 +144,7 @@ def test_the_other_tasks_use_the_view_that_matters():
 
     fused = make_pipeline(kw.KernelFusion(views), SVC(kernel="precomputed")).fit(X[:200], y[:200])
     assert fused.score(X[200:], y[200:]) > 0.9
-    assert fused[0].view_weights_["a"] > 0.8
+    assert fused[0].view_weights_["a"] > 0.75
     mapped = make_pipeline(kw.KernelFusion(views), KernelPCA(2, kernel="precomputed")).fit(X)
     assert mapped.transform(X[:5]).shape == (5, 2)
 

@@ -17,7 +17,7 @@ from kernelweave._readers.roles.dataset import Dataset, Reading
 _SAMPLES = 400
 _NEW_SAMPLES = 5
 # Each split takes five self-tuning fits, and the demo should answer within a few seconds.
-_SPLITS = 3
+_SPLITS = 4
 _TRAINING_ROWS = 150
 _ORIGIN = """\
 These are handwritten digits of 8 by 8 pixels (Alpaydin and Kaynak, through scikit-learn).

@@ -213,7 +213,10 @@ class Search:
 
     def _sample_size(self, most: int) -> int:
         gram = self.whole.gram
-        worth = sizes.search_rows(most, self._n_merged_rows, gram.n_kernels)
+        targets = self.whole.targets
+        masses = np.bincount(targets.strata, targets.weights)
+        rarest_share = masses[masses > 0].min() / masses.sum()
+        worth = sizes.search_rows(most, self._n_merged_rows, gram.n_kernels, rarest_share)
         return sizes.tuning_rows(worth, self._n_distinct, gram.resources.memory)
 
     def _sample(self, most: int, only_unseen: bool = False) -> Trial:

@@ -126,6 +126,7 @@ def preconditioner_rank(most: int, n_rows: int, dtype: np.dtype, room: float) ->
 TUNING_ROWS = 2000
 WEIGHTING_ROWS = 1200
 _ROWS_PER_KERNEL = 25
+_ROWS_OF_RAREST = 50
 MOST_ADAPTIVE_ROWS = 100_000  # an exact fit to so many takes minutes
 _VECTOR_BYTES = 200  # for each row, in a solver's vectors and the pool's hashes and ranks
 METRIC_ROWS = 500  # in each step
@@ -140,15 +141,17 @@ def metric_columns(n_rows: int) -> int:
     return min(n_rows // 4, _MOST_METRIC_COLUMNS)
 
 
-def search_rows(most: int, n_rows: int, n_kernels: int) -> int:
+def search_rows(most: int, n_rows: int, n_kernels: int, rarest_share: float) -> int:
     """The rows, up to `most`, that a choice among these kernels is worth.
 
     On a table that has to be sampled, the full sample would cost more than the final solve, and
-    choose no better. So it starts at three fifths, and is whole from ten times its size.
+    choose no better. So it starts at three fifths, and grows with the table, with the kernels and
+    with the rarity of a class.
     """
     if n_rows <= TUNING_ROWS:
         return most
-    return min(max(3 * most // 5, n_rows // 10, _ROWS_PER_KERNEL * n_kernels), most)
+    for_rarest = int(_ROWS_OF_RAREST / rarest_share)
+    return min(max(3 * most // 5, n_rows // 10, _ROWS_PER_KERNEL * n_kernels, for_rarest), most)
 
 
 def tuning_rows(most: int, n_rows: int, memory: Budget) -> int:
