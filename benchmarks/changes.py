@@ -301,6 +301,8 @@ def lightgbm_seconds(data):
     """The time of a fit that stops early on a fifth of the rows."""
     from lightgbm import early_stopping
 
+    if isinstance(data.X, pd.DataFrame):  # LightGBM refuses many signs in names
+        data = Data(data.X.set_axis(range(data.X.shape[1]), axis="columns"), data.y)
     is_held_out = np.random.default_rng(0).random(len(data)) < 0.2
     train = data[~is_held_out]
     check = data[is_held_out]

@@ -37,6 +37,7 @@ from kernelweave.weights._lp_norm import LpNorm
 from kernelweave.weights._resolve import resolve_weighting
 
 _MODEST_STRENGTH = 100  # up to which float32 is usually precise enough
+_EARLY_STOP_FACTOR = 10  # a solve that stops early is usually more than this far above tol
 _NORMALISED = {
     "trace": "Each kernel was centred in feature space and scaled to unit variance.",
     "sphere": "Each kernel was centred in feature space, and each sample scaled to unit length.",
@@ -226,7 +227,10 @@ class KernelLearner:
         objective = self._route.objective
         loss = objective.loss.at(self._precise_up_to)
         largest = loss.largest_coefficient * self._pool.rows.weights.mean()
-        return min(objective.tol, self.weighting.tightest_tol()) / max(largest, 8)
+        tol = objective.tol
+        if objective.may_stop_early and self._n_rows > sizes.TUNING_ROWS:
+            tol *= _EARLY_STOP_FACTOR
+        return min(tol, self.weighting.tightest_tol()) / max(largest, 8)
 
 
 def _warn_of_views_that_lack_a_class(layout: Layout, rows: Shard) -> None:
