@@ -162,7 +162,7 @@ def test_a_product_goes_to_the_device_if_it_is_wide_and_has_room(width, room, mo
 
 @pytest.mark.parametrize("device", ["torch:cpu", pytest.param("cuda", marks=NO_GPU)], indirect=True)
 def test_the_default_learns_the_hosts_metric_weights_and_strength(device):
-    X = np.random.default_rng(0).normal(size=(450, 32))
+    X = np.random.default_rng(1).normal(size=(450, 32))  # on which no two values of c nearly tie
     y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) > 0
     host, there = both(kw.MKMEDClassifier(), device, X[:400], y[:400])
     assert any("relevant" in name for name in there.kernel_names_)
