@@ -146,9 +146,7 @@ class Search:
             sample.gram.resources.announce(f"Trying {strength:g}")
             scores, coef = sample.held_out(latest.weights, strength, latest.coef)
             latest = replace(latest, coef=coef, strength=strength)
-            fair = sample.unseen(scores)
-            targets = fair.targets.take(fair.index)
-            return _Candidate(latest, scores, targets.outcome.loss(targets, fair.scores))
+            return _Candidate(latest, scores, sample.unseen(scores).loss())
 
         if path.is_unimodal and learn is None:
             best = _descend_from_middle(path.strengths, attempt, self._n_merged_rows)

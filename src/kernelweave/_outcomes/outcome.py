@@ -71,6 +71,11 @@ class HeldOut:
         """The rows of the targets that were scored."""
         return slice(None) if self.rows is None else self.rows
 
+    def loss(self) -> float:
+        """The outcome's loss on the rows that were scored."""
+        scored = self.targets.take(self.index)
+        return scored.outcome.loss(scored, self.scores)
+
 
 @dataclass
 class Tally:

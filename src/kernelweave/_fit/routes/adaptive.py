@@ -16,7 +16,7 @@ from kernelweave._fit.routes.base import Pool
 from kernelweave._fit.routes.landmarks import Nystrom
 from kernelweave._fit.routes.low_rank import LowRank
 from kernelweave._fit.routes.pool import draw_pool
-from kernelweave._fit.routes.remainder import held_out_loss, remainder_matters
+from kernelweave._fit.routes.remainder import remainder_matters
 from kernelweave._fit.search import Search
 from kernelweave._fit.trial import Trial
 from kernelweave._model.model import Model
@@ -70,7 +70,7 @@ class Adaptive(LowRank):
             trial = _for_exact_fit(trial, tuned.weights)
             exact = FinalSolve(trial, replace(tuned, coef=None), slack)
             by_exact = exact.without(fold[None])
-            if held_out_loss(by_exact) < held_out_loss(held_out):
+            if by_exact.loss() < held_out.loss():
                 model = self._exact_model(pool, trial, exact.solution, tuned)
                 return model, by_exact if self.request.holds_out else None
         model = self._low_rank_model(pool, solution, tuned)

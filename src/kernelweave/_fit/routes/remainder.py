@@ -23,12 +23,6 @@ _STEPS = 0.5 ** np.arange(12)  # in standard deviations of the targets
 _SMOOTHING = 0.1  # of a corner of the loss, in the same unit
 
 
-def held_out_loss(held_out: HeldOut) -> float:
-    """The outcome's loss on the rows that were scored."""
-    targets = held_out.targets.take(held_out.index)
-    return targets.outcome.loss(targets, held_out.scores)
-
-
 def remainder_matters(
     trial: Trial, weights: Array, loss: Loss, landmarks: Array, scores: Array, fold: Array
 ) -> bool:
@@ -54,7 +48,7 @@ def remainder_matters(
     direction *= units * reciprocal(direction.std(axis=0))
 
     def loss_at(own: Array) -> float:
-        return held_out_loss(HeldOut(trial.targets, own, rows))
+        return HeldOut(trial.targets, own, rows).loss()
 
     present = scores[rows]
     whole = loss_at(np.tile(present.mean(axis=0), (len(rows), 1)))
