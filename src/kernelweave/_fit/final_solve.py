@@ -65,22 +65,24 @@ class FinalSolve:
         scores, _ = trial.held_out(self._weights, self._strength, self.solution.coef)
         return trial.unseen(scores)
 
-    def without(self, folds: Array) -> HeldOut:
-        """The scores of each mask's rows, by a model without them that starts from the solution."""
+    def without(self, folds: Array, start: Array | None = None) -> HeldOut:
+        """The scores of each mask's rows, by a model without them. That starts from the solution,
+        unless there is a `start` that lacks them already.
+        """
         trial = self._trial
         trial.gram.resources.announce("Calibrating")
         solvers = trial.solvers_without(folds, refit=trial.saw_labels(self._weights))
         scores = []
         for fold, solver in zip(folds, solvers, strict=True):
             solver.tol = max(solver.tol, trial.solver.tol)
-            start = _balanced(self.solution.coef * ~fold[:, None])
-            solution = solver.fit(self._weights, self._strength, start)
+            first = balanced(self.solution.coef * ~fold[:, None]) if start is None else start
+            solution = solver.fit(self._weights, self._strength, first)
             scores.append(solver.scores(solution, np.flatnonzero(fold)))
         _, rows = folds.nonzero()
         return HeldOut(trial.targets, np.vstack(scores), rows)
 
 
-def _balanced(coef: Array) -> Array:
+def balanced(coef: Array) -> Array:
     """The coefficients with those of the heavier sign shrunk, so that each column sums to zero."""
     positive = np.maximum(coef, 0)
     negative = positive - coef

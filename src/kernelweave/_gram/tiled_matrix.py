@@ -43,6 +43,7 @@ class TiledMatrix(Matrix):
         self._edge = tiling.kernel_edge(kernels, resources)
         self._cache: RowCache | None = None
         self._cache_limit = np.inf
+        self._start: tuple[Array, Array] | None = None  # coefficients, and their product
         self._lock = threading.Lock()  # tasks on the same rows share the cache
 
     def __len__(self) -> int:
@@ -77,7 +78,9 @@ class TiledMatrix(Matrix):
 
     @property
     def recomputes(self) -> bool:
-        return not self._keeps_rows or (self._cache is not None and self._cache.evictions > 0)
+        if not self._keeps_rows or self._start is not None:
+            return True
+        return self._cache is not None and self._cache.evictions > 0
 
     def limit_cache(self, n_bytes: float) -> None:
         self._cache_limit = n_bytes
@@ -158,12 +161,25 @@ class TiledMatrix(Matrix):
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
         if rows is not None:
             return self._uncached_dot(self._rows[rows], used, coef)
+        is_start = self._cache is None and len(used) > max(len(self) // 4, _COPIED_ROWS)
+        if coef.ndim == 1 and is_start:
+            return self._dot_of_start(used, coef)
         if coef.ndim == 2 or not self._keeps_rows:
             return self._uncached_dot(self._rows, used, coef)
         with self._lock:
             if self._cache is None:
                 self._cache = self._new_cache()
             return self._cached_dot(self._cache, used, coef)
+
+    def _dot_of_start(self, used: Array, coef: Array) -> Array:
+        """The product with a warm start. Few of its rows move again, so they are not cached, but
+        a second solve may share it.
+        """
+        start = self._start
+        if start is None or not np.array_equal(start[0], coef):
+            start = (coef.copy(), self._uncached_dot(self._rows, used, coef))
+            self._start = start
+        return start[1].copy()
 
     def _cached_dot(self, cache: RowCache, used: Array, coef: Array) -> Array:
         out = np.zeros(len(self))

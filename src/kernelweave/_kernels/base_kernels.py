@@ -99,6 +99,11 @@ class KernelList:
         units = np.unique(labels)[:, None] == labels
         return units / units.sum(axis=1, keepdims=True)
 
+    def weighted_products(self, weights: Array) -> list[tuple[float, list[int]]]:
+        """The weight and the factors of each product that has weight."""
+        own = weights[len(self.base_kernels) :].tolist()
+        return [pair for pair in zip(own, self.products, strict=True) if pair[0]]
+
     def bases_of(self, used: Array) -> Array:
         """A mask of the base kernels that these kernels need."""
         n_bases = len(self.base_kernels)

@@ -7,6 +7,8 @@ are computed on the host and uploaded.
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import mul
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -128,20 +130,36 @@ def _offsets(left: "Tensor", right: "Tensor") -> "Tensor":
     return by_row.T @ by_column
 
 
+def _base_tile(k: int, left: DeviceRows, right: DeviceRows, raw: "Tensor | None") -> "Tensor":
+    """The normalised tile of the base kernel at position k. It overwrites `raw`."""
+    tile = _offsets(left.terms[:, k], right.terms[:, k])
+    if raw is not None:
+        tile.addcmul_(raw.mul_(right.terms[SCALE, k]), left.terms[SCALE, k, :, None])
+    return tile
+
+
 def combined(kernels: KernelList, left: Rows, right: DeviceRows, weights: Array) -> "Tensor":
-    """The tile of Σ weights[k] K_k over the base kernels."""
+    """The tile of Σ weights[k] K_k."""
     device = right.device
-    used = weights != 0
+    n_bases = len(kernels.base_kernels)
     left = put(kernels, left, device)
-    weighted = left.terms * device.put(weights[:, None], left.dtype)
+    weighted = left.terms * device.put(weights[:n_bases, None], left.dtype)
     if left.carries or right.carries:
-        chosen = device.put(np.flatnonzero(used))
+        chosen = device.put(np.flatnonzero(weights[:n_bases]))
         out = _offsets(weighted[:, chosen], right.terms[:, chosen])
     else:
         out = weighted.new_zeros((len(left), len(right)))
-    for k, raw in _wanted_tiles(kernels, left, right, used):
-        if raw is not None:
+
+    products = kernels.weighted_products(weights)
+    wanted_as_factors = {k for _, product in products for k in product}
+    factors = {}
+    for k, raw in _wanted_tiles(kernels, left, right, kernels.bases_of(weights != 0)):
+        if k in wanted_as_factors:
+            factors[k] = _base_tile(k, left, right, None if raw is None else raw.clone())
+        if weights[k] and raw is not None:
             out.addcmul_(raw.mul_(right.terms[SCALE, k]), weighted[SCALE, k, :, None])
+    for weight, product in products:
+        out += weight * reduce(mul, (factors[k] for k in product))
     return out
 
 
@@ -151,7 +169,4 @@ def base_tiles(
     """The position and the tile of each of these base kernels."""
     left = put(kernels, left, right.device)
     for k, raw in _wanted_tiles(kernels, left, right, bases):
-        tile = _offsets(left.terms[:, k], right.terms[:, k])
-        if raw is not None:
-            tile.addcmul_(raw.mul_(right.terms[SCALE, k]), left.terms[SCALE, k, :, None])
-        yield k, tile
+        yield k, _base_tile(k, left, right, raw)

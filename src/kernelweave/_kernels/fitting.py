@@ -110,7 +110,7 @@ class _Form:
         # A distance keeps more digits between centred rows, but zeros are worth keeping too.
         centres_dense_columns = False
         if kernel._shift_invariant and not stays_sparse:
-            if scaling.keeps_zeros and (view.densities <= _SPARSEST_CENTRED).any():
+            if scaling.has_one_zero and (view.densities <= _SPARSEST_CENTRED).any():
                 centres_dense_columns = True
             else:
                 centres_all = True
@@ -160,7 +160,8 @@ class _ViewFitter:
         elif form.centres_dense_columns:
             means, _ = view.scaled_moments(form.scaling)
             is_dense = view.densities > _SPARSEST_CENTRED
-            shift = np.where(is_dense, means, 0)
+            (zeros,) = view.scaling(form.scaling)(np.zeros((1, view.width)))
+            shift = np.where(is_dense, means, zeros)
             density = np.maximum(view.densities, is_dense).mean()
         return Representation(
             view=self._position,

@@ -172,15 +172,9 @@ class KernelSet(KernelList):
 
     def combined(self, left: Rows, right: Rows, weights: Array) -> DeviceArray:
         """The tile of Σ weights[k] K_k between two sets of rows, valid until the next one."""
-        n_bases = len(self.base_kernels)
         if isinstance(right, DeviceRows):
-            out = device_tiles.combined(self, left, right, weights[:n_bases])
-        else:
-            out = tiles.combined(self, left, right, weights[:n_bases])
-        if self.products and weights[n_bases:].any():
-            for k, tile in self.each(left, right, self._products_among(weights != 0)):
-                out += float(weights[k]) * tile
-        return out
+            return device_tiles.combined(self, left, right, weights)
+        return tiles.combined(self, left, right, weights)
 
     def times(
         self,
@@ -192,13 +186,9 @@ class KernelSet(KernelList):
     ) -> DeviceArray:
         """The combined tile times coef, which may have been `folded` with the right rows."""
         n_bases = len(self.base_kernels)
-        if isinstance(right, DeviceRows) or coef.ndim > 1:
+        if isinstance(right, DeviceRows) or coef.ndim > 1 or self.weighted_products(weights):
             return self.combined(left, right, weights) @ coef
-        out = tiles.times(self, left, right, weights[:n_bases], folded or Folded.of(right, coef))
-        if self.products and weights[n_bases:].any():
-            for k, tile in self.each(left, right, self._products_among(weights != 0)):
-                out += weights[k] * (tile @ coef)
-        return out
+        return tiles.times(self, left, right, weights[:n_bases], folded or Folded.of(right, coef))
 
     def each(
         self, left: Rows, right: Rows, used: Array, out: Array | None = None
@@ -212,7 +202,7 @@ class KernelSet(KernelList):
             base_tiles = device_tiles.base_tiles(self, left, right, bases)
         else:
             base_tiles = tiles.base_tiles(self, left, right, bases, out)
-        products = self._products_among(used)
+        products = used & (np.arange(len(self)) >= len(self.base_kernels))
         is_factor = self.bases_of(products)
         factors = {}
         for k, tile in base_tiles:
@@ -226,6 +216,3 @@ class KernelSet(KernelList):
             if out is not None:
                 out[k] = tile
             yield k, tile
-
-    def _products_among(self, used: Array) -> Array:
-        return used & (np.arange(len(self)) >= len(self.base_kernels))

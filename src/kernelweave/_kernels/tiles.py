@@ -7,7 +7,9 @@ Centring, scaling and missing views all come down to three numbers for each row 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import reduce
+from operator import mul
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -23,6 +25,8 @@ OFFSET = 1
 CARRIER = 2
 OFFSET_AND_CARRIER = slice(OFFSET, None)
 CARRIER_AND_OFFSET = slice(CARRIER, SCALE, -1)
+
+Measured: TypeAlias = tuple[Array, Operand, Operand]  # a measure's tile, and its two sides
 
 
 @dataclass
@@ -122,10 +126,35 @@ def wanted_groups(
             yield group, wanted, first, second
 
 
+def _measures(
+    kernels: KernelList, left: Rows, right: Rows, bases: Array
+) -> Iterator[tuple[int, Measured | None]]:
+    """Each of these base kernels with its measure, or with None if a side lacks its whole view."""
+    for group, wanted, first, second in wanted_groups(kernels, left, right, bases):
+        measured = None
+        if first is not None and second is not None:
+            measured = (group.measure.tile(first, second), first, second)
+        for k in wanted:
+            yield k, measured
+
+
+def _fill_base_tile(
+    out: Array, kernels: KernelList, k: int, left: Rows, right: Rows, measured: Measured | None
+) -> Array:
+    """Make the normalised tile of the base kernel at position k in `out`."""
+    row_scale, row_offset, row_carrier = left.terms[:, k]
+    column_scale, column_offset, column_carrier = right.terms[:, k]
+    compiled.tiles.fill_outer_sum(out, row_offset, column_carrier, row_carrier, column_offset)
+    if measured is not None:
+        add_values(out, kernels.base_kernels[k], *measured, row_scale, column_scale)
+    return out
+
+
 def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Array:
-    """The tile of Σ weights[k] K_k over the base kernels, valid until the next one."""
-    used = weights != 0
-    weighted = left.terms * weights[:, None].astype(left.dtype)
+    """The tile of Σ weights[k] K_k, valid until the next one."""
+    n_bases = len(kernels.base_kernels)
+    used = weights[:n_bases] != 0
+    weighted = left.terms * weights[:n_bases, None].astype(left.dtype)
     out = scratch("combined", (len(left), len(right)), left.dtype)
     if left.carries or right.carries:
         # A mask would copy the terms of every column.
@@ -135,15 +164,20 @@ def combined(kernels: KernelList, left: Rows, right: Rows, weights: Array) -> Ar
         np.matmul(by_row.T, by_column, out=out)
     else:
         out.fill(0)
+
+    products = kernels.weighted_products(weights)
+    wanted_as_factors = {k for _, product in products for k in product}
+    factors = {}
     row_scales = weighted[SCALE]
     column_scales = right.terms[SCALE]
-    for group, wanted, first, second in wanted_groups(kernels, left, right, used):
-        if first is None or second is None:
-            continue
-        measure = group.measure.tile(first, second)
-        for k in wanted:
-            base = kernels.base_kernels[k]
-            add_values(out, base, measure, first, second, row_scales[k], column_scales[k])
+    for k, measured in _measures(kernels, left, right, kernels.bases_of(weights != 0)):
+        if k in wanted_as_factors:
+            factors[k] = _fill_base_tile(np.empty_like(out), kernels, k, left, right, measured)
+        if used[k] and measured is not None:
+            add_values(out, kernels.base_kernels[k], *measured, row_scales[k], column_scales[k])
+    for weight, (first, *others) in products:
+        rest = reduce(mul, (factors[k] for k in others))
+        compiled.tiles.add_product(out, out.dtype.type(weight), factors[first], rest)
     return out
 
 
@@ -168,12 +202,9 @@ def times(kernels: KernelList, left: Rows, right: Rows, weights: Array, coef: Fo
     if left.carries or right.carries:
         out += (coef.sums * weights).ravel() @ left.terms[OFFSET_AND_CARRIER].reshape(-1, len(left))
     sums = np.zeros(left.terms.shape[1:])
-    for group, wanted, first, second in wanted_groups(kernels, left, right, weights != 0):
-        if first is None or second is None:
-            continue
-        measure = group.measure.tile(first, second)
-        for k in wanted:
-            sums[k] = values_times(kernels.base_kernels[k], measure, first, second, coef.scaled[k])
+    for k, measured in _measures(kernels, left, right, weights != 0):
+        if measured is not None:
+            sums[k] = values_times(kernels.base_kernels[k], *measured, coef.scaled[k])
     out += weights @ (left.terms[SCALE] * sums)
     return out
 
@@ -182,25 +213,6 @@ def base_tiles(
     kernels: KernelList, left: Rows, right: Rows, bases: Array, out: Array | None
 ) -> Iterator[tuple[int, Array]]:
     """The position and the tile of each of these base kernels, made in out[position] if given."""
-    carries = left.terms[CARRIER].any(axis=1) | right.terms[CARRIER].any(axis=1)
-    row_scales = left.terms[SCALE]
-    column_scales = right.terms[SCALE]
-
-    def offsets(k: int) -> Array:
+    for k, measured in _measures(kernels, left, right, bases):
         tile = np.empty((len(left), len(right)), left.dtype) if out is None else out[k]
-        if not carries[k]:
-            tile.fill(0)
-            return tile
-        by_column = right.terms[CARRIER_AND_OFFSET, k].copy()  # BLAS takes no reversed axis
-        return np.matmul(left.terms[OFFSET_AND_CARRIER, k].T, by_column, out=tile)
-
-    for group, wanted, first, second in wanted_groups(kernels, left, right, bases):
-        if first is None or second is None:
-            yield from ((k, offsets(k)) for k in wanted)
-            continue
-        measure = group.measure.tile(first, second)
-        for k in wanted:
-            tile = offsets(k)
-            base = kernels.base_kernels[k]
-            add_values(tile, base, measure, first, second, row_scales[k], column_scales[k])
-            yield k, tile
+        yield k, _fill_base_tile(tile, kernels, k, left, right, measured)

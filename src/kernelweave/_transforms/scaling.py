@@ -42,6 +42,7 @@ class Scaling:
     label: ClassVar[str] = "raw"
     centred: ClassVar[bool] = False  # whether its columns are meant to have a mean of 0
     keeps_zeros: ClassVar[bool] = True
+    has_one_zero: ClassVar[bool] = True  # whether a column's zeros all become the same number
     least_rows: ClassVar[int] = 1  # to take at once, if it has much to read for each column
 
     @classmethod
@@ -204,6 +205,7 @@ class Profile(Root):
     _phrase = "row profiles"
     label = "profile"
     keeps_zeros = False
+    has_one_zero = False
     means: Array
     factors: Array
 

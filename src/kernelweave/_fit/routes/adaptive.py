@@ -11,12 +11,12 @@ import numpy as np
 
 from kernelweave._arrays import Array
 from kernelweave._checks import warn
-from kernelweave._fit.final_solve import FinalSolve
+from kernelweave._fit.final_solve import FinalSolve, balanced
 from kernelweave._fit.routes.base import Pool
 from kernelweave._fit.routes.landmarks import Nystrom
 from kernelweave._fit.routes.low_rank import LowRank
 from kernelweave._fit.routes.pool import draw_pool
-from kernelweave._fit.routes.remainder import remainder_matters
+from kernelweave._fit.routes.remainder import remainder_matters, slopes_at
 from kernelweave._fit.search import Search
 from kernelweave._fit.trial import Trial
 from kernelweave._model.model import Model
@@ -26,6 +26,10 @@ from kernelweave._runtime.shards import LocalShards
 from kernelweave._solvers.base import Solution
 from kernelweave._solvers.losses import Loss
 from kernelweave.weights._base import LearnedWeights
+
+# From the low-rank solution, a solve has only errors at single rows left to mend, and held-out rows
+# notice those far less than errors that all rows share.
+_SLACK_AFTER_LOW_RANK = 4
 
 
 class Adaptive(LowRank):
@@ -66,10 +70,16 @@ class Adaptive(LowRank):
 
         trial.gram.resources.announce("Checking the rank")
         landmarks = np.flatnonzero(np.isin(trial.rows.rows, self._nystrom.rows))
-        if fold.any() and remainder_matters(trial, tuned.weights, loss, landmarks, scores, fold):
+        slopes = slopes_at(trial, loss, scores, fold)
+        if fold.any() and remainder_matters(trial, tuned.weights, landmarks, scores, slopes, fold):
+            # Conjugate gradients have a low-rank model of their own, and classes change their tasks.
+            start = None
+            if slopes.shape[1] == 1 and not loss.is_quadratic and self._has_every_row(trial):
+                start = balanced(slopes)
+                slack *= _SLACK_AFTER_LOW_RANK
             trial = _for_exact_fit(trial, tuned.weights)
-            exact = FinalSolve(trial, replace(tuned, coef=None), slack)
-            by_exact = exact.without(fold[None])
+            exact = FinalSolve(trial, replace(tuned, coef=start), slack)
+            by_exact = exact.without(fold[None], start)
             if by_exact.loss() < held_out.loss():
                 model = self._exact_model(pool, trial, exact.solution, tuned)
                 return model, by_exact if self.request.holds_out else None
@@ -95,6 +105,9 @@ class Adaptive(LowRank):
         positions, row_weights = self._drawn(trial, size)
         return trial.take(positions, row_weights), fold[positions]
 
+    def _has_every_row(self, trial: Trial) -> bool:
+        return bool(np.isclose(trial.targets.weights.sum(), self.data.summary.mass))
+
     def _exact_model(
         self, pool: Pool, trial: Trial, solution: Solution, tuned: LearnedWeights
     ) -> Model:
@@ -102,7 +115,7 @@ class Adaptive(LowRank):
             trial.gram, trial.rows.rows, solution, tuned, collapse=True
         )
         record = record.listing(trial.builder.offered)
-        if not np.isclose(trial.targets.weights.sum(), self.data.summary.mass):
+        if not self._has_every_row(trial):
             record.n_fitted = len(trial.gram)
             warn(
                 f"An exact fit to {record.n_fitted:,} of the {self.data.shards.n_rows:,} rows "

@@ -23,29 +23,38 @@ _STEPS = 0.5 ** np.arange(12)  # in standard deviations of the targets
 _SMOOTHING = 0.1  # of a corner of the loss, in the same unit
 
 
+def slopes_at(trial: Trial, loss: Loss, scores: Array, fold: Array) -> Array:
+    """The dual coefficients that go with scores of all the trial's rows, by a model that lacked a
+    mask of them, `fold`.
+    """
+    slopes = np.zeros(scores.shape)
+    for k, (task, unit) in enumerate(zip(trial.solver.tasks, _units(trial), strict=True)):
+        dual = loss.dual(task.target, task.weights)
+        slopes[task.index, k], *_ = dual.best(scores[task.index, k], _SMOOTHING * unit)
+    slopes[fold] = 0
+    return slopes
+
+
+def _units(trial: Trial) -> Array:
+    """The spread of each task's targets."""
+    spreads = np.array([task.target.std() if len(task.target) else 0 for task in trial.solver.tasks])
+    return np.where(spreads > 0, spreads, 1.0)
+
+
 def remainder_matters(
-    trial: Trial, weights: Array, loss: Loss, landmarks: Array, scores: Array, fold: Array
+    trial: Trial, weights: Array, landmarks: Array, scores: Array, slopes: Array, fold: Array
 ) -> bool:
     """Whether a step towards the exact model clearly lowers the loss on a mask of rows, `fold`.
 
-    `scores` are those of all the trial's rows, by a model on the `landmarks` that lacked the fold.
+    `scores` and `slopes` are those of a model on the `landmarks` that lacked the fold.
     """
     rows = np.flatnonzero(fold)
-    slopes = np.zeros(scores.shape)
-    units = np.ones(scores.shape[1])
-    for k, task in enumerate(trial.solver.tasks):
-        if len(task.target):
-            units[k] = task.target.std() or 1.0
-            dual = loss.dual(task.target, task.weights)
-            slopes[task.index, k], *_ = dual.best(scores[task.index, k], _SMOOTHING * units[k])
-    slopes[rows] = 0
-
     by_mix = zip(weights, np.hsplit(slopes, len(weights)), strict=True)
     direction = np.hstack(
         [remainder_times(trial.gram.combine(mix), landmarks, coef, rows) for mix, coef in by_mix]
     )
     direction -= direction.mean(axis=0)
-    direction *= units * reciprocal(direction.std(axis=0))
+    direction *= _units(trial) * reciprocal(direction.std(axis=0))
 
     def loss_at(own: Array) -> float:
         return HeldOut(trial.targets, own, rows).loss()

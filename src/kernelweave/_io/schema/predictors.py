@@ -233,7 +233,9 @@ KERNEL_SET = Record(
         "factors": reals("m"),
     },
     rules={
-        "products": lambda kernels, _: all(kernels.products) and bool(kernels.base_kernels),
+        "products": lambda kernels, _: (
+            bool(kernels.base_kernels) and all(len(one) > 1 for one in kernels.products)
+        ),
         "sample IDs": _only_similarities_take_ids,
     },
     stored_as={"representations": "channels", "base_kernels": "members"},

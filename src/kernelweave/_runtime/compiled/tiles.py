@@ -65,6 +65,28 @@ def add_rows(out: Array, matrix: Array, rows: Array, factors: Array, start: int)
             out[j] += factor * row[j]
 
 
+@compiled
+def fill_outer_sum(out: Array, a: Array, b: Array, c: Array, d: Array) -> None:
+    """out[:] = outer(a, b) + outer(c, d), which BLAS takes thrice as long over."""
+    for i in range(min(len(out), len(a), len(c))):
+        target = out[i]
+        first = a[i]
+        second = c[i]
+        for j in range(min(len(target), len(b), len(d))):
+            target[j] = first * b[j] + second * d[j]
+
+
+@compiled
+def add_product(out: Array, weight: float, first: Array, second: Array) -> None:
+    """out += weight * first * second, for three tiles of one shape."""
+    for i in range(len(out)):
+        target = out[i]
+        left = first[i]
+        right = second[i]
+        for j in range(len(target)):
+            target[j] += weight * left[j] * right[j]
+
+
 def multiply_both_sides(matrix: Array, left: Array, right: Array) -> tuple[Array, Array]:
     """matrix @ right and left @ matrix, from one pass over the matrix."""
     height, width = matrix.shape
