@@ -9,6 +9,7 @@ The metric sees the labels of at most half of the rows. Every held-out score of 
 taken on the other rows, so that none is flattered, and the metric is learned only once.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,7 @@ from kernelweave._transforms.training_view import Relevance, TrainingView
 from kernelweave.weights._costs import Quadratic, ScaledTargets, held_out_cost
 
 _STEPS = 24
+_AT_ONCE = 2  # gradients are taken at one point, so that threads can share them
 _STEP_LENGTH = 0.4  # in logarithms
 _MOMENTUM = 0.6
 _MEMORY = 0.9  # of the squared gradients
@@ -259,14 +261,20 @@ def _descend(rows: _Observed, size: int, resources: Resources, seed: int) -> _Me
     metric = _Metric.even(rows)
     mean = np.zeros(len(metric.point))
     square = np.zeros(len(metric.point))
-    for step in range(1, _STEPS + 1):
-        batch = rows.take(_sample(random.permutation(n_rows), rows.targets.strata, size))
-        process = _Process(metric, batch, resources)
-        if process.loss is None:
+
+    def slopes_on(order: Array) -> Array | None:
+        process = _Process(metric, rows.take(_sample(order, rows.targets.strata, size)), resources)
+        return None if process.loss is None else process.gradient()
+
+    def gradients() -> Iterator[Array | None]:
+        for _ in range(_STEPS // _AT_ONCE):
+            orders = [random.permutation(n_rows) for _ in range(_AT_ONCE)]
+            yield from resources.map(slopes_on, orders, threads=_has_room(size, resources))
+
+    for step, gradient in enumerate(gradients(), 1):
+        if gradient is None:
             metric.point[-1] += 1  # more noise
             continue
-        gradient = process.gradient()
-        del process  # the next one needs the room of its matrices
         log_relevance, log_odds = metric.by_column
         gradient[: 2 * width] += precision * np.append(
             log_relevance - log_relevance.mean(), log_odds
@@ -288,8 +296,16 @@ def _gain(metric: _Metric, seen: _Observed, unseen: _Observed, resources: Resour
     spreads = [one.embed(seen).var(axis=0).sum() for one in (metric, even)]
     even.unit *= float(np.sqrt(spreads[0] / spreads[1])) if spreads[1] else 1.0
     even.point[-len(_FIRST_SETTINGS) :] = np.log(metric.settings)
-    costs = []
-    for one in (even, metric):
+
+    def cost(one: _Metric) -> float:
         loss = _Process(one, unseen, resources).loss
-        costs.append(np.inf if loss is None else float(loss.value))
-    return costs[0] - costs[1]
+        return np.inf if loss is None else float(loss.value)
+
+    threads = _has_room(len(unseen.scores), resources)
+    before, after = resources.map(cost, [even, metric], threads=threads)
+    return before - after
+
+
+def _has_room(n_rows: int, resources: Resources) -> bool:
+    """Whether several processes on this many rows fit at once."""
+    return resources.memory.allows(_AT_ONCE * sizes.TUNING_BYTES * n_rows**2)

@@ -125,6 +125,7 @@ def preconditioner_rank(most: int, n_rows: int, dtype: np.dtype, room: float) ->
 # rows than c does, and tens of factorisations.
 TUNING_ROWS = 2000
 WEIGHTING_ROWS = 1200
+TUNING_BYTES = 80  # for each pair of rows
 _ROWS_PER_KERNEL = 25
 _ROWS_OF_RAREST = 50
 MOST_ADAPTIVE_ROWS = 100_000  # an exact fit to so many takes minutes
@@ -156,7 +157,11 @@ def search_rows(most: int, n_rows: int, n_kernels: int, rarest_share: float) -> 
 
 def tuning_rows(most: int, n_rows: int, memory: Budget) -> int:
     """How many of the rows, up to `most`, the weights or c are chosen on."""
-    return _shrink(min(most, n_rows), lambda size: memory.could_hold(80 * size**2), until=100)
+
+    def fits(size: int) -> bool:
+        return memory.could_hold(TUNING_BYTES * size**2)
+
+    return _shrink(min(most, n_rows), fits, until=100)
 
 
 def pool_rows(rank: int) -> int:

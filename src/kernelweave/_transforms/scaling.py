@@ -312,6 +312,7 @@ class Steps(Quantile):
         rows = np.flatnonzero(view.weights) if is_small else view.reference
         knots = np.zeros((view.width, _MOST_STEPS))
         levels = np.zeros_like(knots)
+        places = np.linspace(0, 1, _MOST_STEPS)
         for k, column in enumerate(dense(view.table[rows]).T):
             known = ~np.isnan(column)
             values, codes = np.unique(column[known], return_inverse=True)
@@ -321,7 +322,7 @@ class Steps(Quantile):
             below /= below[-1]
             distance = 2 * (below * (1 - below)).sum() / (len(values) - 1)
             stretch = 1 if len(values) == 2 else min(1 / (3 * distance), _MOST_STRETCH)
-            ranks = np.linspace(0, len(values) - 1, _MOST_STEPS).round().astype(int)
+            ranks = np.rint(places * (len(values) - 1)).astype(int)
             knots[k] = values[ranks]
             levels[k] = stretch * ranks / ranks[-1]
         return cls(knots, levels)
