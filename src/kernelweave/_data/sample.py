@@ -80,11 +80,22 @@ class Sample:
         tables = [table if keep else None for table, keep in zip(self.tables, kept, strict=True)]
         return type(self)(tables, self.present & kept[:, None])
 
-    def detached(self, *, copy: bool = True) -> Self:
-        """The rows as a model keeps them, sharing no memory with the caller's data."""
-        rows = self.take(np.arange(len(self))) if copy else self
-        tables = [Lookup(one.rows) if isinstance(one, Lookup) else one for one in rows.tables]
-        return type(self)(tables, self.present)
+    def detached(self, rows: Array, twin: "Sample | None" = None) -> Self:
+        """Some rows as a model keeps them, sharing no memory with the caller's data.
+
+        Where a `twin` of the same rows has a table already, they share that.
+        """
+        tables: list[ViewTable] = []
+        for view, table in enumerate(self.tables):
+            if table is None:
+                tables.append(None)
+            elif twin is not None and twin.tables[view] is not None:
+                tables.append(twin.tables[view])
+            elif isinstance(table, Lookup):
+                tables.append(Lookup(table.rows[rows]))
+            else:
+                tables.append(table[rows])
+        return type(self)(tables, self.present[:, rows])
 
 
 def _is_complete(table: ViewTable) -> bool:

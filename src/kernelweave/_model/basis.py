@@ -58,23 +58,29 @@ class Basis:
         self.__post_init__()
 
     @classmethod
-    def of(cls, gram: Gram, rows: Array, used: Array, *, cancels: bool) -> tuple[Self, Array]:
+    def of(
+        cls, gram: Gram, rows: Array, used: Array, *, cancels: bool, twin: "Basis | None" = None
+    ) -> tuple[Self, Array]:
         """The basis on some of a Gram's rows, and the positions of the kernels that it keeps.
 
-        `cancels` says that the coefficients of each score will sum to zero.
+        `cancels` says that the coefficients of each score will sum to zero. A `twin` is a basis on
+        the same rows. The two share their tables, so that memory and files hold them once.
         """
         kernels, kept = gram.kernels.select(used)
-        centres = gram.sample.only(kernels.sources).take(rows)
+        sample = gram.sample.only(kernels.sources)
+        centres = sample.detached(rows, None if twin is None else twin.centres)
         reference = Reference(gram.reference.sample.only(kernels.sources), gram.reference.weights)
         means = None
         if gram.means is not None:
             means = gram.means[kept[: len(kernels.base_kernels)]][:, rows]
         elif len(gram.sample.tables) > 1:  # a new row may lack a view
-            means = _rough_means(kernels, centres, reference, gram)
+            means = _rough_means(kernels, sample.take(rows), reference, gram)
         stored = None
         if _needs_reference(kernels, centres, cancels):
-            stored = Reference(reference.sample.detached(), reference.weights)
-        return cls(kernels, centres.detached(copy=False), means, stored), kept
+            shared = twin.reference.sample if twin and twin.reference else None
+            every_row = np.arange(len(reference.sample))
+            stored = Reference(reference.sample.detached(every_row, shared), reference.weights)
+        return cls(kernels, centres, means, stored), kept
 
     @np.errstate(all="ignore")  # the results are checked
     def prepare(self, dtype: np.dtype, resources: Resources) -> Rows | None:

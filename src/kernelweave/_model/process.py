@@ -1,6 +1,6 @@
 """The Gaussian process whose posterior mean is an exact kernel ridge regression."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -87,8 +87,12 @@ class Process:
         ridge: float | Array,
         seen: Array,
         n_views: int,
+        support: Basis | None,
     ) -> Self:
-        """The process of a fit. `mixes` has one row for all targets, or one for each."""
+        """The process of a fit, whose predictor has the basis `support`.
+
+        `mixes` has one row for all targets, or one for each.
+        """
         mix = mixes.mean(axis=0)
         bases = np.array([base.uses_labels for base in gram.kernels.base_kernels])
         uses_labels = np.array([bases[part].any() for part in gram.kernels.parts])
@@ -96,7 +100,8 @@ class Process:
         used = (mix > 0) | view_mixes.any(axis=0)
         if gram.kernels.normalize == "sphere" or not gram.sample.present.all():
             gram.rows(used)  # otherwise a kernel without weight can do without its centring
-        basis, kept = Basis.of(gram, np.arange(len(gram)), used, cancels=True)
+        twin = support if support and len(support.centres) == len(gram) else None
+        basis, kept = Basis.of(gram, np.arange(len(gram)), used, cancels=True, twin=twin)
         return cls(
             basis=basis,
             mix=mix[kept] if len(mixes) == 1 else mixes[:, kept],
@@ -116,15 +121,6 @@ class Process:
     def _distinct_weights(self) -> Array:
         """The rows' weights, with 0 for copies, whose agreement would deny that there is noise."""
         return without_copies(self.basis.centres, self.targets, self.row_weights)
-
-    def sharing_rows(self, other: Basis | None) -> Self:
-        """The process with the tables of a basis on the same rows, which a file then holds once."""
-        if other is None or len(other.centres) != len(self.targets):
-            return self
-        basis = replace(self.basis, centres=_sharing(self.basis.centres, other.centres))
-        if basis.reference is not None and other.reference is not None:
-            basis.reference.sample = _sharing(basis.reference.sample, other.reference.sample)
-        return replace(self, basis=basis)
 
     def variances(
         self, sample: Sample, errors: HeldOutErrors | None, resources: Resources
@@ -238,9 +234,3 @@ def _components(view_mixes: Array) -> tuple[Array, Array]:
     mixes = np.zeros((members.shape[1], view_mixes.shape[1]))
     mixes[components, used] = view_mixes[:, used].sum(axis=0)
     return mixes, members / members.sum(axis=0)
-
-
-def _sharing(sample: Sample, other: Sample) -> Sample:
-    """The sample, with those tables that another sample of the same rows has too."""
-    pairs = zip(sample.tables, other.tables, strict=True)
-    return Sample([own if shared is None else shared for own, shared in pairs], sample.present)

@@ -5,7 +5,7 @@ gene set or a panel does. A part's own total would cancel whatever its columns h
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -52,9 +52,16 @@ class Excerpt:
 
     values: Array
     names: list[str] | None
+    _judged: dict[bytes, Array] = field(default_factory=dict)  # by the columns in question
 
     def counts_among(self, columns: Array) -> Array:
         """Those of these columns that are plainly counts or shares."""
+        key = columns.tobytes()
+        if key not in self._judged:
+            self._judged[key] = self._judge(columns)
+        return self._judged[key]
+
+    def _judge(self, columns: Array) -> Array:
         if len(columns) < FEWEST_COLUMNS:
             return columns[:0]
         names = None if self.names is None else [self.names[k] for k in columns.tolist()]

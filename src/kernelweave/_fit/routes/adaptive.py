@@ -72,7 +72,7 @@ class Adaptive(LowRank):
         landmarks = np.flatnonzero(np.isin(trial.rows.rows, self._nystrom.rows))
         slopes = slopes_at(trial, loss, scores, fold)
         if fold.any() and remainder_matters(trial, tuned.weights, landmarks, scores, slopes, fold):
-            # Conjugate gradients have a low-rank model of their own, and classes change their tasks.
+            # A ridge's solver has a low-rank model of its own, and classes change their tasks.
             start = None
             if slopes.shape[1] == 1 and not loss.is_quadratic and self._has_every_row(trial):
                 start = balanced(slopes)

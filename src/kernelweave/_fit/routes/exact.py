@@ -92,8 +92,8 @@ class Exact(KernelRoute):
         if not self.request.calibrate and len(stored) < n_views:
             return None
         targets = pool.rows.targets
-        process = Process.of(trial.gram, weights, targets, 0.5 / strength, trial.seen, n_views)
-        return process.sharing_rows(predictor.basis)
+        ridge = 0.5 / strength
+        return Process.of(trial.gram, weights, targets, ridge, trial.seen, n_views, predictor.basis)
 
     def combined_kernel(
         self, pool: Pool, trial: Trial, learned: LearnedWeights

@@ -37,7 +37,8 @@ def slopes_at(trial: Trial, loss: Loss, scores: Array, fold: Array) -> Array:
 
 def _units(trial: Trial) -> Array:
     """The spread of each task's targets."""
-    spreads = np.array([task.target.std() if len(task.target) else 0 for task in trial.solver.tasks])
+    tasks = trial.solver.tasks
+    spreads = np.array([task.target.std() if len(task.target) else 0 for task in tasks])
     return np.where(spreads > 0, spreads, 1.0)
 
 
