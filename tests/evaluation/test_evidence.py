@@ -19,7 +19,7 @@ from synthetic import make_smooth, make_views
 import kernelweave as kw
 from kernelweave._data.sampling import permuted_rows
 from kernelweave._evaluation.intervals import paired_margin
-from kernelweave._runtime import pool
+from kernelweave._runtime import workers
 
 
 def quick(views=None):
@@ -178,6 +178,6 @@ def test_baselines_learn(model):
 def test_other_processes_change_nothing(monkeypatch):
     X, y, views = make_views(40)
     alone = kw.evaluate(quick(views).set_params(n_jobs=1), X, y, folds=2, permutations=3)
-    monkeypatch.setattr(pool, "_SECONDS_TO_START", 1e-9)
+    monkeypatch.setattr(workers, "_SECONDS_TO_START", 1e-9)
     shared = kw.evaluate(quick(views).set_params(n_jobs=2), X, y, folds=2, permutations=3)
     assert shared.to_dict() == alone.to_dict()

@@ -23,7 +23,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from synthetic import make_views
 
 import kernelweave as kw
-from kernelweave._runtime import compiled, pool
+from kernelweave._runtime import compiled, workers
 
 X, y, VIEWS = make_views(250, 3)  # enough rows for a fit to start threads of its own
 
@@ -107,7 +107,7 @@ def test_workers_end_when_an_evaluation_is_killed(name):
 
 
 def test_a_workers_results_warnings_and_errors_reach_the_caller(monkeypatch, tmp_path):
-    monkeypatch.setattr(pool, "_SECONDS_TO_START", 1e-9)
+    monkeypatch.setattr(workers, "_SECONDS_TO_START", 1e-9)
     missing = tmp_path / "missing"
 
     def wait_for_the_worker():
@@ -118,16 +118,16 @@ def test_a_workers_results_warnings_and_errors_reach_the_caller(monkeypatch, tmp
     # This process takes the jobs from the front, and waits until the worker has done the last two.
     first = [os.getpid, os.getpid, wait_for_the_worker]
     warning = partial(warnings.warn, "from afar", FutureWarning)
-    with pool.WorkerPool(1) as workers:
+    with workers.WorkerPool(1) as pool:
         done = []
         with pytest.warns(FutureWarning, match="from afar"):
-            results = workers.run([*first, os.getpid, warning], done.append)
+            results = pool.run([*first, os.getpid, warning], done.append)
         assert results[0] == os.getpid() != results[3]
         assert sorted(done) == [0, 1, 2, 3, 4]
 
         done = []
         with pytest.raises(FileNotFoundError, match="missing"):
-            workers.run([*first, missing.read_text, os.getpid, os.getpid], done.append)
+            pool.run([*first, missing.read_text, os.getpid, os.getpid], done.append)
 
 
 CALLER = """

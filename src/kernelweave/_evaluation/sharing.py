@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from kernelweave._evaluation.fits import Job
 from kernelweave._evaluation.study import Study
-from kernelweave._runtime.pool import WorkerPool
 from kernelweave._runtime.resources import Resources
+from kernelweave._runtime.workers import WorkerPool
 
 Result = TypeVar("Result")
 
@@ -35,14 +35,14 @@ class Batch(Generic[Result]):
 class Runner:
     """A pool of workers, and the progress bar that counts their fits."""
 
-    pool: WorkerPool
+    workers: WorkerPool
     bar: tqdm
 
     def run(self, batches: Sequence[Batch]) -> None:
         """Fill in the batches' results. All their jobs share one queue, so no worker waits."""
         jobs = [job for batch in batches for job in batch.jobs]
         self.bar.total += sum(job.n_fits for job in jobs)
-        results = self.pool.run(jobs, lambda position: self.bar.update(jobs[position].n_fits))
+        results = self.workers.run(jobs, lambda position: self.bar.update(jobs[position].n_fits))
         start = 0
         for batch in batches:
             stop = start + len(batch.jobs)
@@ -59,8 +59,8 @@ def runner_for(study: Study, verbose: int) -> Iterator[Runner]:
         if study.signature is not None:
             _keep_to_one_thread(study.signature.entry.estimator)
     bar = tqdm(total=0, unit="fit", disable=not verbose, leave=False)
-    with bar, WorkerPool(n_workers) as pool:
-        yield Runner(pool, bar)
+    with bar, WorkerPool(n_workers) as workers:
+        yield Runner(workers, bar)
 
 
 def _count_workers(study: Study) -> int:
