@@ -1,15 +1,18 @@
 """From typed columns to numbers. An encoder is plain data: what it learned of one column."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from kernelweave._arrays import Array, Table, reciprocal
 from kernelweave._checks import listing, warn
@@ -284,3 +287,74 @@ class Encoding:
             encoders[k].warn_of_strangers(records.labels[positions[k]], cells[k], places[k])
         rows, columns = np.nonzero(places.T >= 0)
         return rows, self._starts[positions][columns] + places[columns, rows]
+
+
+class EncodingTransformer(TransformerMixin, BaseEstimator, ABC):
+    """The base of `Text` and `Image`, which learn an `Encoding` with an optional `model`."""
+
+    def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
+        self.model = model
+
+    @abstractmethod
+    def _read(self, X: Any) -> Records:
+        """The user's X, with every column taken for text or for images."""
+
+    @abstractmethod
+    def _learn(self, records: Records, weights: Array) -> Encoding: ...
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn how to encode each column, and pin any pretrained model.
+
+        Parameters
+        ----------
+        X : sequence or table
+            The texts or images. An array of images has one along each step of its first axis.
+        y : object, default=None
+            It is ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
+        records = self._read(X)
+        self._encoding = self._learn(records, np.ones(records.shape[0]))
+        self._columns = [str(name) for name in records.frame.columns]
+        return self
+
+    def transform(self, X: Any) -> Table:
+        """Turn the texts or images into numbers.
+
+        Parameters
+        ----------
+        X : sequence or table
+            The texts or images, in as many columns as `fit` had.
+
+        Returns
+        -------
+        features : ndarray or sparse matrix of shape (n_rows, n_features)
+            Those of a text are sparse, and have a length of about 1. Each descriptor of an image
+            has a length of at most 1, and a missing image gives NaN.
+        """
+        check_is_fitted(self, "_encoding")
+        return self._encoding.transform(self._read(X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Name the numbers that the texts or images become.
+
+        Parameters
+        ----------
+        input_features : sequence of str, default=None
+            The columns' names. By default they are those that `fit` saw.
+
+        Returns
+        -------
+        names : ndarray of str
+            Each column's name and a term, as in ``review: lovely``, or a descriptor and a position,
+            as in ``photo (gradients)[7]``. No two are the same.
+        """
+        check_is_fitted(self, "_encoding")
+        columns = self._columns if input_features is None else list(map(str, input_features))
+        names = pd.Series(self._encoding.feature_names(columns), dtype=object)
+        repeats = names.groupby(names).cumcount()
+        return names.where(repeats == 0, names + "#" + (repeats + 1).astype(str)).to_numpy(object)

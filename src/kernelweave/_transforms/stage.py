@@ -17,13 +17,12 @@ from kernelweave._data.layout import Layout
 from kernelweave._data.records import Records
 from kernelweave._data.sample import Sample, ViewTable, as_table
 from kernelweave._transforms.counts import Counts
-from kernelweave._transforms.encoders import Encoding
+from kernelweave._transforms.encoders import Encoding, EncodingTransformer
 from kernelweave._transforms.image import Image
 from kernelweave._transforms.text import Text
 from kernelweave._transforms.training_view import Family
 
 PASSTHROUGH = "passthrough"
-_ENCODING = Text, Image  # each becomes an `Encoding`, and leaves a view of numbers as it is
 
 
 @dataclass
@@ -59,7 +58,8 @@ class Transforms:
                     "that takes kernels can use it, and must be given the data set's own."
                 )
             default = Text() if layout.view_kinds(view) else None
-            is_idle = step is None or (default is None and isinstance(step, _ENCODING))
+            # A view of numbers has nothing for `Text` or `Image` to encode.
+            is_idle = step is None or (default is None and isinstance(step, EncodingTransformer))
             chosen.append(default if is_idle else step)
         return cls(chosen)
 
@@ -105,7 +105,7 @@ class Transforms:
             if step is None or isinstance(step, Encoding) or not len(rows):
                 continue
             assert table is not None
-            if isinstance(step, _ENCODING):
+            if isinstance(step, EncodingTransformer):
                 assert isinstance(table, Records)
                 steps[view] = step._learn(table[rows], weights[rows])
                 continue
@@ -142,7 +142,9 @@ def image_views(transforms: object) -> frozenset[str | None]:
 def holds_counts(transforms: object, view: str) -> bool | None:
     """Whether `transforms` says that a view holds counts. None leaves that to its values."""
     step = transforms.get(view) if isinstance(transforms, Mapping) else transforms
-    return None if step is None or isinstance(step, _ENCODING) else isinstance(step, Counts)
+    if step is None or isinstance(step, EncodingTransformer):
+        return None
+    return isinstance(step, Counts)
 
 
 def _leaves_numbers(step: object) -> bool:
@@ -166,7 +168,7 @@ def _uses_labels(step: Any) -> bool:
         or not type(part).__module__.startswith("sklearn.")
         or get_tags(part).target_tags.required
         for part in (step, *nested)
-        if hasattr(part, "fit") and not isinstance(part, _ENCODING)
+        if hasattr(part, "fit") and not isinstance(part, EncodingTransformer)
     )
 
 
