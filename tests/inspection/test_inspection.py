@@ -39,6 +39,19 @@ def test_view_importance_takes_kernels_tables_groups_and_missing_views():
     assert view_importance(model, tables, y, groups=np.arange(90) // 3, cv=2).mean().idxmax() == "a"
 
 
+@pytest.mark.parametrize("cv", [np.int64(3), None])
+def test_view_importance_keeps_groups_whole_however_its_folds_are_counted(cv):
+    X, y, views = make_views(60, gaps=(2, 0))
+    groups = np.arange(60) % 10
+    model = kw.MKMEDClassifier(views, kernels="rbf", c=4)
+
+    def check_groups(model, X_test, y_test):
+        assert set(np.bincount(groups[np.isin(X[:, 0], X_test[:, 0])])) == {0, 6}
+        return 0.0
+
+    view_importance(model, X, y, groups=groups, cv=cv, scoring=check_groups)
+
+
 def test_weights_of_a_clear_winner_are_stable():
     X, y, views = make_views(100, gaps=(2, 0))
     weights = weight_stability(kw.MKMEDClassifier(views, kernels="rbf"), X, y, n_resamples=4)

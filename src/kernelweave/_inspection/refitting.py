@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from kernelweave._estimators.fewer_views import fixed_weights, on_views
 from kernelweave._estimators.svm2k import SVM2KClassifier
 from kernelweave._outcomes.kinds import outcome_for
 
+_FOLDS = 5
+
 
 def view_importance(
     estimator: Estimator,
@@ -26,7 +29,7 @@ def view_importance(
     y: Any,
     *,
     groups: Any = None,
-    cv: Any = 5,
+    cv: Any = _FOLDS,
     scoring: Any = None,
     random_state: Any = 0,
 ) -> pd.DataFrame:
@@ -80,9 +83,9 @@ def view_importance(
         raise ValueError("view_importance needs two or more views, and a model that can lose one.")
     if fixed_weights(estimator, views) == {}:
         raise ValueError("To drop a view, weights must be learned, or given one for each view.")
-    if isinstance(cv, int):
+    if cv is None or isinstance(cv, Integral):
         folds = _folds_for(data)
-        cv = folds(cv, shuffle=True, random_state=random_state)
+        cv = folds(_FOLDS if cv is None else cv, shuffle=True, random_state=random_state)
     splits = data.splits(selection.check_cv(cv))
     scorer = check_scoring(estimator, scoring)
 
