@@ -181,3 +181,33 @@ def test_other_processes_change_nothing(monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_TO_START", 1e-9)
     shared = kw.evaluate(quick(views).set_params(n_jobs=2), X, y, folds=2, permutations=3)
     assert shared.to_dict() == alone.to_dict()
+
+
+def test_a_difference_of_shares_stays_within_their_range():
+    # View b is right in two groups and wrong in the third, so the gains differ widely.
+    y = np.arange(36) % 2
+    groups = np.arange(36) // 12
+    signal = np.column_stack([y, np.where(groups == 0, 1 - y, y)])
+    X = signal + np.random.default_rng(0).normal(0, 0.05, (36, 2))
+    result = kw.evaluate(quick({"a": [0], "b": [1]}), X, y, groups=groups, reference="b")
+    gain = result.against_reference
+    assert gain.low < gain.mean < gain.high == 1
+
+
+def test_a_model_in_nested_pipelines_gets_the_groups_and_gives_its_weights():
+    class NeedsGroups(kw.MKMEDClassifier):
+        def fit(self, X, y, groups=None):
+            assert groups is not None
+            return super().fit(X, y, groups=groups)
+
+    X, y, views = make_views(40, gaps=(2, 0))
+    model = make_pipeline("passthrough", make_pipeline(NeedsGroups(views, kernels="rbf", c=4)))
+    result = kw.evaluate(model, X, y, groups=np.arange(40) // 4, folds=2)
+    assert list(result.view_weights) == list(views)
+
+
+@pytest.mark.parametrize("split", [(range(20), []), (np.arange(20), np.arange(0)), ([], range(20))])
+def test_a_split_with_an_empty_side_is_refused(split):
+    X, y, _ = make_views(30)
+    with pytest.raises(ValueError, match="Split 1 needs rows both to train on and to test"):
+        kw.evaluate(Ridge(), X, y, splits=[split])

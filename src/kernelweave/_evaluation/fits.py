@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from kernelweave._arrays import Array
 from kernelweave._data.sample import Sample
 from kernelweave._estimators.base import Estimator, fitted_model
-from kernelweave._evaluation.baselines import Entry
+from kernelweave._evaluation.baselines import Entry, last_step
 from kernelweave._evaluation.design import Design
 from kernelweave._evaluation.features import StudyFeatures
 from kernelweave._evaluation.rows import Rows
@@ -68,8 +68,7 @@ def train_and_test(entry: Entry, scorer: Scorer, train: Rows, test: Rows) -> Tes
     values[testable] = predicted.values
     scores[testable] = predicted.scores
     prediction = Prediction(values, scores, predicted.are_probabilities)
-    last = model[-1] if isinstance(model, Pipeline) else model
-    return Tested(prediction, getattr(last, "view_weights_", {}), model)
+    return Tested(prediction, getattr(last_step(model), "view_weights_", {}), model)
 
 
 def _rows_with_views(rows: Rows, views: list[int] | None) -> Array:
@@ -90,13 +89,10 @@ def _fitted(model: BaseEstimator, rows: Rows) -> BaseEstimator:
 def _group_parameters(model: BaseEstimator) -> list[str]:
     """The parameters of `fit` that give the groups to whichever steps can keep them whole."""
     if isinstance(model, Pipeline):
-        return [f"{name}__groups" for name, step in model.steps if _takes_groups(step)]
-    return ["groups"] if _takes_groups(model) else []
-
-
-def _takes_groups(step: BaseEstimator) -> bool:
-    splitter = getattr(step, "cv", None)
-    return "Group" in type(splitter).__name__ or has_fit_parameter(step, "groups")
+        return [f"{name}__{own}" for name, step in model.steps for own in _group_parameters(step)]
+    splitter = getattr(model, "cv", None)
+    takes_groups = "Group" in type(splitter).__name__ or has_fit_parameter(model, "groups")
+    return ["groups"] if takes_groups else []
 
 
 @dataclass

@@ -214,9 +214,11 @@ class Scores:
         else:
             by_split = self.by_split[metric] - baseline.by_split[metric]
             margin = paired_margin(by_split.to_numpy(), influences, self.board.tested_per_trained)
-        sign = self.board.scorer.metrics[metric].sign
-        mean = float(sign * (self.means[metric] - baseline.means[metric]))
-        return Difference(baseline.name, mean, low=mean - margin, high=mean + margin)
+        form = self.board.scorer.metrics[metric]
+        mean = float(form.sign * (self.means[metric] - baseline.means[metric]))
+        largest = 1 if form.is_share else np.inf
+        low, high = np.clip([mean - margin, mean + margin], -largest, largest).tolist()
+        return Difference(baseline.name, mean, low, high)
 
     def _paired_influences(self, baseline: "Scores", metric: str) -> Array:
         """The parts of a difference's error: exact for a mean over rows, else by the jackknife."""

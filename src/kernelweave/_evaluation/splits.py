@@ -101,10 +101,12 @@ def _stratified_queue(strata: Array, random: np.random.Generator) -> Array:
 def checked(splits: Any, n_rows: int, groups: Array | None) -> list[Split]:
     """The user's splits as positions, if no row and no group is on both sides of one."""
     rows = np.arange(n_rows)
-    pairs = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
+    pairs = [(rows[list(train)], rows[list(test)]) for train, test in splits]
     if not pairs:
         raise ValueError("splits is empty; give at least one pair of training and test rows.")
     for number, (train, test) in enumerate(pairs, 1):
+        if not (len(train) and len(test)):
+            raise ValueError(f"Split {number} needs rows both to train on and to test.")
         if np.isin(test, train).any():
             raise ValueError(f"Split {number} tests on rows that it trains on.")
         if groups is not None and np.isin(groups[test], groups[train]).any():
