@@ -241,3 +241,36 @@ def test_measurements_of_subjects_that_repeat_are_no_copies_of_their_outcome(out
     with pytest.warns(UserWarning, match="column 'double' gives the labels away"):
         layout, _ = Layout.learn(X, None, training_of(X, outcome.iloc[visits], None))
     assert layout.used.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("event", "time"),
+    [("DEATH_EVENT", "time"), ("status", "futime"), ("died", "Survival (days)"), ("OS", "OS.time")],
+)
+def test_the_time_to_an_event_is_no_feature_for_it(event, time, tmp_path):
+    X = NOISE.assign(**{time: TARGET})
+    y = pd.Series(CODES, name=event)
+    with pytest.warns(UserWarning, match="another outcome, and is left out"):
+        assert used(X, y) == list(NOISE)
+    X.assign(**{event: y}).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.warns(UserWarning, match="another outcome, and is left out"):
+        assert kw.read_data(tmp_path / "t.csv", label_column=event).X.shape[1] == 3
+
+
+@pytest.mark.parametrize(
+    ("label", "column"),
+    [("spam", "time"), ("status", "followers"), ("event", "survey_score"), ("died", "age_years")],
+)
+def test_other_times_and_other_labels_stay(label, column):
+    assert column in used(NOISE.assign(**{column: TARGET}), pd.Series(CODES, name=label))
+
+
+def test_censored_times_are_no_target_of_a_regression(tmp_path):
+    with pytest.raises(ValueError, match="Use MKLSurvival"):
+        kw.MKLRegressor().fit(NOISE, SURVIVAL)
+    path = tmp_path / "t.csv"
+    NOISE.assign(**SURVIVAL).to_csv(path, index=False)
+    with pytest.raises(kw.InputError, match="--time 'time' --event 'event'"):
+        kw.read_data(path, label_column="time")
+    assert kw.read_data(path, label_column="time", task="regression").task == "regression"
+    assert kw.read_data(path, label_column="time", drop="event").task == "regression"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from measuring import peak_bytes
 from numpy.testing import assert_allclose
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kernelweave as kw
@@ -56,6 +56,25 @@ def test_one_more_row_loses_nothing_and_low_rank_stays_where_it_is_enough(kind, 
     if n_levels == 250:  # the landmarks alone would have lost
         few = clone(model).set_params(rank=40).fit(X, y)
         assert few.score(X_new, y_new) < before.score(X_new, y_new) - 0.1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        kw.MKMEDClassifier(**PLAIN),
+        kw.MKLClassifier(**PLAIN),
+        kw.MKLRegressor(loss="epsilon_insensitive", **PLAIN),
+    ],
+)
+def test_a_solve_from_the_low_rank_model_predicts_as_a_tight_one_does(model, monkeypatch):
+    monkeypatch.setattr(sizes, "_MOST_EXACT_ROWS_BY_DEFAULT", MOST_EXACT)
+    (X, y), (X_new, y_new) = make_customers(2500, 250)
+    if is_classifier(model):
+        y, y_new = y > 0, y_new > 0
+    tight = clone(model).set_params(rank=None, tol=1e-4).fit(X, y)
+    model = clone(model).fit(X, y)
+    assert model.rank_ is None
+    assert model.score(X_new, y_new) > tight.score(X_new, y_new) - 0.01
 
 
 def test_a_rough_function_of_numbers_alone_stays_exact():

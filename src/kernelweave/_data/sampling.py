@@ -40,6 +40,12 @@ def rows_for_every_view(sample: Sample, size: int, seed: int) -> Array:
     return chosen
 
 
+def rarest_share(strata: Array) -> float:
+    """The share of these rows that the smallest stratum has."""
+    _, counts = np.unique(strata, return_counts=True)
+    return float(counts.min() / len(strata))
+
+
 def stratified_sample(
     ranks: Array, strata: Array, size: int, priorities: Array | None = None
 ) -> tuple[Array, Array]:

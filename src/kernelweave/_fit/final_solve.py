@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelweave._arrays import Array, reciprocal
-from kernelweave._data.sampling import assign_folds
+from kernelweave._data.sampling import assign_folds, rarest_share
 from kernelweave._fit.trial import Trial
 from kernelweave._outcomes.outcome import HeldOut
 from kernelweave.weights._base import LearnedWeights
@@ -96,10 +96,8 @@ def _calibration_folds(trial: Trial) -> Array:
     """Masks of as many folds as it takes to score enough rows, of the rarest class too."""
     targets = trial.targets
     n_rows = len(trial.gram)
-    _, counts = np.unique(targets.strata, return_counts=True)
-    rarest_share = counts.min() / n_rows
     wanted_rows = np.clip(
-        _CALIBRATION_ROWS_PER_CLASS / rarest_share,
+        _CALIBRATION_ROWS_PER_CLASS / rarest_share(targets.strata),
         _FEWEST_CALIBRATION_ROWS,
         _MOST_CALIBRATION_ROWS,
     )

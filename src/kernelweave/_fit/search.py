@@ -10,7 +10,7 @@ import numpy as np
 from kernelweave._arrays import Array
 from kernelweave._data.clumps import clump_priorities
 from kernelweave._data.identity import merge_repeats
-from kernelweave._data.sampling import stratified_sample
+from kernelweave._data.sampling import rarest_share, stratified_sample
 from kernelweave._fit.final_solve import FinalSolve, unnoticed_violation
 from kernelweave._fit.objective import RegularisationPath
 from kernelweave._fit.trial import Trial
@@ -211,10 +211,9 @@ class Search:
 
     def _sample_size(self, most: int) -> int:
         gram = self.whole.gram
-        targets = self.whole.targets
-        masses = np.bincount(targets.strata, targets.weights)
-        rarest_share = masses[masses > 0].min() / masses.sum()
-        worth = sizes.search_rows(most, self._n_merged_rows, gram.n_kernels, rarest_share)
+        rows, _ = self._distinct
+        rarest = rarest_share(self.whole.targets.strata[rows])
+        worth = sizes.search_rows(most, self._n_merged_rows, gram.n_kernels, rarest)
         return sizes.tuning_rows(worth, self._n_distinct, gram.resources.memory)
 
     def _sample(self, most: int, only_unseen: bool = False) -> Trial:

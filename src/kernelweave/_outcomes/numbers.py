@@ -58,7 +58,10 @@ class Numbers(Outcome):
     def read(self, y: Any, n_rows: int) -> Array:
         refuse_records(y)
         if is_survival(y):
-            warn("y has a time and an event, and regression ignores censoring. Use MKLSurvival.")
+            raise ValueError(
+                "y has a time and an event, and regression would ignore the censoring. Use "
+                "MKLSurvival; or, to predict both columns as numbers, pass them as an array."
+            )
         try:
             y = unmasked(y)
             finite = "allow-nan" if self.takes_gaps and has_columns(y) else True

@@ -156,6 +156,9 @@ def read_data(
         if not by_position:
             refuse_unnoticed_ids(sources.all_tables)
         annotations = roles.read(sources)
+        is_task_open = task is None and event is None and like is None and labelled != "aside"
+        if is_task_open and "labels" in annotations:
+            sources.refuse_censored_times(annotations["labels"])
         raw = raw and not any(sparse.issparse(view.values) for view in sources.arrays.values())
         if expected is None:
             blocks = Views(read_views(sources, columns, None, raw))

@@ -14,9 +14,11 @@ from kernelweave._data.leaks.copies import FEW_VALUES, Copies, find_recodings, f
 from kernelweave._data.leaks.labels import Labels
 from kernelweave._data.leaks.names import (
     names_bare_endpoint,
+    names_event,
     names_follow_up,
     names_outcome,
     names_time,
+    names_time_to_event,
     own_name,
 )
 from kernelweave._data.tasks import REGRESSION, LabelCounts
@@ -90,10 +92,12 @@ def find_outcomes(
     """The columns that copy the labels, or that are further outcomes."""
     findings = Findings()
     is_number = [converter.kind == NUMBER for converter in converters]
+    is_event = _is_event(labels)
     for position, label in enumerate(names):
         name = own_name(label)
-        is_bare = labels.is_survival and is_number[position] and names_bare_endpoint(name)
-        if is_bare or names_outcome(name):
+        is_bare = labels.is_survival and names_bare_endpoint(name)
+        is_its_time = is_event and names_time_to_event(name)
+        if names_outcome(name) or (is_number[position] and (is_bare or is_its_time)):
             findings.certain[position] = _IS_OUTCOME
         elif labels.is_survival and names_follow_up(name):
             findings.suspect[position] = _IS_OUTCOME
@@ -114,6 +118,12 @@ def find_outcomes(
         findings.suspect |= dict.fromkeys(near | recodings.near, _COPIES)
     findings.suspect = findings.without(findings.certain).suspect
     return findings
+
+
+def _is_event(labels: Labels) -> bool:
+    """Whether the labels are how a follow-up ended, whose length is known only afterwards."""
+    is_named_so = len(labels.names) == 1 and names_event(labels.names[0])
+    return is_named_so and len(pd.unique(labels.columns[0])) == 2
 
 
 def _is_quantity(values: Array, is_survival: bool) -> bool:

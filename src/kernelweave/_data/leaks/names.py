@@ -28,6 +28,15 @@ _OUTCOME = re.compile(
     r"( status)?( (time|days|months|years))?$"
 )
 _BARE_ENDPOINT = re.compile(_ENDPOINTS)
+_EVENT = re.compile(
+    rf"({_ENDPOINTS} ?)?(status|event)|{_ENDPOINTS}|vital status"
+    r"|(is )?(cens|censor(ed)?|dead|death|died|deceased)( (event|status))?"
+)
+_TIME_TO_EVENT = re.compile(
+    rf"((fu|{_ENDPOINTS}|event|surv(ival)?|follow ?up) ?)?time( (in )?(days|months|years))?"
+    rf"|({_ENDPOINTS}|surv(ival)?|follow ?up)( ?(days|months|years))?"
+    r"|(days|months|years|time) to (death|event)"
+)
 _AFTERWARDS = re.compile(r"follow ?up|to death|last contact")
 
 
@@ -71,6 +80,16 @@ def names_outcome(name: str) -> bool:
 def names_bare_endpoint(name: str) -> bool:
     """Such as OS, which is an outcome only in a study of survival."""
     return _BARE_ENDPOINT.fullmatch(name.casefold()) is not None
+
+
+def names_event(name: str) -> bool:
+    """Whether it says how a follow-up ended."""
+    return _EVENT.fullmatch(_words(name)) is not None
+
+
+def names_time_to_event(name: str) -> bool:
+    """Whether it is the length of a follow-up, once there is an event beside it."""
+    return _TIME_TO_EVENT.fullmatch(_words(name)) is not None
 
 
 def names_follow_up(name: str) -> bool:

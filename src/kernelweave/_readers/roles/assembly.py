@@ -96,8 +96,9 @@ def assemble(views: dict[str, Block], annotations: dict[str, Block], purpose: Pu
         dataset.order = _complete(values.pop("order"), dataset.ids, annotations["order"], "time")
     if values:
         dataset.splits = saved_splits(values)
+    labels = _labels_of(dataset, annotations)
     for name in views if expected is None else filter(views.__contains__, expected.converters):
-        _add_view(dataset, name, views[name], view_rows[name][order], is_new=expected is None)
+        _add_view(dataset, name, views[name], view_rows[name][order], expected is None, labels)
     if expected is not None:
         reading.converters = expected.converters
         reading.columns = expected.columns
@@ -168,7 +169,19 @@ def _complete(values: Array, ids: pd.Index, block: Block, noun: str) -> Array:
     return values
 
 
-def _add_view(dataset: Dataset, name: str, view: Block, rows: Array, is_new: bool) -> None:
+def _labels_of(dataset: Dataset, annotations: dict[str, Block]) -> Labels | None:
+    """The labels as the door for leaks takes them."""
+    y = dataset.y
+    if y is None:
+        return None
+    if dataset.task == SURVIVAL:
+        return Labels([y["time"], y["event"]], is_survival=True)
+    return Labels(list(np.atleast_2d(np.asarray(y).T)), annotations["labels"].columns or [])
+
+
+def _add_view(
+    dataset: Dataset, name: str, view: Block, rows: Array, is_new: bool, labels: Labels | None
+) -> None:
     """`is_new` is false for a view that has been matched to a model's."""
     reading = reading_of(dataset)
     table = _take_rows(view.values, rows, dataset.ids)
@@ -178,8 +191,8 @@ def _add_view(dataset: Dataset, name: str, view: Block, rows: Array, is_new: boo
         view = Block(view.source, square_kernel(view, table, rows), columns=ids)
     else:
         view = replace(view, values=table)
-    if is_new and dataset.y is not None and not dataset.precomputed:
-        view = _without_outcomes(view, name, dataset)
+    if is_new and labels is not None and not dataset.precomputed:
+        view = _without_outcomes(view, name, labels)
     present = rows_present(view.values, name)
     cells = view.values if present.all() else view.values[present]
     reading.gaps[name] = int(np.asarray(pd.isna(entries(cells))).sum())
@@ -191,13 +204,8 @@ def _add_view(dataset: Dataset, name: str, view: Block, rows: Array, is_new: boo
     dataset.tables[name] = view.values
 
 
-def _without_outcomes(view: Block, name: str, dataset: Dataset) -> Block:
+def _without_outcomes(view: Block, name: str, labels: Labels) -> Block:
     """The view without its copies of the labels. A column stays if it is unnamed or alone."""
-    y = dataset.y
-    assert y is not None
-    is_survival = dataset.task == SURVIVAL
-    columns = [y["time"], y["event"]] if is_survival else list(np.atleast_2d(np.asarray(y).T))
-    labels = Labels(columns, is_survival=is_survival)
     width = view.values.shape[1]
     names = view.columns or [str(number) for number in range(1, width + 1)]
     converters = view.converters or [PLAIN] * width
