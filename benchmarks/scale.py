@@ -31,7 +31,7 @@ from benchmarks.shared.measuring import (
     seconds,
 )
 from benchmarks.shared.models import UNSCALED, default, synthetic_model
-from benchmarks.shared.output import figure, percent, table
+from benchmarks.shared.output import percent, table
 
 # Rows, columns, views and max_memory.
 MEMORY_CASES = {
@@ -142,7 +142,6 @@ def ranks(options):
     """Accuracy and time as the rank grows, and of the exact fit."""
     load_compiled_code(options)
     steps = options.steps([50, 100, 200, 500, 1000, 2000])
-    curves = {}
     with table("Accuracy, %", *(f"Rank {rank:,}" for rank in steps), "Exact") as row:
         for name in options.chosen_sets(["adult", "Fashion-MNIST"]):
             model, train, test = problem(options, name)
@@ -151,28 +150,6 @@ def ranks(options):
                 spent = seconds(model.set_params(rank=rank).fit, train.X, train.y)
                 points[rank] = (spent, 100 * model.score(test.X, test.y))
             row(name, *(f"{score:.1f} in {spent:.1f} s" for spent, score in points.values()))
-            curves[name] = points
-    if options.figures:
-        draw_ranks(options.figures, curves)
-
-
-def draw_ranks(folder, curves):
-    from matplotlib.ticker import LogLocator, NullFormatter
-
-    with figure(folder / "low_rank.png", size=(9, 3.6), dpi=90) as drawing:
-        panels = drawing.subplots(1, len(curves), squeeze=False).ravel()
-        for axes, (name, points) in zip(panels, curves.items(), strict=True):
-            times, scores = np.transpose(list(points.values()))
-            axes.plot(times[:-1], scores[:-1], "o-")
-            axes.plot(times[-1], scores[-1], "*", markersize=13)
-            for rank, point in points.items():
-                offset = (5, -11) if rank else (-14, 9)
-                axes.annotate(rank or "exact", point, offset, textcoords="offset points")
-            axes.set(title=name, xscale="log", xlabel="Seconds to fit", ylabel="Test accuracy, %")
-            axes.margins(0.12)
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
-            axes.spines[["top", "right"]].set_visible(False)
 
 
 def batches(options):

@@ -27,7 +27,7 @@ from benchmarks.shared.measuring import (
     seconds,
 )
 from benchmarks.shared.models import UNSCALED, default, himalaya_classes
-from benchmarks.shared.output import figure, percent, table
+from benchmarks.shared.output import percent, table
 from kernelweave.kernels import RBF
 from kernelweave.weights import EasyMKL
 
@@ -105,7 +105,7 @@ def is_ours(name):
     return name.startswith("kernelweave")
 
 
-@dataclass
+@dataclass(order=True)
 class Run:
     """One fit and prediction. The megabytes are the peak above the warmed-up process."""
 
@@ -128,33 +128,19 @@ def run_contender(options, case, name):
 
 def peers(options):
     """Large fits against LIBSVM, scikit-learn-intelex, MKLpy and himalaya, each in a process."""
-    by_case = {}
     header = ["Case", "Contender", "Seconds", "Times the fastest peer", "Peak MB", "Accuracy, %"]
     with table(*header) as row:
         for case in options.chosen_sets(CONTENDERS):
-            runs = {}
-            for name in options.chosen_methods(CONTENDERS[case]):
-                runs[name] = in_new_process(run_contender, options, case, name)
+            turns = {name: [] for name in options.chosen_methods(CONTENDERS[case])}
+            for _ in range(options.repeats(3)):
+                for name, own in turns.items():
+                    own.append(in_new_process(run_contender, options, case, name))
+            runs = {name: sorted(own)[len(own) // 2] for name, own in turns.items()}
             theirs = [run.seconds for name, run in runs.items() if not is_ours(name)]
             for name, run in runs.items():
                 ratio = f"{min(theirs) / run.seconds:.2f}" if theirs else ""
                 accuracy = percent(run.accuracy, 2)
                 row(case, name, f"{run.seconds:.2f}", ratio, f"{run.megabytes:.0f}", accuracy)
-            if theirs:
-                by_case[case] = runs
-    if options.figures and by_case:
-        draw_peers(options.figures, by_case)
-
-
-def draw_peers(folder, by_case):
-    with figure(folder / "peers.png", size=(6.5, 6), dpi=90) as drawing:
-        panels = drawing.subplots(len(by_case), squeeze=False).ravel()
-        for axes, (case, runs) in zip(panels, by_case.items(), strict=True):
-            colours = ["tab:blue" if is_ours(name) else "0.7" for name in runs]
-            bars = axes.barh(list(runs), [run.seconds for run in runs.values()], color=colours)
-            axes.bar_label(bars, fmt="%.1f s", padding=3)
-            axes.set(title=case, xticks=[], xmargin=0.15, ylim=(len(runs) - 0.5, -0.5))
-            axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def products(options):

@@ -211,3 +211,10 @@ def test_a_split_with_an_empty_side_is_refused(split):
     X, y, _ = make_views(30)
     with pytest.raises(ValueError, match="Split 1 needs rows both to train on and to test"):
         kw.evaluate(Ridge(), X, y, splits=[split])
+
+
+def test_one_tested_group_leaves_an_error_unbounded():
+    X, _, _ = make_views(60)
+    splits = [(np.arange(40), np.arange(40, 60))]
+    result = kw.evaluate(Ridge(), X[:, 1:], X[:, 0], groups=np.arange(60) // 20, splits=splits)
+    assert result.interval == (-np.inf, 1)

@@ -9,7 +9,7 @@ from scipy import stats
 from kernelweave._arrays import Array
 
 UPPER_QUANTILE = 0.975
-_LARGEST_EXPONENT = 50
+_LARGEST_EXPONENT = 10  # an end that is further off says only that there is none
 
 
 def margin_from(influences: Array) -> float:
@@ -38,7 +38,9 @@ def paired_margin(by_split: Array, influences: Array, tested_per_trained: float)
 def error_interval(value: float, margin: float, best: float) -> Array:
     """The ends of an interval that is symmetric in the logarithm of the distance from `best`."""
     error = value - best
-    reach = min(margin / (abs(error) or 1), _LARGEST_EXPONENT)
+    reach = margin / abs(error) if error else 0.0
+    if reach > _LARGEST_EXPONENT:
+        reach = np.inf
     return best + error * np.exp([-reach, reach])
 
 

@@ -166,7 +166,8 @@ class Scores:
             ends = [share_interval(score, margin, fewest=fewest, most=most) for score in scores]
         else:
             ends = [error_interval(score, margin, form.best) for score in scores]
-        return float(np.min(ends)), float(np.max(ends))
+        highest = max(form.span, form.best, *scores)
+        return float(np.min(ends)), float(min(np.max(ends), highest))
 
     def _most_rows(self, metric: str) -> float:
         """The most independent rows that the tested ones are worth, with repeats counted once."""
@@ -216,8 +217,7 @@ class Scores:
             margin = paired_margin(by_split.to_numpy(), influences, self.board.tested_per_trained)
         form = self.board.scorer.metrics[metric]
         mean = float(form.sign * (self.means[metric] - baseline.means[metric]))
-        largest = 1 if form.is_share else np.inf
-        low, high = np.clip([mean - margin, mean + margin], -largest, largest).tolist()
+        low, high = np.clip([mean - margin, mean + margin], -form.span, form.span).tolist()
         return Difference(baseline.name, mean, low, high)
 
     def _paired_influences(self, baseline: "Scores", metric: str) -> Array:

@@ -8,12 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from kernelweave._arrays import Array
-from kernelweave._checks import counted, is_auto, listing
+from kernelweave._checks import counted, listing
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._estimators.base import fitted_model
 from kernelweave._estimators.clustering import MKLClustering
 from kernelweave._evaluation.statements import LISTED_VIEWS
 from kernelweave._evaluation.subtypes import Subtypes
+from kernelweave._fit.clustering.method import are_learned
 from kernelweave._inspection.markers import cluster_markers
 from kernelweave._model.cluster_map import ClusterMap
 from kernelweave._outcomes.kinds import scorer_for
@@ -182,8 +183,7 @@ def _methods(found: Subtypes) -> Iterator[str]:
     if len(model.outliers_):
         outliers = counted(len(model.outliers_), "sample")
         yield f"We set aside {outliers} far from the rest, and put each in the nearest cluster."
-    learns_weights = is_auto(model.weights)
-    if learns_weights and n_views > 1:
+    if are_learned(model.weights) and n_views > 1:
         yield "The weights were learned from the views' agreement on neighbours, without labels."
     if model.stability_.empty:
         yield "The number of clusters was given."

@@ -95,8 +95,7 @@ class ClusteringLearner:
         """The weight of each view, which is 0 for the reference."""
         self._resources.announce("Learning weights")
         geometry = self._geometry
-        weights = self._method.weights
-        if not (isinstance(weights, str) and weights in ("auto", "consensus")):
+        if not are_learned(self._method.weights):
             return LearnedWeights(self._given_weights())
         geometry.leave_out_lone_categories()
         views = np.flatnonzero(geometry.counts)
@@ -259,3 +258,8 @@ def _largest_first(centres: Array, labels: Array, masses: Array) -> tuple[Array,
     found, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
     order = np.lexsort([firsts, -np.bincount(labels, masses)])
     return centres[found[order]], order.argsort()[labels]
+
+
+def are_learned(weights: Any) -> bool:
+    """Whether this `weights` argument leaves the weights to the views' agreement."""
+    return isinstance(weights, str) and weights in ("auto", "consensus")

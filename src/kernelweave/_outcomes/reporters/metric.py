@@ -10,12 +10,14 @@ import numpy as np
 class Metric:
     """How one score is read and written.
 
-    A share lies from 0 to 1. Otherwise the distance from `best` is an error, of any size.
+    A share lies from 0 to 1. Otherwise the distance from `best` is an error, which is
+    `largest_error` at most.
     """
 
     title: str
     best: float = 1.0
     is_share: bool = True
+    largest_error: float = np.inf
     percent: bool = False
     # The other metrics are about detecting one class, and get a sentence of their own.
     in_table: bool = True
@@ -29,6 +31,11 @@ class Metric:
     def sign(self) -> int:
         """It is 1 if higher is better, and −1 if lower is."""
         return 1 if self.best else -1
+
+    @property
+    def span(self) -> float:
+        """The distance between the best score and the worst."""
+        return 1 if self.is_share else self.largest_error
 
     def near(self, value: float) -> Self:
         """The metric with every error to the decimal place of this one's third digit."""

@@ -41,7 +41,7 @@ class SurvivalScorer(Scorer):
     metrics: ClassVar[dict[str, Metric]] = {
         "c_index": Metric("Harrell's C"),
         "uno_c": Metric("Uno's C"),
-        "brier": Metric("Brier score", best=0, is_share=False),
+        "brier": Metric("Brier score", best=0, is_share=False, largest_error=1),
     }
     metrics_sentence = (
         "The scores are Harrell's C (Harrell et al., 1982), Uno's C (Uno et al., 2011) and the "
