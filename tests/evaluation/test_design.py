@@ -168,6 +168,39 @@ def test_subjects_are_seen_in_the_file_of_labels(tmp_path):
         assert is_kept_whole(labels["who"][data.ids], result.splits)
 
 
+@pytest.mark.parametrize("form", ["P{}_v{}", "TCGA-{}-0{}-A"])
+def test_subjects_are_seen_in_the_sample_ids(form, tmp_path):
+    X, labels = write_subjects(tmp_path)
+    ids = pd.Index([form.format(who, k) for k, who in enumerate(X.pop("patient"))], name="sample")
+    table = X.assign(label=labels["label"]).set_axis(ids)
+    table.to_csv(tmp_path / "all.csv")
+    data = kw.read_data(tmp_path / "all.csv")
+    for X, y in ((table.drop(columns="label"), table["label"]), (data.X, data.y)):
+        with pytest.warns(UserWarning, match="grouped by column 'ID without its last"):
+            assert not kw.evaluate(quick(), X, y, folds=3).above_chance
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("form", ["{label}_{row}", "plate{plate}_{row}"])
+def test_ids_that_name_a_class_or_a_mixed_plate_make_no_groups(form):
+    y = np.arange(120) % 2
+    ids = [form.format(label=label, plate=row // 6, row=row) for row, label in enumerate(y)]
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 3)), ids)
+    assert "grouped" not in kw.evaluate(GaussianNB(), X, y).to_dict()["protocol"]
+
+
+@pytest.mark.parametrize("gap", [0, 2])
+def test_a_model_that_only_tells_sites_apart_is_said_to(gap):
+    rng = np.random.default_rng(0)
+    site = np.arange(480) % 12
+    level = np.linspace(-1, 1, 12)[site]
+    y = rng.random(480) < 0.5 + 0.45 * level
+    X = np.column_stack([2 * level, gap * y]) + rng.normal(size=(480, 2)) * [0.2, 1]
+    result = kw.evaluate(GaussianNB(), X, y, groups=site)
+    assert result.above_chance
+    assert ("only tell one group from another" in " ".join(str(result).split())) == (gap == 0)
+
+
 # Time
 
 

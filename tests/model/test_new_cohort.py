@@ -32,6 +32,14 @@ def test_unlogged_values_and_gaps_are_warned_of(model, n_rows):
         model.predict(new)
 
 
+@pytest.mark.parametrize("shrink", [np.log, lambda X: X / 1000])
+def test_values_that_have_shrunk_are_warned_of(shrink):
+    skewed = np.exp(X)
+    model = kw.MKMEDClassifier(kernels="rbf", c=4).fit(skewed[:100], Y[:100])
+    with pytest.warns(UserWarning, match="lies far from its training data"):
+        model.predict(shrink(skewed[100:120]))
+
+
 @pytest.mark.parametrize("n_train", [12, 100])
 @pytest.mark.parametrize("form", [np.array, np.exp, lambda X: sparse.csr_array(X * (X > 7))])
 def test_ordinary_rows_raise_no_warning(n_train, form):

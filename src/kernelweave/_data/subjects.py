@@ -21,6 +21,8 @@ _MANY_GROUPS = 30  # so many count however large they are
 _MOST_DISCORD = 0.1  # of that between any two rows, which allows for a few wrong labels
 _LEAST_ROUGHNESS = 0.6
 _MOST_WORDS = 3
+_LAST_PART = r"[-_. :/]+[^-_. :/]*$"
+_MOST_DROPPED_PARTS = 4
 _SIGNIFICANCE = 0.01
 
 
@@ -45,6 +47,20 @@ class RowOutcomes:
     codes: Array
     numbers: Array
     n_strata: int
+
+
+def id_stems(ids: pd.Index) -> dict[str, pd.Series]:
+    """Sample IDs without their last part, or their last few, as `P7_day3` gives `P7`."""
+    if ids.inferred_type != "string":
+        return {}
+    stems = {}
+    stem = ids.to_series()
+    for count in range(1, _MOST_DROPPED_PARTS + 1):
+        stem = stem.str.replace(_LAST_PART, "", regex=True)
+        if stem.duplicated().any():
+            parts = "part" if count == 1 else f"{count} parts"
+            stems[f"ID without its last {parts}"] = stem
+    return stems
 
 
 def find_subjects(

@@ -52,11 +52,19 @@ class GroupScores:
             found[name] = {"n_samples": tested.nunique(), **scores}
         return pd.DataFrame.from_dict(found, orient="index").rename_axis("group")
 
-    @cached_property
+    @property
     def are_mixed(self) -> bool:
         """Whether any group has more than one outcome."""
+        return bool(self._is_mixed.any())
+
+    @property
+    def are_mostly_mixed(self) -> bool:
+        return bool(self._is_mixed.mean() > 0.5)
+
+    @cached_property
+    def _is_mixed(self) -> pd.Series:
         labels = pd.DataFrame(self.scores.board.pooled_truth)
-        return bool((labels.groupby(self.groups).nunique() > 1).any(axis=None))
+        return (labels.groupby(self.groups).nunique() > 1).any(axis=1)
 
     def chance(self, metric: str) -> Chance:
         """What the same predictions score on labels that are shuffled within each group."""

@@ -163,6 +163,18 @@ class Findings:
         return self.by_group.chance(self.tested_metric)
 
     @cached_property
+    def only_tells_groups_apart(self) -> bool:
+        """Whether it is above chance over groups of mixed outcomes, but not within them."""
+        groups = self.by_group
+        is_judged_across = self.above_chance and self.chance_within_groups is None
+        if groups is None or not (is_judged_across and groups.are_mostly_mixed):
+            return False
+        return not self._beats(groups.chance(self.tested_metric))
+
+    def _beats(self, chance: Chance) -> bool:
+        return bool(self.first.means[self.tested_metric] > chance.highest + 1e-12)
+
+    @cached_property
     def p_value(self) -> float | None:
         """The p-value of the permutation test, if there was one."""
         if not len(self.permuted):
@@ -182,8 +194,7 @@ class Findings:
         if self.p_value is not None and self.permutations_decide:
             return self.p_value <= SIGNIFICANCE
         if self.chance_within_groups is not None:
-            observed = self.first.means[self.tested_metric]
-            return bool(observed > self.chance_within_groups.highest + 1e-12)
+            return self._beats(self.chance_within_groups)
         return self._beats_chance(self.tested_metric)
 
     # Against the views

@@ -16,7 +16,7 @@ from kernelweave._data.by_row import group_codes, read_groups, refuse_one_group
 from kernelweave._data.identity import combined_hashes
 from kernelweave._data.repeats import find_repeats
 from kernelweave._data.settled import spare_columns
-from kernelweave._data.subjects import RowOutcomes, Subjects, find_subjects
+from kernelweave._data.subjects import RowOutcomes, Subjects, find_subjects, id_stems
 from kernelweave._outcomes.outcome import Targets
 
 _OTHERWISE = (
@@ -95,16 +95,19 @@ def _subjects_in(X: Any, targets: Targets, judged: Array, has_columns: bool) -> 
     codes = pd.factorize(combined_hashes(*values.T))[0]
     outcomes = RowOutcomes(codes, numbers, n_strata=len(np.unique(targets.strata)))
     table = _as_table(X) if has_columns else np.empty((len(numbers), 0))
-    beside = [*spare_columns(X).items(), *_named_levels(table)]
+    beside = [*spare_columns(X).items(), *_in_index(table)]
     columns = chain(beside, _columns(table))
     return find_subjects(columns, len(beside) + table.shape[1], outcomes, judged)
 
 
-def _named_levels(table: Table | pd.DataFrame) -> list[tuple[object, pd.Series]]:
+def _in_index(table: Table | pd.DataFrame) -> list[tuple[object, pd.Series]]:
+    """The named levels of a frame's index, and the stems of its IDs."""
     if not isinstance(table, pd.DataFrame):
         return []
-    levels = enumerate(table.index.names)
-    return [(name, table.index.get_level_values(k).to_series()) for k, name in levels if name]
+    index = table.index
+    levels = enumerate(index.names)
+    named = [(name, index.get_level_values(k).to_series()) for k, name in levels if name]
+    return [*named, *id_stems(index).items()]
 
 
 def _columns(table: Table | pd.DataFrame) -> Iterator[tuple[object, pd.Series | Array]]:

@@ -196,6 +196,8 @@ def against_chance(findings: Findings, stated: str | None = None) -> str:
         permutations = counted(len(findings.permuted), "permutation")
         evidence += f"; p = {findings.p_value:.2g} in {permutations}"
     statement = f"The model is {verdict}: {evidence}."
+    if findings.only_tells_groups_apart:
+        statement += " Within the groups it is not, so it may only tell one group from another."
     if findings.by_group is not None and findings.has_too_few_groups:
         statement += (
             f" It was tested on {counted(findings.by_group.n_groups, 'group')}, and so few cannot "

@@ -76,8 +76,12 @@ class Range:
                 "which are filled with the training means"
             )
 
-        margin = np.where(upper > lower, (upper - lower) * (3 / n_rows), np.inf)
-        n_outside = np.count_nonzero((values < lower - margin) | (values > upper + margin))
+        reach = np.where(upper > lower, upper - lower, np.inf)
+        # Under a skewed, positive column there is far less room than its range.
+        reach_below = np.where((lower > 0) & (upper > lower), np.minimum(reach, lower), reach)
+        is_below = values < lower - reach_below * (3 / n_rows)
+        is_above = values > upper + reach * (3 / n_rows)
+        n_outside = np.count_nonzero(is_below | is_above)
         n_values = n_rows * width if is_by_column else values.size
         n_known = n_values - n_gaps
         # An ordinary value lies outside the range of n others with a probability of 2 / (n + 1).

@@ -65,15 +65,20 @@ class Findings:
         to_read = "use --images instead" if from_file else "give it the transform Image()"
         to_drop = "with --drop" if from_file else "of X"
         for fault, found in _by_fault(self.certain).items():
-            shown = listing([names[k] for k in found], 20)
+            shown = _columns([names[k] for k in found])
             advice = f"To use it, {to_keep}."
             paths = [names[k] for k in found if k in images]
             if paths:
                 advice += f" To read the images that {listing(paths, 20)} names, {to_read}."
-            warn(f"{place}, column {shown} {fault}, and is left out. {advice}")
+            warn(f"{place}, {shown} {fault}, and is left out. {advice}")
         for fault, found in _by_fault(self.suspect).items():
-            shown = listing([names[k] for k in found], 20)
-            warn(f"{place}, column {shown} {fault}. {_ADVICE[fault]} {to_drop}.")
+            shown = _columns([names[k] for k in found])
+            warn(f"{place}, {shown} {fault}. {_ADVICE[fault]} {to_drop}.")
+
+
+def _columns(names: list[object]) -> str:
+    """These columns, as the subject of a verb in the singular."""
+    return f"{'column' if len(names) == 1 else 'each of the columns'} {listing(names, 20)}"
 
 
 def _by_fault(faults: dict[int, str]) -> dict[str, list[int]]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kernelweave._arrays import Array
+from kernelweave._data.subjects import id_stems
 from kernelweave._readers.formats.block import Block, Bundle
 from kernelweave._readers.roles.columns import Sources
 from kernelweave._readers.roles.dataset import Dataset, reading_of
@@ -23,7 +24,7 @@ def read_spare(sources: Sources[Sheet], labels: Block, dataset: Dataset) -> pd.D
         if name not in found and column.dropna().duplicated().any():
             numbers = pd.to_numeric(column, errors="coerce")
             found[name] = numbers if numbers.nunique() == column.nunique() else column
-    return pd.DataFrame(found, dataset.ids)
+    return pd.DataFrame(found | id_stems(dataset.ids), dataset.ids)
 
 
 def _spare(
