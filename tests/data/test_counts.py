@@ -152,6 +152,50 @@ def test_a_signature_hands_on_shares_of_the_whole_table():
     np.testing.assert_allclose(signature.transform(READS), SHARES[:, signature.get_support()])
 
 
+# Size factors
+
+
+def bloom(rise, width=100, spread=1, depth=20000):
+    """Counts in which only the first column, a common one, follows the labels."""
+    rng = np.random.default_rng(1)
+    y = rng.random(200) < 0.5
+    levels = np.exp(rng.normal(0, spread, width) + rng.normal(0, 0.4, (200, width)))
+    levels[:, 0] = 0.15 * levels.sum(axis=1).mean() * rng.lognormal(rise * y, 0.4)
+    return rng.multinomial(depth, levels / levels.sum(axis=1, keepdims=True)), y
+
+
+def markers(X, y, views=None):
+    with warnings.catch_warnings(action="ignore"):
+        return kw.Signature(views).fit(X, y).table_["feature"].tolist()
+
+
+def test_one_rising_column_makes_no_markers_of_the_others():
+    assert markers(*bloom(0)) == []
+    X, y = bloom(1)
+    assert markers(X, y) == ["0"]
+    assert markers(X / 20000, y) == ["0"]
+    X = pd.DataFrame(X, columns=NAMES).assign(clinic=np.tile(["a", "b"], 100))
+    X.iloc[::7, 5] = np.nan
+    assert markers(X, y) == ["otu_0"]
+    result = kw.evaluate(quick(), X, y, folds=2, signature=True)
+    assert result.signature["feature"].tolist() == ["otu_0"]
+
+
+def test_nor_do_the_zeros_that_it_leaves_in_a_sparse_table():
+    X, y = bloom(3, width=400, spread=2, depth=1000)
+    assert np.mean(X == 0) > 0.6
+    assert markers(X, y) == ["0"]
+    assert markers(sparse.csr_array(X), y) == ["0"]
+
+
+def test_size_factors_span_the_whole_table():
+    X, y = bloom(1)
+    X[:, 1:4] *= 1 + y[:, None]
+    X = pd.DataFrame(X, columns=NAMES)
+    assert sorted(markers(X, y, {"risen": NAMES[1:4]})) == NAMES[1:4]
+    assert markers(X, y, {"steady": NAMES[4:9], "more": NAMES[7:20]}) == []
+
+
 # Thinning
 
 

@@ -8,7 +8,7 @@ import pytest
 from commands import QUICK, refusal, run, table_of
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import kernelweave as kw
 from benchmarks.shared import designs
@@ -142,6 +142,19 @@ def test_leading_features_are_not_decided_by_an_outlier_or_the_reference():
     assert found.index[0] == "g5"
     assert found["g7"] < found["g5"] / 2
     assert (found[["g0", "g1"]] < kw.inspection.feature_importance(model, X, "genes").max()).all()
+
+
+@pytest.mark.parametrize("transforms", [None, {"genes": StandardScaler()}], ids=["plain", "scaled"])
+@pytest.mark.parametrize(("gap", "expected"), [(0, set()), (2, {"5"})])
+def test_a_report_lists_no_feature_that_only_follows_the_reference(
+    gap, expected, transforms, tmp_path
+):
+    X, y = countries(gap)
+    path = tmp_path / "report.html"
+    kw.evaluate(quick(transforms=transforms), X, y, folds=2, reference="country", report=path)
+    section = path.read_text("utf-8").rpartition("Leading features")[2]
+    assert set(re.findall(r">[gx](\d)<", section)) == expected
+    assert ("In genes, none is left" in section) == (not expected)
 
 
 def test_long_names_keep_their_end():

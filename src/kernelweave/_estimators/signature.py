@@ -23,6 +23,7 @@ from kernelweave._data.raw_table import as_records
 from kernelweave._data.sample import as_table
 from kernelweave._estimators.docstrings import COLUMNS, SETTINGS, documented
 from kernelweave._fit.reading import training_of
+from kernelweave._fit.signature.features import as_tested
 from kernelweave._fit.signature.panel import Candidates
 from kernelweave._outcomes.guess import outcome_of
 from kernelweave._outcomes.kinds import scorer_for
@@ -35,7 +36,8 @@ class Signature(SelectorMixin, BaseEstimator):
 
     The panel holds the columns that forward selection takes earliest on random halves of the rows.
     To score it, put it in a pipeline or use ``evaluate(signature=True)``: rows that chose a panel
-    cannot test it.
+    cannot test it. Counts are compared with the steady columns of their row, and not with its
+    total, so that one rising column does not make markers of the rest.
 
     Parameters
     ----------
@@ -133,6 +135,7 @@ class Signature(SelectorMixin, BaseEstimator):
         targets.groups = group_codes(groups)
         seed = check_random_state(self.random_state).randint(2**31)
 
+        sample = as_tested(layout, sample, X, targets)
         candidates = Candidates.of(
             layout, sample, targets, seed, transforms=self.transforms, reference=self.reference
         )

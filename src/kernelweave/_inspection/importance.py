@@ -49,7 +49,8 @@ def feature_importance(
         The name of a view. A model that was not divided into views has the one view "all".
     reference : str, list of str or None, default=None
         Views of the model that are already known, such as the site. Only what they leave
-        unexplained of each feature's part then counts.
+        unexplained of each feature's part then counts. A feature that merely follows them keeps
+        some importance, as the model leans on it. `Signature` tells those from markers.
     max_rows : int, default=200
         The most rows of X that are used.
     random_state : int, RandomState or None, default=0

@@ -18,6 +18,7 @@ from kernelweave._inspection.importance import feature_importance
 from kernelweave._report import figures, marker_figures
 from kernelweave._report.page import Panel, Section, Table
 from kernelweave._transforms.reference import Reference
+from kernelweave._transforms.screening import FALSE_DISCOVERY_RATE
 
 _EXPLAINED_ROWS = 100
 _LEADING_FEATURES = 10
@@ -114,12 +115,15 @@ def _panel_sizes(findings: Findings, signature: SignatureFindings) -> Panel:
 
 
 def _leading_features(study: Study, findings: Findings, features: StudyFeatures) -> Section:
-    """The features of the heaviest views in the first split's model, on its training rows."""
+    """The features of the heaviest views in the first split's model, on its training rows.
+
+    A model leans on whatever follows the reference, and the noise of those features still moves
+    its scores once the reference is taken out. So with one, a feature also needs evidence.
+    """
     given = statements.given(findings.question.reference_name)
-    caption = (
-        f"How far each column moves the first split's scores{given}. This describes, and tests "
-        "nothing."
-    )
+    caption = f"How far each column moves the first split's scores{given}."
+    if not given:
+        caption += " This describes, and tests nothing."
     if features.layout.column_names is None:
         caption += " Columns are numbered from 0."
     assert findings.first_model is not None
@@ -130,6 +134,13 @@ def _leading_features(study: Study, findings: Findings, features: StudyFeatures)
     )
     featured = shares[shares >= _FEATURED_WEIGHT * shares.max()].nlargest(_FEATURED_VIEWS).index
     section = Section("Leading features")
+    unsupported: dict[str, list[object]] = {}
+    if given:
+        unsupported = features.without_evidence(list(featured), findings.question.random_state)
+        section.notes.append(
+            f"Columns are left out unless they are associated with the label{given}, at a false "
+            f"discovery rate of {FALSE_DISCOVERY_RATE:.0%}. The model may lean on others too."
+        )
     for number, view in enumerate(featured, 1):
         found = feature_importance(
             findings.first_model,
@@ -138,8 +149,11 @@ def _leading_features(study: Study, findings: Findings, features: StudyFeatures)
             reference=findings.question.reference,
             max_rows=_EXPLAINED_ROWS,
         )
-        leading = found[found > _LEAST_IMPORTANCE * found.max()].nlargest(_LEADING_FEATURES)
+        found = found[found > _LEAST_IMPORTANCE * found.max()]
+        leading = found[~found.index.isin(unsupported.get(view, []))].nlargest(_LEADING_FEATURES)
         if not len(leading):
+            if given:
+                section.notes.append(f"In {view}, none is left.")
             continue
         named = pd.DataFrame({"view": view, "feature": leading.index.astype(str)})
         axes = figures.bars(leading, "change in the score")

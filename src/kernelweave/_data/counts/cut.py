@@ -15,6 +15,7 @@ from kernelweave._data.columns import as_index
 from kernelweave._data.converters.base import NUMBER
 from kernelweave._data.counts.judgement import FEWEST_COLUMNS, FEWEST_ROWS
 from kernelweave._data.counts.shares import Shares
+from kernelweave._data.counts.sizes import over_sizes
 from kernelweave._data.counts.tables import CountTable, Excerpt, find_tables, table_name
 from kernelweave._data.division import Training
 from kernelweave._data.records import Records
@@ -82,6 +83,22 @@ class Cut:
                 tables[name] = replaced(tables[name], self.views[name], table.columns, shares)
         return Sample(list(tables.values()), self.sample.present)
 
+    def with_sized_shares(self, counts: list[CountTable], labels: list[Array]) -> Sample:
+        """The sample for tests of markers, whose shares are over their rows' size factors.
+
+        These span the whole table, as totals do. Here the `sample` holds shares already.
+        """
+        tables = dict(self._tables)
+        for table in counts:
+            shares = self._within_a_view(table.columns, table.views)
+            if shares is None:
+                given = self.read(table.views[0], table.columns, slice(None))
+                shares = table.shares(given, table.name)
+            sized = over_sizes(shares, labels)
+            for name in table.views:
+                tables[name] = replaced(tables[name], self.views[name], table.columns, sized)
+        return Sample(list(tables.values()), self.sample.present)
+
     @cached_property
     def _tables(self) -> dict[str, Table | Records]:
         return dict(zip(self.views, self.sample.tables, strict=True))
@@ -94,10 +111,14 @@ class Cut:
 
     def _counts(self, columns: Array, views: list[str]) -> Table:
         """These columns of X: from one of the views if it has them all, as it usually does."""
+        counts = self._within_a_view(columns, views)
+        return self.read(views[0], columns, slice(None)) if counts is None else counts
+
+    def _within_a_view(self, columns: Array, views: list[str]) -> Table | None:
         widest = max(views, key=lambda name: len(self.views[name]))
-        if np.isin(columns, self.views[widest]).all():
-            return _numbers_at(self._tables[widest], _places(columns, self.views[widest]))
-        return self.read(views[0], columns, slice(None))
+        if not np.isin(columns, self.views[widest]).all():
+            return None
+        return _numbers_at(self._tables[widest], _places(columns, self.views[widest]))
 
     def _excerpt(self, views: dict[str, Array], spare: Array) -> Excerpt:
         n_rows = min(max(_MOST_JUDGED_VALUES // self.width, 1), _MOST_JUDGED_ROWS)

@@ -26,7 +26,7 @@ from kernelweave._data.sample import Sample
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._data.tasks import CLASSIFICATION, LabelCounts
 
-_MOST_ROWS = 2000
+MOST_ROWS = 2000
 _SHALLOWEST = 0.05  # the share of the rows that may fall short of the depth, if none has a label
 _SHORTFALLS = (0.5, 0.25, 0.1, 0.05, 0.02, 0.01, 0)  # the same with labels, as they are tried
 _LEAST_DEPTH = 20
@@ -63,8 +63,8 @@ class Shares:
         factors[rows] = reciprocal(totals[rows])
         usual = factors @ known / max(len(rows), 1)
 
-        rows = evenly_spaced(rows, _MOST_ROWS)
-        depths = np.array([depth_of(row) for row in _rows_of(_copy(known[rows]))])
+        rows = evenly_spaced(rows, MOST_ROWS)
+        depths = np.array([depth_of(row) for row in rows_of(float_copy(known[rows]))])
         shows_reads = ~np.isnan(depths)
         can_thin = 2 * shows_reads.sum() > len(rows)
         if can_thin:
@@ -72,7 +72,7 @@ class Shares:
             depths = depths[shows_reads]
         else:
             depths = totals[rows]
-        if not len(rows) or _are_alike(depths):
+        if not len(rows) or are_alike(depths):
             return cls(usual, None, None)
         if labels is None:
             return cls(usual, _depth_at(depths, _SHALLOWEST) if can_thin else None, None)
@@ -91,10 +91,10 @@ class Shares:
     def __call__(self, table: Table, name: str) -> Table:
         """The shares of these rows. Gaps stay gaps, and a row of zeros stays one."""
         _refuse_negatives(table, name)
-        table = _copy(table)
+        table = float_copy(table)
         values = entries(table)
         if self.depth is not None:
-            for row in _rows_of(table):
+            for row in rows_of(table):
                 is_positive = row > 0
                 row[is_positive] = thinned(row[is_positive], self.depth)
         gaps = np.isnan(values)
@@ -103,21 +103,26 @@ class Shares:
         if gaps.any():
             lacking = with_entries(table, gaps * per_entry(table, self.usual)).sum(axis=1)
             factors *= np.maximum(1 - lacking, 0)
-        if not is_sparse(table):
-            return values * factors[:, None]
-        values *= np.repeat(factors, np.diff(table.indptr))
-        table.eliminate_zeros()
-        return table
+        return scaled_rows(table, factors)
 
 
-def _copy(table: Table) -> Table:
+def scaled_rows(table: Table, factors: Array) -> Table:
+    """Each row times its factor. A sparse table is changed in place."""
+    if not is_sparse(table):
+        return table * factors[:, None]
+    table.data *= np.repeat(factors, np.diff(table.indptr))
+    table.eliminate_zeros()
+    return table
+
+
+def float_copy(table: Table) -> Table:
     """In float64, and with a sparse row's entries in the order of a dense one's."""
     if is_sparse(table):
         return table.astype(np.float64).sorted_indices()
     return dense(table).astype(np.float64, order="C")
 
 
-def _rows_of(table: Table) -> Iterator[Array]:
+def rows_of(table: Table) -> Iterator[Array]:
     """Each row's stored values, through which the table can be changed."""
     if is_sparse(table):
         return (table.data[start:stop] for start, stop in pairwise(table.indptr))
@@ -133,7 +138,7 @@ def _refuse_negatives(table: Table, name: str) -> None:
         )
 
 
-def _are_alike(depths: Array) -> bool:
+def are_alike(depths: Array) -> bool:
     low, high = np.quantile(depths, [_SHALLOWEST, 1 - _SHALLOWEST])
     return bool(high < _ALIKE * low)
 
@@ -141,6 +146,13 @@ def _are_alike(depths: Array) -> bool:
 def _depth_at(depths: Array, shortfall: float) -> int:
     """The depth that all but this share of the rows reach."""
     return max(int(np.quantile(depths, shortfall, method="lower")), _LEAST_DEPTH)
+
+
+def thinning_for(depths: Array, columns: list[Array]) -> int | None:
+    """The depth to thin to, or None if these depths do not follow the `columns` of labels."""
+    if _association(depths, columns) > _SIGNIFICANCE:
+        return None
+    return _harmless_depth(depths, columns)
 
 
 def _harmless_depth(depths: Array, columns: list[Array]) -> int:
