@@ -112,6 +112,13 @@ class Layout:
         self.counts = cut.learn(self._sources(X), self._spare_numbers(X), training)
         return cut.with_shares(self.counts)
 
+    def with_sized_shares(self, X: Any, sample: Sample, labels: list[Array]) -> Sample:
+        """The `sample` that was cut from training data, with its shares over size factors."""
+        if not isinstance(X, Aligned):
+            X, _ = _with_names(X, bool(self.cells))
+        cut = self._cut(sample, as_columns(X), self.column_names, allow_absent=False)
+        return cut.with_sized_shares(self.counts, labels)
+
     def _sources(self, X: Aligned | Table | pd.DataFrame) -> list[Array]:
         """The columns of each table that X was made of."""
         if isinstance(X, Aligned):

@@ -141,7 +141,7 @@ class Cut:
         but = f", but for {self._listed(np.unique(beside))}" if len(beside) else ""
         return (
             f"{table_name(views)} looks like read counts or shares{but}. Each row is divided by "
-            "its total, which is taken to mean nothing. To confirm that, give it the transform "
+            "its total, so the depth is ignored. To confirm that, give it the transform "
             "Counts() (--counts VIEW); to keep its values, 'passthrough' (--counts none)."
         )
 

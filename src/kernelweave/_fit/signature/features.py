@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from kernelweave._arrays import Array, Table, dense
+from kernelweave._arrays import Array, dense
 from kernelweave._checks import warn
-from kernelweave._data.by_name import as_columns
 from kernelweave._data.converters.base import IMAGE, NUMBER, SAMPLE_ID, TEXT, VECTOR
 from kernelweave._data.converters.sample_ids import SampleId
-from kernelweave._data.frames import as_pandas
-from kernelweave._data.join import Aligned
 from kernelweave._data.layout import Layout, refuse_empty_view
 from kernelweave._data.leaks.identifiers import find_identifiers
 from kernelweave._data.records import Records
-from kernelweave._data.sample import Lookup, Sample, as_table
+from kernelweave._data.sample import Lookup, Sample
 from kernelweave._fit.signature.dependence import label_columns
 from kernelweave._kernels.specification import by_view
 from kernelweave._outcomes.outcome import Targets
@@ -126,14 +123,7 @@ def as_tested(layout: Layout, sample: Sample, X: Any, targets: Targets) -> Sampl
     """The `sample` that the layout cut from X, with any counts as markers are sought among them."""
     if not layout.counts:
         return sample
-    X = X if isinstance(X, Aligned) else as_columns(_as_one_table(X))
-    cut = layout._cut(sample, X, layout.column_names, allow_absent=False)
-    return cut.with_sized_shares(layout.counts, list(label_columns(targets).T))
-
-
-def _as_one_table(X: Any) -> pd.DataFrame | Table:
-    X = as_pandas(X)
-    return X if isinstance(X, pd.DataFrame) else as_table(X, "X")
+    return layout.with_sized_shares(X, sample, list(label_columns(targets).T))
 
 
 def tamed(values: Array) -> Array:
