@@ -130,6 +130,9 @@ def simulations(n_rows, rng):
     yield "2 half moons", np.tile(moons, 2) + 0.06 * normal(4), 2
     rings, _ = make_circles(n_rows, factor=0.4, random_state=seed)
     yield "2 rings", np.tile(rings, 2) + 0.04 * normal(4), 2
+    yield "Independent log-normal, 10 columns", np.exp(normal(10)), 1
+    yield "Student's t, 10 columns", rng.standard_t(2, (n_rows, 10)), 1
+    yield "3 log-normal clusters", np.exp(make_blobs(rng, n_rows, 3).X), 3
 
 
 def number(options):

@@ -1,12 +1,13 @@
 """A fitted clustering: landmarks on a map, among which new rows are placed by their neighbours."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from kernelweave._arrays import Array, spans
+from kernelweave._arrays import Array, Table, spans
 from kernelweave._data.sample import Sample
 from kernelweave._kernels.neighbours import neighbour_count
 from kernelweave._model.adjustment import Adjustment
@@ -14,9 +15,20 @@ from kernelweave._model.basis import refuse_overflow
 from kernelweave._model.landmarks import Landmarks
 from kernelweave._runtime import sizes
 from kernelweave._runtime.resources import Resources
+from kernelweave._transforms.scaling import Tamed
+from kernelweave._transforms.training_view import as_float
 
 STABILITY_COLUMNS = ["stability", "reference_stability", "leakage", "reference_leakage", "evidence"]
 _TINY = 1e-12
+
+
+def tamed(sample: Sample, tamings: list[Tamed | None]) -> Sample:
+    """The sample with the long tails drawn in, in each view that has a taming."""
+    tables = list(sample.tables)
+    for view, taming in enumerate(tamings):
+        if taming is not None and tables[view] is not None:
+            tables[view] = taming(as_float(cast(Table, tables[view])))
+    return Sample(tables, sample.present)
 
 
 @dataclass
@@ -61,10 +73,11 @@ class Placement:
 class ClusterMap:
     """A map with the clusters' centres. A row belongs to the one that is nearest to its place.
 
-    With an `adjustment`, it is the row's residuals that are placed. The rest describes the fit: the
-    training rows' `embedding` on the map, each view's `agreement` with the clusters, and a row of
-    `stability` for each number of clusters that was `tried`. The map draws a cluster to a point, so
-    the rows have a `picture` too. The `outliers` among them were only placed.
+    With an `adjustment`, it is the row's residuals that are placed, and any `tamings` then draw in
+    each view's long tails. The rest describes the fit: the training rows' `embedding` on the map,
+    each view's `agreement` with the clusters, and a row of `stability` for each number of clusters
+    that was `tried`. The map draws a cluster to a point, so the rows have a `picture` too. The
+    `outliers` among them were only placed.
     """
 
     placement: Placement
@@ -76,6 +89,7 @@ class ClusterMap:
     adjustment: Adjustment | None = None
     picture: Array | None = None
     outliers: Array = field(default_factory=lambda: np.arange(0))
+    tamings: list[Tamed | None] | None = None
 
     def attributes(self) -> dict[str, object]:
         names = {one.source: one.view_name for one in self.placement.landmarks.representations}
@@ -91,6 +105,8 @@ class ClusterMap:
     def scores(self, sample: Sample, resources: Resources) -> Array:
         if self.adjustment is not None:
             sample = self.adjustment(sample)
+        if self.tamings is not None:
+            sample = tamed(sample, self.tamings)
         return self._closeness(self.placement(sample, np.arange(len(sample)), resources))
 
     def _closeness(self, coordinates: Array) -> Array:

@@ -131,6 +131,29 @@ class Clipped(Mixed):
 
 
 @dataclass
+class Tamed(Scaling):
+    """factors (f(x) - f(0)), where f(x) = asinh((x - centres) / widths) draws in long tails.
+
+    A column of width 0 stays as it is, and a gap stays a gap.
+    """
+
+    _phrase = "columns with their long tails drawn in"
+    label = "tamed"
+    centres: Array
+    widths: Array
+    factors: Array
+
+    def __call__(self, rows: Table) -> Table:
+        values = entries(rows)
+        slopes = reciprocal(self.widths)
+        curved = np.arcsinh((values - per_entry(rows, self.centres)) * per_entry(rows, slopes))
+        curved += per_entry(rows, np.arcsinh(self.centres * slopes))
+        curved *= per_entry(rows, self.factors)
+        np.copyto(values, curved, where=per_entry(rows, self.widths > 0))
+        return rows
+
+
+@dataclass
 class Root(Scaling):
     """sign(x) sqrt|x|, which tames long tails and keeps the columns' relative sizes."""
 

@@ -7,13 +7,14 @@ from typing import cast
 
 import numpy as np
 
-from kernelweave._arrays import Array, reciprocal
+from kernelweave._arrays import Array, entries, reciprocal
 from kernelweave._data.identity import row_ranks
 from kernelweave._data.sampling import evenly_spaced
 from kernelweave._fit.clustering.categories import unsupported_columns
 from kernelweave._fit.clustering.outliers import find_outliers
 from kernelweave._fit.clustering.principal import principal_coordinates
 from kernelweave._fit.clustering.reference import find_codes, learn_adjustment
+from kernelweave._fit.clustering.tails import learn_taming
 from kernelweave._fit.routes.base import Pool, Route
 from kernelweave._gram.build import training_views
 from kernelweave._kernels.dictionary import Choice, Dictionary, natural_scaling
@@ -21,15 +22,17 @@ from kernelweave._kernels.fitting import feature_base_kernels
 from kernelweave._kernels.formulas import RBF
 from kernelweave._kernels.specification import by_view, choose_kernels
 from kernelweave._model.adjustment import Adjustment
+from kernelweave._model.cluster_map import tamed
 from kernelweave._model.landmarks import Landmarks
 from kernelweave._runtime import sizes
-from kernelweave._transforms.scaling import Scaling, Standard, TfIdf
+from kernelweave._transforms.scaling import Scaling, Standard, Tamed, TfIdf
 from kernelweave._transforms.training_view import TrainingView
 
 _FEW_ROWS = 500
 _NARROWEST_RAW = 50
 _FEWEST_EFFECTIVE_COLUMNS = 10
 _COPIES_IN_REGRESSION = 5
+_COPIES_IN_TAMING = 3
 _EQUAL = 1e-9  # as a distance, whose mean is 1
 _MOST_EQUALS = 3
 
@@ -37,9 +40,10 @@ _MOST_EQUALS = 3
 class Geometry:
     """The landmarks of one clustering, with a Gaussian kernel or two on each view.
 
-    `everyone` holds every row, less what the reference explains. The landmarks are some of its
-    `rows`, each with the `masses` of its copies. A `few` of them stand in for all where a statistic
-    would be costly, and have the `view_distances`. `counts` marks the views that may be weighted.
+    `everyone` holds every row, less what the reference explains and with its long tails drawn in.
+    The landmarks are some of its `rows`, each with the `masses` of its copies. A `few` of them
+    stand in for all where a statistic would be costly, and have the `view_distances`. `counts`
+    marks the views that may be weighted.
     """
 
     rows: Array
@@ -64,13 +68,16 @@ class Geometry:
         self.counts = ~is_reference
         self.is_all_chance = False  # whether it has only categories that nothing bears out
         self.adjustment: Adjustment | None = None
+        self.tamings: list[Tamed | None] | None = None
 
         self._choose_landmarks()
         self.outliers = self._find_outliers()
         if len(self.outliers):
             self._set_aside(self.outliers)
+        measured = self._measured_views()  # residuals no longer show which hold counts
         if is_reference.any():
             self._adjust(pool, is_reference)
+        self._tame(measured)
         self._build_kernels({})
 
     @property
@@ -148,6 +155,35 @@ class Geometry:
         self._set_aside(np.flatnonzero(~is_left))
         for view, scaling in zip(self.views, scalings, strict=True):
             view.is_scaled |= scaling is not None and type(scaling) is not Scaling
+
+    def _measured_views(self) -> list[int]:
+        """The clustered views whose columns are measurements, with the scaling left to the fit."""
+        return [
+            position
+            for position, view in enumerate(self.views)
+            if self.counts[position]
+            and self._scales[position] == "auto"
+            and not view.is_scaled
+            and natural_scaling(view) is not TfIdf
+        ]
+
+    def _tame(self, positions: list[int]) -> None:
+        """Draw in the long tails of these views' columns."""
+        tamings: list[Tamed | None] = [None] * len(self.views)
+        for position in positions:
+            tamings[position] = learn_taming(self.views[position])
+        if not any(tamings):
+            return
+        n_cells = sum(entries(view.table).size for view in compress(self.views, tamings))
+        self._request.resources.memory.require(
+            8 * _COPIES_IN_TAMING * n_cells, "Drawing in long tails", 'set scale="standard"'
+        )
+        self.tamings = tamings
+        self.everyone = tamed(self.everyone, tamings)
+        are_scaled = [view.is_scaled for view in self.views]
+        self._choose_landmarks()
+        for view, is_scaled in zip(self.views, are_scaled, strict=True):
+            view.is_scaled = is_scaled
 
     def leave_out_lone_categories(self) -> None:
         """Leave out the columns of categories that nothing else bears out."""

@@ -214,6 +214,7 @@ class ClusteringLearner:
             adjustment=geometry.adjustment,
             picture=picture,
             outliers=geometry.outliers,
+            tamings=geometry.tamings,
         )
         outcome = Clusters(len(centres))
         return self._route.model(self._pool.transforms, outcome, predictor, self._record()), None

@@ -50,6 +50,7 @@ from kernelweave._transforms.scaling import (
     Scaling,
     Standard,
     Steps,
+    Tamed,
     TfIdf,
 )
 
@@ -131,6 +132,16 @@ def _spreads_fit(landmarks: Landmarks, _: Sizes) -> bool:
 def _covariate_sizes(covariates: Covariates, sizes: Sizes) -> Sizes:
     n_columns = sum(width for view, width in enumerate(sizes["widths"]) if view in covariates.views)
     return {"columns": n_columns, "regressors": n_columns + len(covariates.coded)}
+
+
+def _tamings_fit(found: ClusterMap, _: Sizes) -> bool:
+    if found.tamings is None:
+        return True
+    tables = found.placement.landmarks.sample.tables
+    return all(
+        taming is None or getattr(table, "shape", ())[1:] == taming.centres.shape
+        for taming, table in zip(found.tamings, tables, strict=True)
+    )
 
 
 def _regressions_fit(adjustment: Adjustment, sizes: Sizes) -> bool:
@@ -350,6 +361,11 @@ ADJUSTMENT = Record(
     sizes=lambda adjustment, _: {"design": len(adjustment.covariates.means) + 1},
     rules={"regressions": _regressions_fit},
 )
+TAMED = Record(
+    Tamed,
+    {"centres": reals("w"), "widths": reals("w", at_least=0), "factors": reals("w", at_least=0)},
+    sizes=lambda taming, _: {"w": len(taming.centres)},
+)
 CLUSTER_MAP = Record(
     ClusterMap,
     {
@@ -366,9 +382,11 @@ CLUSTER_MAP = Record(
         "adjustment": optional(ADJUSTMENT),
         "picture": optional(reals("rows d")),
         "outliers": positions("_", "rows"),
+        "tamings": optional(list_of(optional(TAMED), "t")),
     },
     sizes=lambda found, _: {"d": found.centres.shape[-1], "figures": len(STABILITY_COLUMNS)},
-    added=("adjustment", "picture", "outliers"),
+    rules={"tamings": _tamings_fit},
+    added=("adjustment", "picture", "outliers", "tamings"),
 )
 PREDICTOR = either(
     EXPANSION,
