@@ -122,6 +122,7 @@ def recipes():
     level = np.abs(np.random.default_rng(0).normal(size=66).cumsum() + (np.arange(66) / 20) ** 2)
     photos = make_photos(9)
     wave = np.linspace(0, 10, 100)[:, None]
+    skewed = np.exp(2 * np.random.default_rng(0).normal(size=(40, 3)))
     return {
         "mkmed": (kw.MKMEDClassifier(VIEWS), (X, np.array(["x", "y", "z"])[y]), new),
         "label_sets": (kw.MKLClassifier(**rbf), (X, frame[["x0", "x1", "x2"]] > 0.5), new),
@@ -218,6 +219,7 @@ def recipes():
             (np.column_stack([gaps[:, :21], np.arange(len(gaps)) // 3 % 3]),),
             np.column_stack([new[:, :21], np.arange(len(new)) % 4]),
         ),
+        "clustering_skewed": (kw.MKLClustering(n_clusters=2), (skewed,), skewed[:6] * 1.5),
         "clustering_records": (
             kw.MKLClustering(n_clusters=2, weights="uniform"),
             (records.drop(columns="review"),),

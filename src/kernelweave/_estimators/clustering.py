@@ -34,9 +34,10 @@ class MKLClustering(ClusterMixin, Estimator):
         The number of clusters. "auto" chooses among 1 to 15, and a list among its numbers and 1. A
         number is used as it is, which is much quicker and leaves `stability_` empty.
     scale : {"auto", "standard"}, dict or None, default="auto"
-        How a view's columns are scaled, or a dict of this by view. "auto" standardises measurements
-        and takes tf-idf of counts, and a wide view of measurements also counts in its own units.
-        "standard" standardises every column, and None leaves the values as they are.
+        How a view's columns are scaled, or a dict of this by view. "auto" takes tf-idf of counts.
+        It standardises measurements, after drawing in any long tails, and a wide view of them also
+        counts in its own units. "standard" standardises every column, and None leaves the values
+        as they are.
     rank : "auto", int or None, default="auto"
         The number of landmarks, which are clustered, and among which the other rows are placed.
         "auto" is at most 3,000, and None is every distinct row.

@@ -208,6 +208,8 @@ def _distance(predictor: ClusterMap) -> Iterator[str]:
         else:
             scalings.append(one.scaling)
     yield f"The distances were taken on {in_series(map(phrase_of, scalings))}."
+    if predictor.tamings is not None:
+        yield "The long tails of skewed columns were first drawn in by an inverse hyperbolic sine."
     if any(one.columns is not None for one in used):
         yield "We left out the columns of categories that no other column bore out."
     if any(gaps is not None for gaps in landmarks.gaps) or not landmarks.sample.present.all():
