@@ -199,7 +199,7 @@ def altered(content, rng):
 # An altered number can make a sound model of other data, which then refuses these rows.
 _ABOUT_THE_ROWS = (
     "far larger scale|is expecting|has a negative value|holds NaN|is missing|Cannot read a"
-    "|needs the columns|support a coverage"
+    "|needs the columns|support a coverage|no finite value for the pair"
 )
 
 
