@@ -27,6 +27,7 @@ _MATRIX_SHARE = 0.6
 _MOST_STORED_ROWS = 5000
 _FEW_COLUMNS = 8  # of coefficients, which one pass over a tile serves sooner than BLAS does
 _FEW_ROWS = 1200
+_THREADED_ENTRIES = 8 * 10**6
 
 
 class Gram:
@@ -207,7 +208,12 @@ class Gram:
             return out
 
         out = self.resources.memory.empty((len(self), len(self)), self.dtype, "A kernel matrix")
-        return fill_symmetric(out, tile, self._places, self.resources)
+        threads = self._repays_threads(len(used))
+        return fill_symmetric(out, tile, self._places, self.resources, threads)
+
+    def _repays_threads(self, n_kernels: int) -> bool:
+        """Whether a pass over this many stored kernels outlasts waking another thread."""
+        return len(self) ** 2 * n_kernels > _THREADED_ENTRIES
 
     def _callers_matrix(self, weights: Array) -> Array | None:
         """The caller's own array, where that already is the combined kernel."""
@@ -292,8 +298,10 @@ class Gram:
             return compute(stack, rows, columns), rows, columns
 
         batch = 8 * self.resources.n_threads
+        threads = not stacks or self._repays_threads(self.n_kernels)
         for start in range(0, len(self._places), batch):
-            yield from self.resources.map(visit, self._places[start : start + batch])
+            places = self._places[start : start + batch]
+            yield from self.resources.map(visit, places, threads=threads)
 
     def inner(self, other: Array) -> Array:
         """<K_k, other> for each kernel, where other is a symmetric (n, n) array."""

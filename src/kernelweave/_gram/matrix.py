@@ -216,6 +216,7 @@ def fill_symmetric(
     tile: Callable[[slice, slice], Array],
     places: list[tuple[slice, slice]],
     resources: Resources,
+    threads: bool = True,
 ) -> Array:
     """Fill out with tile(rows, columns) at each of these places, and with its mirror image."""
 
@@ -223,5 +224,5 @@ def fill_symmetric(
         rows, columns = place
         compiled.tiles.place_symmetric(out, tile(rows, columns), rows.start, columns.start)
 
-    resources.map(fill, places)
+    resources.map(fill, places, threads=threads)
     return out

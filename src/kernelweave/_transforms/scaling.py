@@ -17,6 +17,7 @@ from kernelweave._arrays import (
     is_sparse,
     per_entry,
     reciprocal,
+    spans,
     squared_norms,
 )
 from kernelweave._runtime import compiled
@@ -32,6 +33,7 @@ _KNOTS = 64
 _MOST_STEPS = 128
 _MOST_STRETCH = 10.0
 _MOST_SORTED_ENTRIES = 5 * 10**6
+_SORTED_AT_ONCE = 10**5
 
 
 @dataclass
@@ -162,7 +164,9 @@ class Root(Scaling):
 
     def __call__(self, rows: Table) -> Table:
         values = entries(rows)
-        np.copysign(np.sqrt(np.abs(values)), values, out=values)
+        roots = np.abs(values)
+        np.sqrt(roots, out=roots)
+        np.copysign(roots, values, out=values)
         return rows
 
 
@@ -335,17 +339,29 @@ class Steps(Quantile):
         rows = np.flatnonzero(view.weights) if is_small else view.reference
         knots = np.zeros((view.width, _MOST_STEPS))
         levels = np.zeros_like(knots)
-        places = np.linspace(0, 1, _MOST_STEPS)
-        for k, column in enumerate(dense(view.table[rows]).T):
-            known = ~np.isnan(column)
-            values, codes = np.unique(column[known], return_inverse=True)
-            if len(values) < 2:
-                continue
-            below = np.bincount(codes, view.weights[rows][known]).cumsum()
-            below /= below[-1]
-            distance = 2 * (below * (1 - below)).sum() / (len(values) - 1)
-            stretch = 1 if len(values) == 2 else min(1 / (3 * distance), _MOST_STRETCH)
-            ranks = np.rint(places * (len(values) - 1)).astype(int)
-            knots[k] = values[ranks]
-            levels[k] = stretch * ranks / ranks[-1]
+        table = dense(view.table[rows])
+        for part in spans(view.width, _SORTED_AT_ONCE // len(rows)):
+            knots[part], levels[part] = _steps(table[:, part].T, view.weights[rows])
         return cls(knots, levels)
+
+
+def _steps(columns: Array, weights: Array) -> tuple[Array, Array]:
+    """The knots and levels of some columns, given as rows. A constant one gets zeros."""
+    order = np.argsort(columns, axis=1)
+    ordered = np.take_along_axis(columns, order, axis=1)
+    is_known = ~np.isnan(ordered)
+    ends_a_run = is_known.copy()
+    ends_a_run[:, :-1] &= ordered[:, :-1] != ordered[:, 1:]
+    n_distinct = ends_a_run.sum(axis=1, keepdims=True)
+    n_gaps = np.maximum(n_distinct - 1, 0)
+
+    below = np.cumsum(weights[order] * is_known, axis=1)
+    below *= reciprocal(below[:, -1:])
+    distances = 2 * (below * (1 - below) * ends_a_run).sum(axis=1, keepdims=True)
+    stretches = np.minimum(n_gaps * reciprocal(3 * distances), _MOST_STRETCH)
+    stretches[n_gaps == 1] = 1
+
+    ranks = np.rint(np.linspace(0, 1, _MOST_STEPS) * n_gaps).astype(int)
+    firsts = np.cumsum(n_distinct, axis=0) - n_distinct
+    knots = np.append(ordered[ends_a_run], 0)[firsts + ranks]
+    return np.where(n_gaps > 0, knots, 0), stretches * ranks / np.maximum(n_gaps, 1)
