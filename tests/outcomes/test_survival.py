@@ -108,7 +108,7 @@ def test_the_command_line(tmp_path):
     assert list(predicted) == ["sample", "risk", "survival(0.5)", "survival(1)"]
     assert np.corrcoef(predicted["risk"], predicted["survival(1)"])[0, 1] < -0.9
     assert "--event" in refusal("fit", *views, "--time", "OS_MONTHS", "-o", model)
-    assert "--time" in run("fit", data, "--label-column", "OS_MONTHS", "-o", model).stderr
-    assert "afterwards" in run("fit", data, "--label-column", "OS_STATUS", "-o", model).stderr
+    assert "--time" in refusal("fit", data, "--label-column", "OS_MONTHS", "-o", model)
+    assert "is left out" in run("fit", data, "--label-column", "OS_STATUS", "-o", model).stderr
     table.assign(age_years=Y["time"].values, OS_STATUS=status).to_csv(data)
-    assert "afterwards" not in run("fit", data, "--label-column", "OS_STATUS", "-o", model).stderr
+    assert "is left out" not in run("fit", data, "--label-column", "OS_STATUS", "-o", model).stderr

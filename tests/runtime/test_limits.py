@@ -49,7 +49,7 @@ def test_auto_sees_a_limit_on_the_address_space():
 
 
 def test_stored_kernels_give_way_to_work_that_needs_their_room():
-    X = np.random.default_rng(0).standard_normal((400, 60))
+    X = np.random.default_rng(0).standard_normal((399, 60))  # too few rows for a metric
     y = X[:, :3].sum(axis=1) > 0
     model = kw.MKMEDClassifier(max_memory="10MB", c=4, calibrate=False).fit(X, y)
     assert any("screened" in name for name in np.array(model.kernel_names_)[model.weights_ > 0])
