@@ -45,7 +45,7 @@ def scratch(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
 
 def is_sparse(table: object) -> TypeGuard[Sparse]:
     """As scipy.sparse.issparse, in a form that type checkers follow."""
-    return sparse.issparse(table)
+    return type(table) is not np.ndarray and sparse.issparse(table)  # which is slow to say no
 
 
 def spans(size: int, step: int) -> list[slice]:
