@@ -322,7 +322,8 @@ class ExplanationDisplay(_BarDisplay):
         display : ExplanationDisplay
             The display, which holds what was drawn.
         """
-        parts = self.parts[self.parts != 0].sort_values(key=abs, ascending=False)
+        parts = self.parts.astype(float)  # a text's may be sparse
+        parts = parts[parts != 0].sort_values(key=abs, ascending=False)
         shown = parts.iloc[:top].rename(str)
         rest = parts.iloc[top:]
         if len(rest):
