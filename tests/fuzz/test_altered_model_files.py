@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import trials
 from alterations import altered, explanations
-from frozen_models import FOLDER, outputs
+from frozen_models import FOLDER, as_input, outputs
 
 import kernelweave as kw
 
@@ -34,7 +34,8 @@ def use(model, X):
     outputs(model, X)
     explanations(model, X)
     if getattr(model, "rank_", None) and hasattr(model, "partial_fit"):
-        model.partial_fit(X, np.roll(model.predict(X), 1))
+        rows = as_input(model, X)
+        model.partial_fit(rows, np.roll(model.predict(rows), 1, axis=0))
 
 
 def is_harm(error):
