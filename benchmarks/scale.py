@@ -145,11 +145,11 @@ def ranks(options):
     with table("Accuracy, %", *(f"Rank {rank:,}" for rank in steps), "Exact") as row:
         for name in options.chosen_sets(["adult", "Fashion-MNIST"]):
             model, train, test = problem(options, name)
-            points = {}
+            cells = []
             for rank in [*steps, None]:
                 spent = seconds(model.set_params(rank=rank).fit, train.X, train.y)
-                points[rank] = (spent, 100 * model.score(test.X, test.y))
-            row(name, *(f"{score:.1f} in {spent:.1f} s" for spent, score in points.values()))
+                cells.append(f"{percent(model.score(test.X, test.y))} in {spent:.1f} s")
+            row(name, *cells)
 
 
 def batches(options):

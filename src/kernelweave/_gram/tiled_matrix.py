@@ -161,8 +161,8 @@ class TiledMatrix(Matrix):
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
         if rows is not None:
             return self._uncached_dot(self._rows[rows], used, coef)
-        is_start = self._cache is None and len(used) > max(len(self) // 4, _COPIED_ROWS)
-        if coef.ndim == 1 and is_start:
+        moves_many_rows = len(used) > max(len(self) // 4, _COPIED_ROWS)
+        if coef.ndim == 1 and moves_many_rows and self._cache is None:
             return self._dot_of_start(used, coef)
         if coef.ndim == 2 or not self._keeps_rows:
             return self._uncached_dot(self._rows, used, coef)

@@ -22,7 +22,7 @@ STABILITY_COLUMNS = ["stability", "reference_stability", "leakage", "reference_l
 _TINY = 1e-12
 
 
-def tamed(sample: Sample, tamings: list[Tamed | None]) -> Sample:
+def with_tamed_tails(sample: Sample, tamings: list[Tamed | None]) -> Sample:
     """The sample with the long tails drawn in, in each view that has a taming."""
     tables = list(sample.tables)
     for view, taming in enumerate(tamings):
@@ -106,7 +106,7 @@ class ClusterMap:
         if self.adjustment is not None:
             sample = self.adjustment(sample)
         if self.tamings is not None:
-            sample = tamed(sample, self.tamings)
+            sample = with_tamed_tails(sample, self.tamings)
         return self._closeness(self.placement(sample, np.arange(len(sample)), resources))
 
     def _closeness(self, coordinates: Array) -> Array:

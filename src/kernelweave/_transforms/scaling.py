@@ -353,15 +353,16 @@ def _steps(columns: Array, weights: Array) -> tuple[Array, Array]:
     ends_a_run = is_known.copy()
     ends_a_run[:, :-1] &= ordered[:, :-1] != ordered[:, 1:]
     n_distinct = ends_a_run.sum(axis=1, keepdims=True)
-    n_gaps = np.maximum(n_distinct - 1, 0)
+    last_ranks = np.maximum(n_distinct - 1, 0)
 
     below = np.cumsum(weights[order] * is_known, axis=1)
     below *= reciprocal(below[:, -1:])
     distances = 2 * (below * (1 - below) * ends_a_run).sum(axis=1, keepdims=True)
-    stretches = np.minimum(n_gaps * reciprocal(3 * distances), _MOST_STRETCH)
-    stretches[n_gaps == 1] = 1
+    stretches = np.minimum(last_ranks * reciprocal(3 * distances), _MOST_STRETCH)
+    stretches[last_ranks == 1] = 1
 
-    ranks = np.rint(np.linspace(0, 1, _MOST_STEPS) * n_gaps).astype(int)
+    ranks = np.rint(np.linspace(0, 1, _MOST_STEPS) * last_ranks).astype(int)
     firsts = np.cumsum(n_distinct, axis=0) - n_distinct
     knots = np.append(ordered[ends_a_run], 0)[firsts + ranks]
-    return np.where(n_gaps > 0, knots, 0), stretches * ranks / np.maximum(n_gaps, 1)
+    levels = stretches * ranks / np.maximum(last_ranks, 1)
+    return np.where(last_ranks > 0, knots, 0), levels

@@ -22,7 +22,7 @@ from kernelweave._kernels.fitting import feature_base_kernels
 from kernelweave._kernels.formulas import RBF
 from kernelweave._kernels.specification import by_view, choose_kernels
 from kernelweave._model.adjustment import Adjustment
-from kernelweave._model.cluster_map import tamed
+from kernelweave._model.cluster_map import with_tamed_tails
 from kernelweave._model.landmarks import Landmarks
 from kernelweave._runtime import sizes
 from kernelweave._transforms.scaling import Scaling, Standard, Tamed, TfIdf
@@ -179,7 +179,7 @@ class Geometry:
             8 * _COPIES_IN_TAMING * n_cells, "Drawing in long tails", 'set scale="standard"'
         )
         self.tamings = tamings
-        self.everyone = tamed(self.everyone, tamings)
+        self.everyone = with_tamed_tails(self.everyone, tamings)
         are_scaled = [view.is_scaled for view in self.views]
         self._choose_landmarks()
         for view, is_scaled in zip(self.views, are_scaled, strict=True):

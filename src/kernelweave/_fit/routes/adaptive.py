@@ -72,9 +72,8 @@ class Adaptive(LowRank):
         landmarks = np.flatnonzero(np.isin(trial.rows.rows, self._nystrom.rows))
         slopes = slopes_at(trial, loss, scores, fold)
         if fold.any() and remainder_matters(trial, tuned.weights, landmarks, scores, slopes, fold):
-            # A ridge's solver has a low-rank model of its own, and classes change their tasks.
             start = None
-            if slopes.shape[1] == 1 and not loss.is_quadratic and self._has_every_row(trial):
+            if self._can_start_from_low_rank(trial, loss):
                 start = balanced(slopes)
                 slack *= _SLACK_AFTER_LOW_RANK
             trial = _for_exact_fit(trial, tuned.weights)
@@ -104,6 +103,15 @@ class Adaptive(LowRank):
             return trial, fold
         positions, row_weights = self._drawn(trial, size)
         return trial.take(positions, row_weights), fold[positions]
+
+    def _can_start_from_low_rank(self, trial: Trial, loss: Loss) -> bool:
+        """Whether the low-rank model's slopes are a good start for the exact solve.
+
+        Several classes get other tasks, a ridge's solver has a low-rank model of its own, and the
+        slopes of a sample of the rows add up to another model.
+        """
+        has_one_task = len(trial.solver.tasks) == 1
+        return has_one_task and not loss.is_quadratic and self._has_every_row(trial)
 
     def _has_every_row(self, trial: Trial) -> bool:
         return bool(np.isclose(trial.targets.weights.sum(), self.data.summary.mass))

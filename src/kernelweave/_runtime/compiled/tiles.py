@@ -67,7 +67,7 @@ def add_rows(out: Array, matrix: Array, rows: Array, factors: Array, start: int)
 
 @compiled
 def fill_outer_sum(out: Array, a: Array, b: Array, c: Array, d: Array) -> None:
-    """out[:] = outer(a, b) + outer(c, d), which BLAS takes thrice as long over."""
+    """out[:] = outer(a, b) + outer(c, d), in one pass."""
     for i in range(min(len(out), len(a), len(c))):
         target = out[i]
         first = a[i]
