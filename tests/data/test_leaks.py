@@ -274,3 +274,17 @@ def test_censored_times_are_no_target_of_a_regression(tmp_path):
         kw.read_data(path, label_column="time")
     assert kw.read_data(path, label_column="time", task="regression").task == "regression"
     assert kw.read_data(path, label_column="time", drop="event").task == "regression"
+
+
+@pytest.mark.parametrize(
+    ("time", "event", "label", "words"),
+    [
+        ("duration", "event", "duration", "with no censoring"),
+        ("time", "event_observed", "time", "with no censoring"),
+        ("time", "cancer_death", "cancer_death", "known only afterwards"),
+    ],
+)
+def test_names_that_only_hint_at_a_follow_up_are_warned_of(time, event, label, words, tmp_path):
+    NOISE.assign(**{time: TARGET, event: CODES}).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.warns(UserWarning, match=words):
+        kw.read_data(tmp_path / "t.csv", label_column=label)

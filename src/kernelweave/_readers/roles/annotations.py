@@ -87,6 +87,8 @@ class Roles:
             return blocks
         if event is not None:
             blocks["event"] = event
+        elif self.labelled != "aside":
+            sources.warn_of_censoring(labels)
         return blocks | {"labels": labels}
 
     def _read_splits(self, sources: Sources[Sheet]) -> dict[str, Block]:

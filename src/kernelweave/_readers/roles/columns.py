@@ -14,9 +14,9 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from kernelweave._arrays import Array
-from kernelweave._checks import listing
+from kernelweave._checks import listing, warn
 from kernelweave._data.join import check_view_name
-from kernelweave._data.leaks.names import names_event, names_time_to_event
+from kernelweave._data.leaks.names import names_event, names_outcome, names_time_to_event
 from kernelweave._readers.formats.block import Block, Bundle, distinct_names
 from kernelweave._readers.formats.files import InputError
 from kernelweave._readers.formats.options import TableOptions, quoted
@@ -26,6 +26,12 @@ Selection = str | int | list[str | int] | tuple[str | int, ...]
 UNNAMED = "column "  # followed by its number, this names a column that has no name
 UNNAMED_INDEXES = ("", "Unnamed: 0", "__index_level_0__", "__null_dask_index__")
 _LABEL_NAMES = ("label", "labels", "class", "target")
+# Names that only hint at a follow-up. Those in `names.py` are sure enough to act on.
+_TIME = re.compile(r"time|month|days|years|surv|duration|follow|^(os|[dpr]fs)$", re.IGNORECASE)
+_FOLLOW_UP = re.compile(r"^time$|surv|follow|to.death", re.IGNORECASE)
+_EVENT = re.compile(
+    r"event|status|cens|dea(d|th)|died|deceased|vital|^(os|[dpr]fs)$", re.IGNORECASE
+)
 _MOST_PROBLEMS = 30
 
 
@@ -239,16 +245,46 @@ class Sources(Generic[T]):
         name = (labels.columns or [""])[0]
         if not names_time_to_event(name) or labels.values.dtype.kind not in "fiu":
             return
-        names = [table.names[k] for table in self.all_tables for k in table.free()]
-        names += [other for bundle in self.bundles for other in bundle.annotations]
-        names.sort(key=lambda other: other[:2] != name[:2])  # OS_MONTHS goes with OS_STATUS
-        event = next(filter(names_event, names), None)
+        event = next(filter(names_event, self._names_beside(name)), None)
         if event is not None and len(np.unique(labels.values)) > 2:
             raise InputError(
                 f"The labels in {name!r} look like times to the event in {event!r}. For survival "
                 f"analysis, use --time {quoted(name)} --event {quoted(event)}. If no time is "
                 "censored, use --task regression."
             )
+
+    def warn_of_censoring(self, labels: Block) -> None:
+        """Warn of a time and its event whose names are too unsure to refuse or to leave out."""
+        name = (labels.columns or [""])[0]
+        names = self._names_beside(name)
+        n_values = len(set(np.ravel(labels.values)))
+        events = list(filter(_EVENT.search, names))
+        is_refused = names_time_to_event(name) and any(map(names_event, names))
+        times = [
+            other
+            for other in filter(_TIME.search, names)
+            if other[:2] == name[:2] or _FOLLOW_UP.search(other)  # not an age in years
+            if not names_outcome(other) and not (names_event(name) and names_time_to_event(other))
+        ]
+        is_time = _TIME.search(name) and labels.values.dtype.kind in "fiu" and n_values > 2
+        if events and is_time and not is_refused:
+            warn(
+                f"The labels in {name!r} look like times to the event in {events[0]!r}, and are "
+                "being taken as exact, with no censoring. For survival analysis, use "
+                f"--time {quoted(name)} --event {quoted(events[0])}."
+            )
+        elif times and _EVENT.search(name) and n_values == 2:
+            warn(
+                f"The labels in {name!r} look like events after the time in {times[0]!r}. That "
+                "time is known only afterwards, so as a feature it flatters the scores. For "
+                f"survival analysis, use --time {quoted(times[0])} --event {quoted(name)}."
+            )
+
+    def _names_beside(self, label: str) -> list[str]:
+        """The columns without a role, led by those that start as the label does, as OS_ ones do."""
+        names = [table.names[k] for table in self.all_tables for k in table.free()]
+        names += [other for bundle in self.bundles for other in bundle.annotations]
+        return sorted(names, key=lambda other: other[:2] != label[:2])
 
     def _take(self, table: Columns, position: int, role: str) -> Block:
         if role == "order":  # a new sample has its time too, so that stays a feature
